@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(shardwire VERSION 0.1.0 LANGUAGES CXX)
+
+option(SHARDWIRE_APPS "Build the shardwire command and the examples" ON)
+option(SHARDWIRE_TESTS "Build the tests" OFF)
+option(SHARDWIRE_PEER_BENCHMARKS "Build the benchmarks that link other products' clients" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+                    -fno-semantic-interposition)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
+include(Dependencies)
+include(Layer)
+
+add_subdirectory(proto)
+add_subdirectory(storage)
+add_subdirectory(transport)
+add_subdirectory(actors)
+if(SHARDWIRE_APPS)
+  add_subdirectory(apps)
+endif()
+if(SHARDWIRE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+include(Package)

@@ -1,0 +1,35 @@
+#include "proto/failure.hpp"
+
+#include <new>
+
+#include "proto/wire.pb.h"
+
+namespace shardwire {
+
+Status within(std::string_view context, const Status& status) {
+  if (status.ok()) return status;
+  return {status.code(), fmt::format("{}: {}", context, status.message()),
+          status.may_have_applied()};
+}
+
+Status failure_from(const std::exception& error) {
+  if (const auto* ours = dynamic_cast<const Error*>(&error)) return ours->status();
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    return {Code::out_of_memory, "out of memory"};
+  }
+  return {Code::system_error, error.what()};
+}
+
+wire::Failure to_wire(const Status& status) {
+  wire::Failure message;
+  message.set_code(static_cast<std::int32_t>(status.code()));
+  message.set_message(status.message());
+  return message;
+}
+
+Status from_wire(const wire::Failure& message) {
+  const auto code = static_cast<Code>(message.code());
+  return {code > Code::ok ? code : Code::protocol_error, message.message()};
+}
+
+}  // namespace shardwire

@@ -1,0 +1,31 @@
+// Making failures, and carrying them over the wire.
+#pragma once
+
+#include <fmt/core.h>
+#include <shardwire/status.hpp>
+
+#include <exception>
+#include <string_view>
+
+namespace shardwire {
+
+namespace wire {
+class Failure;
+}
+
+/// Write users' text with `{:?}`, which quotes and escapes it.
+template <class... Args>
+Status failure(Code code, fmt::format_string<Args...> format, Args&&... args) {
+  return {code, fmt::format(format, std::forward<Args>(args)...)};
+}
+
+/// The same failure, with "CONTEXT: " before its message.
+Status within(std::string_view context, const Status& status);
+
+/// What to report for an exception that reached the edge of the library.
+Status failure_from(const std::exception& error);
+
+wire::Failure to_wire(const Status& status);
+Status from_wire(const wire::Failure& message);
+
+}  // namespace shardwire

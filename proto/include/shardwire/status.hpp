@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace shardwire {
+
+/// How a call ended. The numbers are what a status word holds, and never change.
+enum class Code : std::int32_t {
+  pending = 0,           ///< The call has not ended. Only a status word reads this.
+  ok = 1,                ///< The call did all that it was asked.
+  invalid_argument = 2,  ///< An argument or a setting is wrong. Nothing was done.
+  not_found = 3,         ///< No such table or call.
+  conflict = 4,          ///< Two callers disagree, on a table's definition for one.
+  busy = 5,              ///< The slots are in use, or too much is in flight to go on at once.
+  cancelled = 6,         ///< A caller gave up.
+  timed_out = 7,         ///< The deadline passed.
+  unreachable = 8,       ///< A node that the call needs has died, has left or cannot be reached.
+  refused = 9,           ///< A node would not let this one in.
+  closed = 10,           ///< The worker has left its job.
+  would_deadlock = 11,   ///< A continuation tried to block the loop that runs it.
+  wrong_shard = 12,      ///< The request was routed by a stale roster.
+  limit_reached = 13,    ///< A table, or the job, holds all that it may.
+  out_of_memory = 14,    ///< Memory ran out, here or on the node named.
+  system_error = 15,     ///< The operating system said no.
+  protocol_error = 16,   ///< A peer sent something that makes no sense.
+};
+
+/// The enumerator's name, such as "timed_out".
+std::string_view to_string(Code code);
+
+/// Success, or a failure with a message for people that names its cause.
+class [[nodiscard]] Status {
+ public:
+  Status() = default;
+  Status(Code code, std::string message, bool may_have_applied = false)
+      : code_(code), may_have_applied_(may_have_applied), message_(std::move(message)) {}
+
+  bool ok() const { return code_ == Code::ok; }
+  Code code() const { return code_; }
+  const std::string& message() const { return message_; }
+
+  /// For a failed write: false if it certainly changed nothing. If true, some or all of its rows
+  /// may change, once, before the worker's next acknowledged write to them.
+  bool may_have_applied() const { return may_have_applied_; }
+
+  /// Throws `Error` unless ok.
+  void value() const;
+
+ private:
+  Code code_ = Code::ok;
+  bool may_have_applied_ = false;
+  std::string message_;
+};
+
+/// "ok", or the code and the message.
+std::string to_string(const Status& status);
+std::ostream& operator<<(std::ostream& out, const Status& status);
+
+/// What `value()` throws on a failure. The library reports failures in no other exception.
+class Error : public std::runtime_error {
+ public:
+  explicit Error(Status status)
+      : std::runtime_error(to_string(status)), status_(std::move(status)) {}
+
+  const Status& status() const { return status_; }
+
+ private:
+  Status status_;
+};
+
+/// A value, or the failure that kept it from being made.
+template <class T>
+class [[nodiscard]] Result {
+ public:
+  Result(T value) : value_(std::move(value)) {}
+  Result(Status failure) : status_(std::move(failure)) {}
+
+  bool ok() const { return value_.has_value(); }
+  const Status& status() const { return status_; }
+
+  /// The value. Throws `Error` unless ok.
+  T& value() & { return checked(*this); }
+  const T& value() const& { return checked(*this); }
+  T value() && { return std::move(checked(*this)); }
+
+ private:
+  static auto& checked(auto& self) {
+    if (!self.value_) throw Error(self.status_);
+    return *self.value_;
+  }
+
+  std::optional<T> value_;
+  Status status_;
+};
+
+}  // namespace shardwire

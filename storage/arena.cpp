@@ -1,0 +1,25 @@
+#include "storage/arena.hpp"
+
+#include <algorithm>
+
+#include "storage/resource.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr std::size_t first_region_bytes = huge_page_bytes / 2;
+constexpr std::size_t max_region_bytes = 64 * huge_page_bytes;
+
+}  // namespace
+
+std::byte* Arena::take(std::size_t size) {
+  size = (size + cache_line_bytes - 1) / cache_line_bytes * cache_line_bytes;
+  if (regions_.empty() || used_ + size > regions_.back().size()) {
+    const std::size_t wanted = regions_.empty() ? first_region_bytes : 2 * regions_.back().size();
+    regions_.push_back(map_pages(std::max(size, std::min(wanted, max_region_bytes))));
+    used_ = 0;
+  }
+  return regions_.back().data() + std::exchange(used_, used_ + size);
+}
+
+}  // namespace shardwire

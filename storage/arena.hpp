@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "storage/view.hpp"
+
+namespace shardwire {
+
+/// Cuts zeroed pages from ever larger mappings, and frees them all at once. A small table thus
+/// stays small, and a large one lies on huge pages.
+class Arena {
+ public:
+  /// Aligned to a cache line. Throws std::bad_alloc.
+  std::byte* take(std::size_t size);
+
+ private:
+  std::vector<MutableBytes> regions_;
+  std::size_t used_ = 0;  // Of the last region.
+};
+
+}  // namespace shardwire

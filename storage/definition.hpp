@@ -1,0 +1,30 @@
+// Checking table definitions, and carrying them over the wire.
+#pragma once
+
+#include <shardwire/status.hpp>
+#include <shardwire/table_definition.hpp>
+
+#include <string_view>
+
+namespace shardwire {
+
+namespace wire {
+class TableDefinition;
+}
+
+inline constexpr std::size_t max_name_bytes = 255;
+inline constexpr std::size_t max_dim = 65'536;
+
+/// `kind` says what is being named: "table" or "barrier".
+Status validate_name(std::string_view kind, std::string_view name);
+Status validate_dim(std::size_t dim);
+Status validate_learning_rate(float rate);
+Status validate(const TableDefinition& definition);
+
+float learning_rate_of(const Optimizer& optimizer);
+
+wire::TableDefinition to_wire(const TableDefinition& definition);
+/// Gives only valid definitions.
+Result<TableDefinition> from_wire(const wire::TableDefinition& message);
+
+}  // namespace shardwire

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <variant>
+
+namespace shardwire {
+
+/// Names a row. Every value is a valid key.
+using Key = std::uint64_t;
+
+// Optimizers run on the shard, and touch only the rows that an update names. Below, w is a row
+// and g the sum of its gradients in the call.
+
+/// g += weight_decay * w;  m = momentum * m + g;  w -= lr * m
+struct Sgd {
+  float lr = 0.01F;
+  float momentum = 0;
+  float weight_decay = 0;
+  bool operator==(const Sgd&) const = default;
+};
+
+/// s += g * g;  w -= lr * g / (sqrt(s) + eps)
+struct Adagrad {
+  float lr = 0.01F;
+  float eps = 1e-10F;
+  float initial_accumulator = 0;
+  bool operator==(const Adagrad&) const = default;
+};
+
+/// Adagrad with one accumulator for the whole row: s += mean(g * g)
+struct RowWiseAdagrad {
+  float lr = 0.01F;
+  float eps = 1e-10F;
+  float initial_accumulator = 0;
+  bool operator==(const RowWiseAdagrad&) const = default;
+};
+
+/// m = beta1 * m + (1 - beta1) * g;  v = beta2 * v + (1 - beta2) * g * g;
+/// w -= lr * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + eps),
+/// where t counts the calling worker's updates to the table.
+struct Adam {
+  float lr = 0.001F;
+  float beta1 = 0.9F;
+  float beta2 = 0.999F;
+  float eps = 1e-8F;
+  bool operator==(const Adam&) const = default;
+};
+
+using Optimizer = std::variant<Sgd, Adagrad, RowWiseAdagrad, Adam>;
+
+// Initializers give a new row its value, from the table's seed and name and the key alone.
+
+struct Zeros {
+  bool operator==(const Zeros&) const = default;
+};
+
+struct Constant {
+  float value = 0;
+  bool operator==(const Constant&) const = default;
+};
+
+struct Uniform {
+  float low = 0;
+  float high = 1;
+  bool operator==(const Uniform&) const = default;
+};
+
+struct Normal {
+  float mean = 0;
+  float std = 1;
+  bool operator==(const Normal&) const = default;
+};
+
+using Initializer = std::variant<Zeros, Constant, Uniform, Normal>;
+
+// A routing picks a key's partition, and with it the shard.
+
+/// Spreads any keys evenly.
+struct ByHash {
+  bool operator==(const ByHash&) const = default;
+};
+
+/// Deals consecutive keys to the shards in turn.
+struct ByModulo {
+  bool operator==(const ByModulo&) const = default;
+};
+
+/// Gives each shard one stretch of [first, last]. Keys outside go to the nearer end.
+struct ByRange {
+  Key first = 0;
+  Key last = std::numeric_limits<Key>::max();
+  bool operator==(const ByRange&) const = default;
+};
+
+using Routing = std::variant<ByHash, ByModulo, ByRange>;
+
+/// Everything about a table that its workers must agree on. Rows are `dim` float32 values.
+struct TableDefinition {
+  std::string name{};   ///< 1 to 255 bytes.
+  std::size_t dim = 0;  ///< 1 to 65,536.
+  Optimizer optimizer{};
+  Initializer init{};
+  std::uint64_t seed = 0;
+  Routing routing{};
+  /// A shard refuses, with `limit_reached`, to hold more of the table's rows. 0 sets no limit.
+  std::uint64_t max_rows_per_shard = 0;
+  bool operator==(const TableDefinition&) const = default;
+};
+
+/// The definition on one line, for people.
+std::string to_string(const TableDefinition& definition);
+
+}  // namespace shardwire

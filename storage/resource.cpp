@@ -1,0 +1,146 @@
+#include "storage/resource.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <mutex>
+#include <new>
+
+namespace shardwire {
+namespace {
+
+/// Keeps a bounded number of freed blocks, by size, rounded up to a power of two.
+class BlockPool {
+ public:
+  static BlockPool& instance() {
+    static auto* pool = new BlockPool;  // Never destroyed: a static Worker may outlive it.
+    return *pool;
+  }
+
+  static bool serves(std::size_t size) { return size > smallest && size <= largest; }
+
+  void* take(std::size_t size) {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (Block*& head = list_for(size); head != nullptr) {
+        kept_bytes_ -= std::bit_ceil(size);
+        return std::exchange(head, head->next);
+      }
+    }
+    return ::operator new(std::bit_ceil(size), alignment);
+  }
+
+  void give(void* block, std::size_t size) {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (kept_bytes_ + std::bit_ceil(size) <= max_kept_bytes) {
+        kept_bytes_ += std::bit_ceil(size);
+        list_for(size) = new (block) Block{list_for(size)};
+        return;
+      }
+    }
+    ::operator delete(block, alignment);
+  }
+
+ private:
+  struct Block {
+    Block* next;
+  };
+  static constexpr std::size_t smallest = 1024;
+  static constexpr std::size_t largest = std::size_t{8} << 20U;
+  static constexpr std::size_t max_kept_bytes = std::size_t{32} << 20U;
+  static constexpr std::align_val_t alignment{cache_line_bytes};
+
+  Block*& list_for(std::size_t size) { return lists_[std::bit_width(size - 1)]; }
+
+  std::mutex mutex_;
+  std::array<Block*, std::bit_width(largest)> lists_{};
+  std::size_t kept_bytes_ = 0;
+};
+
+class Heap final : public Resource {
+ public:
+  explicit Heap(std::size_t size) : Resource({static_cast<std::byte*>(take(size)), size}) {}
+
+  ~Heap() override {
+    if (BlockPool::serves(bytes().size())) {
+      BlockPool::instance().give(bytes().data(), bytes().size());
+    } else {
+      ::operator delete(bytes().data());
+    }
+  }
+
+ private:
+  static void* take(std::size_t size) {
+    return BlockPool::serves(size) ? BlockPool::instance().take(size) : ::operator new(size);
+  }
+};
+
+class Pages final : public Resource {
+ public:
+  explicit Pages(std::size_t size) : Resource({}) {
+    const bool huge = size >= huge_page_bytes;
+    mapped_size_ = huge ? size + huge_page_bytes : size;  // Room to align.
+    mapped_ =
+        mmap(nullptr, mapped_size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped_ == MAP_FAILED) throw std::bad_alloc();
+    void* start = mapped_;
+    if (huge) {
+      std::size_t space = mapped_size_;
+      std::align(huge_page_bytes, size, start, space);
+      madvise(start, size, MADV_HUGEPAGE);  // Advice only: small pages work too.
+    }
+    move_to({static_cast<std::byte*>(start), size});
+  }
+
+  ~Pages() override { munmap(mapped_, mapped_size_); }
+
+ private:
+  void* mapped_;
+  std::size_t mapped_size_;
+};
+
+class Borrowed final : public Resource {
+ public:
+  Borrowed(std::span<std::byte> lent, bool keep_contents)
+      : Resource(lent), keep_contents_(keep_contents) {}
+
+  void detach() override {
+    if (!own_.empty()) return;
+    own_ = keep_contents_ ? copy_of(bytes()) : allocate_bytes(bytes().size());
+    move_to(own_.span());
+  }
+
+ private:
+  bool keep_contents_;
+  MutableBytes own_;
+};
+
+}  // namespace
+
+MutableBytes allocate_bytes(std::size_t size) {
+  return size == 0 ? MutableBytes() : MutableBytes(std::make_shared<Heap>(size));
+}
+
+MutableBytes copy_of(std::span<const std::byte> bytes) {
+  MutableBytes copy = allocate_bytes(bytes.size());
+  std::copy(bytes.begin(), bytes.end(), copy.data());
+  return copy;
+}
+
+MutableBytes map_pages(std::size_t size) { return MutableBytes(std::make_shared<Pages>(size)); }
+
+Bytes borrow_input(std::span<const std::byte> bytes) {
+  // A view of const gives no way to write.
+  const std::span lent(const_cast<std::byte*>(bytes.data()), bytes.size());
+  return Bytes(std::make_shared<Borrowed>(lent, true));
+}
+
+MutableBytes borrow_output(std::span<std::byte> bytes) {
+  return MutableBytes(std::make_shared<Borrowed>(bytes, false));
+}
+
+}  // namespace shardwire
