@@ -1,0 +1,26 @@
+#pragma once
+
+#include <shardwire/status.hpp>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace shardwire {
+
+/// Where a listener is. The scheme picks the broker.
+struct Address {
+  std::string scheme;
+  std::string host;
+  std::uint16_t port = 0;
+
+  bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
+};
+
+/// Reads "[SCHEME://]HOST:PORT", with an IPv6 host in brackets. The default scheme is tcp.
+Result<Address> parse_address(std::string_view text);
+
+/// What `parse_address` reads back.
+std::string to_string(const Address& address);
+
+}  // namespace shardwire

@@ -1,0 +1,160 @@
+#include "transport/asio_loop.hpp"
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
+#include <utility>
+
+namespace shardwire {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Waking a sleeping thread takes tens of microseconds, so the loop stays up for about that long.
+constexpr Duration spin_time = 100us;
+
+// The background thread looks this often whether callers still run the loop. Looking is cheaper
+// than being woken after every call.
+constexpr Duration standby_nap = 500us;
+constexpr int naps_before_parking = 8;
+
+const std::thread::id nobody;
+
+}  // namespace
+
+/// One thread's turn at running the loop. The lock is released for its duration.
+class AsioLoop::Tenure {
+ public:
+  Tenure(AsioLoop& loop, std::unique_lock<std::mutex>& lock) : loop_(loop), lock_(lock) {
+    loop_.runner_ = std::this_thread::get_id();
+    lock_.unlock();
+  }
+  Tenure(const Tenure&) = delete;
+  Tenure& operator=(const Tenure&) = delete;
+  ~Tenure() {
+    lock_.lock();
+    loop_.runner_ = nobody;
+    if (loop_.waiting_callers_ > 0) loop_.callers_.notify_all();
+    if (std::exchange(loop_.background_parked_, false)) loop_.standby_.notify_one();
+  }
+
+ private:
+  AsioLoop& loop_;
+  std::unique_lock<std::mutex>& lock_;
+};
+
+AsioLoop::AsioLoop() : io_(std::make_unique<boost::asio::io_context>(1)) {
+  io_->get_executor().on_work_started();  // Else Asio stops when it has nothing to wait for.
+  background_ = std::thread([this] { run_in_background(); });
+}
+
+AsioLoop::~AsioLoop() {
+  stop();
+  discard_work();  // Tasks hold sockets, which must go before their io_context.
+}
+
+void AsioLoop::stop() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (stopping_.exchange(true)) return;
+  }
+  standby_.notify_one();
+  wake();
+  background_.join();
+}
+
+std::uint64_t AsioLoop::random() {
+  return std::uniform_int_distribution<std::uint64_t>()(entropy_);
+}
+
+void AsioLoop::wake() {
+  if (sleeping_ && sleeping_.exchange(false)) boost::asio::post(*io_, [] {});
+}
+
+bool AsioLoop::run_until(const Condition& done, Time deadline) {
+  std::unique_lock lock(mutex_);
+  if (runner_ != nobody) {
+    ++waiting_callers_;
+    if (background_runs_) wake();
+    callers_.wait_until(lock, deadline, [&] { return runner_ == nobody || done(); });
+    --waiting_callers_;
+  }
+  if (runner_ == nobody && !done()) {
+    const Tenure tenure(*this, lock);
+    run_while_not(done, deadline);
+  }
+  return done();
+}
+
+void AsioLoop::run_if_free() {
+  std::unique_lock lock(mutex_);
+  if (runner_ != nobody) return;
+  const Tenure tenure(*this, lock);
+  run_tasks();
+}
+
+void AsioLoop::run_in_background() {
+  std::unique_lock lock(mutex_);
+  for (int quiet_naps = 0; !stopping_;) {
+    const std::uint64_t polls = polls_;
+    standby_.wait_for(lock, standby_nap);
+    quiet_naps = polls_ == polls ? quiet_naps + 1 : 0;
+    if (quiet_naps > 0 && runner_ == nobody && waiting_callers_ == 0) {
+      background_runs_ = true;
+      {
+        const Tenure tenure(*this, lock);
+        run_while_not([this] { return waiting_callers_ > 0 || stopping_; }, never);
+      }
+      background_runs_ = false;
+    } else if (quiet_naps >= naps_before_parking && runner_ != nobody) {
+      background_parked_ = true;  // A caller sleeps in the loop, maybe for minutes.
+      standby_.wait(lock, [this] { return !background_parked_ || stopping_; });
+    }
+  }
+}
+
+void AsioLoop::run_while_not(const Condition& done, Time deadline) {
+  Time last_work = now();
+  while (true) {
+    const bool polled = poll();
+    const bool worked = run_round() || polled;
+    if (done()) return;
+    const Time time = now();
+    if (time >= deadline) return;
+    if (worked) {
+      last_work = time;
+      if (waiting_callers_ > 0) {
+        const std::scoped_lock lock(mutex_);
+        callers_.notify_all();
+      }
+    } else if (time - last_work < spin_time) {
+      std::this_thread::yield();  // The peer that we wait for may need this core.
+    } else {
+      sleep(done, deadline);
+      last_work = now();
+    }
+  }
+}
+
+bool AsioLoop::poll() {
+  polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  bool worked = io_->poll_one() != 0;
+  std::erase_if(pollers_, [](const auto& poller) { return poller.expired(); });
+  for (std::size_t i = pollers_.size(); i-- > 0;) {  // By index: polling may add pollers.
+    if (const auto poller = pollers_[i].lock()) worked = poller->poll() || worked;
+  }
+  return worked;
+}
+
+void AsioLoop::sleep(const Condition& done, Time deadline) {
+  const auto armed = [](const std::weak_ptr<Poller>& weak) {
+    const auto poller = weak.lock();
+    return !poller || poller->arm();
+  };
+  sleeping_ = true;  // Before the last look, so that whoever posts after it wakes us.
+  if (!has_work() && !done() && std::ranges::all_of(pollers_, armed)) {
+    io_->run_one_until(std::min(deadline, next_timer()));
+  }
+  sleeping_ = false;
+}
+
+}  // namespace shardwire

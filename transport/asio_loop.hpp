@@ -1,0 +1,75 @@
+#pragma once
+
+#include <condition_variable>
+#include <random>
+#include <thread>
+
+#include "transport/loop.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace shardwire {
+
+/// A source of work that has no descriptor to wait on, such as a ring in shared memory.
+class Poller {
+ public:
+  virtual ~Poller() = default;
+  /// Does what is ready. Returns whether there was anything.
+  virtual bool poll() = 0;
+  /// The loop wants to sleep. Arranges for new work to wake it and returns true, or returns false
+  /// if there is work already.
+  virtual bool arm() = 0;
+};
+
+/// The loop of real time and real sockets.
+///
+/// A caller that waits runs the loop itself, which saves two thread wake-ups on each call. A
+/// background thread runs it when no caller has for a moment, and gives way to the next one.
+class AsioLoop final : public Loop {
+ public:
+  AsioLoop();
+  ~AsioLoop() override;
+
+  boost::asio::io_context& io() { return *io_; }
+
+  /// Polled for as long as its owner keeps it alive.
+  void add_poller(std::weak_ptr<Poller> poller) { pollers_.push_back(std::move(poller)); }
+
+  Time now() const override { return std::chrono::steady_clock::now(); }
+  std::uint64_t random() override;
+  bool is_current() const override {
+    return runner_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+  }
+  bool run_until(const Condition& done, Time deadline) override;
+  void run_if_free() override;
+  void stop() override;
+
+ private:
+  class Tenure;
+
+  void wake() override;
+  void run_in_background();
+  void run_while_not(const Condition& done, Time deadline);
+  bool poll();
+  void sleep(const Condition& done, Time deadline);
+
+  std::unique_ptr<boost::asio::io_context> io_;
+  std::vector<std::weak_ptr<Poller>> pollers_;
+  std::random_device entropy_;
+
+  std::mutex mutex_;
+  std::condition_variable callers_;
+  std::condition_variable standby_;
+  std::atomic<std::thread::id> runner_;  // Changes under the mutex.
+  std::atomic<int> waiting_callers_ = 0;
+  std::atomic<std::uint64_t> polls_ = 0;
+  std::atomic<bool> sleeping_ = false;
+  std::atomic<bool> stopping_ = false;
+  bool background_runs_ = false;
+  bool background_parked_ = false;
+  std::thread background_;
+};
+
+}  // namespace shardwire

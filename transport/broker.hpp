@@ -1,0 +1,75 @@
+// How frames get from one node to another. A broker and its links belong to one loop, and are
+// used only on it. They never call back from inside a call made to them.
+#pragma once
+
+#include <shardwire/status.hpp>
+
+#include <functional>
+#include <memory>
+
+#include "transport/address.hpp"
+#include "transport/frame.hpp"
+
+namespace shardwire {
+
+/// An ordered, two-way stream of frames.
+class Link {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void on_frame(Frame frame) = 0;
+    /// The link has closed itself. Comes once, with the first error.
+    virtual void on_broken(const Status& cause) = 0;
+  };
+
+  virtual ~Link() = default;
+
+  /// Comes first. The observer must live until the link is closed or broken.
+  virtual void start(Observer& observer) = 0;
+
+  /// Lifts the limits that hold for a stranger's frames.
+  virtual void trust() = 0;
+
+  /// Queues the header and the parts. The link drops its views of the parts when it is done with
+  /// them, at the latest when it closes.
+  virtual void send(const Frame& frame) = 0;
+
+  /// The first part of the reply that names this loan lands in `buffer`, if their sizes match.
+  /// That reply ends the loan.
+  virtual void lend(std::uint64_t loan, MutableBytes buffer) = 0;
+
+  /// Ends a loan, with no help from the peer. Borrowed memory is not written once this returns.
+  virtual void revoke(std::uint64_t loan) = 0;
+
+  /// Sends what it can without waiting, revokes all loans, and calls the observer no more.
+  virtual void close() = 0;
+
+  /// The peer's host as seen from here. Known once a frame has arrived.
+  virtual std::string remote_host() const = 0;
+};
+
+/// Accepts links until it is destroyed.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  /// With the port that it got, if it asked for 0.
+  virtual Address address() const = 0;
+};
+
+class Broker {
+ public:
+  using Accept = std::function<void(std::shared_ptr<Link>)>;
+  enum class Reach : std::uint8_t { this_host, any_host };
+
+  virtual ~Broker() = default;
+
+  /// Gives `refused` for an address that reaches further than `reach`.
+  virtual Result<std::unique_ptr<Listener>> listen(const Address& address, Reach reach,
+                                                   Accept accept) = 0;
+
+  /// The link takes frames at once, and breaks if nobody is there.
+  virtual std::shared_ptr<Link> connect(const Address& address) = 0;
+};
+
+}  // namespace shardwire

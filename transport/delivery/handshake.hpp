@@ -1,0 +1,48 @@
+#pragma once
+
+#include <shardwire/status.hpp>
+
+#include <optional>
+#include <string>
+
+#include "proto/wire.pb.h"
+#include "transport/loop.hpp"
+
+namespace shardwire {
+
+inline constexpr std::uint32_t protocol_version = 1;
+
+/// Who a node is, and what admits it to its job.
+struct Credentials {
+  std::uint64_t incarnation = 0;
+  std::string token;
+};
+
+/// One side of the four frames that open a link: a hello each way, then a proof each way. The
+/// dialer goes first. A proof shows that its sender has the job's token, and does not reveal it.
+class Handshake {
+ public:
+  enum class Side : std::uint8_t { dialer, listener };
+
+  Handshake(Side side, Credentials credentials, Loop& loop);
+
+  wire::Header hello() const;
+
+  /// Takes the peer's next header, and gives the one to send back, if any. On a failure the link
+  /// must be closed.
+  Result<std::optional<wire::Header>> answer(const wire::Header& received);
+
+  bool done() const { return done_; }
+
+ private:
+  std::string proof_of(Side side) const;
+  wire::Header proof() const;
+
+  Side side_;
+  std::string token_;
+  wire::Hello ours_;
+  std::optional<wire::Hello> theirs_;
+  bool done_ = false;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,63 @@
+// What the delivery layer hands to actors.
+#pragma once
+
+#include <shardwire/status.hpp>
+
+#include "transport/clock.hpp"
+#include "transport/frame.hpp"
+
+namespace shardwire {
+
+/// Names a peer within one endpoint. Never reused.
+using PeerId = std::uint64_t;
+
+/// All that is needed to answer a request, now or later.
+struct ReturnAddress {
+  PeerId peer = 0;
+  std::uint64_t stream = 0;
+  std::uint64_t sequence = 0;
+  std::uint64_t loan = 0;
+  /// The last moment at which an answer is likely to find the sender still waiting.
+  Time answer_by = never;
+};
+
+struct Request {
+  ReturnAddress from;
+  Frame frame;
+};
+
+/// The sender's own name for a request, which comes back with the reply.
+struct Tag {
+  std::uint64_t call = 0;
+  std::size_t part = 0;
+};
+
+/// The end of a request. Each gets exactly one, unless it was withdrawn.
+struct Reply {
+  enum class Fate : std::uint8_t {
+    answered,  ///< If with a failure, the peer did nothing.
+    unsent,
+    unknown,  ///< Sent, but the deadline passed or the peer was lost.
+  };
+
+  Tag tag;
+  Fate fate = Fate::answered;
+  Status status;  ///< A failure names the peer.
+  Frame frame;
+};
+
+struct PeerLost {
+  PeerId peer = 0;
+  Status cause;
+};
+
+/// Takes mail for an actor, and must not act on it before returning.
+class Recipient {
+ public:
+  virtual ~Recipient() = default;
+  virtual void deliver(Request request) const = 0;
+  virtual void deliver(Reply reply) const = 0;
+  virtual void deliver(PeerLost lost) const = 0;
+};
+
+}  // namespace shardwire

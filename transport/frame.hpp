@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+#include "proto/wire.pb.h"
+#include "storage/view.hpp"
+
+namespace shardwire {
+
+inline constexpr std::size_t frame_parts = 3;
+inline constexpr std::size_t max_header_bytes = std::size_t{16} << 20U;
+inline constexpr std::size_t max_part_bytes = std::size_t{64} << 20U;
+/// Until the handshake is done, a frame has a header of at most this size and no parts.
+inline constexpr std::size_t max_untrusted_header_bytes = 1024;
+
+/// What a link carries: a header, and raw parts that no serializer touches.
+struct Frame {
+  wire::Header header{};
+  std::array<Bytes, frame_parts> parts{};
+
+  /// Memory for the first part of the reply. The sender of a request sets it. Its receiver sees
+  /// it only if the link shares memory, and then saves a copy by replying from it.
+  MutableBytes loan{};
+
+  std::size_t payload_bytes() const {
+    std::size_t total = 0;
+    for (const Bytes& part : parts) total += part.size();
+    return total;
+  }
+};
+
+/// Opens a frame in a byte stream. Little-endian, as are the parts.
+struct FramePrefix {
+  std::uint32_t header_bytes;
+  std::array<std::uint32_t, frame_parts> part_bytes;
+};
+static_assert(std::endian::native == std::endian::little);
+
+}  // namespace shardwire

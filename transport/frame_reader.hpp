@@ -1,0 +1,57 @@
+#pragma once
+
+#include <shardwire/status.hpp>
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "transport/loans.hpp"
+
+namespace shardwire {
+
+/// Turns a byte stream, cut anywhere, back into frames. After a failure it is of no more use.
+class FrameReader {
+ public:
+  /// Takes a whole frame, and returns whether to go on.
+  using Sink = std::function<bool(Frame)>;
+
+  FrameReader(const Loans& loans, Sink sink) : loans_(loans), sink_(std::move(sink)) {}
+
+  void trust() { trusted_ = true; }
+
+  /// Where the stream's next bytes belong. Never empty. Reading a part straight into it saves
+  /// a copy.
+  std::span<std::byte> room() { return piece().subspan(filled_); }
+
+  /// `count` bytes were written to `room()`.
+  Status advance(std::size_t count);
+
+  /// Copies the stream's next bytes to where they belong.
+  Status feed(std::span<const std::byte> bytes);
+
+ private:
+  // A frame's pieces, in the order of the stream. The parts follow the header.
+  static constexpr std::size_t prefix_piece = 0;
+  static constexpr std::size_t header_piece = 1;
+  static constexpr std::size_t first_part_piece = 2;
+
+  std::span<std::byte> piece();
+  Status accept_prefix();
+  Status accept_header();
+  void finish_frame();
+
+  const Loans& loans_;
+  Sink sink_;
+  bool trusted_ = false;
+  bool stopped_ = false;
+
+  std::size_t piece_ = prefix_piece;
+  std::size_t filled_ = 0;
+  FramePrefix prefix_{};
+  std::vector<std::byte> header_bytes_;
+  wire::Header header_;
+  std::array<MutableBytes, frame_parts> parts_;
+};
+
+}  // namespace shardwire

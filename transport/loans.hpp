@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+
+#include "transport/frame.hpp"
+
+namespace shardwire {
+
+/// The buffers that were lent to one link for replies.
+class Loans {
+ public:
+  void lend(std::uint64_t loan, MutableBytes buffer) { buffers_[loan] = std::move(buffer); }
+
+  /// Empty if there is no such loan.
+  MutableBytes find(std::uint64_t loan) const {
+    const auto found = buffers_.find(loan);
+    return found == buffers_.end() ? MutableBytes() : found->second;
+  }
+
+  /// Where the first part of a frame should land, or empty if anywhere will do.
+  MutableBytes landing(const wire::Header& header, std::size_t size) const {
+    MutableBytes buffer = header.is_reply() ? find(header.loan()) : MutableBytes();
+    return buffer.size() == size ? buffer : MutableBytes();
+  }
+
+  /// Call when all of a frame has arrived.
+  void repay(const wire::Header& header) {
+    if (header.is_reply()) buffers_.erase(header.loan());
+  }
+
+  /// Whoever is filling the buffer goes on in scratch memory.
+  void revoke(std::uint64_t loan) {
+    if (auto entry = buffers_.extract(loan)) entry.mapped().give_back();
+  }
+
+  void revoke_all() {
+    while (!buffers_.empty()) revoke(buffers_.begin()->first);
+  }
+
+ private:
+  std::map<std::uint64_t, MutableBytes> buffers_;
+};
+
+}  // namespace shardwire

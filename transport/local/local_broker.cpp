@@ -1,0 +1,116 @@
+#include "transport/local/local_broker.hpp"
+
+#include <algorithm>
+
+#include "storage/resource.hpp"
+#include "transport/loans.hpp"
+
+namespace shardwire {
+namespace {
+
+/// One end of a link. It reaches the other end only through tasks on that end's loop.
+class LocalLink final : public Link, public std::enable_shared_from_this<LocalLink> {
+ public:
+  LocalLink(Loop& loop, Address address) : loop_(loop), address_(std::move(address)) {}
+
+  void dial(const std::optional<Switchboard::Line>& line) {
+    if (!line) {
+      loop_.post([self = shared_from_this()] { self->fail("Connection refused"); });
+      return;
+    }
+    peer_ = std::make_shared<LocalLink>(*line->loop, address_);
+    peer_->peer_ = shared_from_this();
+    line->loop->post([peer = peer_, listener = line->accept] {
+      if (const auto accept = listener.lock()) {
+        (*accept)(peer);
+      } else {
+        peer->close();
+      }
+    });
+  }
+
+  void start(Observer& observer) override { observer_ = &observer; }
+  void trust() override {}
+  void lend(std::uint64_t loan, MutableBytes buffer) override {
+    loans_.lend(loan, std::move(buffer));
+  }
+  void revoke(std::uint64_t loan) override { loans_.revoke(loan); }
+  std::string remote_host() const override { return address_.host; }
+
+  void send(const Frame& frame) override {
+    if (!peer_) return;
+    Frame sent{frame.header, frame.parts, {}};
+    if (&peer_->loop_ != &loop_) {
+      // Borrowed memory could not be taken back from another thread.
+      for (Bytes& part : sent.parts) part = copy_of(part.span());
+    } else if (!frame.header.is_reply()) {
+      sent.loan = loans_.find(frame.header.loan());
+    }
+    peer_->loop_.post(
+        [peer = peer_, sent = std::move(sent)]() mutable { peer->receive(std::move(sent)); });
+  }
+
+  void close() override {
+    observer_ = nullptr;
+    loans_.revoke_all();
+    if (const std::shared_ptr<LocalLink> peer = std::exchange(peer_, nullptr)) {
+      peer->loop_.post([peer] {
+        peer->peer_ = nullptr;
+        peer->fail("it closed the connection");
+      });
+    }
+  }
+
+ private:
+  void receive(Frame frame) {
+    if (observer_ == nullptr) return;
+    Bytes& first = frame.parts[0];
+    if (MutableBytes landing = loans_.landing(frame.header, first.size()); !landing.empty()) {
+      if (landing.data() != first.data()) std::ranges::copy(first.span(), landing.data());
+      first = std::move(landing);
+    }
+    loans_.repay(frame.header);
+    observer_->on_frame(std::move(frame));
+  }
+
+  void fail(const char* cause) {
+    Observer* observer = observer_;
+    close();
+    if (observer != nullptr) observer->on_broken({Code::unreachable, cause});
+  }
+
+  Loop& loop_;
+  Address address_;
+  Observer* observer_ = nullptr;
+  std::shared_ptr<LocalLink> peer_;
+  Loans loans_;
+};
+
+class LocalBroker final : public Broker {
+ public:
+  LocalBroker(Loop& loop, std::shared_ptr<Switchboard> switchboard)
+      : loop_(loop), switchboard_(std::move(switchboard)) {}
+
+  Result<std::unique_ptr<Listener>> listen(const Address& address, Reach /*reach*/,
+                                           Accept accept) override {
+    return switchboard_->listen(loop_, address, std::move(accept));
+  }
+
+  std::shared_ptr<Link> connect(const Address& address) override {
+    auto link = std::make_shared<LocalLink>(loop_, address);
+    link->dial(switchboard_->find(address));
+    return link;
+  }
+
+ private:
+  Loop& loop_;
+  std::shared_ptr<Switchboard> switchboard_;
+};
+
+}  // namespace
+
+std::unique_ptr<Broker> make_local_broker(Loop& loop, std::shared_ptr<Switchboard> switchboard) {
+  return std::make_unique<LocalBroker>(loop, std::move(switchboard));
+}
+
+}  // namespace shardwire

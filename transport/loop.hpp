@@ -1,0 +1,122 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "transport/clock.hpp"
+
+namespace shardwire {
+
+class Broker;
+class Loop;
+
+using Task = std::function<void()>;
+using Condition = std::function<bool()>;
+
+/// A task that waits for its time. Destroying or replacing the timer, on its loop, cancels it.
+class Timer {
+ public:
+  Timer() = default;
+  Timer(Timer&& other) noexcept { *this = std::move(other); }
+  Timer& operator=(Timer&& other) noexcept;
+  ~Timer();
+
+ private:
+  friend class Loop;
+  using Place = std::pair<Time, std::uint64_t>;
+  Timer(Loop* loop, Place place) : loop_(loop), place_(place) {}
+
+  Loop* loop_ = nullptr;
+  Place place_;
+};
+
+/// An event loop: the clock, the randomness, the brokers and the queue of work that its actors
+/// live by. One thread at a time runs it, though not always the same one. Methods are for that
+/// thread unless they say "any thread".
+class Loop : public Clock {
+ public:
+  Loop();
+  ~Loop() override;
+
+  virtual std::uint64_t random() = 0;
+
+  /// Any thread. Whether the caller is inside one of this loop's tasks, and so must not block.
+  virtual bool is_current() const = 0;
+
+  /// Any thread but the current one. Blocks until `done` holds or the deadline passes, running
+  /// the loop if it is free. `done` must not block, and only the loop's tasks may make it true.
+  virtual bool run_until(const Condition& done, Time deadline) = 0;
+
+  /// Any thread. Starts on the posted tasks at once if the loop is free. Never blocks.
+  virtual void run_if_free() = 0;
+
+  /// Any thread but the current one. From here on the loop runs only inside `run_until`.
+  virtual void stop() = 0;
+
+  /// Any thread.
+  void post(Task task);
+
+  /// Any thread. Posts users' code, which runs only when no task is half done.
+  void post_callback(Task callback);
+
+  /// Any thread, also from a callback. Like `run_until`, for what posted tasks bring about alone.
+  void settle(const Condition& done);
+
+  /// Any thread, also from a callback. Runs `task` on the loop, and waits for it.
+  void run(const Task& task);
+
+  /// Runs `task` when this round's tasks are done, to send what they wrote in one go.
+  void defer(Task task) { deferred_.push_back(std::move(task)); }
+
+  [[nodiscard]] Timer at(Time time, Task task);
+
+  /// Brokers are added before the loop is put to use.
+  void add_broker(const std::string& scheme, std::unique_ptr<Broker> broker);
+  Broker* find_broker(const std::string& scheme) const;
+
+ protected:
+  /// Any thread. Tells whoever runs the loop that work was posted.
+  virtual void wake() = 0;
+
+  /// Runs the tasks that are queued now, but not those that they post.
+  void run_tasks();
+  /// Runs due timers, tasks and callbacks. Returns whether there were any.
+  bool run_round();
+
+  bool has_work() const {
+    return has_posted_ || !tasks_.empty() || !callbacks_.empty() || !deferred_.empty();
+  }
+  Time next_timer() const { return timers_.empty() ? never : timers_.begin()->first.first; }
+  void discard_work();
+
+ private:
+  friend class Timer;
+
+  struct Posted {
+    std::deque<Task>* queue;
+    Task task;
+  };
+
+  void enqueue(std::deque<Task>& queue, Task task);
+  void collect_posted();
+
+  std::map<Timer::Place, Task> timers_;
+  std::uint64_t timer_count_ = 0;
+  std::map<std::string, std::unique_ptr<Broker>> brokers_;
+  std::deque<Task> tasks_;
+  std::deque<Task> deferred_;
+  std::deque<Task> callbacks_;
+
+  std::mutex posted_mutex_;
+  std::vector<Posted> posted_;  // From outside the loop.
+  std::atomic<bool> has_posted_ = false;
+};
+
+}  // namespace shardwire

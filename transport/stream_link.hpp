@@ -1,0 +1,62 @@
+#pragma once
+
+#include <utility>
+
+#include "transport/broker.hpp"
+#include "transport/frame_reader.hpp"
+#include "transport/frame_writer.hpp"
+
+namespace shardwire {
+
+/// What links over a byte stream have in common: framing, loans and the one way to fail.
+class StreamLink : public Link {
+ public:
+  void start(Observer& observer) final {
+    observer_ = &observer;
+    open();
+  }
+  void trust() final { reader_.trust(); }
+  void lend(std::uint64_t loan, MutableBytes buffer) final { loans_.lend(loan, std::move(buffer)); }
+  void revoke(std::uint64_t loan) final { loans_.revoke(loan); }
+
+  void close() final {
+    if (std::exchange(closed_, true)) return;
+    shut();
+    writer_.clear();
+    loans_.revoke_all();
+  }
+
+ protected:
+  /// Starts to move bytes.
+  virtual void open() = 0;
+  /// Sends what it can without waiting, and ends the stream.
+  virtual void shut() = 0;
+
+  bool closed() const { return closed_; }
+  FrameReader& reader() { return reader_; }
+  FrameWriter& writer() { return writer_; }
+
+  /// Breaks the link unless `status` is ok. Returns whether the link is still open.
+  bool survive(const Status& status) {
+    if (!status.ok() && !closed_) {
+      close();
+      observer_->on_broken(status);
+    }
+    return !closed_;
+  }
+
+ private:
+  bool receive(Frame frame) {
+    loans_.repay(frame.header);
+    observer_->on_frame(std::move(frame));
+    return !closed_;
+  }
+
+  Observer* observer_ = nullptr;
+  bool closed_ = false;
+  Loans loans_;
+  FrameWriter writer_;
+  FrameReader reader_{loans_, [this](Frame frame) { return receive(std::move(frame)); }};
+};
+
+}  // namespace shardwire

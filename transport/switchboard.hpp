@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "transport/broker.hpp"
+#include "transport/loop.hpp"
+
+namespace shardwire {
+
+/// Who listens on which port, for brokers whose links never leave the process. Hosts' names mean
+/// nothing to it. Any thread may use it.
+class Switchboard {
+ public:
+  struct Line {
+    Loop* loop;
+    std::weak_ptr<Broker::Accept> accept;  // To be locked on that loop.
+  };
+
+  Result<std::unique_ptr<Listener>> listen(Loop& loop, Address address, Broker::Accept accept);
+  std::optional<Line> find(const Address& address);
+
+ private:
+  class Entry;
+
+  bool is_taken(std::uint16_t port) const;
+
+  std::mutex mutex_;
+  std::map<std::uint16_t, Line> lines_;
+};
+
+}  // namespace shardwire

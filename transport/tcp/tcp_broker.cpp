@@ -1,0 +1,83 @@
+#include "transport/tcp/tcp_broker.hpp"
+
+#include <fcntl.h>
+
+#include <boost/asio/ip/v6_only.hpp>
+
+#include "transport/tcp/tcp_link.hpp"
+
+namespace shardwire {
+namespace {
+
+using namespace std::chrono_literals;
+
+class TcpListener final : public Listener {
+ public:
+  /// Throws boost::system::system_error.
+  TcpListener(AsioLoop& loop, const Tcp::endpoint& endpoint, Broker::Accept accept)
+      : loop_(loop), acceptor_(loop.io(), endpoint.protocol()), accept_(std::move(accept)) {
+    fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
+    acceptor_.set_option(Tcp::acceptor::reuse_address(true));
+    if (endpoint.address().is_v6()) acceptor_.set_option(boost::asio::ip::v6_only(false));
+    acceptor_.bind(endpoint);
+    acceptor_.listen();
+    address_ = {"tcp", endpoint.address().to_string(), acceptor_.local_endpoint().port()};
+    await_link();
+  }
+
+  Address address() const override { return address_; }
+
+ private:
+  void await_link() {
+    acceptor_.async_accept([this, alive = std::weak_ptr(alive_)](auto error, Tcp::socket socket) {
+      if (alive.expired()) return;
+      if (error) {  // Out of descriptors, most likely. Trying again at once would spin.
+        pause_ = loop_.at(loop_.now() + 100ms, [this] { await_link(); });
+        return;
+      }
+      await_link();
+      accept_(std::make_shared<TcpLink>(loop_, std::move(socket)));
+    });
+  }
+
+  AsioLoop& loop_;
+  Tcp::acceptor acceptor_;
+  Broker::Accept accept_;
+  Address address_;
+  Timer pause_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+};
+
+class TcpBroker final : public Broker {
+ public:
+  explicit TcpBroker(AsioLoop& loop) : loop_(loop) {}
+
+  Result<std::unique_ptr<Listener>> listen(const Address& address, Reach reach,
+                                           Accept accept) override try {
+    const auto endpoints =
+        Tcp::resolver(loop_.io())
+            .resolve(address.host, std::to_string(address.port), Tcp::resolver::numeric_service);
+    const Tcp::endpoint endpoint = endpoints.begin()->endpoint();
+    if (reach == Reach::this_host && !endpoint.address().is_loopback()) {
+      return Status(Code::refused, "other hosts could reach it");
+    }
+    return {std::make_unique<TcpListener>(loop_, endpoint, std::move(accept))};
+  } catch (const boost::system::system_error& error) {
+    return Status(Code::system_error, error.code().message());
+  }
+
+  std::shared_ptr<Link> connect(const Address& address) override {
+    return std::make_shared<TcpLink>(loop_, address);
+  }
+
+ private:
+  AsioLoop& loop_;
+};
+
+}  // namespace
+
+std::unique_ptr<Broker> make_tcp_broker(AsioLoop& loop) {
+  return std::make_unique<TcpBroker>(loop);
+}
+
+}  // namespace shardwire

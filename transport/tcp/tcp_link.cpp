@@ -1,0 +1,148 @@
+#include "transport/tcp/tcp_link.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <boost/asio/connect.hpp>
+#include <cerrno>
+#include <system_error>
+
+namespace shardwire {
+namespace {
+
+using boost::system::error_code;
+
+// Smaller frames wait for the end of the round, to share one system call.
+constexpr std::size_t eager_send_bytes = std::size_t{32} << 10U;
+// What is read beyond the current piece of a frame, and then copied.
+constexpr std::size_t read_ahead_bytes = std::size_t{32} << 10U;
+constexpr std::size_t max_pieces_per_write = 64;
+
+Status status_of(const error_code& error) {
+  return error ? Status(Code::unreachable, error.message()) : Status();
+}
+
+}  // namespace
+
+std::string TcpLink::remote_host() const {
+  error_code ignored;
+  const auto host = socket_.remote_endpoint(ignored).address();
+  // A dual-stack listener sees IPv4 peers under IPv6 names.
+  if (host.is_v6() && host.to_v6().is_v4_mapped()) {
+    return make_address_v4(boost::asio::ip::v4_mapped, host.to_v6()).to_string();
+  }
+  return host.to_string();
+}
+
+void TcpLink::open() {
+  if (target_) {
+    resolve();
+  } else {
+    begin();
+  }
+}
+
+void TcpLink::resolve() {
+  resolver_.emplace(loop_.io());
+  resolver_->async_resolve(
+      target_->host, std::to_string(target_->port), Tcp::resolver::numeric_service,
+      [self = shared_from_this()](const error_code& error, const auto& endpoints) {
+        if (self->survive(status_of(error))) self->connect(endpoints);
+      });
+}
+
+void TcpLink::connect(const Tcp::resolver::results_type& endpoints) {
+  boost::asio::async_connect(socket_, endpoints,
+                             [self = shared_from_this()](const error_code& error, const auto&) {
+                               if (self->survive(status_of(error))) self->begin();
+                             });
+}
+
+void TcpLink::begin() {
+  error_code ignored;  // A socket that is broken already says so when it is read.
+  socket_.set_option(Tcp::no_delay(true), ignored);
+  fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
+  writable_ = true;
+  flush();
+  await_bytes();
+}
+
+void TcpLink::shut() {
+  write();
+  error_code ignored;
+  socket_.close(ignored);
+}
+
+void TcpLink::await_bytes() {
+  socket_.async_wait(Tcp::socket::wait_read, [self = shared_from_this()](const error_code& error) {
+    if (self->survive(status_of(error))) self->read();
+  });
+}
+
+// Reads once and then lets the actors run, so that they work on a frame while it is in the cache
+// and while the peer sends the next.
+void TcpLink::read() {
+  std::array<std::byte, read_ahead_bytes> ahead;
+  const std::span<std::byte> room = reader().room();
+  std::array<iovec, 2> into{{{room.data(), room.size()}, {ahead.data(), ahead.size()}}};
+  msghdr message{};
+  message.msg_iov = into.data();
+  message.msg_iovlen = into.size();
+  const ssize_t got = recvmsg(socket_.native_handle(), &message, MSG_DONTWAIT);
+  if (got > 0) {
+    const std::size_t direct = std::min<std::size_t>(got, room.size());
+    if (!survive(reader().advance(direct))) return;
+    if (!survive(reader().feed(std::span(ahead).first(got - direct)))) return;
+  } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+    survive({Code::unreachable,
+             got == 0 ? "it closed the connection" : std::system_category().message(errno)});
+    return;
+  }
+  await_bytes();
+}
+
+void TcpLink::send(const Frame& frame) {
+  if (closed()) return;
+  writer().push(frame);
+  if (frame.payload_bytes() >= eager_send_bytes) {
+    flush();
+  } else if (!std::exchange(flush_deferred_, true)) {
+    loop_.defer([self = shared_from_this()] {
+      self->flush_deferred_ = false;
+      self->flush();
+    });
+  }
+}
+
+void TcpLink::flush() {
+  if (closed() || !writable_) return;
+  write();
+  if (writable_) return;
+  socket_.async_wait(Tcp::socket::wait_write, [self = shared_from_this()](const error_code& error) {
+    if (!self->survive(status_of(error))) return;
+    self->writable_ = true;
+    self->flush();
+  });
+}
+
+void TcpLink::write() {
+  std::array<iovec, max_pieces_per_write> room;
+  while (writable_ && writer().pending_bytes() > 0) {
+    const std::span<iovec> pieces = writer().peek(room);
+    msghdr message{};
+    message.msg_iov = pieces.data();
+    message.msg_iovlen = pieces.size();
+    const ssize_t sent = sendmsg(socket_.native_handle(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent >= 0) {
+      writer().consume(sent);
+    } else if (errno == EAGAIN) {
+      writable_ = false;
+    } else if (errno != EINTR) {
+      // The reading side breaks the link, after it has delivered what the peer did send.
+      shutdown(socket_.native_handle(), SHUT_RDWR);
+      writer().clear();
+    }
+  }
+}
+
+}  // namespace shardwire

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <boost/asio/ip/tcp.hpp>
+#include <optional>
+
+#include "transport/asio_loop.hpp"
+#include "transport/stream_link.hpp"
+
+namespace shardwire {
+
+using Tcp = boost::asio::ip::tcp;
+
+/// Asio only tells when the socket is ready, and the link makes the system calls. So no operation
+/// holds a pointer to a buffer between turns of the loop, and borrowed memory can be taken back.
+class TcpLink final : public StreamLink, public std::enable_shared_from_this<TcpLink> {
+ public:
+  TcpLink(AsioLoop& loop, Tcp::socket accepted) : loop_(loop), socket_(std::move(accepted)) {}
+  TcpLink(AsioLoop& loop, Address target)
+      : loop_(loop), socket_(loop.io()), target_(std::move(target)) {}
+
+  void send(const Frame& frame) override;
+  std::string remote_host() const override;
+
+ private:
+  void open() override;
+  void shut() override;
+
+  void resolve();
+  void connect(const Tcp::resolver::results_type& endpoints);
+  void begin();
+  void await_bytes();
+  void read();
+  void flush();
+  void write();
+
+  AsioLoop& loop_;
+  Tcp::socket socket_;
+  std::optional<Address> target_;
+  std::optional<Tcp::resolver> resolver_;
+  bool writable_ = false;  // Connected, and the socket's buffer was not full when last tried.
+  bool flush_deferred_ = false;
+};
+
+}  // namespace shardwire
