@@ -1,0 +1,13 @@
+shardwire_layer(actors
+  node.cpp settings.cpp
+  runtime/actor_system.cpp runtime/log.cpp runtime/runtime.cpp
+  scheduler/barrier_actor.cpp scheduler/catalog.cpp scheduler/roster.cpp
+  scheduler/scheduler_actor.cpp
+  shard/shard_actor.cpp
+  worker/batch_call.cpp worker/batch_plan.cpp worker/call.cpp worker/rpc.cpp worker/session.cpp
+  worker/slots.cpp worker/table.cpp worker/worker.cpp worker/worker_actor.cpp)
+target_link_libraries(shardwire_actors PUBLIC shardwire::transport PRIVATE CAF::core spdlog::spdlog)
+
+# The top layer is what programs link.
+add_library(shardwire::shardwire ALIAS shardwire_actors)
+set_target_properties(shardwire_actors PROPERTIES EXPORT_NAME shardwire)

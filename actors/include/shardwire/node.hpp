@@ -1,0 +1,46 @@
+#pragma once
+
+#include <shardwire/settings.hpp>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace shardwire {
+
+/// A scheduler or a server, running on threads of its own. Any thread may use it. Destroying it
+/// cuts it off, which the job sees as its death.
+class Node {
+ public:
+  struct State;
+
+  explicit Node(std::unique_ptr<State> state);
+  Node(Node&& other) noexcept;
+  Node& operator=(Node&& other) noexcept;
+  ~Node();
+
+  /// Where it listens, with the port that it got. For a server, its first shard's.
+  std::string address() const;
+
+  /// Blocks until the node's part in the job is over, and says how the job ended.
+  Status wait() const;
+
+  /// Asks the node to end. A scheduler first tells its servers to. Returns at once.
+  void stop() const;
+
+  /// For a scheduler with a fixed number of workers: the nodes that have left or died, such as
+  /// "worker 2", in that order. When several fail, the first is likely the cause.
+  std::vector<std::string> departed() const;
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// Starts a scheduler for `servers` servers and `workers` workers. It ends when the last worker
+/// has left. With no number of workers it is a standing cluster, which runs until it is stopped.
+Result<Node> start_scheduler(const Settings& settings);
+
+/// Starts a server of `shards` shards, which joins `scheduler` in the background.
+Result<Node> start_server(const Settings& settings);
+
+}  // namespace shardwire

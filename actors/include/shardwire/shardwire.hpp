@@ -1,0 +1,11 @@
+/// All of Shardwire. Start with `shardwire::join` in worker.hpp.
+#pragma once
+
+#include <shardwire/node.hpp>
+#include <shardwire/rpc.hpp>
+#include <shardwire/settings.hpp>
+#include <shardwire/slots.hpp>
+#include <shardwire/status.hpp>
+#include <shardwire/table.hpp>
+#include <shardwire/table_definition.hpp>
+#include <shardwire/worker.hpp>

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <shardwire/rpc.hpp>
+#include <shardwire/slots.hpp>
+#include <shardwire/table_definition.hpp>
+
+namespace shardwire {
+
+class Session;
+struct OpenTable;
+
+struct PullOptions {
+  /// If false, a key that has no row reads as zeros, and the table does not grow.
+  bool create = true;
+  /// If given, one flag for each key: 1 if it had a row before the call, else 0.
+  std::span<std::uint8_t> found{};
+  std::optional<std::chrono::milliseconds> timeout{};
+};
+
+/// A handle to a sharded table, from `Worker::table`. Cheap to copy; any thread may use it.
+///
+/// Keys are any 64-bit values, in any order and with repeats, and are copied at once. Rows are
+/// lent, as `Rpc` tells. A row is made by the table's initializer when its key is first used.
+/// One worker's calls on one table take effect in the order issued. A row is never seen half
+/// written, but a batch is not atomic. A call with a bad argument changes nothing, and its Rpc
+/// is ready with the error.
+class Table {
+ public:
+  const TableDefinition& definition() const;
+
+  /// Fills `rows` in the order of `keys`.
+  ///
+  ///     sw::Status status = items.pull(keys, rows).wait();
+  Rpc pull(std::span<const Key> keys, Rows<float> rows, const PullOptions& options = {}) const;
+
+  /// Overwrites rows, and leaves their optimizer state. Of a repeated key the last row counts.
+  Rpc put(std::span<const Key> keys, Rows<const float> rows, CallOptions options = {}) const;
+
+  /// Adds to rows, past the optimizer.
+  Rpc add(std::span<const Key> keys, Rows<const float> deltas, CallOptions options = {}) const;
+
+  /// Sums the gradients of repeated keys, and takes one optimizer step on each row.
+  Rpc update(std::span<const Key> keys, Rows<const float> gradients,
+             CallOptions options = {}) const;
+
+  /// Updates, and fills `rows` with the outcome in the same round trip. `rows` may be `gradients`.
+  Rpc update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,
+                      CallOptions options = {}) const;
+
+  /// Removes rows with their optimizer state. Keys that have no row are passed over.
+  Rpc erase(std::span<const Key> keys, CallOptions options = {}) const;
+
+  /// Removes all rows, and frees their memory.
+  Rpc clear(CallOptions options = {}) const;
+
+  /// How many rows there are.
+  Result<std::uint64_t> count(CallOptions options = {}) const;
+
+  /// Removes the table from the job. All handles to it, on all workers, then give `not_found`.
+  Status drop(CallOptions options = {}) const;
+
+  /// The rate that this worker's next updates carry. It starts as the optimizer's `lr`.
+  float learning_rate() const;
+  Status set_learning_rate(float rate) const;
+
+ private:
+  friend class Worker;
+
+  Table(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table)
+      : session_(std::move(session)), table_(std::move(table)) {}
+
+  std::shared_ptr<Session> session_;
+  std::shared_ptr<OpenTable> table_;
+};
+
+}  // namespace shardwire

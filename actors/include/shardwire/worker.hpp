@@ -1,0 +1,75 @@
+#pragma once
+
+#include <shardwire/settings.hpp>
+#include <shardwire/table.hpp>
+
+#include <string_view>
+#include <vector>
+
+namespace shardwire {
+
+struct BarrierOptions {
+  /// Release as soon as this many callers wait. Later ones form the next generation. By default
+  /// the barrier waits for every worker.
+  std::optional<int> count{};
+  std::optional<std::chrono::milliseconds> timeout{};
+};
+
+/// A member of a job. Any thread may use it. Methods that return no `Rpc` block, and so give
+/// `would_deadlock` in a continuation. Tables and Rpcs may outlive it, and then give `closed`.
+/// A worker that was moved from may only be assigned to or destroyed.
+class Worker {
+ public:
+  explicit Worker(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+  Worker(Worker&& other) noexcept = default;
+  Worker& operator=(Worker&& other) noexcept;
+  /// Closes the worker, and logs what `close` would have returned.
+  ~Worker();
+
+  /// From 0. No two workers that are in the job have the same.
+  int rank() const;
+  /// How many workers the job has. 0 in a standing cluster, which has no fixed number.
+  int size() const;
+
+  /// Opens the table, and creates it if it is the first to. Gives `conflict` if the name has
+  /// another definition.
+  ///
+  ///     sw::Table items = worker.table({.name = "items", .dim = 64}).value();
+  Result<Table> table(const TableDefinition& definition, CallOptions options = {}) const;
+
+  /// Opens a table that exists, or gives `not_found`.
+  Result<Table> find_table(std::string_view name, CallOptions options = {}) const;
+
+  /// The job's tables, by name.
+  Result<std::vector<TableDefinition>> tables(CallOptions options = {}) const;
+
+  /// `count` slots of `dim` zeros each.
+  Result<Slots> slots(std::size_t count, std::size_t dim) const;
+
+  /// Ends when this worker's earlier writes have.
+  Rpc flush(CallOptions options = {}) const;
+
+  /// Flushes, then waits for the others at the barrier of this name, which can be used again and
+  /// again. If one caller times out, cancels or dies, this generation fails for all.
+  ///
+  ///     sw::Status status = worker.barrier("epoch").wait();
+  Rpc barrier(std::string_view name, const BarrierOptions& options = {}) const;
+
+  /// The call with this id, while it is pending or an Rpc holds it. Else `not_found`.
+  Result<Rpc> find(std::uint64_t id) const;
+
+  /// Flushes and leaves the job. Calls that are still open end with `closed`. Closing again does
+  /// nothing.
+  Status close(CallOptions options = {});
+
+ private:
+  std::shared_ptr<Session> session_;
+};
+
+/// Joins the job whose scheduler the settings or the environment name, and waits until all its
+/// nodes are there. With no scheduler named, runs a whole job inside this process.
+///
+///     sw::Worker worker = sw::join().value();
+Result<Worker> join(const Settings& settings = {});
+
+}  // namespace shardwire

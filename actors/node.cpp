@@ -1,0 +1,143 @@
+#include "actors/node.hpp"
+
+#include <limits>
+
+#include "actors/scheduler/scheduler_actor.hpp"
+#include "actors/settings.hpp"
+#include "actors/shard/shard_actor.hpp"
+#include "proto/failure.hpp"
+
+namespace shardwire {
+namespace {
+
+struct Member {
+  Loop* loop;
+  std::shared_ptr<Report> report;
+  Mailbox mailbox;
+};
+
+Member add_scheduler(Runtime& runtime, Loop& loop, const Address& address, JobShape shape) {
+  auto report = std::make_shared<Report>();
+  return {&loop, report, runtime.spawn<SchedulerActor>(loop, runtime, address, shape, report)};
+}
+
+Address shifted(Address address, int shard) {
+  if (address.port == 0) return address;
+  if (address.port + shard > std::numeric_limits<std::uint16_t>::max()) {
+    throw Error(failure(Code::invalid_argument, "{} leaves no port for shard {}",
+                        to_string(address), shard));
+  }
+  address.port = static_cast<std::uint16_t>(address.port + shard);
+  return address;
+}
+
+/// `place` describes the first shard, which runs on `first_loop`.
+std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardPlace place) {
+  first_loop.run([&] { place.server = first_loop.random(); });
+  std::vector<Member> shards;
+  for (int index = 0; index < *runtime.settings().shards; ++index) {
+    Loop& loop = index == 0 ? first_loop : runtime.add_loop();
+    ShardPlace its = place;
+    its.index = index;
+    its.listen = shifted(place.listen, index);
+    its.advertise = shifted(place.advertise, index);
+    auto report = std::make_shared<Report>();
+    shards.push_back({&loop, report, runtime.spawn<ShardActor>(loop, its, report)});
+  }
+  return shards;
+}
+
+/// Reads HOST:PORT or only a HOST, which gives port 0.
+Address advertised(const std::string& text) {
+  if (text.empty()) return {};
+  const bool has_port = text.find(':') != std::string::npos && !text.ends_with(']');
+  const auto address = parse_address(has_port ? text : text + ":0");
+  within("advertise", address.status()).value();
+  return address.value();
+}
+
+}  // namespace
+
+struct Node::State {
+  State(Platform platform, const Settings& settings)
+      : runtime(std::move(platform), resolve(settings).value()) {}
+
+  Runtime runtime;
+  std::vector<Member> members;
+};
+
+Node::Node(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Node::Node(Node&&) noexcept = default;
+Node& Node::operator=(Node&&) noexcept = default;
+Node::~Node() = default;
+
+std::string Node::address() const { return to_string(state_->members.front().report->address); }
+
+Status Node::wait() const {
+  Status outcome;
+  for (const Member& member : state_->members) {
+    member.loop->run_until([&] { return member.report->ended(); }, never);
+    if (outcome.ok()) outcome = member.report->outcome();
+  }
+  return outcome;
+}
+
+void Node::stop() const {
+  for (const Member& member : state_->members) member.mailbox.send(Stop{});
+}
+
+std::vector<std::string> Node::departed() const {
+  return state_->members.front().report->departed();
+}
+
+Node start_scheduler(Platform platform, const Settings& settings) {
+  auto state = std::make_unique<Node::State>(std::move(platform), settings);
+  const Settings& all = state->runtime.settings();
+  const JobShape shape{static_cast<std::uint32_t>(*all.servers),
+                       static_cast<std::uint32_t>(*all.workers),
+                       static_cast<std::uint32_t>(*all.partitions)};
+  state->members.push_back(add_scheduler(state->runtime, state->runtime.add_loop(),
+                                         parse_address(*all.listen).value(), shape));
+  return Node(std::move(state));
+}
+
+Node start_server(Platform platform, const Settings& settings) {
+  auto state = std::make_unique<Node::State>(std::move(platform), settings);
+  const Settings& all = state->runtime.settings();
+  if (all.scheduler->empty()) {
+    throw Error({Code::invalid_argument, "a server needs --scheduler or SHARDWIRE_SCHEDULER"});
+  }
+  state->members = add_shards(state->runtime, state->runtime.add_loop(),
+                              {.scheduler = parse_address(*all.scheduler).value(),
+                               .listen = parse_address(*all.listen).value(),
+                               .advertise = advertised(*all.advertise),
+                               .rank = all.rank});
+  return Node(std::move(state));
+}
+
+Address embed_job(Runtime& runtime, Loop& worker_loop) {
+  const Settings& settings = runtime.settings();
+  if (*settings.shards > *settings.partitions) {
+    throw Error(failure(Code::invalid_argument, "{} shards need as many partitions, not {}",
+                        *settings.shards, *settings.partitions));
+  }
+  const Address inside{"local", "embedded", 0};
+  const JobShape shape{1, 1, static_cast<std::uint32_t>(*settings.partitions)};
+  Address scheduler = add_scheduler(runtime, worker_loop, inside, shape).report->address;
+  add_shards(runtime, worker_loop, {.scheduler = scheduler, .listen = inside});
+  return scheduler;
+}
+
+Result<Node> start_scheduler(const Settings& settings) try {
+  return start_scheduler(real_platform(), settings);
+} catch (const std::exception& error) {
+  return failure_from(error);
+}
+
+Result<Node> start_server(const Settings& settings) try {
+  return start_server(real_platform(), settings);
+} catch (const std::exception& error) {
+  return failure_from(error);
+}
+
+}  // namespace shardwire

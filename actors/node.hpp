@@ -1,0 +1,18 @@
+// Starting schedulers and servers on any platform. These throw `Error`.
+#pragma once
+
+#include <shardwire/node.hpp>
+
+#include "actors/runtime/runtime.hpp"
+#include "transport/address.hpp"
+
+namespace shardwire {
+
+Node start_scheduler(Platform platform, const Settings& settings);
+Node start_server(Platform platform, const Settings& settings);
+
+/// Starts a job for one worker, whose links stay inside the runtime. Its scheduler and its first
+/// shard run on the worker's loop. Returns the scheduler's address.
+Address embed_job(Runtime& runtime, Loop& worker_loop);
+
+}  // namespace shardwire

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <memory>
+#include <string>
+
+namespace spdlog {
+class logger;
+}
+
+namespace shardwire {
+
+/// The one way in which the library prints. Any thread may use it.
+class Log {
+ public:
+  /// Writes to standard error. `level` is a value of the log-level setting.
+  explicit Log(const std::string& level);
+
+  template <class... Args>
+  void info(fmt::format_string<Args...> format, Args&&... args) const {
+    write(Level::info, fmt::format(format, std::forward<Args>(args)...));
+  }
+  template <class... Args>
+  void warn(fmt::format_string<Args...> format, Args&&... args) const {
+    write(Level::warn, fmt::format(format, std::forward<Args>(args)...));
+  }
+  template <class... Args>
+  void error(fmt::format_string<Args...> format, Args&&... args) const {
+    write(Level::error, fmt::format(format, std::forward<Args>(args)...));
+  }
+
+ private:
+  enum class Level : std::uint8_t { info, warn, error };
+
+  void write(Level level, const std::string& text) const;
+
+  std::shared_ptr<spdlog::logger> logger_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include "actors/runtime/actor_system.hpp"
+
+namespace shardwire {
+
+/// What nodes run on: real loops and sockets, or a simulation.
+struct Platform {
+  std::shared_ptr<ActorSystem> actors;
+  std::function<std::unique_ptr<Loop>()> make_loop;
+};
+
+/// Loops with a thread each, and the brokers "tcp" and "local".
+Platform real_platform();
+
+/// Owns the loops and actors of one node, or of a whole embedded job.
+class Runtime {
+ public:
+  /// The settings must be resolved.
+  Runtime(Platform platform, Settings settings)
+      : platform_(std::move(platform)),
+        settings_(std::move(settings)),
+        log_(*settings_.log_level) {}
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime() { stop(); }
+
+  const Settings& settings() const { return settings_; }
+  const Log& log() const { return log_; }
+
+  Loop& add_loop() { return *loops_.emplace_back(platform_.make_loop()); }
+
+  /// Constructs `A(context, args...)` on the loop. Throws what that throws.
+  template <class A, class... Args>
+  Mailbox spawn(Loop& loop, Args&&... args) {
+    const std::size_t place = actors_.size();  // Before any actors that this one spawns.
+    loop.run([&] {
+      const Mailbox actor = platform_.actors->spawn(loop, [&](const Mailbox& self) {
+        return std::make_unique<A>(Context{loop, settings_, log_, self}, args...);
+      });
+      actors_.insert(actors_.begin() + static_cast<std::ptrdiff_t>(place), actor);
+    });
+    return actors_[place];
+  }
+
+  /// Destroys the actors, the last first, and ends the loops' threads. Not from a loop.
+  void stop();
+
+ private:
+  Platform platform_;
+  Settings settings_;
+  Log log_;
+  std::vector<std::unique_ptr<Loop>> loops_;
+  std::vector<Mailbox> actors_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,148 @@
+#include "actors/scheduler/barrier_actor.hpp"
+
+#include <algorithm>
+
+#include "actors/scheduler/roster.hpp"
+#include "proto/failure.hpp"
+
+namespace shardwire {
+namespace {
+
+std::string describe_count(std::uint32_t count) {
+  return count == 0 ? "all workers" : fmt::format("{} callers", count);
+}
+
+}  // namespace
+
+void BarrierActor::on(Request& request) {
+  const wire::Header& header = request.frame.header;
+  const auto rank = ranks_.find(request.from.peer);
+  if (rank != ranks_.end() && header.has_enter_barrier()) {
+    enter(rank->second, request.from, header.enter_barrier());
+    retire(header.enter_barrier().name());
+  } else if (rank != ranks_.end() && header.has_abort_barrier()) {
+    abort(rank->second, header.abort_barrier());
+    retire(header.abort_barrier().name());
+    endpoint_.reply(request.from);
+  } else {
+    endpoint_.reply(request.from, Status(Code::refused, "only workers may use barriers"));
+  }
+}
+
+void BarrierActor::on(Alarm& alarm) {
+  const auto found = names_.find(alarm.id);
+  if (found == names_.end()) return;
+  const std::string name = found->second;
+  Generation& generation = *std::ranges::find(barriers_.at(name), alarm.id, &Generation::id);
+  fail(generation, {Code::timed_out, absentees(generation)});
+  retire(name);
+}
+
+void BarrierActor::on(WorkerJoined& joined) { ranks_[joined.peer] = joined.rank; }
+
+void BarrierActor::on(WorkerGone& gone) {
+  const std::uint32_t rank = ranks_.extract(gone.peer).mapped();
+  if (incomplete_.ok()) incomplete_ = gone.cause;
+  for (auto next = barriers_.begin(); next != barriers_.end();) {
+    auto& [name, barrier] = *next++;
+    for (Generation& generation : barrier) {
+      if (generation.count == 0 || generation.entries.contains(rank)) fail(generation, gone.cause);
+    }
+    retire(std::string(name));
+  }
+}
+
+void BarrierActor::on(Stop& stop) {
+  for (auto& [name, barrier] : barriers_) {
+    for (Generation& generation : barrier) fail(generation, stop.cause);
+  }
+}
+
+void BarrierActor::enter(std::uint32_t rank, const ReturnAddress& from,
+                         const wire::EnterBarrier& message) {
+  const std::uint32_t count = message.count();
+  Barrier& barrier = barriers_[message.name()];
+  if (const Status status = admissible(barrier, count); !status.ok()) {
+    if (status.code() == Code::conflict) {  // Nobody can tell who is right, so all start afresh.
+      for (Generation& generation : barrier) {
+        fail(generation, status);
+        names_.erase(generation.id);
+      }
+      barrier.clear();
+    }
+    return endpoint_.reply(from, status);
+  }
+
+  auto open = std::ranges::find_if(
+      barrier, [&](const Generation& it) { return count != 0 || !it.entries.contains(rank); });
+  if (open == barrier.end()) {
+    open = barrier.insert(open, {.id = ++last_generation_, .count = count});
+    names_[open->id] = message.name();
+  }
+  open->entries.emplace(rank, Entry{message.call(), from});
+
+  if (!open->failure.ok()) {
+    endpoint_.reply(from, open->failure);
+  } else if (open->entries.size() == (count == 0 ? workers_ : count)) {
+    for (const auto& [its_rank, entry] : open->entries) endpoint_.reply(entry.from);
+  } else if (from.answer_by < open->deadline) {
+    open->deadline = from.answer_by;
+    open->timer = alarm_at(open->deadline, open->id);
+  }
+}
+
+void BarrierActor::abort(std::uint32_t rank, const wire::AbortBarrier& message) {
+  const Status cause = within(fmt::format("worker {} gave up", rank), from_wire(message.cause()));
+  for (Generation& generation : barriers_[message.name()]) {
+    const auto [first, last] = generation.entries.equal_range(rank);
+    if (std::any_of(first, last,
+                    [&](const auto& it) { return it.second.call == message.call(); })) {
+      fail(generation, cause);
+    }
+  }
+}
+
+Status BarrierActor::admissible(const Barrier& barrier, std::uint32_t count) const {
+  if (count == 0 && workers_ == 0) {
+    return {Code::invalid_argument, "a standing cluster has no fixed workers, so give a count"};
+  }
+  if (!barrier.empty() && barrier.front().count != count) {
+    return failure(Code::conflict, "one caller waits for {}, another for {}",
+                   describe_count(barrier.front().count), describe_count(count));
+  }
+  return count == 0 ? incomplete_ : Status();
+}
+
+void BarrierActor::fail(Generation& generation, const Status& cause) {
+  if (!generation.failure.ok()) return;
+  generation.failure = cause;
+  generation.timer = {};
+  for (const auto& [rank, entry] : generation.entries) endpoint_.reply(entry.from, cause);
+}
+
+std::string BarrierActor::absentees(const Generation& generation) const {
+  if (generation.count != 0) {
+    return fmt::format("only {} of {} callers came in time", generation.entries.size(),
+                       generation.count);
+  }
+  std::vector<std::uint32_t> absent;
+  for (std::uint32_t rank = 0; rank < workers_; ++rank) {
+    if (!generation.entries.contains(rank)) absent.push_back(rank);
+  }
+  return list_ranks("worker", absent) + " did not come in time";
+}
+
+// Forgets the generations that nobody will enter any more.
+void BarrierActor::retire(const std::string& name) {
+  Barrier& barrier = barriers_[name];
+  const auto is_over = [&](const Generation& it) {
+    if (it.count != 0) return it.entries.size() == it.count || !it.failure.ok();
+    return it.entries.size() == workers_ || !incomplete_.ok();
+  };
+  for (; !barrier.empty() && is_over(barrier.front()); barrier.pop_front()) {
+    names_.erase(barrier.front().id);
+  }
+  if (barrier.empty()) barriers_.erase(name);
+}
+
+}  // namespace shardwire

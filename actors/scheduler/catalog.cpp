@@ -1,0 +1,107 @@
+#include "actors/scheduler/catalog.hpp"
+
+#include <algorithm>
+
+#include "proto/failure.hpp"
+#include "storage/definition.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr std::size_t max_tables = 4096;
+
+}  // namespace
+
+void Catalog::open(const ReturnAddress& from, const wire::TableDefinition& message) {
+  const auto parsed = from_wire(message);
+  if (!parsed.ok()) return endpoint_.reply(from, parsed.status());
+  const TableDefinition& definition = parsed.value();
+
+  if (const auto found = tables_.find(definition.name); found != tables_.end()) {
+    if (found->second.definition == definition) return answer_with(found->second, from);
+    return endpoint_.reply(from,
+                           failure(Code::conflict, "the table exists as {}, not as {}",
+                                   to_string(found->second.definition), to_string(definition)));
+  }
+  if (shards_.empty()) {
+    return endpoint_.reply(from, Status(Code::invalid_argument, "the job has no servers"));
+  }
+  if (tables_.size() == max_tables) {
+    return endpoint_.reply(from,
+                           failure(Code::limit_reached, "a job may have {} tables", max_tables));
+  }
+
+  wire::Header create;
+  create.mutable_create_table()->set_id(next_id_);
+  *create.mutable_create_table()->mutable_definition() = message;
+  const Entry entry{next_id_++, definition, start_change(create, definition.name)};
+  answer_with(tables_.emplace(definition.name, entry).first->second, from);
+}
+
+void Catalog::find(const ReturnAddress& from, const std::string& name) {
+  const auto found = tables_.find(name);
+  if (found != tables_.end()) return answer_with(found->second, from);
+  endpoint_.reply(from, Status(Code::not_found, "there is no such table"));
+}
+
+void Catalog::list(const ReturnAddress& from) const {
+  Frame reply;
+  wire::TableList& list = *reply.header.mutable_tables();
+  for (const auto& [name, entry] : tables_) *list.add_definitions() = to_wire(entry.definition);
+  endpoint_.reply(from, std::move(reply));
+}
+
+void Catalog::drop(const ReturnAddress& from, std::uint64_t id) {
+  const auto found = std::ranges::find(tables_, id, [](const auto& it) { return it.second.id; });
+  if (found == tables_.end() || changes_.contains(found->second.creation)) {
+    return endpoint_.reply(from, Status(Code::not_found, "the table was dropped"));
+  }
+  remove(found);
+  changes_.at(last_change_).askers.push_back(from);
+}
+
+void Catalog::on(const Reply& reply) {
+  Change& open = changes_.at(reply.tag.call);
+  if (open.status.ok()) open.status = reply.status;
+  if (--open.open_replies > 0) return;
+
+  const Change change = std::move(changes_.extract(reply.tag.call).mapped());
+  const auto created = tables_.find(change.creates);
+  for (const ReturnAddress& asker : change.askers) {
+    if (created != tables_.end() && change.status.ok()) {
+      answer_with(created->second, asker);
+    } else {
+      endpoint_.reply(asker, change.status);
+    }
+  }
+  if (created != tables_.end() && !change.status.ok()) remove(created);
+}
+
+std::uint64_t Catalog::start_change(const wire::Header& request, std::string creates) {
+  changes_[++last_change_] = {std::move(creates), shards_.size(), {}, {}};
+  // No deadline: the askers have their own, and a slow shard must still get every change.
+  for (const PeerId shard : shards_) {
+    endpoint_.request(shard, {.frame = {request}, .tag = {last_change_}});
+  }
+  return last_change_;
+}
+
+void Catalog::remove(std::map<std::string, Entry>::iterator entry) {
+  wire::Header drop;
+  drop.set_drop_table(entry->second.id);
+  tables_.erase(entry);
+  start_change(drop, "");
+}
+
+void Catalog::answer_with(const Entry& entry, const ReturnAddress& to) {
+  if (const auto creation = changes_.find(entry.creation); creation != changes_.end()) {
+    creation->second.askers.push_back(to);
+    return;
+  }
+  Frame reply;
+  reply.header.mutable_table()->set_id(entry.id);
+  *reply.header.mutable_table()->mutable_definition() = to_wire(entry.definition);
+  endpoint_.reply(to, std::move(reply));
+}
+
+}  // namespace shardwire

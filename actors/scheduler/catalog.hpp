@@ -1,0 +1,55 @@
+#pragma once
+
+#include <shardwire/table_definition.hpp>
+
+#include <map>
+#include <vector>
+
+#include "actors/streams.hpp"
+#include "transport/delivery/endpoint.hpp"
+
+namespace shardwire {
+
+/// The scheduler's list of tables. Creating or dropping one is passed on to every shard, and the
+/// worker is answered when they all have. Since only the scheduler does so, all shards see the
+/// same changes in the same order.
+class Catalog {
+ public:
+  Catalog(Endpoint& endpoint, std::vector<PeerId> shards)
+      : endpoint_(endpoint), shards_(std::move(shards)) {}
+
+  void open(const ReturnAddress& from, const wire::TableDefinition& message);
+  void find(const ReturnAddress& from, const std::string& name);
+  void list(const ReturnAddress& from) const;
+  void drop(const ReturnAddress& from, std::uint64_t id);
+
+  /// Takes a shard's reply to a change.
+  void on(const Reply& reply);
+
+ private:
+  struct Entry {
+    std::uint64_t id;
+    TableDefinition definition;
+    std::uint64_t creation;  // The change that makes it.
+  };
+
+  struct Change {
+    std::string creates;  // The table's name, unless this is a drop.
+    std::size_t open_replies;
+    Status status;
+    std::vector<ReturnAddress> askers;
+  };
+
+  std::uint64_t start_change(const wire::Header& request, std::string creates);
+  void remove(std::map<std::string, Entry>::iterator entry);
+  void answer_with(const Entry& entry, const ReturnAddress& to);
+
+  Endpoint& endpoint_;
+  std::vector<PeerId> shards_;
+  std::map<std::string, Entry> tables_;
+  std::map<std::uint64_t, Change> changes_;
+  std::uint64_t next_id_ = first_table_stream;
+  std::uint64_t last_change_ = 0;
+};
+
+}  // namespace shardwire

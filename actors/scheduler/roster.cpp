@@ -1,0 +1,145 @@
+#include "actors/scheduler/roster.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "proto/failure.hpp"
+
+namespace shardwire {
+namespace {
+
+// Shards never move yet, so there is one routing.
+constexpr std::uint64_t routing_epoch = 1;
+constexpr std::uint32_t max_standing_workers = 65'536;
+
+Result<std::uint32_t> pick_rank(std::string_view role, const auto& join, const auto& taken,
+                                std::uint32_t count) {
+  if (taken.size() >= count) {
+    return failure(Code::refused, "the job has all its {} {}s already", count, role);
+  }
+  std::uint32_t rank = join.rank();
+  if (!join.has_rank()) {
+    while (taken.contains(rank)) ++rank;
+  }
+  if (rank >= count) {
+    return failure(Code::refused, "there is no {0} {1} in a job of {2} {0}s", role, rank, count);
+  }
+  if (taken.contains(rank)) return failure(Code::refused, "{} {} has joined already", role, rank);
+  return rank;
+}
+
+std::optional<std::uint32_t> look_up(const std::map<PeerId, std::uint32_t>& ranks, PeerId peer) {
+  const auto found = ranks.find(peer);
+  return found == ranks.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace
+
+std::string list_ranks(std::string_view role, const std::vector<std::uint32_t>& ranks) {
+  const auto shown = std::span(ranks).first(std::min<std::size_t>(ranks.size(), 16));
+  std::string text =
+      fmt::format("{}{} {}", role, ranks.size() == 1 ? "" : "s", fmt::join(shown, ", "));
+  if (shown.size() < ranks.size()) text += fmt::format(" and {} more", ranks.size() - shown.size());
+  return text;
+}
+
+Result<std::uint32_t> Roster::add_shard(PeerId peer, const wire::JoinShard& join) {
+  auto server =
+      std::ranges::find(servers_, join.server(), [](const auto& it) { return it.second.id; });
+  const bool is_new = server == servers_.end();
+  if (server_rank(peer) || worker_rank(peer) ||
+      join.index() >= (is_new ? join.shard_count() : server->second.shard_count) ||
+      (!is_new && server->second.shards.contains(join.index()))) {
+    return Status(Code::protocol_error, "that shard cannot join");
+  }
+  if (is_new) {
+    auto rank = pick_rank("server", join, servers_, shape_.servers);
+    if (!rank.ok()) return rank;
+    if (shard_count_ + join.shard_count() > shape_.partitions) {
+      return failure(Code::refused, "{} shards need as many partitions, but the job has {}",
+                     shard_count_ + join.shard_count(), shape_.partitions);
+    }
+    shard_count_ += join.shard_count();
+    server = servers_.emplace(rank.value(), Server{join.server(), join.shard_count(), {}}).first;
+  }
+  server->second.shards[join.index()] = {peer, join.address()};
+  return server_ranks_[peer] = server->first;
+}
+
+Result<std::uint32_t> Roster::add_worker(PeerId peer, const wire::JoinWorker& join) {
+  if (server_rank(peer) || worker_rank(peer)) {
+    return Status(Code::protocol_error, "that node has joined already");
+  }
+  auto rank = pick_rank("worker", join, worker_ranks_,
+                        shape_.is_standing() ? max_standing_workers : shape_.workers);
+  if (rank.ok()) worker_ranks_.insert(workers_[peer] = rank.value());
+  return rank;
+}
+
+void Roster::remove_server(std::uint32_t rank) {
+  const auto server = servers_.extract(rank);
+  shard_count_ -= server.mapped().shard_count;
+  for (const auto& [index, shard] : server.mapped().shards) server_ranks_.erase(shard.peer);
+}
+
+void Roster::remove_worker(PeerId peer) {
+  if (const auto worker = workers_.extract(peer)) worker_ranks_.erase(worker.mapped());
+}
+
+std::optional<std::uint32_t> Roster::server_rank(PeerId peer) const {
+  return look_up(server_ranks_, peer);
+}
+
+std::optional<std::uint32_t> Roster::worker_rank(PeerId peer) const {
+  return look_up(workers_, peer);
+}
+
+bool Roster::complete() const {
+  return servers_.size() == shape_.servers && server_ranks_.size() == shard_count_ &&
+         workers_.size() >= shape_.workers;
+}
+
+std::string Roster::missing() const {
+  std::vector<std::uint32_t> servers;
+  for (std::uint32_t rank = 0; rank < shape_.servers; ++rank) {
+    const auto server = servers_.find(rank);
+    if (server == servers_.end() || server->second.shards.size() < server->second.shard_count) {
+      servers.push_back(rank);
+    }
+  }
+  std::vector<std::uint32_t> workers;
+  for (std::uint32_t rank = 0; rank < shape_.workers; ++rank) {
+    if (!worker_ranks_.contains(rank)) workers.push_back(rank);
+  }
+  if (workers.empty()) return list_ranks("server", servers);
+  if (servers.empty()) return list_ranks("worker", workers);
+  return list_ranks("server", servers) + " and " + list_ranks("worker", workers);
+}
+
+std::vector<PeerId> Roster::shards() const {
+  std::vector<PeerId> peers;
+  for (const auto& [rank, server] : servers_) {
+    for (const auto& [index, shard] : server.shards) peers.push_back(shard.peer);
+  }
+  return peers;
+}
+
+wire::Roster Roster::describe(bool with_shards) const {
+  wire::Roster roster;
+  roster.set_workers(shape_.workers);
+  roster.set_partitions(shape_.partitions);
+  roster.set_routing_epoch(routing_epoch);
+  if (!with_shards) return roster;
+  for (const auto& [rank, server] : servers_) {
+    for (const auto& [index, shard] : server.shards) {
+      wire::Roster::Shard& entry = *roster.add_shards();
+      entry.set_name(fmt::format("server {} (shard {})", rank, index));
+      entry.set_address(shard.address);
+    }
+  }
+  return roster;
+}
+
+}  // namespace shardwire

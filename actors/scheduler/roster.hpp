@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "transport/delivery/mail.hpp"
+
+namespace shardwire {
+
+struct JobShape {
+  std::uint32_t servers = 0;
+  std::uint32_t workers = 0;  ///< 0 for a standing cluster.
+  std::uint32_t partitions = 0;
+
+  bool is_standing() const { return workers == 0; }
+};
+
+/// "worker 2", or "workers 1, 2, 5", with a long list cut short.
+std::string list_ranks(std::string_view role, const std::vector<std::uint32_t>& ranks);
+
+/// Who is in the job, and under which rank.
+class Roster {
+ public:
+  explicit Roster(JobShape shape) : shape_(shape) {}
+
+  /// These give the node's rank.
+  Result<std::uint32_t> add_shard(PeerId peer, const wire::JoinShard& join);
+  Result<std::uint32_t> add_worker(PeerId peer, const wire::JoinWorker& join);
+
+  /// These free the rank, which for a server takes all its shards.
+  void remove_server(std::uint32_t rank);
+  void remove_worker(PeerId peer);
+
+  std::optional<std::uint32_t> server_rank(PeerId peer) const;
+  std::optional<std::uint32_t> worker_rank(PeerId peer) const;
+  std::size_t worker_count() const { return workers_.size(); }
+
+  bool complete() const;
+  /// The nodes that keep it from being complete.
+  std::string missing() const;
+
+  /// All shards, in the order that routing counts them.
+  std::vector<PeerId> shards() const;
+
+  /// What every node is told, and with `with_shards` what workers are.
+  wire::Roster describe(bool with_shards) const;
+
+ private:
+  struct Shard {
+    PeerId peer;
+    std::string address;
+  };
+  struct Server {
+    std::uint64_t id;
+    std::uint32_t shard_count;
+    std::map<std::uint32_t, Shard> shards;
+  };
+
+  JobShape shape_;
+  std::map<std::uint32_t, Server> servers_;
+  std::map<PeerId, std::uint32_t> server_ranks_;
+  std::size_t shard_count_ = 0;  // Announced, whether or not they have joined.
+  std::map<PeerId, std::uint32_t> workers_;
+  std::set<std::uint32_t> worker_ranks_;
+};
+
+}  // namespace shardwire

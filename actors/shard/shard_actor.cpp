@@ -1,0 +1,159 @@
+#include "actors/shard/shard_actor.hpp"
+
+#include "actors/listen.hpp"
+#include "proto/failure.hpp"
+#include "storage/definition.hpp"
+
+namespace shardwire {
+namespace {
+
+using Body = wire::Header::BodyCase;
+using wire::Batch;
+
+std::optional<Write::Kind> write_kind(Batch::Operation operation) {
+  switch (operation) {
+    case Batch::PUT:
+      return Write::Kind::put;
+    case Batch::ADD:
+      return Write::Kind::add;
+    case Batch::UPDATE:
+    case Batch::UPDATE_AND_PULL:
+      return Write::Kind::update;
+    case Batch::ERASE:
+      return Write::Kind::erase;
+    default:
+      return std::nullopt;
+  }
+}
+
+Status nonsense() { return {Code::protocol_error, "a shard cannot make sense of the request"}; }
+
+}  // namespace
+
+ShardActor::ShardActor(Context context, const ShardPlace& place, std::shared_ptr<Report> report)
+    : Actor(std::move(context)),
+      report_(std::move(report)),
+      endpoint_(loop(), *settings().token, self()) {
+  Address address = report_->address = listen(endpoint_, place.listen, settings());
+  if (!place.advertise.host.empty()) address.host = place.advertise.host;
+  if (place.advertise.port != 0) address.port = place.advertise.port;
+
+  Outgoing request{.deadline = after(loop().now(), *settings().timeout)};
+  wire::JoinShard& join = *request.frame.header.mutable_join_shard();
+  join.set_server(place.server);
+  if (place.rank) join.set_rank(*place.rank);
+  join.set_index(place.index);
+  join.set_shard_count(*settings().shards);
+  join.set_address(to_string(address));
+  scheduler_ =
+      endpoint_.connect(place.scheduler, "the scheduler", Connection::Retry::until_answered);
+  endpoint_.request(scheduler_, std::move(request));
+}
+
+void ShardActor::on(Request& request) {
+  const wire::Header& header = request.frame.header;
+  if (request.from.peer == scheduler_ && header.has_shutdown()) {
+    endpoint_.reply(request.from);
+    end(header.shutdown().has_cause()
+            ? within("the job failed", from_wire(header.shutdown().cause()))
+            : Status());
+    return;
+  }
+  try {
+    auto answer =
+        request.from.peer == scheduler_ ? answer_scheduler(header) : answer_worker(request.frame);
+    if (answer.ok()) {
+      endpoint_.reply(request.from, std::move(answer).value());
+    } else {
+      endpoint_.reply(request.from, answer.status());
+    }
+  } catch (const std::bad_alloc& error) {
+    endpoint_.reply(request.from, failure_from(error));
+  }
+}
+
+// The only request that a shard makes is to join.
+void ShardActor::on(Reply& reply) {
+  if (!reply.status.ok()) return end(reply.status);
+  const wire::Roster& roster = reply.frame.header.roster();
+  partitions_ = roster.partitions();
+  routing_epoch_ = roster.routing_epoch();
+  log().info("joined as server {}, with a shard at {}", roster.rank(), to_string(report_->address));
+}
+
+void ShardActor::on(PeerLost& lost) {
+  if (lost.peer == scheduler_) end(lost.cause);
+}
+
+void ShardActor::on(Stop& stop) { end(stop.cause); }
+
+Result<Frame> ShardActor::answer_scheduler(const wire::Header& header) {
+  if (header.has_drop_table()) {
+    tables_.erase(header.drop_table());
+    return Frame();
+  }
+  if (!header.has_create_table() || partitions_ == 0) return nonsense();
+  auto definition = from_wire(header.create_table().definition());
+  if (!definition.ok()) return definition.status();
+  tables_.try_emplace(header.create_table().id(), std::move(definition).value(), partitions_);
+  return Frame();
+}
+
+Result<Frame> ShardActor::answer_worker(Frame& request) {
+  if (request.header.has_ping()) return Frame();
+  const auto found = tables_.find(request.header.stream());
+  if (found == tables_.end()) return Status(Code::not_found, "the table was dropped");
+  RowTable& table = found->second;
+
+  Frame reply;
+  switch (request.header.body_case()) {
+    case Body::kBatch:
+      return run_batch(table, request);
+    case Body::kCountRows:
+      reply.header.set_row_count(table.size());
+      return reply;
+    case Body::kClearRows:
+      table = RowTable(table.definition(), partitions_);
+      return reply;
+    default:
+      return nonsense();
+  }
+}
+
+Result<Frame> ShardActor::run_batch(RowTable& table, Frame& request) const {
+  const Batch& batch = request.header.batch();
+  if (batch.routing_epoch() != routing_epoch_) {
+    return failure(Code::wrong_shard, "the request has routing epoch {}, but the job is at {}",
+                   batch.routing_epoch(), routing_epoch_);
+  }
+  const auto keys = request.parts[0].as<const Key>();
+  const auto values = request.parts[1].as<const float>();
+  const std::size_t row_bytes = keys.size() * table.definition().dim * sizeof(float);
+  const std::optional<Write::Kind> kind = write_kind(batch.operation());
+  const bool takes_rows = kind && kind != Write::Kind::erase;
+  const bool gives_rows = !kind || batch.operation() == Batch::UPDATE_AND_PULL;
+  if (!Batch::Operation_IsValid(batch.operation()) ||
+      request.parts[1].size() != (takes_rows ? row_bytes : 0) ||
+      (gives_rows && row_bytes > max_part_bytes)) {
+    return nonsense();
+  }
+
+  MutableBytes rows;
+  if (gives_rows)
+    rows = request.loan.size() == row_bytes ? request.loan : allocate_bytes(row_bytes);
+  const auto found = allocate<std::uint8_t>(batch.report_found() && !kind ? keys.size() : 0);
+  const Read read{rows.as<float>().span(), found.span()};
+  Status status =
+      kind ? table.apply({*kind, keys.span(), values.span(), {batch.learning_rate(), batch.step()}},
+                         read)
+           : table.pull(keys.span(), batch.operation() == Batch::PULL, read);
+  if (!status.ok()) return status;
+  return Frame{.parts = {rows, found.as<const std::byte>(), {}}};
+}
+
+void ShardActor::end(const Status& outcome) {
+  endpoint_.close({Code::closed, "the shard has stopped"});
+  report_->end(outcome);
+}
+
+}  // namespace shardwire

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "actors/report.hpp"
+#include "actors/runtime/actor.hpp"
+#include "storage/row_table.hpp"
+#include "transport/delivery/endpoint.hpp"
+
+namespace shardwire {
+
+/// Where a shard stands in its job.
+struct ShardPlace {
+  Address scheduler;
+  Address listen;
+  Address advertise{};  ///< An empty host or port 0 means the bound one.
+  std::optional<int> rank{};
+  std::uint64_t server = 0;
+  int index = 0;
+};
+
+/// Owns its part of every table, and answers workers' requests for those rows.
+class ShardActor final : public Actor {
+ public:
+  /// Throws `Error` if it cannot listen.
+  ShardActor(Context context, const ShardPlace& place, std::shared_ptr<Report> report);
+
+  using Actor::on;
+  void on(Request& request) override;
+  void on(Reply& reply) override;
+  void on(PeerLost& lost) override;
+  void on(Stop& stop) override;
+
+ private:
+  Result<Frame> answer_scheduler(const wire::Header& header);
+  Result<Frame> answer_worker(Frame& request);
+  Result<Frame> run_batch(RowTable& table, Frame& request) const;
+  void end(const Status& outcome);
+
+  std::shared_ptr<Report> report_;
+  Endpoint endpoint_;
+  PeerId scheduler_ = 0;
+  std::uint32_t partitions_ = 0;
+  std::uint64_t routing_epoch_ = 0;
+  std::map<std::uint64_t, RowTable> tables_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <shardwire/table.hpp>
+
+#include "actors/worker/batch_plan.hpp"
+#include "actors/worker/call.hpp"
+#include "actors/worker/open_table.hpp"
+
+namespace shardwire {
+
+/// The arguments of any call on a table's rows. Those that it has no use for stay empty.
+struct BatchArguments {
+  wire::Batch::Operation operation;
+  std::span<const Key> keys;
+  Rows<const float> input{};
+  Rows<float> output{};
+  std::span<std::uint8_t> found{};
+  std::optional<std::chrono::milliseconds> timeout{};
+};
+
+/// Cuts a batch into chunks for the shards, and collapses their replies into the caller's rows.
+///
+/// If the plan keeps the caller's order, rows go between the caller's memory and the link with
+/// no copy here. Else they are gathered before they leave and scattered as they arrive.
+class BatchCall final : public Call {
+ public:
+  /// Checks, prepares and submits the call.
+  static Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<OpenTable> table,
+                   BatchArguments arguments);
+
+  BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
+            BatchArguments arguments);
+
+  Status absorb(std::size_t part, Frame& reply) override;
+
+ private:
+  struct Chunk {
+    std::size_t first;  // Place.
+    std::size_t count;
+    Bytes borrowed;  // From the caller's input, if it is sent from there.
+  };
+
+  std::string subject() const override;
+  void return_buffers() override;
+  void conclude(const Status& status) override;
+
+  bool takes_rows() const;
+  bool gives_rows() const;
+  Status prepare();
+  Status claim_slots();
+  Status check_sizes() const;
+  void cut();
+  View<const float> merged_input() const;
+
+  std::shared_ptr<OpenTable> table_;
+  std::size_t dim_;
+  wire::Batch::Operation operation_;
+  std::span<const Key> keys_;  // Only until it is cut.
+  Rows<const float> input_;
+  Rows<float> output_;
+  std::span<std::uint8_t> found_;
+  std::shared_ptr<SlotsMemory> claimed_input_;
+  std::shared_ptr<SlotsMemory> claimed_output_;
+  std::size_t reserved_bytes_ = 0;
+  BatchPlan plan_;
+  std::vector<Chunk> chunks_;
+};
+
+}  // namespace shardwire

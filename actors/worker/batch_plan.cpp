@@ -1,0 +1,90 @@
+#include "actors/worker/batch_plan.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+
+#include "storage/partitioner.hpp"
+#include "storage/resource.hpp"
+
+namespace shardwire {
+namespace {
+
+using Repeat = BatchPlan::Repeat;
+
+/// Gives each repeat with, for now, the first slot of its key as its place. `Entry` holds a slot.
+template <class Entry>
+std::vector<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key) {
+  const std::size_t size = std::bit_ceil(keys.size() * entries_per_key);
+  const int shift = std::countl_zero(size - 1);
+  constexpr Entry vacant = std::numeric_limits<Entry>::max();
+  const View<Entry> memory = allocate<Entry>(size);
+  const std::span<Entry> seen = memory.span();
+  std::ranges::fill(seen, vacant);
+
+  std::vector<Repeat> repeats;
+  for (std::uint32_t slot = 0; slot < keys.size(); ++slot) {
+    const Key key = keys[slot];
+    std::size_t at = hash_key(key) >> shift;
+    while (seen[at] != vacant && keys[seen[at]] != key) at = (at + 1) & (size - 1);
+    if (seen[at] == vacant) {
+      seen[at] = static_cast<Entry>(slot);
+    } else {
+      repeats.push_back({slot, seen[at]});
+    }
+  }
+  return repeats;
+}
+
+// Collisions cost mispredicted branches, so the table is sparse while it can stay in the cache.
+std::vector<Repeat> find_repeats(std::span<const Key> keys) {
+  if (keys.size() < 2) return {};
+  if (keys.size() < std::numeric_limits<std::uint16_t>::max()) {
+    return find_repeats<std::uint16_t>(keys, 8);
+  }
+  return find_repeats<std::uint32_t>(keys, 2);
+}
+
+}  // namespace
+
+BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
+                     std::uint32_t shards) {
+  BatchPlan plan;
+  plan.repeats = find_repeats(keys);
+  plan.keys = allocate<Key>(keys.size() - plan.repeats.size());
+  if (shards == 1 && plan.repeats.empty()) {
+    std::ranges::copy(keys, plan.keys.data());
+    plan.shard_ends = {keys.size()};
+    return plan;
+  }
+
+  // A counting sort by shard, in which repeats count as one more shard and are left out.
+  const View<std::uint32_t> memory = allocate<std::uint32_t>(keys.size());
+  const std::span<std::uint32_t> targets = memory.span();  // Each slot's shard, then its place.
+  const Partitioner partitioner(routing, partitions);
+  for (std::size_t slot = 0; slot < keys.size(); ++slot) {
+    targets[slot] = shards == 1 ? 0 : partitioner.shard_of(keys[slot], shards);
+  }
+  for (const Repeat& repeat : plan.repeats) targets[repeat.slot] = shards;
+  std::vector<std::size_t>& next = plan.shard_ends;
+  next.resize(shards + 1);
+  for (const std::uint32_t shard : targets) ++next[shard];
+  std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});
+  next.pop_back();
+
+  plan.slots = allocate<std::uint32_t>(plan.keys.size());
+  const std::span<Key> sorted = plan.keys.span();
+  const std::span<std::uint32_t> slots = plan.slots.span();
+  for (std::uint32_t slot = 0; slot < keys.size(); ++slot) {
+    if (targets[slot] == shards) continue;
+    const std::size_t place = next[targets[slot]]++;
+    sorted[place] = keys[slot];
+    slots[place] = slot;
+    targets[slot] = static_cast<std::uint32_t>(place);
+  }
+  for (Repeat& repeat : plan.repeats) repeat.place = targets[repeat.place];
+  return plan;
+}
+
+}  // namespace shardwire

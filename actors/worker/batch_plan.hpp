@@ -1,0 +1,35 @@
+#pragma once
+
+#include <shardwire/table_definition.hpp>
+
+#include <span>
+#include <vector>
+
+#include "storage/view.hpp"
+
+namespace shardwire {
+
+inline constexpr std::size_t max_batch_keys = std::size_t{1} << 30U;
+
+/// How a caller's batch goes over the wire: each key once, grouped by shard. A "slot" is an index
+/// into the caller's keys, and a "place" one into the plan's.
+struct BatchPlan {
+  struct Repeat {
+    std::uint32_t slot;
+    std::uint32_t place;
+  };
+
+  View<Key> keys;
+  std::vector<std::size_t> shard_ends;  ///< The place after each shard's last.
+  /// For each place, the first slot with its key. Empty if places and slots are the same.
+  View<std::uint32_t> slots;
+  std::vector<Repeat> repeats;  ///< All other slots, in order.
+
+  bool keeps_order() const { return slots.empty(); }
+};
+
+/// Throws std::bad_alloc.
+BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
+                     std::uint32_t shards);
+
+}  // namespace shardwire

@@ -1,0 +1,88 @@
+#include "actors/worker/call.hpp"
+
+#include "actors/worker/session.hpp"
+#include "proto/failure.hpp"
+
+namespace shardwire {
+
+Call::Call(std::shared_ptr<Session> session, Kind kind,
+           std::optional<std::chrono::milliseconds> timeout)
+    : session_(std::move(session)),
+      kind_(kind),
+      deadline_(after(session_->loop().now(), timeout.value_or(*session_->settings().timeout))),
+      must_be_seen_(kind == Kind::write) {}
+
+Call::~Call() { session_->forget(id_); }
+
+void Call::hold() {
+  const std::scoped_lock lock(mutex_);
+  ++holders_;
+}
+
+void Call::release() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (--holders_ > 0 || !continuations_.empty()) return;
+    if (ended_) return report_if_unseen();
+  }
+  session_->abandon(*this);
+}
+
+void Call::mark_seen() {
+  const std::scoped_lock lock(mutex_);
+  seen_ = true;
+}
+
+void Call::then(std::function<void(Status)> continuation) {
+  {
+    const std::scoped_lock lock(mutex_);
+    seen_ = true;
+    if (!ended_) return continuations_.push_back(std::move(continuation));
+  }
+  run_later(std::move(continuation));
+}
+
+void Call::let_go() {
+  return_buffers();
+  has_let_go_ = true;
+}
+
+void Call::end(Status status) {
+  parts_.clear();
+  if (!status.ok()) {
+    status = within(subject(), status);
+  } else if (kind_ == Kind::flush) {
+    status = session_->take_unseen_failure();
+    must_be_seen_ = true;
+  }
+  conclude(status);
+
+  std::vector<std::function<void(Status)>> continuations;
+  {
+    const std::scoped_lock lock(mutex_);
+    status_ = std::move(status);
+    if (holders_ == 0) report_if_unseen();
+    continuations.swap(continuations_);
+    ended_ = true;
+  }
+  for (auto& continuation : continuations) run_later(std::move(continuation));
+}
+
+void Call::run_later(std::function<void(Status)> continuation) {
+  session_->run_callback([self = shared_from_this(), continuation = std::move(continuation)] {
+    try {
+      continuation(self->status_);
+    } catch (const std::exception& error) {
+      self->session_->log().error("a continuation threw: {}", error.what());
+    } catch (...) {
+      self->session_->log().error("a continuation threw");
+    }
+  });
+}
+
+void Call::report_if_unseen() {
+  if (status_.ok() || !must_be_seen_ || std::exchange(seen_, true)) return;
+  session_->keep_unseen_failure(status_);
+}
+
+}  // namespace shardwire

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <shardwire/rpc.hpp>
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "transport/delivery/endpoint.hpp"
+
+namespace shardwire {
+
+class Session;
+
+/// One of the requests that a call is made of.
+struct Part {
+  static constexpr std::size_t scheduler = -1;
+
+  std::size_t shard = scheduler;
+  Frame frame{};
+  std::size_t reply_bytes = 0;
+};
+
+/// The state behind an `Rpc`. The caller's thread prepares it. From submission until it ends, the
+/// worker actor alone calls the methods under "For the worker actor".
+class Call : public std::enable_shared_from_this<Call> {
+ public:
+  enum class Kind : std::uint8_t {
+    read,
+    write,         ///< Outlives its Rpc, and is waited for by the next two kinds.
+    after_writes,  ///< Starts when the worker's earlier writes have ended.
+    flush,         ///< Does too, and then reports a write's error that nobody saw.
+  };
+
+  Call(std::shared_ptr<Session> session, Kind kind,
+       std::optional<std::chrono::milliseconds> timeout);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  virtual ~Call();
+
+  Session& session() const { return *session_; }
+  std::uint64_t id() const { return id_; }
+  Kind kind() const { return kind_; }
+  Time deadline() const { return deadline_; }
+  /// Opens error messages: `pull from table "items"`.
+  virtual std::string subject() const = 0;
+
+  // For Rpc, from any thread.
+
+  void hold();
+  /// The last holder to go abandons the call, unless it has a continuation.
+  void release();
+  bool ended() const { return ended_; }
+  bool has_let_go() const { return has_let_go_; }
+  /// Once it has ended.
+  const Status& status() const { return status_; }
+  /// Someone knows how it ended, so no flush need report it.
+  void mark_seen();
+  void then(std::function<void(Status)> continuation);
+
+  // For the worker actor.
+
+  std::vector<Part> take_parts() { return std::exchange(parts_, {}); }
+  /// Takes the successful reply to a part.
+  virtual Status absorb(std::size_t part, Frame& reply) = 0;
+  /// What to tell the scheduler if the call is given up, if anything.
+  virtual std::optional<Frame> retraction(const Status& /*cause*/) const { return std::nullopt; }
+  /// Goes on without the caller's memory. Throws std::bad_alloc.
+  void let_go();
+  /// Also for the caller's thread, in place of submitting the call.
+  void end(Status status);
+
+ protected:
+  virtual void return_buffers() {}
+  /// The last thing before the call is seen to have ended.
+  virtual void conclude(const Status& /*status*/) {}
+
+  void add_part(Part part) { parts_.push_back(std::move(part)); }
+
+ private:
+  friend class Session;
+
+  void run_later(std::function<void(Status)> continuation);
+  void report_if_unseen();
+
+  std::shared_ptr<Session> session_;
+  std::uint64_t id_ = 0;
+  Kind kind_;
+  Time deadline_;
+  std::vector<Part> parts_;
+  std::atomic<bool> ended_ = false;
+  std::atomic<bool> has_let_go_ = false;
+
+  std::mutex mutex_;
+  Status status_;
+  int holders_ = 0;
+  bool must_be_seen_;  // Its failure is that of a write.
+  bool seen_ = false;
+  std::vector<std::function<void(Status)>> continuations_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,184 @@
+#include "actors/worker/session.hpp"
+
+#include "actors/node.hpp"
+#include "actors/settings.hpp"
+#include "actors/worker/worker_actor.hpp"
+
+namespace shardwire {
+namespace {
+
+Address find_scheduler(Runtime& runtime, Loop& loop) {
+  const std::string& named = *runtime.settings().scheduler;
+  return named.empty() ? embed_job(runtime, loop) : parse_address(named).value();
+}
+
+Status closed() { return {Code::closed, "the worker has left its job"}; }
+
+Status would_deadlock() { return {Code::would_deadlock, "a continuation must not block"}; }
+
+}  // namespace
+
+Session::Session(Platform platform, const Settings& settings)
+    : runtime_(std::move(platform), resolve(settings).value()),
+      loop_(runtime_.add_loop()),
+      actor_(runtime_.spawn<WorkerActor>(loop_, find_scheduler(runtime_, loop_))) {}
+
+std::shared_ptr<Session> Session::start(Platform platform, const Settings& settings) {
+  auto session = std::make_shared<Session>(std::move(platform), settings);
+  wire::Header request;
+  wire::JoinWorker& join = *request.mutable_join_worker();
+  const Settings& all = session->settings();
+  if (all.rank && !all.scheduler->empty()) join.set_rank(*all.rank);
+  session->joining_ =
+      std::make_shared<ControlCall>(session, Call::Kind::read, "join", CallOptions());
+  session->joining_->ask_scheduler(request);
+  session->joined_ = session->submit(session->joining_);
+  return session;
+}
+
+Status Session::finish_joining() {
+  const std::shared_ptr<ControlCall> join = std::move(joining_);
+  Status status = std::exchange(joined_, {}).wait();
+  if (status.ok()) {
+    roster_ = join->replies().front().roster();
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(join->deadline() - loop_.now());
+    const auto ping = std::make_shared<ControlCall>(shared_from_this(), Call::Kind::read, "join",
+                                                    CallOptions{left});
+    wire::Header request;
+    request.mutable_ping();
+    ping->ask_shards(request, roster_.shards_size());
+    status = run(ping);
+  }
+  if (!status.ok()) shut();
+  return status;
+}
+
+Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
+  Rpc rpc(call);
+  {
+    // Under the lock, so that the actor gets calls in the order of their ids, and none after Stop.
+    const std::scoped_lock lock(mutex_);
+    call->id_ = ++last_id_;
+    calls_.emplace(call->id_, call);
+    if (closed_) verdict = closed();
+    if (verdict.ok()) actor_.send(Submit{call});
+  }
+  if (verdict.ok()) {
+    loop_.run_if_free();
+  } else {
+    call->end(std::move(verdict));
+  }
+  return rpc;
+}
+
+Status Session::run(const std::shared_ptr<ControlCall>& call) {
+  return submit(call, loop_.is_current() ? would_deadlock() : Status()).wait();
+}
+
+void Session::cancel(const Call& call) {
+  if (call.ended()) return;
+  actor_.send(Cancel{call.id()});
+  loop_.settle([&] { return call.ended(); });
+}
+
+void Session::abandon(const Call& call) {
+  actor_.send(Abandon{call.id()});
+  loop_.settle([&] { return call.ended() || call.has_let_go(); });
+}
+
+Result<Rpc> Session::find(std::uint64_t id) {
+  std::shared_ptr<Call> call;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = calls_.find(id); found != calls_.end()) call = found->second.lock();
+  }
+  if (call) return Rpc(std::move(call));
+  return failure(Code::not_found, "no call with id {} is pending or held", id);
+}
+
+void Session::forget(std::uint64_t id) {
+  const std::scoped_lock lock(mutex_);
+  calls_.erase(id);
+}
+
+Status Session::reserve(std::size_t bytes, Time deadline) {
+  // A call that is larger than the whole budget goes alone.
+  const auto fits = [&](std::size_t used) {
+    return used == 0 || used + bytes <= *settings().in_flight_bytes;
+  };
+  while (true) {
+    for (std::size_t used = in_flight_bytes_; fits(used);) {
+      if (in_flight_bytes_.compare_exchange_weak(used, used + bytes)) return {};
+    }
+    if (loop_.is_current())
+      return {Code::busy, "too much is in flight, and a continuation cannot wait"};
+    if (!loop_.run_until([&] { return fits(in_flight_bytes_); }, deadline)) {
+      return {Code::timed_out, "earlier calls did not make room in time"};
+    }
+  }
+}
+
+void Session::unreserve(std::size_t bytes) {
+  in_flight_bytes_ -= bytes;
+  if (bytes != 0 && !loop_.is_current()) loop_.post([] {});  // So that waiting callers look again.
+}
+
+void Session::keep_unseen_failure(const Status& status) {
+  const std::scoped_lock lock(mutex_);
+  if (unseen_failure_.ok()) unseen_failure_ = status;
+}
+
+Status Session::take_unseen_failure() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(unseen_failure_, {});
+}
+
+void Session::run_callback(Task callback) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!loop_stopped_) return loop_.post_callback(std::move(callback));
+  }
+  callback();
+}
+
+std::shared_ptr<OpenTable> Session::open_table(std::uint64_t id,
+                                               const TableDefinition& definition) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<OpenTable>& table = tables_[id];
+  if (!table) table = std::make_shared<OpenTable>(id, definition);
+  return table;
+}
+
+Status Session::close(CallOptions options) {
+  if (loop_.is_current()) return within("close", would_deadlock());
+  const std::scoped_lock closing(closing_mutex_);
+  if (closed_) return {};
+  const auto leave =
+      std::make_shared<ControlCall>(shared_from_this(), Call::Kind::after_writes, "close", options);
+  wire::Header request;
+  request.mutable_leave();
+  leave->ask_scheduler(request);
+  const Status left = run(leave);
+  shut();
+  const Status unseen = take_unseen_failure();
+  return unseen.ok() ? left : unseen;
+}
+
+void Session::shut() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+    actor_.send(Stop{closed()});
+  }
+  runtime_.stop();
+
+  std::atomic<bool> drained = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    loop_stopped_ = true;
+    loop_.post_callback([&] { drained = true; });
+  }
+  loop_.run_until([&] { return drained.load(); }, never);
+}
+
+}  // namespace shardwire

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "actors/runtime/runtime.hpp"
+#include "actors/worker/control_call.hpp"
+#include "actors/worker/open_table.hpp"
+
+namespace shardwire {
+
+/// The callers' side of a worker: what its threads share, and their way to the worker actor. It
+/// lives as long as any handle does. Any thread may use it.
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  /// Starts to join. Throws `Error`. Whoever gets the session must close it.
+  static std::shared_ptr<Session> start(Platform platform, const Settings& settings);
+  /// Blocks until the job is complete and every shard has answered. Closes the session if not.
+  Status finish_joining();
+
+  Session(Platform platform, const Settings& settings);
+
+  Loop& loop() const { return loop_; }
+  const Settings& settings() const { return runtime_.settings(); }
+  const Log& log() const { return runtime_.log(); }
+  const wire::Roster& roster() const { return roster_; }
+
+  /// Hands the call to the worker actor, or ends it with `verdict` if that is a failure.
+  Rpc submit(const std::shared_ptr<Call>& call, Status verdict = {});
+  /// Submits the call and waits for it.
+  Status run(const std::shared_ptr<ControlCall>& call);
+  /// These return when the caller's buffers are free.
+  void cancel(const Call& call);
+  void abandon(const Call& call);
+
+  Result<Rpc> find(std::uint64_t id);
+  void forget(std::uint64_t id);
+
+  /// Takes room in the in-flight budget, and waits for it if need be.
+  Status reserve(std::size_t bytes, Time deadline);
+  void unreserve(std::size_t bytes);
+
+  /// Keeps the first of the failed writes that nobody looked at, for the next flush.
+  void keep_unseen_failure(const Status& status);
+  Status take_unseen_failure();
+
+  /// Runs users' code on the loop or, once that has stopped, right here.
+  void run_callback(Task callback);
+
+  std::shared_ptr<OpenTable> open_table(std::uint64_t id, const TableDefinition& definition);
+  std::uint64_t next_barrier_entry() { return ++barrier_entries_; }
+
+  Status close(CallOptions options);
+
+ private:
+  void shut();
+
+  Runtime runtime_;
+  Loop& loop_;
+  Mailbox actor_;
+  std::shared_ptr<ControlCall> joining_;
+  Rpc joined_;
+  wire::Roster roster_;
+  std::atomic<std::size_t> in_flight_bytes_ = 0;
+  std::atomic<std::uint64_t> barrier_entries_ = 0;
+
+  std::mutex closing_mutex_;  // Held for all of a close, so that a second waits for the first.
+  std::mutex mutex_;
+  bool closed_ = false;
+  bool loop_stopped_ = false;
+  std::uint64_t last_id_ = 0;
+  std::unordered_map<std::uint64_t, std::weak_ptr<Call>> calls_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<OpenTable>> tables_;
+  Status unseen_failure_;
+};
+
+}  // namespace shardwire

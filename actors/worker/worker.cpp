@@ -1,0 +1,133 @@
+#include <shardwire/worker.hpp>
+
+#include <thread>
+
+#include "actors/worker/batch_plan.hpp"
+#include "actors/worker/session.hpp"
+#include "actors/worker/slots_memory.hpp"
+
+namespace shardwire {
+namespace {
+
+Result<wire::Header> ask_scheduler(const std::shared_ptr<Session>& session, std::string subject,
+                                   const wire::Header& request, CallOptions options) {
+  const auto call =
+      std::make_shared<ControlCall>(session, Call::Kind::read, std::move(subject), options);
+  call->ask_scheduler(request);
+  if (Status status = session->run(call); !status.ok()) return status;
+  return call->replies().front();
+}
+
+Result<std::shared_ptr<OpenTable>> open(const std::shared_ptr<Session>& session,
+                                        std::string_view name, const wire::Header& request,
+                                        CallOptions options) {
+  const auto reply =
+      ask_scheduler(session, fmt::format("opening table {:?}", name), request, options);
+  if (!reply.ok()) return reply.status();
+  const auto definition = from_wire(reply.value().table().definition());
+  if (!definition.ok()) return definition.status();
+  return session->open_table(reply.value().table().id(), definition.value());
+}
+
+void close_and_log(const std::shared_ptr<Session>& session) {
+  if (const Status status = session->close({}); !status.ok()) {
+    session->log().warn("{}", to_string(status));
+  }
+}
+
+}  // namespace
+
+Result<Worker> join(const Settings& settings) try {
+  std::shared_ptr<Session> session = Session::start(real_platform(), settings);
+  if (Status status = session->finish_joining(); !status.ok()) return status;
+  return Worker(std::move(session));
+} catch (const std::exception& error) {
+  return failure_from(error);
+}
+
+Worker& Worker::operator=(Worker&& other) noexcept {
+  const Worker old(std::exchange(session_, std::move(other.session_)));
+  return *this;
+}
+
+Worker::~Worker() {
+  if (!session_) return;
+  if (session_->loop().is_current()) {
+    // Closing needs the loop, which is running the continuation that got us here.
+    std::thread(close_and_log, std::move(session_)).detach();
+  } else {
+    close_and_log(session_);
+  }
+}
+
+int Worker::rank() const { return static_cast<int>(session_->roster().rank()); }
+
+int Worker::size() const { return static_cast<int>(session_->roster().workers()); }
+
+Result<Table> Worker::table(const TableDefinition& definition, CallOptions options) const {
+  if (Status status = validate(definition); !status.ok()) return status;
+  wire::Header request;
+  *request.mutable_open_table() = to_wire(definition);
+  auto table = open(session_, definition.name, request, options);
+  if (!table.ok()) return table.status();
+  return Table(session_, std::move(table).value());
+}
+
+Result<Table> Worker::find_table(std::string_view name, CallOptions options) const {
+  if (Status status = validate_name("table", name); !status.ok()) return status;
+  wire::Header request;
+  request.set_find_table(std::string(name));
+  auto table = open(session_, name, request, options);
+  if (!table.ok()) return table.status();
+  return Table(session_, std::move(table).value());
+}
+
+Result<std::vector<TableDefinition>> Worker::tables(CallOptions options) const {
+  wire::Header request;
+  request.mutable_list_tables();
+  const auto reply = ask_scheduler(session_, "listing tables", request, options);
+  if (!reply.ok()) return reply.status();
+  std::vector<TableDefinition> definitions;
+  for (const wire::TableDefinition& message : reply.value().tables().definitions()) {
+    auto definition = from_wire(message);
+    if (!definition.ok()) return definition.status();
+    definitions.push_back(std::move(definition).value());
+  }
+  return definitions;
+}
+
+Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
+  if (Status status = validate_dim(dim); !status.ok()) return within("slots", status);
+  if (count > max_batch_keys) {
+    return failure(Code::invalid_argument, "{} slots are more than the {} that a call can use",
+                   count, max_batch_keys);
+  }
+  try {
+    return Slots(std::make_shared<SlotsMemory>(count, dim));
+  } catch (const std::bad_alloc&) {
+    return failure(Code::out_of_memory, "out of memory for {} slots of dim {}", count, dim);
+  }
+}
+
+Rpc Worker::flush(CallOptions options) const {
+  return session_->submit(
+      std::make_shared<ControlCall>(session_, Call::Kind::flush, "flush", options));
+}
+
+Rpc Worker::barrier(std::string_view name, const BarrierOptions& options) const {
+  const auto call = std::make_shared<BarrierCall>(session_, name.substr(0, max_name_bytes),
+                                                  CallOptions{options.timeout});
+  Status verdict = validate_name("barrier", name);
+  if (options.count && *options.count < 1) {
+    verdict =
+        failure(Code::invalid_argument, "count is {}, but must be at least 1", *options.count);
+  }
+  call->enter(session_->next_barrier_entry(), options.count.value_or(0));
+  return session_->submit(call, std::move(verdict));
+}
+
+Result<Rpc> Worker::find(std::uint64_t id) const { return session_->find(id); }
+
+Status Worker::close(CallOptions options) { return session_->close(options); }
+
+}  // namespace shardwire

@@ -1,0 +1,154 @@
+#include "actors/worker/worker_actor.hpp"
+
+namespace shardwire {
+
+WorkerActor::WorkerActor(Context context, const Address& scheduler)
+    : Actor(std::move(context)),
+      endpoint_(loop(), *settings().token, self()),
+      scheduler_(endpoint_.connect(scheduler, "the scheduler", Connection::Retry::until_answered)) {
+}
+
+void WorkerActor::on(Submit& submit) {
+  if (!stopped_.ok()) return submit.call->end(stopped_);
+  const std::uint64_t id = submit.call->id();
+  const Call::Kind kind = submit.call->kind();
+  Active& active = calls_[id] = {std::move(submit.call)};
+  if (kind == Call::Kind::write) writes_.insert(id);
+  if (kind == Call::Kind::read || kind == Call::Kind::write || writes_.empty()) {
+    start(active);
+  } else {
+    parked_.insert(id);
+    active.deadline = alarm_at(active.call->deadline(), id);
+  }
+}
+
+void WorkerActor::on(Reply& reply) {
+  Active* active = find(reply.tag.call);
+  if (active == nullptr) return;
+  active->tickets[reply.tag.part].reset();
+  if (reply.fate != Reply::Fate::answered) {
+    active->may_have_applied |= reply.fate == Reply::Fate::unknown;
+    return give_up(reply.tag.call, reply.status);
+  }
+
+  // After a refusal the other parts go on, so that the call can say whether any was applied.
+  Status status = std::move(reply.status);
+  if (status.ok()) {
+    active->may_have_applied = true;
+    if (reply.frame.header.has_roster()) status = connect_to_shards(reply.frame.header.roster());
+    if (status.ok()) status = active->call->absorb(reply.tag.part, reply.frame);
+  }
+  if (active->status.ok()) active->status = std::move(status);
+  if (--active->open_parts == 0) {
+    end(*active);
+    start_parked();
+  }
+}
+
+void WorkerActor::on(Cancel& cancel) {
+  give_up(cancel.call, {Code::cancelled, "the call was cancelled"});
+}
+
+void WorkerActor::on(Abandon& abandon) {
+  Active* active = find(abandon.call);
+  if (active == nullptr) return;
+  if (active->call->kind() != Call::Kind::write) {
+    return give_up(abandon.call, {Code::cancelled, "the call's Rpc was destroyed"});
+  }
+  try {
+    for (const auto& ticket : active->tickets) {
+      if (ticket) endpoint_.revoke_loan(*ticket);
+    }
+    active->call->let_go();
+  } catch (const std::bad_alloc&) {
+    give_up(abandon.call, {Code::out_of_memory, "out of memory for a copy of the rows"});
+  }
+}
+
+void WorkerActor::on(Alarm& alarm) {
+  if (!parked_.contains(alarm.id)) return;
+  const Active& oldest = calls_.at(*writes_.begin());
+  give_up(alarm.id,
+          {Code::timed_out, "an earlier " + oldest.call->subject() + " did not end in time"});
+}
+
+void WorkerActor::on(Request& request) {
+  endpoint_.reply(request.from, Status(Code::protocol_error, "a worker takes no requests"));
+}
+
+void WorkerActor::on(PeerLost& lost) {
+  if (lost.peer != scheduler_) return;  // Calls that need a lost shard find out by themselves.
+  Stop stop{lost.cause};
+  on(stop);
+}
+
+void WorkerActor::on(Stop& stop) {
+  if (stopped_.ok()) stopped_ = stop.cause;
+  parked_.clear();
+  while (!calls_.empty()) give_up(calls_.begin()->first, stopped_);
+  endpoint_.close(stopped_);
+}
+
+WorkerActor::Active* WorkerActor::find(std::uint64_t id) {
+  const auto found = calls_.find(id);
+  return found == calls_.end() ? nullptr : &found->second;
+}
+
+void WorkerActor::start(Active& active) {
+  std::vector<Part> parts = active.call->take_parts();
+  if (parts.empty()) return end(active);
+  active.open_parts = parts.size();
+  active.tickets.reserve(parts.size());
+  for (Part& part : parts) {
+    const Tag tag{active.call->id(), active.tickets.size()};
+    active.tickets.emplace_back(
+        endpoint_.request(part.shard == Part::scheduler ? scheduler_ : shards_[part.shard],
+                          {std::move(part.frame), part.reply_bytes, active.call->deadline(), tag}));
+  }
+}
+
+void WorkerActor::start_parked() {
+  while (!parked_.empty() && (writes_.empty() || *writes_.begin() > *parked_.begin())) {
+    Active& active = calls_.at(parked_.extract(parked_.begin()).value());
+    active.deadline = {};
+    start(active);
+  }
+}
+
+void WorkerActor::give_up(std::uint64_t id, const Status& cause) {
+  Active* active = find(id);
+  if (active == nullptr) return;
+  if (auto retraction = active->call->retraction(cause)) {
+    if (parked_.contains(id)) start(*active);  // It must take its turn in order to fail it.
+    endpoint_.request(scheduler_, {.frame = std::move(*retraction)});
+  }
+  for (const auto& ticket : active->tickets) {
+    if (ticket && endpoint_.withdraw(*ticket)) active->may_have_applied = true;
+  }
+  if (active->status.ok()) active->status = cause;
+  end(*active);
+  start_parked();
+}
+
+void WorkerActor::end(Active& active) {
+  const std::shared_ptr<Call> call = std::move(active.call);
+  Status status = std::move(active.status);
+  if (!status.ok() && call->kind() == Call::Kind::write) {
+    status = {status.code(), status.message(), active.may_have_applied};
+  }
+  calls_.erase(call->id());
+  writes_.erase(call->id());
+  parked_.erase(call->id());
+  call->end(std::move(status));
+}
+
+Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
+  for (const wire::Roster::Shard& shard : roster.shards()) {
+    const auto address = parse_address(shard.address());
+    if (!address.ok()) return address.status();
+    shards_.push_back(endpoint_.connect(address.value(), shard.name(), Connection::Retry::no));
+  }
+  return {};
+}
+
+}  // namespace shardwire

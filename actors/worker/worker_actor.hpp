@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "actors/runtime/actor.hpp"
+#include "actors/worker/call.hpp"
+
+namespace shardwire {
+
+/// Sends each call's parts to the shards and the scheduler, and ends the call when their replies
+/// are in.
+class WorkerActor final : public Actor {
+ public:
+  WorkerActor(Context context, const Address& scheduler);
+
+  using Actor::on;
+  void on(Submit& submit) override;
+  void on(Reply& reply) override;
+  void on(Cancel& cancel) override;
+  void on(Abandon& abandon) override;
+  void on(Alarm& alarm) override;
+  void on(Request& request) override;
+  void on(PeerLost& lost) override;
+  void on(Stop& stop) override;
+
+ private:
+  struct Active {
+    std::shared_ptr<Call> call;
+    std::vector<std::optional<Ticket>> tickets{};  // Of the parts that are still open.
+    std::size_t open_parts = 0;
+    Status status{};
+    bool may_have_applied = false;
+    Timer deadline{};  // Only while it is parked. After that its parts have their own.
+  };
+
+  Active* find(std::uint64_t id);
+  void start(Active& active);
+  void start_parked();
+  void give_up(std::uint64_t id, const Status& cause);
+  void end(Active& active);
+  Status connect_to_shards(const wire::Roster& roster);
+
+  Endpoint endpoint_;
+  PeerId scheduler_;
+  std::vector<PeerId> shards_;
+  std::map<std::uint64_t, Active> calls_;
+  // Ids rise in the order of submission.
+  std::set<std::uint64_t> writes_;
+  std::set<std::uint64_t> parked_;  // Calls that wait for earlier writes.
+  Status stopped_;
+};
+
+}  // namespace shardwire
