@@ -1,0 +1,28 @@
+find_package(CLI11 REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
+find_package(nlohmann_json REQUIRED)
+
+# Apps include their own headers by relative path, and so can see only the libraries' public ones.
+link_libraries(shardwire::shardwire fmt::fmt CLI11::CLI11)
+
+add_library(shardwire_bench STATIC
+  bench/bare.cpp bench/bench.cpp bench/child.cpp bench/ours.cpp bench/report.cpp bench/workload.cpp)
+target_link_libraries(shardwire_bench PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(shardwire_command command/launcher.cpp command/main.cpp command/process_group.cpp)
+target_link_libraries(shardwire_command PRIVATE shardwire_bench OpenSSL::Crypto)
+target_compile_definitions(shardwire_command PRIVATE SHARDWIRE_VERSION="${PROJECT_VERSION}")
+set_target_properties(shardwire_command PROPERTIES OUTPUT_NAME shardwire)
+install(TARGETS shardwire_command)
+
+add_executable(word2vec word2vec/corpus.cpp word2vec/main.cpp word2vec/skip_gram.cpp
+                        word2vec/vectors.cpp)
+target_link_libraries(word2vec PRIVATE ICU::uc)
+# Lets the compiler vectorise dot products.
+set_source_files_properties(word2vec/skip_gram.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+
+if(SHARDWIRE_PEER_BENCHMARKS)
+  find_library(HIREDIS_LIBRARY hiredis REQUIRED)
+  add_executable(bench_with_redis bench/redis_main.cpp)
+  target_link_libraries(bench_with_redis PRIVATE shardwire_bench ${HIREDIS_LIBRARY})
+endif()

@@ -1,0 +1,199 @@
+#include "bare.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "child.hpp"
+
+namespace shardwire::bench {
+namespace {
+
+template <class T>
+class HugeArray {
+ public:
+  explicit HugeArray(std::size_t count) : bytes_(count * sizeof(T)) {
+    memory_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(memory_ != MAP_FAILED, "mmap");
+    madvise(memory_, bytes_, MADV_HUGEPAGE);
+  }
+  HugeArray(const HugeArray&) = delete;
+  HugeArray& operator=(const HugeArray&) = delete;
+  ~HugeArray() { munmap(memory_, bytes_); }
+
+  T& operator[](std::size_t index) const { return static_cast<T*>(memory_)[index]; }
+
+ private:
+  std::size_t bytes_;
+  void* memory_;
+};
+
+#if defined(__x86_64__)
+#define WIDEST_VECTORS [[gnu::target_clones("arch=x86-64-v3", "default")]]
+#else
+#define WIDEST_VECTORS
+#endif
+
+/// `dim` is a multiple of 8.
+WIDEST_VECTORS void move_rows(Operation operation, std::span<float* const> rows, std::size_t dim,
+                              float* values) {
+  using Eight = float __attribute__((vector_size(32), aligned(4)));
+  constexpr std::size_t ahead = 8;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (i + ahead < rows.size()) {
+      for (std::size_t at = 0; at < dim; at += 16) __builtin_prefetch(rows[i + ahead] + at);
+    }
+    auto* row = reinterpret_cast<Eight*>(rows[i]);
+    auto* value = reinterpret_cast<Eight*>(values + (i * dim));
+    for (std::size_t at = 0; at < dim / 8; ++at) {
+      if (operation == Operation::pull) {
+        value[at] = row[at];
+      } else {
+        row[at] -= learning_rate * value[at];
+      }
+    }
+  }
+}
+
+/// Open addressing, half full, on huge pages. Probing and copying are separate, prefetched passes.
+class BareTable final : public Contender {
+ public:
+  explicit BareTable(TableShape shape)
+      : dim_(shape.dim), capacity_(2 * shape.rows), rows_(shape.rows * dim_), index_(capacity_) {
+    std::fill_n(&rows_[0], shape.rows * dim_, 1.0F);
+    for (std::size_t row = 0; row < shape.rows; ++row) {
+      probe(key_of(row), 0) = {key_of(row), &rows_[row * dim_]};
+    }
+  }
+
+  void call(Operation operation, std::span<const Key> keys, std::span<float> values) override {
+    constexpr std::size_t ahead = 16;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (i + ahead < keys.size()) __builtin_prefetch(&index_[home(keys[i + ahead])]);
+      found_[i] = probe(keys[i], keys[i]).row;
+    }
+    move_rows(operation, std::span(found_).first(keys.size()), dim_, values.data());
+  }
+
+ private:
+  struct Entry {
+    Key key;
+    float* row;
+  };
+
+  std::size_t home(Key key) const {
+    return (((key * 0x9e3779b97f4a7c15U) >> 32U) * capacity_) >> 32U;
+  }
+
+  /// The first entry from `key`'s home on that holds `wanted`.
+  Entry& probe(Key key, Key wanted) const {
+    std::size_t at = home(key);
+    while (index_[at].key != wanted) at = at + 1 == capacity_ ? 0 : at + 1;
+    return index_[at];
+  }
+
+  std::size_t dim_;
+  std::size_t capacity_;
+  HugeArray<float> rows_;
+  HugeArray<Entry> index_;
+  std::array<float*, max_batch> found_{};
+};
+
+struct Ask {
+  std::uint32_t keys;
+  std::uint32_t is_update;
+};
+
+template <class T>
+bool receive(int link, std::span<T> into) {
+  return recv(link, into.data(), into.size_bytes(), MSG_WAITALL) ==
+         static_cast<ssize_t>(into.size_bytes());
+}
+
+int without_delay(int link) {
+  const int on = 1;
+  require(setsockopt(link, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0, "setsockopt");
+  return link;
+}
+
+sockaddr_in loopback(in_port_t port) { return {AF_INET, port, {htonl(INADDR_LOOPBACK)}, {}}; }
+
+void serve(TableShape shape, const Child::Announce& announce) {
+  const int listener = socket(AF_INET, SOCK_STREAM, 0);
+  sockaddr_in address = loopback(0);
+  auto* name = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = sizeof address;
+  require(bind(listener, name, length) == 0 && listen(listener, 1) == 0 &&
+              getsockname(listener, name, &length) == 0,
+          "listen");
+  BareTable table(shape);
+  announce(std::to_string(address.sin_port));
+
+  const int link = without_delay(accept(listener, nullptr, nullptr));
+  std::vector<Key> all_keys(max_batch);
+  std::vector<float> all_values(max_batch * shape.dim);
+  for (Ask ask{}; receive(link, std::span(&ask, 1));) {
+    const std::span keys = std::span(all_keys).first(ask.keys);
+    require(receive(link, keys), "recv");
+    if (ask.is_update != 0) {
+      const std::span values = std::span(all_values).first(keys.size() * shape.dim);
+      require(receive(link, values), "recv");
+      table.call(Operation::update, keys, values);
+      require(write(link, &ask, sizeof ask) > 0, "write");
+      continue;
+    }
+    // Rows leave in pieces, so that the client reads one while the next is gathered.
+    constexpr std::size_t piece = 512;
+    for (std::size_t first = 0; first < keys.size(); first += piece) {
+      const std::size_t count = std::min(piece, keys.size() - first);
+      table.call(Operation::pull, keys.subspan(first, count), all_values);
+      require(write(link, all_values.data(), count * shape.dim * sizeof(float)) > 0, "write");
+    }
+  }
+}
+
+class BareTcp final : public Contender {
+ public:
+  explicit BareTcp(TableShape shape)
+      : server_([shape](const Child::Announce& announce) { serve(shape, announce); }),
+        link_(without_delay(socket(AF_INET, SOCK_STREAM, 0))) {
+    const sockaddr_in address = loopback(static_cast<in_port_t>(std::stoi(server_.announcement())));
+    require(connect(link_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0,
+            "connect");
+  }
+  ~BareTcp() override { close(link_); }
+
+  void call(Operation operation, std::span<const Key> keys, std::span<float> values) override {
+    const bool is_update = operation == Operation::update;
+    Ask ask{static_cast<std::uint32_t>(keys.size()), is_update ? 1U : 0U};
+    const std::array<iovec, 3> pieces{{{&ask, sizeof ask},
+                                       {const_cast<Key*>(keys.data()), keys.size_bytes()},
+                                       {values.data(), values.size_bytes()}}};
+    require(writev(link_, pieces.data(), is_update ? 3 : 2) > 0, "writev");
+    require(is_update ? receive(link_, std::span(&ask, 1)) : receive(link_, values), "recv");
+  }
+
+ private:
+  Child server_;
+  int link_;
+};
+
+}  // namespace
+
+std::unique_ptr<Contender> make_bare_in_process(TableShape shape) {
+  return std::make_unique<BareTable>(shape);
+}
+
+std::unique_ptr<Contender> make_bare_tcp(TableShape shape) {
+  return std::make_unique<BareTcp>(shape);
+}
+
+}  // namespace shardwire::bench

@@ -1,0 +1,44 @@
+// Times table calls beside the same job done with no framework, taking turns within one run.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include <functional>
+#include <vector>
+
+#include "contender.hpp"
+
+namespace shardwire::bench {
+
+struct Options {
+  std::size_t rows = std::size_t{1} << 21U;
+  std::vector<std::size_t> dims{16, 64};
+  std::vector<std::string> ways{"tcp", "embedded"};
+  std::size_t pairs = 15;
+  double turn_seconds = 0.04;
+  bool json = false;
+
+  /// Another product, to take turns at pulling over TCP.
+  std::string peer_name;
+  std::function<std::unique_ptr<Contender>(TableShape)> make_peer;
+};
+
+inline void add_flags(CLI::App& command, Options& options) {
+  const auto usual_dims = CLI::IsMember({8, 16, 32, 64, 128, 256, 512, 1024});
+  command.option_defaults()->always_capture_default();
+  command.add_option("--rows", options.rows, "Rows in the table")
+      ->check(CLI::Range(2 * max_batch, std::size_t{1} << 30U));
+  command.add_option("--dim", options.dims, "Floats in a row")->check(usual_dims);
+  command.add_option("--way", options.ways, "Where the table is")
+      ->check(CLI::IsMember({"tcp", "embedded"}));
+  command.add_option("--pairs", options.pairs, "Turns that each contender takes at a workload")
+      ->check(CLI::Range(1, 1000));
+  command.add_option("--turn", options.turn_seconds, "Seconds in a turn")
+      ->check(CLI::Range(0.001, 60.0));
+  command.add_flag("--json", options.json, "Print JSON in place of a table");
+}
+
+/// Prints the results. Throws if a contender fails or gives wrong rows.
+void run(const Options& options);
+
+}  // namespace shardwire::bench

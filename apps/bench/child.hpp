@@ -1,0 +1,36 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+
+namespace shardwire::bench {
+
+/// A forked process that serves a contender, and dies with this object or this process. Make it
+/// before starting any thread.
+class Child {
+ public:
+  using Announce = std::function<void(const std::string&)>;
+
+  /// Runs `serve` in the child, and returns once that has announced where it listens.
+  explicit Child(const std::function<void(const Announce&)>& serve);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  pid_t pid() const { return pid_; }
+  const std::string& announcement() const { return announcement_; }
+
+ private:
+  pid_t pid_;
+  std::string announcement_;
+};
+
+/// Throws std::system_error, with `errno`, unless `ok`.
+void require(bool ok, const char* what);
+
+/// How much memory of its own a process holds.
+std::size_t resident_bytes(pid_t process);
+
+}  // namespace shardwire::bench

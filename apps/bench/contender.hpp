@@ -1,0 +1,39 @@
+#pragma once
+
+#include <shardwire/table_definition.hpp>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace shardwire::bench {
+
+enum class Operation : std::uint8_t { pull, update };
+
+/// The table that every contender holds: a row of ones under `key_of(i)` for each i below `rows`.
+struct TableShape {
+  std::size_t rows;
+  std::size_t dim;
+};
+
+inline constexpr std::size_t max_batch = 4096;
+inline constexpr float learning_rate = 0.01F;
+
+/// Scattered, distinct and never 0.
+inline Key key_of(std::uint64_t row) {
+  Key key = (row + 1) * 0xd1342543de82ef95U;
+  key = (key ^ (key >> 32U)) * 0xaf251af3b0f025b5U;
+  return key ^ (key >> 29U);
+}
+
+/// One way of serving the table. Failures are exceptions.
+class Contender {
+ public:
+  virtual ~Contender() = default;
+
+  /// Makes one call, and waits for it. `values` has a row for each key.
+  virtual void call(Operation operation, std::span<const Key> keys, std::span<float> values) = 0;
+};
+
+}  // namespace shardwire::bench

@@ -1,0 +1,109 @@
+// `shardwire bench`, with Redis taking turns at the pulls as MGET. Starts its own redis-server.
+#include <hiredis/hiredis.h>
+#include <netinet/in.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "bench.hpp"
+#include "child.hpp"
+
+namespace shardwire::bench {
+namespace {
+
+using Connection = std::unique_ptr<redisContext, decltype(&redisFree)>;
+using Reply = std::unique_ptr<redisReply, decltype(&freeReplyObject)>;
+
+void serve(const Child::Announce& announce) {
+  // Redis cannot pick a port itself. The probe stays bound, which keeps others from taking it.
+  const int probe = socket(AF_INET, SOCK_STREAM, 0);
+  const int on = 1;
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  auto* name = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = sizeof address;
+  require(setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+              bind(probe, name, length) == 0 && getsockname(probe, name, &length) == 0,
+          "bind");
+  const std::string port = std::to_string(ntohs(address.sin_port));
+  announce(port);
+  execlp("redis-server", "redis-server", "--bind", "127.0.0.1", "--port", port.c_str(), "--save",
+         "", "--logfile", "/dev/null", nullptr);
+  require(false, "redis-server");
+}
+
+Connection connect(int port) {
+  for (int attempt = 0; attempt < 500; ++attempt) {
+    Connection connection(redisConnect("127.0.0.1", port), redisFree);
+    if (connection && connection->err == 0) return connection;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  throw std::runtime_error("redis-server did not start");
+}
+
+class Redis final : public Contender {
+ public:
+  explicit Redis(TableShape shape)
+      : row_bytes_(shape.dim * sizeof(float)), link_(connect(std::stoi(server_.announcement()))) {
+    const std::vector<float> ones(shape.dim, 1.0F);
+    std::vector<Key> keys;
+    for (std::size_t rows = 0; rows < shape.rows;) {
+      keys.resize(std::min(max_batch, shape.rows - rows));
+      for (Key& key : keys) key = key_of(rows++);
+      send("MSET", keys, ones.data());
+    }
+  }
+
+  void call(Operation /*only_pull*/, std::span<const Key> keys, std::span<float> values) override {
+    const Reply reply = send("MGET", keys, nullptr);
+    auto* out = reinterpret_cast<char*>(values.data());
+    for (const redisReply* row : std::span(reply->element, reply->elements)) {
+      out = std::copy_n(row->str, std::min(row->len, row_bytes_), out);
+    }
+  }
+
+ private:
+  Reply send(const char* command, std::span<const Key> keys, const float* row) {
+    arguments_ = {command};
+    sizes_ = {std::strlen(command)};
+    const auto add = [this](const void* bytes, std::size_t size) {
+      arguments_.push_back(static_cast<const char*>(bytes));
+      sizes_.push_back(size);
+    };
+    for (const Key& key : keys) {
+      add(&key, sizeof key);
+      if (row != nullptr) add(row, row_bytes_);
+    }
+    Reply reply(
+        static_cast<redisReply*>(redisCommandArgv(link_.get(), static_cast<int>(sizes_.size()),
+                                                  arguments_.data(), sizes_.data())),
+        freeReplyObject);
+    if (!reply || reply->type == REDIS_REPLY_ERROR) throw std::runtime_error("Redis failed");
+    return reply;
+  }
+
+  std::size_t row_bytes_;
+  Child server_{serve};
+  Connection link_;
+  std::vector<const char*> arguments_;
+  std::vector<std::size_t> sizes_;
+};
+
+}  // namespace
+}  // namespace shardwire::bench
+
+int main(int argc, char** argv) try {
+  namespace bench = shardwire::bench;
+  bench::Options options;
+  options.peer_name = "redis";
+  options.make_peer = [](bench::TableShape shape) { return std::make_unique<bench::Redis>(shape); };
+  CLI::App app("Time table calls beside a bare socket and Redis");
+  bench::add_flags(app, options);
+  CLI11_PARSE(app, argc, argv);
+  bench::run(options);
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "bench_with_redis: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,34 @@
+#include "workload.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <unordered_set>
+
+namespace shardwire::bench {
+
+Batches make_batches(const Workload& workload, std::size_t rows) {
+  std::mt19937_64 random(workload.batch);
+  std::uniform_real_distribution<double> log_rank(0, std::log(static_cast<double>(rows)));
+  Batches batches(512);
+  for (std::vector<Key>& keys : batches) {
+    std::unordered_set<std::uint64_t> used;
+    while (keys.size() < workload.batch) {
+      if (workload.keys == KeyChoice::zipf) {
+        keys.push_back(key_of(static_cast<std::uint64_t>(std::exp(log_rank(random))) - 1));
+      } else if (const std::uint64_t row = random() % rows; used.insert(row).second) {
+        keys.push_back(key_of(row));
+      }
+    }
+  }
+  return batches;
+}
+
+double quantile(std::vector<double> samples, double fraction) {
+  const auto at =
+      samples.begin() + static_cast<std::ptrdiff_t>(fraction * static_cast<double>(samples.size()));
+  std::ranges::nth_element(samples, at);
+  return *at;
+}
+
+}  // namespace shardwire::bench

@@ -1,0 +1,102 @@
+#include "launcher.hpp"
+
+#include <fmt/format.h>
+#include <openssl/rand.h>
+#include <shardwire/shardwire.hpp>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "process_group.hpp"
+
+namespace shardwire::command {
+namespace {
+
+using namespace std::chrono_literals;
+using Exit = ProcessGroup::Exit;
+
+// Together these stay under the 5 s within which a failed job is gone.
+constexpr auto time_to_blame = 1s;
+constexpr auto time_to_stop = 2500ms;
+
+std::string make_token() {
+  std::array<unsigned char, 16> bytes{};
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1) throw std::runtime_error("no random numbers");
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
+}
+
+void pump_until(ProcessGroup& group, std::chrono::milliseconds most, const auto& done) {
+  const auto end = std::chrono::steady_clock::now() + most;
+  while (!done() && std::chrono::steady_clock::now() < end) group.pump();
+}
+
+bool failed(const Exit& exit) { return exit.code != 0; }
+
+/// A failing node leaves the job before its process ends. Others that fail because of it may end
+/// sooner, so the order of leaving tells the cause better than the order of exits.
+Exit first_cause(ProcessGroup& group, const Node& scheduler) {
+  Exit first_seen = *std::ranges::find_if(group.exits(), failed);
+  std::vector<std::string> earlier = scheduler.departed();
+  earlier.erase(std::ranges::find(earlier, first_seen.name), earlier.end());
+  pump_until(group, time_to_blame, [&] {
+    return std::ranges::none_of(earlier, [&](const auto& name) { return group.is_running(name); });
+  });
+  for (const std::string& name : earlier) {
+    const auto exit = std::ranges::find(group.exits(), name, &Exit::name);
+    if (exit != group.exits().end() && failed(*exit)) return *exit;
+  }
+  return first_seen;
+}
+
+void stop_all(ProcessGroup& group, int signal) {
+  group.signal_all(signal);
+  pump_until(group, time_to_stop, [&] { return !group.any_running(); });
+}
+
+}  // namespace
+
+int launch(int servers, int workers, const std::vector<std::string>& program) {
+  ProcessGroup group;
+  setenv("SHARDWIRE_TOKEN", make_token().c_str(), 1);
+  setenv("PYTHONUNBUFFERED", "1", 0);  // Its output goes to a pipe now.
+  unsetenv("SHARDWIRE_LISTEN");
+  unsetenv("SHARDWIRE_ADVERTISE");
+  // The launcher reports failures itself.
+  const Node scheduler =
+      start_scheduler({.servers = servers, .workers = workers, .log_level = "error"}).value();
+  setenv("SHARDWIRE_SCHEDULER", scheduler.address().c_str(), 1);
+
+  const auto spawn = [&](const char* role, int count, const std::vector<std::string>& command) {
+    for (int rank = 0; rank < count; ++rank) {
+      setenv("SHARDWIRE_RANK", std::to_string(rank).c_str(), 1);
+      group.spawn(fmt::format("{} {}", role, rank), command);
+    }
+  };
+  spawn("worker", workers, program);
+  spawn("server", servers, {std::filesystem::read_symlink("/proc/self/exe"), "server", "--quiet"});
+
+  const auto is_worker = [](const Exit& exit) { return exit.name.starts_with("worker"); };
+  while (true) {
+    group.pump();
+    if (const auto signal = group.interruption()) {
+      fmt::print(stderr, "shardwire: interrupted, stopping the job\n");
+      stop_all(group, *signal);
+      return 128 + *signal;
+    }
+    if (std::ranges::any_of(group.exits(), failed)) {
+      const Exit cause = first_cause(group, scheduler);
+      stop_all(group, SIGTERM);
+      fmt::print(stderr, "shardwire: {} {}\n", cause.name, cause.description);
+      return cause.code;
+    }
+    if (std::ranges::count_if(group.exits(), is_worker) == workers) {
+      stop_all(group, SIGTERM);  // The servers, if the workers never joined.
+      return 0;
+    }
+  }
+}
+
+}  // namespace shardwire::command

@@ -1,0 +1,127 @@
+// The shardwire command.
+#include <fmt/core.h>
+#include <CLI/CLI.hpp>
+#include <shardwire/shardwire.hpp>
+
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
+#include "../bench/bench.hpp"
+#include "launcher.hpp"
+
+namespace sw = shardwire;
+
+namespace {
+
+constexpr int usage_error = 2;
+
+/// Offers settings as flags. A flag sets its variable, so that child processes get it too.
+void add_settings(CLI::App& command, std::initializer_list<std::string> names) {
+  for (const std::string& name : names) {
+    const sw::SettingInfo info = sw::describe_setting(name).value();
+    const auto take = [name, info](const std::string& text) {
+      if (const sw::Status status = sw::Settings().set(name, text); !status.ok()) {
+        throw CLI::ValidationError("--" + status.message());
+      }
+      setenv(info.variable.c_str(), text.c_str(), 1);
+    };
+    const std::string help = fmt::format("{} [{}]", info.help, info.variable);
+    if (info.default_text == "false") {
+      command.add_flag_callback("--" + name, [take] { take("true"); }, help);
+    } else {
+      command.add_option_function<std::string>("--" + name, take, help)
+          ->type_name("VALUE")
+          ->default_str(info.default_text);
+    }
+  }
+}
+
+/// Runs a node until it ends by itself or on SIGINT or SIGTERM.
+int serve(sw::Result<sw::Node> (*start)(const sw::Settings&), bool quiet) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  if (!quiet) setenv("SHARDWIRE_LOG_LEVEL", "info", 0);
+
+  const sw::Node node = start({}).value();
+  if (!quiet) fmt::print("listening on {}\n", node.address());
+  std::fflush(stdout);
+
+  std::thread listener([&] {
+    int signal = 0;
+    sigwait(&signals, &signal);
+    node.stop();
+  });
+  const sw::Status outcome = node.wait();
+  pthread_kill(listener.native_handle(), SIGINT);
+  listener.join();
+  outcome.value();
+  return 0;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Shardwire: sharded embedding tables for distributed training", "shardwire");
+  app.set_version_flag("--version", SHARDWIRE_VERSION);
+  app.require_subcommand(0, 1);
+
+  int servers = 1;
+  int workers = 1;
+  std::vector<std::string> program;
+  CLI::App& run = *app.add_subcommand("run", "Run a program as a job's workers, on this host");
+  run.add_option("--servers", servers, "How many servers to start")
+      ->check(CLI::Range(0, 256))
+      ->envname("SHARDWIRE_SERVERS")
+      ->capture_default_str();
+  run.add_option("--workers", workers, "How many copies of the program to start")
+      ->check(CLI::Range(1, 256))
+      ->envname("SHARDWIRE_WORKERS")
+      ->capture_default_str();
+  add_settings(run, {"shards", "partitions", "transport", "timeout", "chunk-bytes",
+                     "in-flight-bytes", "log-level"});
+  run.add_option("program", program, "The program and its arguments, after --")->required();
+  run.positionals_at_end();
+
+  bool quiet = false;
+  CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
+  add_settings(scheduler, {"listen", "servers", "workers", "partitions"});
+  CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
+  add_settings(server, {"scheduler", "shards", "listen", "advertise", "rank", "timeout"});
+  for (CLI::App* node : {&scheduler, &server}) {
+    add_settings(*node, {"token", "insecure", "transport", "log-level"});
+    node->add_flag("--quiet", quiet, "Print only warnings and errors");
+  }
+
+  sw::bench::Options bench_options;
+  CLI::App& bench = *app.add_subcommand("bench", "Time table calls beside a bare socket");
+  sw::bench::add_flags(bench, bench_options);
+  add_settings(bench, {"chunk-bytes"});
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : usage_error;
+  }
+  if (run.parsed()) return sw::command::launch(servers, workers, program);
+  if (scheduler.parsed()) return serve(sw::start_scheduler, quiet);
+  if (server.parsed()) return serve(sw::start_server, quiet);
+  if (bench.parsed()) {
+    sw::bench::run(bench_options);
+    return 0;
+  }
+  fmt::print(stderr, "{}", app.help());
+  return usage_error;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "shardwire: %s\n", error.what());
+    return 1;
+  }
+}
