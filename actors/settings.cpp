@@ -68,7 +68,7 @@ constexpr std::array declarations{
                 max_workers - 1},
     Declaration{"timeout", &Settings::timeout, "300", "Seconds that joining, or a call, may take",
                 0.001, year_seconds},
-    Declaration{"chunk-bytes", &Settings::chunk_bytes, "131072",
+    Declaration{"chunk-bytes", &Settings::chunk_bytes, "262144",
                 "Bytes of rows in one request to a shard", 1, 1U << 24U},
     Declaration{"in-flight-bytes", &Settings::in_flight_bytes, "268435456",
                 "Bytes of a worker's open calls past which a new one waits", 1, 0x1p50},

@@ -10,7 +10,8 @@ namespace shardwire {
 /// stays small, and a large one lies on huge pages.
 class Arena {
  public:
-  /// Aligned to a cache line. Throws std::bad_alloc.
+  /// Aligned to a cache line. If all pages have one size, a power of two up to 1 MiB, aligned to
+  /// that. Throws std::bad_alloc.
   std::byte* take(std::size_t size);
 
  private:

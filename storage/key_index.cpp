@@ -1,87 +1,102 @@
 #include "storage/key_index.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <new>
 
 namespace shardwire {
 namespace {
 
-// Three quarters of a page's 320 places. Less would break the promise of 40 bytes a row just
-// after pages split. More would push many keys out of their own bucket.
-constexpr std::uint8_t max_page_size = 240;
+constexpr std::size_t max_buckets = BuddyAllocator::max_block_bytes / cache_line_bytes;
 
-// A hash's low 6 bits pick the bucket, and the 26 above them the page.
-constexpr unsigned bucket_bits = 6;
-constexpr unsigned max_depth = 26;
+// A hash's low 13 bits pick the bucket, and the 19 above them the segment.
+constexpr unsigned bucket_bits = std::countr_zero(max_buckets);
+constexpr unsigned max_depth = 32 - bucket_bits;
 
 constexpr std::size_t block_keys = 1024;
-constexpr std::size_t prefetch_distance = 24;
-
-std::size_t entry_of(std::uint64_t hash, std::size_t entries) {
-  return (hash >> bucket_bits) & (entries - 1);
-}
+constexpr std::size_t prefetch_distance = 48;
 
 }  // namespace
 
 KeyIndex::KeyIndex(const Partitioner& partitioner)
-    : partitioner_(partitioner), directories_(partitioner.partitions(), Directory{empty_page()}) {}
+    : partitioner_(partitioner),
+      entries_(partitioner.partitions(), Segment{no_buckets(), 0, 0, 0}) {
+  directories_.reserve(entries_.size());
+  for (std::uint32_t i = 0; i < entries_.size(); ++i) directories_.push_back({i, 0});
+}
 
 // Shared by all partitions that never held a key, so that a lookup needs no special case.
-KeyIndex::Page* KeyIndex::empty_page() {
-  static Page page{};
-  return &page;
+KeyIndex::Bucket* KeyIndex::no_buckets() {
+  static Bucket empty{};
+  return &empty;
 }
 
 // Without branches, because a wrong guess would cancel the loads that are under way.
 inline RowId KeyIndex::Bucket::match(Key key) const {
-  RowId row = 0;
-  for (std::size_t i = 0; i < bucket_keys; ++i)
-    row |= rows[i] & -static_cast<RowId>(keys[i] == key);
-  return row;
+  unsigned hits = 1U << (bucket_keys - 1);
+  for (std::size_t i = 0; i < bucket_keys - 1; ++i)
+    hits += static_cast<unsigned>(keys[i] == key) << i;
+  const int place = std::countr_zero(hits);  // Vacant places, with stale keys, come last.
+  return rows[place] & -static_cast<RowId>(keys[place] == key);
 }
 
-inline KeyIndex::Page* KeyIndex::page_of(Key key, std::uint64_t hash) const {
-  const Directory& directory = directories_[partitioner_.partition_of(key, hash)];
-  return directory[entry_of(hash, directory.size())];
-}
-
-RowId KeyIndex::search(const Page& page, Key key, std::uint64_t hash) {
-  for (std::size_t step = 0; step < page_buckets; ++step) {
-    const Bucket& bucket = page[(hash + step) % page_buckets];
+RowId KeyIndex::Segment::search(Key key, std::uint64_t hash) const {
+  for (std::size_t step = 0; step <= mask; ++step) {
+    const Bucket& bucket = at(hash + step);
     if (const RowId row = bucket.match(key); row != 0 || bucket.passed == 0) return row;
   }
   return 0;
 }
 
-RowId KeyIndex::find(Key key) const {
-  const std::uint64_t hash = hash_key(key);
-  return search(*page_of(key, hash), key, hash);
+// A bucket fills from its first place on.
+void KeyIndex::Segment::place(Key key, std::uint64_t hash, RowId row) const {
+  while (at(hash).rows.back() != 0) ++at(hash++).passed;
+  Bucket& bucket = at(hash);
+  const std::size_t used = bucket_keys - std::ranges::count(bucket.rows, RowId{0});
+  bucket.keys[used] = key;
+  bucket.rows[used] = row;
+  ++buckets->segment_size;
 }
 
-// Nearly every bucket is a cache miss. So addresses are worked out first, buckets are fetched well
-// ahead of use, and the few keys that lie beyond their own bucket wait for a pass of their own.
+inline const KeyIndex::Segment& KeyIndex::segment_of(Key key, std::uint64_t hash) const {
+  const Directory directory = directories_[partitioner_.partition_of(key, hash)];
+  return entries_[directory.first + ((hash >> bucket_bits) & directory.mask)];
+}
+
+RowId KeyIndex::find(Key key) const {
+  const std::uint64_t hash = hash_key(key);
+  return segment_of(key, hash).search(key, hash);
+}
+
+// Nearly every bucket is a cache miss. So each is fetched well ahead of its use, and the few keys
+// that are not in their own bucket wait for a pass of their own.
 std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) const {
-  std::array<const Bucket*, block_keys + prefetch_distance> homes;
+  std::array<const Bucket*, block_keys> homes;
   std::array<std::uint32_t, block_keys> strays;
   std::size_t missing = 0;
   for (std::size_t first = 0; first < keys.size(); first += block_keys) {
     const std::size_t count = std::min(block_keys, keys.size() - first);
     const Key* block = &keys[first];
     RowId* found = &rows[first];
-    for (std::size_t i = 0; i < count; ++i) {
-      const std::uint64_t hash = hash_key(block[i]);
-      homes[i] = &(*page_of(block[i], hash))[hash % page_buckets];
-      if (i < prefetch_distance) __builtin_prefetch(homes[i]);
-    }
-    std::fill_n(&homes[count], prefetch_distance, homes[count - 1]);
-
     std::size_t stray_count = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      __builtin_prefetch(homes[i + prefetch_distance]);
+    const auto fetch = [&](std::size_t i) {
+      const std::uint64_t hash = hash_key(block[i]);
+      homes[i] = &segment_of(block[i], hash).at(hash);
+      __builtin_prefetch(homes[i]);
+    };
+    const auto match = [&](std::size_t i) {
       found[i] = homes[i]->match(block[i]);
       strays[stray_count] = static_cast<std::uint32_t>(i);
       stray_count += found[i] == 0 ? 1 : 0;
+    };
+    const std::size_t lead = std::min(prefetch_distance, count);
+    for (std::size_t i = 0; i < lead; ++i) fetch(i);
+    for (std::size_t i = lead; i < count; ++i) {
+      fetch(i);
+      match(i - lead);
     }
+    for (std::size_t i = count - lead; i < count; ++i) match(i);
+
     for (const std::uint32_t i : std::span(strays).first(stray_count)) {
       if (homes[i]->passed != 0) __builtin_prefetch(homes[i] + 1);
     }
@@ -93,62 +108,71 @@ std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) con
   return missing;
 }
 
-void KeyIndex::place(Page& page, Key key, std::uint64_t hash, RowId row) {
-  while (page[hash % page_buckets].size == bucket_keys) ++page[hash++ % page_buckets].passed;
-  Bucket& bucket = page[hash % page_buckets];
-  bucket.keys[bucket.size] = key;
-  bucket.rows[bucket.size++] = row;
-  ++page.front().page_size;
-}
-
 void KeyIndex::insert(Key key, RowId row) {
   const std::uint64_t hash = hash_key(key);
-  Directory& directory = directories_[partitioner_.partition_of(key, hash)];
-  if (directory.front() == empty_page()) directory.front() = new_page();
-  while (page_of(key, hash)->front().page_size == max_page_size) split(directory, hash);
-  place(*page_of(key, hash), key, hash, row);
+  while (segment_of(key, hash).is_full()) grow(key, hash);
+  segment_of(key, hash).place(key, hash, row);
 }
 
 RowId KeyIndex::erase(Key key) {
   std::uint64_t hash = hash_key(key);
-  Page& page = *page_of(key, hash);
-  const RowId row = search(page, key, hash);
+  const Segment segment = segment_of(key, hash);
+  const RowId row = segment.search(key, hash);
   if (row == 0) return 0;
-  while (page[hash % page_buckets].match(key) == 0) --page[hash++ % page_buckets].passed;
-  Bucket& bucket = page[hash % page_buckets];
-  const auto at = std::ranges::find(bucket.rows, row) - bucket.rows.begin();
-  --bucket.size;
-  bucket.keys[at] = bucket.keys[bucket.size];
-  bucket.rows[at] = bucket.rows[bucket.size];
-  bucket.rows[bucket.size] = 0;
-  --page.front().page_size;
+  while (segment.at(hash).match(key) == 0) --segment.at(hash++).passed;
+  Bucket& bucket = segment.at(hash);
+  const auto place = std::ranges::find(bucket.rows, row) - bucket.rows.begin();
+  std::shift_left(bucket.keys.begin() + place, bucket.keys.end(), 1);
+  std::shift_left(bucket.rows.begin() + place, bucket.rows.end(), 1);
+  bucket.rows.back() = 0;
+  --segment.buckets->segment_size;
   return row;
 }
 
-KeyIndex::Page* KeyIndex::new_page() { return new (arena_.take(sizeof(Page))) Page{}; }
+// A segment is full at about three quarters. Less would break the promise of 40 bytes a row just
+// after segments double, and more would push many keys out of their own bucket. The mark varies,
+// or evenly filled partitions would all grow during the same few calls.
+KeyIndex::Segment KeyIndex::new_segment(std::size_t buckets, unsigned depth) {
+  auto* first = reinterpret_cast<Bucket*>(memory_.take(buckets * sizeof(Bucket)));
+  std::uninitialized_value_construct_n(first, buckets);
+  const std::size_t per_mille = 700 + (hash_key(++segments_made_) % 100);
+  return {first, static_cast<std::uint32_t>(buckets - 1), static_cast<std::uint16_t>(depth),
+          static_cast<std::uint16_t>(buckets * bucket_keys * per_mille / 1000)};
+}
 
-void KeyIndex::split(Directory& directory, std::uint64_t hash) {
-  Page& low = *directory[entry_of(hash, directory.size())];
-  const unsigned depth = low.front().page_depth;
-  if (depth == max_depth) throw std::bad_alloc();
-  const std::size_t bit = std::size_t{1} << depth;
-  if (bit == directory.size()) {
-    directory.resize(2 * bit);
-    std::copy_n(directory.data(), bit, directory.data() + bit);
+void KeyIndex::double_directory(Directory& directory) {
+  const std::size_t first = entries_.size();
+  const std::size_t length = 2 * (std::size_t{directory.mask} + 1);
+  entries_.resize(first + length);
+  for (std::size_t i = 0; i < length; ++i) {
+    entries_[first + i] = entries_[directory.first + (i & directory.mask)];
   }
-  Page& high = *new_page();
-  for (std::size_t entry = entry_of(hash, bit) + bit; entry < directory.size(); entry += 2 * bit) {
-    directory[entry] = &high;
-  }
+  directory = {static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(length - 1)};
+}
 
-  const Page old = std::exchange(low, Page{});
-  low.front().page_depth = high.front().page_depth = static_cast<std::uint8_t>(depth + 1);
-  for (const Bucket& bucket : old) {
-    for (std::size_t i = 0; i < bucket.size; ++i) {
+void KeyIndex::grow(Key key, std::uint64_t hash) {
+  Directory& directory = directories_[partitioner_.partition_of(key, hash)];
+  const Segment old = segment_of(key, hash);
+  const std::size_t buckets = old.mask + 1;
+  const std::uint32_t bit = 1U << old.depth;  // Which tells the halves apart, if it splits.
+  const bool splits = buckets == max_buckets;
+  if (old.depth == max_depth) throw std::bad_alloc();
+  if (splits && bit > directory.mask) double_directory(directory);
+  const Segment low = splits ? new_segment(buckets, old.depth + 1) : new_segment(2 * buckets, 0);
+  const Segment high = splits ? new_segment(buckets, old.depth + 1) : low;
+
+  for (std::size_t i = (hash >> bucket_bits) & (bit - 1); i <= directory.mask; i += bit) {
+    entries_[directory.first + i] = (i & bit) == 0 ? low : high;
+  }
+  for (const Bucket& bucket : std::span(old.buckets, buckets)) {
+    for (std::size_t i = 0; i < bucket_keys && bucket.rows[i] != 0; ++i) {
       const std::uint64_t its_hash = hash_key(bucket.keys[i]);
-      place(entry_of(its_hash, 2 * bit) < bit ? low : high, bucket.keys[i], its_hash,
-            bucket.rows[i]);
+      const Segment& half = ((its_hash >> bucket_bits) & bit) == 0 ? low : high;
+      half.place(bucket.keys[i], its_hash, bucket.rows[i]);
     }
+  }
+  if (old.buckets != no_buckets()) {
+    memory_.give(reinterpret_cast<std::byte*>(old.buckets), old.bytes());
   }
 }
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "storage/arena.hpp"
+#include "storage/buddy_allocator.hpp"
 #include "storage/partitioner.hpp"
 #include "storage/resource.hpp"
 #include "storage/row_store.hpp"
@@ -13,9 +13,10 @@ namespace shardwire {
 
 /// Maps keys to rows, with one extendible hash table for each partition.
 ///
-/// A partition's directory points to 4 KiB pages, and a full page splits in two. So growth never
-/// moves more than one page of keys, however they are routed, and frees nothing. A page is 64
-/// buckets of one cache line each. A key that finds its bucket full goes on to the next.
+/// A partition's directory points to segments, which are arrays of buckets of one cache line
+/// each. A key that finds its bucket full goes on to the next. A full segment doubles, up to
+/// 512 KiB, and from then on splits in two. So growth never moves more than 32,768 keys at once,
+/// however they are routed, and the directories are small enough to stay in the cache.
 class KeyIndex {
  public:
   explicit KeyIndex(const Partitioner& partitioner);
@@ -32,33 +33,46 @@ class KeyIndex {
 
  private:
   static constexpr std::size_t bucket_keys = 5;
-  static constexpr std::size_t page_buckets = 64;
 
   struct alignas(cache_line_bytes) Bucket {
     std::array<Key, bucket_keys> keys;
-    std::array<RowId, bucket_keys> rows;  // 0 past `size`.
-    std::uint8_t size;
-    std::uint8_t passed;  // How many keys found this bucket full and lie further on.
-    // These two describe the page, and count only in its first bucket.
-    std::uint8_t page_size;
-    std::uint8_t page_depth;  // How many directory bits its keys have in common.
+    std::array<RowId, bucket_keys> rows;  // 0 in a vacant place.
+    std::uint16_t passed;                 // How many keys found this bucket full and lie beyond it.
+    std::uint16_t segment_size;           // Counts only in a segment's first bucket.
 
     RowId match(Key key) const;
   };
-  using Page = std::array<Bucket, page_buckets>;
-  using Directory = std::vector<Page*>;
 
-  static Page* empty_page();
-  static RowId search(const Page& page, Key key, std::uint64_t hash);
-  static void place(Page& page, Key key, std::uint64_t hash, RowId row);
+  struct Segment {
+    Bucket* buckets;
+    std::uint32_t mask;   // One less than the number of buckets.
+    std::uint16_t depth;  // How many directory bits its keys have in common.
+    std::uint16_t limit;  // How many keys it may hold.
 
-  Page* page_of(Key key, std::uint64_t hash) const;
-  Page* new_page();
-  void split(Directory& directory, std::uint64_t hash);
+    Bucket& at(std::uint64_t hash) const { return buckets[hash & mask]; }
+    std::size_t bytes() const { return (mask + 1) * sizeof(Bucket); }
+    bool is_full() const { return buckets->segment_size == limit; }
+    RowId search(Key key, std::uint64_t hash) const;
+    void place(Key key, std::uint64_t hash, RowId row) const;
+  };
+
+  /// A run of `entries_`, whose length is a power of two.
+  struct Directory {
+    std::uint32_t first;
+    std::uint32_t mask;
+  };
+
+  static Bucket* no_buckets();
+  const Segment& segment_of(Key key, std::uint64_t hash) const;
+  Segment new_segment(std::size_t buckets, unsigned depth);
+  void double_directory(Directory& directory);
+  void grow(Key key, std::uint64_t hash);
 
   Partitioner partitioner_;
   std::vector<Directory> directories_;
-  Arena arena_;
+  std::vector<Segment> entries_;
+  BuddyAllocator memory_;
+  std::uint64_t segments_made_ = 0;
 };
 
 }  // namespace shardwire

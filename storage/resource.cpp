@@ -82,17 +82,15 @@ class Heap final : public Resource {
 class Pages final : public Resource {
  public:
   explicit Pages(std::size_t size) : Resource({}) {
-    const bool huge = size >= huge_page_bytes;
-    mapped_size_ = huge ? size + huge_page_bytes : size;  // Room to align.
+    const std::size_t alignment = std::min(std::bit_floor(size), huge_page_bytes);
+    mapped_size_ = size + alignment;
     mapped_ =
         mmap(nullptr, mapped_size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped_ == MAP_FAILED) throw std::bad_alloc();
     void* start = mapped_;
-    if (huge) {
-      std::size_t space = mapped_size_;
-      std::align(huge_page_bytes, size, start, space);
-      madvise(start, size, MADV_HUGEPAGE);  // Advice only: small pages work too.
-    }
+    std::size_t space = mapped_size_;
+    std::align(alignment, size, start, space);
+    if (size >= huge_page_bytes) madvise(start, size, MADV_HUGEPAGE);  // Small pages work too.
     move_to({static_cast<std::byte*>(start), size});
   }
 

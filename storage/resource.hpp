@@ -20,7 +20,7 @@ View<T> allocate(std::size_t count) {
 MutableBytes copy_of(std::span<const std::byte> bytes);
 
 /// Zeroed whole pages, which take memory only once touched. They are huge pages where `size`
-/// reaches one and the system allows.
+/// reaches one and the system allows. Aligned to `size` or a huge page, if that is a power of two.
 MutableBytes map_pages(std::size_t size);
 
 /// Someone else's memory, to read. Detaching copies it.

@@ -113,24 +113,21 @@ void AsioLoop::run_in_background() {
 }
 
 void AsioLoop::run_while_not(const Condition& done, Time deadline) {
-  Time last_work = now();
-  while (true) {
-    const bool polled = poll();
-    const bool worked = run_round() || polled;
-    if (done()) return;
+  for (Time idle_since = never;;) {
     const Time time = now();
-    if (time >= deadline) return;
+    const bool polled = poll();
+    const bool worked = run_round(time) || polled;
+    if (done() || time >= deadline) return;
+    idle_since = worked ? never : std::min(idle_since, time);
     if (worked) {
-      last_work = time;
-      if (waiting_callers_ > 0) {
-        const std::scoped_lock lock(mutex_);
-        callers_.notify_all();
-      }
-    } else if (time - last_work < spin_time) {
+      if (waiting_callers_ == 0) continue;
+      const std::scoped_lock lock(mutex_);
+      callers_.notify_all();
+    } else if (time - idle_since < spin_time) {
       std::this_thread::yield();  // The peer that we wait for may need this core.
     } else {
       sleep(done, deadline);
-      last_work = now();
+      idle_since = never;
     }
   }
 }

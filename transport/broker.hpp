@@ -18,7 +18,7 @@ class Link {
   class Observer {
    public:
     virtual ~Observer() = default;
-    virtual void on_frame(Frame frame) = 0;
+    virtual void on_frame(Frame&& frame) = 0;
     /// The link has closed itself. Comes once, with the first error.
     virtual void on_broken(const Status& cause) = 0;
   };

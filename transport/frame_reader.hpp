@@ -14,7 +14,7 @@ namespace shardwire {
 class FrameReader {
  public:
   /// Takes a whole frame, and returns whether to go on.
-  using Sink = std::function<bool(Frame)>;
+  using Sink = std::function<bool(Frame&&)>;
 
   FrameReader(const Loans& loans, Sink sink) : loans_(loans), sink_(std::move(sink)) {}
 

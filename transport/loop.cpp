@@ -100,9 +100,9 @@ void Loop::run_tasks() {
   run_queued(deferred_);
 }
 
-bool Loop::run_round() {
+bool Loop::run_round(Time time) {
   bool worked = has_work();
-  for (const Time time = now(); next_timer() <= time; worked = true) {
+  for (; next_timer() <= time; worked = true) {
     timers_.extract(timers_.begin()).mapped()();
   }
   run_tasks();

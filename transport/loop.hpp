@@ -87,8 +87,8 @@ class Loop : public Clock {
 
   /// Runs the tasks that are queued now, but not those that they post.
   void run_tasks();
-  /// Runs due timers, tasks and callbacks. Returns whether there were any.
-  bool run_round();
+  /// Runs the timers due by `time`, then tasks and callbacks. Returns whether there were any.
+  bool run_round(Time time);
 
   bool has_work() const {
     return has_posted_ || !tasks_.empty() || !callbacks_.empty() || !deferred_.empty();

@@ -46,7 +46,7 @@ class StreamLink : public Link {
   }
 
  private:
-  bool receive(Frame frame) {
+  bool receive(Frame&& frame) {
     loans_.repay(frame.header);
     observer_->on_frame(std::move(frame));
     return !closed_;
@@ -56,7 +56,7 @@ class StreamLink : public Link {
   bool closed_ = false;
   Loans loans_;
   FrameWriter writer_;
-  FrameReader reader_{loans_, [this](Frame frame) { return receive(std::move(frame)); }};
+  FrameReader reader_{loans_, [this](Frame&& frame) { return receive(std::move(frame)); }};
 };
 
 }  // namespace shardwire

@@ -17,11 +17,11 @@ class Mailbox final : public Recipient {
 
   /// For any message that `Actor` has an `on` for.
   template <class Message>
-  void send(Message message) const;
+  void send(Message&& message) const;
 
-  void deliver(Request request) const override { send(std::move(request)); }
-  void deliver(Reply reply) const override { send(std::move(reply)); }
-  void deliver(PeerLost lost) const override { send(std::move(lost)); }
+  void deliver(Request&& request) const override { send(std::move(request)); }
+  void deliver(Reply&& reply) const override { send(std::move(reply)); }
+  void deliver(PeerLost&& lost) const override { send(std::move(lost)); }
 
  private:
   friend class ActorSystem;

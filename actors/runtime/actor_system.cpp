@@ -16,7 +16,7 @@ struct Quit {};
 // Messages stay inside the process, so CAF need not know how to serialize them.
 #define SHARDWIRE_MESSAGE(Type)                  \
   CAF_ALLOW_UNSAFE_MESSAGE_TYPE(shardwire::Type) \
-  template void shardwire::Mailbox::send(shardwire::Type) const;
+  template void shardwire::Mailbox::send(shardwire::Type&&) const;
 
 namespace shardwire {
 namespace {
@@ -106,10 +106,10 @@ struct Mailbox::Binding {
 };
 
 template <class Message>
-void Mailbox::send(Message message) const {
-  binding_->actor->enqueue(
-      caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(message)),
-      &binding_->unit);
+void Mailbox::send(Message&& message) const {
+  binding_->actor->enqueue(caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
+                                                     std::forward<Message>(message)),
+                           &binding_->unit);
 }
 
 }  // namespace shardwire

@@ -106,7 +106,7 @@ void SchedulerActor::admit_if_complete() {
     const std::uint32_t rank = *roster_.worker_rank(peer);
     barrier_.send(WorkerJoined{peer, rank});
     welcome.header.mutable_roster()->set_rank(rank);
-    endpoint_.reply(joiner.from, welcome);
+    endpoint_.reply(joiner.from, Frame(welcome));
   }
 }
 
@@ -168,7 +168,7 @@ void SchedulerActor::shut_down() {
   if (!outcome_.ok()) *message.mutable_cause() = to_wire(outcome_);
   const std::vector<PeerId> shards = roster_.shards();
   open_shutdowns_ = shards.size();
-  for (const PeerId shard : shards) endpoint_.request(shard, shutdown);
+  for (const PeerId shard : shards) endpoint_.request(shard, Outgoing(shutdown));
   if (shards.empty()) finish();
 }
 

@@ -63,7 +63,7 @@ void ShardActor::on(Request& request) {
     auto answer =
         request.from.peer == scheduler_ ? answer_scheduler(header) : answer_worker(request.frame);
     if (answer.ok()) {
-      endpoint_.reply(request.from, std::move(answer).value());
+      endpoint_.reply(request.from, std::move(answer.value()));
     } else {
       endpoint_.reply(request.from, answer.status());
     }

@@ -116,7 +116,11 @@ Status BatchCall::check_sizes() const {
 
 void BatchCall::cut() {
   const wire::Roster& roster = session().roster();
-  plan_ = plan_batch(keys_, table_->definition.routing, roster.partitions(), roster.shards_size());
+  // A shard on this loop fills a repeated slot faster than the repeat can be found here.
+  const bool verbatim = session().shares_loop_with_rows() && is_pull(operation_) && found_.empty();
+  plan_ = verbatim ? plan_verbatim(keys_)
+                   : plan_batch(keys_, table_->definition.routing, roster.partitions(),
+                                roster.shards_size());
   const bool borrows = plan_.keeps_order() && !overlaps_askew(input_.values_, output_.values_);
   const View<const float> merged = takes_rows() && !borrows ? merged_input() : View<const float>();
 

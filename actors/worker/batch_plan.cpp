@@ -13,6 +13,8 @@ namespace {
 
 using Repeat = BatchPlan::Repeat;
 
+constexpr Key golden_ratio = 0x9e3779b97f4a7c15U;
+
 /// Gives each repeat with, for now, the first slot of its key as its place. `Entry` holds a slot.
 template <class Entry>
 std::vector<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key) {
@@ -26,7 +28,10 @@ std::vector<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_
   std::vector<Repeat> repeats;
   for (std::uint32_t slot = 0; slot < keys.size(); ++slot) {
     const Key key = keys[slot];
-    std::size_t at = hash_key(key) >> shift;
+    // Cheaper than the routing's hash, and enough for a table that lives for one call.
+    const __uint128_t product = __uint128_t{key} * golden_ratio;
+    const Key folded = static_cast<Key>(product >> 64U) ^ static_cast<Key>(product);
+    std::size_t at = (folded * golden_ratio) >> shift;
     while (seen[at] != vacant && keys[seen[at]] != key) at = (at + 1) & (size - 1);
     if (seen[at] == vacant) {
       seen[at] = static_cast<Entry>(slot);
@@ -48,16 +53,17 @@ std::vector<Repeat> find_repeats(std::span<const Key> keys) {
 
 }  // namespace
 
+BatchPlan plan_verbatim(std::span<const Key> keys) {
+  return {copy_of(std::as_bytes(keys)).as<Key>(), {keys.size()}, {}, {}};
+}
+
 BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
                      std::uint32_t shards) {
+  std::vector<Repeat> repeats = find_repeats(keys);
+  if (shards == 1 && repeats.empty()) return plan_verbatim(keys);
   BatchPlan plan;
-  plan.repeats = find_repeats(keys);
-  plan.keys = allocate<Key>(keys.size() - plan.repeats.size());
-  if (shards == 1 && plan.repeats.empty()) {
-    std::ranges::copy(keys, plan.keys.data());
-    plan.shard_ends = {keys.size()};
-    return plan;
-  }
+  plan.keys = allocate<Key>(keys.size() - repeats.size());
+  plan.repeats = std::move(repeats);
 
   // A counting sort by shard, in which repeats count as one more shard and are left out.
   const View<std::uint32_t> memory = allocate<std::uint32_t>(keys.size());

@@ -28,8 +28,11 @@ struct BatchPlan {
   bool keeps_order() const { return slots.empty(); }
 };
 
-/// Throws std::bad_alloc.
+/// These throw std::bad_alloc.
 BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
                      std::uint32_t shards);
+
+/// For one shard: the keys as they are, with any repeats.
+BatchPlan plan_verbatim(std::span<const Key> keys);
 
 }  // namespace shardwire

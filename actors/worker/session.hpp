@@ -23,6 +23,10 @@ class Session : public std::enable_shared_from_this<Session> {
   const Settings& settings() const { return runtime_.settings(); }
   const Log& log() const { return runtime_.log(); }
   const wire::Roster& roster() const { return roster_; }
+  /// Whether the job is embedded, and has only the shard that runs on the worker's loop.
+  bool shares_loop_with_rows() const {
+    return settings().scheduler->empty() && roster_.shards_size() == 1;
+  }
 
   /// Hands the call to the worker actor, or ends it with `verdict` if that is a failure.
   Rpc submit(const std::shared_ptr<Call>& call, Status verdict = {});

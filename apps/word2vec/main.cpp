@@ -133,8 +133,6 @@ void train(const Options& options) {
   sw::Worker worker = sw::join().value();
   if (worker.size() == 0)
     throw std::runtime_error("the scheduler needs --workers for this program");
-  const bool leads = worker.rank() == 0;
-  if (leads) check_written(std::ofstream(options.output, std::ios::app), options.output);
 
   const auto open = [&](const char* name) {
     return worker
@@ -145,7 +143,9 @@ void train(const Options& options) {
         .value();
   };
   const Model model{open("words"), open("contexts"), options.dim};
+  const bool leads = worker.rank() == 0;
   if (leads) {
+    check_written(std::ofstream(options.output, std::ios::app), options.output);
     fmt::print("{} sentences, {} different words, {} worker(s)\n", corpus.training.size(),
                corpus.vocabulary.size(), worker.size());
   }

@@ -38,7 +38,7 @@ void Connection::close() {
   if (link_) std::exchange(link_, nullptr)->close();
 }
 
-void Connection::on_frame(Frame frame) {
+void Connection::on_frame(Frame&& frame) {
   if (handshake_->done()) {
     owner_.on_frame(std::move(frame));
     return;

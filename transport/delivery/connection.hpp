@@ -13,7 +13,7 @@ class Connection final : Link::Observer {
     virtual ~Owner() = default;
     virtual void on_up() = 0;
     /// These two may destroy the connection.
-    virtual void on_frame(Frame frame) = 0;
+    virtual void on_frame(Frame&& frame) = 0;
     virtual void on_down(const Status& cause) = 0;
   };
 
@@ -37,7 +37,7 @@ class Connection final : Link::Observer {
 
  private:
   void open(std::shared_ptr<Link> link, Handshake::Side side);
-  void on_frame(Frame frame) override;
+  void on_frame(Frame&& frame) override;
   void on_broken(const Status& cause) override;
 
   Loop& loop_;

@@ -48,7 +48,7 @@ std::string Endpoint::remote_host(PeerId peer) const {
   return found != nullptr && found->link() != nullptr ? found->link()->remote_host() : "";
 }
 
-Ticket Endpoint::request(PeerId peer, Outgoing request) {
+Ticket Endpoint::request(PeerId peer, Outgoing&& request) {
   if (Peer* found = find(peer)) return {peer, found->request(std::move(request))};
   recipient_.deliver(
       Reply{request.tag, Reply::Fate::unsent, {Code::unreachable, "the peer is gone"}, {}});
@@ -64,7 +64,7 @@ void Endpoint::revoke_loan(Ticket ticket) {
   if (Peer* peer = find(ticket.peer)) peer->revoke_loan(ticket.number);
 }
 
-void Endpoint::reply(const ReturnAddress& to, Frame frame) {
+void Endpoint::reply(const ReturnAddress& to, Frame&& frame) {
   if (Peer* peer = find(to.peer)) peer->reply(to, std::move(frame));
 }
 

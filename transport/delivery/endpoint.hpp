@@ -47,7 +47,7 @@ class Endpoint {
   /// Empty if the peer is gone.
   std::string remote_host(PeerId peer) const;
 
-  Ticket request(PeerId peer, Outgoing request);
+  Ticket request(PeerId peer, Outgoing&& request);
 
   /// No reply will be delivered, unless it is in the mailbox already, and the request's loan is
   /// revoked. Returns whether the request was sent.
@@ -57,7 +57,7 @@ class Endpoint {
   void revoke_loan(Ticket ticket);
 
   /// These do nothing if the peer is gone.
-  void reply(const ReturnAddress& to, Frame frame = {});
+  void reply(const ReturnAddress& to, Frame&& frame = {});
   void reply(const ReturnAddress& to, const Status& status);
 
   /// Stops listening and drops all links. Open requests end with `cause`, as later ones do.

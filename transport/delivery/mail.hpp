@@ -55,9 +55,9 @@ struct PeerLost {
 class Recipient {
  public:
   virtual ~Recipient() = default;
-  virtual void deliver(Request request) const = 0;
-  virtual void deliver(Reply reply) const = 0;
-  virtual void deliver(PeerLost lost) const = 0;
+  virtual void deliver(Request&& request) const = 0;
+  virtual void deliver(Reply&& reply) const = 0;
+  virtual void deliver(PeerLost&& lost) const = 0;
 };
 
 }  // namespace shardwire

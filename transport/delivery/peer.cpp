@@ -30,7 +30,7 @@ void Peer::accept(std::shared_ptr<Link> link) {
   connection_.accept(std::move(link));
 }
 
-std::uint64_t Peer::request(Outgoing request) {
+std::uint64_t Peer::request(Outgoing&& request) {
   const std::uint64_t number = ++last_number_;
   Pending& pending = pending_[number];
   pending.cost = request.frame.payload_bytes() + request.reply_bytes + request_overhead_bytes;
@@ -106,7 +106,7 @@ void Peer::report(Tag tag, bool sent, Status status) const {
       Reply{tag, sent ? Reply::Fate::unknown : Reply::Fate::unsent, std::move(status), {}});
 }
 
-void Peer::reply(const ReturnAddress& to, Frame frame) {
+void Peer::reply(const ReturnAddress& to, Frame&& frame) {
   frame.header.set_is_reply(true);
   frame.header.set_stream(to.stream);
   frame.header.set_sequence(to.sequence);
@@ -119,7 +119,7 @@ void Peer::on_up() {
   for (auto& [id, stream] : streams_) send_waiting(stream);
 }
 
-void Peer::on_frame(Frame frame) {
+void Peer::on_frame(Frame&& frame) {
   Stream& stream = streams_[frame.header.stream()];
   if (frame.header.is_reply()) {
     receive_reply(stream, std::move(frame));
@@ -128,7 +128,7 @@ void Peer::on_frame(Frame frame) {
   }
 }
 
-void Peer::receive_request(Stream& stream, Frame frame) {
+void Peer::receive_request(Stream& stream, Frame&& frame) {
   const wire::Header& header = frame.header;
   if (header.sequence() != ++stream.last_received) {
     on_down({Code::protocol_error, "it sent a request out of order"});
@@ -139,7 +139,7 @@ void Peer::receive_request(Stream& stream, Frame frame) {
   endpoint_.recipient_of(from.stream).deliver(Request{from, std::move(frame)});
 }
 
-void Peer::receive_reply(Stream& stream, Frame frame) {
+void Peer::receive_reply(Stream& stream, Frame&& frame) {
   const auto asked = stream.under_way.extract(frame.header.sequence());
   if (!asked) {
     on_down({Code::protocol_error, "it answered a request that was never made"});

@@ -23,10 +23,10 @@ class Peer final : Connection::Owner {
   Link* link() const { return connection_.link(); }
 
   /// Returns the number of the request's ticket.
-  std::uint64_t request(Outgoing request);
+  std::uint64_t request(Outgoing&& request);
   bool withdraw(std::uint64_t number);
   void revoke_loan(std::uint64_t number);
-  void reply(const ReturnAddress& to, Frame frame);
+  void reply(const ReturnAddress& to, Frame&& frame);
 
   /// Closes the link. Open requests end with `cause`, as later ones do.
   void end(const Status& cause);
@@ -51,12 +51,12 @@ class Peer final : Connection::Owner {
   };
 
   void on_up() override;
-  void on_frame(Frame frame) override;
+  void on_frame(Frame&& frame) override;
   void on_down(const Status& cause) override;
 
   void send_waiting(Stream& stream);
-  void receive_request(Stream& stream, Frame frame);
-  void receive_reply(Stream& stream, Frame frame);
+  void receive_request(Stream& stream, Frame&& frame);
+  void receive_reply(Stream& stream, Frame&& frame);
   void expire(std::uint64_t number);
   void report(Tag tag, bool sent, Status status) const;
 

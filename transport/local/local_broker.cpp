@@ -62,7 +62,7 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
   }
 
  private:
-  void receive(Frame frame) {
+  void receive(Frame&& frame) {
     if (observer_ == nullptr) return;
     Bytes& first = frame.parts[0];
     if (MutableBytes landing = loans_.landing(frame.header, first.size()); !landing.empty()) {

@@ -34,7 +34,7 @@ class SimLoop final : public Loop {
     simulation_.at(time, [this, time, alive = std::weak_ptr(alive_)] {
       if (alive.expired() || next_round_ != time) return;
       next_round_ = never;
-      run_round();
+      run_round(time);
       run_by(has_work() ? now() : next_timer());
     });
   }

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <boost/asio/connect.hpp>
+#include <boost/asio/post.hpp>
 #include <cerrno>
 #include <system_error>
 
@@ -13,7 +14,8 @@ namespace {
 using boost::system::error_code;
 
 // Smaller frames wait for the end of the round, to share one system call.
-constexpr std::size_t eager_send_bytes = std::size_t{32} << 10U;
+constexpr std::size_t bulk_bytes = std::size_t{16} << 10U;
+constexpr int max_bulk_reads = 16;
 // What is read beyond the current piece of a frame, and then copied.
 constexpr std::size_t read_ahead_bytes = std::size_t{32} << 10U;
 constexpr std::size_t max_pieces_per_write = 64;
@@ -89,29 +91,35 @@ void TcpLink::read() {
   message.msg_iov = into.data();
   message.msg_iovlen = into.size();
   const ssize_t got = recvmsg(socket_.native_handle(), &message, MSG_DONTWAIT);
+  const bool is_bulk = got >= static_cast<ssize_t>(bulk_bytes);
+  bulk_reads_ = is_bulk ? (bulk_reads_ + 1) % max_bulk_reads : 0;
+  if (bulk_reads_ == 0) flush();
   if (got > 0) {
     const std::size_t direct = std::min<std::size_t>(got, room.size());
     if (!survive(reader().advance(direct))) return;
     if (!survive(reader().feed(std::span(ahead).first(got - direct)))) return;
-  } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+    boost::asio::post(loop_.io(), [self = shared_from_this()] {
+      if (!self->closed()) self->read();
+    });
+  } else if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
+    await_bytes();
+  } else {
     survive({Code::unreachable,
              got == 0 ? "it closed the connection" : std::system_category().message(errno)});
-    return;
   }
-  await_bytes();
 }
 
 void TcpLink::send(const Frame& frame) {
   if (closed()) return;
   writer().push(frame);
-  if (frame.payload_bytes() >= eager_send_bytes) {
-    flush();
-  } else if (!std::exchange(flush_deferred_, true)) {
-    loop_.defer([self = shared_from_this()] {
-      self->flush_deferred_ = false;
-      self->flush();
-    });
-  }
+  if (frame.payload_bytes() >= bulk_bytes) return flush();
+  // While rows stream in, their acknowledgements wait for a pause, and `read` sends them together.
+  if (bulk_reads_ > 0 && frame.header.is_reply()) return;
+  if (std::exchange(flush_deferred_, true)) return;
+  loop_.defer([self = shared_from_this()] {
+    self->flush_deferred_ = false;
+    self->flush();
+  });
 }
 
 void TcpLink::flush() {

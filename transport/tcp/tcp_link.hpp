@@ -39,6 +39,7 @@ class TcpLink final : public StreamLink, public std::enable_shared_from_this<Tcp
   std::optional<Tcp::resolver> resolver_;
   bool writable_ = false;  // Connected, and the socket's buffer was not full when last tried.
   bool flush_deferred_ = false;
+  int bulk_reads_ = 0;  // In a row. If there are any, another read is on its way.
 };
 
 }  // namespace shardwire
