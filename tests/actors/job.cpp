@@ -1,0 +1,91 @@
+#include "tests/actors/job.hpp"
+
+#include <numeric>
+
+#include "actors/node.hpp"
+#include "actors/worker/session.hpp"
+
+namespace shardwire {
+
+std::string name_of(Way way) {
+  return std::array{"embedded", "tcp", "sim"}.at(static_cast<int>(way));
+}
+
+Cluster::Cluster(Way way, std::uint64_t seed)
+    : way_(way), simulation_(seed), platform_(real_platform()) {
+  platform_.make_loop = [this, real = platform_.make_loop] {
+    std::unique_ptr<Loop> loop = way_ == Way::sim ? simulation_.make_loop() : real();
+    last_loop_ = loop.get();
+    return loop;
+  };
+}
+
+Settings Cluster::complete(Settings settings) const {
+  if (!settings.listen && way_ == Way::sim) settings.listen = "sim://host:0";
+  if (!settings.log_level) settings.log_level = "off";
+  return settings;
+}
+
+Node Cluster::start_scheduler(Settings settings) {
+  return shardwire::start_scheduler(platform_, complete(std::move(settings)));
+}
+
+Node Cluster::start_server(Settings settings) {
+  return shardwire::start_server(platform_, complete(std::move(settings)));
+}
+
+std::shared_ptr<Session> Cluster::start_worker(Settings settings) {
+  return Session::start(platform_, complete(std::move(settings)));
+}
+
+Result<Worker> Cluster::finish_joining(const std::shared_ptr<Session>& session) {
+  if (Status status = session->finish_joining(); !status.ok()) return status;
+  return Worker(session);
+}
+
+Job::Job(const JobPlan& plan) : cluster(plan.way, plan.seed) {
+  Settings settings = plan.settings;
+  if (plan.way == Way::embedded) {
+    settings.shards = plan.servers * settings.shards.value_or(1);
+  } else {
+    settings.servers = plan.servers;
+    settings.workers = plan.workers;
+    settings.scheduler = scheduler.emplace(cluster.start_scheduler(settings)).address();
+    for (int rank = 0; rank < plan.servers; ++rank) {
+      settings.rank = rank;
+      servers.push_back(cluster.start_server(settings));
+      last_shard = &cluster.last_loop();
+    }
+  }
+  std::vector<std::shared_ptr<Session>> sessions;
+  for (int rank = 0; rank < plan.workers; ++rank) {
+    settings.rank = rank;
+    sessions.push_back(cluster.start_worker(settings));
+  }
+  for (const auto& session : sessions) workers.push_back(Cluster::finish_joining(session).value());
+}
+
+std::promise<void> Job::freeze_shard() const {
+  std::promise<void> thaw;
+  const auto frozen = std::make_shared<std::promise<void>>();
+  last_shard->post([frozen, thawed = thaw.get_future().share()] {
+    frozen->set_value();
+    thawed.wait();
+  });
+  frozen->get_future().wait();
+  return thaw;
+}
+
+Floats pull(const Table& table, const Keys& keys) {
+  Floats rows(keys.size() * table.definition().dim, -1);
+  table.pull(keys, rows).wait().value();
+  return rows;
+}
+
+Keys first_keys(std::size_t count) {
+  Keys keys(count);
+  std::iota(keys.begin(), keys.end(), 0);
+  return keys;
+}
+
+}  // namespace shardwire

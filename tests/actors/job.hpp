@@ -1,0 +1,75 @@
+#pragma once
+
+#include <shardwire/shardwire.hpp>
+
+#include <deque>
+#include <future>
+
+#include "actors/runtime/runtime.hpp"
+#include "tests/matchers.hpp"
+#include "transport/sim/simulation.hpp"
+
+namespace shardwire {
+
+using Keys = std::vector<Key>;
+using Floats = std::vector<float>;
+
+enum class Way : std::uint8_t { embedded, tcp, sim };
+
+std::string name_of(Way way);
+
+struct JobPlan {
+  Way way = Way::sim;
+  int servers = 1;  ///< An embedded job gets as many shards on its one server.
+  int workers = 1;
+  Settings settings{};
+  std::uint64_t seed = 1;
+};
+
+/// Starts real nodes inside this process, on loopback or in a simulation.
+class Cluster {
+ public:
+  explicit Cluster(Way way, std::uint64_t seed = 1);
+
+  /// Settings that are left out get values that suit the way.
+  Node start_scheduler(Settings settings);
+  Node start_server(Settings settings);
+  std::shared_ptr<Session> start_worker(Settings settings);
+  static Result<Worker> finish_joining(const std::shared_ptr<Session>& session);
+
+  Simulation& simulation() { return simulation_; }
+  /// The loop that was made last.
+  Loop& last_loop() const { return *last_loop_; }
+
+ private:
+  Settings complete(Settings settings) const;
+
+  Way way_;
+  Simulation simulation_;
+  Platform platform_;
+  Loop* last_loop_ = nullptr;
+};
+
+/// A whole job, with all its workers joined.
+struct Job {
+  explicit Job(const JobPlan& plan);
+
+  Worker& worker() { return workers.front(); }
+  Table table(const TableDefinition& definition) { return worker().table(definition).value(); }
+
+  /// Holds up the last shard of a TCP job until the promise is destroyed.
+  std::promise<void> freeze_shard() const;
+
+  Cluster cluster;
+  std::optional<Node> scheduler;
+  std::deque<Node> servers;
+  std::deque<Worker> workers;
+  Loop* last_shard = nullptr;
+};
+
+Floats pull(const Table& table, const Keys& keys);
+
+/// 0, 1, 2, ...
+Keys first_keys(std::size_t count);
+
+}  // namespace shardwire

@@ -1,0 +1,69 @@
+// Jobs whose nodes are started one by one, as on several hosts.
+#include <netinet/in.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "tests/jobs/process.hpp"
+
+namespace shardwire {
+namespace {
+
+/// A loopback port on which nobody listens, and which only someone who names it can get.
+class ReservedPort {
+ public:
+  ReservedPort() {
+    const int on = 1;
+    sockaddr_in bound{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    auto* name = reinterpret_cast<sockaddr*>(&bound);
+    socklen_t length = sizeof bound;
+    EXPECT_EQ(setsockopt(socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on), 0);
+    EXPECT_EQ(bind(socket_, name, length), 0);
+    EXPECT_EQ(getsockname(socket_, name, &length), 0);
+    address_ = "127.0.0.1:" + std::to_string(ntohs(bound.sin_port));
+  }
+  ReservedPort(const ReservedPort&) = delete;
+  ReservedPort& operator=(const ReservedPort&) = delete;
+  ~ReservedPort() { close(socket_); }
+
+  const std::string& address() const { return address_; }
+
+ private:
+  int socket_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  std::string address_;
+};
+
+TEST(ByHand, TheSchedulerMayComeLastAndAllEndWithTheWorkers) {
+  const ReservedPort port;
+  Process worker("env SHARDWIRE_TOKEN=secret SHARDWIRE_SCHEDULER=" + port.address() + " probe");
+  Process server("shardwire server --shards 2 --token secret --scheduler " + port.address());
+  server.await("listening on");
+  Process scheduler("shardwire scheduler --servers 1 --workers 1 --token secret --listen " +
+                    port.address());
+  for (Process* node : {&worker, &server, &scheduler}) EXPECT_EQ(node->wait(), 0) << node->output();
+  EXPECT_EQ(worker.output(), "rank 0 of 1 sees 8\n");
+}
+
+TEST(ByHand, ASchedulerThatNeverComesIsNamed) {
+  const ReservedPort port;
+  const std::string error = "could not reach the scheduler at " + port.address();
+  EXPECT_TRUE(exits("shardwire server --timeout 0.2 --scheduler " + port.address(), 1, error));
+  EXPECT_TRUE(exits("env SHARDWIRE_TIMEOUT=0.2 SHARDWIRE_SCHEDULER=" + port.address() + " probe", 1,
+                    error));
+}
+
+TEST(ByHand, AStandingClusterRefusesStrangersAndStopsOnASignal) {
+  Process scheduler("shardwire scheduler --token secret");
+  const std::string address = scheduler.await("listening on ");
+  Process server("shardwire server --token secret --scheduler " + address);
+  server.await("joined as server 0");
+  EXPECT_TRUE(exits("env SHARDWIRE_SCHEDULER=" + address + " probe", 1, "tokens do not match"));
+  EXPECT_TRUE(
+      exits("shardwire scheduler --listen " + address, 1, address + ": Address already in use"));
+  kill(scheduler.pid(), SIGTERM);
+  EXPECT_EQ(scheduler.wait(), 0);
+  EXPECT_EQ(server.wait(), 0);
+}
+
+}  // namespace
+}  // namespace shardwire

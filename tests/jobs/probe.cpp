@@ -1,0 +1,100 @@
+// A worker for tests of whole jobs. Its argument says what it does.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <shardwire/shardwire.hpp>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <numeric>
+#include <thread>
+
+namespace sw = shardwire;
+
+namespace {
+
+int sum(const sw::Worker& worker) {
+  const sw::Table table = worker.table({.name = "sum", .dim = 1}).value();
+  const std::vector<sw::Key> keys{1, 2, 3, 4, 5, 6, 7, 8};
+  std::vector<float> rows(keys.size(), static_cast<float>(worker.rank() + 1));
+  (void)table.add(keys, rows);
+  worker.barrier("added").wait().value();
+  table.pull(keys, rows).wait().value();
+  std::cout << "rank " << worker.rank() << " of " << worker.size() << " sees "
+            << std::reduce(rows.begin(), rows.end()) << '\n';
+  return 0;
+}
+
+/// Worker 2 leaves, and exits only after the others have failed because of that.
+int fail(sw::Worker& worker) {
+  const sw::Table pids = worker.table({.name = "pids", .dim = 1}).value();
+  const std::vector<sw::Key> key{static_cast<sw::Key>(worker.rank())};
+  std::vector<float> pid{static_cast<float>(getpid())};
+  (void)pids.put(key, pid);
+  worker.barrier("told").wait().value();
+  if (worker.rank() != 2) worker.barrier("doomed").wait().value();
+  pids.pull(std::vector<sw::Key>{0}, pid).wait().value();
+  worker.close().value();
+  while (kill(static_cast<pid_t>(pid[0]), 0) == 0) std::this_thread::yield();
+  return 7;
+}
+
+/// Pulls until it is stopped, and ignores polite requests to.
+int hang(const sw::Worker& worker) {
+  std::signal(SIGTERM, SIG_IGN);
+  const sw::Table table = worker.table({.name = "hang", .dim = 1}).value();
+  std::vector<sw::Key> keys(64);
+  std::iota(keys.begin(), keys.end(), 0);
+  std::vector<float> rows(keys.size());
+  worker.barrier("all").wait().value();
+  std::cout << "running\n" << std::flush;
+  while (true) table.pull(keys, rows).wait().value();
+}
+
+int count_sockets() {
+  int sockets = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    sockets += entry.is_socket() && std::stoi(entry.path().filename()) > STDERR_FILENO ? 1 : 0;
+  }
+  std::cout << sockets << " sockets\n";
+  return 0;
+}
+
+int exhaust_memory(const sw::Worker& worker) {
+  const sw::Table table = worker.table({.name = "big", .dim = 1024}).value();
+  std::vector<sw::Key> keys(64);
+  std::vector<float> rows(keys.size() * 1024);
+  rlim_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  const rlim_t bytes = (pages * getpagesize()) + (rlim_t{100} << 20U);
+  const rlimit limit{bytes, bytes};
+  setrlimit(RLIMIT_AS, &limit);
+
+  sw::Status status;
+  sw::Key stored = 0;
+  for (; status.ok(); stored += status.ok() ? keys.size() : 0) {
+    std::iota(keys.begin(), keys.end(), stored);
+    status = table.put(keys, rows).wait();
+  }
+  std::cout << status << '\n' << worker.slots(1U << 20U, 1024).status() << '\n';
+  const bool intact = table.count().value() == stored;
+  table.clear().wait().value();
+  return intact && table.put(keys, rows).wait().ok() ? 0 : 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::string_view mode = argc == 2 ? argv[1] : "";
+  sw::Worker worker = sw::join().value();
+  if (mode == "fail") return fail(worker);
+  if (mode == "hang") return hang(worker);
+  if (mode == "sockets") return count_sockets();
+  if (mode == "exhaust") return exhaust_memory(worker);
+  return sum(worker);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,7 @@
+# A user's project. check.sh builds a copy of it against the installed package.
+cmake_minimum_required(VERSION 3.25)
+project(trainer LANGUAGES CXX)
+
+find_package(shardwire REQUIRED)
+add_executable(trainer trainer.cpp)
+target_link_libraries(trainer PRIVATE shardwire::shardwire)

@@ -1,0 +1,134 @@
+#include <deque>
+
+#include "tests/matchers.hpp"
+#include "transport/delivery/peer.hpp"
+#include "transport/sim/simulation.hpp"
+
+namespace shardwire {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Inbox : Recipient {
+  void deliver(Request&& request) const override { requests.push_back(std::move(request)); }
+  void deliver(Reply&& reply) const override { replies.push_back(std::move(reply)); }
+  void deliver(PeerLost&& lost) const override { losses.push_back(std::move(lost)); }
+
+  mutable std::deque<Request> requests;
+  mutable std::deque<Reply> replies;
+  mutable std::deque<PeerLost> losses;
+};
+
+/// A client and a server on one simulated loop.
+struct Delivery : testing::Test {
+  static constexpr std::size_t half_the_credit = (stream_credit_bytes / 2) - request_overhead_bytes;
+
+  /// Runs `action` on the loop, and then lets a second pass.
+  void act(const Task& action) {
+    loop->run(action);
+    simulation.run_for(1s);
+  }
+
+  void connect(const char* servers_token) {
+    act([&] {
+      server.emplace(*loop, servers_token, at_server);
+      const Address address = server->listen({"sim", "host", 9}, Broker::Reach::this_host).value();
+      peer = client.connect(address, "the server", Connection::Retry::no);
+    });
+  }
+
+  Ticket ask(std::uint64_t stream, std::uint64_t tag, Duration timeout = 1h) {
+    Outgoing request{
+        .reply_bytes = half_the_credit, .deadline = loop->now() + timeout, .tag = {tag}};
+    request.frame.header.set_stream(stream);
+    request.frame.header.set_row_count(tag);
+    Ticket ticket;
+    act([&] { ticket = client.request(peer, std::move(request)); });
+    return ticket;
+  }
+
+  std::vector<std::uint64_t> arrived() const {
+    std::vector<std::uint64_t> tags;
+    for (const Request& request : at_server.requests)
+      tags.push_back(request.frame.header.row_count());
+    return tags;
+  }
+
+  Simulation simulation{1};
+  std::unique_ptr<Loop> loop = simulation.make_loop();
+  Inbox at_client;
+  Inbox at_server;
+  Endpoint client{*loop, "token", at_client};
+  std::optional<Endpoint> server;
+  PeerId peer = 0;
+};
+
+using testing::ElementsAre;
+
+TEST_F(Delivery, AStreamWaitsForCreditAndBlocksNoOther) {
+  connect("token");
+  for (const int tag : {1, 2, 3, 4}) ask(20, tag);
+  ask(21, 5);
+  EXPECT_THAT(arrived(), ElementsAre(1, 2, 5));
+  act([&] { server->reply(at_server.requests[1].from); });
+  EXPECT_THAT(arrived(), ElementsAre(1, 2, 5, 3));
+  ASSERT_EQ(at_client.replies.size(), 1);
+  EXPECT_EQ(at_client.replies[0].tag.call, 2);
+}
+
+TEST_F(Delivery, AWithdrawnRequestLeavesNoGapAndGetsNoReply) {
+  connect("token");
+  const Ticket sent = ask(20, 1);
+  ask(20, 2);
+  const Ticket waiting = ask(20, 3);
+  ask(20, 4);
+  act([&] {
+    EXPECT_TRUE(client.withdraw(sent));
+    EXPECT_FALSE(client.withdraw(waiting));
+    server->reply(at_server.requests[0].from);
+  });
+  EXPECT_THAT(arrived(), ElementsAre(1, 2, 4));
+  EXPECT_EQ(at_server.requests.back().from.sequence, 3);
+  EXPECT_TRUE(at_client.replies.empty());
+}
+
+TEST_F(Delivery, ADeadlineNamesThePeerAndSaysWhetherTheRequestLeft) {
+  connect("token");
+  for (const int tag : {1, 2, 3}) ask(20, tag, 1min);
+  simulation.run_for(1min);
+  ASSERT_EQ(at_client.replies.size(), 3);
+  EXPECT_TRUE(fails(at_client.replies[0].status, Code::timed_out, "the server at sim://host:9"));
+  EXPECT_EQ(at_client.replies[1].fate, Reply::Fate::unknown);
+  EXPECT_EQ(at_client.replies[2].fate, Reply::Fate::unsent);
+  act([&] { server->reply(at_server.requests[0].from); });
+  EXPECT_EQ(at_client.replies.size(), 3);
+}
+
+TEST_F(Delivery, ALostPeerFailsOpenAndLaterRequests) {
+  connect("token");
+  ask(20, 1);
+  act([&] { server.reset(); });
+  ask(20, 2);
+  ASSERT_EQ(at_client.replies.size(), 2);
+  for (const Reply& reply : at_client.replies) {
+    EXPECT_TRUE(fails(reply.status, Code::unreachable, "lost the server"));
+  }
+  EXPECT_EQ(at_client.losses.size(), 1);
+}
+
+TEST_F(Delivery, AWrongTokenGetsNothingThrough) {
+  connect("another");
+  ask(20, 1);
+  EXPECT_TRUE(fails(at_client.replies.at(0).status, Code::refused, "tokens do not match"));
+  EXPECT_TRUE(at_server.requests.empty());
+}
+
+TEST_F(Delivery, AnotherProtocolVersionIsRefused) {
+  Handshake listener(Handshake::Side::listener, {}, *loop);
+  wire::Header hello = Handshake(Handshake::Side::dialer, {}, *loop).hello();
+  hello.mutable_hello()->set_version(99);
+  EXPECT_TRUE(fails(listener.answer(hello), Code::refused, "versions 99 and 1"));
+}
+
+}  // namespace
+}  // namespace shardwire
