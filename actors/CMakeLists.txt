@@ -4,7 +4,8 @@ shardwire_layer(actors
   scheduler/barrier_actor.cpp scheduler/catalog.cpp scheduler/roster.cpp
   scheduler/scheduler_actor.cpp
   shard/shard_actor.cpp
-  worker/batch_call.cpp worker/batch_plan.cpp worker/call.cpp worker/rpc.cpp worker/session.cpp
+  worker/barrier_call.cpp worker/batch_call.cpp worker/batch_plan.cpp worker/call.cpp
+  worker/rpc.cpp worker/session.cpp
   worker/slots.cpp worker/table.cpp worker/worker.cpp worker/worker_actor.cpp)
 target_link_libraries(shardwire_actors PUBLIC shardwire::transport PRIVATE CAF::core spdlog::spdlog)
 

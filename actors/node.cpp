@@ -86,8 +86,12 @@ void Node::stop() const {
   for (const Member& member : state_->members) member.mailbox.send(Stop{});
 }
 
+std::vector<std::string> Node::joined() const {
+  return state_->members.front().report->joined.read();
+}
+
 std::vector<std::string> Node::departed() const {
-  return state_->members.front().report->departed();
+  return state_->members.front().report->departed.read();
 }
 
 Node start_scheduler(Platform platform, const Settings& settings) {

@@ -11,11 +11,30 @@
 
 namespace shardwire {
 
+/// Names of nodes, which one thread adds and any may read.
+class NodeList {
+ public:
+  void add(std::string node) {
+    const std::scoped_lock lock(mutex_);
+    nodes_.push_back(std::move(node));
+  }
+  std::vector<std::string> read() const {
+    const std::scoped_lock lock(mutex_);
+    return nodes_;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<std::string> nodes_;
+};
+
 /// What a scheduler or a shard tells the threads that watch it.
 class Report {
  public:
   /// Set while the actor is constructed.
   Address address;
+  NodeList joined;
+  NodeList departed;
 
   /// Only the first end counts.
   void end(const Status& outcome) {
@@ -27,20 +46,9 @@ class Report {
   /// Once it has ended.
   const Status& outcome() const { return outcome_; }
 
-  void add_departed(std::string node) {
-    const std::scoped_lock lock(mutex_);
-    departed_.push_back(std::move(node));
-  }
-  std::vector<std::string> departed() const {
-    const std::scoped_lock lock(mutex_);
-    return departed_;
-  }
-
  private:
   std::atomic<bool> ended_ = false;
   Status outcome_;
-  mutable std::mutex mutex_;
-  std::vector<std::string> departed_;
 };
 
 }  // namespace shardwire

@@ -9,7 +9,8 @@ add_library(shardwire_bench STATIC
   bench/bare.cpp bench/bench.cpp bench/child.cpp bench/ours.cpp bench/report.cpp bench/workload.cpp)
 target_link_libraries(shardwire_bench PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(shardwire_command command/launcher.cpp command/main.cpp command/process_group.cpp)
+add_executable(shardwire_command command/launcher.cpp command/main.cpp command/process_group.cpp
+                                 command/relay.cpp)
 target_link_libraries(shardwire_command PRIVATE shardwire_bench OpenSSL::Crypto)
 target_compile_definitions(shardwire_command PRIVATE SHARDWIRE_VERSION="${PROJECT_VERSION}")
 set_target_properties(shardwire_command PROPERTIES OUTPUT_NAME shardwire)

@@ -7,7 +7,7 @@ file(MAKE_DIRECTORY ${generated})
 add_custom_command(OUTPUT ${sources} ${headers}
   COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated} ${schemas}
   DEPENDS ${schemas})
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w SKIP_UNITY_BUILD_INCLUSION ON)
 
 shardwire_layer(proto failure.cpp status.cpp ${sources})
 target_include_directories(shardwire_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)

@@ -103,18 +103,20 @@ class Pages final : public Resource {
 
 class Borrowed final : public Resource {
  public:
+  // Its own memory is set aside now, where a failure can still refuse the call. It stays untouched,
+  // and so takes no pages, unless it is needed.
   Borrowed(std::span<std::byte> lent, bool keep_contents)
-      : Resource(lent), keep_contents_(keep_contents) {}
+      : Resource(lent), keep_contents_(keep_contents), own_(lent.size()) {}
 
-  void detach() override {
-    if (!own_.empty()) return;
-    own_ = keep_contents_ ? copy_of(bytes()) : allocate_bytes(bytes().size());
-    move_to(own_.span());
+  void detach() noexcept override {
+    if (bytes().data() == own_.bytes().data()) return;
+    if (keep_contents_) std::ranges::copy(bytes(), own_.bytes().data());
+    move_to(own_.bytes());
   }
 
  private:
   bool keep_contents_;
-  MutableBytes own_;
+  Heap own_;
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ class Resource {
 
   /// Stops using borrowed memory, by moving to memory of its own. Does nothing if it owns its
   /// bytes already. No other thread may be using the resource.
-  virtual void detach() {}
+  virtual void detach() noexcept {}
 
  protected:
   explicit Resource(std::span<std::byte> bytes) : bytes_(bytes) {}
@@ -73,6 +73,11 @@ class View {
     requires(std::is_const_v<U> || !std::is_const_v<T>)
   View<U> as() const {
     return {resource_, offset_, size() * sizeof(T) / sizeof(U)};
+  }
+
+  /// Moves all views of a borrowed resource to memory of its own.
+  void detach() const {
+    if (resource_) resource_->detach();
   }
 
   /// Empties this view. If its memory was borrowed, no other view touches that memory afterwards.

@@ -5,22 +5,22 @@
 
 namespace shardwire {
 
-inline const Status& status_of(const Status& status) { return status; }
+inline Status status_of(const Status& status) { return status; }
 
 template <class T>
-const Status& status_of(const Result<T>& result) {
+Status status_of(const Result<T>& result) {
   return result.status();
 }
 
 inline ::testing::AssertionResult succeeds(const auto& outcome) {
-  const Status& status = status_of(outcome);
+  const Status status = status_of(outcome);
   return ::testing::AssertionResult(status.ok()) << status;
 }
 
 /// Whether it is a failure with this code, whose message holds `text`.
 inline ::testing::AssertionResult fails(const auto& outcome, Code code,
                                         std::string_view text = "") {
-  const Status& status = status_of(outcome);
+  const Status status = status_of(outcome);
   return ::testing::AssertionResult(status.code() == code &&
                                     status.message().find(text) != std::string::npos)
          << status;

@@ -8,6 +8,10 @@
 namespace shardwire {
 namespace {
 
+Status gave_up(std::uint32_t rank, const wire::Failure& cause) {
+  return within(fmt::format("worker {} gave up", rank), from_wire(cause));
+}
+
 std::string describe_count(std::uint32_t count) {
   return count == 0 ? "all workers" : fmt::format("{} callers", count);
 }
@@ -62,16 +66,16 @@ void BarrierActor::enter(std::uint32_t rank, const ReturnAddress& from,
                          const wire::EnterBarrier& message) {
   const std::uint32_t count = message.count();
   Barrier& barrier = barriers_[message.name()];
-  if (const Status status = admissible(barrier, count); !status.ok()) {
-    if (status.code() == Code::conflict) {  // Nobody can tell who is right, so all start afresh.
-      for (Generation& generation : barrier) {
-        fail(generation, status);
-        names_.erase(generation.id);
-      }
-      barrier.clear();
-    }
-    return endpoint_.reply(from, status);
+  if (count == 0 && workers_ == 0) {
+    return endpoint_.reply(
+        from,
+        Status(Code::invalid_argument, "a standing cluster has no fixed workers, so give a count"));
   }
+  if (!barrier.empty() && barrier.front().count != count) {
+    if (const Status conflict = start_afresh(barrier, count); !conflict.ok())
+      return endpoint_.reply(from, conflict);
+  }
+  if (count == 0 && !incomplete_.ok()) return endpoint_.reply(from, incomplete_);
 
   auto open = std::ranges::find_if(
       barrier, [&](const Generation& it) { return count != 0 || !it.entries.contains(rank); });
@@ -79,6 +83,7 @@ void BarrierActor::enter(std::uint32_t rank, const ReturnAddress& from,
     open = barrier.insert(open, {.id = ++last_generation_, .count = count});
     names_[open->id] = message.name();
   }
+  if (message.has_cause()) fail(*open, gave_up(rank, message.cause()));
   open->entries.emplace(rank, Entry{message.call(), from});
 
   if (!open->failure.ok()) {
@@ -92,25 +97,27 @@ void BarrierActor::enter(std::uint32_t rank, const ReturnAddress& from,
 }
 
 void BarrierActor::abort(std::uint32_t rank, const wire::AbortBarrier& message) {
-  const Status cause = within(fmt::format("worker {} gave up", rank), from_wire(message.cause()));
   for (Generation& generation : barriers_[message.name()]) {
     const auto [first, last] = generation.entries.equal_range(rank);
     if (std::any_of(first, last,
                     [&](const auto& it) { return it.second.call == message.call(); })) {
-      fail(generation, cause);
+      fail(generation, gave_up(rank, message.cause()));
     }
   }
 }
 
-Status BarrierActor::admissible(const Barrier& barrier, std::uint32_t count) const {
-  if (count == 0 && workers_ == 0) {
-    return {Code::invalid_argument, "a standing cluster has no fixed workers, so give a count"};
+// A caller came with another count. Nobody can tell who is right, so all who wait fail with it.
+Status BarrierActor::start_afresh(Barrier& barrier, std::uint32_t count) {
+  Status conflict;
+  for (Generation& generation : std::exchange(barrier, {})) {
+    if (generation.failure.ok()) {
+      conflict = failure(Code::conflict, "one caller waits for {}, another for {}",
+                         describe_count(generation.count), describe_count(count));
+      fail(generation, conflict);
+    }
+    names_.erase(generation.id);
   }
-  if (!barrier.empty() && barrier.front().count != count) {
-    return failure(Code::conflict, "one caller waits for {}, another for {}",
-                   describe_count(barrier.front().count), describe_count(count));
-  }
-  return count == 0 ? incomplete_ : Status();
+  return conflict;
 }
 
 void BarrierActor::fail(Generation& generation, const Status& cause) {

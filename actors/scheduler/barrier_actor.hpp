@@ -43,7 +43,7 @@ class BarrierActor final : public Actor {
 
   void enter(std::uint32_t rank, const ReturnAddress& from, const wire::EnterBarrier& message);
   void abort(std::uint32_t rank, const wire::AbortBarrier& message);
-  Status admissible(const Barrier& barrier, std::uint32_t count) const;
+  Status start_afresh(Barrier& barrier, std::uint32_t count);
   void fail(Generation& generation, const Status& cause);
   std::string absentees(const Generation& generation) const;
   void retire(const std::string& name);

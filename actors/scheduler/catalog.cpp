@@ -57,17 +57,18 @@ void Catalog::drop(const ReturnAddress& from, std::uint64_t id) {
     return endpoint_.reply(from, Status(Code::not_found, "the table was dropped"));
   }
   remove(found);
-  changes_.at(last_change_).askers.push_back(from);
+  changes_.at(last_change_).askers.push_back({from, set_alarm_(from.answer_by)});
 }
 
 void Catalog::on(const Reply& reply) {
   Change& open = changes_.at(reply.tag.call);
   if (open.status.ok()) open.status = reply.status;
-  if (--open.open_replies > 0) return;
+  open.awaited.erase(reply.tag.part);
+  if (!open.awaited.empty()) return;
 
   const Change change = std::move(changes_.extract(reply.tag.call).mapped());
   const auto created = tables_.find(change.creates);
-  for (const ReturnAddress& asker : change.askers) {
+  for (const auto& [asker, deadline] : change.askers) {
     if (created != tables_.end() && change.status.ok()) {
       answer_with(created->second, asker);
     } else {
@@ -77,11 +78,22 @@ void Catalog::on(const Reply& reply) {
   if (created != tables_.end() && !change.status.ok()) remove(created);
 }
 
+void Catalog::expire(Time now) {
+  for (auto& [id, change] : changes_) {
+    const Status late = failure(Code::timed_out, "{} did not answer in time",
+                                endpoint_.name_of(*change.awaited.begin()));
+    change.askers.remove_if([&](const Asker& asker) {
+      if (asker.address.answer_by <= now) endpoint_.reply(asker.address, late);
+      return asker.address.answer_by <= now;
+    });
+  }
+}
+
 std::uint64_t Catalog::start_change(const wire::Header& request, std::string creates) {
-  changes_[++last_change_] = {std::move(creates), shards_.size(), {}, {}};
+  changes_[++last_change_] = {std::move(creates), {shards_.begin(), shards_.end()}, {}, {}};
   // No deadline: the askers have their own, and a slow shard must still get every change.
   for (const PeerId shard : shards_) {
-    endpoint_.request(shard, {.frame = {request}, .tag = {last_change_}});
+    endpoint_.request(shard, {.frame = {request}, .tag = {last_change_, shard}});
   }
   return last_change_;
 }
@@ -95,7 +107,7 @@ void Catalog::remove(std::map<std::string, Entry>::iterator entry) {
 
 void Catalog::answer_with(const Entry& entry, const ReturnAddress& to) {
   if (const auto creation = changes_.find(entry.creation); creation != changes_.end()) {
-    creation->second.askers.push_back(to);
+    creation->second.askers.push_back({to, set_alarm_(to.answer_by)});
     return;
   }
   Frame reply;

@@ -2,7 +2,9 @@
 
 #include <shardwire/table_definition.hpp>
 
+#include <list>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "actors/streams.hpp"
@@ -15,8 +17,9 @@ namespace shardwire {
 /// same changes in the same order.
 class Catalog {
  public:
-  Catalog(Endpoint& endpoint, std::vector<PeerId> shards)
-      : endpoint_(endpoint), shards_(std::move(shards)) {}
+  /// `set_alarm` gives a timer that has `expire` called at that time.
+  Catalog(Endpoint& endpoint, std::vector<PeerId> shards, std::function<Timer(Time)> set_alarm)
+      : endpoint_(endpoint), shards_(std::move(shards)), set_alarm_(std::move(set_alarm)) {}
 
   void open(const ReturnAddress& from, const wire::TableDefinition& message);
   void find(const ReturnAddress& from, const std::string& name);
@@ -26,6 +29,9 @@ class Catalog {
   /// Takes a shard's reply to a change.
   void on(const Reply& reply);
 
+  /// Tells the workers whose time is up which shard they were waiting for.
+  void expire(Time now);
+
  private:
   struct Entry {
     std::uint64_t id;
@@ -33,11 +39,16 @@ class Catalog {
     std::uint64_t creation;  // The change that makes it.
   };
 
+  struct Asker {
+    ReturnAddress address;
+    Timer deadline;
+  };
+
   struct Change {
     std::string creates;  // The table's name, unless this is a drop.
-    std::size_t open_replies;
+    std::set<PeerId> awaited;
     Status status;
-    std::vector<ReturnAddress> askers;
+    std::list<Asker> askers;
   };
 
   std::uint64_t start_change(const wire::Header& request, std::string creates);
@@ -46,6 +57,7 @@ class Catalog {
 
   Endpoint& endpoint_;
   std::vector<PeerId> shards_;
+  std::function<Timer(Time)> set_alarm_;
   std::map<std::string, Entry> tables_;
   std::map<std::uint64_t, Change> changes_;
   std::uint64_t next_id_ = first_table_stream;

@@ -10,7 +10,8 @@ namespace {
 using Body = wire::Header::BodyCase;
 
 constexpr Duration shutdown_time = std::chrono::seconds(3);
-constexpr std::uint64_t shutdown_tag = 0;  // The catalog's tags start at 1.
+constexpr std::uint64_t shutdown_tag = 0;   // The catalog's tags start at 1.
+constexpr std::uint64_t catalog_alarm = 0;  // The others are named by a peer.
 
 Status too_late() { return {Code::refused, "the job has started without this node"}; }
 
@@ -49,8 +50,9 @@ void SchedulerActor::on(PeerLost& lost) {
   if (roster_.worker_rank(lost.peer)) worker_gone(lost.peer, lost.cause);
 }
 
-// A worker has waited as long as it can for the rest of the job.
 void SchedulerActor::on(Alarm& alarm) {
+  if (alarm.id == catalog_alarm) return catalog_->expire(loop().now());
+  // A worker has waited as long as it can for the rest of the job.
   const auto joiner = joiners_.extract(alarm.id);
   if (!joiner) return;
   endpoint_.reply(joiner.mapped().from,
@@ -90,15 +92,20 @@ void SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWork
   const auto rank = open ? roster_.add_worker(from.peer, join) : too_late();
   if (!rank.ok()) return endpoint_.reply(from, rank.status());
 
-  endpoint_.rename(from.peer, fmt::format("worker {}", rank.value()));
-  log().info("worker {} joined", rank.value());
+  const std::string name = fmt::format("worker {}", rank.value());
+  endpoint_.rename(from.peer, name);
+  log().info("{} joined", name);
+  if (!shape_.is_standing()) report_->joined.add(name);
   joiners_[from.peer] = {from, alarm_at(from.answer_by, from.peer)};
   admit_if_complete();
 }
 
 void SchedulerActor::admit_if_complete() {
   if (!roster_.complete() || joiners_.empty()) return;
-  if (phase_ == Phase::gathering) catalog_.emplace(endpoint_, roster_.shards());
+  if (phase_ == Phase::gathering) {
+    catalog_.emplace(endpoint_, roster_.shards(),
+                     [this](Time time) { return alarm_at(time, catalog_alarm); });
+  }
   phase_ = Phase::running;
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(true);
@@ -156,7 +163,7 @@ void SchedulerActor::note_departure(const std::string& node, const Status& death
     log().warn("{}", death.message());
   }
   if (shape_.is_standing()) return;
-  report_->add_departed(node);
+  report_->departed.add(node);
   if (outcome_.ok()) outcome_ = death;
 }
 

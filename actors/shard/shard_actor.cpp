@@ -59,16 +59,11 @@ void ShardActor::on(Request& request) {
             : Status());
     return;
   }
-  try {
-    auto answer =
-        request.from.peer == scheduler_ ? answer_scheduler(header) : answer_worker(request.frame);
-    if (answer.ok()) {
-      endpoint_.reply(request.from, std::move(answer.value()));
-    } else {
-      endpoint_.reply(request.from, answer.status());
-    }
-  } catch (const std::bad_alloc& error) {
-    endpoint_.reply(request.from, failure_from(error));
+  Result<Frame> answer = serve(request);
+  if (answer.ok()) {
+    endpoint_.reply(request.from, std::move(answer.value()));
+  } else {
+    endpoint_.reply(request.from, answer.status());
   }
 }
 
@@ -86,6 +81,14 @@ void ShardActor::on(PeerLost& lost) {
 }
 
 void ShardActor::on(Stop& stop) { end(stop.cause); }
+
+// Nothing allocates once rows have changed, so a failure always means that nothing was done.
+Result<Frame> ShardActor::serve(Request& request) try {
+  if (request.from.peer == scheduler_) return answer_scheduler(request.frame.header);
+  return answer_worker(request.frame);
+} catch (const std::bad_alloc& error) {
+  return failure_from(error);
+}
 
 Result<Frame> ShardActor::answer_scheduler(const wire::Header& header) {
   if (header.has_drop_table()) {

@@ -32,6 +32,7 @@ class ShardActor final : public Actor {
   void on(Stop& stop) override;
 
  private:
+  Result<Frame> serve(Request& request);
   Result<Frame> answer_scheduler(const wire::Header& header);
   Result<Frame> answer_worker(Frame& request);
   Result<Frame> run_batch(RowTable& table, Frame& request) const;

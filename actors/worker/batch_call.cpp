@@ -135,23 +135,6 @@ void BatchCall::cut() {
     batch.set_step(++table_->updates);
   }
 
-  const auto add_chunk = [&](std::size_t shard, std::size_t first, std::size_t count) {
-    Chunk& chunk = chunks_.emplace_back(Chunk{first, count, {}});
-    Part part{shard, {header}, gives_rows() ? count * dim_ * sizeof(float) : 0};
-    part.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
-    if (takes_rows() && borrows) {
-      part.frame.parts[1] = chunk.borrowed =
-          borrow_input(std::as_bytes(input_.values_.subspan(first * dim_, count * dim_)));
-    } else if (takes_rows()) {
-      part.frame.parts[1] = merged.slice(first * dim_, count * dim_).as<const std::byte>();
-    }
-    if (gives_rows() && plan_.keeps_order()) {
-      part.frame.loan = borrow_output(
-          std::as_writable_bytes(output_.values_.subspan(first * dim_, count * dim_)));
-    }
-    add_part(std::move(part));
-  };
-
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
   const std::size_t chunk_rows =
       std::max<std::size_t>(*session().settings().chunk_bytes / row_bytes, 1);
@@ -161,10 +144,32 @@ void BatchCall::cut() {
     for (std::size_t shard = 0; shard < plan_.shard_ends.size(); ++shard) {
       const std::size_t first = skip + (shard == 0 ? 0 : plan_.shard_ends[shard - 1]);
       if (first >= plan_.shard_ends[shard]) continue;
-      add_chunk(shard, first, std::min(chunk_rows, plan_.shard_ends[shard] - first));
+      add_chunk(header, shard, {first, std::min(chunk_rows, plan_.shard_ends[shard] - first), {}},
+                merged);
       ++added;
     }
   }
+}
+
+// `merged` is empty if the input, if there is any, is sent from where it is.
+void BatchCall::add_chunk(const wire::Header& header, std::size_t shard, Chunk chunk,
+                          const View<const float>& merged) {
+  const std::size_t offset = chunk.first * dim_;
+  const std::size_t floats = chunk.count * dim_;
+  Part part{shard, {header}, gives_rows() ? floats * sizeof(float) : 0};
+  part.frame.parts[0] = plan_.keys.slice(chunk.first, chunk.count).as<const std::byte>();
+  if (!merged.empty()) {
+    part.frame.parts[1] = merged.slice(offset, floats).as<const std::byte>();
+  } else if (takes_rows()) {
+    part.frame.parts[1] = chunk.borrowed =
+        borrow_input(std::as_bytes(input_.values_.subspan(offset, floats)));
+  }
+  if (gives_rows() && plan_.keeps_order()) {
+    part.frame.loan =
+        borrow_output(std::as_writable_bytes(output_.values_.subspan(offset, floats)));
+  }
+  chunks_.push_back(std::move(chunk));
+  add_part(std::move(part));
 }
 
 View<const float> BatchCall::merged_input() const {
@@ -213,8 +218,7 @@ Status BatchCall::absorb(std::size_t part, Frame& reply) {
 
 void BatchCall::return_buffers() {
   for (Chunk& chunk : chunks_) chunk.borrowed.give_back();
-  output_.values_ = {};
-  if (claimed_output_) std::exchange(claimed_output_, nullptr)->settle(Code::cancelled);
+  settle_slots(Code::cancelled);
 }
 
 void BatchCall::conclude(const Status& status) {
@@ -229,11 +233,15 @@ void BatchCall::conclude(const Status& status) {
   }
   plan_ = {};
   session().unreserve(reserved_bytes_);
-  for (const auto& slots : {std::move(claimed_input_), std::move(claimed_output_)}) {
-    if (slots) slots->settle(status.code());
-  }
+  settle_slots(status.code());
+}
+
+void BatchCall::settle_slots(Code code) {
   input_ = {};
   output_ = {};
+  for (const auto& slots : {std::move(claimed_input_), std::move(claimed_output_)}) {
+    if (slots) slots->settle(code);
+  }
 }
 
 }  // namespace shardwire

@@ -50,6 +50,9 @@ class BatchCall final : public Call {
   Status claim_slots();
   Status check_sizes() const;
   void cut();
+  void add_chunk(const wire::Header& header, std::size_t shard, Chunk chunk,
+                 const View<const float>& merged);
+  void settle_slots(Code code);
   View<const float> merged_input() const;
 
   std::shared_ptr<OpenTable> table_;

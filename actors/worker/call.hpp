@@ -64,8 +64,10 @@ class Call : public std::enable_shared_from_this<Call> {
   /// Takes the successful reply to a part.
   virtual Status absorb(std::size_t part, Frame& reply) = 0;
   /// What to tell the scheduler if the call is given up, if anything.
-  virtual std::optional<Frame> retraction(const Status& /*cause*/) const { return std::nullopt; }
-  /// Goes on without the caller's memory. Throws std::bad_alloc.
+  virtual std::optional<Frame> retraction(const Status& /*cause*/, bool /*started*/) const {
+    return std::nullopt;
+  }
+  /// Goes on without the caller's memory.
   void let_go();
   /// Also for the caller's thread, in place of submitting the call.
   void end(Status status);

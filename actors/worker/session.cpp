@@ -125,7 +125,9 @@ void Session::unreserve(std::size_t bytes) {
 
 void Session::keep_unseen_failure(const Status& status) {
   const std::scoped_lock lock(mutex_);
-  if (unseen_failure_.ok()) unseen_failure_ = status;
+  const Status& first = unseen_failure_.ok() ? status : unseen_failure_;
+  unseen_failure_ = {first.code(), first.message(),
+                     first.may_have_applied() || status.may_have_applied()};
 }
 
 Status Session::take_unseen_failure() {

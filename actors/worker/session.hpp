@@ -5,6 +5,7 @@
 #include "actors/runtime/runtime.hpp"
 #include "actors/worker/control_call.hpp"
 #include "actors/worker/open_table.hpp"
+#include "proto/failure.hpp"
 
 namespace shardwire {
 
@@ -51,7 +52,11 @@ class Session : public std::enable_shared_from_this<Session> {
   void run_callback(Task callback);
 
   std::shared_ptr<OpenTable> open_table(std::uint64_t id, const TableDefinition& definition);
-  std::uint64_t next_barrier_entry() { return ++barrier_entries_; }
+  struct BarrierCounts {
+    std::atomic<std::uint64_t> entered = 0;
+    std::atomic<std::size_t> open = 0;
+  };
+  BarrierCounts& barriers() { return barriers_; }
 
   Status close(CallOptions options);
 
@@ -65,7 +70,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Rpc joined_;
   wire::Roster roster_;
   std::atomic<std::size_t> in_flight_bytes_ = 0;
-  std::atomic<std::uint64_t> barrier_entries_ = 0;
+  BarrierCounts barriers_;
 
   std::mutex closing_mutex_;  // Held for all of a close, so that a second waits for the first.
   std::mutex mutex_;

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "actors/worker/barrier_call.hpp"
 #include "actors/worker/batch_plan.hpp"
 #include "actors/worker/session.hpp"
 #include "actors/worker/slots_memory.hpp"
@@ -96,6 +97,7 @@ Result<std::vector<TableDefinition>> Worker::tables(CallOptions options) const {
   return definitions;
 }
 
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): brokers have a say in slots.
 Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
   if (Status status = validate_dim(dim); !status.ok()) return within("slots", status);
   if (count > max_batch_keys) {
@@ -115,15 +117,7 @@ Rpc Worker::flush(CallOptions options) const {
 }
 
 Rpc Worker::barrier(std::string_view name, const BarrierOptions& options) const {
-  const auto call = std::make_shared<BarrierCall>(session_, name.substr(0, max_name_bytes),
-                                                  CallOptions{options.timeout});
-  Status verdict = validate_name("barrier", name);
-  if (options.count && *options.count < 1) {
-    verdict =
-        failure(Code::invalid_argument, "count is {}, but must be at least 1", *options.count);
-  }
-  call->enter(session_->next_barrier_entry(), options.count.value_or(0));
-  return session_->submit(call, std::move(verdict));
+  return BarrierCall::start(session_, name, options);
 }
 
 Result<Rpc> Worker::find(std::uint64_t id) const { return session_->find(id); }

@@ -55,14 +55,10 @@ void WorkerActor::on(Abandon& abandon) {
   if (active->call->kind() != Call::Kind::write) {
     return give_up(abandon.call, {Code::cancelled, "the call's Rpc was destroyed"});
   }
-  try {
-    for (const auto& ticket : active->tickets) {
-      if (ticket) endpoint_.revoke_loan(*ticket);
-    }
-    active->call->let_go();
-  } catch (const std::bad_alloc&) {
-    give_up(abandon.call, {Code::out_of_memory, "out of memory for a copy of the rows"});
+  for (const auto& ticket : active->tickets) {
+    if (ticket) endpoint_.revoke_loan(*ticket);
   }
+  active->call->let_go();
 }
 
 void WorkerActor::on(Alarm& alarm) {
@@ -84,9 +80,8 @@ void WorkerActor::on(PeerLost& lost) {
 
 void WorkerActor::on(Stop& stop) {
   if (stopped_.ok()) stopped_ = stop.cause;
-  parked_.clear();
-  while (!calls_.empty()) give_up(calls_.begin()->first, stopped_);
-  endpoint_.close(stopped_);
+  endpoint_.close(stopped_);  // First, so that ending one call sends nothing for another.
+  while (!calls_.empty()) give_up(calls_.rbegin()->first, stopped_);
 }
 
 WorkerActor::Active* WorkerActor::find(std::uint64_t id) {
@@ -118,8 +113,7 @@ void WorkerActor::start_parked() {
 void WorkerActor::give_up(std::uint64_t id, const Status& cause) {
   Active* active = find(id);
   if (active == nullptr) return;
-  if (auto retraction = active->call->retraction(cause)) {
-    if (parked_.contains(id)) start(*active);  // It must take its turn in order to fail it.
+  if (auto retraction = active->call->retraction(cause, !parked_.contains(id))) {
     endpoint_.request(scheduler_, {.frame = std::move(*retraction)});
   }
   for (const auto& ticket : active->tickets) {

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t first_measured_rows = 1'000'000;
 
-void serve(const Child::Announce& announce) {
+void serve_job(const Child::Announce& announce) {
   const std::string loopback = "127.0.0.1:0";
   const Node scheduler = start_scheduler({.listen = loopback, .servers = 1, .workers = 1}).value();
   const Node server =
@@ -24,7 +24,7 @@ void serve(const Child::Announce& announce) {
 }  // namespace
 
 Ours::Ours(Way way, TableShape shape)
-    : server_(way == Way::tcp ? std::make_unique<Child>(serve) : nullptr),
+    : server_(way == Way::tcp ? std::make_unique<Child>(serve_job) : nullptr),
       worker_(join({.scheduler = server_ ? server_->announcement() : "",
                     .transport = "tcp",
                     .shards = 1,

@@ -33,12 +33,15 @@ void pump_until(ProcessGroup& group, std::chrono::milliseconds most, const auto&
   while (!done() && std::chrono::steady_clock::now() < end) group.pump();
 }
 
-bool failed(const Exit& exit) { return exit.code != 0; }
+bool is_worker(const std::string& node) { return node.starts_with("worker"); }
+
+bool contains(const std::vector<std::string>& nodes, const std::string& node) {
+  return std::ranges::find(nodes, node) != nodes.end();
+}
 
 /// A failing node leaves the job before its process ends. Others that fail because of it may end
 /// sooner, so the order of leaving tells the cause better than the order of exits.
-Exit first_cause(ProcessGroup& group, const Node& scheduler) {
-  Exit first_seen = *std::ranges::find_if(group.exits(), failed);
+Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen) {
   std::vector<std::string> earlier = scheduler.departed();
   earlier.erase(std::ranges::find(earlier, first_seen.name), earlier.end());
   pump_until(group, time_to_blame, [&] {
@@ -46,9 +49,24 @@ Exit first_cause(ProcessGroup& group, const Node& scheduler) {
   });
   for (const std::string& name : earlier) {
     const auto exit = std::ranges::find(group.exits(), name, &Exit::name);
-    if (exit != group.exits().end() && failed(*exit)) return *exit;
+    if (exit != group.exits().end() && exit->code != 0) return *exit;
   }
   return first_seen;
+}
+
+/// The first exit that the job cannot do without.
+std::optional<Exit> first_failure(const ProcessGroup& group, const Node& scheduler, int workers) {
+  const std::vector<std::string> joined = scheduler.joined();
+  // Workers that have all left need no servers, and may still be saving their results.
+  const bool servers_needed = std::ranges::count_if(scheduler.departed(), is_worker) < workers;
+  for (const Exit& exit : group.exits()) {
+    if (exit.code != 0 && (servers_needed || is_worker(exit.name))) return exit;
+    if (is_worker(exit.name) && !contains(joined, exit.name) &&
+        std::ranges::any_of(joined, is_worker)) {
+      return Exit{exit.name, 1, "ended without joining the job, for which the others wait"};
+    }
+  }
+  return std::nullopt;
 }
 
 void stop_all(ProcessGroup& group, int signal) {
@@ -78,21 +96,21 @@ int launch(int servers, int workers, const std::vector<std::string>& program) {
   spawn("worker", workers, program);
   spawn("server", servers, {std::filesystem::read_symlink("/proc/self/exe"), "server", "--quiet"});
 
-  const auto is_worker = [](const Exit& exit) { return exit.name.starts_with("worker"); };
   while (true) {
     group.pump();
     if (const auto signal = group.interruption()) {
-      fmt::print(stderr, "shardwire: interrupted, stopping the job\n");
+      group.say_last("shardwire: the job was interrupted");
       stop_all(group, *signal);
       return 128 + *signal;
     }
-    if (std::ranges::any_of(group.exits(), failed)) {
-      const Exit cause = first_cause(group, scheduler);
+    if (group.exits().empty()) continue;
+    if (const auto failure = first_failure(group, scheduler, workers)) {
+      const Exit cause = first_cause(group, scheduler, *failure);
+      group.say_last(fmt::format("shardwire: {} {}", cause.name, cause.description));
       stop_all(group, SIGTERM);
-      fmt::print(stderr, "shardwire: {} {}\n", cause.name, cause.description);
       return cause.code;
     }
-    if (std::ranges::count_if(group.exits(), is_worker) == workers) {
+    if (std::ranges::count_if(group.exits(), is_worker, &Exit::name) == workers) {
       stop_all(group, SIGTERM);  // The servers, if the workers never joined.
       return 0;
     }

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
 #include <spawn.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -11,16 +10,12 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <cstdio>
 #include <cstring>
+#include <set>
 #include <system_error>
 
 namespace shardwire::command {
 namespace {
-
-constexpr int pump_milliseconds = 50;
-// A pipe holds this much. A longer line is passed on in pieces.
-constexpr std::size_t max_line_bytes = 65'536;
 
 int checked(int result, const char* what) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), what);
@@ -33,13 +28,21 @@ std::array<int, 2> open_pipe() {
   return ends;
 }
 
+void signal_with_group(pid_t child, int number) {
+  if (kill(-child, number) != 0) signal_with_group(child, number);
+}
+
+/// The lifeline carries each child's id when it starts, and the negated id when it has ended.
 [[noreturn]] void guard(int lifeline) {
   sigset_t all;
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, nullptr);
   setpgid(0, 0);
-  for (char byte = 0; read(lifeline, &byte, 1) < 0 && errno == EINTR;) {
+  std::set<pid_t> children;
+  for (pid_t news = 0; read(lifeline, &news, sizeof news) > 0;) {
+    if (children.erase(-news) == 0) children.insert(news);
   }
+  for (const pid_t child : children) signal_with_group(child, SIGKILL);
   kill(-getpid(), SIGKILL);
   _exit(0);
 }
@@ -49,28 +52,37 @@ std::array<int, 2> open_pipe() {
 ProcessGroup::ProcessGroup() {
   sigset_t taken;
   sigemptyset(&taken);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&taken, number);
+  for (const int number : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&taken, number);
+  struct sigaction on_hangup{};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&taken, SIGHUP);  // It is ignored under nohup.
   sigprocmask(SIG_BLOCK, &taken, nullptr);
   std::signal(SIGCHLD, SIG_DFL);  // If it was ignored, children would leave no exit status.
   signals_ = checked(signalfd(-1, &taken, SFD_CLOEXEC), "signalfd");
 
   const auto [guards_end, our_end] = open_pipe();
   guard_ = checked(fork(), "fork");
-  close(guard_ == 0 ? our_end : guards_end);
-  if (guard_ == 0) guard(guards_end);
-  setpgid(guard_, guard_);  // The guard does so too. Whoever is first makes the group.
-  lifeline_ = our_end;
+  if (guard_ == 0) {
+    close(our_end);
+    guard(guards_end);
+  }
+  lifeline_ = {guards_end, our_end};  // With both ends open here, writing cannot raise SIGPIPE.
+  setpgid(guard_, guard_);            // The guard does so too. Whoever is first makes the group.
 }
 
 ProcessGroup::~ProcessGroup() {
   signal_all(SIGKILL);
   reap(0);
   waitpid(guard_, nullptr, 0);
-  for (Output& output : outputs_) {
-    // A process that left the group may still hold the pipe, so this cannot wait for its end.
-    if (pass_on(output) && pass_on(output)) close(output.from);
+  relay_.close_pipes();
+  if (!last_words_.empty()) relay_.say(last_words_);
+  // If the reader has stalled, a signal gives up on it.
+  while (relay_.has_backlog()) {
+    const auto start = std::chrono::steady_clock::now();
+    if (relay_.pump(signals_)) note_signal();
+    if (interruption_ && std::chrono::steady_clock::now() - start >= Relay::moment) break;
   }
-  close(lifeline_);
+  for (const int end : lifeline_) close(end);
   close(signals_);
 }
 
@@ -81,8 +93,7 @@ void ProcessGroup::spawn(const std::string& name, std::vector<std::string> comma
   std::vector<int> childs_ends;
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
     const auto [ours, childs] = open_pipe();
-    fcntl(ours, F_SETFL, O_NONBLOCK);
-    outputs_.push_back({ours, stream, "[" + name + "] "});
+    relay_.add(ours, stream, "[" + name + "] ");
     posix_spawn_file_actions_adddup2(&files, childs_ends.emplace_back(childs), stream);
   }
 
@@ -107,50 +118,20 @@ void ProcessGroup::spawn(const std::string& name, std::vector<std::string> comma
                             fmt::format("cannot run {:?}", command[0]));
   }
   running_[child] = name;
+  tell_guard(child);
 }
 
 void ProcessGroup::pump() {
-  std::vector<pollfd> watched{{signals_, POLLIN, 0}};
-  for (const Output& output : outputs_) watched.push_back({output.from, POLLIN, 0});
-  if (poll(watched.data(), watched.size(), pump_milliseconds) <= 0) return;
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    if (watched[i + 1].revents != 0 && !pass_on(outputs_[i])) outputs_[i].from = -1;
-  }
-  std::erase_if(outputs_, [](const Output& output) { return output.from < 0; });
-  if (watched[0].revents != 0) note_signal();
+  if (relay_.pump(signals_)) note_signal();
 }
 
-/// Closes the pipe and returns false once nothing more comes from it.
-bool ProcessGroup::pass_on(Output& output) {
-  std::array<char, max_line_bytes> bytes;
-  const ssize_t got = read(output.from, bytes.data(), bytes.size());
-  const bool open = got > 0;
-  std::string& text = output.unfinished;
-  if (open) text.append(bytes.data(), got);
-
-  std::string lines;
-  std::size_t start = 0;
-  // A carriage return ends a line too, so that progress bars keep moving.
-  for (std::size_t end = 0; (end = text.find_first_of("\r\n", start)) != std::string::npos;) {
-    if (text.compare(end, 2, "\r\n") == 0) ++end;
-    lines += output.prefix + text.substr(start, end + 1 - start);
-    start = end + 1;
-  }
-  text.erase(0, start);
-  if (!text.empty() && (!open || text.size() >= max_line_bytes)) {
-    lines += output.prefix + text + '\n';
-    text.clear();
-  }
-  std::FILE* stream = output.to == STDOUT_FILENO ? stdout : stderr;
-  std::fwrite(lines.data(), 1, lines.size(), stream);
-  std::fflush(stream);
-  if (!open) close(output.from);
-  return open;
+void ProcessGroup::tell_guard(pid_t news) const {
+  [[maybe_unused]] const ssize_t cannot_fail = write(lifeline_[1], &news, sizeof news);
 }
 
 void ProcessGroup::note_signal() {
   signalfd_siginfo info{};
-  checked(static_cast<int>(read(signals_, &info, sizeof info)), "signalfd");
+  if (read(signals_, &info, sizeof info) <= 0) return;
   if (info.ssi_signo == SIGCHLD) {
     reap(WNOHANG);
   } else if (!interruption_) {
@@ -162,6 +143,7 @@ void ProcessGroup::reap(int options) {
   std::erase_if(running_, [&](const auto& child) {
     int status = 0;
     if (waitpid(child.first, &status, options) != child.first) return false;
+    tell_guard(-child.first);
     if (WIFEXITED(status)) {
       const int code = WEXITSTATUS(status);
       exits_.push_back({child.second, code, fmt::format("exited with status {}", code)});
@@ -177,7 +159,7 @@ void ProcessGroup::reap(int options) {
 void ProcessGroup::signal_all(int number) const {
   kill(-guard_, number);
   for (const auto& [child, name] : running_) {
-    if (getpgid(child) != guard_) kill(child, number);
+    if (getpgid(child) != guard_) signal_with_group(child, number);
   }
 }
 

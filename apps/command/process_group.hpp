@@ -2,17 +2,20 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "relay.hpp"
 
 namespace shardwire::command {
 
 /// Child processes that cannot outlive this one, nor can their own children.
 ///
 /// They share a process group with a guard, which kills the group when its pipe to this process
-/// closes. That works even if this process is killed.
+/// closes, and any group that a child made for itself. That works even if this process is killed.
 class ProcessGroup {
  public:
   struct Exit {
@@ -37,6 +40,9 @@ class ProcessGroup {
 
   void signal_all(int number) const;
 
+  /// Prints a line to standard error, after the last of the output.
+  void say_last(std::string line) { last_words_ = std::move(line); }
+
   bool is_running(const std::string& name) const;
   bool any_running() const { return !running_.empty(); }
   /// In the order seen.
@@ -45,24 +51,18 @@ class ProcessGroup {
   std::optional<int> interruption() const { return interruption_; }
 
  private:
-  struct Output {
-    int from;
-    int to;
-    std::string prefix;
-    std::string unfinished{};
-  };
-
-  static bool pass_on(Output& output);
+  void tell_guard(pid_t news) const;
   void note_signal();
   void reap(int options);
 
   pid_t guard_ = 0;
-  int lifeline_ = -1;
+  std::array<int, 2> lifeline_{};
   int signals_ = -1;
   std::map<pid_t, std::string> running_;
-  std::vector<Output> outputs_;
+  Relay relay_;
   std::vector<Exit> exits_;
   std::optional<int> interruption_;
+  std::string last_words_;
 };
 
 }  // namespace shardwire::command

@@ -19,7 +19,7 @@ constexpr std::size_t max_sentence_words = 100;  // Some corpora are one long li
 constexpr std::size_t held_out_period = 50;
 constexpr std::size_t max_held_out = 5000;
 
-std::string fold(const icu::UnicodeString& word) {
+std::string fold_to_utf8(const icu::UnicodeString& word) {
   UErrorCode error = U_ZERO_ERROR;
   std::string folded;
   icu::Normalizer2::getNFKCCasefoldInstance(error)->normalize(word, error).toUTF8String(folded);
@@ -58,7 +58,7 @@ void scan(const std::string& path, const auto& on_word, const auto& on_break) {
     if ((U_GET_GC_MASK(c) & (U_GC_L_MASK | U_GC_M_MASK | U_GC_ND_MASK)) != 0) {
       word.append(c);
     } else if (!u_hasBinaryProperty(c, UCHAR_DEFAULT_IGNORABLE_CODE_POINT)) {
-      if (std::string folded = fold(word); !folded.empty()) on_word(std::move(folded));
+      if (std::string folded = fold_to_utf8(word); !folded.empty()) on_word(std::move(folded));
       word.remove();
       if (c == '\n' || c == '\r') on_break();
       if (c == '\n') ++line;
@@ -68,7 +68,9 @@ void scan(const std::string& path, const auto& on_word, const auto& on_break) {
 
 }  // namespace
 
-std::string fold(const std::string& word) { return fold(icu::UnicodeString::fromUTF8(word)); }
+std::string fold(const std::string& word) {
+  return fold_to_utf8(icu::UnicodeString::fromUTF8(word));
+}
 
 Corpus read_corpus(const std::string& path, std::size_t min_count) {
   // Words are numbered as they come, and again below by their frequency.

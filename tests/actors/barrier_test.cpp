@@ -69,10 +69,12 @@ TEST_F(Barriers, ATimeoutFailsTheGenerationForEveryoneAndNamesWhoIsLate) {
 }
 
 TEST_F(Barriers, GivingUpFailsTheGenerationEvenWhileStillFlushing) {
-  const Rpc waiting = enter(1);
+  const std::array waiting{enter(1), enter(2)};
   (void)job.table({.name = "t", .dim = 1}).put(Keys{1}, Floats{1});
   job.worker().barrier("b").cancel();
-  EXPECT_TRUE(fails(waiting.wait(), Code::cancelled, "worker 0 gave up"));
+  for (const Rpc& rpc : waiting)
+    EXPECT_TRUE(fails(rpc.wait(), Code::cancelled, "worker 0 gave up"));
+  EXPECT_TRUE(succeeds(all_enter()));
 }
 
 TEST_F(Barriers, AWorkerThatLeftIsNotWaitedFor) {
@@ -81,6 +83,19 @@ TEST_F(Barriers, AWorkerThatLeftIsNotWaitedFor) {
   EXPECT_TRUE(fails(waiting.wait(), Code::unreachable, "worker 2 has left"));
   EXPECT_TRUE(fails(enter(1).wait(), Code::unreachable, "worker 2 has left"));
   EXPECT_TRUE(succeeds(wait_all(std::array{enter(0, {.count = 2}), enter(1, {.count = 2})})));
+}
+
+TEST_F(Barriers, AFailedGenerationIsNoConflictForACount) {
+  EXPECT_FALSE(enter(0, {.timeout = 1s}).wait().ok());
+  EXPECT_TRUE(succeeds(enter(0, {.count = 1}).wait()));
+}
+
+TEST_F(Barriers, TooManyAtOnceAreRefused) {
+  std::vector<Rpc> open(1000);
+  for (Rpc& rpc : open) rpc = enter(0);
+  EXPECT_TRUE(fails(enter(0).wait(), Code::limit_reached));
+  open.pop_back();
+  EXPECT_TRUE(succeeds(enter(0, {.count = 1}, "another").wait()));
 }
 
 TEST_F(Barriers, BadArgumentsAreNamed) {

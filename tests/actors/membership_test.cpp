@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "actors/streams.hpp"
 #include "actors/worker/session.hpp"
 #include "tests/actors/job.hpp"
 

@@ -30,6 +30,13 @@ TEST_F(Rpcs, TheStatusWordFollowsTheLastSlot) {
   EXPECT_THAT(Floats(slots.values().begin(), slots.values().end()), ElementsAre(7, 7, 7, 0));
 }
 
+TEST_F(Rpcs, ADroppedWriteFreesItsSlotsAtOnce) {
+  std::ranges::fill(slots.values(), 1);
+  (void)table.add(keys, slots);
+  EXPECT_TRUE(succeeds(table.pull(keys, slots).wait()));
+  EXPECT_EQ(slots[0][0], 8);
+}
+
 TEST_F(Rpcs, AnIdFindsItsCallWhilePendingOrHeld) {
   const std::uint64_t id = table.put(keys, Floats(3)).id();
   {
@@ -56,15 +63,18 @@ TEST_F(Rpcs, ContinuationsRunOnceEachAndCannotBlock) {
                                  Code::would_deadlock, Code::ok));
 }
 
+// NOLINTBEGIN(readability-convert-member-functions-to-static): the compiler calls them on an
+// object.
 struct Coroutine {
-  struct promise_type {  // NOLINT(readability-identifier-naming): the language's name.
-    static Coroutine get_return_object() { return {}; }
-    static std::suspend_never initial_suspend() { return {}; }
-    static std::suspend_never final_suspend() noexcept { return {}; }
-    static void return_void() {}
-    static void unhandled_exception() { std::terminate(); }
+  struct promise_type {
+    Coroutine get_return_object() { return {}; }
+    std::suspend_never initial_suspend() { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void return_void() {}
+    void unhandled_exception() { std::terminate(); }
   };
 };
+// NOLINTEND(readability-convert-member-functions-to-static)
 
 Coroutine double_row(Table table, std::promise<float>* result) {
   const Keys key(1, 5);

@@ -135,6 +135,17 @@ TEST(Table, AFullShardSaysWhetherOthersTookTheirPart) {
   EXPECT_EQ(table.count().value(), 1);
 }
 
+TEST(Table, OpeningNamesTheShardThatHoldsItUp) {
+  Job job({.way = Way::tcp, .servers = 2});
+  const TableDefinition definition{.name = "t", .dim = 1};
+  {
+    const auto thaw = job.freeze_shard();
+    EXPECT_TRUE(fails(job.worker().table(definition, {std::chrono::seconds(1)}), Code::timed_out,
+                      "server 1"));
+  }
+  EXPECT_EQ(job.table(definition).count().value(), 0);
+}
+
 TEST(Table, AdamCountsItsStepsAcrossHandles) {
   Job job({});
   const TableDefinition definition{.name = "t", .dim = 1, .optimizer = Adam{.lr = 0.5F}};

@@ -33,8 +33,8 @@ TEST(Alone, ExhaustedMemoryIsAnErrorThatLosesNothing) {
 TEST(Launcher, PrefixesEachLineWithItsNode) {
   Process job("shardwire run --servers 2 --shards 2 --workers 3 --transport tcp -- probe");
   EXPECT_EQ(job.wait(), 0);
-  for (const std::string rank : {"0", "1", "2"}) {
-    EXPECT_EQ(job.await("[worker " + rank + "] rank " + rank), " of 3 sees 48");
+  for (const char* start : {"[worker 0] rank 0", "[worker 1] rank 1", "[worker 2] rank 2"}) {
+    EXPECT_EQ(job.await(start), " of 3 sees 48");
   }
   EXPECT_EQ(std::ranges::count(job.output(), '\n'), 3) << job.output();
   expect_nothing_left(job);
@@ -58,6 +58,30 @@ TEST(Launcher, ReportsTheFirstCauseNotTheFirstExit) {
   EXPECT_EQ(job.wait(), 7);
   EXPECT_THAT(job.output(), HasSubstr("shardwire: worker 2 exited with status 7"));
   expect_nothing_left(job);
+}
+
+TEST(Launcher, DoesNotWaitForAWorkerThatEndedWithoutJoining) {
+  EXPECT_TRUE(exits("shardwire run --workers 2 -- sh -c '[ $SHARDWIRE_RANK = 1 ] || probe'", 1,
+                    "worker 1 ended without joining"));
+}
+
+TEST(Launcher, KillsWorkersThatMadeTheirOwnProcessGroup) {
+  Process job("shardwire run -- timeout 600 probe hang");
+  job.await("running");
+  kill(job.pid(), SIGKILL);
+  EXPECT_EQ(job.wait(), 128 + SIGKILL);
+  expect_nothing_left(job);
+}
+
+TEST(Launcher, CanBeStoppedWhileNobodyReadsItsOutput) {
+  Process job("shardwire run -- yes");
+  job.await("[worker 0] y");
+  kill(job.pid(), SIGTERM);
+  expect_nothing_left(job);
+}
+
+TEST(Launcher, OutlivesAHangUpUnderNohup) {
+  EXPECT_TRUE(exits("nohup shardwire run -- sh -c 'kill -HUP $PPID; probe'", 0, "sees 8"));
 }
 
 /// Workers that ignore SIGTERM, each behind a shell.

@@ -43,6 +43,11 @@ void Endpoint::rename(PeerId peer, std::string name) {
   if (Peer* found = find(peer)) found->rename(std::move(name));
 }
 
+std::string Endpoint::name_of(PeerId peer) const {
+  const Peer* found = find(peer);
+  return found != nullptr ? found->name() : "";
+}
+
 std::string Endpoint::remote_host(PeerId peer) const {
   const Peer* found = find(peer);
   return found != nullptr && found->link() != nullptr ? found->link()->remote_host() : "";

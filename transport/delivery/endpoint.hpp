@@ -44,7 +44,8 @@ class Endpoint {
   /// `name` is what errors call the peer. Requests may follow at once.
   PeerId connect(const Address& address, const std::string& name, Connection::Retry retry);
   void rename(PeerId peer, std::string name);
-  /// Empty if the peer is gone.
+  /// These are empty if the peer is gone.
+  std::string name_of(PeerId peer) const;
   std::string remote_host(PeerId peer) const;
 
   Ticket request(PeerId peer, Outgoing&& request);

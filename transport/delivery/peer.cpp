@@ -31,14 +31,14 @@ void Peer::accept(std::shared_ptr<Link> link) {
 }
 
 std::uint64_t Peer::request(Outgoing&& request) {
+  if (!ended_.ok()) {
+    report(request.tag, false, ended_);
+    return 0;
+  }
   const std::uint64_t number = ++last_number_;
   Pending& pending = pending_[number];
   pending.cost = request.frame.payload_bytes() + request.reply_bytes + request_overhead_bytes;
   pending.request = std::move(request);
-  if (!ended_.ok()) {
-    end(ended_);
-    return number;
-  }
   pending.deadline =
       endpoint_.loop_.at(pending.request.deadline, [this, number] { expire(number); });
   Stream& stream = streams_[pending.request.frame.header.stream()];
@@ -72,7 +72,7 @@ void Peer::send_waiting(Stream& stream) {
 
 bool Peer::withdraw(std::uint64_t number) {
   const auto found = pending_.find(number);
-  if (found == pending_.end()) return true;
+  if (found == pending_.end()) return number != 0;
   Pending& pending = found->second;
   if (pending.sent) {
     revoke_loan(number);
@@ -162,7 +162,7 @@ void Peer::on_down(const Status& cause) {
   end(within(fmt::format("{} {}", was_up_ ? "lost" : "could not connect to", name_), cause));
   if (was_up_ || !accepted_) endpoint_.recipient_.deliver(PeerLost{id_, ended_});
   // A dialed peer stays, to tell later requests why they fail.
-  if (accepted_) endpoint_.peers_.erase(PeerId{id_});
+  if (accepted_) endpoint_.peers_.erase(endpoint_.peers_.find(id_));
 }
 
 void Peer::end(const Status& cause) {

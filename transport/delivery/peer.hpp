@@ -20,9 +20,10 @@ class Peer final : Connection::Owner {
   void dial(Broker& broker, const Address& address, Connection::Retry retry);
   void accept(std::shared_ptr<Link> link);
   void rename(std::string name) { name_ = std::move(name); }
+  const std::string& name() const { return name_; }
   Link* link() const { return connection_.link(); }
 
-  /// Returns the number of the request's ticket.
+  /// Returns the number of the request's ticket, or 0 if it failed at once.
   std::uint64_t request(Outgoing&& request);
   bool withdraw(std::uint64_t number);
   void revoke_loan(std::uint64_t number);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "storage/resource.hpp"
 #include "transport/loans.hpp"
 
 namespace shardwire {
@@ -42,7 +41,7 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
     Frame sent{frame.header, frame.parts, {}};
     if (&peer_->loop_ != &loop_) {
       // Borrowed memory could not be taken back from another thread.
-      for (Bytes& part : sent.parts) part = copy_of(part.span());
+      for (const Bytes& part : sent.parts) part.detach();
     } else if (!frame.header.is_reply()) {
       sent.loan = loans_.find(frame.header.loan());
     }

@@ -91,6 +91,7 @@ void TcpLink::read() {
   message.msg_iov = into.data();
   message.msg_iovlen = into.size();
   const ssize_t got = recvmsg(socket_.native_handle(), &message, MSG_DONTWAIT);
+  const int error = got < 0 ? errno : 0;
   const bool is_bulk = got >= static_cast<ssize_t>(bulk_bytes);
   bulk_reads_ = is_bulk ? (bulk_reads_ + 1) % max_bulk_reads : 0;
   if (bulk_reads_ == 0) flush();
@@ -101,11 +102,11 @@ void TcpLink::read() {
     boost::asio::post(loop_.io(), [self = shared_from_this()] {
       if (!self->closed()) self->read();
     });
-  } else if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
+  } else if (error == EAGAIN || error == EINTR) {
     await_bytes();
   } else {
     survive({Code::unreachable,
-             got == 0 ? "it closed the connection" : std::system_category().message(errno)});
+             got == 0 ? "it closed the connection" : std::system_category().message(error)});
   }
 }
 

@@ -28,8 +28,10 @@ class Node {
   /// Asks the node to end. A scheduler first tells its servers to. Returns at once.
   void stop() const;
 
-  /// For a scheduler with a fixed number of workers: the nodes that have left or died, such as
-  /// "worker 2", in that order. When several fail, the first is likely the cause.
+  /// For a scheduler with a fixed number of workers: the workers that have asked to join, such as
+  /// "worker 2", and the nodes that have left or died, in that order. When several fail, the first
+  /// to depart is likely the cause.
+  std::vector<std::string> joined() const;
   std::vector<std::string> departed() const;
 
  private:

@@ -34,7 +34,8 @@ class Slots {
   }
 
   /// A `Code`. It reads `pending` from the moment a call is submitted, and changes once, after
-  /// every row is visible. Any thread may poll it. New slots read `ok`.
+  /// every row is visible. Any thread may poll it. New slots read `ok`. If the call loses its
+  /// last Rpc, they are free at once and read `cancelled`, even though a write goes on.
   const std::atomic<std::int32_t>& status_word() const;
   Code status() const { return static_cast<Code>(status_word().load()); }
 

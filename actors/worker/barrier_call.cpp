@@ -1,0 +1,56 @@
+#include "actors/worker/barrier_call.hpp"
+
+#include "actors/streams.hpp"
+#include "actors/worker/session.hpp"
+#include "proto/failure.hpp"
+#include "transport/delivery/peer.hpp"
+
+namespace shardwire {
+namespace {
+
+// Waiting entries hold credit. Some must be left for the requests that would release them.
+constexpr std::size_t max_open_barriers = 1000;
+static_assert(max_open_barriers < stream_credit_bytes / request_overhead_bytes);
+
+}  // namespace
+
+Rpc BarrierCall::start(const std::shared_ptr<Session>& session, std::string_view name,
+                       const BarrierOptions& options) {
+  const auto call = std::make_shared<BarrierCall>(session, name.substr(0, max_name_bytes), options);
+  Status verdict = validate_name("barrier", name);
+  if (options.count && *options.count < 1) {
+    verdict =
+        failure(Code::invalid_argument, "count is {}, but must be at least 1", *options.count);
+  }
+  if (++session->barriers().open > max_open_barriers) {
+    verdict = failure(Code::limit_reached, "a worker may wait at {} barriers", max_open_barriers);
+  }
+  return session->submit(call, std::move(verdict));
+}
+
+BarrierCall::BarrierCall(const std::shared_ptr<Session>& session, std::string_view name,
+                         const BarrierOptions& options)
+    : ControlCall(session, Kind::flush, fmt::format("barrier {:?}", name), {options.timeout}) {
+  entry_.set_stream(barrier_stream);
+  entry_.mutable_enter_barrier()->set_name(std::string(name));
+  entry_.mutable_enter_barrier()->set_count(options.count.value_or(0));
+  entry_.mutable_enter_barrier()->set_call(++session->barriers().entered);
+  ask_scheduler(entry_);
+}
+
+std::optional<Frame> BarrierCall::retraction(const Status& cause, bool started) const {
+  Frame request{entry_};
+  if (started) {
+    wire::AbortBarrier& abort = *request.header.mutable_abort_barrier();
+    abort.set_name(entry_.enter_barrier().name());
+    abort.set_call(entry_.enter_barrier().call());
+    *abort.mutable_cause() = to_wire(cause);
+  } else {
+    *request.header.mutable_enter_barrier()->mutable_cause() = to_wire(cause);
+  }
+  return request;
+}
+
+void BarrierCall::conclude(const Status& /*status*/) { --session().barriers().open; }
+
+}  // namespace shardwire
