@@ -29,7 +29,7 @@ std::array<int, 2> open_pipe() {
 }
 
 void signal_with_group(pid_t child, int number) {
-  if (kill(-child, number) != 0) signal_with_group(child, number);
+  if (kill(-child, number) != 0) kill(child, number);
 }
 
 /// The lifeline carries each child's id when it starts, and the negated id when it has ended.
