@@ -3,6 +3,7 @@ project(shardwire VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHARDWIRE_APPS "Build the shardwire command and the examples" ON)
 option(SHARDWIRE_TESTS "Build the tests" OFF)
+option(SHARDWIRE_FUZZER "Link the fuzz target with libFuzzer, which needs Clang" OFF)
 option(SHARDWIRE_PEER_BENCHMARKS "Build the benchmarks that link other products' clients" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

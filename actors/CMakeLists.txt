@@ -12,3 +12,7 @@ target_link_libraries(shardwire_actors PUBLIC shardwire::transport PRIVATE CAF::
 # The top layer is what programs link.
 add_library(shardwire::shardwire ALIAS shardwire_actors)
 set_target_properties(shardwire_actors PROPERTIES EXPORT_NAME shardwire)
+
+# Its headers, and those of shardwire/broker.hpp, show Protobuf's types.
+shardwire_layer(testing testing/conformance.cpp testing/harness.cpp testing/trace.cpp)
+target_link_libraries(shardwire_testing PUBLIC shardwire_actors protobuf::libprotobuf)

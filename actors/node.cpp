@@ -1,5 +1,6 @@
 #include "actors/node.hpp"
 
+#include <algorithm>
 #include <limits>
 
 #include "actors/scheduler/scheduler_actor.hpp"
@@ -82,6 +83,10 @@ Status Node::wait() const {
   return outcome;
 }
 
+bool Node::ended() const {
+  return std::ranges::all_of(state_->members, [](const Member& it) { return it.report->ended(); });
+}
+
 void Node::stop() const {
   for (const Member& member : state_->members) member.mailbox.send(Stop{});
 }
@@ -99,7 +104,7 @@ Node start_scheduler(Platform platform, const Settings& settings) {
   const Settings& all = state->runtime.settings();
   const JobShape shape{static_cast<std::uint32_t>(*all.servers),
                        static_cast<std::uint32_t>(*all.workers),
-                       static_cast<std::uint32_t>(*all.partitions)};
+                       static_cast<std::uint32_t>(*all.partitions), *all.dead_after};
   state->members.push_back(add_scheduler(state->runtime, state->runtime.add_loop(),
                                          parse_address(*all.listen).value(), shape));
   return Node(std::move(state));
@@ -126,7 +131,8 @@ Address embed_job(Runtime& runtime, Loop& worker_loop) {
                         *settings.shards, *settings.partitions));
   }
   const Address inside{"local", "embedded", 0};
-  const JobShape shape{1, 1, static_cast<std::uint32_t>(*settings.partitions)};
+  // Nothing inside one process can die alone, so there are no heartbeats.
+  const JobShape shape{1, 1, static_cast<std::uint32_t>(*settings.partitions), {}};
   Address scheduler = add_scheduler(runtime, worker_loop, inside, shape).report->address;
   add_shards(runtime, worker_loop, {.scheduler = scheduler, .listen = inside});
   return scheduler;

@@ -1,10 +1,10 @@
 // Starting schedulers and servers on any platform. These throw `Error`.
 #pragma once
 
+#include <shardwire/broker/address.hpp>
 #include <shardwire/node.hpp>
 
 #include "actors/runtime/runtime.hpp"
-#include "transport/address.hpp"
 
 namespace shardwire {
 

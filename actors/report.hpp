@@ -1,31 +1,35 @@
 #pragma once
 
+#include <shardwire/broker/address.hpp>
+#include <shardwire/broker/clock.hpp>
 #include <shardwire/status.hpp>
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <string>
 #include <vector>
 
-#include "transport/address.hpp"
-
 namespace shardwire {
 
-/// Names of nodes, which one thread adds and any may read.
+/// Names of nodes in order of time, which one thread adds and any may read.
 class NodeList {
  public:
-  void add(std::string node) {
+  void add(Time time, std::string node) {
     const std::scoped_lock lock(mutex_);
-    nodes_.push_back(std::move(node));
+    nodes_.emplace(time, std::move(node));
   }
   std::vector<std::string> read() const {
     const std::scoped_lock lock(mutex_);
-    return nodes_;
+    std::vector<std::string> names;
+    names.reserve(nodes_.size());
+    for (const auto& [time, node] : nodes_) names.push_back(node);
+    return names;
   }
 
  private:
   mutable std::mutex mutex_;
-  std::vector<std::string> nodes_;
+  std::multimap<Time, std::string> nodes_;
 };
 
 /// What a scheduler or a shard tells the threads that watch it.

@@ -1,5 +1,7 @@
 #include "actors/settings.hpp"
 
+#include <shardwire/broker/address.hpp>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -10,7 +12,6 @@
 #include "proto/failure.hpp"
 #include "storage/overloaded.hpp"
 #include "storage/partitioner.hpp"
-#include "transport/address.hpp"
 
 namespace shardwire {
 namespace {
@@ -68,6 +69,8 @@ constexpr std::array declarations{
                 max_workers - 1},
     Declaration{"timeout", &Settings::timeout, "300", "Seconds that joining, or a call, may take",
                 0.001, year_seconds},
+    Declaration{"dead-after", &Settings::dead_after, "10",
+                "Seconds of silence after which a node counts as dead", 0.1, 86'400},
     Declaration{"chunk-bytes", &Settings::chunk_bytes, "262144",
                 "Bytes of rows in one request to a shard", 1, 1U << 24U},
     Declaration{"in-flight-bytes", &Settings::in_flight_bytes, "268435456",

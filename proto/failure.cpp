@@ -1,8 +1,8 @@
 #include "proto/failure.hpp"
 
-#include <new>
+#include <shardwire/wire.pb.h>
 
-#include "proto/wire.pb.h"
+#include <new>
 
 namespace shardwire {
 
@@ -24,12 +24,14 @@ wire::Failure to_wire(const Status& status) {
   wire::Failure message;
   message.set_code(static_cast<std::int32_t>(status.code()));
   message.set_message(status.message());
+  message.set_may_have_applied(status.may_have_applied());
   return message;
 }
 
 Status from_wire(const wire::Failure& message) {
   const auto code = static_cast<Code>(message.code());
-  return {code > Code::ok ? code : Code::protocol_error, message.message()};
+  return {code > Code::ok ? code : Code::protocol_error, message.message(),
+          message.may_have_applied()};
 }
 
 }  // namespace shardwire

@@ -1,8 +1,9 @@
 // Making failures, and carrying them over the wire.
 #pragma once
 
-#include <fmt/core.h>
 #include <shardwire/status.hpp>
+
+#include <fmt/core.h>
 
 #include <exception>
 #include <string_view>

@@ -1,8 +1,8 @@
 #include "storage/arena.hpp"
 
-#include <algorithm>
+#include <shardwire/resource.hpp>
 
-#include "storage/resource.hpp"
+#include <algorithm>
 
 namespace shardwire {
 namespace {

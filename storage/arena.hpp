@@ -1,8 +1,8 @@
 #pragma once
 
-#include <vector>
+#include <shardwire/view.hpp>
 
-#include "storage/view.hpp"
+#include <vector>
 
 namespace shardwire {
 

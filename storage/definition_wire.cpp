@@ -1,7 +1,8 @@
+#include <shardwire/table.pb.h>
+
 #include <optional>
 
 #include "proto/failure.hpp"
-#include "proto/table.pb.h"
 #include "storage/definition.hpp"
 #include "storage/overloaded.hpp"
 

@@ -31,22 +31,28 @@ HWY_INLINE void each_vector(std::size_t width, auto lanes) {
   for (; at < width; ++at) lanes(hn::CappedTag<float, 1>(), at);
 }
 
-HWY_INLINE void prefetch(ScatteredRows rows, std::size_t index) {
-  if (index >= rows.at.size()) return;
-  const float* row = rows.at[index];
-  const std::size_t width = std::min(rows.width, lines_ahead * line_floats);
-  for (std::size_t at = 0; at < width; at += line_floats) __builtin_prefetch(row + at);
+HWY_INLINE void prefetch(const float* row, std::size_t width) {
+  __builtin_prefetch(row);
+  for (std::size_t at = line_floats; at < width; at += line_floats) __builtin_prefetch(row + at);
   if (width % line_floats != 0) __builtin_prefetch(row + width - 1);  // It may straddle a line.
 }
 
 /// Calls `visit(index)` for each row, while the next rows and their state come from memory.
 HWY_INLINE void each_row(ScatteredRows rows, ScatteredRows states, auto visit) {
+  const std::size_t count = rows.at.size();
   const std::size_t lines = (rows.width + states.width + line_floats - 1) / line_floats;
-  const std::size_t ahead = std::max<std::size_t>(lines_ahead / lines, 1);
-  for (std::size_t i = 0; i < rows.at.size() + ahead; ++i) {
-    prefetch(rows, i);
-    prefetch(states, i);
-    if (i >= ahead) visit(i - ahead);
+  const std::size_t ahead = std::min(std::max<std::size_t>(lines_ahead / lines, 1), count);
+  const std::size_t row_floats = std::min(rows.width, lines_ahead * line_floats);
+  const std::size_t state_floats = std::min(states.width, lines_ahead * line_floats);
+  // Inlined by force, or the compiler drops it as a function that does nothing.
+  const auto fetch = [&](std::size_t i) __attribute__((always_inline)) {
+    prefetch(rows.at[i], row_floats);
+    if (state_floats != 0) prefetch(states.at[i], state_floats);
+  };
+  for (std::size_t i = 0; i < ahead; ++i) fetch(i);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (i + ahead < count) fetch(i + ahead);
+    visit(i);
   }
 }
 

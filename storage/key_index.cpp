@@ -58,9 +58,12 @@ void KeyIndex::Segment::place(Key key, std::uint64_t hash, RowId row) const {
   ++buckets->segment_size;
 }
 
+inline std::size_t KeyIndex::Directory::entry_for(std::uint64_t hash) const {
+  return first + ((hash >> bucket_bits) & mask);
+}
+
 inline const KeyIndex::Segment& KeyIndex::segment_of(Key key, std::uint64_t hash) const {
-  const Directory directory = directories_[partitioner_.partition_of(key, hash)];
-  return entries_[directory.first + ((hash >> bucket_bits) & directory.mask)];
+  return entries_[directories_[partitioner_.partition_of(key, hash)].entry_for(hash)];
 }
 
 RowId KeyIndex::find(Key key) const {
@@ -71,6 +74,10 @@ RowId KeyIndex::find(Key key) const {
 // Nearly every bucket is a cache miss. So each is fetched well ahead of its use, and the few keys
 // that are not in their own bucket wait for a pass of their own.
 std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) const {
+  // Copies, which stay in registers although the loops below store through pointers.
+  const Partitioner partitioner = partitioner_;
+  const Directory* const directories = directories_.data();
+  const Segment* const entries = entries_.data();
   std::array<const Bucket*, block_keys> homes;
   std::array<std::uint32_t, block_keys> strays;
   std::size_t missing = 0;
@@ -81,7 +88,8 @@ std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) con
     std::size_t stray_count = 0;
     const auto fetch = [&](std::size_t i) {
       const std::uint64_t hash = hash_key(block[i]);
-      homes[i] = &segment_of(block[i], hash).at(hash);
+      const Directory directory = directories[partitioner.partition_of(block[i], hash)];
+      homes[i] = &entries[directory.entry_for(hash)].at(hash);
       __builtin_prefetch(homes[i]);
     };
     const auto match = [&](std::size_t i) {

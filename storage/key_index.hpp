@@ -1,12 +1,13 @@
 #pragma once
 
+#include <shardwire/resource.hpp>
+
 #include <array>
 #include <span>
 #include <vector>
 
 #include "storage/buddy_allocator.hpp"
 #include "storage/partitioner.hpp"
-#include "storage/resource.hpp"
 #include "storage/row_store.hpp"
 
 namespace shardwire {
@@ -60,6 +61,8 @@ class KeyIndex {
   struct Directory {
     std::uint32_t first;
     std::uint32_t mask;
+
+    std::size_t entry_for(std::uint64_t hash) const;
   };
 
   static Bucket* no_buckets();

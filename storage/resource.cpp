@@ -1,4 +1,4 @@
-#include "storage/resource.hpp"
+#include <shardwire/resource.hpp>
 
 #include <sys/mman.h>
 

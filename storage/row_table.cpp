@@ -24,6 +24,14 @@ Status RowTable::pull(std::span<const Key> keys, bool create, Read into) {
   return {};
 }
 
+Status RowTable::preview(std::span<const Key> keys, std::span<float> rows) {
+  if (Status status = pull(keys, false, {rows}); !status.ok()) return status;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (ids_[i] == 0) initialize(rows.subspan(i * rows_.width(), rows_.width()), keys[i]);
+  }
+  return {};
+}
+
 Status RowTable::apply(const Write& write, Read after) {
   if (write.kind == Write::Kind::erase) {
     for (const Key key : write.keys) erase(key);
@@ -95,10 +103,13 @@ RowId RowTable::create(Key key) {
     last_row_ = row;
   }
   ++size_;
-  initialize_row({rows_[row], rows_.width()}, definition_.init,
-                 XXH3_64bits_withSeed(&key, sizeof key, seed_));
+  initialize({rows_[row], rows_.width()}, key);
   std::fill_n(states_[row], states_.width(), initial_state(definition_.optimizer));
   return row;
+}
+
+void RowTable::initialize(std::span<float> row, Key key) const {
+  initialize_row(row, definition_.init, XXH3_64bits_withSeed(&key, sizeof key, seed_));
 }
 
 void RowTable::erase(Key key) {

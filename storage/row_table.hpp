@@ -40,6 +40,9 @@ class RowTable {
   /// Creates the rows that are missing if asked to, and else gives zeros for them.
   Status pull(std::span<const Key> keys, bool create, Read into);
 
+  /// Gives what a pull that creates rows would, but creates none.
+  Status preview(std::span<const Key> keys, std::span<float> rows);
+
   /// The one place where existing rows change. Fills `after.rows`, if any, with the outcome.
   Status apply(const Write& write, Read after = {});
 
@@ -47,6 +50,7 @@ class RowTable {
   Status locate(std::span<const Key> keys, bool create, std::span<std::uint8_t> found);
   Status create_missing(std::span<const Key> keys);
   RowId create(Key key);
+  void initialize(std::span<float> row, Key key) const;
   void erase(Key key);
   ScatteredRows address(const RowStore& store, std::vector<float*>& addresses) const;
 

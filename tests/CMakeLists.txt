@@ -7,7 +7,7 @@ add_compile_options(-O0)
 function(shardwire_test name)
   add_executable(${name} ${ARGN})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${name} PRIVATE shardwire::shardwire GTest::gmock_main fmt::fmt hwy::hwy)
+  target_link_libraries(${name} PRIVATE shardwire::testing GTest::gmock_main fmt::fmt hwy::hwy)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 60)
 endfunction()
 
@@ -17,17 +17,50 @@ shardwire_test(library_tests
   storage/row_table_test.cpp storage/view_test.cpp
   transport/address_test.cpp transport/delivery_test.cpp transport/frame_test.cpp
   transport/loop_test.cpp
-  actors/barrier_test.cpp actors/job.cpp actors/lending_test.cpp actors/membership_test.cpp
-  actors/property_test.cpp actors/rpc_test.cpp actors/settings_test.cpp actors/table_test.cpp)
+  actors/barrier_test.cpp actors/conformance_test.cpp actors/exactly_once_test.cpp
+  actors/harness_test.cpp actors/job.cpp actors/lending_test.cpp actors/liveness_test.cpp
+  actors/membership_test.cpp
+  actors/property_test.cpp actors/rpc_test.cpp actors/settings_test.cpp actors/table_test.cpp
+  actors/tcp_reset_test.cpp)
+
+# These run long, so they are optimised.
+foreach(name IN ITEMS simulate scale)
+  add_executable(${name} simulation/${name}.cpp)
+  target_compile_options(${name} PRIVATE -O1)
+  target_link_libraries(${name} PRIVATE shardwire::testing fmt::fmt)
+endforeach()
+target_sources(simulate PRIVATE simulation/history.cpp)
+add_test(NAME Simulation.GuaranteesHoldFor500Seeds COMMAND simulate 1 500)
+
+if(SHARDWIRE_FUZZER)
+  add_executable(fuzz simulation/fuzz.cpp)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(fuzz OBJECT simulation/fuzz.cpp) # Only so that it is compiled and linted.
+endif()
+target_include_directories(fuzz PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(fuzz PRIVATE shardwire::testing)
 
 if(SHARDWIRE_APPS)
+  add_test(NAME Simulation.AThousandWorkersTrainOnAHundredShards COMMAND scale 1000 100)
+  add_test(NAME Hosts.AJobOutlivesAPartition
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs/hosts.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  add_test(NAME Endurance.MemoryIsFlatOverTenMillionCalls
+           COMMAND shardwire_command run -- $<TARGET_FILE:endurance> calls)
+  add_test(NAME Endurance.HeartbeatsGoOnWhileACallMovesOver4GiB
+           COMMAND shardwire_command run --dead-after 2 -- $<TARGET_FILE:endurance> huge)
+  add_test(NAME Endurance.NeitherAFastWorkerNorASlowShardGrows
+           COMMAND shardwire_command run --in-flight-bytes 8000000 -- $<TARGET_FILE:endurance> flood)
+  add_executable(endurance jobs/endurance.cpp)
+  target_compile_options(endurance PRIVATE -O1)
+  target_link_libraries(endurance PRIVATE shardwire::shardwire)
   add_executable(probe jobs/probe.cpp)
   target_link_libraries(probe PRIVATE shardwire::shardwire)
 
   find_package(nlohmann_json REQUIRED)
   shardwire_test(job_tests
-    jobs/bench_test.cpp jobs/by_hand_test.cpp jobs/launcher_test.cpp jobs/process.cpp
-    jobs/word2vec_test.cpp)
+    jobs/bench_test.cpp jobs/by_hand_test.cpp jobs/faults_test.cpp jobs/launcher_test.cpp
+    jobs/process.cpp jobs/word2vec_test.cpp)
   target_link_libraries(job_tests PRIVATE nlohmann_json::nlohmann_json)
   add_dependencies(job_tests probe shardwire_command word2vec)
 

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <gmock/gmock.h>
 #include <shardwire/status.hpp>
+
+#include <gmock/gmock.h>
 
 namespace shardwire {
 

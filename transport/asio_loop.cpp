@@ -1,7 +1,8 @@
-#include "transport/asio_loop.hpp"
+#include <shardwire/broker/asio_loop.hpp>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
+
 #include <utility>
 
 namespace shardwire {

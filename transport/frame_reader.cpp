@@ -1,9 +1,10 @@
 #include "transport/frame_reader.hpp"
 
+#include <shardwire/resource.hpp>
+
 #include <algorithm>
 
 #include "proto/failure.hpp"
-#include "storage/resource.hpp"
 
 namespace shardwire {
 

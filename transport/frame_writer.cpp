@@ -1,8 +1,8 @@
 #include "transport/frame_writer.hpp"
 
-#include <cstring>
+#include <shardwire/resource.hpp>
 
-#include "storage/resource.hpp"
+#include <cstring>
 
 namespace shardwire {
 

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <shardwire/broker/frame.hpp>
+
 #include <sys/uio.h>
 
 #include <deque>
 #include <span>
-
-#include "transport/frame.hpp"
 
 namespace shardwire {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <map>
+#include <shardwire/broker/frame.hpp>
 
-#include "transport/frame.hpp"
+#include <map>
 
 namespace shardwire {
 

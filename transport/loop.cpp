@@ -1,8 +1,8 @@
-#include "transport/loop.hpp"
+#include <shardwire/broker/loop.hpp>
+
+#include <shardwire/broker/link.hpp>
 
 #include <utility>
-
-#include "transport/broker.hpp"
 
 namespace shardwire {
 namespace {

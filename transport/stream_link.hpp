@@ -1,8 +1,9 @@
 #pragma once
 
+#include <shardwire/broker/link.hpp>
+
 #include <utility>
 
-#include "transport/broker.hpp"
 #include "transport/frame_reader.hpp"
 #include "transport/frame_writer.hpp"
 

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <shardwire/broker/link.hpp>
+#include <shardwire/broker/loop.hpp>
+
 #include <map>
 #include <mutex>
 #include <optional>
-
-#include "transport/broker.hpp"
-#include "transport/loop.hpp"
 
 namespace shardwire {
 

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <shardwire/broker/loop.hpp>
 #include <shardwire/settings.hpp>
 
 #include "actors/runtime/log.hpp"
 #include "actors/runtime/messages.hpp"
-#include "transport/loop.hpp"
 
 namespace shardwire {
 

@@ -47,7 +47,8 @@ class LoopUnit final : public caf::execution_unit {
   std::atomic<bool> done_ = false;
 };
 
-/// Replaces CAF's scheduler. It sees only CAF's own utility actors, when they are told to exit.
+/// Replaces CAF's scheduler. Our actors bring their own execution units, so only CAF's could come
+/// here.
 class Coordinator final : public caf::scheduler::abstract_coordinator, caf::execution_unit {
  public:
   explicit Coordinator(caf::actor_system& host)
@@ -146,20 +147,18 @@ caf::behavior Host::make_behavior() {
           }};
 }
 
-struct ActorSystem::Caf {
-  Caf() : system(config.load<Coordinator>()) {}
+// Never destroyed. CAF's destructor needs every thread that has used the system to let go of a
+// thread-local reference, which fails at exit and waits forever for the host's own threads.
+static caf::actor_system& caf_system() {
+  static auto* config = &(new caf::actor_system_config)->load<Coordinator>();
+  static auto* system = new caf::actor_system(*config);
+  return *system;
+}
 
-  caf::actor_system_config config;
-  caf::actor_system system;
-};
-
-ActorSystem::ActorSystem() : caf_(std::make_unique<Caf>()) {}
-ActorSystem::~ActorSystem() = default;
-
-Mailbox ActorSystem::spawn(Loop& loop, const Factory& factory) {
-  const auto binding = std::make_shared<Mailbox::Binding>(caf_->system, loop);
+Mailbox ActorSystem::spawn(Loop& loop, const ActorFactory& factory) {
+  const auto binding = std::make_shared<Mailbox::Binding>(caf_system(), loop);
   caf::actor_config config(&binding->unit);
-  binding->actor = caf_->system.spawn_class<Host, caf::hidden>(config);
+  binding->actor = caf_system().spawn_class<Host, caf::hidden>(config);
   Mailbox mailbox(binding);
   try {
     caf::actor_cast<Host*>(binding->actor)->adopt(factory(mailbox));

@@ -6,12 +6,12 @@
 namespace shardwire {
 
 Platform real_platform() {
-  return {std::make_shared<ActorSystem>(), [switchboard = std::make_shared<Switchboard>()] {
-            auto loop = std::make_unique<AsioLoop>();
-            loop->add_broker("tcp", make_tcp_broker(*loop));
-            loop->add_broker("local", make_local_broker(*loop, switchboard));
-            return loop;
-          }};
+  return {[switchboard = std::make_shared<Switchboard>()] {
+    auto loop = std::make_unique<AsioLoop>();
+    loop->add_broker("tcp", make_tcp_broker(*loop));
+    loop->add_broker("local", make_local_broker(*loop, switchboard));
+    return loop;
+  }};
 }
 
 void Runtime::stop() {

@@ -8,7 +8,6 @@ namespace shardwire {
 
 /// What nodes run on: real loops and sockets, or a simulation.
 struct Platform {
-  std::shared_ptr<ActorSystem> actors;
   std::function<std::unique_ptr<Loop>()> make_loop;
 };
 
@@ -37,7 +36,7 @@ class Runtime {
   Mailbox spawn(Loop& loop, Args&&... args) {
     const std::size_t place = actors_.size();  // Before any actors that this one spawns.
     loop.run([&] {
-      const Mailbox actor = platform_.actors->spawn(loop, [&](const Mailbox& self) {
+      const Mailbox actor = ActorSystem::spawn(loop, [&](const Mailbox& self) {
         return std::make_unique<A>(Context{loop, settings_, log_, self}, args...);
       });
       actors_.insert(actors_.begin() + static_cast<std::ptrdiff_t>(place), actor);

@@ -42,15 +42,21 @@ void BarrierActor::on(Alarm& alarm) {
   retire(name);
 }
 
-void BarrierActor::on(WorkerJoined& joined) { ranks_[joined.peer] = joined.rank; }
+void BarrierActor::on(WorkerJoined& joined) {
+  ranks_[joined.peer] = joined.rank;
+  absent_.erase(joined.rank);
+}
 
 void BarrierActor::on(WorkerGone& gone) {
   const std::uint32_t rank = ranks_.extract(gone.peer).mapped();
-  if (incomplete_.ok()) incomplete_ = gone.cause;
+  absent_[rank] = gone.cause;
   for (auto next = barriers_.begin(); next != barriers_.end();) {
     auto& [name, barrier] = *next++;
     for (Generation& generation : barrier) {
       if (generation.count == 0 || generation.entries.contains(rank)) fail(generation, gone.cause);
+      // Only the others are still to be told.
+      if (generation.count == 0 && !generation.entries.contains(rank))
+        generation.entries.emplace(rank, Entry{});
     }
     retire(std::string(name));
   }
@@ -75,11 +81,10 @@ void BarrierActor::enter(std::uint32_t rank, const ReturnAddress& from,
     if (const Status conflict = start_afresh(barrier, count); !conflict.ok())
       return endpoint_.reply(from, conflict);
   }
-  if (count == 0 && !incomplete_.ok()) return endpoint_.reply(from, incomplete_);
-
   auto open = std::ranges::find_if(
       barrier, [&](const Generation& it) { return count != 0 || !it.entries.contains(rank); });
   if (open == barrier.end()) {
+    if (count == 0 && !absent_.empty()) return endpoint_.reply(from, absent_.begin()->second);
     open = barrier.insert(open, {.id = ++last_generation_, .count = count});
     names_[open->id] = message.name();
   }
@@ -144,7 +149,7 @@ void BarrierActor::retire(const std::string& name) {
   Barrier& barrier = barriers_[name];
   const auto is_over = [&](const Generation& it) {
     if (it.count != 0) return it.entries.size() == it.count || !it.failure.ok();
-    return it.entries.size() == workers_ || !incomplete_.ok();
+    return it.entries.size() == workers_;
   };
   for (; !barrier.empty() && is_over(barrier.front()); barrier.pop_front()) {
     names_.erase(barrier.front().id);

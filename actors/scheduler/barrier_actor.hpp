@@ -54,7 +54,7 @@ class BarrierActor final : public Actor {
   std::map<std::string, Barrier> barriers_;
   std::map<std::uint64_t, std::string> names_;  // Of the open generations' barriers.
   std::uint64_t last_generation_ = 0;
-  Status incomplete_;  // Why there can be no more barriers for all workers.
+  std::map<std::uint32_t, Status> absent_;  // Ranks whose worker has gone, and why.
 };
 
 }  // namespace shardwire

@@ -81,7 +81,7 @@ void Catalog::on(const Reply& reply) {
 void Catalog::expire(Time now) {
   for (auto& [id, change] : changes_) {
     const Status late = failure(Code::timed_out, "{} did not answer in time",
-                                endpoint_.name_of(*change.awaited.begin()));
+                                endpoint_.describe(*change.awaited.begin()).name);
     change.askers.remove_if([&](const Asker& asker) {
       if (asker.address.answer_by <= now) endpoint_.reply(asker.address, late);
       return asker.address.answer_by <= now;

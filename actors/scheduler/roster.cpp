@@ -78,10 +78,13 @@ Result<std::uint32_t> Roster::add_worker(PeerId peer, const wire::JoinWorker& jo
   return rank;
 }
 
-void Roster::remove_server(std::uint32_t rank) {
+std::vector<PeerId> Roster::remove_server(std::uint32_t rank) {
   const auto server = servers_.extract(rank);
   shard_count_ -= server.mapped().shard_count;
-  for (const auto& [index, shard] : server.mapped().shards) server_ranks_.erase(shard.peer);
+  std::vector<PeerId> peers;
+  for (const auto& [index, shard] : server.mapped().shards)
+    server_ranks_.erase(peers.emplace_back(shard.peer));
+  return peers;
 }
 
 void Roster::remove_worker(PeerId peer) {
@@ -126,6 +129,20 @@ std::vector<PeerId> Roster::shards() const {
   return peers;
 }
 
+Status Roster::check_reach(const Origin& newcomer, const std::optional<Address>& shard) {
+  const std::string host = newcomer.is_another_host ? newcomer.host : other_host_;
+  const std::string address = shard && shard->is_loopback() ? to_string(*shard) : loopback_shard_;
+  if (!host.empty() && !address.empty()) {
+    return failure(Code::refused,
+                   "the job has a node on {}, but a server gives the loopback address {}; set its "
+                   "--listen or --advertise",
+                   host, address);
+  }
+  other_host_ = host;
+  loopback_shard_ = address;
+  return {};
+}
+
 wire::Roster Roster::describe(bool with_shards) const {
   wire::Roster roster;
   roster.set_workers(shape_.workers);
@@ -137,6 +154,7 @@ wire::Roster Roster::describe(bool with_shards) const {
       wire::Roster::Shard& entry = *roster.add_shards();
       entry.set_name(fmt::format("server {} (shard {})", rank, index));
       entry.set_address(shard.address);
+      entry.set_server(rank);
     }
   }
   return roster;

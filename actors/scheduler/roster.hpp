@@ -1,5 +1,7 @@
 #pragma once
 
+#include <shardwire/broker/link.hpp>
+
 #include <map>
 #include <optional>
 #include <set>
@@ -14,6 +16,7 @@ struct JobShape {
   std::uint32_t servers = 0;
   std::uint32_t workers = 0;  ///< 0 for a standing cluster.
   std::uint32_t partitions = 0;
+  Duration dead_after{};  ///< Zero for no heartbeats.
 
   bool is_standing() const { return workers == 0; }
 };
@@ -26,17 +29,17 @@ class Roster {
  public:
   explicit Roster(JobShape shape) : shape_(shape) {}
 
-  /// These give the node's rank.
+  /// These give the node's rank. A worker's is free again after `remove_worker`.
   Result<std::uint32_t> add_shard(PeerId peer, const wire::JoinShard& join);
   Result<std::uint32_t> add_worker(PeerId peer, const wire::JoinWorker& join);
 
-  /// These free the rank, which for a server takes all its shards.
-  void remove_server(std::uint32_t rank);
+  /// Returns its shards.
+  std::vector<PeerId> remove_server(std::uint32_t rank);
   void remove_worker(PeerId peer);
 
   std::optional<std::uint32_t> server_rank(PeerId peer) const;
   std::optional<std::uint32_t> worker_rank(PeerId peer) const;
-  std::size_t worker_count() const { return workers_.size(); }
+  const std::map<PeerId, std::uint32_t>& workers() const { return workers_; }
 
   bool complete() const;
   /// The nodes that keep it from being complete.
@@ -44,6 +47,9 @@ class Roster {
 
   /// All shards, in the order that routing counts them.
   std::vector<PeerId> shards() const;
+
+  /// Refuses a job that spans hosts but has a shard that only its own host can reach.
+  Status check_reach(const Origin& newcomer, const std::optional<Address>& shard);
 
   /// What every node is told, and with `with_shards` what workers are.
   wire::Roster describe(bool with_shards) const;
@@ -65,6 +71,8 @@ class Roster {
   std::size_t shard_count_ = 0;  // Announced, whether or not they have joined.
   std::map<PeerId, std::uint32_t> workers_;
   std::set<std::uint32_t> worker_ranks_;
+  std::string other_host_;      // One that a node came from, if any did.
+  std::string loopback_shard_;  // The address of one, if there is any.
 };
 
 }  // namespace shardwire

@@ -10,10 +10,16 @@ namespace {
 using Body = wire::Header::BodyCase;
 
 constexpr Duration shutdown_time = std::chrono::seconds(3);
-constexpr std::uint64_t shutdown_tag = 0;   // The catalog's tags start at 1.
+
+// Other tags are the catalog's, which count from 1.
+constexpr std::uint64_t shutdown_tag = -1;
+constexpr std::uint64_t fence_tag = -2;
+constexpr std::uint64_t news_tag = -3;
 constexpr std::uint64_t catalog_alarm = 0;  // The others are named by a peer.
 
 Status too_late() { return {Code::refused, "the job has started without this node"}; }
+
+std::string worker_name(std::uint32_t rank) { return fmt::format("worker {}", rank); }
 
 }  // namespace
 
@@ -26,53 +32,84 @@ SchedulerActor::SchedulerActor(Context context, Runtime& runtime, const Address&
       barrier_(runtime.spawn<BarrierActor>(loop(), endpoint_, shape.workers)),
       roster_(shape) {
   endpoint_.route(barrier_stream, barrier_);
+  endpoint_.watch_peers(shape.dead_after);
   report_->address = listen(endpoint_, address, settings());
 }
 
 void SchedulerActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_join_shard()) return join_shard(request.from, header.join_shard());
-  if (header.has_join_worker()) return join_worker(request.from, header.join_worker());
-  if (phase_ == Phase::running && roster_.worker_rank(request.from.peer)) {
+  if (header.has_join_worker()) return join_worker(request.from, header.join_worker(), true);
+  if (phase_ == Phase::running && incarnations_.contains(request.from.peer))
     return serve_worker(request);
-  }
   endpoint_.reply(request.from, Status(Code::refused, "this node is not in a running job"));
 }
 
 void SchedulerActor::on(Reply& reply) {
-  if (reply.tag.call != shutdown_tag) return catalog_->on(reply);
-  if (--open_shutdowns_ == 0) finish();
+  if (reply.tag.call == shutdown_tag) {
+    if (outcome_.ok()) outcome_ = reply.status;
+    --open_shutdowns_;
+    finish_if_all_know();
+  } else if (reply.tag.call == fence_tag) {
+    --open_fences_;
+    admit_joiners();
+    end_if_deserted();
+  } else if (reply.tag.call != news_tag) {
+    catalog_->on(reply);
+  }
 }
 
 void SchedulerActor::on(PeerLost& lost) {
-  if (phase_ == Phase::ending) return;
-  if (const auto rank = roster_.server_rank(lost.peer)) return server_gone(*rank, lost.cause);
-  if (roster_.worker_rank(lost.peer)) worker_gone(lost.peer, lost.cause);
+  leavers_.erase(lost.peer);
+  const auto server = roster_.server_rank(lost.peer);
+  if (phase_ == Phase::ending) {
+    // It may have died before the last worker left, and be the reason why.
+    if (server && !shape_.is_standing())
+      report_->departed.add(lost.since, fmt::format("server {}", *server));
+    return finish_if_all_know();
+  }
+  if (server) return server_gone(*server, lost);
+  if (incarnations_.contains(lost.peer)) return worker_gone(lost);
+  // A worker that was never admitted only frees its place.
+  joiners_.erase(lost.peer);
+  roster_.remove_worker(lost.peer);
+  end_if_deserted();
 }
 
 void SchedulerActor::on(Alarm& alarm) {
   if (alarm.id == catalog_alarm) return catalog_->expire(loop().now());
-  // A worker has waited as long as it can for the rest of the job.
-  const auto joiner = joiners_.extract(alarm.id);
-  if (!joiner) return;
-  endpoint_.reply(joiner.mapped().from,
-                  failure(Code::timed_out, "{} did not join in time", roster_.missing()));
-  roster_.remove_worker(alarm.id);
+  const auto entry = joiners_.extract(alarm.id);
+  if (!entry) return;
+  const Joiner& joiner = entry.mapped();
+  if (joiner.postponed) {
+    join_worker(joiner.from, *joiner.postponed, false);
+  } else {
+    endpoint_.reply(
+        joiner.from,
+        phase_ == Phase::gathering
+            ? failure(Code::timed_out, "{} did not join in time", roster_.missing())
+            : Status(Code::timed_out, "a shard did not shut a dead worker out in time"));
+    roster_.remove_worker(alarm.id);
+  }
+  end_if_deserted();
 }
 
 void SchedulerActor::on(Stop& stop) {
-  if (outcome_.ok()) outcome_ = stop.cause;
-  if (phase_ != Phase::ending) shut_down();
+  if (phase_ != Phase::ending) shut_down(stop.cause);
 }
 
 void SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join) {
+  if (phase_ != Phase::gathering || joiners_.contains(from.peer))
+    return endpoint_.reply(from, too_late());
   auto address = parse_address(join.address());
   if (!address.ok()) return endpoint_.reply(from, address.status());
-  if (address.value().is_wildcard()) {  // Workers can reach it where the scheduler can.
-    address.value().host = endpoint_.remote_host(from.peer);
+  const Origin origin = endpoint_.describe(from.peer).origin;
+  if (address.value().is_wildcard()) {  // Of its interfaces, the one that routes to the scheduler.
+    address.value().host = origin.host;
     join.set_address(to_string(address.value()));
   }
-  const auto rank = phase_ == Phase::gathering ? roster_.add_shard(from.peer, join) : too_late();
+  const Status reach = roster_.check_reach(origin, address.value());
+  const auto rank = reach.ok() ? roster_.add_shard(from.peer, join) : reach;
   if (!rank.ok()) return endpoint_.reply(from, rank.status());
 
   const std::string name = fmt::format("server {} (shard {})", rank.value(), join.index());
@@ -82,46 +119,82 @@ void SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join)
   *welcome.header.mutable_roster() = roster_.describe(false);
   welcome.header.mutable_roster()->set_rank(rank.value());
   endpoint_.reply(from, std::move(welcome));
-  admit_if_complete();
+  admit_joiners();
 }
 
-void SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWorker& join) {
-  if (!lost_server_.ok()) return endpoint_.reply(from, lost_server_);
-  const bool open =
-      phase_ == Phase::gathering || (phase_ == Phase::running && shape_.is_standing());
-  const auto rank = open ? roster_.add_worker(from.peer, join) : too_late();
-  if (!rank.ok()) return endpoint_.reply(from, rank.status());
-
-  const std::string name = fmt::format("worker {}", rank.value());
+void SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWorker& join,
+                                 bool may_postpone) {
+  if (joiners_.contains(from.peer))
+    return endpoint_.reply(from, Status(Code::protocol_error, "that node has joined already"));
+  const auto rank = seat_worker(from.peer, join);
+  if (!rank.ok()) {
+    if (!may_postpone || !endpoint_.awaits_comeback()) return endpoint_.reply(from, rank.status());
+    joiners_[from.peer] = {from, alarm_at(loop().now() + reconnect_time, from.peer), join};
+    return;
+  }
+  const std::string name = worker_name(rank.value());
   endpoint_.rename(from.peer, name);
   log().info("{} joined", name);
-  if (!shape_.is_standing()) report_->joined.add(name);
+  if (!shape_.is_standing()) report_->joined.add(loop().now(), name);
   joiners_[from.peer] = {from, alarm_at(from.answer_by, from.peer)};
-  admit_if_complete();
+  admit_joiners();
 }
 
-void SchedulerActor::admit_if_complete() {
-  if (!roster_.complete() || joiners_.empty()) return;
+Result<std::uint32_t> SchedulerActor::seat_worker(PeerId peer, wire::JoinWorker join) {
+  if (!lost_server_.ok()) return lost_server_;
+  if (phase_ == Phase::ending) return too_late();
+  if (phase_ == Phase::running && !shape_.is_standing()) {  // It can only replace a dead one.
+    if (vacant_ranks_.empty() || (join.has_rank() && !vacant_ranks_.contains(join.rank())))
+      return too_late();
+    if (!join.has_rank()) join.set_rank(*vacant_ranks_.begin());
+  }
+  const Status reach = roster_.check_reach(endpoint_.describe(peer).origin, std::nullopt);
+  return reach.ok() ? roster_.add_worker(peer, join) : reach;
+}
+
+// A replacement waits until no shard will take another write from the worker that it replaces.
+void SchedulerActor::admit_joiners() {
+  if (joiners_.empty() || open_fences_ != 0) return;
   if (phase_ == Phase::gathering) {
+    if (!roster_.complete() || (shape_.is_standing() && roster_.workers().empty())) return;
     catalog_.emplace(endpoint_, roster_.shards(),
                      [this](Time time) { return alarm_at(time, catalog_alarm); });
+    phase_ = Phase::running;
   }
-  phase_ = Phase::running;
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(true);
-  for (const auto& [peer, joiner] : std::exchange(joiners_, {})) {
+  std::erase_if(joiners_, [&](const auto& entry) {
+    const auto& [peer, joiner] = entry;
+    if (joiner.postponed) return false;
+    if (!lost_server_.ok()) {
+      roster_.remove_worker(peer);
+      endpoint_.reply(joiner.from, lost_server_);
+      return true;
+    }
     const std::uint32_t rank = *roster_.worker_rank(peer);
+    incarnations_[peer] = endpoint_.describe(peer).incarnation;
+    if (vacant_ranks_.erase(rank) != 0) {
+      std::erase_if(dead_, [&](const auto& it) { return it.first == worker_name(rank); });
+    }
     barrier_.send(WorkerJoined{peer, rank});
     welcome.header.mutable_roster()->set_rank(rank);
     endpoint_.reply(joiner.from, Frame(welcome));
-  }
+    return true;
+  });
 }
 
 void SchedulerActor::serve_worker(const Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_leave()) {
     endpoint_.reply(request.from);
-    return worker_gone(request.from.peer, {});
+    leavers_.insert(request.from.peer);
+    return worker_gone({request.from.peer, {}, loop().now()});
+  }
+  if (header.has_list_dead()) {
+    Frame reply;
+    wire::Names& names = *reply.header.mutable_dead();
+    for (const auto& [name, cause] : dead_) names.add_names(name);
+    return endpoint_.reply(request.from, std::move(reply));
   }
   if (!lost_server_.ok()) return endpoint_.reply(request.from, lost_server_);
   switch (header.body_case()) {
@@ -138,48 +211,72 @@ void SchedulerActor::serve_worker(const Request& request) {
   }
 }
 
-// Before the job runs, a node that goes only frees its place.
-void SchedulerActor::worker_gone(PeerId peer, const Status& death) {
-  const std::string name = fmt::format("worker {}", *roster_.worker_rank(peer));
-  roster_.remove_worker(peer);
-  if (joiners_.erase(peer) != 0) return;
-  barrier_.send(WorkerGone{
-      peer, death.ok() ? failure(Code::unreachable, "{} has left the job", name) : death});
-  note_departure(name, death);
-  if (!shape_.is_standing() && roster_.worker_count() == 0) shut_down();
+// An ok cause means that it left.
+void SchedulerActor::worker_gone(const PeerLost& gone) {
+  const std::uint32_t rank = *roster_.worker_rank(gone.peer);
+  const std::uint64_t incarnation = incarnations_.extract(gone.peer).mapped();
+  roster_.remove_worker(gone.peer);
+  note_departure(worker_name(rank), gone);
+  if (gone.cause.ok()) {
+    barrier_.send(
+        WorkerGone{gone.peer, failure(Code::unreachable, "worker {} has left the job", rank)});
+  } else {
+    barrier_.send(WorkerGone{gone.peer, gone.cause});
+    vacant_ranks_.insert(rank);
+    for (const PeerId shard : roster_.shards()) {
+      Outgoing fence{.tag = {fence_tag}};
+      fence.frame.header.set_fence_worker(incarnation);
+      endpoint_.request(shard, std::move(fence));
+      ++open_fences_;
+    }
+  }
+  end_if_deserted();
 }
 
-void SchedulerActor::server_gone(std::uint32_t rank, const Status& death) {
-  roster_.remove_server(rank);
+void SchedulerActor::end_if_deserted() {
+  if (phase_ != Phase::running || shape_.is_standing() || !incarnations_.empty() ||
+      !joiners_.empty())
+    return;
+  shut_down(dead_.empty() ? Status() : dead_.front().second);
+}
+
+void SchedulerActor::server_gone(std::uint32_t rank, const PeerLost& gone) {
+  for (const PeerId shard : roster_.remove_server(rank)) endpoint_.expel(shard, gone.cause);
   if (phase_ == Phase::gathering) return;
-  if (lost_server_.ok()) lost_server_ = death;
-  note_departure(fmt::format("server {}", rank), death);
+  if (lost_server_.ok()) lost_server_ = gone.cause;
+  note_departure(fmt::format("server {}", rank), gone);
+  Outgoing news{.tag = {news_tag}};
+  news.frame.header.mutable_server_died()->set_rank(rank);
+  *news.frame.header.mutable_server_died()->mutable_cause() = to_wire(gone.cause);
+  for (const auto& [worker, incarnation] : incarnations_) endpoint_.request(worker, Outgoing(news));
 }
 
-void SchedulerActor::note_departure(const std::string& node, const Status& death) {
-  if (death.ok()) {
+void SchedulerActor::note_departure(const std::string& node, const PeerLost& gone) {
+  if (gone.cause.ok()) {
     log().info("{} left", node);
   } else {
-    log().warn("{}", death.message());
+    log().warn("{}", gone.cause.message());
+    dead_.emplace_back(node, gone.cause);
   }
-  if (shape_.is_standing()) return;
-  report_->departed.add(node);
-  if (outcome_.ok()) outcome_ = death;
+  if (!shape_.is_standing()) report_->departed.add(gone.since, node);
 }
 
-void SchedulerActor::shut_down() {
+void SchedulerActor::shut_down(const Status& cause) {
   phase_ = Phase::ending;
+  outcome_ = cause;
   joiners_.clear();
   Outgoing shutdown{.deadline = loop().now() + shutdown_time, .tag = {shutdown_tag}};
   wire::Shutdown& message = *shutdown.frame.header.mutable_shutdown();
-  if (!outcome_.ok()) *message.mutable_cause() = to_wire(outcome_);
-  const std::vector<PeerId> shards = roster_.shards();
-  open_shutdowns_ = shards.size();
-  for (const PeerId shard : shards) endpoint_.request(shard, Outgoing(shutdown));
-  if (shards.empty()) finish();
+  if (!cause.ok()) *message.mutable_cause() = to_wire(cause);
+  for (const PeerId shard : roster_.shards()) {
+    endpoint_.request(shard, Outgoing(shutdown));
+    ++open_shutdowns_;
+  }
+  finish_if_all_know();
 }
 
-void SchedulerActor::finish() {
+void SchedulerActor::finish_if_all_know() {
+  if (open_shutdowns_ != 0 || !leavers_.empty()) return;
   endpoint_.close({Code::closed, "the job has ended"});
   report_->end(outcome_);
 }

@@ -46,7 +46,7 @@ ShardActor::ShardActor(Context context, const ShardPlace& place, std::shared_ptr
   join.set_shard_count(*settings().shards);
   join.set_address(to_string(address));
   scheduler_ =
-      endpoint_.connect(place.scheduler, "the scheduler", Connection::Retry::until_answered);
+      endpoint_.connect(place.scheduler, "the scheduler", Lifeline::Patience::listener_may_be_late);
   endpoint_.request(scheduler_, std::move(request));
 }
 
@@ -63,7 +63,9 @@ void ShardActor::on(Request& request) {
   if (answer.ok()) {
     endpoint_.reply(request.from, std::move(answer.value()));
   } else {
-    endpoint_.reply(request.from, answer.status());
+    const Status& status = answer.status();
+    endpoint_.reply(request.from,
+                    Status(status.code(), status.message(), request.earlier_reply != nullptr));
   }
 }
 
@@ -71,7 +73,7 @@ void ShardActor::on(Request& request) {
 void ShardActor::on(Reply& reply) {
   if (!reply.status.ok()) return end(reply.status);
   const wire::Roster& roster = reply.frame.header.roster();
-  partitions_ = roster.partitions();
+  partitions_ = std::min(roster.partitions(), max_partitions);
   routing_epoch_ = roster.routing_epoch();
   log().info("joined as server {}, with a shard at {}", roster.rank(), to_string(report_->address));
 }
@@ -82,15 +84,21 @@ void ShardActor::on(PeerLost& lost) {
 
 void ShardActor::on(Stop& stop) { end(stop.cause); }
 
-// Nothing allocates once rows have changed, so a failure always means that nothing was done.
+// Nothing allocates once rows have changed, so a failure means that this attempt did nothing.
 Result<Frame> ShardActor::serve(Request& request) try {
   if (request.from.peer == scheduler_) return answer_scheduler(request.frame.header);
-  return answer_worker(request.frame);
+  return answer_worker(request);
 } catch (const std::bad_alloc& error) {
   return failure_from(error);
 }
 
 Result<Frame> ShardActor::answer_scheduler(const wire::Header& header) {
+  if (header.has_fence_worker()) {
+    if (const auto worker = endpoint_.find_incarnation(header.fence_worker())) {
+      endpoint_.expel(*worker, {Code::refused, "this worker was declared dead"});
+    }
+    return Frame();
+  }
   if (header.has_drop_table()) {
     tables_.erase(header.drop_table());
     return Frame();
@@ -102,16 +110,17 @@ Result<Frame> ShardActor::answer_scheduler(const wire::Header& header) {
   return Frame();
 }
 
-Result<Frame> ShardActor::answer_worker(Frame& request) {
-  if (request.header.has_ping()) return Frame();
-  const auto found = tables_.find(request.header.stream());
+Result<Frame> ShardActor::answer_worker(Request& request) {
+  const wire::Header& header = request.frame.header;
+  if (header.has_ping()) return Frame();
+  const auto found = tables_.find(header.stream());
   if (found == tables_.end()) return Status(Code::not_found, "the table was dropped");
   RowTable& table = found->second;
 
   Frame reply;
-  switch (request.header.body_case()) {
+  switch (header.body_case()) {
     case Body::kBatch:
-      return run_batch(table, request);
+      return run_batch(table, request.frame, request.earlier_reply.get());
     case Body::kCountRows:
       reply.header.set_row_count(table.size());
       return reply;
@@ -123,7 +132,8 @@ Result<Frame> ShardActor::answer_worker(Frame& request) {
   }
 }
 
-Result<Frame> ShardActor::run_batch(RowTable& table, Frame& request) const {
+Result<Frame> ShardActor::run_batch(RowTable& table, const Frame& request,
+                                    const Frame* earlier_reply) const {
   const Batch& batch = request.header.batch();
   if (batch.routing_epoch() != routing_epoch_) {
     return failure(Code::wrong_shard, "the request has routing epoch {}, but the job is at {}",
@@ -144,6 +154,12 @@ Result<Frame> ShardActor::run_batch(RowTable& table, Frame& request) const {
   MutableBytes rows;
   if (gives_rows)
     rows = request.loan.size() == row_bytes ? request.loan : allocate_bytes(row_bytes);
+  // Rows may be read again, but not changed or created again. A peek does neither anyway.
+  if (earlier_reply != nullptr && gives_rows && batch.operation() != Batch::PEEK) {
+    if (Status status = table.preview(keys.span(), rows.as<float>().span()); !status.ok())
+      return status;
+    return Frame{.parts = {rows, earlier_reply->parts[1], {}}};
+  }
   const auto found = allocate<std::uint8_t>(batch.report_found() && !kind ? keys.size() : 0);
   const Read read{rows.as<float>().span(), found.span()};
   Status status =

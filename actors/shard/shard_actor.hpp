@@ -34,8 +34,8 @@ class ShardActor final : public Actor {
  private:
   Result<Frame> serve(Request& request);
   Result<Frame> answer_scheduler(const wire::Header& header);
-  Result<Frame> answer_worker(Frame& request);
-  Result<Frame> run_batch(RowTable& table, Frame& request) const;
+  Result<Frame> answer_worker(Request& request);
+  Result<Frame> run_batch(RowTable& table, const Frame& request, const Frame* earlier_reply) const;
   void end(const Status& outcome);
 
   std::shared_ptr<Report> report_;

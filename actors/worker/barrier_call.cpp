@@ -3,7 +3,7 @@
 #include "actors/streams.hpp"
 #include "actors/worker/session.hpp"
 #include "proto/failure.hpp"
-#include "transport/delivery/peer.hpp"
+#include "transport/delivery/stream.hpp"
 
 namespace shardwire {
 namespace {

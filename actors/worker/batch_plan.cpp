@@ -1,12 +1,13 @@
 #include "actors/worker/batch_plan.hpp"
 
+#include <shardwire/resource.hpp>
+
 #include <algorithm>
 #include <bit>
 #include <limits>
 #include <numeric>
 
 #include "storage/partitioner.hpp"
-#include "storage/resource.hpp"
 
 namespace shardwire {
 namespace {

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <shardwire/table_definition.hpp>
+#include <shardwire/view.hpp>
 
 #include <span>
 #include <vector>
-
-#include "storage/view.hpp"
 
 namespace shardwire {
 

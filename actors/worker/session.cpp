@@ -169,7 +169,7 @@ Status Session::close(CallOptions options) {
 void Session::shut() {
   {
     const std::scoped_lock lock(mutex_);
-    closed_ = true;
+    if (std::exchange(closed_, true)) return;
     actor_.send(Stop{closed()});
   }
   runtime_.stop();
@@ -181,6 +181,8 @@ void Session::shut() {
     loop_.post_callback([&] { drained = true; });
   }
   loop_.run_until([&] { return drained.load(); }, never);
+  joining_ = nullptr;  // If it never finished joining, these would keep it alive.
+  joined_ = {};
 }
 
 }  // namespace shardwire

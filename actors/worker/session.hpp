@@ -59,10 +59,10 @@ class Session : public std::enable_shared_from_this<Session> {
   BarrierCounts& barriers() { return barriers_; }
 
   Status close(CallOptions options);
-
- private:
+  /// Closes without flushing or leaving.
   void shut();
 
+ private:
   Runtime runtime_;
   Loop& loop_;
   Mailbox actor_;

@@ -1,10 +1,9 @@
 #pragma once
 
+#include <shardwire/resource.hpp>
 #include <shardwire/status.hpp>
 
 #include <atomic>
-
-#include "storage/resource.hpp"
 
 namespace shardwire {
 

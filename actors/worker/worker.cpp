@@ -97,6 +97,15 @@ Result<std::vector<TableDefinition>> Worker::tables(CallOptions options) const {
   return definitions;
 }
 
+Result<std::vector<std::string>> Worker::dead_nodes(CallOptions options) const {
+  wire::Header request;
+  request.mutable_list_dead();
+  const auto reply = ask_scheduler(session_, "listing dead nodes", request, options);
+  if (!reply.ok()) return reply.status();
+  const auto& names = reply.value().dead().names();
+  return std::vector<std::string>(names.begin(), names.end());
+}
+
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): brokers have a say in slots.
 Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
   if (Status status = validate_dim(dim); !status.ok()) return within("slots", status);

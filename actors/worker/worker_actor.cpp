@@ -1,12 +1,14 @@
 #include "actors/worker/worker_actor.hpp"
 
+#include "proto/failure.hpp"
+
 namespace shardwire {
 
 WorkerActor::WorkerActor(Context context, const Address& scheduler)
     : Actor(std::move(context)),
       endpoint_(loop(), *settings().token, self()),
-      scheduler_(endpoint_.connect(scheduler, "the scheduler", Connection::Retry::until_answered)) {
-}
+      scheduler_(endpoint_.connect(scheduler, "the scheduler",
+                                   Lifeline::Patience::listener_may_be_late)) {}
 
 void WorkerActor::on(Submit& submit) {
   if (!stopped_.ok()) return submit.call->end(stopped_);
@@ -33,6 +35,7 @@ void WorkerActor::on(Reply& reply) {
 
   // After a refusal the other parts go on, so that the call can say whether any was applied.
   Status status = std::move(reply.status);
+  active->may_have_applied |= status.may_have_applied();
   if (status.ok()) {
     active->may_have_applied = true;
     if (reply.frame.header.has_roster()) status = connect_to_shards(reply.frame.header.roster());
@@ -69,7 +72,15 @@ void WorkerActor::on(Alarm& alarm) {
 }
 
 void WorkerActor::on(Request& request) {
-  endpoint_.reply(request.from, Status(Code::protocol_error, "a worker takes no requests"));
+  if (request.from.peer != scheduler_ || !request.frame.header.has_server_died()) {
+    return endpoint_.reply(request.from,
+                           Status(Code::protocol_error, "a worker knows no such request"));
+  }
+  const wire::ServerDied& news = request.frame.header.server_died();
+  for (const Shard& shard : shards_) {
+    if (shard.server == news.rank()) endpoint_.expel(shard.peer, from_wire(news.cause()));
+  }
+  endpoint_.reply(request.from);
 }
 
 void WorkerActor::on(PeerLost& lost) {
@@ -97,7 +108,7 @@ void WorkerActor::start(Active& active) {
   for (Part& part : parts) {
     const Tag tag{active.call->id(), active.tickets.size()};
     active.tickets.emplace_back(
-        endpoint_.request(part.shard == Part::scheduler ? scheduler_ : shards_[part.shard],
+        endpoint_.request(part.shard == Part::scheduler ? scheduler_ : shards_[part.shard].peer,
                           {std::move(part.frame), part.reply_bytes, active.call->deadline(), tag}));
   }
 }
@@ -137,10 +148,15 @@ void WorkerActor::end(Active& active) {
 }
 
 Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
+  if (!shards_.empty() || roster.partitions() < std::max<std::uint32_t>(roster.shards_size(), 1)) {
+    return {Code::protocol_error, "the roster makes no sense"};
+  }
   for (const wire::Roster::Shard& shard : roster.shards()) {
     const auto address = parse_address(shard.address());
     if (!address.ok()) return address.status();
-    shards_.push_back(endpoint_.connect(address.value(), shard.name(), Connection::Retry::no));
+    shards_.push_back(
+        {endpoint_.connect(address.value(), shard.name(), Lifeline::Patience::listener_is_up),
+         shard.server()});
   }
   return {};
 }

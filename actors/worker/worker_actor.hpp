@@ -25,6 +25,11 @@ class WorkerActor final : public Actor {
   void on(Stop& stop) override;
 
  private:
+  struct Shard {
+    PeerId peer;
+    std::uint32_t server;
+  };
+
   struct Active {
     std::shared_ptr<Call> call;
     std::vector<std::optional<Ticket>> tickets{};  // Of the parts that are still open.
@@ -43,7 +48,7 @@ class WorkerActor final : public Actor {
 
   Endpoint endpoint_;
   PeerId scheduler_;
-  std::vector<PeerId> shards_;
+  std::vector<Shard> shards_;
   std::map<std::uint64_t, Active> calls_;
   // Ids rise in the order of submission.
   std::set<std::uint64_t> writes_;

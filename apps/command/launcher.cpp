@@ -1,8 +1,9 @@
 #include "launcher.hpp"
 
+#include <shardwire/shardwire.hpp>
+
 #include <fmt/format.h>
 #include <openssl/rand.h>
-#include <shardwire/shardwire.hpp>
 
 #include <algorithm>
 #include <array>
@@ -19,7 +20,7 @@ using namespace std::chrono_literals;
 using Exit = ProcessGroup::Exit;
 
 // Together these stay under the 5 s within which a failed job is gone.
-constexpr auto time_to_blame = 1s;
+constexpr auto time_to_blame = 1500ms;
 constexpr auto time_to_stop = 2500ms;
 
 std::string make_token() {
@@ -42,16 +43,25 @@ bool contains(const std::vector<std::string>& nodes, const std::string& node) {
 /// A failing node leaves the job before its process ends. Others that fail because of it may end
 /// sooner, so the order of leaving tells the cause better than the order of exits.
 Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen) {
-  std::vector<std::string> earlier = scheduler.departed();
-  earlier.erase(std::ranges::find(earlier, first_seen.name), earlier.end());
+  Exit cause = std::move(first_seen);
   pump_until(group, time_to_blame, [&] {
-    return std::ranges::none_of(earlier, [&](const auto& name) { return group.is_running(name); });
+    const std::vector<std::string> departed = scheduler.departed();
+    // The scheduler takes a moment to notice a node that was killed.
+    bool certain = std::ranges::all_of(group.exits(), [&](const Exit& exit) {
+      return exit.code == 0 || contains(departed, exit.name);
+    });
+    for (const std::string& name : departed) {
+      const auto exit = std::ranges::find(group.exits(), name, &Exit::name);
+      if (exit == group.exits().end()) {
+        certain = false;
+      } else if (exit->code != 0) {
+        if (contains(departed, cause.name)) cause = *exit;
+        break;
+      }
+    }
+    return certain;
   });
-  for (const std::string& name : earlier) {
-    const auto exit = std::ranges::find(group.exits(), name, &Exit::name);
-    if (exit != group.exits().end() && exit->code != 0) return *exit;
-  }
-  return first_seen;
+  return cause;
 }
 
 /// The first exit that the job cannot do without.

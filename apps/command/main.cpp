@@ -1,7 +1,8 @@
 // The shardwire command.
-#include <fmt/core.h>
-#include <CLI/CLI.hpp>
 #include <shardwire/shardwire.hpp>
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -79,14 +80,14 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(1, 256))
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
-  add_settings(run, {"shards", "partitions", "transport", "timeout", "chunk-bytes",
+  add_settings(run, {"shards", "partitions", "transport", "timeout", "dead-after", "chunk-bytes",
                      "in-flight-bytes", "log-level"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 
   bool quiet = false;
   CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
-  add_settings(scheduler, {"listen", "servers", "workers", "partitions"});
+  add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after"});
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
   add_settings(server, {"scheduler", "shards", "listen", "advertise", "rank", "timeout"});
   for (CLI::App* node : {&scheduler, &server}) {

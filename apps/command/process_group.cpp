@@ -163,8 +163,4 @@ void ProcessGroup::signal_all(int number) const {
   }
 }
 
-bool ProcessGroup::is_running(const std::string& name) const {
-  return std::ranges::any_of(running_, [&](const auto& child) { return child.second == name; });
-}
-
 }  // namespace shardwire::command

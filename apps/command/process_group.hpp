@@ -43,7 +43,6 @@ class ProcessGroup {
   /// Prints a line to standard error, after the last of the output.
   void say_last(std::string line) { last_words_ = std::move(line); }
 
-  bool is_running(const std::string& name) const;
   bool any_running() const { return !running_.empty(); }
   /// In the order seen.
   const std::vector<Exit>& exits() const { return exits_; }

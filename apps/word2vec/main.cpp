@@ -2,9 +2,10 @@
 //
 //   word2vec text.txt
 //   shardwire run --servers 2 --workers 2 -- word2vec text.txt
-#include <fmt/core.h>
-#include <CLI/CLI.hpp>
 #include <shardwire/shardwire.hpp>
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
 
 #include <cstring>
 #include <filesystem>

@@ -1,8 +1,8 @@
 // A worker for tests of whole jobs. Its argument says what it does.
+#include <shardwire/shardwire.hpp>
+
 #include <sys/resource.h>
 #include <unistd.h>
-
-#include <shardwire/shardwire.hpp>
 
 #include <csignal>
 #include <filesystem>
@@ -53,6 +53,35 @@ int hang(const sw::Worker& worker) {
   while (true) table.pull(keys, rows).wait().value();
 }
 
+/// Adds 1 to some rows 10,000 times, and reads a character halfway. Then gives the totals of all
+/// workers.
+int count(const sw::Worker& worker) {
+  const sw::Table table = worker.table({.name = "count", .dim = 1}).value();
+  const std::vector<sw::Key> keys{1, 2, 3, 4};
+  const std::vector<float> ones(keys.size(), 1);
+  std::vector<float> rows(keys.size());
+  for (int i = 1; i <= 10'000; ++i) {
+    (void)table.add(keys, ones);
+    if (i % 10 == 0) worker.flush().wait().value();
+    if (i != 5000) continue;
+    std::cout << "halfway\n" << std::flush;
+    if (char go = 0; read(STDIN_FILENO, &go, 1) < 0) return 1;
+  }
+  worker.barrier("counted").wait().value();
+  table.pull(keys, rows).wait().value();
+  std::cout << "totals " << rows[0] << ' ' << rows[1] << ' ' << rows[2] << ' ' << rows[3] << '\n';
+  return 0;
+}
+
+/// Outlasts the death of another worker, and meets its replacement.
+int survive(const sw::Worker& worker) {
+  std::cout << "waiting\n" << std::flush;
+  std::cout << worker.barrier("doomed").wait() << '\n';
+  std::cout << "dead: " << worker.dead_nodes().value().at(0) << '\n' << std::flush;
+  while (!worker.dead_nodes().value().empty()) std::this_thread::yield();
+  return sum(worker);
+}
+
 int count_sockets() {
   int sockets = 0;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
@@ -88,9 +117,13 @@ int exhaust_memory(const sw::Worker& worker) {
 
 int main(int argc, char** argv) try {
   const std::string_view mode = argc == 2 ? argv[1] : "";
-  sw::Worker worker = sw::join().value();
+  static sw::Worker worker =
+      sw::join().value();  // So that it closes late, while the process exits.
   if (mode == "fail") return fail(worker);
   if (mode == "hang") return hang(worker);
+  if (mode == "count") return count(worker);
+  if (mode == "survive") return survive(worker);
+  if (mode == "idle") return pause();
   if (mode == "sockets") return count_sockets();
   if (mode == "exhaust") return exhaust_memory(worker);
   return sum(worker);

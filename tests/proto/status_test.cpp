@@ -1,5 +1,6 @@
+#include <shardwire/wire.pb.h>
+
 #include "proto/failure.hpp"
-#include "proto/wire.pb.h"
 #include "tests/matchers.hpp"
 
 namespace shardwire {

@@ -1,8 +1,9 @@
 #include "storage/definition.hpp"
 
+#include <shardwire/table.pb.h>
+
 #include <cmath>
 
-#include "proto/table.pb.h"
 #include "storage/partitioner.hpp"
 #include "tests/matchers.hpp"
 

@@ -1,8 +1,8 @@
+#include <shardwire/resource.hpp>
+
 #include <gmock/gmock.h>
 
 #include <numeric>
-
-#include "storage/resource.hpp"
 
 namespace shardwire {
 namespace {

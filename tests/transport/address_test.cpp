@@ -1,4 +1,4 @@
-#include "transport/address.hpp"
+#include <shardwire/broker/address.hpp>
 
 #include "tests/matchers.hpp"
 

@@ -33,7 +33,7 @@ struct Delivery : testing::Test {
     act([&] {
       server.emplace(*loop, servers_token, at_server);
       const Address address = server->listen({"sim", "host", 9}, Broker::Reach::this_host).value();
-      peer = client.connect(address, "the server", Connection::Retry::no);
+      peer = client.connect(address, "the server", Lifeline::Patience::listener_is_up);
     });
   }
 
@@ -116,6 +116,23 @@ TEST_F(Delivery, ALostPeerFailsOpenAndLaterRequests) {
   EXPECT_EQ(at_client.losses.size(), 1);
 }
 
+TEST(ReceivingEnd, RemembersNoMoreThanCreditAllows) {
+  using Kind = ReceivingEnd::Arrival::Kind;
+  ReceivingEnd stream;
+  const auto receive = [&](std::uint64_t sequence, std::uint64_t answered = 0) {
+    wire::Header header;
+    header.set_sequence(sequence);
+    header.add_answered(answered);
+    return stream.receive(header).kind;
+  };
+  for (std::uint64_t sequence = 1; sequence <= 1024; ++sequence)
+    ASSERT_EQ(receive(sequence), Kind::fresh);
+  EXPECT_EQ(receive(1025), Kind::past_credit);
+  EXPECT_EQ(receive(1025, 7), Kind::fresh);
+  EXPECT_EQ(receive(7), Kind::repeat);
+  EXPECT_EQ(receive(1027, 8), Kind::after_gap);
+}
+
 TEST_F(Delivery, AWrongTokenGetsNothingThrough) {
   connect("another");
   ask(20, 1);
@@ -124,8 +141,8 @@ TEST_F(Delivery, AWrongTokenGetsNothingThrough) {
 }
 
 TEST_F(Delivery, AnotherProtocolVersionIsRefused) {
-  Handshake listener(Handshake::Side::listener, {}, *loop);
-  wire::Header hello = Handshake(Handshake::Side::dialer, {}, *loop).hello();
+  Handshake listener(Handshake::Side::listener, {}, *loop, false);
+  wire::Header hello = Handshake(Handshake::Side::dialer, {}, *loop, false).hello();
   hello.mutable_hello()->set_version(99);
   EXPECT_TRUE(fails(listener.answer(hello), Code::refused, "versions 99 and 1"));
 }

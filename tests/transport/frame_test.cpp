@@ -1,4 +1,5 @@
-#include "storage/resource.hpp"
+#include <shardwire/resource.hpp>
+
 #include "tests/matchers.hpp"
 #include "transport/frame_reader.hpp"
 #include "transport/frame_writer.hpp"

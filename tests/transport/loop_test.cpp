@@ -1,8 +1,9 @@
+#include <shardwire/broker/asio_loop.hpp>
+
 #include <gmock/gmock.h>
 
 #include <future>
 
-#include "transport/asio_loop.hpp"
 #include "transport/sim/simulation.hpp"
 
 namespace shardwire {

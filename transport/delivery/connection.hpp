@@ -1,54 +1,45 @@
 #pragma once
 
-#include "transport/broker.hpp"
+#include <shardwire/broker/link.hpp>
+
 #include "transport/delivery/handshake.hpp"
 
 namespace shardwire {
 
-/// Brings a link up: dials until someone answers, and shakes hands.
+/// One link, from its handshake until it breaks or this is destroyed.
 class Connection final : Link::Observer {
  public:
   class Owner {
    public:
     virtual ~Owner() = default;
+    /// The other end has proved the token. A failure refuses it, and is sent to it.
+    virtual Status admit(const wire::Hello& /*hello*/) { return {}; }
+    /// These three may destroy the connection.
     virtual void on_up() = 0;
-    /// These two may destroy the connection.
     virtual void on_frame(Frame&& frame) = 0;
-    virtual void on_down(const Status& cause) = 0;
+    virtual void on_broken(const Status& cause) = 0;
   };
 
-  enum class Retry : std::uint8_t { no, until_answered };
-
-  Connection(Loop& loop, Credentials credentials, Owner& owner)
-      : loop_(loop), credentials_(std::move(credentials)), owner_(owner) {}
+  Connection(Loop& loop, std::shared_ptr<Link> link, Handshake handshake, Owner& owner);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
-  ~Connection() override { close(); }
+  ~Connection() override { link_->close(); }
 
-  void dial(Broker& broker, Address address, Retry retry);
-  void accept(std::shared_ptr<Link> link);
-  void close();
+  void hand_to(Owner& owner) { owner_ = &owner; }
 
-  /// The link, while it is up. Else null.
-  Link* link() const { return handshake_ && handshake_->done() ? link_.get() : nullptr; }
-
-  /// Why it is not up yet.
-  const Status& last_error() const { return last_error_; }
+  /// Null until it is up.
+  Link* link() const { return handshake_.done() ? link_.get() : nullptr; }
+  /// Once it is up.
+  const wire::Hello& their_hello() const { return handshake_.theirs(); }
 
  private:
-  void open(std::shared_ptr<Link> link, Handshake::Side side);
   void on_frame(Frame&& frame) override;
-  void on_broken(const Status& cause) override;
+  void on_broken(const Status& cause) override { owner_->on_broken(cause); }
 
-  Loop& loop_;
-  Credentials credentials_;
-  Owner& owner_;
   std::shared_ptr<Link> link_;
-  std::optional<Handshake> handshake_;
-  Status last_error_{Code::unreachable, "no answer"};
-  Timer timer_;
-  Task redial_;
-  Duration backoff_ = std::chrono::milliseconds(5);
+  Handshake handshake_;
+  Owner* owner_;
+  Timer deadline_;
 };
 
 }  // namespace shardwire

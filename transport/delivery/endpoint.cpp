@@ -1,5 +1,7 @@
 #include "transport/delivery/endpoint.hpp"
 
+#include <algorithm>
+
 #include "proto/failure.hpp"
 #include "transport/delivery/peer.hpp"
 
@@ -12,45 +14,87 @@ Status no_broker(const Address& address) {
 
 }  // namespace
 
+/// A link that was accepted, until its handshake tells whose it is.
+class Endpoint::Stranger final : Connection::Owner {
+ public:
+  Stranger(Endpoint& endpoint, std::uint64_t id, std::shared_ptr<Link> link)
+      : endpoint_(endpoint),
+        id_(id),
+        connection_(std::make_unique<Connection>(
+            endpoint.loop_, std::move(link),
+            Handshake(Handshake::Side::listener, endpoint.credentials_, endpoint.loop_, false),
+            static_cast<Connection::Owner&>(*this))) {}
+
+ private:
+  Status admit(const wire::Hello& hello) override {
+    if (endpoint_.accepted_.contains(hello.incarnation())) return {};
+    if (hello.resumes()) {
+      return {Code::refused, "it has restarted, or this node was declared dead and must exit"};
+    }
+    if (endpoint_.accepted_.size() < max_accepted_peers) return {};
+    return failure(Code::refused, "it has the {} links that it may", max_accepted_peers);
+  }
+
+  void on_up() override {
+    const std::uint64_t incarnation = connection_->their_hello().incarnation();
+    PeerId& peer = endpoint_.accepted_[incarnation];
+    if (peer == 0) peer = endpoint_.add_peer("a peer", incarnation);
+    endpoint_.find(peer)->lifeline().adopt(std::move(connection_));
+    leave();
+  }
+
+  void on_frame(Frame&& /*frame*/) override {}
+  void on_broken(const Status& /*cause*/) override { leave(); }
+  void leave() { endpoint_.strangers_.erase(endpoint_.strangers_.find(id_)); }
+
+  Endpoint& endpoint_;
+  std::uint64_t id_;
+  std::unique_ptr<Connection> connection_;
+};
+
 Endpoint::Endpoint(Loop& loop, std::string token, const Recipient& recipient)
     : loop_(loop), credentials_{loop.random(), std::move(token)}, recipient_(recipient) {}
 
 Endpoint::~Endpoint() = default;
 
 Result<Address> Endpoint::listen(const Address& address, Broker::Reach reach) {
+  const auto accept = [this](std::shared_ptr<Link> link) {
+    // A real node dials again, so a flood of silent links cannot keep it out.
+    if (strangers_.size() == max_strangers) strangers_.erase(strangers_.begin());
+    const std::uint64_t id = ++last_id_;
+    strangers_[id] = std::make_unique<Stranger>(*this, id, std::move(link));
+  };
   Broker* broker = loop_.find_broker(address.scheme);
-  auto listener = broker == nullptr
-                      ? no_broker(address)
-                      : broker->listen(address, reach, [this](std::shared_ptr<Link> link) {
-                          add_peer("a peer").accept(std::move(link));
-                        });
+  auto listener = broker == nullptr ? no_broker(address) : broker->listen(address, reach, accept);
   if (!listener.ok()) return within("cannot listen on " + to_string(address), listener.status());
   listener_ = std::move(listener).value();
   return listener_->address();
 }
 
-PeerId Endpoint::connect(const Address& address, const std::string& name, Connection::Retry retry) {
-  Peer& peer = add_peer(fmt::format("{} at {}", name, to_string(address)));
+PeerId Endpoint::connect(const Address& address, const std::string& name,
+                         Lifeline::Patience patience) {
+  const PeerId peer = add_peer(fmt::format("{} at {}", name, to_string(address)), std::nullopt);
   if (Broker* broker = loop_.find_broker(address.scheme)) {
-    peer.dial(*broker, address, retry);
+    find(peer)->lifeline().dial(*broker, address, patience);
   } else {
-    peer.end(no_broker(address));
+    find(peer)->end(no_broker(address), {});
   }
-  return last_peer_;
+  return peer;
 }
 
 void Endpoint::rename(PeerId peer, std::string name) {
   if (Peer* found = find(peer)) found->rename(std::move(name));
 }
 
-std::string Endpoint::name_of(PeerId peer) const {
-  const Peer* found = find(peer);
-  return found != nullptr ? found->name() : "";
+PeerInfo Endpoint::describe(PeerId peer) const {
+  Peer* found = find(peer);
+  if (found == nullptr) return {};
+  return {found->name(), found->incarnation().value_or(0), found->lifeline().origin()};
 }
 
-std::string Endpoint::remote_host(PeerId peer) const {
-  const Peer* found = find(peer);
-  return found != nullptr && found->link() != nullptr ? found->link()->remote_host() : "";
+bool Endpoint::awaits_comeback() const {
+  return std::ranges::any_of(
+      accepted_, [this](const auto& it) { return find(it.second)->lifeline().link() == nullptr; });
 }
 
 Ticket Endpoint::request(PeerId peer, Outgoing&& request) {
@@ -79,9 +123,22 @@ void Endpoint::reply(const ReturnAddress& to, const Status& status) {
   reply(to, std::move(frame));
 }
 
+void Endpoint::expel(PeerId peer, const Status& cause) {
+  if (Peer* found = find(peer)) {
+    found->end(cause, {Code::refused, "the job goes on without this link: " + cause.message()});
+    forget_if_accepted(peer);
+  }
+}
+
+std::optional<PeerId> Endpoint::find_incarnation(std::uint64_t incarnation) const {
+  const auto found = accepted_.find(incarnation);
+  return found == accepted_.end() ? std::nullopt : std::optional(found->second);
+}
+
 void Endpoint::close(const Status& cause) {
   listener_.reset();
-  for (const auto& [id, peer] : peers_) peer->end(cause);
+  strangers_.clear();
+  for (const auto& [id, peer] : peers_) peer->end(cause, {Code::unreachable, "it has stopped"});
 }
 
 Peer* Endpoint::find(PeerId peer) const {
@@ -89,9 +146,18 @@ Peer* Endpoint::find(PeerId peer) const {
   return found == peers_.end() ? nullptr : found->second.get();
 }
 
-Peer& Endpoint::add_peer(std::string name) {
-  const PeerId id = ++last_peer_;
-  return *(peers_[id] = std::make_unique<Peer>(*this, id, std::move(name)));
+PeerId Endpoint::add_peer(std::string name, std::optional<std::uint64_t> incarnation) {
+  const PeerId id = ++last_id_;
+  peers_[id] = std::make_unique<Peer>(*this, id, std::move(name), incarnation);
+  return id;
+}
+
+// A dialed peer stays, to tell later requests why they fail.
+void Endpoint::forget_if_accepted(PeerId peer) {
+  if (const auto incarnation = find(peer)->incarnation()) {
+    accepted_.erase(*incarnation);
+    peers_.erase(peer);
+  }
 }
 
 const Recipient& Endpoint::recipient_of(std::uint64_t stream) const {

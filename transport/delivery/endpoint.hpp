@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "transport/delivery/connection.hpp"
+#include "transport/delivery/lifeline.hpp"
 #include "transport/delivery/mail.hpp"
 
 namespace shardwire {
@@ -25,8 +25,19 @@ struct Ticket {
   std::uint64_t number = 0;
 };
 
+struct PeerInfo {
+  std::string name;
+  std::uint64_t incarnation = 0;  ///< Of a peer that dialed this one.
+  Origin origin;
+};
+
+/// Links that have not finished their handshake. One more pushes out the oldest.
+inline constexpr std::size_t max_strangers = 512;
+inline constexpr std::size_t max_accepted_peers = std::size_t{1} << 17U;
+
 /// The delivery layer, as one node sees it: requests and replies to and from its peers. Requests
-/// of one stream arrive in order, and wait for that stream's credit alone. Used only on its loop.
+/// of one stream arrive once and in order, and wait for that stream's credit alone. Used only on
+/// its loop.
 class Endpoint {
  public:
   /// Recipients must outlive the endpoint.
@@ -38,15 +49,21 @@ class Endpoint {
   /// Gives one stream's requests to another actor.
   void route(std::uint64_t stream, const Recipient& recipient) { routes_[stream] = &recipient; }
 
+  /// Exchanges heartbeats with the peers that dial this one, and loses those that fall silent.
+  void watch_peers(Duration silence_limit) { credentials_.silence_limit = silence_limit; }
+
   /// Returns the address that it got.
   Result<Address> listen(const Address& address, Broker::Reach reach);
 
   /// `name` is what errors call the peer. Requests may follow at once.
-  PeerId connect(const Address& address, const std::string& name, Connection::Retry retry);
+  PeerId connect(const Address& address, const std::string& name, Lifeline::Patience patience);
   void rename(PeerId peer, std::string name);
-  /// These are empty if the peer is gone.
-  std::string name_of(PeerId peer) const;
-  std::string remote_host(PeerId peer) const;
+  /// Empty if the peer is gone.
+  PeerInfo describe(PeerId peer) const;
+  /// Among the peers that dialed this one.
+  std::optional<PeerId> find_incarnation(std::uint64_t incarnation) const;
+  /// Whether one of them has no link just now, and so may soon be lost.
+  bool awaits_comeback() const;
 
   Ticket request(PeerId peer, Outgoing&& request);
 
@@ -61,14 +78,19 @@ class Endpoint {
   void reply(const ReturnAddress& to, Frame&& frame = {});
   void reply(const ReturnAddress& to, const Status& status);
 
+  /// Ends all dealings with a peer, and refuses it if it comes back. Brings no `PeerLost`.
+  void expel(PeerId peer, const Status& cause);
+
   /// Stops listening and drops all links. Open requests end with `cause`, as later ones do.
   void close(const Status& cause);
 
  private:
   friend class Peer;
+  class Stranger;
 
   Peer* find(PeerId peer) const;
-  Peer& add_peer(std::string name);
+  PeerId add_peer(std::string name, std::optional<std::uint64_t> incarnation);
+  void forget_if_accepted(PeerId peer);
   const Recipient& recipient_of(std::uint64_t stream) const;
 
   Loop& loop_;
@@ -77,7 +99,9 @@ class Endpoint {
   std::map<std::uint64_t, const Recipient*> routes_;
   std::unique_ptr<Listener> listener_;
   std::map<PeerId, std::unique_ptr<Peer>> peers_;
-  PeerId last_peer_ = 0;
+  std::map<std::uint64_t, PeerId> accepted_;  // By incarnation.
+  std::map<std::uint64_t, std::unique_ptr<Stranger>> strangers_;
+  std::uint64_t last_id_ = 0;
 };
 
 }  // namespace shardwire

@@ -9,10 +9,13 @@
 
 namespace shardwire {
 
-Handshake::Handshake(Side side, Credentials credentials, Loop& loop)
-    : side_(side), token_(std::move(credentials.token)) {
+Handshake::Handshake(Side side, const Credentials& credentials, Loop& loop, bool resumes)
+    : side_(side), token_(credentials.token) {
   const std::array challenge{loop.random(), loop.random()};
   ours_.set_version(protocol_version);
+  ours_.set_resumes(resumes);
+  ours_.set_silence_limit_ms(
+      static_cast<std::uint32_t>(credentials.silence_limit / std::chrono::milliseconds(1)));
   ours_.set_incarnation(credentials.incarnation);
   ours_.set_challenge(challenge.data(), sizeof challenge);
 }

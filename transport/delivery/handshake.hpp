@@ -1,21 +1,23 @@
 #pragma once
 
+#include <shardwire/broker/loop.hpp>
 #include <shardwire/status.hpp>
+#include <shardwire/wire.pb.h>
 
 #include <optional>
 #include <string>
 
-#include "proto/wire.pb.h"
-#include "transport/loop.hpp"
-
 namespace shardwire {
 
 inline constexpr std::uint32_t protocol_version = 1;
+inline constexpr Duration handshake_time = std::chrono::seconds(10);
 
 /// Who a node is, and what admits it to its job.
 struct Credentials {
   std::uint64_t incarnation = 0;
   std::string token;
+  /// If not zero, the node takes a peer that dialed it for dead after this much silence.
+  Duration silence_limit{};
 };
 
 /// One side of the four frames that open a link: a hello each way, then a proof each way. The
@@ -24,7 +26,9 @@ class Handshake {
  public:
   enum class Side : std::uint8_t { dialer, listener };
 
-  Handshake(Side side, Credentials credentials, Loop& loop);
+  Handshake(Side side, const Credentials& credentials, Loop& loop, bool resumes);
+
+  Side side() const { return side_; }
 
   wire::Header hello() const;
 
@@ -33,6 +37,8 @@ class Handshake {
   Result<std::optional<wire::Header>> answer(const wire::Header& received);
 
   bool done() const { return done_; }
+  /// Once done.
+  const wire::Hello& theirs() const { return *theirs_; }
 
  private:
   std::string proof_of(Side side) const;

@@ -1,10 +1,9 @@
 // What the delivery layer hands to actors.
 #pragma once
 
+#include <shardwire/broker/clock.hpp>
+#include <shardwire/broker/frame.hpp>
 #include <shardwire/status.hpp>
-
-#include "transport/clock.hpp"
-#include "transport/frame.hpp"
 
 namespace shardwire {
 
@@ -24,6 +23,9 @@ struct ReturnAddress {
 struct Request {
   ReturnAddress from;
   Frame frame;
+  /// If set, the request was carried out before, and this reply to it was lost. It lacks its first
+  /// part. The actor must read that again and change nothing. Other repeats never reach an actor.
+  std::shared_ptr<const Frame> earlier_reply;
 };
 
 /// The sender's own name for a request, which comes back with the reply.
@@ -35,7 +37,7 @@ struct Tag {
 /// The end of a request. Each gets exactly one, unless it was withdrawn.
 struct Reply {
   enum class Fate : std::uint8_t {
-    answered,  ///< If with a failure, the peer did nothing.
+    answered,  ///< A failure says whether the peer did anything.
     unsent,
     unknown,  ///< Sent, but the deadline passed or the peer was lost.
   };
@@ -49,6 +51,7 @@ struct Reply {
 struct PeerLost {
   PeerId peer = 0;
   Status cause;
+  Time since;  ///< When its last link ended.
 };
 
 /// Takes mail for an actor, and must not act on it before returning.

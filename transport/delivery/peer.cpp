@@ -15,20 +15,13 @@ Time answer_by(Time now, std::uint64_t patience_us) {
 
 }  // namespace
 
-Peer::Peer(Endpoint& endpoint, PeerId id, std::string name)
+Peer::Peer(Endpoint& endpoint, PeerId id, std::string name,
+           std::optional<std::uint64_t> incarnation)
     : endpoint_(endpoint),
       id_(id),
       name_(std::move(name)),
-      connection_(endpoint.loop_, endpoint.credentials_, *this) {}
-
-void Peer::dial(Broker& broker, const Address& address, Connection::Retry retry) {
-  connection_.dial(broker, address, retry);
-}
-
-void Peer::accept(std::shared_ptr<Link> link) {
-  accepted_ = true;
-  connection_.accept(std::move(link));
-}
+      incarnation_(incarnation),
+      lifeline_(endpoint.loop_, endpoint.credentials_, *this) {}
 
 std::uint64_t Peer::request(Outgoing&& request) {
   if (!ended_.ok()) {
@@ -41,15 +34,14 @@ std::uint64_t Peer::request(Outgoing&& request) {
   pending.request = std::move(request);
   pending.deadline =
       endpoint_.loop_.at(pending.request.deadline, [this, number] { expire(number); });
-  Stream& stream = streams_[pending.request.frame.header.stream()];
+  SendingEnd& stream = sending_[pending.request.frame.header.stream()];
   stream.waiting.insert(number);
   send_waiting(stream);
   return number;
 }
 
-void Peer::send_waiting(Stream& stream) {
-  Link* link = connection_.link();
-  while (link != nullptr && !stream.waiting.empty()) {
+void Peer::send_waiting(SendingEnd& stream) {
+  while (lifeline_.link() != nullptr && !stream.waiting.empty()) {
     const std::uint64_t number = *stream.waiting.begin();
     Pending& pending = pending_.at(number);
     if (stream.credit_used != 0 && stream.credit_used + pending.cost > stream_credit_bytes) return;
@@ -57,38 +49,50 @@ void Peer::send_waiting(Stream& stream) {
     stream.credit_used += pending.cost;
     stream.under_way.emplace(++stream.last_sent, number);
     pending.sent = true;
-
-    Frame frame = std::move(pending.request.frame);
-    const Duration patience = std::max(pending.request.deadline - endpoint_.loop_.now(), {});
-    frame.header.set_sequence(stream.last_sent);
-    frame.header.set_patience_us(std::chrono::duration_cast<microseconds>(patience).count());
-    if (!frame.loan.empty()) {
-      frame.header.set_loan(number);
-      link->lend(number, std::move(frame.loan));
-    }
-    link->send(frame);
+    wire::Header& header = pending.request.frame.header;
+    header.set_sequence(stream.last_sent);
+    header.mutable_answered()->Add(stream.answered.begin(), stream.answered.end());
+    stream.answered.clear();
+    transmit(number, pending);
   }
+}
+
+// A loan ends with its link. The reply to a resent request lands elsewhere, and is copied.
+void Peer::transmit(std::uint64_t number, Pending& pending) {
+  Frame& frame = pending.request.frame;
+  const Duration patience = std::max(pending.request.deadline - endpoint_.loop_.now(), {});
+  frame.header.set_patience_us(std::chrono::duration_cast<microseconds>(patience).count());
+  if (!frame.loan.empty()) {
+    frame.header.set_loan(number);
+    lifeline_.link()->lend(number, std::exchange(frame.loan, {}));
+  }
+  lifeline_.link()->send(frame);
 }
 
 bool Peer::withdraw(std::uint64_t number) {
   const auto found = pending_.find(number);
   if (found == pending_.end()) return number != 0;
   Pending& pending = found->second;
-  if (pending.sent) {
-    revoke_loan(number);
-    pending.wanted = false;
-    pending.deadline = {};
-    return true;
+  Frame& frame = pending.request.frame;
+  if (!pending.sent) {
+    sending_.at(frame.header.stream()).waiting.erase(number);
+    pending_.erase(found);
+    return false;
   }
-  streams_.at(pending.request.frame.header.stream()).waiting.erase(number);
-  pending_.erase(found);
-  return false;
+  revoke_loan(number);
+  pending.wanted = false;
+  pending.deadline = {};
+  if (frame.payload_bytes() != 0) {  // If it must be resent, only its number needs to be.
+    frame.parts = {};
+    frame.header.mutable_withdrawn();
+  }
+  return true;
 }
 
 void Peer::revoke_loan(std::uint64_t number) {
   if (const auto found = pending_.find(number); found != pending_.end()) {
     found->second.request.frame.loan = {};
-    if (Link* link = connection_.link()) link->revoke(number);
+    if (Link* link = lifeline_.link()) link->revoke(number);
   }
 }
 
@@ -96,9 +100,9 @@ void Peer::expire(std::uint64_t number) {
   const Tag tag = pending_.at(number).request.tag;
   const bool sent = withdraw(number);
   report(tag, sent,
-         was_up_ ? failure(Code::timed_out, "{} did not answer in time", name_)
-                 : failure(Code::timed_out, "could not reach {} in time: {}", name_,
-                           connection_.last_error().message()));
+         lifeline_.link() != nullptr ? failure(Code::timed_out, "{} did not answer in time", name_)
+                                     : failure(Code::timed_out, "could not reach {} in time: {}",
+                                               name_, lifeline_.last_error().message()));
 }
 
 void Peer::report(Tag tag, bool sent, Status status) const {
@@ -107,44 +111,56 @@ void Peer::report(Tag tag, bool sent, Status status) const {
 }
 
 void Peer::reply(const ReturnAddress& to, Frame&& frame) {
+  if (!ended_.ok()) return;
   frame.header.set_is_reply(true);
   frame.header.set_stream(to.stream);
   frame.header.set_sequence(to.sequence);
   frame.header.set_loan(to.loan);
-  if (Link* link = connection_.link()) link->send(frame);
+  if (Link* link = lifeline_.link()) link->send(frame);
+  receiving_[to.stream].keep(std::move(frame));
 }
 
 void Peer::on_up() {
-  was_up_ = true;
-  for (auto& [id, stream] : streams_) send_waiting(stream);
+  for (auto& [id, stream] : sending_) {
+    for (const auto& [sequence, number] : stream.under_way) transmit(number, pending_.at(number));
+    send_waiting(stream);
+  }
 }
 
 void Peer::on_frame(Frame&& frame) {
-  Stream& stream = streams_[frame.header.stream()];
   if (frame.header.is_reply()) {
-    receive_reply(stream, std::move(frame));
+    receive_reply(std::move(frame));
   } else {
-    receive_request(stream, std::move(frame));
+    receive_request(std::move(frame));
   }
 }
 
-void Peer::receive_request(Stream& stream, Frame&& frame) {
+void Peer::receive_request(Frame&& frame) {
+  using Kind = ReceivingEnd::Arrival::Kind;
   const wire::Header& header = frame.header;
-  if (header.sequence() != ++stream.last_received) {
-    on_down({Code::protocol_error, "it sent a request out of order"});
-    return;
-  }
+  const auto [kind, answer] = receiving_[header.stream()].receive(header);
+  if (kind == Kind::after_gap)
+    return lifeline_.reset({Code::unreachable, "a request went missing"});
+  if (kind == Kind::past_credit)
+    return lifeline_.reset({Code::protocol_error, "it sent more than its credit"});
+  if (kind == Kind::repeat && answer == nullptr) return;
+
   const ReturnAddress from{id_, header.stream(), header.sequence(), header.loan(),
                            answer_by(endpoint_.loop_.now(), header.patience_us())};
-  endpoint_.recipient_of(from.stream).deliver(Request{from, std::move(frame)});
+  if (header.has_withdrawn()) return reply(from, {});
+  if (answer != nullptr && !answer->had_rows) return lifeline_.link()->send(answer->reply);
+  auto earlier = answer != nullptr ? std::make_shared<const Frame>(answer->reply) : nullptr;
+  endpoint_.recipient_of(from.stream).deliver(Request{from, std::move(frame), std::move(earlier)});
 }
 
-void Peer::receive_reply(Stream& stream, Frame&& frame) {
-  const auto asked = stream.under_way.extract(frame.header.sequence());
-  if (!asked) {
-    on_down({Code::protocol_error, "it answered a request that was never made"});
-    return;
+void Peer::receive_reply(Frame&& frame) {
+  SendingEnd& stream = sending_[frame.header.stream()];
+  if (frame.header.sequence() > stream.last_sent) {
+    return lifeline_.reset({Code::protocol_error, "it answered a request that was never made"});
   }
+  const auto asked = stream.under_way.extract(frame.header.sequence());
+  if (!asked) return;  // It answered both the request and its repeat.
+  stream.answered.push_back(asked.key());
   revoke_loan(asked.mapped());  // In case the reply did not name it.
   const auto entry = pending_.extract(asked.mapped());
   const Pending& pending = entry.mapped();
@@ -158,17 +174,19 @@ void Peer::receive_reply(Stream& stream, Frame&& frame) {
   send_waiting(stream);
 }
 
-void Peer::on_down(const Status& cause) {
-  end(within(fmt::format("{} {}", was_up_ ? "lost" : "could not connect to", name_), cause));
-  if (was_up_ || !accepted_) endpoint_.recipient_.deliver(PeerLost{id_, ended_});
-  // A dialed peer stays, to tell later requests why they fail.
-  if (accepted_) endpoint_.peers_.erase(endpoint_.peers_.find(id_));
+void Peer::on_lost(const Status& cause, Time since) {
+  end(within(fmt::format("{} {}", lifeline_.was_up() ? "lost" : "could not connect to", name_),
+             cause),
+      {});
+  endpoint_.recipient_.deliver(PeerLost{id_, ended_, since});
+  endpoint_.forget_if_accepted(id_);
 }
 
-void Peer::end(const Status& cause) {
+void Peer::end(const Status& cause, const Status& farewell) {
   if (ended_.ok()) ended_ = cause;
-  connection_.close();
-  streams_.clear();
+  lifeline_.close(farewell);
+  sending_.clear();
+  receiving_.clear();
   for (const auto& [number, pending] : std::exchange(pending_, {})) {
     if (pending.wanted) report(pending.request.tag, pending.sent, ended_);
   }

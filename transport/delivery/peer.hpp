@@ -1,27 +1,21 @@
 #pragma once
 
-#include <map>
-#include <set>
-
 #include "transport/delivery/endpoint.hpp"
+#include "transport/delivery/stream.hpp"
 
 namespace shardwire {
 
-/// A stream may have requests under way that cost this much: their payload both ways, and
-/// `request_overhead_bytes` each. One request may always be under way, whatever it costs.
-inline constexpr std::size_t stream_credit_bytes = std::size_t{4} << 20U;
-inline constexpr std::size_t request_overhead_bytes = std::size_t{4} << 10U;
-
-/// An endpoint's dealings with one other: numbering, credits and deadlines.
-class Peer final : Connection::Owner {
+/// An endpoint's dealings with one incarnation of another, over however many links: numbering,
+/// credits, deadlines and resending.
+class Peer final : Lifeline::Owner {
  public:
-  Peer(Endpoint& endpoint, PeerId id, std::string name);
+  /// `incarnation` is given for a peer that dialed us.
+  Peer(Endpoint& endpoint, PeerId id, std::string name, std::optional<std::uint64_t> incarnation);
 
-  void dial(Broker& broker, const Address& address, Connection::Retry retry);
-  void accept(std::shared_ptr<Link> link);
-  void rename(std::string name) { name_ = std::move(name); }
+  Lifeline& lifeline() { return lifeline_; }
   const std::string& name() const { return name_; }
-  Link* link() const { return connection_.link(); }
+  void rename(std::string name) { name_ = std::move(name); }
+  std::optional<std::uint64_t> incarnation() const { return incarnation_; }
 
   /// Returns the number of the request's ticket, or 0 if it failed at once.
   std::uint64_t request(Outgoing&& request);
@@ -29,8 +23,9 @@ class Peer final : Connection::Owner {
   void revoke_loan(std::uint64_t number);
   void reply(const ReturnAddress& to, Frame&& frame);
 
-  /// Closes the link. Open requests end with `cause`, as later ones do.
-  void end(const Status& cause);
+  /// Open requests end with `cause`, as later ones do. The peer is told `farewell`, unless it is
+  /// ok.
+  void end(const Status& cause, const Status& farewell);
 
  private:
   struct Pending {
@@ -42,35 +37,27 @@ class Peer final : Connection::Owner {
     bool wanted = true;
   };
 
-  struct Stream {
-    // Requests get their sequence number when they are sent, so a withdrawn one leaves no gap.
-    std::set<std::uint64_t> waiting;                   // Ticket numbers.
-    std::map<std::uint64_t, std::uint64_t> under_way;  // Sequence number to ticket number.
-    std::size_t credit_used = 0;
-    std::uint64_t last_sent = 0;
-    std::uint64_t last_received = 0;
-  };
-
   void on_up() override;
   void on_frame(Frame&& frame) override;
-  void on_down(const Status& cause) override;
+  void on_lost(const Status& cause, Time since) override;
 
-  void send_waiting(Stream& stream);
-  void receive_request(Stream& stream, Frame&& frame);
-  void receive_reply(Stream& stream, Frame&& frame);
+  void send_waiting(SendingEnd& stream);
+  void transmit(std::uint64_t number, Pending& pending);
+  void receive_request(Frame&& frame);
+  void receive_reply(Frame&& frame);
   void expire(std::uint64_t number);
   void report(Tag tag, bool sent, Status status) const;
 
   Endpoint& endpoint_;
   PeerId id_;
   std::string name_;
-  bool accepted_ = false;
-  bool was_up_ = false;
+  std::optional<std::uint64_t> incarnation_;
   Status ended_;
-  std::map<std::uint64_t, Stream> streams_;
+  std::map<std::uint64_t, SendingEnd> sending_;
+  std::map<std::uint64_t, ReceivingEnd> receiving_;
   std::map<std::uint64_t, Pending> pending_;
   std::uint64_t last_number_ = 0;
-  Connection connection_;
+  Lifeline lifeline_;
 };
 
 }  // namespace shardwire

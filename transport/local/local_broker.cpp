@@ -14,7 +14,8 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
 
   void dial(const std::optional<Switchboard::Line>& line) {
     if (!line) {
-      loop_.post([self = shared_from_this()] { self->fail("Connection refused"); });
+      loop_.post(
+          [self = shared_from_this()] { self->fail({Code::not_found, "Connection refused"}); });
       return;
     }
     peer_ = std::make_shared<LocalLink>(*line->loop, address_);
@@ -29,12 +30,12 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
   }
 
   void start(Observer& observer) override { observer_ = &observer; }
-  void trust() override {}
+  void trust() override { trusted_ = true; }
   void lend(std::uint64_t loan, MutableBytes buffer) override {
     loans_.lend(loan, std::move(buffer));
   }
   void revoke(std::uint64_t loan) override { loans_.revoke(loan); }
-  std::string remote_host() const override { return address_.host; }
+  Origin origin() const override { return {address_.host, false}; }
 
   void send(const Frame& frame) override {
     if (!peer_) return;
@@ -55,7 +56,7 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
     if (const std::shared_ptr<LocalLink> peer = std::exchange(peer_, nullptr)) {
       peer->loop_.post([peer] {
         peer->peer_ = nullptr;
-        peer->fail("it closed the connection");
+        peer->fail({Code::unreachable, "it closed the connection"});
       });
     }
   }
@@ -63,6 +64,8 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
  private:
   void receive(Frame&& frame) {
     if (observer_ == nullptr) return;
+    if (!trusted_ && frame.payload_bytes() != 0)
+      return fail({Code::protocol_error, "it sent rows before the handshake"});
     Bytes& first = frame.parts[0];
     if (MutableBytes landing = loans_.landing(frame.header, first.size()); !landing.empty()) {
       if (landing.data() != first.data()) std::ranges::copy(first.span(), landing.data());
@@ -72,15 +75,16 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
     observer_->on_frame(std::move(frame));
   }
 
-  void fail(const char* cause) {
+  void fail(const Status& cause) {
     Observer* observer = observer_;
     close();
-    if (observer != nullptr) observer->on_broken({Code::unreachable, cause});
+    if (observer != nullptr) observer->on_broken(cause);
   }
 
   Loop& loop_;
   Address address_;
   Observer* observer_ = nullptr;
+  bool trusted_ = false;
   std::shared_ptr<LocalLink> peer_;
   Loans loans_;
 };

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "transport/sim/sim_broker.hpp"
-
 namespace shardwire {
 namespace {
 
@@ -11,7 +9,8 @@ using namespace std::chrono_literals;
 
 class SimLoop final : public Loop {
  public:
-  explicit SimLoop(Simulation& simulation) : simulation_(simulation) {}
+  SimLoop(Simulation& simulation, std::shared_ptr<SimNode> node)
+      : simulation_(simulation), node_(std::move(node)) {}
   ~SimLoop() override { discard_work(); }
 
   Time now() const override { return simulation_.now(); }
@@ -19,6 +18,7 @@ class SimLoop final : public Loop {
   // There is one thread, so no loop can be waited for from inside any other.
   bool is_current() const override { return simulation_.inside_event(); }
   bool run_until(const Condition& done, Time deadline) override {
+    if (!done()) simulation_.thaw(*node_);
     return simulation_.run_until(done, deadline);
   }
   void run_if_free() override {}
@@ -33,6 +33,13 @@ class SimLoop final : public Loop {
     next_round_ = time;
     simulation_.at(time, [this, time, alive = std::weak_ptr(alive_)] {
       if (alive.expired() || next_round_ != time) return;
+      if (node_->frozen) {
+        return simulation_.at_thaw(*node_, [this, alive] {
+          if (alive.expired()) return;
+          next_round_ = never;
+          wake();
+        });
+      }
       next_round_ = never;
       run_round(time);
       run_by(has_work() ? now() : next_timer());
@@ -40,16 +47,25 @@ class SimLoop final : public Loop {
   }
 
   Simulation& simulation_;
+  std::shared_ptr<SimNode> node_;
   Time next_round_ = never;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
 }  // namespace
 
-std::unique_ptr<Loop> Simulation::make_loop() {
-  auto loop = std::make_unique<SimLoop>(*this);
-  loop->add_broker("sim", make_sim_broker(*loop, *this));
+std::unique_ptr<Loop> Simulation::make_loop(const std::shared_ptr<SimNode>& node) {
+  auto loop = std::make_unique<SimLoop>(*this, node);
+  loop->add_broker("sim", network_.make_broker(*loop, node));
   return loop;
+}
+
+void Simulation::thaw(SimNode& node) {
+  if (!std::exchange(node.frozen, false)) return;
+  for (auto& [whose, event] : std::exchange(frozen_, {})) {
+    whose == &node ? event() : at_thaw(*whose, std::move(event));
+  }
+  network_.resume();
 }
 
 bool Simulation::run_until(const Condition& done, Time deadline) {

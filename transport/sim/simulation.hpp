@@ -1,11 +1,12 @@
 #pragma once
 
+#include <shardwire/broker/loop.hpp>
+
 #include <map>
 #include <memory>
 #include <random>
 
-#include "transport/loop.hpp"
-#include "transport/switchboard.hpp"
+#include "transport/sim/network.hpp"
 
 namespace shardwire {
 
@@ -15,9 +16,16 @@ namespace shardwire {
 class Simulation final : public Clock {
  public:
   explicit Simulation(std::uint64_t seed) : random_(seed) {}
+  Simulation(const Simulation&) = delete;
+  Simulation& operator=(const Simulation&) = delete;
+  ~Simulation() override { network_.reset("", ""); }
 
-  /// A loop whose broker serves the scheme "sim".
-  std::unique_ptr<Loop> make_loop();
+  /// A loop of that node, whose broker serves the scheme "sim".
+  std::unique_ptr<Loop> make_loop(
+      const std::shared_ptr<SimNode>& node = std::make_shared<SimNode>());
+
+  /// Ends `node.frozen`. Waiting on one of the node's loops does so too.
+  void thaw(SimNode& node);
 
   Time now() const override { return now_; }
   std::uint64_t random() { return random_(); }
@@ -27,20 +35,23 @@ class Simulation final : public Clock {
 
   /// Events of the same time happen in the order given.
   void at(Time time, Task event) { events_.emplace(std::max(time, now_), std::move(event)); }
+  void at_thaw(const SimNode& node, Task event) { frozen_.emplace_back(&node, std::move(event)); }
 
-  /// Returns false if the deadline came first, or nothing is left that could happen.
+  /// Asks `done` after each event. Returns false if the deadline came first, or nothing is left
+  /// that could happen.
   bool run_until(const Condition& done, Time deadline = never);
   void run_for(Duration time);
 
   bool inside_event() const { return inside_event_; }
-  Switchboard& switchboard() { return switchboard_; }
+  Network& network() { return network_; }
 
  private:
   std::mt19937_64 random_;
   Time now_;
   std::multimap<Time, Task> events_;
+  std::vector<std::pair<const SimNode*, Task>> frozen_;
   bool inside_event_ = false;
-  Switchboard switchboard_;
+  Network network_{*this};
 };
 
 }  // namespace shardwire

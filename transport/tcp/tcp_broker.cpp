@@ -1,8 +1,7 @@
 #include "transport/tcp/tcp_broker.hpp"
 
-#include <fcntl.h>
-
 #include <boost/asio/ip/v6_only.hpp>
+#include <fcntl.h>
 
 #include "transport/tcp/tcp_link.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "transport/asio_loop.hpp"
-#include "transport/broker.hpp"
+#include <shardwire/broker/asio_loop.hpp>
+#include <shardwire/broker/link.hpp>
 
 namespace shardwire {
 

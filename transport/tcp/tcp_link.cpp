@@ -1,10 +1,10 @@
 #include "transport/tcp/tcp_link.hpp"
 
+#include <boost/asio/connect.hpp>
+#include <boost/asio/post.hpp>
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include <boost/asio/connect.hpp>
-#include <boost/asio/post.hpp>
 #include <cerrno>
 #include <system_error>
 
@@ -21,19 +21,22 @@ constexpr std::size_t read_ahead_bytes = std::size_t{32} << 10U;
 constexpr std::size_t max_pieces_per_write = 64;
 
 Status status_of(const error_code& error) {
-  return error ? Status(Code::unreachable, error.message()) : Status();
+  if (!error) return {};
+  return {error == boost::asio::error::connection_refused ? Code::not_found : Code::unreachable,
+          error.message()};
 }
 
 }  // namespace
 
-std::string TcpLink::remote_host() const {
+Origin TcpLink::origin() const {
   error_code ignored;
-  const auto host = socket_.remote_endpoint(ignored).address();
+  auto host = socket_.remote_endpoint(ignored).address();
+  const bool is_own = host == socket_.local_endpoint(ignored).address();
   // A dual-stack listener sees IPv4 peers under IPv6 names.
   if (host.is_v6() && host.to_v6().is_v4_mapped()) {
-    return make_address_v4(boost::asio::ip::v4_mapped, host.to_v6()).to_string();
+    host = make_address_v4(boost::asio::ip::v4_mapped, host.to_v6());
   }
-  return host.to_string();
+  return {host.to_string(), !is_own && !host.is_loopback()};
 }
 
 void TcpLink::open() {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <shardwire/broker/asio_loop.hpp>
+
 #include <boost/asio/ip/tcp.hpp>
+
 #include <optional>
 
-#include "transport/asio_loop.hpp"
 #include "transport/stream_link.hpp"
 
 namespace shardwire {
@@ -19,7 +21,7 @@ class TcpLink final : public StreamLink, public std::enable_shared_from_this<Tcp
       : loop_(loop), socket_(loop.io()), target_(std::move(target)) {}
 
   void send(const Frame& frame) override;
-  std::string remote_host() const override;
+  Origin origin() const override;
 
  private:
   void open() override;

@@ -25,6 +25,9 @@ class Node {
   /// Blocks until the node's part in the job is over, and says how the job ended.
   Status wait() const;
 
+  /// Whether `wait` would return at once.
+  bool ended() const;
+
   /// Asks the node to end. A scheduler first tells its servers to. Returns at once.
   void stop() const;
 

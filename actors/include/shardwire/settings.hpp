@@ -27,6 +27,7 @@ struct Settings {
   std::optional<int> partitions{};
   std::optional<int> rank{};
   std::optional<std::chrono::milliseconds> timeout{};
+  std::optional<std::chrono::milliseconds> dead_after{};
   std::optional<std::size_t> chunk_bytes{};
   std::optional<std::size_t> in_flight_bytes{};
   std::optional<std::string> log_level{};

@@ -43,6 +43,9 @@ class Worker {
   /// The job's tables, by name.
   Result<std::vector<TableDefinition>> tables(CallOptions options = {}) const;
 
+  /// The nodes that have died and not been replaced, such as "worker 2" or "server 0".
+  Result<std::vector<std::string>> dead_nodes(CallOptions options = {}) const;
+
   /// `count` slots of `dim` zeros each.
   Result<Slots> slots(std::size_t count, std::size_t dim) const;
 

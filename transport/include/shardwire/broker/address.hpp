@@ -14,6 +14,9 @@ struct Address {
   std::string host;
   std::uint16_t port = 0;
 
+  bool is_loopback() const {
+    return host.starts_with("127.") || host == "::1" || host == "localhost";
+  }
   bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
 };
 

@@ -2,15 +2,20 @@
 // used only on it. They never call back from inside a call made to them.
 #pragma once
 
+#include <shardwire/broker/address.hpp>
+#include <shardwire/broker/frame.hpp>
 #include <shardwire/status.hpp>
 
 #include <functional>
 #include <memory>
 
-#include "transport/address.hpp"
-#include "transport/frame.hpp"
-
 namespace shardwire {
+
+/// Where a link's other end is.
+struct Origin {
+  std::string host;  ///< As seen from here.
+  bool is_another_host = false;
+};
 
 /// An ordered, two-way stream of frames.
 class Link {
@@ -45,8 +50,8 @@ class Link {
   /// Sends what it can without waiting, revokes all loans, and calls the observer no more.
   virtual void close() = 0;
 
-  /// The peer's host as seen from here. Known once a frame has arrived.
-  virtual std::string remote_host() const = 0;
+  /// Known once a frame has arrived.
+  virtual Origin origin() const = 0;
 };
 
 /// Accepts links until it is destroyed.
@@ -68,7 +73,9 @@ class Broker {
   virtual Result<std::unique_ptr<Listener>> listen(const Address& address, Reach reach,
                                                    Accept accept) = 0;
 
-  /// The link takes frames at once, and breaks if nobody is there.
+  /// The link takes frames at once, and breaks with `not_found` if the host says that nobody
+  /// listens
+  /// there. Other faults of the network are `unreachable`, and a bad frame is a `protocol_error`.
   virtual std::shared_ptr<Link> connect(const Address& address) = 0;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <shardwire/broker/clock.hpp>
+
 #include <atomic>
 #include <cstdint>
 #include <deque>
@@ -9,8 +11,6 @@
 #include <mutex>
 #include <string>
 #include <vector>
-
-#include "transport/clock.hpp"
 
 namespace shardwire {
 

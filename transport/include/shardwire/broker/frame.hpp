@@ -1,11 +1,11 @@
 #pragma once
 
+#include <shardwire/view.hpp>
+#include <shardwire/wire.pb.h>
+
 #include <array>
 #include <bit>
 #include <cstdint>
-
-#include "proto/wire.pb.h"
-#include "storage/view.hpp"
 
 namespace shardwire {
 

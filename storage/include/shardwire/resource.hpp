@@ -1,7 +1,7 @@
 // The kinds of resource. Making one throws std::bad_alloc when memory runs out.
 #pragma once
 
-#include "storage/view.hpp"
+#include <shardwire/view.hpp>
 
 namespace shardwire {
 

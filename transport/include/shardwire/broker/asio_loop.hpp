@@ -1,10 +1,10 @@
 #pragma once
 
+#include <shardwire/broker/loop.hpp>
+
 #include <condition_variable>
 #include <random>
 #include <thread>
-
-#include "transport/loop.hpp"
 
 namespace boost::asio {
 class io_context;

@@ -1,0 +1,264 @@
+#include <shardwire/testing/harness.hpp>
+
+#include <shardwire/resource.hpp>
+
+#include <cstdlib>
+
+#include "actors/node.hpp"
+#include "actors/testing/trace.hpp"
+#include "actors/worker/session.hpp"
+#include "transport/sim/simulation.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr int scheduler_port = 1;
+constexpr int first_server_port = 2;
+
+template <class... Args>
+[[noreturn]] void misuse(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(failure(Code::invalid_argument, format, std::forward<Args>(args)...));
+}
+
+std::uint64_t choose_seed(std::uint64_t given) {
+  const char* text = std::getenv("SHARDWIRE_SEED");
+  return text != nullptr ? std::stoull(text) : given;
+}
+
+enum class Role : std::uint8_t { scheduler, server, worker };
+
+/// One name's place in the job, and whoever has it now.
+struct Seat {
+  Role role;
+  int rank;
+  std::shared_ptr<SimNode> process{};
+  std::optional<Node> node{};
+  std::shared_ptr<Session> session{};
+  Worker* worker = nullptr;
+};
+
+}  // namespace
+
+struct Message::State {
+  SimMessage& unsent() const {
+    if (message->left)
+      misuse("the message from {} to {} has left already", message->from, message->to);
+    return *message;
+  }
+
+  std::shared_ptr<SimMessage> message;
+};
+
+struct Harness::State {
+  explicit State(const HarnessOptions& given)
+      : options(given), seed(choose_seed(given.seed)), simulation(seed) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  // Nobody leaves in order: a test may have left the network in any state.
+  ~State() {
+    simulation.network().tap = nullptr;
+    for (auto& [name, its] : seats) {
+      if (its.process) its.process->dead = true;
+    }
+    simulation.network().reset("", "");
+    for (auto& [name, its] : seats) end(its);
+  }
+
+  Seat& seat(const std::string& name) {
+    const auto found = seats.find(name);
+    if (found == seats.end()) misuse("the job has no node called {:?}", name);
+    return found->second;
+  }
+
+  /// Checks the names, and writes the fault in the trace.
+  void note(std::string_view fault, const std::string& a, const std::string& b = "") {
+    seat(a);
+    if (!b.empty()) seat(b);
+    trace.add(simulation.now(), fmt::format("{} {}{}{}", fault, a, b.empty() ? "" : " and ", b));
+  }
+
+  void start(const std::string& name) {
+    Seat& its = seat(name);
+    its.process = std::make_shared<SimNode>(SimNode{name});
+    const Platform platform{
+        [this, process = its.process] { return simulation.make_loop(process); }};
+    Settings settings = options.settings;
+    settings.scheduler = fmt::format("sim://scheduler:{}", scheduler_port);
+    settings.advertise = "";
+    settings.servers = options.servers;
+    settings.workers = options.workers;
+    settings.shards = settings.shards.value_or(1);
+    settings.rank = its.rank;
+    settings.log_level = settings.log_level.value_or("off");
+    if (its.role == Role::scheduler) {
+      settings.listen = settings.scheduler;
+      its.node = start_scheduler(platform, settings);
+    } else if (its.role == Role::server) {
+      settings.listen =
+          fmt::format("sim://server:{}", first_server_port + (its.rank * *settings.shards));
+      its.node = start_server(platform, settings);
+    } else {
+      its.session = Session::start(platform, settings);
+    }
+  }
+
+  Status finish_joining(Seat& its) {
+    Status status = its.session->finish_joining();
+    if (status.ok()) its.worker = &workers.emplace_back(its.session);
+    return status;
+  }
+
+  static void end(Seat& its) {
+    its.node.reset();
+    if (its.session) std::exchange(its.session, nullptr)->shut();
+  }
+
+  HarnessOptions options;
+  std::uint64_t seed;
+  Simulation simulation;
+  Trace trace;
+  Traffic traffic;
+  std::deque<std::shared_ptr<SimMessage>> unseen;
+  std::deque<Worker> workers;
+  std::map<std::string, Seat> seats;
+};
+
+Harness::Harness(const HarnessOptions& options) : state_(std::make_unique<State>(options)) {
+  if (options.workers < 1) misuse("a harness needs at least one worker");
+  state_->simulation.network().tap = [&state =
+                                          *state_](const std::shared_ptr<SimMessage>& message) {
+    while (!state.unseen.empty() && state.unseen.front()->sent < state.simulation.now())
+      state.unseen.pop_front();
+    ++state.traffic.messages;
+    if (message->from == "scheduler" || message->to == "scheduler") {
+      ++state.traffic.scheduler_messages;
+      state.traffic.scheduler_bytes += sizeof(FramePrefix) + message->frame.header.ByteSizeLong();
+    }
+    if (message->frame.header.has_heartbeat()) return;
+    state.unseen.push_back(message);
+    state.trace.add(state.simulation.now(), message);
+  };
+  auto& seats = state_->seats;
+  seats.emplace("scheduler", Seat{Role::scheduler, 0});
+  for (int rank = 0; rank < options.servers; ++rank)
+    seats.emplace(fmt::format("server {}", rank), Seat{Role::server, rank});
+  for (int rank = 0; rank < options.workers; ++rank)
+    seats.emplace(fmt::format("worker {}", rank), Seat{Role::worker, rank});
+  for (const auto& [name, seat] : seats) state_->start(name);
+  for (auto& [name, seat] : seats) {
+    if (seat.role == Role::worker) state_->finish_joining(seat).value();
+  }
+}
+
+Harness::~Harness() = default;
+
+Worker& Harness::worker(int rank) { return *state_->seat(fmt::format("worker {}", rank)).worker; }
+
+std::optional<Status> Harness::outcome(const std::string& node) const {
+  const Seat& seat = state_->seat(node);
+  if (!seat.node) misuse("{} is a worker, or was killed", node);
+  return seat.node->ended() ? std::optional(seat.node->wait()) : std::nullopt;
+}
+
+Harness::Duration Harness::now() const { return state_->simulation.now() - Time(); }
+
+void Harness::run_for(Duration time) { state_->simulation.run_for(time); }
+
+bool Harness::run_until(const std::function<bool()>& done, Duration limit) {
+  return state_->simulation.run_until(done, after(state_->simulation.now(), limit));
+}
+
+std::optional<Message> Harness::step(Duration limit) {
+  auto& unseen = state_->unseen;
+  const auto found_one = [&] {
+    while (!unseen.empty() && unseen.front()->sent < state_->simulation.now()) unseen.pop_front();
+    return !unseen.empty();
+  };
+  if (!run_until(found_one, limit)) return std::nullopt;
+  Message message(std::make_shared<Message::State>(Message::State{std::move(unseen.front())}));
+  unseen.pop_front();
+  return message;
+}
+
+Message Harness::expect(const std::string& from, const std::string& to, const Filter& filter,
+                        Duration limit) {
+  state_->seat(from);
+  state_->seat(to);
+  const Duration end = now() + limit;
+  while (const auto message = step(end - now())) {
+    if (message->from() == from && message->to() == to && (!filter || filter(message->header())))
+      return *message;
+  }
+  throw Error(failure(Code::timed_out, "{} sent {} no such message\n{}", from, to, trace()));
+}
+
+void Harness::hold(const Message& message) { Network::reschedule(message.state_->unsent(), never); }
+
+void Harness::delay(const Message& message, Duration time) const {
+  Network::reschedule(message.state_->unsent(), after(state_->simulation.now(), time));
+}
+
+void Harness::drop(const Message& message) { Network::drop(message.state_->unsent()); }
+
+void Harness::inject(const std::string& from, const std::string& to, const wire::Header& header,
+                     const std::vector<std::string>& parts) {
+  state_->note("inject between", from, to);
+  if (parts.size() > frame_parts) misuse("a frame has at most {} parts", frame_parts);
+  Frame frame{header};
+  for (std::size_t i = 0; i < parts.size(); ++i)
+    frame.parts[i] = copy_of(std::as_bytes(std::span(parts[i])));
+  if (!state_->simulation.network().inject(from, to, frame)) {
+    throw Error(failure(Code::unreachable, "there is no link from {} to {}", from, to));
+  }
+}
+
+void Harness::reset(const std::string& a, const std::string& b) {
+  state_->note("reset", a, b);
+  state_->simulation.network().reset(a, b);
+}
+
+void Harness::partition(const std::string& a, const std::string& b) {
+  state_->note("partition", a, b);
+  state_->simulation.network().partition(a, b);
+}
+
+void Harness::heal() {
+  state_->trace.add(state_->simulation.now(), "heal");
+  state_->simulation.network().heal();
+}
+
+void Harness::freeze(const std::string& node) {
+  state_->note("freeze", node);
+  state_->seat(node).process->frozen = true;
+}
+
+void Harness::thaw(const std::string& node) {
+  state_->note("thaw", node);
+  state_->simulation.thaw(*state_->seat(node).process);
+}
+
+void Harness::kill(const std::string& node) {
+  state_->note("kill", node);
+  Seat& seat = state_->seat(node);
+  seat.process->dead = true;
+  state_->simulation.network().reset(node, "");
+  State::end(seat);
+}
+
+Status Harness::restart(const std::string& node) {
+  kill(node);
+  state_->note("start", node);
+  state_->start(node);
+  Seat& seat = state_->seat(node);
+  return seat.role == Role::worker ? state_->finish_joining(seat) : Status();
+}
+
+Traffic Harness::traffic() const { return state_->traffic; }
+
+std::string Harness::trace() const { return state_->trace.render(state_->seed); }
+
+const std::string& Message::from() const { return state_->message->from; }
+const std::string& Message::to() const { return state_->message->to; }
+const wire::Header& Message::header() const { return state_->message->frame.header; }
+
+}  // namespace shardwire

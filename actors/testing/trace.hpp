@@ -1,0 +1,23 @@
+#pragma once
+
+#include <deque>
+#include <variant>
+
+#include "transport/sim/network.hpp"
+
+namespace shardwire {
+
+/// The last things that happened in a simulation.
+class Trace {
+ public:
+  using Event = std::variant<std::string, std::shared_ptr<SimMessage>>;
+
+  void add(Time time, Event event);
+  std::string render(std::uint64_t seed) const;
+
+ private:
+  std::deque<std::pair<Time, Event>> events_;
+  std::size_t forgotten_ = 0;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,105 @@
+// A worker for long or large runs under `shardwire run`, with one server. Its argument says which.
+#include <shardwire/shardwire.hpp>
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <numeric>
+#include <semaphore>
+
+namespace sw = shardwire;
+
+namespace {
+
+constexpr std::size_t mib = std::size_t{1} << 20U;
+
+/// The memory of the launcher's process group: this worker, and the server.
+std::size_t job_bytes() {
+  std::size_t pages = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const std::string name = entry.path().filename();
+    if (std::isdigit(name[0]) == 0 || getpgid(std::stoi(name)) != getpgrp()) continue;
+    std::size_t mapped = 0;
+    std::size_t resident = 0;
+    std::ifstream(entry.path() / "statm") >> mapped >> resident;
+    pages += resident;
+  }
+  return pages * getpagesize();
+}
+
+bool grew_less_than(std::size_t before, std::size_t most) {
+  const std::size_t after = job_bytes();
+  std::cout << "the job's memory went from " << before / 1024 << " KiB to " << after / 1024
+            << " KiB\n";
+  return after < before + most;
+}
+
+bool ten_million_calls(const sw::Worker& worker) {
+  const sw::Table table = worker.table({.name = "t", .dim = 1}).value();
+  const std::array<sw::Key, 1> key{1};
+  const std::array<float, 1> one{1};
+  std::vector<float> rows(250);
+  std::vector<sw::Rpc> calls(2 * rows.size());
+  std::binary_semaphore started(0);
+  std::size_t before = 0;
+  for (int round = 0; round < 20'000; ++round) {
+    // From a continuation, so that the round's requests share system calls.
+    worker.flush().then([&](const sw::Status&) {
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        calls[2 * i] = table.add(key, one);
+        calls[(2 * i) + 1] = table.pull(key, std::span(rows).subspan(i, 1));
+      }
+      started.release();
+    });
+    worker.flush().wait().value();
+    started.acquire();
+    sw::wait_all(calls).value();
+    if (round == 1000) before = job_bytes();
+  }
+  return rows.back() == 5e6F && grew_less_than(before, 2 * mib);
+}
+
+bool huge_call(const sw::Worker& worker) {
+  constexpr std::size_t dim = 4096;
+  const sw::Table table = worker.table({.name = "t", .dim = dim}).value();
+  std::vector<sw::Key> keys(270'000);  // 4.1 GiB of rows.
+  std::iota(keys.begin(), keys.end(), 0);
+  const auto value_of = [](sw::Key key) { return key % 97 == 0 ? static_cast<float>(key) : 0; };
+  for (sw::Key key = 0; key < keys.size(); key += 97)
+    (void)table.put(std::array{key}, std::vector(dim, value_of(key)));
+
+  sw::Slots slots = worker.slots(keys.size(), dim).value();
+  std::ranges::fill(slots.values(), -1);
+  table.pull(keys, slots, {.create = false}).wait().value();
+  return worker.dead_nodes().value().empty() && std::ranges::all_of(keys, [&](sw::Key key) {
+           return std::ranges::count(slots[key], value_of(key)) == dim;
+         });
+}
+
+/// Adam is slower than a socket, so the shard cannot keep up with these 2 GiB of gradients.
+bool flood(const sw::Worker& worker) {
+  const sw::Table table = worker.table({.name = "t", .dim = 1024, .optimizer = sw::Adam{}}).value();
+  std::vector<sw::Key> keys(256);
+  std::iota(keys.begin(), keys.end(), 0);
+  const std::vector<float> gradients(keys.size() * 1024, 1);
+  table.update(keys, gradients).wait().value();
+  const std::size_t before = job_bytes();
+  for (int call = 0; call < 2048; ++call) (void)table.update(keys, gradients);
+  return grew_less_than(before, 32 * mib) && worker.flush().wait().ok();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::string_view mode = argc == 2 ? argv[1] : "";
+  const sw::Worker worker = sw::join().value();
+  if (mode == "calls") return ten_million_calls(worker) ? 0 : 1;
+  if (mode == "huge") return huge_call(worker) ? 0 : 1;
+  return mode == "flood" && flood(worker) ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

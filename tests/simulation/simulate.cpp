@@ -1,0 +1,295 @@
+// Runs random calls under random faults, and checks the guarantees: simulate FIRST_SEED LAST_SEED
+#include <shardwire/testing/harness.hpp>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <random>
+
+#include "history.hpp"
+
+namespace simulation {
+namespace {
+
+using namespace std::chrono_literals;
+using Duration = sw::Harness::Duration;
+
+// What a caller writes into its buffers as soon as it has them back.
+constexpr float poison = 1e6F;
+constexpr int steps = 60;
+
+/// A call, with its buffers.
+struct OpenCall {
+  Event* event;
+  Duration deadline;
+  std::vector<float> input{};
+  std::optional<sw::Slots> output{};
+  sw::Rpc rpc{};
+  bool buffers_back = false;
+};
+
+class Run {
+ public:
+  explicit Run(std::uint64_t seed)
+      : random_(seed),
+        // In a mild run nothing dies or times out, so every call must succeed.
+        mild_(seed % 2 == 0),
+        servers_(1 + pick(3)),
+        workers_(1 + pick(3)),
+        job_({.servers = servers_,
+              .workers = workers_,
+              .seed = seed,
+              .settings = {.shards = 1 + pick(2),
+                           .partitions = 8,
+                           .timeout = 30s,
+                           .chunk_bytes = (1 + pick(4)) * dim * sizeof(float)}}) {
+    for (int rank = 0; rank < workers_; ++rank) tables_.push_back(open(rank).value());
+  }
+
+  sw::Harness& job() { return job_; }
+  const std::map<sw::Code, int>& outcomes() const { return outcomes_; }
+
+  void run() {
+    for (int step = 0; step < steps; ++step) {
+      pick(4) == 0 ? cause_fault() : make_call(pick(workers_));
+      if (pick(2) == 0) pass(Duration(pick(400'000)));
+    }
+    recover();
+    even_out_barriers();
+    pass_until_calls_end();
+    for (int rank = 0; rank < workers_; ++rank) read(rank, {0, 1, 2, 3, 4, 5, 6, 7}, {});
+    pass_until_calls_end();
+    pass(1s);
+
+    for (const OpenCall& call : calls_) {
+      guarantee(!call.output || std::ranges::count(call.output->values(), poison) ==
+                                    std::ssize(call.output->values()),
+                "nothing writes a buffer after its call has ended");
+    }
+    check_rows(history_);
+    if (barriers_in_step_) check_barriers(history_, workers_);
+  }
+
+ private:
+  int pick(int count) { return static_cast<int>(random_() % count); }
+  static std::string worker(int rank) { return fmt::format("worker {}", rank); }
+
+  std::string pick_node() {
+    const int which = pick(1 + (2 * (servers_ + workers_))) / 2;
+    if (which < workers_) return worker(which);
+    return which < workers_ + servers_ ? fmt::format("server {}", which - workers_) : "scheduler";
+  }
+
+  sw::Result<sw::Table> open(int rank) {
+    return job_.worker(rank).table({.name = "t", .dim = dim, .optimizer = sw::Sgd{.lr = 1}});
+  }
+
+  OpenCall& begin(int rank, std::vector<sw::Key> keys, sw::CallOptions options) {
+    watch();
+    Event& event =
+        history_.emplace_back(Event{.rank = rank, .started = ++moment_, .keys = std::move(keys)});
+    return calls_.emplace_back(OpenCall{&event, job_.now() + options.timeout.value_or(30s)});
+  }
+
+  sw::Slots& make_output(OpenCall& call) {
+    return call.output.emplace(
+        job_.worker(call.event->rank).slots(call.event->keys.size(), dim).value());
+  }
+
+  void read(int rank, std::vector<sw::Key> keys, sw::CallOptions options) {
+    OpenCall& call = begin(rank, std::move(keys), options);
+    call.rpc = tables_[rank].pull(call.event->keys, make_output(call),
+                                  {.create = pick(2) == 0, .timeout = options.timeout});
+  }
+
+  void write(int rank, std::vector<sw::Key> keys, sw::CallOptions options) {
+    OpenCall& call = begin(rank, std::move(keys), options);
+    const std::vector<sw::Key>& its_keys = call.event->keys;
+    const std::size_t column = *(call.event->column = ++writes_);
+    const int kind = pick(3);
+    call.input.resize(its_keys.size() * dim);
+    for (std::size_t at = 0; at < call.input.size(); at += dim) {
+      call.input[at] = call.input[at + column] = call.input[at + dim - 1] = kind == 0 ? 1 : -1;
+    }
+    const sw::Table& table = tables_[rank];
+    if (kind == 0) call.rpc = table.add(its_keys, call.input, options);
+    if (kind == 1) call.rpc = table.update(its_keys, call.input, options);
+    if (kind == 2)
+      call.rpc = table.update_and_pull(its_keys, call.input, make_output(call), options);
+    if (pick(5) != 0) return;
+    // Dropped, and found again by its id to learn how it ends.
+    const std::uint64_t id = std::exchange(call.rpc, {}).id();
+    take_buffers_back(call);
+    const auto found = job_.worker(rank).find(id);
+    if (found.ok()) call.rpc = found.value();
+  }
+
+  void enter_barrier(int rank, sw::CallOptions options) {
+    OpenCall& call = begin(rank, {}, options);
+    call.event->is_barrier = true;
+    call.rpc = job_.worker(rank).barrier("b", {.timeout = options.timeout});
+    ++entries_[rank];
+  }
+
+  void even_out_barriers() {
+    const int most = std::ranges::max(entries_);
+    for (int rank = 0; rank < workers_; ++rank) {
+      while (entries_[rank] < most) enter_barrier(rank, {});
+    }
+  }
+
+  void make_call(int rank) {
+    std::vector<sw::Key> keys(1 + pick(8));
+    for (sw::Key& key : keys) key = pick(8);
+    sw::CallOptions options;
+    if (!mild_ && pick(4) == 0) options.timeout = std::chrono::milliseconds(1 + pick(3));
+    const int kind = pick(10);
+    if (kind < 5 && writes_ < max_writes) return write(rank, keys, options);
+    if (kind == 5) return enter_barrier(rank, {});
+    if (kind == 6 && !mild_ && !calls_.empty()) {
+      const OpenCall& victim =
+          calls_[calls_.size() - 1 - pick(std::min(4, static_cast<int>(calls_.size())))];
+      barriers_in_step_ &= !victim.event->is_barrier;
+      return victim.rpc.cancel();
+    }
+    read(rank, keys, options);
+  }
+
+  void cause_fault() {
+    const std::string a = pick_node();
+    const std::string b = pick_node();
+    const int kind = pick(mild_ ? 6 : 8);
+    if (kind < 2) return job_.reset(a, b);
+    if (kind < 4) return disturb_message();
+    if (kind < 6) {
+      kind == 4 ? job_.partition(a, b) : job_.freeze(a);
+      if (kind == 5) frozen_.push_back(a);
+      for (int calls = pick(3); calls > 0; --calls) make_call(pick(workers_));
+      const bool for_long = !mild_ && pick(8) == 0;
+      pass(for_long ? Duration(1s) * pick(15) : Duration(1ms) * pick(10));
+      return recover();
+    }
+    if (kind == 7 || pick(3) != 0) return;
+    barriers_in_step_ = false;
+    if (!a.starts_with("worker")) {
+      if (pick(3) == 0) pick(2) == 0 ? job_.kill(a) : job_.restart(a).value();
+      return;
+    }
+    const int rank = a.back() - '0';
+    const bool replaced = job_.restart(a).ok();
+    watch();
+    if (const auto table = replaced ? open(rank) : tables_[rank]; table.ok())
+      tables_[rank] = table.value();
+  }
+
+  void disturb_message() {
+    const auto message = job_.step(1ms);
+    if (!message || message->header().has_goodbye() || message->header().has_failure()) return;
+    try {
+      pick(2) == 0 ? sw::Harness::drop(*message) : job_.delay(*message, Duration(1ms) * pick(5));
+    } catch (const sw::Error& error) {
+      guarantee(error.status().code() == sw::Code::invalid_argument,
+                "only a closing link sends at once");
+    }
+  }
+
+  void recover() {
+    job_.heal();
+    for (const std::string& node : std::exchange(frozen_, {})) {
+      job_.thaw(node);
+      last_thaw_ = job_.now();
+    }
+  }
+
+  void pass(Duration time) {
+    job_.run_until([this] { return watch() && false; }, time);
+  }
+
+  void pass_until_calls_end() {
+    guarantee(job_.run_until([this] { return watch(); }, 31s), "every call ends");
+  }
+
+  /// Looks at the open calls, as another thread of each caller could. True if none is left.
+  bool watch() {
+    bool all_ended = true;
+    ++moment_;
+    for (OpenCall& call : calls_) {
+      if (call.rpc.id() == 0) continue;
+      const bool ready = call.rpc.ready();
+      if (call.output && !call.buffers_back) {
+        guarantee(ready == (call.output->status() != sw::Code::pending),
+                  "the status word changes when the call ends");
+      }
+      if (ready) {
+        record_end(call);
+        continue;
+      }
+      all_ended = false;
+      guarantee(!frozen_.empty() || job_.now() <= std::max(call.deadline, last_thaw_) + 1ms,
+                "a call ends by its deadline");
+    }
+    return all_ended;
+  }
+
+  void record_end(OpenCall& call) {
+    const sw::Status status = std::exchange(call.rpc, {}).wait();
+    ++outcomes_[status.code()];
+    if (mild_) status.value();
+    Event& event = *call.event;
+    event.ended = moment_;
+    event.ok = status.ok();
+    event.may_have_applied = status.may_have_applied();
+    if (call.output && !call.buffers_back) {
+      guarantee(call.output->status() == status.code(), "the status word holds the call's code");
+      event.rows.assign(call.output->values().begin(), call.output->values().end());
+    }
+    take_buffers_back(call);
+  }
+
+  static void take_buffers_back(OpenCall& call) {
+    if (std::exchange(call.buffers_back, true)) return;
+    std::ranges::fill(call.input, poison);
+    if (call.output) std::ranges::fill(call.output->values(), poison);
+  }
+
+  std::mt19937_64 random_;
+  bool mild_;
+  int servers_;
+  int workers_;
+  sw::Harness job_;
+  std::vector<sw::Table> tables_;
+  History history_;
+  std::deque<OpenCall> calls_;
+  std::uint64_t moment_ = 0;
+  std::size_t writes_ = 0;
+  std::vector<int> entries_ = std::vector<int>(workers_);
+  bool barriers_in_step_ = true;
+  std::vector<std::string> frozen_;
+  Duration last_thaw_{};
+  std::map<sw::Code, int> outcomes_;
+};
+
+}  // namespace
+}  // namespace simulation
+
+int main(int argc, char** argv) try {
+  if (argc != 3) throw std::runtime_error("usage: simulate FIRST_SEED LAST_SEED");
+  std::map<shardwire::Code, std::uint64_t> outcomes;
+  for (std::uint64_t seed = std::stoull(argv[1]); seed <= std::stoull(argv[2]); ++seed) {
+    simulation::Run run(seed);
+    try {
+      run.run();
+    } catch (const std::exception& error) {
+      fmt::print(stderr, "{}seed {}: {}\n", run.job().trace(), seed, error.what());
+      return 1;
+    }
+    for (const auto& [code, count] : run.outcomes()) outcomes[code] += count;
+  }
+  fmt::print("no violation. Calls by outcome:\n");
+  for (const auto& [code, count] : outcomes) fmt::print("{:>12} {}\n", count, to_string(code));
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 2;
+}

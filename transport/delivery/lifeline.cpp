@@ -1,0 +1,118 @@
+#include "transport/delivery/lifeline.hpp"
+
+#include "proto/failure.hpp"
+
+namespace shardwire {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int beats_per_limit = 10;
+constexpr Duration max_backoff = 100ms;
+// Someone else watches such a peer, and says when it dies. This only frees its state if they don't.
+constexpr Duration unwatched_reconnect_time = 1h;
+
+}  // namespace
+
+void Lifeline::dial(Broker& broker, Address address, Patience patience) {
+  broker_ = &broker;
+  address_ = std::move(address);
+  patience_ = patience;
+  down_since_ = loop_.now();
+  redial();
+}
+
+void Lifeline::redial() {
+  Handshake handshake(Handshake::Side::dialer, credentials_, loop_, was_up_);
+  connection_ =
+      std::make_unique<Connection>(loop_, broker_->connect(address_), std::move(handshake),
+                                   static_cast<Connection::Owner&>(*this));
+}
+
+void Lifeline::adopt(std::unique_ptr<Connection> connection) {
+  connection_ = std::move(connection);
+  connection_->hand_to(*this);
+  on_up();
+}
+
+void Lifeline::close(const Status& farewell) {
+  if (link() != nullptr && !farewell.ok()) {
+    Frame frame;
+    *frame.header.mutable_goodbye() = to_wire(farewell);
+    link()->send(frame);
+  }
+  connection_.reset();
+  comeback_ = {};
+  heartbeat_ = {};
+}
+
+void Lifeline::on_up() {
+  comeback_ = {};
+  backoff_ = {};
+  down_since_ = never;
+  silent_beats_ = 0;
+  if (!std::exchange(was_up_, true)) {
+    origin_ = link()->origin();
+    silence_limit_ = broker_ != nullptr
+                         ? std::chrono::milliseconds(connection_->their_hello().silence_limit_ms())
+                         : credentials_.silence_limit;
+    if (silence_limit_ != 0s)
+      heartbeat_ = loop_.at(loop_.now() + (silence_limit_ / beats_per_limit), [this] { beat(); });
+  }
+  owner_.on_up();
+}
+
+void Lifeline::on_frame(Frame&& frame) {
+  silent_beats_ = 0;
+  if (frame.header.has_goodbye()) return lose(from_wire(frame.header.goodbye()));
+  if (!frame.header.has_heartbeat()) owner_.on_frame(std::move(frame));
+}
+
+void Lifeline::on_broken(const Status& cause) {
+  connection_.reset();
+  last_error_ = {cause.code() == Code::not_found ? Code::unreachable : cause.code(),
+                 cause.message()};
+  down_since_ = std::min(down_since_, loop_.now());
+  if (cause.code() == Code::protocol_error || (broker_ != nullptr && !worth_redialing(cause))) {
+    lose(last_error_);
+  } else if (broker_ != nullptr) {
+    comeback_ = loop_.at(loop_.now() + backoff_, [this] { redial(); });
+    backoff_ = std::min<Duration>((2 * backoff_) + 1ms, max_backoff);
+  } else {
+    comeback_ =
+        loop_.at(loop_.now() + (silence_limit_ != 0s ? reconnect_time : unwatched_reconnect_time),
+                 [this] { lose(last_error_); });
+  }
+}
+
+bool Lifeline::worth_redialing(const Status& cause) const {
+  if (cause.code() == Code::refused) return false;
+  if (!was_up_ && patience_ == Patience::listener_may_be_late) return true;
+  if (cause.code() == Code::not_found) return false;  // Its host is there, and it is not.
+  return was_up_ || loop_.now() - down_since_ < handshake_time;
+}
+
+// Silence is counted in beats, not read off the clock. So a node that was itself held up, or a
+// whole job that was suspended, accuses nobody when it goes on.
+void Lifeline::beat() {
+  if (++silent_beats_ >= beats_per_limit) {
+    Status silent = failure(Code::unreachable, "it was silent for {} s",
+                            std::chrono::duration<double>(silence_limit_).count());
+    close({Code::refused, "it heard nothing from this node, and took it for dead"});
+    return lose(std::move(silent));
+  }
+  if (link() != nullptr) {
+    Frame frame;
+    frame.header.mutable_heartbeat();
+    link()->send(frame);
+  }
+  heartbeat_ = loop_.at(loop_.now() + (silence_limit_ / beats_per_limit), [this] { beat(); });
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the owner may destroy the original.
+void Lifeline::lose(Status cause) {
+  close({});
+  owner_.on_lost(cause, std::min(down_since_, loop_.now()));
+}
+
+}  // namespace shardwire

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "transport/delivery/connection.hpp"
+
+namespace shardwire {
+
+/// How long a watched peer has to come back after its link broke. A live one takes a round trip or
+/// two, and a killed one must be reported within a second.
+inline constexpr Duration reconnect_time = std::chrono::milliseconds(750);
+
+/// Keeps a link to one peer up, and decides when the peer is lost. The end that dialed first dials
+/// again whenever the link breaks. If the listener watches its peers, both ends send heartbeats.
+class Lifeline final : Connection::Owner {
+ public:
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    /// Comes for each new link.
+    virtual void on_up() = 0;
+    /// These two may destroy the lifeline. After `on_lost` it does nothing more.
+    virtual void on_frame(Frame&& frame) = 0;
+    virtual void on_lost(const Status& cause, Time since) = 0;
+  };
+
+  /// Whether the listener may not have started yet.
+  enum class Patience : std::uint8_t { listener_is_up, listener_may_be_late };
+
+  Lifeline(Loop& loop, const Credentials& credentials, Owner& owner)
+      : loop_(loop), credentials_(credentials), owner_(owner) {}
+
+  void dial(Broker& broker, Address address, Patience patience);
+  /// Takes a connection that the peer dialed and that is up, in place of any other.
+  void adopt(std::unique_ptr<Connection> connection);
+  /// Gives up the current link, as if it had broken.
+  void reset(const Status& cause) { on_broken(cause); }
+  /// Tells the peer, if it can, that this is the end, and why.
+  void close(const Status& farewell);
+
+  /// Null while there is none that is up.
+  Link* link() const { return connection_ ? connection_->link() : nullptr; }
+  bool was_up() const { return was_up_; }
+  const Origin& origin() const { return origin_; }
+  const Status& last_error() const { return last_error_; }
+
+ private:
+  void on_up() override;
+  void on_frame(Frame&& frame) override;
+  void on_broken(const Status& cause) override;
+
+  void redial();
+  bool worth_redialing(const Status& cause) const;
+  void beat();
+  void lose(Status cause);
+
+  Loop& loop_;
+  const Credentials& credentials_;
+  Owner& owner_;
+  Broker* broker_ = nullptr;  // Only at the end that dials.
+  Address address_;
+  Patience patience_ = Patience::listener_is_up;
+
+  std::unique_ptr<Connection> connection_;
+  bool was_up_ = false;
+  Origin origin_;
+  Status last_error_{Code::unreachable, "no answer"};
+  Time down_since_ = never;
+  Duration backoff_{};
+  Timer comeback_;  // To dial again, or to stop waiting for the peer to.
+
+  Duration silence_limit_{};  // Zero if nobody watches.
+  int silent_beats_ = 0;
+  Timer heartbeat_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,165 @@
+#include "transport/sim/sim_link.hpp"
+
+#include "transport/sim/simulation.hpp"
+
+namespace shardwire {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration min_latency = 20us;
+constexpr Duration max_extra_latency = 200us;
+constexpr std::size_t max_packet_bytes = std::size_t{64} << 10U;
+
+}  // namespace
+
+void SimLink::dial(const Address& address) {
+  const auto line = network_.switchboard_.find(address);
+  if (!line || node_->dead || network_.nodes_.at(line->loop)->dead) {
+    return sever({Code::not_found, "Connection refused"});
+  }
+  const auto peer = std::make_shared<SimLink>(network_, *line->loop);
+  peer_ = peer;
+  peer_name_ = peer->node_->name;
+  peer->peer_ = weak_from_this();
+  peer->peer_name_ = node_->name;
+  network_.add(shared_from_this());
+  network_.add(peer);
+  peer->listener_ = line->accept;
+  carry([peer](SimLink&) {
+    const auto accept = peer->listener_.lock();
+    peer->awaits_accept_ = false;
+    accept ? (*accept)(peer) : peer->close();
+  });
+  peer->awaits_accept_ = true;
+}
+
+bool SimLink::leads(const std::string& from, const std::string& to) const {
+  return (from.empty() || from == node_->name) && (to.empty() || to == peer_name_);
+}
+
+void SimLink::send(const Frame& frame) {
+  if (!is_open()) return;
+  // Not at once, so that a test that steps from event to event can get hold of it first.
+  outbox_.push_back(std::make_shared<SimMessage>(SimMessage{node_->name,
+                                                            peer_name_,
+                                                            {frame.header, frame.parts},
+                                                            loop_.now(),
+                                                            loop_.now() + 1ns,
+                                                            false,
+                                                            weak_from_this()}));
+  if (network_.tap) network_.tap(outbox_.back());
+  transmit_soon();
+}
+
+void SimLink::resume() {
+  const auto self = std::exchange(stalled_, nullptr);
+  transmit_soon();
+  deliver_soon();
+}
+
+void SimLink::reset() {
+  const Status cause(Code::unreachable, "Connection reset by peer");
+  if (const auto peer = peer_.lock()) peer->sever(cause);
+  sever(cause);
+}
+
+void SimLink::sever(const Status& cause) {
+  if (std::exchange(severed_, true)) return;
+  const auto self = shared_from_this();
+  outbox_.clear();
+  on_the_way_.clear();
+  stalled_ = nullptr;
+  if (closed()) return;
+  if (awaits_accept_) return close();
+  Simulation& simulation = network_.simulation_;
+  simulation.at(simulation.now() + simulation.jitter(max_extra_latency), [self, cause] {
+    if (!self->closed()) self->loop_.post([self, cause] { self->survive(cause); });
+  });
+}
+
+void SimLink::shut() {
+  if (severed_) return;
+  for (const auto& message : outbox_) {
+    if (message->leaves <= loop_.now() + 1ns) message->leaves = {};
+  }
+  while (encode_due()) transmit_packet();
+  outbox_.clear();
+  carry([](SimLink& peer) { peer.survive({Code::unreachable, "it closed the connection"}); });
+}
+
+/// Returns whether there are bytes to transmit.
+bool SimLink::encode_due() {
+  for (; !outbox_.empty() && outbox_.front()->leaves <= network_.simulation_.now();
+       outbox_.pop_front()) {
+    SimMessage& message = *outbox_.front();
+    writer().push(message.frame);
+    message.frame.parts = {};
+    message.left = true;
+  }
+  return writer().pending_bytes() > 0;
+}
+
+void SimLink::transmit_soon() {
+  Simulation& simulation = network_.simulation_;
+  Time time = outbox_.empty() ? never : std::max(outbox_.front()->leaves, simulation.now());
+  if (writer().pending_bytes() > 0) time = simulation.now();
+  if (!is_open() || time == never || time + min_latency >= next_transmission_) return;
+  time = next_transmission_ = time + simulation.jitter(min_latency);
+  simulation.at(time, [self = shared_from_this(), time] {
+    if (self->next_transmission_ != time) return;
+    self->next_transmission_ = never;
+    if (!self->is_open() || self->node_->frozen) return;
+    if (self->encode_due()) self->transmit_packet();
+    self->transmit_soon();
+  });
+}
+
+void SimLink::transmit_packet() {
+  // Half of the packets end at a random byte.
+  const std::size_t most = std::min(writer().pending_bytes(), max_packet_bytes);
+  const std::size_t size = std::min(most, 1 + (network_.simulation_.random() % (2 * most)));
+  std::vector<std::byte> packet;
+  packet.reserve(size);
+  while (packet.size() < size) {
+    iovec next{};
+    writer().peek({&next, 1});
+    const std::size_t count = std::min(next.iov_len, size - packet.size());
+    const auto* bytes = static_cast<const std::byte*>(next.iov_base);
+    packet.insert(packet.end(), bytes, bytes + count);
+    writer().consume(count);
+  }
+  carry([packet = std::move(packet)](SimLink& peer) { peer.survive(peer.reader().feed(packet)); });
+}
+
+/// Runs `arrive` on the peer's loop, after all that was carried before.
+void SimLink::carry(std::function<void(SimLink&)> arrive) {
+  Simulation& simulation = network_.simulation_;
+  on_the_way_.push_back(
+      {simulation.now() + min_latency + simulation.jitter(max_extra_latency), std::move(arrive)});
+  deliver_soon();
+}
+
+void SimLink::deliver_soon() {
+  if (on_the_way_.empty() || std::exchange(delivering_, true)) return;
+  network_.simulation_.at(on_the_way_.front().arrives, [self = shared_from_this()] {
+    self->delivering_ = false;
+    if (self->on_the_way_.empty()) return;
+    if (self->network_.separates(self->node_->name, self->peer_name_)) {
+      self->stalled_ = self;
+      return;
+    }
+    auto arrive = std::move(self->on_the_way_.front().arrive);
+    self->on_the_way_.pop_front();
+    const auto peer = self->peer_.lock();
+    if (peer && peer->awaits_accept_ && peer->listener_.expired()) self->reset();
+    if (peer && peer->is_open()) {
+      peer->loop_.post([peer, arrive = std::move(arrive)] {
+        if (peer->is_open()) arrive(*peer);
+      });
+    }
+    self->deliver_soon();
+  });
+}
+
+}  // namespace shardwire
