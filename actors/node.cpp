@@ -95,6 +95,8 @@ std::vector<std::string> Node::joined() const {
   return state_->members.front().report->joined.read();
 }
 
+std::vector<std::string> Node::died() const { return state_->members.front().report->died.read(); }
+
 std::vector<std::string> Node::departed() const {
   return state_->members.front().report->departed.read();
 }

@@ -39,6 +39,7 @@ class Report {
   Address address;
   NodeList joined;
   NodeList departed;
+  NodeList died;
 
   /// Only the first end counts.
   void end(const Status& outcome) {

@@ -50,7 +50,8 @@ if(SHARDWIRE_APPS)
   add_test(NAME Endurance.HeartbeatsGoOnWhileACallMovesOver4GiB
            COMMAND shardwire_command run --dead-after 2 -- $<TARGET_FILE:endurance> huge)
   add_test(NAME Endurance.NeitherAFastWorkerNorASlowShardGrows
-           COMMAND shardwire_command run --in-flight-bytes 8000000 -- $<TARGET_FILE:endurance> flood)
+           COMMAND shardwire_command run --dead-after 2 --in-flight-bytes 8000000
+                   -- $<TARGET_FILE:endurance> flood)
   add_executable(endurance jobs/endurance.cpp)
   target_compile_options(endurance PRIVATE -O1)
   target_link_libraries(endurance PRIVATE shardwire::shardwire)
@@ -64,6 +65,9 @@ if(SHARDWIRE_APPS)
   target_link_libraries(job_tests PRIVATE nlohmann_json::nlohmann_json)
   add_dependencies(job_tests probe shardwire_command word2vec)
 
+  # The package's test builds these. They are here too so that they are linted.
+  add_library(users_project OBJECT EXCLUDE_FROM_ALL package/trainer.cpp package/trainer_test.cpp)
+  target_link_libraries(users_project PRIVATE shardwire::testing GTest::gtest)
   add_test(NAME Package.AnotherProjectFindsAndRunsIt
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR})
 endif()

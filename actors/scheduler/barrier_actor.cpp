@@ -53,7 +53,8 @@ void BarrierActor::on(WorkerGone& gone) {
   for (auto next = barriers_.begin(); next != barriers_.end();) {
     auto& [name, barrier] = *next++;
     for (Generation& generation : barrier) {
-      if (generation.count == 0 || generation.entries.contains(rank)) fail(generation, gone.cause);
+      if (is_out_of_reach(generation.count) || generation.entries.contains(rank))
+        fail(generation, gone.cause);
       // Only the others are still to be told.
       if (generation.count == 0 && !generation.entries.contains(rank))
         generation.entries.emplace(rank, Entry{});
@@ -84,7 +85,7 @@ void BarrierActor::enter(std::uint32_t rank, const ReturnAddress& from,
   auto open = std::ranges::find_if(
       barrier, [&](const Generation& it) { return count != 0 || !it.entries.contains(rank); });
   if (open == barrier.end()) {
-    if (count == 0 && !absent_.empty()) return endpoint_.reply(from, absent_.begin()->second);
+    if (is_out_of_reach(count)) return endpoint_.reply(from, absent_.begin()->second);
     open = barrier.insert(open, {.id = ++last_generation_, .count = count});
     names_[open->id] = message.name();
   }
@@ -123,6 +124,11 @@ Status BarrierActor::start_afresh(Barrier& barrier, std::uint32_t count) {
     names_.erase(generation.id);
   }
   return conflict;
+}
+
+// A count above the job's size must mean several callers on one worker, and may still be met.
+bool BarrierActor::is_out_of_reach(std::uint32_t count) const {
+  return !absent_.empty() && (count == 0 || (count <= workers_ && count > ranks_.size()));
 }
 
 void BarrierActor::fail(Generation& generation, const Status& cause) {

@@ -44,6 +44,7 @@ class BarrierActor final : public Actor {
   void enter(std::uint32_t rank, const ReturnAddress& from, const wire::EnterBarrier& message);
   void abort(std::uint32_t rank, const wire::AbortBarrier& message);
   Status start_afresh(Barrier& barrier, std::uint32_t count);
+  bool is_out_of_reach(std::uint32_t count) const;
   void fail(Generation& generation, const Status& cause);
   std::string absentees(const Generation& generation) const;
   void retire(const std::string& name);

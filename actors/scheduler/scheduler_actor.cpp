@@ -144,9 +144,12 @@ Result<std::uint32_t> SchedulerActor::seat_worker(PeerId peer, wire::JoinWorker 
   if (!lost_server_.ok()) return lost_server_;
   if (phase_ == Phase::ending) return too_late();
   if (phase_ == Phase::running && !shape_.is_standing()) {  // It can only replace a dead one.
-    if (vacant_ranks_.empty() || (join.has_rank() && !vacant_ranks_.contains(join.rank())))
-      return too_late();
-    if (!join.has_rank()) join.set_rank(*vacant_ranks_.begin());
+    std::set<std::uint32_t> free = vacant_ranks_;
+    for (const auto& [other, joiner] : joiners_) {
+      if (!joiner.postponed) free.erase(*roster_.worker_rank(other));
+    }
+    if (free.empty() || (join.has_rank() && !free.contains(join.rank()))) return too_late();
+    if (!join.has_rank()) join.set_rank(*free.begin());
   }
   const Status reach = roster_.check_reach(endpoint_.describe(peer).origin, std::nullopt);
   return reach.ok() ? roster_.add_worker(peer, join) : reach;
@@ -258,7 +261,9 @@ void SchedulerActor::note_departure(const std::string& node, const PeerLost& gon
     log().warn("{}", gone.cause.message());
     dead_.emplace_back(node, gone.cause);
   }
-  if (!shape_.is_standing()) report_->departed.add(gone.since, node);
+  if (shape_.is_standing()) return;
+  report_->departed.add(gone.since, node);
+  if (!gone.cause.ok()) report_->died.add(gone.since, node);
 }
 
 void SchedulerActor::shut_down(const Status& cause) {

@@ -54,9 +54,10 @@ void ShardActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
   if (request.from.peer == scheduler_ && header.has_shutdown()) {
     endpoint_.reply(request.from);
-    end(header.shutdown().has_cause()
-            ? within("the job failed", from_wire(header.shutdown().cause()))
-            : Status());
+    // It ends when the scheduler has hung up, and so is known to have this reply.
+    verdict_ = header.shutdown().has_cause()
+                   ? within("the job failed", from_wire(header.shutdown().cause()))
+                   : Status();
     return;
   }
   Result<Frame> answer = serve(request);
@@ -79,7 +80,7 @@ void ShardActor::on(Reply& reply) {
 }
 
 void ShardActor::on(PeerLost& lost) {
-  if (lost.peer == scheduler_) end(lost.cause);
+  if (lost.peer == scheduler_) end(verdict_.value_or(lost.cause));
 }
 
 void ShardActor::on(Stop& stop) { end(stop.cause); }

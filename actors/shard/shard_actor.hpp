@@ -44,6 +44,7 @@ class ShardActor final : public Actor {
   std::uint32_t partitions_ = 0;
   std::uint64_t routing_epoch_ = 0;
   std::map<std::uint64_t, RowTable> tables_;
+  std::optional<Status> verdict_;  // How the job ended.
 };
 
 }  // namespace shardwire

@@ -113,11 +113,20 @@ void WorkerActor::start(Active& active) {
   }
 }
 
+// A retraction keeps its call's place, or it would fail another call's generation.
 void WorkerActor::start_parked() {
-  while (!parked_.empty() && (writes_.empty() || *writes_.begin() > *parked_.begin())) {
-    Active& active = calls_.at(parked_.extract(parked_.begin()).value());
-    active.deadline = {};
-    start(active);
+  while (true) {
+    if (!retractions_.empty() &&
+        (parked_.empty() || retractions_.begin()->first < *parked_.begin())) {
+      endpoint_.request(scheduler_,
+                        {.frame = std::move(retractions_.extract(retractions_.begin()).mapped())});
+    } else if (!parked_.empty() && (writes_.empty() || *writes_.begin() > *parked_.begin())) {
+      Active& active = calls_.at(parked_.extract(parked_.begin()).value());
+      active.deadline = {};
+      start(active);
+    } else {
+      return;
+    }
   }
 }
 
@@ -125,7 +134,7 @@ void WorkerActor::give_up(std::uint64_t id, const Status& cause) {
   Active* active = find(id);
   if (active == nullptr) return;
   if (auto retraction = active->call->retraction(cause, !parked_.contains(id))) {
-    endpoint_.request(scheduler_, {.frame = std::move(*retraction)});
+    retractions_.emplace(id, std::move(*retraction));
   }
   for (const auto& ticket : active->tickets) {
     if (ticket && endpoint_.withdraw(*ticket)) active->may_have_applied = true;

@@ -53,6 +53,7 @@ class WorkerActor final : public Actor {
   // Ids rise in the order of submission.
   std::set<std::uint64_t> writes_;
   std::set<std::uint64_t> parked_;  // Calls that wait for earlier writes.
+  std::map<std::uint64_t, Frame> retractions_;
   Status stopped_;
 };
 

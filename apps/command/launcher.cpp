@@ -79,6 +79,16 @@ std::optional<Exit> first_failure(const ProcessGroup& group, const Node& schedul
   return std::nullopt;
 }
 
+/// A node that the scheduler gave up on, and whose process does not end: it is frozen.
+std::optional<Exit> first_frozen(ProcessGroup& group, const Node& scheduler) {
+  for (const std::string& name : scheduler.died()) {
+    const auto exited = [&] { return std::ranges::count(group.exits(), name, &Exit::name) != 0; };
+    pump_until(group, time_to_blame, exited);
+    if (!exited()) return Exit{name, 1, "stopped answering, and was declared dead"};
+  }
+  return std::nullopt;
+}
+
 void stop_all(ProcessGroup& group, int signal) {
   group.signal_all(signal);
   pump_until(group, time_to_stop, [&] { return !group.any_running(); });
@@ -113,12 +123,14 @@ int launch(int servers, int workers, const std::vector<std::string>& program) {
       stop_all(group, *signal);
       return 128 + *signal;
     }
-    if (group.exits().empty()) continue;
-    if (const auto failure = first_failure(group, scheduler, workers)) {
-      const Exit cause = first_cause(group, scheduler, *failure);
-      group.say_last(fmt::format("shardwire: {} {}", cause.name, cause.description));
+    std::optional<Exit> cause = first_frozen(group, scheduler);
+    if (const auto failure = cause ? std::nullopt : first_failure(group, scheduler, workers)) {
+      cause = first_cause(group, scheduler, *failure);
+    }
+    if (cause) {
+      group.say_last(fmt::format("shardwire: {} {}", cause->name, cause->description));
       stop_all(group, SIGTERM);
-      return cause.code;
+      return cause->code;
     }
     if (std::ranges::count_if(group.exits(), is_worker, &Exit::name) == workers) {
       stop_all(group, SIGTERM);  // The servers, if the workers never joined.

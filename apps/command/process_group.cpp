@@ -52,7 +52,7 @@ void signal_with_group(pid_t child, int number) {
 ProcessGroup::ProcessGroup() {
   sigset_t taken;
   sigemptyset(&taken);
-  for (const int number : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&taken, number);
+  for (const int number : {SIGINT, SIGTERM, SIGTSTP, SIGCHLD}) sigaddset(&taken, number);
   struct sigaction on_hangup{};
   sigaction(SIGHUP, nullptr, &on_hangup);
   if (on_hangup.sa_handler != SIG_IGN) sigaddset(&taken, SIGHUP);  // It is ignored under nohup.
@@ -134,6 +134,11 @@ void ProcessGroup::note_signal() {
   if (read(signals_, &info, sizeof info) <= 0) return;
   if (info.ssi_signo == SIGCHLD) {
     reap(WNOHANG);
+  } else if (info.ssi_signo ==
+             SIGTSTP) {  // Ctrl-Z. If only this process stopped, the job would fail.
+    signal_all(SIGTSTP);
+    raise(SIGSTOP);
+    signal_all(SIGCONT);
   } else if (!interruption_) {
     interruption_ = info.ssi_signo;
   }

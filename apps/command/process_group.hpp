@@ -24,7 +24,8 @@ class ProcessGroup {
     std::string description;
   };
 
-  /// Must come before any thread is started. Takes over SIGINT, SIGTERM, SIGHUP and SIGCHLD.
+  /// Must come before any thread is started. Takes over SIGCHLD, and the signals that ask a
+  /// process to end or to pause.
   ProcessGroup();
   ProcessGroup(const ProcessGroup&) = delete;
   ProcessGroup& operator=(const ProcessGroup&) = delete;

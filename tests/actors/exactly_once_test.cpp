@@ -82,10 +82,11 @@ TEST_F(ExactlyOnce, ABarrierEntryIsNotCountedAgain) {
   EXPECT_TRUE(succeeds(wait_all(std::array{first, second})));
 }
 
-TEST_F(ExactlyOnce, AWorkerCanLeaveOverANewLink) {
+TEST_F(ExactlyOnce, AJobEndsWellOverNewLinks) {
   job.worker(1).close().value();
   job.reset("worker 0", "scheduler");
   EXPECT_TRUE(succeeds(job.worker(0).close()));
+  job.reset("server 0", "scheduler");
   job.run_for(1s);
   EXPECT_TRUE(succeeds(job.outcome("scheduler").value()));
 }

@@ -66,6 +66,37 @@ TEST_F(Liveness, AShortPartitionOrFreezeHarmsNobody) {
   EXPECT_THAT(job.worker(0).dead_nodes().value(), IsEmpty());
 }
 
+TEST_F(Liveness, ASchedulerThatStallsAfterAResetAccusesNobody) {
+  job.freeze("server 0");
+  job.reset("server 0", "scheduler");
+  job.run_for(1ms);
+  job.freeze("scheduler");
+  job.thaw("server 0");
+  job.run_for(2s);
+  job.thaw("scheduler");
+  job.run_for(2s);
+  EXPECT_THAT(job.worker(0).dead_nodes().value(), IsEmpty());
+}
+
+TEST_F(Liveness, ABarrierThatTimesOutUnsentKeepsTheWorkersInStep) {
+  job.partition("worker 0", "scheduler");
+  job.reset("worker 0", "scheduler");
+  job.run_for(1ms);
+  EXPECT_TRUE(fails(job.worker(0).barrier("b", {.timeout = 100ms}).wait(), Code::timed_out));
+  job.heal();
+  job.run_for(1s);
+  for (const int rank : {1, 2})
+    EXPECT_TRUE(fails(job.worker(rank).barrier("b").wait(), Code::timed_out));
+  EXPECT_TRUE(succeeds(wait_all(std::array{job.worker(0).barrier("b"), job.worker(1).barrier("b"),
+                                           job.worker(2).barrier("b")})));
+}
+
+TEST_F(Liveness, ACountThatNeedsADeadWorkerFailsWithItsName) {
+  const Rpc barrier = job.worker(0).barrier("b", {.count = 3});
+  job.kill("worker 2");
+  EXPECT_TRUE(fails(after(1s, barrier), Code::unreachable, "lost worker 2"));
+}
+
 TEST_F(Liveness, AJobThatIsSuspendedAsAWholeGoesOn) {
   const std::array nodes{"scheduler", "server 0", "server 1", "worker 0", "worker 1", "worker 2"};
   for (const char* node : nodes) job.freeze(node);

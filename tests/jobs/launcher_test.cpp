@@ -1,5 +1,8 @@
+#include <sys/wait.h>
+
 #include <csignal>
 #include <deque>
+#include <fstream>
 #include <thread>
 
 #include "tests/jobs/process.hpp"
@@ -78,6 +81,32 @@ TEST(Launcher, CanBeStoppedWhileNobodyReadsItsOutput) {
   job.await("[worker 0] y");
   kill(job.pid(), SIGTERM);
   expect_nothing_left(job);
+}
+
+TEST(Launcher, NamesAFrozenNode) {
+  Process job("shardwire run --dead-after 2 -- probe hang");
+  job.await("running");
+  kill(job.members("--quiet").at(0), SIGSTOP);
+  EXPECT_EQ(job.wait(), 1);
+  EXPECT_THAT(job.output(), HasSubstr("shardwire: server 0 stopped answering"));
+  expect_nothing_left(job);
+}
+
+TEST(Launcher, SuspendsTheWholeJobOnCtrlZ) {
+  Process job("shardwire run -- probe hang");
+  job.await("running");
+  const auto await_server = [server = job.members("--quiet").at(0)](bool stopped) {
+    for (std::string stat; stat.empty() || (stat.find(") T ") != std::string::npos) != stopped;) {
+      std::getline(std::ifstream("/proc/" + std::to_string(server) + "/stat"), stat);
+    }
+  };
+  kill(job.pid(), SIGTSTP);
+  await_server(true);
+  waitpid(job.pid(), nullptr, WUNTRACED);
+  kill(job.pid(), SIGCONT);
+  await_server(false);
+  kill(job.pid(), SIGINT);
+  EXPECT_EQ(job.wait(), 128 + SIGINT);
 }
 
 TEST(Launcher, OutlivesAHangUpUnderNohup) {

@@ -5,3 +5,7 @@ project(trainer LANGUAGES CXX)
 find_package(shardwire REQUIRED)
 add_executable(trainer trainer.cpp)
 target_link_libraries(trainer PRIVATE shardwire::shardwire)
+
+find_package(GTest REQUIRED)
+add_executable(trainer_test trainer_test.cpp)
+target_link_libraries(trainer_test PRIVATE shardwire::testing GTest::gtest_main)

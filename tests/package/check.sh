@@ -13,3 +13,4 @@ cmake --build build
 diff <(build/trainer) - <<<'ok, 2 rows'
 prefix/bin/shardwire run --servers 2 --workers 2 -- build/trainer | sort >output
 diff output - <<<$'[worker 0] ok, 2 rows\n[worker 1] ok, 2 rows'
+build/trainer_test

@@ -36,7 +36,7 @@ struct Event {
 using History = std::deque<Event>;
 
 void check_rows(const History& history);
-/// Only for runs in which each rank had one worker, whose every entry reached the scheduler.
+/// Only for runs in which each rank had one worker.
 void check_barriers(const History& history, int workers);
 
 }  // namespace simulation

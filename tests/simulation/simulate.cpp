@@ -8,6 +8,7 @@
 #include <random>
 
 #include "history.hpp"
+#include "own_rows.hpp"
 
 namespace simulation {
 namespace {
@@ -44,7 +45,10 @@ class Run {
                            .partitions = 8,
                            .timeout = 30s,
                            .chunk_bytes = (1 + pick(4)) * dim * sizeof(float)}}) {
-    for (int rank = 0; rank < workers_; ++rank) tables_.push_back(open(rank).value());
+    for (int rank = 0; rank < workers_; ++rank) {
+      tables_.push_back(open(rank).value());
+      own_rows_.emplace_back(job_.worker(rank));
+    }
   }
 
   sw::Harness& job() { return job_; }
@@ -68,7 +72,11 @@ class Run {
                 "nothing writes a buffer after its call has ended");
     }
     check_rows(history_);
-    if (barriers_in_step_) check_barriers(history_, workers_);
+    for (int rank = 0; rank < workers_ && !deadly_; ++rank) {
+      guarantee(job_.worker(rank).dead_nodes().value().empty(), "a short fault kills nobody");
+      own_rows_[rank].check();
+    }
+    if (!replaced_) check_barriers(history_, workers_);
   }
 
  private:
@@ -146,11 +154,11 @@ class Run {
     if (!mild_ && pick(4) == 0) options.timeout = std::chrono::milliseconds(1 + pick(3));
     const int kind = pick(10);
     if (kind < 5 && writes_ < max_writes) return write(rank, keys, options);
-    if (kind == 5) return enter_barrier(rank, {});
+    if (kind == 5) return enter_barrier(rank, options);
+    if (kind == 7 && mild_) return own_rows_[rank].change(random_());
     if (kind == 6 && !mild_ && !calls_.empty()) {
       const OpenCall& victim =
           calls_[calls_.size() - 1 - pick(std::min(4, static_cast<int>(calls_.size())))];
-      barriers_in_step_ &= !victim.event->is_barrier;
       return victim.rpc.cancel();
     }
     read(rank, keys, options);
@@ -166,16 +174,19 @@ class Run {
       kind == 4 ? job_.partition(a, b) : job_.freeze(a);
       if (kind == 5) frozen_.push_back(a);
       for (int calls = pick(3); calls > 0; --calls) make_call(pick(workers_));
+      if (pick(3) == 0) job_.reset(a, b);
       const bool for_long = !mild_ && pick(8) == 0;
+      deadly_ |= for_long;
       pass(for_long ? Duration(1s) * pick(15) : Duration(1ms) * pick(10));
       return recover();
     }
     if (kind == 7 || pick(3) != 0) return;
-    barriers_in_step_ = false;
+    deadly_ = true;
     if (!a.starts_with("worker")) {
       if (pick(3) == 0) pick(2) == 0 ? job_.kill(a) : job_.restart(a).value();
       return;
     }
+    replaced_ = true;
     const int rank = a.back() - '0';
     const bool replaced = job_.restart(a).ok();
     watch();
@@ -236,6 +247,7 @@ class Run {
     const sw::Status status = std::exchange(call.rpc, {}).wait();
     ++outcomes_[status.code()];
     if (mild_) status.value();
+    check_failure(status);
     Event& event = *call.event;
     event.ended = moment_;
     event.ok = status.ok();
@@ -245,6 +257,17 @@ class Run {
       event.rows.assign(call.output->values().begin(), call.output->values().end());
     }
     take_buffers_back(call);
+  }
+
+  void check_failure(const sw::Status& status) const {
+    if (status.ok() || status.code() == sw::Code::cancelled) return;
+    guarantee(deadly_ || status.code() == sw::Code::timed_out,
+              "a short fault fails no call that has time");
+    const auto says = [&](const char* text) {
+      return status.message().find(text) != std::string::npos;
+    };
+    guarantee(says("server ") || says("worker ") || says("the scheduler") || says("an earlier"),
+              "an error names the peer");
   }
 
   static void take_buffers_back(OpenCall& call) {
@@ -259,12 +282,14 @@ class Run {
   int workers_;
   sw::Harness job_;
   std::vector<sw::Table> tables_;
+  std::vector<OwnRows> own_rows_;
   History history_;
   std::deque<OpenCall> calls_;
   std::uint64_t moment_ = 0;
   std::size_t writes_ = 0;
   std::vector<int> entries_ = std::vector<int>(workers_);
-  bool barriers_in_step_ = true;
+  bool deadly_ = false;  // A node was killed, or cut off for long.
+  bool replaced_ = false;
   std::vector<std::string> frozen_;
   Duration last_thaw_{};
   std::map<sw::Code, int> outcomes_;

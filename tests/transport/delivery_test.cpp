@@ -1,3 +1,5 @@
+#include <shardwire/resource.hpp>
+
 #include <deque>
 
 #include "tests/matchers.hpp"
@@ -38,8 +40,10 @@ struct Delivery : testing::Test {
   }
 
   Ticket ask(std::uint64_t stream, std::uint64_t tag, Duration timeout = 1h) {
-    Outgoing request{
-        .reply_bytes = half_the_credit, .deadline = loop->now() + timeout, .tag = {tag}};
+    Outgoing request{.frame = {.parts = {allocate_bytes(1), {}, {}}},
+                     .reply_bytes = half_the_credit - 1,
+                     .deadline = loop->now() + timeout,
+                     .tag = {tag}};
     request.frame.header.set_stream(stream);
     request.frame.header.set_row_count(tag);
     Ticket ticket;

@@ -68,7 +68,7 @@ class Endpoint {
   Ticket request(PeerId peer, Outgoing&& request);
 
   /// No reply will be delivered, unless it is in the mailbox already, and the request's loan is
-  /// revoked. Returns whether the request was sent.
+  /// revoked. Returns whether the request may arrive, as one with no payload always does.
   bool withdraw(Ticket ticket);
 
   /// Lets the request go on without its loan.

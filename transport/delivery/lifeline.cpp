@@ -8,6 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int beats_per_limit = 10;
+constexpr int steps_per_comeback = 10;
 constexpr Duration max_backoff = 100ms;
 // Someone else watches such a peer, and says when it dies. This only frees its state if they don't.
 constexpr Duration unwatched_reconnect_time = 1h;
@@ -79,10 +80,16 @@ void Lifeline::on_broken(const Status& cause) {
     comeback_ = loop_.at(loop_.now() + backoff_, [this] { redial(); });
     backoff_ = std::min<Duration>((2 * backoff_) + 1ms, max_backoff);
   } else {
-    comeback_ =
-        loop_.at(loop_.now() + (silence_limit_ != 0s ? reconnect_time : unwatched_reconnect_time),
-                 [this] { lose(last_error_); });
+    await_comeback(steps_per_comeback);
   }
+}
+
+// In steps, for the same reason as `beat` counts.
+void Lifeline::await_comeback(int steps) {
+  if (steps == 0) return lose(last_error_);
+  const Duration all = silence_limit_ != 0s ? reconnect_time : unwatched_reconnect_time;
+  comeback_ = loop_.at(loop_.now() + (all / steps_per_comeback),
+                       [this, steps] { await_comeback(steps - 1); });
 }
 
 bool Lifeline::worth_redialing(const Status& cause) const {

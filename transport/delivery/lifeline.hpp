@@ -49,6 +49,7 @@ class Lifeline final : Connection::Owner {
 
   void redial();
   bool worth_redialing(const Status& cause) const;
+  void await_comeback(int steps);
   void beat();
   void lose(Status cause);
 

@@ -74,7 +74,9 @@ bool Peer::withdraw(std::uint64_t number) {
   if (found == pending_.end()) return number != 0;
   Pending& pending = found->second;
   Frame& frame = pending.request.frame;
-  if (!pending.sent) {
+  // One with no payload costs nothing to keep, and its sender may count on its place in the order.
+  const bool has_payload = frame.payload_bytes() != 0;
+  if (has_payload && !pending.sent) {
     sending_.at(frame.header.stream()).waiting.erase(number);
     pending_.erase(found);
     return false;
@@ -82,7 +84,7 @@ bool Peer::withdraw(std::uint64_t number) {
   revoke_loan(number);
   pending.wanted = false;
   pending.deadline = {};
-  if (frame.payload_bytes() != 0) {  // If it must be resent, only its number needs to be.
+  if (has_payload) {  // If it must be resent, only its number needs to be.
     frame.parts = {};
     frame.header.mutable_withdrawn();
   }

@@ -16,6 +16,7 @@ using boost::system::error_code;
 // Smaller frames wait for the end of the round, to share one system call.
 constexpr std::size_t bulk_bytes = std::size_t{16} << 10U;
 constexpr int max_bulk_reads = 16;
+constexpr int keepalive_seconds = 10;
 // What is read beyond the current piece of a frame, and then copied.
 constexpr std::size_t read_ahead_bytes = std::size_t{32} << 10U;
 constexpr std::size_t max_pieces_per_write = 64;
@@ -66,6 +67,12 @@ void TcpLink::connect(const Tcp::resolver::results_type& endpoints) {
 void TcpLink::begin() {
   error_code ignored;  // A socket that is broken already says so when it is read.
   socket_.set_option(Tcp::no_delay(true), ignored);
+  // A link that a firewall has forgotten would else look like a peer that is slow to answer.
+  socket_.set_option(Tcp::socket::keep_alive(true), ignored);
+  for (const int option : {TCP_KEEPIDLE, TCP_KEEPINTVL}) {
+    setsockopt(socket_.native_handle(), IPPROTO_TCP, option, &keepalive_seconds,
+               sizeof keepalive_seconds);
+  }
   fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
   writable_ = true;
   flush();

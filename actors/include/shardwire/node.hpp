@@ -36,6 +36,8 @@ class Node {
   /// to depart is likely the cause.
   std::vector<std::string> joined() const;
   std::vector<std::string> departed() const;
+  /// Those of them that died.
+  std::vector<std::string> died() const;
 
  private:
   std::unique_ptr<State> state_;
