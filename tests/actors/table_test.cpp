@@ -159,6 +159,7 @@ TEST(Table, ManyThreadsOfManyWorkersLoseNoAdd) {
   Job job({.way = Way::tcp, .servers = 2, .workers = 2, .settings = {.in_flight_bytes = 8000}});
   const Keys keys = first_keys(20);
   std::vector<std::jthread> threads;
+  threads.reserve(6);
   for (std::size_t i = 0; i < 6; ++i) {
     threads.emplace_back([&keys, &worker = job.workers[i % 2]] {
       const Table table = worker.table({.name = "t", .dim = 1}).value();

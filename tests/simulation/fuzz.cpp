@@ -18,7 +18,9 @@ void decode(std::string_view input, bool trusted) {
   if (trusted) reader.trust();
   const auto bytes = std::as_bytes(std::span(input));
   const std::size_t cut = bytes.size() / 3;
-  if (reader.feed(bytes.first(cut)).ok()) (void)reader.feed(bytes.subspan(cut));
+  for (const auto piece : {bytes.first(cut), bytes.subspan(cut)}) {
+    if (!reader.feed(piece).ok()) return;
+  }
 }
 
 /// Takes a length byte, and that many bytes.

@@ -214,7 +214,12 @@ class Run {
   }
 
   void pass(Duration time) {
-    job_.run_until([this] { return watch() && false; }, time);
+    job_.run_until(
+        [this] {
+          watch();
+          return false;
+        },
+        time);
   }
 
   void pass_until_calls_end() {

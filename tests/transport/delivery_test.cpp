@@ -53,6 +53,7 @@ struct Delivery : testing::Test {
 
   std::vector<std::uint64_t> arrived() const {
     std::vector<std::uint64_t> tags;
+    tags.reserve(at_server.requests.size());
     for (const Request& request : at_server.requests)
       tags.push_back(request.frame.header.row_count());
     return tags;

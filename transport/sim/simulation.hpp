@@ -18,6 +18,8 @@ class Simulation final : public Clock {
   explicit Simulation(std::uint64_t seed) : random_(seed) {}
   Simulation(const Simulation&) = delete;
   Simulation& operator=(const Simulation&) = delete;
+  // Frees stalled links, which hold themselves.
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
   ~Simulation() override { network_.reset("", ""); }
 
   /// A loop of that node, whose broker serves the scheme "sim".
