@@ -9,6 +9,16 @@
 
 #include "proto/failure.hpp"
 
+// A mailbox orders a send before its handling, but inside CAF, where ThreadSanitizer cannot see it.
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define SHARDWIRE_SENDING_TO(actor) __tsan_release(actor)
+#define SHARDWIRE_RECEIVED_BY(actor) __tsan_acquire(actor)
+#else
+#define SHARDWIRE_SENDING_TO(actor)
+#define SHARDWIRE_RECEIVED_BY(actor)
+#endif
+
 namespace shardwire {
 struct Quit {};
 }  // namespace shardwire
@@ -85,6 +95,7 @@ class Host final : public caf::event_based_actor {
   template <class Message>
   auto handler() {
     return [this](Message& message) {
+      SHARDWIRE_RECEIVED_BY(ctrl());
       try {
         if (actor_) actor_->on(message);
       } catch (const std::exception& error) {
@@ -108,9 +119,10 @@ struct Mailbox::Binding {
 
 template <class Message>
 void Mailbox::send(Message&& message) const {
-  binding_->actor->enqueue(caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
-                                                     std::forward<Message>(message)),
-                           &binding_->unit);
+  auto element = caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
+                                           std::forward<Message>(message));
+  SHARDWIRE_SENDING_TO(binding_->actor->ctrl());
+  binding_->actor->enqueue(std::move(element), &binding_->unit);
 }
 
 }  // namespace shardwire
@@ -142,6 +154,7 @@ caf::behavior Host::make_behavior() {
           handler<WorkerGone>(),
           handler<Stop>(),
           [this](const Quit&) {
+            SHARDWIRE_RECEIVED_BY(ctrl());
             actor_.reset();
             quit();
           }};
