@@ -1,10 +1,11 @@
 shardwire_layer(actors
-  node.cpp settings.cpp
+  addresses.cpp node.cpp settings.cpp
   runtime/actor_system.cpp runtime/log.cpp runtime/runtime.cpp
   scheduler/barrier_actor.cpp scheduler/catalog.cpp scheduler/roster.cpp
   scheduler/scheduler_actor.cpp
   shard/shard_actor.cpp
-  worker/barrier_call.cpp worker/batch_call.cpp worker/batch_plan.cpp worker/call.cpp
+  worker/barrier_call.cpp worker/batch_call.cpp worker/batch_plan.cpp worker/batch_rows.cpp
+  worker/call.cpp
   worker/rpc.cpp worker/session.cpp
   worker/slots.cpp worker/table.cpp worker/worker.cpp worker/worker_actor.cpp)
 target_link_libraries(shardwire_actors PUBLIC shardwire::transport PRIVATE CAF::core spdlog::spdlog)
@@ -14,5 +15,6 @@ add_library(shardwire::shardwire ALIAS shardwire_actors)
 set_target_properties(shardwire_actors PROPERTIES EXPORT_NAME shardwire)
 
 # Its headers, and those of shardwire/broker.hpp, show Protobuf's types.
-shardwire_layer(testing testing/conformance.cpp testing/harness.cpp testing/trace.cpp)
+shardwire_layer(testing testing/conformance.cpp testing/harness.cpp testing/link_pair.cpp
+                        testing/trace.cpp)
 target_link_libraries(shardwire_testing PUBLIC shardwire_actors protobuf::libprotobuf)

@@ -87,6 +87,8 @@ bool Node::ended() const {
   return std::ranges::all_of(state_->members, [](const Member& it) { return it.report->ended(); });
 }
 
+CountersByBroker Node::broker_counters() const { return state_->runtime.broker_counters(); }
+
 void Node::stop() const {
   for (const Member& member : state_->members) member.mailbox.send(Stop{});
 }
@@ -141,13 +143,13 @@ Address embed_job(Runtime& runtime, Loop& worker_loop) {
 }
 
 Result<Node> start_scheduler(const Settings& settings) try {
-  return start_scheduler(real_platform(), settings);
+  return start_scheduler(real_platform(settings), settings);
 } catch (const std::exception& error) {
   return failure_from(error);
 }
 
 Result<Node> start_server(const Settings& settings) try {
-  return start_server(real_platform(), settings);
+  return start_server(real_platform(settings), settings);
 } catch (const std::exception& error) {
   return failure_from(error);
 }

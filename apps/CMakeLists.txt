@@ -6,12 +6,13 @@ find_package(nlohmann_json REQUIRED)
 link_libraries(shardwire::shardwire fmt::fmt CLI11::CLI11)
 
 add_library(shardwire_bench STATIC
-  bench/bare.cpp bench/bench.cpp bench/child.cpp bench/ours.cpp bench/report.cpp bench/workload.cpp)
+  bench/bare.cpp bench/bare_shm.cpp bench/bench.cpp bench/child.cpp bench/crowd.cpp bench/ours.cpp
+  bench/report.cpp bench/workload.cpp)
 target_link_libraries(shardwire_bench PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(shardwire_command command/launcher.cpp command/main.cpp command/process_group.cpp
-                                 command/relay.cpp)
-target_link_libraries(shardwire_command PRIVATE shardwire_bench OpenSSL::Crypto)
+add_executable(shardwire_command command/doctor.cpp command/launcher.cpp command/main.cpp
+                                 command/process_group.cpp command/relay.cpp)
+target_link_libraries(shardwire_command PRIVATE shardwire_bench hwy::hwy OpenSSL::Crypto)
 target_compile_definitions(shardwire_command PRIVATE SHARDWIRE_VERSION="${PROJECT_VERSION}")
 set_target_properties(shardwire_command PROPERTIES OUTPUT_NAME shardwire)
 install(TARGETS shardwire_command)

@@ -3,6 +3,7 @@
 #include <shardwire/wire.pb.h>
 
 #include <new>
+#include <system_error>
 
 namespace shardwire {
 
@@ -10,6 +11,10 @@ Status within(std::string_view context, const Status& status) {
   if (status.ok()) return status;
   return {status.code(), fmt::format("{}: {}", context, status.message()),
           status.may_have_applied()};
+}
+
+Status system_failure(std::string_view what, int error) {
+  return failure(Code::system_error, "{}: {}", what, std::system_category().message(error));
 }
 
 Status failure_from(const std::exception& error) {

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <exception>
 #include <string_view>
 
@@ -22,6 +23,9 @@ Status failure(Code code, fmt::format_string<Args...> format, Args&&... args) {
 
 /// The same failure, with "CONTEXT: " before its message.
 Status within(std::string_view context, const Status& status);
+
+/// A `system_error`: what was tried, and the text of an `errno` value.
+Status system_failure(std::string_view what, int error = errno);
 
 /// What to report for an exception that reached the edge of the library.
 Status failure_from(const std::exception& error);

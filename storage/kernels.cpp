@@ -58,35 +58,36 @@ HWY_INLINE void each_row(ScatteredRows rows, ScatteredRows states, auto visit) {
 
 /// Calls `lanes(tag, row, state, value)` with matching places in all rows.
 template <class Value>
-HWY_INLINE void each_place(ScatteredRows rows, ScatteredRows states, Value* values, auto lanes) {
+HWY_INLINE void each_place(ScatteredRows rows, ScatteredRows states, BatchRows<Value> values,
+                           auto lanes) {
   each_row(rows, states, [&](std::size_t i) HWY_ATTR {
     float* row = rows.at[i];
     float* state = states.at.empty() ? row : states.at[i];
-    Value* value = values + (i * rows.width);
+    Value* value = values.row(i, rows.width);
     each_vector(rows.width, [&](auto d, std::size_t at)
                                 HWY_ATTR { lanes(d, row + at, state + at, value + at); });
   });
 }
 
-void gather(ScatteredRows rows, float* values) {
+void gather(ScatteredRows rows, BatchRows<float> values) {
   each_place(rows, {}, values, [](auto d, float* row, float*, float* value) HWY_ATTR {
     hn::StoreU(hn::LoadU(d, row), d, value);
   });
 }
 
-void assign(ScatteredRows rows, const float* values) {
+void assign(ScatteredRows rows, BatchRows<const float> values) {
   each_place(rows, {}, values, [](auto d, float* row, float*, const float* value) HWY_ATTR {
     hn::StoreU(hn::LoadU(d, value), d, row);
   });
 }
 
-void add_scaled(ScatteredRows rows, const float* values, float scale) {
+void add_scaled(ScatteredRows rows, BatchRows<const float> values, float scale) {
   each_place(rows, {}, values, [=](auto d, float* row, float*, const float* value) HWY_ATTR {
     hn::StoreU(hn::LoadU(d, row) + (hn::Set(d, scale) * hn::LoadU(d, value)), d, row);
   });
 }
 
-void sgd(ScatteredRows rows, ScatteredRows states, const float* gradients, Sgd it) {
+void sgd(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients, Sgd it) {
   each_place(rows, states, gradients,
              [=](auto d, float* row, float* state, const float* gradient) HWY_ATTR {
                const auto w = hn::LoadU(d, row);
@@ -99,7 +100,8 @@ void sgd(ScatteredRows rows, ScatteredRows states, const float* gradients, Sgd i
              });
 }
 
-void adagrad(ScatteredRows rows, ScatteredRows states, const float* gradients, Adagrad it) {
+void adagrad(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
+             Adagrad it) {
   each_place(rows, states, gradients,
              [=](auto d, float* row, float* state, const float* gradient) HWY_ATTR {
                const auto g = hn::LoadU(d, gradient);
@@ -110,10 +112,10 @@ void adagrad(ScatteredRows rows, ScatteredRows states, const float* gradients, A
              });
 }
 
-void row_wise_adagrad(ScatteredRows rows, ScatteredRows states, const float* gradients,
+void row_wise_adagrad(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
                       RowWiseAdagrad it) {
   each_row(rows, states, [&](std::size_t i) HWY_ATTR {
-    const float* gradient = gradients + (i * rows.width);
+    const float* gradient = gradients.row(i, rows.width);
     float squares = 0;
     each_vector(rows.width, [&](auto d, std::size_t at) HWY_ATTR {
       const auto g = hn::LoadU(d, gradient + at);
@@ -130,7 +132,7 @@ void row_wise_adagrad(ScatteredRows rows, ScatteredRows states, const float* gra
 }
 
 /// `it.lr` holds the bias correction already. A row's state is m, then v.
-void adam(ScatteredRows rows, ScatteredRows states, const float* gradients, Adam it) {
+void adam(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients, Adam it) {
   each_place(rows, states, gradients,
              [=](auto d, float* row, float* state, const float* gradient) HWY_ATTR {
                const auto g = hn::LoadU(d, gradient);
@@ -226,17 +228,19 @@ float initial_state(const Optimizer& optimizer) {
       [](const auto& any_adagrad) { return any_adagrad.initial_accumulator; });
 }
 
-void gather_rows(ScatteredRows rows, float* values) { HWY_DYNAMIC_DISPATCH(gather)(rows, values); }
+void gather_rows(ScatteredRows rows, BatchRows<float> values) {
+  HWY_DYNAMIC_DISPATCH(gather)(rows, values);
+}
 
-void assign_rows(ScatteredRows rows, const float* values) {
+void assign_rows(ScatteredRows rows, BatchRows<const float> values) {
   HWY_DYNAMIC_DISPATCH(assign)(rows, values);
 }
 
-void add_to_rows(ScatteredRows rows, const float* values) {
+void add_to_rows(ScatteredRows rows, BatchRows<const float> values) {
   HWY_DYNAMIC_DISPATCH(add_scaled)(rows, values, 1);
 }
 
-void optimize_rows(ScatteredRows rows, ScatteredRows states, const float* gradients,
+void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
                    const Optimizer& optimizer, Step step) {
   match(
       optimizer,

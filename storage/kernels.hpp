@@ -1,5 +1,5 @@
 // Arithmetic on batches of scattered rows, compiled for several instruction sets and chosen at
-// run time. `values` is always one dense row for each scattered one.
+// run time. `values` always has one row for each scattered one.
 #pragma once
 
 #include <shardwire/table_definition.hpp>
@@ -14,6 +14,18 @@ struct ScatteredRows {
   std::size_t width = 0;
 };
 
+/// The caller's side of a batch. Row `i` is the `i`th from `first` or, with `slots`, the one that
+/// lies `slots[i] - slots[0]` rows from it.
+template <class Float>
+struct BatchRows {
+  Float* first = nullptr;
+  const std::uint32_t* slots = nullptr;
+
+  Float* row(std::size_t i, std::size_t width) const {
+    return first + ((slots == nullptr ? i : slots[i] - slots[0]) * width);
+  }
+};
+
 /// What an update brings besides its gradients.
 struct Step {
   float learning_rate = 0;
@@ -24,10 +36,10 @@ struct Step {
 std::size_t state_width(const Optimizer& optimizer, std::size_t dim);
 float initial_state(const Optimizer& optimizer);
 
-void gather_rows(ScatteredRows rows, float* values);
-void assign_rows(ScatteredRows rows, const float* values);
-void add_to_rows(ScatteredRows rows, const float* values);
-void optimize_rows(ScatteredRows rows, ScatteredRows states, const float* gradients,
+void gather_rows(ScatteredRows rows, BatchRows<float> values);
+void assign_rows(ScatteredRows rows, BatchRows<const float> values);
+void add_to_rows(ScatteredRows rows, BatchRows<const float> values);
+void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
                    const Optimizer& optimizer, Step step);
 
 /// Gives the same bits for the same seed on every machine.

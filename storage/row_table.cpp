@@ -20,14 +20,15 @@ RowTable::RowTable(TableDefinition definition, std::uint32_t partitions)
 
 Status RowTable::pull(std::span<const Key> keys, bool create, Read into) {
   if (Status status = locate(keys, create, into.found); !status.ok()) return status;
-  gather_rows(address(rows_, row_addresses_), into.rows.data());
+  gather_rows(address(rows_, row_addresses_), {into.rows.data(), into.slots});
   return {};
 }
 
-Status RowTable::preview(std::span<const Key> keys, std::span<float> rows) {
-  if (Status status = pull(keys, false, {rows}); !status.ok()) return status;
+Status RowTable::preview(std::span<const Key> keys, Read into) {
+  if (Status status = pull(keys, false, into); !status.ok()) return status;
+  const BatchRows<float> rows{into.rows.data(), into.slots};
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (ids_[i] == 0) initialize(rows.subspan(i * rows_.width(), rows_.width()), keys[i]);
+    if (ids_[i] == 0) initialize({rows.row(i, rows_.width()), rows_.width()}, keys[i]);
   }
   return {};
 }
@@ -39,15 +40,16 @@ Status RowTable::apply(const Write& write, Read after) {
   }
   if (Status status = locate(write.keys, true, after.found); !status.ok()) return status;
   const ScatteredRows rows = address(rows_, row_addresses_);
+  const BatchRows<const float> values{write.values.data(), write.slots};
   if (write.kind == Write::Kind::put) {
-    assign_rows(rows, write.values.data());
+    assign_rows(rows, values);
   } else if (write.kind == Write::Kind::add) {
-    add_to_rows(rows, write.values.data());
+    add_to_rows(rows, values);
   } else {
-    optimize_rows(rows, address(states_, state_addresses_), write.values.data(),
-                  definition_.optimizer, write.step);
+    optimize_rows(rows, address(states_, state_addresses_), values, definition_.optimizer,
+                  write.step);
   }
-  if (!after.rows.empty()) gather_rows(rows, after.rows.data());
+  if (!after.rows.empty()) gather_rows(rows, {after.rows.data(), after.slots});
   return {};
 }
 

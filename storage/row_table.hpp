@@ -20,12 +20,14 @@ struct Write {
   std::span<const Key> keys;
   std::span<const float> values{};  ///< One row for each key, unless erasing.
   Step step{};
+  const std::uint32_t* slots = nullptr;  ///< Where in `values` each row is, as in `BatchRows`.
 };
 
 /// Where a read leaves its results.
 struct Read {
   std::span<float> rows{};          ///< One row for each key.
   std::span<std::uint8_t> found{};  ///< Empty, or 1 for each key that had a row before, else 0.
+  const std::uint32_t* slots = nullptr;  ///< Where in `rows` each goes, as in `BatchRows`.
 };
 
 /// One shard's part of a table. Used by one thread. A call that fails changes nothing.
@@ -41,7 +43,7 @@ class RowTable {
   Status pull(std::span<const Key> keys, bool create, Read into);
 
   /// Gives what a pull that creates rows would, but creates none.
-  Status preview(std::span<const Key> keys, std::span<float> rows);
+  Status preview(std::span<const Key> keys, Read into);
 
   /// The one place where existing rows change. Fills `after.rows`, if any, with the outcome.
   Status apply(const Write& write, Read after = {});

@@ -4,24 +4,40 @@ include(GoogleTest)
 # The libraries are what needs optimising. Tests would only build slower.
 add_compile_options(-O0)
 
+add_library(process OBJECT jobs/process.cpp)
+target_include_directories(process PRIVATE ${PROJECT_SOURCE_DIR})
+
+# These need an RDMA device, and run together in a guest that has one.
+set(rdma_tests "Rdma.*:*RdmaAcrossProcesses*:*OverRdma*:*/rdma*")
+
 function(shardwire_test name)
   add_executable(${name} ${ARGN})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${name} PRIVATE shardwire::testing GTest::gmock_main fmt::fmt hwy::hwy)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+  target_link_libraries(${name} PRIVATE process shardwire::testing GTest::gmock_main fmt::fmt hwy::hwy)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "-${rdma_tests}"
+                       PROPERTIES TIMEOUT 300)
+  if(SHARDWIRE_APPS)
+    add_test(NAME SoftRoce.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guest/run-in-rxe.sh
+             $<TARGET_FILE:${name}> --gtest_filter=${rdma_tests})
+    set_tests_properties(SoftRoce.${name} PROPERTIES PROCESSORS 2 ENVIRONMENT RXE_TIMEOUT=900
+                         FAIL_REGULAR_EXPRESSION "Running 0 tests")
+  endif()
 endfunction()
 
 shardwire_test(library_tests
   proto/status_test.cpp
   storage/definition_test.cpp storage/kernels_test.cpp storage/key_index_test.cpp
-  storage/row_table_test.cpp storage/view_test.cpp
+  storage/row_table_test.cpp storage/segment_test.cpp storage/view_test.cpp
   transport/address_test.cpp transport/delivery_test.cpp transport/frame_test.cpp
   transport/loop_test.cpp
   actors/barrier_test.cpp actors/conformance_test.cpp actors/exactly_once_test.cpp
   actors/harness_test.cpp actors/job.cpp actors/lending_test.cpp actors/liveness_test.cpp
   actors/membership_test.cpp
   actors/property_test.cpp actors/rpc_test.cpp actors/settings_test.cpp actors/table_test.cpp
-  actors/tcp_reset_test.cpp)
+  actors/sharing_test.cpp actors/tcp_reset_test.cpp)
+add_executable(server actors/server.cpp)
+target_link_libraries(server PRIVATE shardwire::shardwire)
+add_dependencies(library_tests server)
 
 # These run long, so they are optimised.
 foreach(name IN ITEMS simulate scale)
@@ -61,7 +77,7 @@ if(SHARDWIRE_APPS)
   find_package(nlohmann_json REQUIRED)
   shardwire_test(job_tests
     jobs/bench_test.cpp jobs/by_hand_test.cpp jobs/faults_test.cpp jobs/launcher_test.cpp
-    jobs/process.cpp jobs/word2vec_test.cpp)
+    jobs/brokers_test.cpp jobs/word2vec_test.cpp)
   target_link_libraries(job_tests PRIVATE nlohmann_json::nlohmann_json)
   add_dependencies(job_tests probe shardwire_command word2vec)
 

@@ -13,6 +13,13 @@ using namespace std::chrono_literals;
 // Waking a sleeping thread takes tens of microseconds, so the loop stays up for about that long.
 constexpr Duration spin_time = 100us;
 
+// A round trip through shared memory takes less than this, and a system call would delay it.
+constexpr Duration eager_time = 10us;
+// A yield that takes longer ran another thread, so the cores are too few to spin on.
+constexpr Duration lone_yield_time = 2us;
+// While the sockets are quiet, a busy loop looks at them only this often.
+constexpr Duration io_interval = 50us;
+
 // The background thread looks this often whether callers still run the loop. Looking is cheaper
 // than being woken after every call.
 constexpr Duration standby_nap = 500us;
@@ -116,7 +123,10 @@ void AsioLoop::run_in_background() {
 void AsioLoop::run_while_not(const Condition& done, Time deadline) {
   for (Time idle_since = never;;) {
     const Time time = now();
-    const bool polled = poll();
+    // For a moment after its last work, a loop with pollers makes no system calls.
+    const bool is_eager =
+        idle_since == never || (!pollers_.empty() && !crowded_ && time - idle_since < eager_time);
+    const bool polled = poll(time, !is_eager);
     const bool worked = run_round(time) || polled;
     if (done() || time >= deadline) return;
     idle_since = worked ? never : std::min(idle_since, time);
@@ -124,8 +134,10 @@ void AsioLoop::run_while_not(const Condition& done, Time deadline) {
       if (waiting_callers_ == 0) continue;
       const std::scoped_lock lock(mutex_);
       callers_.notify_all();
+    } else if (is_eager) {
+      continue;
     } else if (time - idle_since < spin_time) {
-      std::this_thread::yield();  // The peer that we wait for may need this core.
+      yield();
     } else {
       sleep(done, deadline);
       idle_since = never;
@@ -133,24 +145,41 @@ void AsioLoop::run_while_not(const Condition& done, Time deadline) {
   }
 }
 
-bool AsioLoop::poll() {
+// The peer that we wait for may need this core.
+void AsioLoop::yield() {
+  const Time before = now();
+  std::this_thread::yield();
+  crowded_ = now() - before > lone_yield_time;
+}
+
+bool AsioLoop::poll(Time time, bool is_idle) {
   polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  bool worked = io_->poll_one() != 0;
-  std::erase_if(pollers_, [](const auto& poller) { return poller.expired(); });
-  for (std::size_t i = pollers_.size(); i-- > 0;) {  // By index: polling may add pollers.
-    if (const auto poller = pollers_[i].lock()) worked = poller->poll() || worked;
+  bool worked = false;
+  if (is_idle || time >= next_io_) {
+    worked = io_->poll_one() != 0;
+    next_io_ = worked ? time : time + io_interval;
   }
-  return worked;
+  return visit_pollers(&Poller::poll, true) || worked;
+}
+
+// By index, since a poller may add others.
+bool AsioLoop::visit_pollers(bool (Poller::*action)(), bool sign_of_work) {
+  bool any = false;
+  for (std::size_t i = pollers_.size(); i-- > 0;) {
+    if (const auto poller = pollers_[i].lock()) {
+      any |= ((*poller).*action)() == sign_of_work;
+    } else {
+      pollers_.erase(pollers_.begin() + static_cast<std::ptrdiff_t>(i));
+    }
+  }
+  return any;
 }
 
 void AsioLoop::sleep(const Condition& done, Time deadline) {
-  const auto armed = [](const std::weak_ptr<Poller>& weak) {
-    const auto poller = weak.lock();
-    return !poller || poller->arm();
-  };
   sleeping_ = true;  // Before the last look, so that whoever posts after it wakes us.
-  if (!has_work() && !done() && std::ranges::all_of(pollers_, armed)) {
+  if (!visit_pollers(&Poller::arm, false) && !has_work() && !done()) {
     io_->run_one_until(std::min(deadline, next_timer()));
+    next_io_ = {};
   }
   sleeping_ = false;
 }

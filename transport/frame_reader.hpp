@@ -19,6 +19,7 @@ class FrameReader {
   FrameReader(const Loans& loans, Sink sink) : loans_(loans), sink_(std::move(sink)) {}
 
   void trust() { trusted_ = true; }
+  bool trusted() const { return trusted_; }
 
   /// Where the stream's next bytes belong. Never empty. Reading a part straight into it saves
   /// a copy.

@@ -2,20 +2,43 @@
 
 #include <shardwire/resource.hpp>
 
+#include <algorithm>
 #include <cstring>
 
 namespace shardwire {
+namespace {
 
-void FrameWriter::push(const Frame& frame) {
+FramePrefix prefix_of(const Frame& frame) {
   FramePrefix prefix{static_cast<std::uint32_t>(frame.header.ByteSizeLong()), {}};
   for (std::size_t i = 0; i < frame_parts; ++i) {
     prefix.part_bytes[i] = static_cast<std::uint32_t>(frame.parts[i].size());
   }
-  View<std::uint8_t> head = allocate<std::uint8_t>(sizeof prefix + prefix.header_bytes);
-  std::memcpy(head.data(), &prefix, sizeof prefix);
-  frame.header.SerializeWithCachedSizesToArray(head.data() + sizeof prefix);
+  return prefix;
+}
 
-  push(head.as<const std::byte>());
+/// Writes the prefix and the header, and returns where they end.
+std::byte* write_head(const FramePrefix& prefix, const wire::Header& header, std::byte* into) {
+  std::memcpy(into, &prefix, sizeof prefix);
+  header.SerializeWithCachedSizesToArray(reinterpret_cast<std::uint8_t*>(into + sizeof prefix));
+  return into + sizeof prefix + prefix.header_bytes;
+}
+
+}  // namespace
+
+std::size_t encode_if_it_fits(const Frame& frame, std::span<std::byte> room) {
+  const FramePrefix prefix = prefix_of(frame);
+  const std::size_t size = sizeof prefix + prefix.header_bytes + frame.payload_bytes();
+  if (size > room.size()) return 0;
+  std::byte* next = write_head(prefix, frame.header, room.data());
+  for (const Bytes& part : frame.parts) next = std::copy_n(part.data(), part.size(), next);
+  return size;
+}
+
+void FrameWriter::push(const Frame& frame) {
+  const FramePrefix prefix = prefix_of(frame);
+  MutableBytes head = allocate_bytes(sizeof prefix + prefix.header_bytes);
+  write_head(prefix, frame.header, head.data());
+  push(std::move(head));
   for (const Bytes& part : frame.parts) {
     if (!part.empty()) push(part);
   }
@@ -31,6 +54,17 @@ std::span<iovec> FrameWriter::peek(std::span<iovec> room) const {
     room[i] = {const_cast<std::byte*>(pieces_[i].data()), pieces_[i].size()};
   }
   return room;
+}
+
+std::size_t FrameWriter::move_into(std::span<std::byte> room) {
+  std::size_t total = 0;
+  while (total < room.size() && !pieces_.empty()) {
+    const std::size_t count = std::min(front().size(), room.size() - total);
+    std::copy_n(front().data(), count, &room[total]);
+    consume(count);
+    total += count;
+  }
+  return total;
 }
 
 void FrameWriter::consume(std::size_t count) {

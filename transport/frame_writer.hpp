@@ -9,6 +9,9 @@
 
 namespace shardwire {
 
+/// Writes all of a frame, and returns its size, or writes nothing and returns 0.
+std::size_t encode_if_it_fits(const Frame& frame, std::span<std::byte> room);
+
 /// Turns frames into a byte stream, without copying their parts.
 class FrameWriter {
  public:
@@ -18,6 +21,12 @@ class FrameWriter {
 
   /// Describes the next bytes in as many of `room` as needed, and returns those.
   std::span<iovec> peek(std::span<iovec> room) const;
+
+  /// The next bytes, as far as they lie together. There must be some.
+  const Bytes& front() const { return pieces_.front(); }
+
+  /// Copies as many of the next bytes as fit, consumes them, and returns how many.
+  std::size_t move_into(std::span<std::byte> room);
 
   /// The first `count` pending bytes have left.
   void consume(std::size_t count);

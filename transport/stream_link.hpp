@@ -16,7 +16,7 @@ class StreamLink : public Link {
     observer_ = &observer;
     open();
   }
-  void trust() final { reader_.trust(); }
+  void trust() override { reader_.trust(); }
   void lend(std::uint64_t loan, MutableBytes buffer) final { loans_.lend(loan, std::move(buffer)); }
   void revoke(std::uint64_t loan) final { loans_.revoke(loan); }
 
@@ -28,12 +28,20 @@ class StreamLink : public Link {
   }
 
  protected:
+  explicit StreamLink(BrokerCounters& counters) : counters_(counters) {}
+
   /// Starts to move bytes.
   virtual void open() = 0;
   /// Sends what it can without waiting, and ends the stream.
   virtual void shut() = 0;
 
+  /// Adds to a frame that has arrived whatever came by another way than the stream.
+  virtual Status complete(Frame& /*frame*/) { return {}; }
+
   bool closed() const { return closed_; }
+  bool trusted() const { return reader_.trusted(); }
+  BrokerCounters& counters() { return counters_; }
+  const Loans& loans() const { return loans_; }
   FrameReader& reader() { return reader_; }
   FrameWriter& writer() { return writer_; }
 
@@ -48,11 +56,15 @@ class StreamLink : public Link {
 
  private:
   bool receive(Frame&& frame) {
+    ++counters_.frames;
+    counters_.copied_bytes += frame.payload_bytes();
+    if (!survive(complete(frame))) return false;
     loans_.repay(frame.header);
     observer_->on_frame(std::move(frame));
     return !closed_;
   }
 
+  BrokerCounters& counters_;
   Observer* observer_ = nullptr;
   bool closed_ = false;
   Loans loans_;

@@ -22,9 +22,10 @@ class Mailbox final : public Recipient {
   void deliver(Request&& request) const override { send(std::move(request)); }
   void deliver(Reply&& reply) const override { send(std::move(reply)); }
   void deliver(PeerLost&& lost) const override { send(std::move(lost)); }
+  void deliver(LinkChosen&& choice) const override { send(std::move(choice)); }
 
  private:
-  friend class ActorSystem;
+  friend void quit_actor(const Mailbox& actor);
 
   std::shared_ptr<Binding> binding_;
 };
@@ -49,6 +50,7 @@ class Actor {
   virtual void on(Request& /*request*/) {}
   virtual void on(Reply& /*reply*/) {}
   virtual void on(PeerLost& /*lost*/) {}
+  virtual void on(LinkChosen& /*choice*/) {}
   virtual void on(Alarm& /*alarm*/) {}
   virtual void on(Submit& /*submit*/) {}
   virtual void on(Cancel& /*cancel*/) {}
@@ -59,6 +61,7 @@ class Actor {
  protected:
   explicit Actor(Context context) : context_(std::move(context)) {}
 
+  const Context& context() const { return context_; }
   Loop& loop() const { return context_.loop; }
   const Settings& settings() const { return context_.settings; }
   const Log& log() const { return context_.log; }

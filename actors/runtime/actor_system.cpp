@@ -134,6 +134,7 @@ SHARDWIRE_MESSAGE(Abandon)
 SHARDWIRE_MESSAGE(Cancel)
 SHARDWIRE_MESSAGE(Alarm)
 SHARDWIRE_MESSAGE(PeerLost)
+SHARDWIRE_MESSAGE(LinkChosen)
 SHARDWIRE_MESSAGE(WorkerJoined)
 SHARDWIRE_MESSAGE(WorkerGone)
 SHARDWIRE_MESSAGE(Stop)
@@ -150,6 +151,7 @@ caf::behavior Host::make_behavior() {
           handler<Cancel>(),
           handler<Alarm>(),
           handler<PeerLost>(),
+          handler<LinkChosen>(),
           handler<WorkerJoined>(),
           handler<WorkerGone>(),
           handler<Stop>(),
@@ -168,7 +170,7 @@ static caf::actor_system& caf_system() {
   return *system;
 }
 
-Mailbox ActorSystem::spawn(Loop& loop, const ActorFactory& factory) {
+Mailbox spawn_actor(Loop& loop, const ActorFactory& factory) {
   const auto binding = std::make_shared<Mailbox::Binding>(caf_system(), loop);
   caf::actor_config config(&binding->unit);
   binding->actor = caf_system().spawn_class<Host, caf::hidden>(config);
@@ -176,13 +178,13 @@ Mailbox ActorSystem::spawn(Loop& loop, const ActorFactory& factory) {
   try {
     caf::actor_cast<Host*>(binding->actor)->adopt(factory(mailbox));
   } catch (...) {
-    quit(mailbox);
+    quit_actor(mailbox);
     throw;
   }
   return mailbox;
 }
 
-void ActorSystem::quit(const Mailbox& actor) {
+void quit_actor(const Mailbox& actor) {
   actor.send(Quit{});
   actor.binding_->unit.await_done();
 }

@@ -7,13 +7,10 @@ namespace shardwire {
 
 using ActorFactory = std::function<std::unique_ptr<Actor>(const Mailbox& self)>;
 
-class ActorSystem {
- public:
-  /// Call on `loop`. Throws what the factory throws.
-  static Mailbox spawn(Loop& loop, const ActorFactory& factory);
+/// Call on `loop`. Throws what the factory throws.
+Mailbox spawn_actor(Loop& loop, const ActorFactory& factory);
 
-  /// Destroys the actor once it has handled what was sent to it so far, and waits for that.
-  static void quit(const Mailbox& actor);
-};
+/// Destroys the actor once it has handled what was sent to it so far, and waits for that.
+void quit_actor(const Mailbox& actor);
 
 }  // namespace shardwire

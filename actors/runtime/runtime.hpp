@@ -1,5 +1,7 @@
 #pragma once
 
+#include <shardwire/broker_counters.hpp>
+
 #include <vector>
 
 #include "actors/runtime/actor_system.hpp"
@@ -11,8 +13,8 @@ struct Platform {
   std::function<std::unique_ptr<Loop>()> make_loop;
 };
 
-/// Loops with a thread each, and the brokers "tcp" and "local".
-Platform real_platform();
+/// Loops with a thread each, and the brokers "tcp", "shm", "rdma" and "local". Throws `Error`.
+Platform real_platform(const Settings& settings = {});
 
 /// Owns the loops and actors of one node, or of a whole embedded job.
 class Runtime {
@@ -36,7 +38,7 @@ class Runtime {
   Mailbox spawn(Loop& loop, Args&&... args) {
     const std::size_t place = actors_.size();  // Before any actors that this one spawns.
     loop.run([&] {
-      const Mailbox actor = ActorSystem::spawn(loop, [&](const Mailbox& self) {
+      const Mailbox actor = spawn_actor(loop, [&](const Mailbox& self) {
         return std::make_unique<A>(Context{loop, settings_, log_, self}, args...);
       });
       actors_.insert(actors_.begin() + static_cast<std::ptrdiff_t>(place), actor);
@@ -44,10 +46,15 @@ class Runtime {
     return actors_[place];
   }
 
+  /// Of the brokers that the transport setting can name.
+  CountersByBroker broker_counters() const;
+
   /// Destroys the actors, the last first, and ends the loops' threads. Not from a loop.
   void stop();
 
  private:
+  void log_counters() const;
+
   Platform platform_;
   Settings settings_;
   Log log_;

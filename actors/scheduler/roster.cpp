@@ -64,7 +64,7 @@ Result<std::uint32_t> Roster::add_shard(PeerId peer, const wire::JoinShard& join
     shard_count_ += join.shard_count();
     server = servers_.emplace(rank.value(), Server{join.server(), join.shard_count(), {}}).first;
   }
-  server->second.shards[join.index()] = {peer, join.address()};
+  server->second.shards[join.index()] = {peer, join.offer()};
   return server_ranks_[peer] = server->first;
 }
 
@@ -153,7 +153,7 @@ wire::Roster Roster::describe(bool with_shards) const {
     for (const auto& [index, shard] : server.shards) {
       wire::Roster::Shard& entry = *roster.add_shards();
       entry.set_name(fmt::format("server {} (shard {})", rank, index));
-      entry.set_address(shard.address);
+      *entry.mutable_offer() = shard.offer;
       entry.set_server(rank);
     }
   }

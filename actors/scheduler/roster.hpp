@@ -57,7 +57,7 @@ class Roster {
  private:
   struct Shard {
     PeerId peer;
-    std::string address;
+    wire::Addresses offer;
   };
   struct Server {
     std::uint64_t id;

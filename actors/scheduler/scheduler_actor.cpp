@@ -1,6 +1,6 @@
 #include "actors/scheduler/scheduler_actor.hpp"
 
-#include "actors/listen.hpp"
+#include "actors/addresses.hpp"
 #include "actors/scheduler/barrier_actor.hpp"
 #include "proto/failure.hpp"
 
@@ -101,12 +101,14 @@ void SchedulerActor::on(Stop& stop) {
 void SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join) {
   if (phase_ != Phase::gathering || joiners_.contains(from.peer))
     return endpoint_.reply(from, too_late());
-  auto address = parse_address(join.address());
+  if (join.offer().addresses().empty()) join.mutable_offer()->add_addresses();
+  std::string& furthest = *join.mutable_offer()->mutable_addresses()->rbegin();
+  auto address = parse_address(furthest);
   if (!address.ok()) return endpoint_.reply(from, address.status());
   const Origin origin = endpoint_.describe(from.peer).origin;
   if (address.value().is_wildcard()) {  // Of its interfaces, the one that routes to the scheduler.
     address.value().host = origin.host;
-    join.set_address(to_string(address.value()));
+    furthest = to_string(address.value());
   }
   const Status reach = roster_.check_reach(origin, address.value());
   const auto rank = reach.ok() ? roster_.add_shard(from.peer, join) : reach;
@@ -114,7 +116,7 @@ void SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join)
 
   const std::string name = fmt::format("server {} (shard {})", rank.value(), join.index());
   endpoint_.rename(from.peer, name);
-  log().info("{} joined, at {}", name, join.address());
+  log().info("{} joined, at {}", name, furthest);
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(false);
   welcome.header.mutable_roster()->set_rank(rank.value());

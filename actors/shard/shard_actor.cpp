@@ -1,6 +1,8 @@
 #include "actors/shard/shard_actor.hpp"
 
-#include "actors/listen.hpp"
+#include <algorithm>
+
+#include "actors/addresses.hpp"
 #include "proto/failure.hpp"
 #include "storage/definition.hpp"
 
@@ -26,6 +28,12 @@ std::optional<Write::Kind> write_kind(Batch::Operation operation) {
   }
 }
 
+/// From the first slot to the last, or 0 unless they rise.
+std::size_t rows_spanned(std::span<const std::uint32_t> slots) {
+  const bool rise = std::ranges::adjacent_find(slots, std::greater_equal()) == slots.end();
+  return rise ? std::size_t{slots.back()} - slots.front() + 1 : 0;
+}
+
 Status nonsense() { return {Code::protocol_error, "a shard cannot make sense of the request"}; }
 
 }  // namespace
@@ -34,9 +42,12 @@ ShardActor::ShardActor(Context context, const ShardPlace& place, std::shared_ptr
     : Actor(std::move(context)),
       report_(std::move(report)),
       endpoint_(loop(), *settings().token, self()) {
-  Address address = report_->address = listen(endpoint_, place.listen, settings());
-  if (!place.advertise.host.empty()) address.host = place.advertise.host;
-  if (place.advertise.port != 0) address.port = place.advertise.port;
+  std::vector<Address> offer = listen_for_rows(endpoint_, place.listen, this->context());
+  report_->address = offer.back();
+  if (Address& furthest = offer.back(); furthest.scheme != "shm") {
+    if (!place.advertise.host.empty()) furthest.host = place.advertise.host;
+    if (place.advertise.port != 0) furthest.port = place.advertise.port;
+  }
 
   Outgoing request{.deadline = after(loop().now(), *settings().timeout)};
   wire::JoinShard& join = *request.frame.header.mutable_join_shard();
@@ -44,7 +55,7 @@ ShardActor::ShardActor(Context context, const ShardPlace& place, std::shared_ptr
   if (place.rank) join.set_rank(*place.rank);
   join.set_index(place.index);
   join.set_shard_count(*settings().shards);
-  join.set_address(to_string(address));
+  *join.mutable_offer() = to_wire(offer);
   scheduler_ =
       endpoint_.connect(place.scheduler, "the scheduler", Lifeline::Patience::listener_may_be_late);
   endpoint_.request(scheduler_, std::move(request));
@@ -142,31 +153,41 @@ Result<Frame> ShardActor::run_batch(RowTable& table, const Frame& request,
   }
   const auto keys = request.parts[0].as<const Key>();
   const auto values = request.parts[1].as<const float>();
-  const std::size_t row_bytes = keys.size() * table.definition().dim * sizeof(float);
+  const auto slots = request.parts[2].as<const std::uint32_t>();
+  const std::size_t one_row = table.definition().dim * sizeof(float);
+  const std::size_t row_bytes = keys.size() * one_row;
+  const std::size_t window_bytes = slots.empty() ? row_bytes : rows_spanned(slots.span()) * one_row;
   const std::optional<Write::Kind> kind = write_kind(batch.operation());
   const bool takes_rows = kind && kind != Write::Kind::erase;
   const bool gives_rows = !kind || batch.operation() == Batch::UPDATE_AND_PULL;
+  const auto fits = [&](std::size_t size) { return size == row_bytes || size == window_bytes; };
   if (!Batch::Operation_IsValid(batch.operation()) ||
-      request.parts[1].size() != (takes_rows ? row_bytes : 0) ||
+      (!slots.empty() && (slots.size() != keys.size() || window_bytes == 0)) ||
+      !(takes_rows ? fits(request.parts[1].size()) : request.parts[1].empty()) ||
       (gives_rows && row_bytes > max_part_bytes)) {
     return nonsense();
   }
+  const auto slots_in = [&](std::size_t size) {
+    return size == row_bytes ? nullptr : slots.data();
+  };
 
   MutableBytes rows;
-  if (gives_rows)
-    rows = request.loan.size() == row_bytes ? request.loan : allocate_bytes(row_bytes);
+  if (gives_rows) rows = fits(request.loan.size()) ? request.loan : allocate_bytes(row_bytes);
+  Read read{rows.as<float>().span(), {}, slots_in(rows.size())};
   // Rows may be read again, but not changed or created again. A peek does neither anyway.
   if (earlier_reply != nullptr && gives_rows && batch.operation() != Batch::PEEK) {
-    if (Status status = table.preview(keys.span(), rows.as<float>().span()); !status.ok())
-      return status;
+    if (Status status = table.preview(keys.span(), read); !status.ok()) return status;
     return Frame{.parts = {rows, earlier_reply->parts[1], {}}};
   }
   const auto found = allocate<std::uint8_t>(batch.report_found() && !kind ? keys.size() : 0);
-  const Read read{rows.as<float>().span(), found.span()};
-  Status status =
-      kind ? table.apply({*kind, keys.span(), values.span(), {batch.learning_rate(), batch.step()}},
-                         read)
-           : table.pull(keys.span(), batch.operation() == Batch::PULL, read);
+  read.found = found.span();
+  Status status = kind ? table.apply({*kind,
+                                      keys.span(),
+                                      values.span(),
+                                      {batch.learning_rate(), batch.step()},
+                                      slots_in(request.parts[1].size())},
+                                     read)
+                       : table.pull(keys.span(), batch.operation() == Batch::PULL, read);
   if (!status.ok()) return status;
   return Frame{.parts = {rows, found.as<const std::byte>(), {}}};
 }

@@ -31,6 +31,10 @@ Status check_rows(std::string_view what, std::size_t floats, const SlotsMemory* 
                  keys, dim, what, floats / slots->dim(), slots->dim());
 }
 
+View<float> lendable(const std::shared_ptr<SlotsMemory>& slots) {
+  return slots ? slots->lendable() : View<float>();
+}
+
 /// Whether rows that land in `output` could overwrite other keys' input before it has left.
 bool overlaps_askew(std::span<const float> input, std::span<const float> output) {
   return input.data() != output.data() &&
@@ -64,6 +68,11 @@ bool BatchCall::gives_rows() const {
   return is_pull(operation_) || operation_ == Batch::UPDATE_AND_PULL;
 }
 
+std::size_t BatchCall::bytes_per_key() const {
+  const std::size_t rows = (takes_rows() ? 1 : 0) + (gives_rows() ? 1 : 0);
+  return sizeof(Key) + (rows * dim_ * sizeof(float));
+}
+
 std::string BatchCall::subject() const {
   constexpr std::array verbs{"pull from", "pull from",          "put to",    "add to",
                              "update of", "update_and_pull of", "erase from"};
@@ -73,9 +82,7 @@ std::string BatchCall::subject() const {
 Status BatchCall::prepare() try {
   if (Status status = claim_slots(); !status.ok()) return status;
   if (Status status = check_sizes(); !status.ok()) return status;
-  const std::size_t rows = (takes_rows() ? 1 : 0) + (gives_rows() ? 1 : 0);
-  const std::size_t bytes =
-      call_overhead_bytes + (keys_.size() * (sizeof(Key) + (rows * dim_ * sizeof(float))));
+  const std::size_t bytes = call_overhead_bytes + (keys_.size() * bytes_per_key());
   if (Status status = session().reserve(bytes, deadline()); !status.ok()) return status;
   reserved_bytes_ = bytes;
   cut();
@@ -114,26 +121,33 @@ Status BatchCall::check_sizes() const {
   return check_rows("output", output_.values_.size(), output_.slots_.get(), keys, dim_);
 }
 
-void BatchCall::cut() {
-  const wire::Roster& roster = session().roster();
-  // A shard on this loop fills a repeated slot faster than the repeat can be found here.
-  const bool verbatim = session().shares_loop_with_rows() && is_pull(operation_) && found_.empty();
-  plan_ = verbatim ? plan_verbatim(keys_)
-                   : plan_batch(keys_, table_->definition.routing, roster.partitions(),
-                                roster.shards_size());
-  const bool borrows = plan_.keeps_order() && !overlaps_askew(input_.values_, output_.values_);
-  const View<const float> merged = takes_rows() && !borrows ? merged_input() : View<const float>();
+BatchLayout BatchCall::layout() const { return {plan_, dim_, session().pool()}; }
 
+wire::Header BatchCall::make_header() const {
   wire::Header header;
   header.set_stream(table_->id);
   Batch& batch = *header.mutable_batch();
   batch.set_operation(operation_);
-  batch.set_routing_epoch(roster.routing_epoch());
+  batch.set_routing_epoch(session().roster().routing_epoch());
   batch.set_report_found(!found_.empty());
   if (operation_ == Batch::UPDATE || operation_ == Batch::UPDATE_AND_PULL) {
     batch.set_learning_rate(table_->learning_rate);
     batch.set_step(++table_->updates);
   }
+  return header;
+}
+
+void BatchCall::cut() {
+  const wire::Roster& roster = session().roster();
+  // A shard at hand fills a repeated slot faster than the repeat can be found here.
+  const bool verbatim = session().one_shard_is_at_hand() && is_pull(operation_) && found_.empty();
+  plan_ = verbatim ? plan_verbatim(keys_)
+                   : plan_batch(keys_, table_->definition.routing, roster.partitions(),
+                                roster.shards_size());
+  BatchInput input(layout(), input_.values_, lendable(input_.slots_),
+                   !overlaps_askew(input_.values_, output_.values_), operation_ == Batch::PUT);
+  BatchLoans loans(layout(), output_.values_, lendable(output_.slots_));
+  const wire::Header header = make_header();
 
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
   const std::size_t chunk_rows =
@@ -144,85 +158,42 @@ void BatchCall::cut() {
     for (std::size_t shard = 0; shard < plan_.shard_ends.size(); ++shard) {
       const std::size_t first = skip + (shard == 0 ? 0 : plan_.shard_ends[shard - 1]);
       if (first >= plan_.shard_ends[shard]) continue;
-      add_chunk(header, shard, {first, std::min(chunk_rows, plan_.shard_ends[shard] - first), {}},
-                merged);
+      const std::size_t count = std::min(chunk_rows, plan_.shard_ends[shard] - first);
+      SentChunk chunk{{first, count, session().sharing_with(shard)}};
+      Part part{shard, {header}, count * bytes_per_key()};
+      part.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
+      if (takes_rows()) chunk.borrowed = input.attach(chunk, part.frame);
+      if (gives_rows()) chunk.in_place = loans.attach(chunk, part.frame);
+      chunks_.push_back(std::move(chunk));
+      add_part(std::move(part));
       ++added;
     }
   }
-}
-
-// `merged` is empty if the input, if there is any, is sent from where it is.
-void BatchCall::add_chunk(const wire::Header& header, std::size_t shard, Chunk chunk,
-                          const View<const float>& merged) {
-  const std::size_t offset = chunk.first * dim_;
-  const std::size_t floats = chunk.count * dim_;
-  Part part{shard, {header}, gives_rows() ? floats * sizeof(float) : 0};
-  part.frame.parts[0] = plan_.keys.slice(chunk.first, chunk.count).as<const std::byte>();
-  if (!merged.empty()) {
-    part.frame.parts[1] = merged.slice(offset, floats).as<const std::byte>();
-  } else if (takes_rows()) {
-    part.frame.parts[1] = chunk.borrowed =
-        borrow_input(std::as_bytes(input_.values_.subspan(offset, floats)));
-  }
-  if (gives_rows() && plan_.keeps_order()) {
-    part.frame.loan =
-        borrow_output(std::as_writable_bytes(output_.values_.subspan(offset, floats)));
-  }
-  chunks_.push_back(std::move(chunk));
-  add_part(std::move(part));
-}
-
-View<const float> BatchCall::merged_input() const {
-  const View<float> merged = allocate<float>(plan_.keys.size() * dim_);
-  float* const out = merged.data();
-  const float* const in = input_.values_.data();
-  const std::span<const std::uint32_t> slots = plan_.slots.span();
-  for (std::size_t place = 0; place < plan_.keys.size(); ++place) {
-    std::copy_n(in + ((slots.empty() ? place : slots[place]) * dim_), dim_, out + (place * dim_));
-  }
-  for (const auto [slot, place] : plan_.repeats) {
-    const float* from = in + (slot * dim_);
-    float* to = out + (place * dim_);
-    if (operation_ == Batch::PUT) {
-      std::copy_n(from, dim_, to);
-    } else {
-      std::transform(to, to + dim_, from, to, std::plus());
-    }
-  }
-  return merged;
+  if (takes_rows()) input.merge_repeats();
 }
 
 Status BatchCall::absorb(std::size_t part, Frame& reply) {
   if (output_.values_.empty()) return {};
-  const Chunk& chunk = chunks_[part];
+  const SentChunk& chunk = chunks_[part];
   const std::span<const float> rows = reply.parts[0].as<const float>().span();
   const std::span<const std::uint8_t> found = reply.parts[1].as<const std::uint8_t>().span();
-  if (rows.size() != chunk.count * dim_ || found.size() != (found_.empty() ? 0 : chunk.count)) {
+  const BatchLayout batch = layout();
+  const bool in_place = !rows.empty() && rows.data() == chunk.in_place;
+  if (found.size() != (found_.empty() ? 0 : chunk.count) ||
+      !(in_place || scatter(batch, chunk, rows, output_.values_))) {
     return {Code::protocol_error, "a shard's reply has the wrong size"};
   }
-
-  float* const out = output_.values_.data();
-  if (plan_.keeps_order()) {
-    float* const landing = out + (chunk.first * dim_);
-    if (rows.data() != landing) std::ranges::copy(rows, landing);
-    if (!found.empty()) std::ranges::copy(found, &found_[chunk.first]);
-    return {};
-  }
-  const std::uint32_t* slots = plan_.slots.data() + chunk.first;
-  for (std::size_t i = 0; i < chunk.count; ++i) {
-    std::copy_n(&rows[i * dim_], dim_, out + (slots[i] * dim_));
-  }
-  for (std::size_t i = 0; i < found.size(); ++i) found_[slots[i]] = found[i];
+  for (std::size_t i = 0; i < found.size(); ++i) found_[batch.slot_of(chunk.first + i)] = found[i];
   return {};
 }
 
 void BatchCall::return_buffers() {
-  for (Chunk& chunk : chunks_) chunk.borrowed.give_back();
+  for (SentChunk& chunk : chunks_) chunk.borrowed.give_back();
   settle_slots(Code::cancelled);
 }
 
 void BatchCall::conclude(const Status& status) {
-  for (Chunk& chunk : chunks_) chunk.borrowed.give_back();
+  for (SentChunk& chunk : chunks_) chunk.borrowed.give_back();
   if (status.ok() && !output_.values_.empty()) {
     float* const out = output_.values_.data();
     const std::uint32_t* slots = plan_.slots.data();

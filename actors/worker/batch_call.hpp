@@ -2,7 +2,7 @@
 
 #include <shardwire/table.hpp>
 
-#include "actors/worker/batch_plan.hpp"
+#include "actors/worker/batch_rows.hpp"
 #include "actors/worker/call.hpp"
 #include "actors/worker/open_table.hpp"
 
@@ -19,9 +19,6 @@ struct BatchArguments {
 };
 
 /// Cuts a batch into chunks for the shards, and collapses their replies into the caller's rows.
-///
-/// If the plan keeps the caller's order, rows go between the caller's memory and the link with
-/// no copy here. Else they are gathered before they leave and scattered as they arrive.
 class BatchCall final : public Call {
  public:
   /// Checks, prepares and submits the call.
@@ -34,10 +31,9 @@ class BatchCall final : public Call {
   Status absorb(std::size_t part, Frame& reply) override;
 
  private:
-  struct Chunk {
-    std::size_t first;  // Place.
-    std::size_t count;
-    Bytes borrowed;  // From the caller's input, if it is sent from there.
+  struct SentChunk : Chunk {
+    Bytes borrowed{};                 // From the caller's input, if it is sent from there.
+    const float* in_place = nullptr;  // Rows that arrive there are in their slots.
   };
 
   std::string subject() const override;
@@ -46,14 +42,14 @@ class BatchCall final : public Call {
 
   bool takes_rows() const;
   bool gives_rows() const;
+  std::size_t bytes_per_key() const;
   Status prepare();
   Status claim_slots();
   Status check_sizes() const;
   void cut();
-  void add_chunk(const wire::Header& header, std::size_t shard, Chunk chunk,
-                 const View<const float>& merged);
+  wire::Header make_header() const;
+  BatchLayout layout() const;
   void settle_slots(Code code);
-  View<const float> merged_input() const;
 
   std::shared_ptr<OpenTable> table_;
   std::size_t dim_;
@@ -66,7 +62,7 @@ class BatchCall final : public Call {
   std::shared_ptr<SlotsMemory> claimed_output_;
   std::size_t reserved_bytes_ = 0;
   BatchPlan plan_;
-  std::vector<Chunk> chunks_;
+  std::vector<SentChunk> chunks_;
 };
 
 }  // namespace shardwire

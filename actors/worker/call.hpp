@@ -18,7 +18,7 @@ struct Part {
 
   std::size_t shard = scheduler;
   Frame frame{};
-  std::size_t reply_bytes = 0;
+  std::size_t bytes = 0;  ///< Of payload, both ways.
 };
 
 /// The state behind an `Rpc`. The caller's thread prepares it. From submission until it ends, the

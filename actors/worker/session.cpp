@@ -1,11 +1,15 @@
 #include "actors/worker/session.hpp"
 
+#include <algorithm>
+
 #include "actors/node.hpp"
 #include "actors/settings.hpp"
 #include "actors/worker/worker_actor.hpp"
 
 namespace shardwire {
 namespace {
+
+constexpr std::size_t pool_bytes = std::size_t{64} << 20U;
 
 Address find_scheduler(Runtime& runtime, Loop& loop) {
   const std::string& named = *runtime.settings().scheduler;
@@ -19,9 +23,14 @@ Status would_deadlock() { return {Code::would_deadlock, "a continuation must not
 }  // namespace
 
 Session::Session(Platform platform, const Settings& settings)
-    : runtime_(std::move(platform), resolve(settings).value()),
+    : pool_(pool_bytes),
+      runtime_(std::move(platform), resolve(settings).value()),
       loop_(runtime_.add_loop()),
-      actor_(runtime_.spawn<WorkerActor>(loop_, find_scheduler(runtime_, loop_))) {}
+      actor_(runtime_.spawn<WorkerActor>(loop_, find_scheduler(runtime_, loop_), sharing_)) {}
+
+bool Session::shares_memory() const {
+  return std::ranges::any_of(sharing_, [](Sharing it) { return it != Sharing::none; });
+}
 
 std::shared_ptr<Session> Session::start(Platform platform, const Settings& settings) {
   auto session = std::make_shared<Session>(std::move(platform), settings);

@@ -6,6 +6,7 @@
 #include "actors/worker/control_call.hpp"
 #include "actors/worker/open_table.hpp"
 #include "proto/failure.hpp"
+#include "storage/segment_pool.hpp"
 
 namespace shardwire {
 
@@ -24,10 +25,17 @@ class Session : public std::enable_shared_from_this<Session> {
   const Settings& settings() const { return runtime_.settings(); }
   const Log& log() const { return runtime_.log(); }
   const wire::Roster& roster() const { return roster_; }
-  /// Whether the job is embedded, and has only the shard that runs on the worker's loop.
-  bool shares_loop_with_rows() const {
-    return settings().scheduler->empty() && roster_.shards_size() == 1;
+  CountersByBroker broker_counters() const { return runtime_.broker_counters(); }
+
+  Sharing sharing_with(std::size_t shard) const { return sharing_[shard]; }
+  /// Whether any link can use segments.
+  bool shares_memory() const;
+  /// Whether there is one shard, and it writes the caller's memory itself.
+  bool one_shard_is_at_hand() const {
+    return sharing_.size() == 1 &&
+           (sharing_[0] == Sharing::mapped || settings().scheduler->empty());
   }
+  const SegmentPool& pool() const { return pool_; }
 
   /// Hands the call to the worker actor, or ends it with `verdict` if that is a failure.
   Rpc submit(const std::shared_ptr<Call>& call, Status verdict = {});
@@ -63,6 +71,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void shut();
 
  private:
+  std::vector<Sharing> sharing_;  // By shard. Fixed once the worker has joined.
+  SegmentPool pool_;
   Runtime runtime_;
   Loop& loop_;
   Mailbox actor_;

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <shardwire/resource.hpp>
 #include <shardwire/status.hpp>
 
 #include <atomic>
+
+#include "storage/shareable_pages.hpp"
 
 namespace shardwire {
 
@@ -11,27 +12,35 @@ namespace shardwire {
 class SlotsMemory {
  public:
   /// Throws std::bad_alloc.
-  SlotsMemory(std::size_t count, std::size_t dim)
+  SlotsMemory(std::size_t count, std::size_t dim, bool share)
       : dim_(dim),
-        pages_(map_pages((count * dim * sizeof(float)) + sizeof(Word))),
-        word_(new(pages_.data() + pages_.size() - sizeof(Word))
-                  Word(static_cast<std::int32_t>(Code::ok))) {}
+        floats_(count * dim),
+        pages_((floats_ * sizeof(float)) + sizeof(Word),
+               share && floats_ * sizeof(float) >= least_lent_bytes),
+        word_(new(values().data() + floats_) Word(static_cast<std::int32_t>(Code::ok))) {}
 
   std::size_t dim() const { return dim_; }
-  std::span<float> values() const {
-    return pages_.slice(0, pages_.size() - sizeof(Word)).as<float>().span();
-  }
+  std::span<float> values() const { return pages_.own().as<float>().span().first(floats_); }
   const std::atomic<std::int32_t>& word() const { return *word_; }
 
-  /// Takes the slots for a call. False if another has them.
+  /// Takes the slots for a call. False if another has them. The rest is for that call alone.
   bool claim() { return word_->exchange(static_cast<std::int32_t>(Code::pending)) != 0; }
-  void settle(Code code) { word_->store(static_cast<std::int32_t>(code)); }
+
+  /// The values, as links may be given them. Empty if they are not in a segment.
+  View<float> lendable() const { return pages_.lendable().as<float>(); }
+
+  /// After a failure, a shard may still be at work on the pages.
+  void settle(Code code) {
+    if (code != Code::ok) pages_.take_back();
+    word_->store(static_cast<std::int32_t>(code));
+  }
 
  private:
   using Word = std::atomic<std::int32_t>;
 
   std::size_t dim_;
-  MutableBytes pages_;
+  std::size_t floats_;
+  ShareablePages pages_;
   Word* word_;
 };
 

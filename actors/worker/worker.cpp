@@ -39,7 +39,7 @@ void close_and_log(const std::shared_ptr<Session>& session) {
 }  // namespace
 
 Result<Worker> join(const Settings& settings) try {
-  std::shared_ptr<Session> session = Session::start(real_platform(), settings);
+  std::shared_ptr<Session> session = Session::start(real_platform(settings), settings);
   if (Status status = session->finish_joining(); !status.ok()) return status;
   return Worker(std::move(session));
 } catch (const std::exception& error) {
@@ -106,7 +106,6 @@ Result<std::vector<std::string>> Worker::dead_nodes(CallOptions options) const {
   return std::vector<std::string>(names.begin(), names.end());
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): brokers have a say in slots.
 Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
   if (Status status = validate_dim(dim); !status.ok()) return within("slots", status);
   if (count > max_batch_keys) {
@@ -114,7 +113,7 @@ Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
                    count, max_batch_keys);
   }
   try {
-    return Slots(std::make_shared<SlotsMemory>(count, dim));
+    return Slots(std::make_shared<SlotsMemory>(count, dim, session_->shares_memory()));
   } catch (const std::bad_alloc&) {
     return failure(Code::out_of_memory, "out of memory for {} slots of dim {}", count, dim);
   }
@@ -130,6 +129,8 @@ Rpc Worker::barrier(std::string_view name, const BarrierOptions& options) const 
 }
 
 Result<Rpc> Worker::find(std::uint64_t id) const { return session_->find(id); }
+
+CountersByBroker Worker::broker_counters() const { return session_->broker_counters(); }
 
 Status Worker::close(CallOptions options) { return session_->close(options); }
 

@@ -1,14 +1,20 @@
 #include "actors/worker/worker_actor.hpp"
 
+#include <algorithm>
+
+#include "actors/addresses.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
 
-WorkerActor::WorkerActor(Context context, const Address& scheduler)
+WorkerActor::WorkerActor(Context context, const Address& scheduler, std::vector<Sharing>& sharing)
     : Actor(std::move(context)),
       endpoint_(loop(), *settings().token, self()),
-      scheduler_(endpoint_.connect(scheduler, "the scheduler",
-                                   Lifeline::Patience::listener_may_be_late)) {}
+      scheduler_(
+          endpoint_.connect(scheduler, "the scheduler", Lifeline::Patience::listener_may_be_late)),
+      sharing_(sharing) {
+  if (scheduler.scheme != "local") check_transport(this->context());
+}
 
 void WorkerActor::on(Submit& submit) {
   if (!stopped_.ok()) return submit.call->end(stopped_);
@@ -41,6 +47,7 @@ void WorkerActor::on(Reply& reply) {
     if (reply.frame.header.has_roster()) status = connect_to_shards(reply.frame.header.roster());
     if (status.ok()) status = active->call->absorb(reply.tag.part, reply.frame);
   }
+  reply.frame.parts = {};  // Or the call would find its slots still in use.
   if (active->status.ok()) active->status = std::move(status);
   if (--active->open_parts == 0) {
     end(*active);
@@ -89,6 +96,13 @@ void WorkerActor::on(PeerLost& lost) {
   on(stop);
 }
 
+void WorkerActor::on(LinkChosen& choice) {
+  const auto shard = std::ranges::find(shards_, choice.peer, &Shard::peer);
+  if (shard == shards_.end()) return;
+  sharing_[shard - shards_.begin()] = endpoint_.describe(choice.peer).sharing;
+  log_choice(choice, log());
+}
+
 void WorkerActor::on(Stop& stop) {
   if (stopped_.ok()) stopped_ = stop.cause;
   endpoint_.close(stopped_);  // First, so that ending one call sends nothing for another.
@@ -109,7 +123,7 @@ void WorkerActor::start(Active& active) {
     const Tag tag{active.call->id(), active.tickets.size()};
     active.tickets.emplace_back(
         endpoint_.request(part.shard == Part::scheduler ? scheduler_ : shards_[part.shard].peer,
-                          {std::move(part.frame), part.reply_bytes, active.call->deadline(), tag}));
+                          {std::move(part.frame), part.bytes, active.call->deadline(), tag}));
   }
 }
 
@@ -160,12 +174,11 @@ Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
   if (!shards_.empty() || roster.partitions() < std::max<std::uint32_t>(roster.shards_size(), 1)) {
     return {Code::protocol_error, "the roster makes no sense"};
   }
+  sharing_.resize(roster.shards_size());
   for (const wire::Roster::Shard& shard : roster.shards()) {
-    const auto address = parse_address(shard.address());
-    if (!address.ok()) return address.status();
-    shards_.push_back(
-        {endpoint_.connect(address.value(), shard.name(), Lifeline::Patience::listener_is_up),
-         shard.server()});
+    const auto peer = connect_for_rows(endpoint_, shard.name(), shard.offer(), context());
+    if (!peer.ok()) return peer.status();
+    shards_.push_back({peer.value(), shard.server()});
   }
   return {};
 }

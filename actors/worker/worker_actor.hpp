@@ -12,7 +12,9 @@ namespace shardwire {
 /// are in.
 class WorkerActor final : public Actor {
  public:
-  WorkerActor(Context context, const Address& scheduler);
+  /// Notes in `sharing` what each shard's link can do, before that shard's first reply is handled.
+  /// Throws `Error`.
+  WorkerActor(Context context, const Address& scheduler, std::vector<Sharing>& sharing);
 
   using Actor::on;
   void on(Submit& submit) override;
@@ -22,6 +24,7 @@ class WorkerActor final : public Actor {
   void on(Alarm& alarm) override;
   void on(Request& request) override;
   void on(PeerLost& lost) override;
+  void on(LinkChosen& choice) override;
   void on(Stop& stop) override;
 
  private:
@@ -49,6 +52,7 @@ class WorkerActor final : public Actor {
   Endpoint endpoint_;
   PeerId scheduler_;
   std::vector<Shard> shards_;
+  std::vector<Sharing>& sharing_;
   std::map<std::uint64_t, Active> calls_;
   // Ids rise in the order of submission.
   std::set<std::uint64_t> writes_;

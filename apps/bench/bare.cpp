@@ -126,7 +126,7 @@ int without_delay(int link) {
 
 sockaddr_in loopback(in_port_t port) { return {AF_INET, port, {htonl(INADDR_LOOPBACK)}, {}}; }
 
-void serve(TableShape shape, const Child::Announce& announce) {
+void serve(TableShape shape, const Line& parent) {
   const int listener = socket(AF_INET, SOCK_STREAM, 0);
   sockaddr_in address = loopback(0);
   auto* name = reinterpret_cast<sockaddr*>(&address);
@@ -135,7 +135,7 @@ void serve(TableShape shape, const Child::Announce& announce) {
               getsockname(listener, name, &length) == 0,
           "listen");
   BareTable table(shape);
-  announce(std::to_string(address.sin_port));
+  parent.say(std::to_string(address.sin_port));
 
   const int link = without_delay(accept(listener, nullptr, nullptr));
   std::vector<Key> all_keys(max_batch);
@@ -163,7 +163,7 @@ void serve(TableShape shape, const Child::Announce& announce) {
 class BareTcp final : public Contender {
  public:
   explicit BareTcp(TableShape shape)
-      : server_([shape](const Child::Announce& announce) { serve(shape, announce); }),
+      : server_([shape](const Line& parent) { serve(shape, parent); }),
         link_(without_delay(socket(AF_INET, SOCK_STREAM, 0))) {
     const sockaddr_in address = loopback(static_cast<in_port_t>(std::stoi(server_.announcement())));
     require(connect(link_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0,

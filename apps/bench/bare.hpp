@@ -10,5 +10,7 @@ std::unique_ptr<Contender> make_bare_in_process(TableShape shape);
 
 /// The table in a child process, behind one blocking loopback socket.
 std::unique_ptr<Contender> make_bare_tcp(TableShape shape);
+/// Both ends spin, and the rows stay in the memory that they share.
+std::unique_ptr<Contender> make_bare_shm(TableShape shape);
 
 }  // namespace shardwire::bench

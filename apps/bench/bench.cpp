@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "bare.hpp"
+#include "crowd.hpp"
 #include "report.hpp"
 
 namespace shardwire::bench {
@@ -17,6 +18,8 @@ constexpr std::array workloads{
     Workload{Operation::update, 1},
     Workload{Operation::pull, max_batch},
     Workload{Operation::update, max_batch},
+    Workload{.operation = Operation::pull, .batch = max_batch, .plain_span = true},
+    Workload{.operation = Operation::update, .batch = max_batch, .plain_span = true},
     Workload{Operation::pull, max_batch, KeyChoice::zipf},
     Workload{Operation::update, max_batch, KeyChoice::zipf},
     Workload{Operation::pull, 1, KeyChoice::uniform, 16},
@@ -31,6 +34,12 @@ class Turns {
 
   Turns(const Batches& batches, Step step) : batches_(batches), step_(std::move(step)) {}
 
+  /// So that pools have grown, and memory is mapped and registered.
+  void warm_up() {
+    for (int i = 0; i < 3; ++i) step_(next_batch());
+    steps_ = 0;
+  }
+
   /// Returns the turn's median.
   double take(double seconds) {
     step_(next_batch());  // Wakes the server.
@@ -42,6 +51,7 @@ class Turns {
     return quantile(times, 0.5);
   }
 
+  std::size_t steps() const { return steps_; }
   Timing timing() const { return {quantile(all_times_, 0.5), quantile(all_times_, 0.99)}; }
 
  private:
@@ -68,7 +78,11 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
   void* aligned = memory.data();  // To a cache line, as tensors are.
   std::size_t space = memory.size() * sizeof(float);
   auto* first = static_cast<float*>(std::align(64, sizeof(float), aligned, space));
-  const std::span values(first, floats);
+  const auto values_of = [&](Contender& contender, std::size_t call = 0) {
+    const std::span<float> own = contender.own_values(call);
+    const bool is_plain = own.empty() || (workload.plain_span && &contender == &ours);
+    return is_plain ? std::span(first + (call * floats), floats) : own.first(floats);
+  };
 
   // With several in flight, a step starts them on as many batches, waits, and divides its time.
   std::size_t next = 0;
@@ -77,20 +91,23 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
     return time_us([&] {
              for (std::size_t i = 0; i < calls.size(); ++i) {
                calls[i] = ours.start(workload.operation, batches[next++ % batches.size()],
-                                     {first + (i * floats), floats});
+                                     values_of(ours, i));
              }
              wait_all(calls).value();
            }) /
            static_cast<double>(calls.size());
   };
-  Turns our_turns(batches, workload.in_flight == 1 ? one_at_a_time(ours, workload.operation, values)
-                                                   : Turns::Step(together));
-  Turns bare_turns(batches, one_at_a_time(bare, workload.operation, values));
+  Turns our_turns(batches, workload.in_flight == 1
+                               ? one_at_a_time(ours, workload.operation, values_of(ours))
+                               : Turns::Step(together));
+  Turns bare_turns(batches, one_at_a_time(bare, workload.operation, values_of(bare)));
   std::optional<Turns> peer_turns;
   if (peer != nullptr && workload.operation == Operation::pull && workload.in_flight == 1) {
-    peer_turns.emplace(batches, one_at_a_time(*peer, workload.operation, values));
+    peer_turns.emplace(batches, one_at_a_time(*peer, workload.operation, values_of(*peer)));
   }
 
+  our_turns.warm_up();
+  const BrokerCounters before = ours.counters();
   std::vector<double> ratios;
   for (std::size_t pair = 0; pair < options.pairs; ++pair) {
     const double our_median = our_turns.take(options.turn_seconds);
@@ -98,20 +115,31 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
     if (peer_turns) peer_turns->take(options.turn_seconds);
   }
   result.ours = our_turns.timing();
-  result.bare = bare_turns.timing();
+  result.baseline = bare_turns.timing();
   result.ratio = quantile(ratios, 0.5);
   if (peer_turns) result.peer = peer_turns->timing();
+  if (ours.own_values(0).empty()) return;
+  const BrokerCounters after = ours.counters();
+  const auto per_call = [&](std::uint64_t BrokerCounters::* counter) {
+    return static_cast<double>(after.*counter - before.*counter) /
+           static_cast<double>(our_turns.steps() * workload.in_flight);
+  };
+  result.effort = {per_call(&BrokerCounters::copied_bytes),
+                   per_call(&BrokerCounters::work_requests),
+                   per_call(&BrokerCounters::registrations)};
 }
 
 /// Makes sure that a contender does the work that it is timed for.
 void verify(Contender& contender, TableShape shape, bool updates) {
   const std::vector<Key> keys = make_batches({Operation::pull, max_batch}, shape.rows).front();
   std::vector<float> gradients(keys.size() * shape.dim);
+  std::vector<float> plain(gradients.size());
+  const std::span<float> rows = contender.own_values(0).empty() ? plain : contender.own_values(0);
   if (updates) {
     std::iota(gradients.begin(), gradients.end(), 0.0F);
-    contender.call(Operation::update, keys, gradients);
+    std::ranges::copy(gradients, rows.begin());
+    contender.call(Operation::update, keys, rows);
   }
-  std::vector<float> rows(gradients.size());
   contender.call(Operation::pull, keys, rows);
   const auto is_right = [](float value, float gradient) {
     return std::abs(value - (1 - (learning_rate * gradient))) <= 1e-6F * (1 + gradient);
@@ -121,29 +149,48 @@ void verify(Contender& contender, TableShape shape, bool updates) {
   }
 }
 
+void measure_way(const std::string& way, TableShape shape, std::unique_ptr<Child> job,
+                 const Options& options, Report& report) {
+  // Ours comes last, since the others fork and it starts threads.
+  const auto peer = way == "tcp" && options.make_peer ? options.make_peer(shape) : nullptr;
+  const auto bare_shm = way == "shm" ? make_bare_shm(shape) : nullptr;
+  const auto bare = way == "embedded" ? make_bare_in_process(shape) : make_bare_tcp(shape);
+  Ours ours(way, shape, std::move(job), options.scheduler);
+  verify(ours, shape, true);
+  verify(*bare, shape, true);
+  if (bare_shm) verify(*bare_shm, shape, true);
+  if (peer) verify(*peer, shape, false);
+
+  report.growth.push_back({way, shape.dim, ours.growth()});
+  for (const Workload& workload : workloads) {
+    if (way == "embedded" && workload.in_flight > 1) continue;  // Nothing would overlap.
+    if (workload.plain_span && ours.own_values(0).empty()) continue;
+    // A bare call of one row through shared memory is two cache misses, and tells little.
+    const bool beside_shm = bare_shm && workload.batch > 1;
+    const char* name = way == "embedded" ? "bare" : "bare tcp";
+    report.calls.push_back({way, shape.dim, workload, beside_shm ? "bare shm" : name});
+    measure(report.calls.back(), options, ours, beside_shm ? *bare_shm : *bare, peer.get());
+  }
+}
+
 }  // namespace
 
 void run(const Options& options) {
   Report report{options.rows, options.pairs, options.peer_name};
-  for (const std::string& way_name : options.ways) {
-    const Way way = way_name == "tcp" ? Way::tcp : Way::embedded;
+  std::vector<std::tuple<std::string, std::size_t, std::unique_ptr<Child>>> runs;
+  for (const std::string& way : options.ways) {
+    const bool needs_job = way != "embedded" && way != "crowd" && options.scheduler.empty();
     for (const std::size_t dim : options.dims) {
-      fmt::print(stderr, "measuring {} with dim {}\n", way_name, dim);
-      const TableShape shape{options.rows, dim};
-      // Ours comes last, since the others fork and it starts threads.
-      const auto peer = way == Way::tcp && options.make_peer ? options.make_peer(shape) : nullptr;
-      const auto bare = way == Way::tcp ? make_bare_tcp(shape) : make_bare_in_process(shape);
-      Ours ours(way, shape);
-      verify(ours, shape, true);
-      verify(*bare, shape, true);
-      if (peer) verify(*peer, shape, false);
-
-      report.growth.push_back({way, dim, ours.growth()});
-      for (const Workload& workload : workloads) {
-        if (way == Way::embedded && workload.in_flight > 1) continue;  // Nothing would overlap.
-        measure(report.calls.emplace_back(Measurement{way, dim, workload}), options, ours, *bare,
-                peer.get());
-      }
+      runs.emplace_back(way, dim, needs_job ? start_job(way) : nullptr);
+    }
+  }
+  for (auto& [way, dim, job] : runs) {
+    fmt::print(stderr, "measuring {} with dim {}\n", way, dim);
+    if (way == "crowd") {
+      std::ranges::move(measure_crowd(options, {options.rows, dim}),
+                        std::back_inserter(report.calls));
+    } else {
+      measure_way(way, {options.rows, dim}, std::move(job), options, report);
     }
   }
   fmt::print("{}", options.json ? as_json(report) : as_table(report));

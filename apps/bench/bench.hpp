@@ -13,7 +13,8 @@ namespace shardwire::bench {
 struct Options {
   std::size_t rows = std::size_t{1} << 21U;
   std::vector<std::size_t> dims{16, 64};
-  std::vector<std::string> ways{"tcp", "embedded"};
+  std::vector<std::string> ways{"tcp", "shm", "embedded"};
+  std::string scheduler;
   std::size_t pairs = 15;
   double turn_seconds = 0.04;
   bool json = false;
@@ -29,8 +30,12 @@ inline void add_flags(CLI::App& command, Options& options) {
   command.add_option("--rows", options.rows, "Rows in the table")
       ->check(CLI::Range(2 * max_batch, std::size_t{1} << 30U));
   command.add_option("--dim", options.dims, "Floats in a row")->check(usual_dims);
-  command.add_option("--way", options.ways, "Where the table is")
-      ->check(CLI::IsMember({"tcp", "embedded"}));
+  command
+      .add_option("--way", options.ways,
+                  "How the table is reached. A crowd has more processes than cores")
+      ->check(CLI::IsMember({"tcp", "shm", "rdma", "embedded", "crowd"}));
+  command.add_option("--scheduler", options.scheduler,
+                     "A standing cluster to hold the table, in place of a server on this host");
   command.add_option("--pairs", options.pairs, "Turns that each contender takes at a workload")
       ->check(CLI::Range(1, 1000));
   command.add_option("--turn", options.turn_seconds, "Seconds in a turn")

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,33 +17,47 @@ void require(bool ok, const char* what) {
   if (!ok) throw std::system_error(errno, std::generic_category(), what);
 }
 
-Child::Child(const std::function<void(const Announce&)>& serve) {
+void Line::say(const std::string& text) const {
+  require(send(socket_, text.data(), text.size(), MSG_NOSIGNAL) > 0, "send");
+}
+
+std::string Line::hear() const {
+  std::array<char, 256> text{};
+  const ssize_t size = recv(socket_, text.data(), text.size(), 0);
+  if (size <= 0) throw std::runtime_error("a process of the benchmark has gone");
+  return {text.begin(), text.begin() + size};
+}
+
+Child::Child(const std::function<void(const Line& parent)>& serve) : Line(-1) {
   std::array<int, 2> ends{};
-  require(pipe(ends.data()) == 0, "pipe");
+  require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0, "socketpair");
   pid_ = fork();
   require(pid_ >= 0, "fork");
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     try {
-      serve([&](const std::string& text) {
-        require(write(ends[1], text.data(), text.size()) > 0, "write");
-      });
+      serve(Line(ends[1]));
     } catch (const std::exception& error) {
-      fmt::print(stderr, "the benchmark's server failed: {}\n", error.what());
+      fmt::print(stderr, "a process of the benchmark failed: {}\n", error.what());
     }
     _exit(0);
   }
   close(ends[1]);
-  std::array<char, 256> text{};
-  const ssize_t size = read(ends[0], text.data(), text.size());
-  close(ends[0]);
-  if (size <= 0) throw std::runtime_error("the benchmark's server did not start");
-  announcement_.assign(text.data(), size);
+  socket_ = ends[0];
+  try {
+    announcement_ = hear();
+  } catch (const std::runtime_error&) {
+    end();
+    throw;
+  }
 }
 
-Child::~Child() {
+Child::~Child() { end(); }
+
+void Child::end() const {
   kill(pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
+  close(socket_);
 }
 
 std::size_t resident_bytes(pid_t process) {

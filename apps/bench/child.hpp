@@ -7,14 +7,24 @@
 
 namespace shardwire::bench {
 
+/// Short messages between a process and its child. Throws if the other has gone.
+class Line {
+ public:
+  explicit Line(int socket) : socket_(socket) {}
+
+  void say(const std::string& text) const;
+  std::string hear() const;
+
+ protected:
+  int socket_;
+};
+
 /// A forked process that serves a contender, and dies with this object or this process. Make it
 /// before starting any thread.
-class Child {
+class Child : public Line {
  public:
-  using Announce = std::function<void(const std::string&)>;
-
-  /// Runs `serve` in the child, and returns once that has announced where it listens.
-  explicit Child(const std::function<void(const Announce&)>& serve);
+  /// Runs `serve` in the child, and returns once that has said where it listens.
+  explicit Child(const std::function<void(const Line& parent)>& serve);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
@@ -23,6 +33,8 @@ class Child {
   const std::string& announcement() const { return announcement_; }
 
  private:
+  void end() const;
+
   pid_t pid_;
   std::string announcement_;
 };

@@ -32,6 +32,9 @@ class Contender {
  public:
   virtual ~Contender() = default;
 
+  /// Room for the largest batch, if it serves only or best from memory of its own.
+  virtual std::span<float> own_values(std::size_t /*call*/) { return {}; }
+
   /// Makes one call, and waits for it. `values` has a row for each key.
   virtual void call(Operation operation, std::span<const Key> keys, std::span<float> values) = 0;
 };

@@ -1,8 +1,11 @@
 #include "ours.hpp"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <random>
+#include <sstream>
 
 #include "workload.hpp"
 
@@ -11,28 +14,87 @@ namespace {
 
 constexpr std::size_t first_measured_rows = 1'000'000;
 
-void serve_job(const Child::Announce& announce) {
-  const std::string loopback = "127.0.0.1:0";
-  const Node scheduler = start_scheduler({.listen = loopback, .servers = 1, .workers = 1}).value();
-  const Node server =
-      start_server({.scheduler = scheduler.address(), .listen = loopback, .shards = 1, .rank = 0})
-          .value();
-  announce(scheduler.address());
-  server.wait().value();
+// The scheduler's frames go over TCP, so they don't count for the other brokers.
+Settings settings_for(const std::string& way) {
+  static const std::string token =
+      std::to_string(std::random_device()()) + std::to_string(std::random_device()());
+  return {.listen = "127.0.0.1:0",
+          .token = token,
+          .transport = way == "embedded" ? "auto" : way,
+          .servers = 1,
+          .workers = 1,
+          .shards = 1,
+          .rank = 0};
+}
+
+Worker join_job(const std::string& way, const Child* server, const std::string& scheduler) {
+  if (way != "embedded" && server == nullptr) {
+    return join({.scheduler = scheduler, .transport = way}).value();
+  }
+  Settings settings = settings_for(way);
+  settings.scheduler = server != nullptr ? server->announcement() : "";
+  return join(settings).value();
 }
 
 }  // namespace
 
-Ours::Ours(Way way, TableShape shape)
-    : server_(way == Way::tcp ? std::make_unique<Child>(serve_job) : nullptr),
-      worker_(join({.scheduler = server_ ? server_->announcement() : "",
-                    .transport = "tcp",
-                    .shards = 1,
-                    .rank = 0})
-                  .value()),
-      table_(worker_.table({.name = "bench", .dim = shape.dim, .optimizer = Sgd{learning_rate}})
-                 .value()) {
+std::unique_ptr<Child> start_job(const std::string& transport) {
+  return std::make_unique<Child>([&, settings = settings_for(transport)](const Line& parent) {
+    const Node scheduler = start_scheduler(settings).value();
+    Settings its = settings;
+    its.scheduler = scheduler.address();
+    const Node server = start_server(its).value();
+    parent.say(scheduler.address());
+    while (true) {
+      const std::string broker = parent.hear();
+      const BrokerCounters it = server.broker_counters().at(broker);
+      parent.say(fmt::format("{} {} {}", it.copied_bytes, it.work_requests, it.registrations));
+    }
+  });
+}
+
+TableDefinition bench_table(TableShape shape) {
+  return {.name = "shardwire bench", .dim = shape.dim, .optimizer = Sgd{learning_rate}};
+}
+
+Ours::Ours(const std::string& way, TableShape shape, std::unique_ptr<Child> job,
+           const std::string& scheduler)
+    : way_(way),
+      server_(std::move(job)),
+      worker_(join_job(way, server_.get(), scheduler)),
+      table_(worker_.table(bench_table(shape)).value()) {
   fill(shape);
+  if (!server_ && way != "embedded") growth_.overhead_bytes = 0;
+}
+
+std::span<float> Ours::own_values(std::size_t call) {
+  if (way_ != "shm" && way_ != "rdma") return {};
+  while (slots_.size() <= call) {
+    slots_.push_back(worker_.slots(max_batch, table_.definition().dim).value());
+  }
+  return slots_[call].values();
+}
+
+Rpc Ours::start(Operation operation, std::span<const Key> keys, std::span<float> values) {
+  const auto start_on = [&](auto& rows) {
+    return operation == Operation::pull ? table_.pull(keys, rows) : table_.update(keys, rows);
+  };
+  const auto slots =
+      std::ranges::find(slots_, values.data(), [](Slots& it) { return it.values().data(); });
+  return slots == slots_.end() ? start_on(values) : start_on(*slots);
+}
+
+BrokerCounters Ours::counters() const {
+  BrokerCounters theirs;
+  if (server_) {
+    server_->say(way_);
+    std::istringstream(server_->hear()) >> theirs.copied_bytes >> theirs.work_requests >>
+        theirs.registrations;
+  }
+  const BrokerCounters ours = worker_.broker_counters()[way_];
+  return {.copied_bytes = ours.copied_bytes + theirs.copied_bytes,
+          .work_requests = ours.work_requests + theirs.work_requests,
+          .registrations = ours.registrations + theirs.registrations};
 }
 
 void Ours::fill(TableShape shape) {

@@ -16,7 +16,7 @@ namespace {
 using Connection = std::unique_ptr<redisContext, decltype(&redisFree)>;
 using Reply = std::unique_ptr<redisReply, decltype(&freeReplyObject)>;
 
-void serve(const Child::Announce& announce) {
+void serve(const Line& parent) {
   // Redis cannot pick a port itself. The probe stays bound, which keeps others from taking it.
   const int probe = socket(AF_INET, SOCK_STREAM, 0);
   const int on = 1;
@@ -27,7 +27,7 @@ void serve(const Child::Announce& announce) {
               bind(probe, name, length) == 0 && getsockname(probe, name, &length) == 0,
           "bind");
   const std::string port = std::to_string(ntohs(address.sin_port));
-  announce(port);
+  parent.say(port);
   execlp("redis-server", "redis-server", "--bind", "127.0.0.1", "--port", port.c_str(), "--save",
          "", "--logfile", "/dev/null", nullptr);
   require(false, "redis-server");

@@ -10,18 +10,27 @@ struct Timing {
   double p99_us = 0;
 };
 
+/// What the brokers did for one call, at both ends together.
+struct Effort {
+  double copied_bytes = 0;
+  double work_requests = 0;
+  double registrations = 0;
+};
+
 struct Measurement {
-  Way way;
+  std::string way;
   std::size_t dim;
   Workload workload;
+  std::string baseline_name;
   Timing ours{};
-  Timing bare{};
-  double ratio = 0;  ///< The median, over the pairs of turns, of our median to the bare one.
+  Timing baseline{};
+  double ratio = 0;  ///< The median, over the pairs of turns, of our median to the baseline's.
   std::optional<Timing> peer{};
+  std::optional<Effort> effort{};
 };
 
 struct GrowthMeasurement {
-  Way way;
+  std::string way;
   std::size_t dim;
   Growth growth;
 };

@@ -17,6 +17,7 @@ struct Workload {
   std::size_t batch;
   KeyChoice keys = KeyChoice::uniform;
   std::size_t in_flight = 1;
+  bool plain_span = false;  ///< Though the contender has memory of its own.
 };
 
 using Batches = std::vector<std::vector<Key>>;

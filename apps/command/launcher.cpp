@@ -17,21 +17,22 @@ namespace shardwire::command {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 using Exit = ProcessGroup::Exit;
 
 // Together these stay under the 5 s within which a failed job is gone.
 constexpr auto time_to_blame = 1500ms;
 constexpr auto time_to_stop = 2500ms;
 
-std::string make_token() {
-  std::array<unsigned char, 16> bytes{};
-  if (RAND_bytes(bytes.data(), bytes.size()) != 1) throw std::runtime_error("no random numbers");
-  return fmt::format("{:02x}", fmt::join(bytes, ""));
+/// A broker that is asked for by name carries all of the job's frames.
+std::string scheduler_address() {
+  const char* variable = std::getenv("SHARDWIRE_TRANSPORT");
+  const std::string transport = variable == nullptr ? "" : variable;
+  return transport == "shm" || transport == "rdma" ? transport + "://localhost:0" : "127.0.0.1:0";
 }
 
-void pump_until(ProcessGroup& group, std::chrono::milliseconds most, const auto& done) {
-  const auto end = std::chrono::steady_clock::now() + most;
-  while (!done() && std::chrono::steady_clock::now() < end) group.pump();
+void pump_until(ProcessGroup& group, Clock::time_point end, const auto& done) {
+  while (!done() && Clock::now() < end) group.pump();
 }
 
 bool is_worker(const std::string& node) { return node.starts_with("worker"); }
@@ -42,9 +43,10 @@ bool contains(const std::vector<std::string>& nodes, const std::string& node) {
 
 /// A failing node leaves the job before its process ends. Others that fail because of it may end
 /// sooner, so the order of leaving tells the cause better than the order of exits.
-Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen) {
+Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen,
+                 Clock::time_point end) {
   Exit cause = std::move(first_seen);
-  pump_until(group, time_to_blame, [&] {
+  pump_until(group, end, [&] {
     const std::vector<std::string> departed = scheduler.departed();
     // The scheduler takes a moment to notice a node that was killed.
     bool certain = std::ranges::all_of(group.exits(), [&](const Exit& exit) {
@@ -80,10 +82,11 @@ std::optional<Exit> first_failure(const ProcessGroup& group, const Node& schedul
 }
 
 /// A node that the scheduler gave up on, and whose process does not end: it is frozen.
-std::optional<Exit> first_frozen(ProcessGroup& group, const Node& scheduler) {
+std::optional<Exit> first_frozen(ProcessGroup& group, const Node& scheduler,
+                                 Clock::time_point end) {
   for (const std::string& name : scheduler.died()) {
     const auto exited = [&] { return std::ranges::count(group.exits(), name, &Exit::name) != 0; };
-    pump_until(group, time_to_blame, exited);
+    pump_until(group, end, exited);
     if (!exited()) return Exit{name, 1, "stopped answering, and was declared dead"};
   }
   return std::nullopt;
@@ -91,10 +94,16 @@ std::optional<Exit> first_frozen(ProcessGroup& group, const Node& scheduler) {
 
 void stop_all(ProcessGroup& group, int signal) {
   group.signal_all(signal);
-  pump_until(group, time_to_stop, [&] { return !group.any_running(); });
+  pump_until(group, Clock::now() + time_to_stop, [&] { return !group.any_running(); });
 }
 
 }  // namespace
+
+std::string make_token() {
+  std::array<unsigned char, 16> bytes{};
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1) throw std::runtime_error("no random numbers");
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
+}
 
 int launch(int servers, int workers, const std::vector<std::string>& program) {
   ProcessGroup group;
@@ -103,8 +112,11 @@ int launch(int servers, int workers, const std::vector<std::string>& program) {
   unsetenv("SHARDWIRE_LISTEN");
   unsetenv("SHARDWIRE_ADVERTISE");
   // The launcher reports failures itself.
-  const Node scheduler =
-      start_scheduler({.servers = servers, .workers = workers, .log_level = "error"}).value();
+  const Node scheduler = start_scheduler({.listen = scheduler_address(),
+                                          .servers = servers,
+                                          .workers = workers,
+                                          .log_level = "error"})
+                             .value();
   setenv("SHARDWIRE_SCHEDULER", scheduler.address().c_str(), 1);
 
   const auto spawn = [&](const char* role, int count, const std::vector<std::string>& command) {
@@ -123,9 +135,10 @@ int launch(int servers, int workers, const std::vector<std::string>& program) {
       stop_all(group, *signal);
       return 128 + *signal;
     }
-    std::optional<Exit> cause = first_frozen(group, scheduler);
+    const Clock::time_point blame_by = Clock::now() + time_to_blame;
+    std::optional<Exit> cause = first_frozen(group, scheduler, blame_by);
     if (const auto failure = cause ? std::nullopt : first_failure(group, scheduler, workers)) {
-      cause = first_cause(group, scheduler, *failure);
+      cause = first_cause(group, scheduler, *failure, blame_by);
     }
     if (cause) {
       group.say_last(fmt::format("shardwire: {} {}", cause->name, cause->description));

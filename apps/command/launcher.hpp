@@ -10,4 +10,7 @@ namespace shardwire::command {
 /// Throws if the job cannot be started.
 int launch(int servers, int workers, const std::vector<std::string>& program);
 
+/// A secret for one job.
+std::string make_token();
+
 }  // namespace shardwire::command

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "../bench/bench.hpp"
+#include "doctor.hpp"
 #include "launcher.hpp"
 
 namespace sw = shardwire;
@@ -80,8 +81,8 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(1, 256))
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
-  add_settings(run, {"shards", "partitions", "transport", "timeout", "dead-after", "chunk-bytes",
-                     "in-flight-bytes", "log-level"});
+  add_settings(run, {"shards", "partitions", "transport", "rdma-device", "timeout", "dead-after",
+                     "chunk-bytes", "in-flight-bytes", "log-level"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 
@@ -89,16 +90,20 @@ int run(int argc, char** argv) {
   CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
   add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after"});
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
-  add_settings(server, {"scheduler", "shards", "listen", "advertise", "rank", "timeout"});
+  add_settings(server,
+               {"scheduler", "shards", "listen", "advertise", "rank", "timeout", "transport"});
   for (CLI::App* node : {&scheduler, &server}) {
-    add_settings(*node, {"token", "insecure", "transport", "log-level"});
+    add_settings(*node, {"token", "insecure", "rdma-device", "log-level"});
     node->add_flag("--quiet", quiet, "Print only warnings and errors");
   }
 
   sw::bench::Options bench_options;
   CLI::App& bench = *app.add_subcommand("bench", "Time table calls beside a bare socket");
   sw::bench::add_flags(bench, bench_options);
-  add_settings(bench, {"chunk-bytes"});
+  add_settings(bench, {"chunk-bytes", "rdma-device"});
+
+  CLI::App& doctor = *app.add_subcommand("doctor", "Say which brokers work on this host");
+  add_settings(doctor, {"transport", "rdma-device"});
 
   try {
     app.parse(argc, argv);
@@ -108,6 +113,7 @@ int run(int argc, char** argv) {
   if (run.parsed()) return sw::command::launch(servers, workers, program);
   if (scheduler.parsed()) return serve(sw::start_scheduler, quiet);
   if (server.parsed()) return serve(sw::start_server, quiet);
+  if (doctor.parsed()) return sw::command::doctor();
   if (bench.parsed()) {
     sw::bench::run(bench_options);
     return 0;

@@ -17,6 +17,23 @@ TEST_P(Brokers, Tcp) {
       succeeds(check_broker(GetParam(), {real_platform().make_loop, {"tcp", "127.0.0.1", 0}})));
 }
 
+TEST_P(Brokers, SharedMemoryAcrossProcesses) {
+  EXPECT_TRUE(
+      succeeds(check_broker(GetParam(), {real_platform().make_loop, {"shm", "here", 0}, true})));
+}
+
+TEST_P(Brokers, RdmaAcrossProcesses) {
+  const auto check = [] {
+    const Status status =
+        check_broker(GetParam(), {real_platform().make_loop, {"rdma", "0.0.0.0", 0}, true});
+    std::cerr << status;
+    _exit(status.ok() ? 0 : 1);
+  };
+  // In a new run of this program, since a process that has used RDMA cannot fork another that does.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(check(), testing::ExitedWithCode(0), "ok");
+}
+
 TEST_P(Brokers, Local) {
   EXPECT_TRUE(
       succeeds(check_broker(GetParam(), {real_platform().make_loop, {"local", "here", 0}})));
@@ -62,6 +79,13 @@ class ForgetfulBroker final : public Broker {
 
   Broker& inner_;
 };
+
+TEST(Conformance, AFailureOfTheOtherProcessIsReported) {
+  EXPECT_TRUE(
+      fails(check_broker(broker_checks().front(),
+                         {real_platform().make_loop, {"shm", std::string(200, 'x'), 1}, true}),
+            Code::protocol_error, "the name is too long"));
+}
 
 TEST(Conformance, CatchesABrokerThatForgetsAField) {
   Simulation simulation(1);

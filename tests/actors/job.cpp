@@ -6,9 +6,14 @@
 #include "actors/worker/session.hpp"
 
 namespace shardwire {
+namespace {
+
+constexpr const char* rdma_token = "secret";  // RDMA has no loopback to stay on.
+
+}  // namespace
 
 std::string name_of(Way way) {
-  return std::array{"embedded", "tcp", "sim"}.at(static_cast<int>(way));
+  return std::array{"embedded", "tcp", "sim", "shm", "rdma"}.at(static_cast<int>(way));
 }
 
 Cluster::Cluster(Way way, std::uint64_t seed)
@@ -22,6 +27,8 @@ Cluster::Cluster(Way way, std::uint64_t seed)
 
 Settings Cluster::complete(Settings settings) const {
   if (!settings.listen && way_ == Way::sim) settings.listen = "sim://host:0";
+  if (way_ != Way::sim && way_ != Way::embedded) settings.transport = name_of(way_);
+  if (way_ == Way::rdma) settings.token = rdma_token;
   if (!settings.log_level) settings.log_level = "off";
   return settings;
 }
@@ -53,6 +60,15 @@ Job::Job(const JobPlan& plan) : cluster(plan.way, plan.seed) {
     settings.scheduler = scheduler.emplace(cluster.start_scheduler(settings)).address();
     for (int rank = 0; rank < plan.servers; ++rank) {
       settings.rank = rank;
+      if (plan.servers_apart) {
+        processes.emplace_back(fmt::format(
+            "env SHARDWIRE_SCHEDULER={} SHARDWIRE_TRANSPORT={} SHARDWIRE_TOKEN={} "
+            "SHARDWIRE_RANK={} "
+            "SHARDWIRE_SHARDS={} server",
+            *settings.scheduler, name_of(plan.way), plan.way == Way::rdma ? rdma_token : "", rank,
+            settings.shards.value_or(1)));
+        continue;
+      }
       servers.push_back(cluster.start_server(settings));
       last_shard = &cluster.last_loop();
     }

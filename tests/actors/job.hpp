@@ -6,6 +6,7 @@
 #include <future>
 
 #include "actors/runtime/runtime.hpp"
+#include "tests/jobs/process.hpp"
 #include "tests/matchers.hpp"
 #include "transport/sim/simulation.hpp"
 
@@ -14,7 +15,7 @@ namespace shardwire {
 using Keys = std::vector<Key>;
 using Floats = std::vector<float>;
 
-enum class Way : std::uint8_t { embedded, tcp, sim };
+enum class Way : std::uint8_t { embedded, tcp, sim, shm, rdma };
 
 std::string name_of(Way way);
 
@@ -24,6 +25,7 @@ struct JobPlan {
   int workers = 1;
   Settings settings{};
   std::uint64_t seed = 1;
+  bool servers_apart = false;  ///< Each in a process of its own.
 };
 
 /// Starts real nodes inside this process, on loopback or in a simulation.
@@ -57,12 +59,13 @@ struct Job {
   Worker& worker() { return workers.front(); }
   Table table(const TableDefinition& definition) { return worker().table(definition).value(); }
 
-  /// Holds up the last shard of a TCP job until the promise is destroyed.
+  /// Holds up the last shard of a job inside this process until the promise is destroyed.
   std::promise<void> freeze_shard() const;
 
   Cluster cluster;
   std::optional<Node> scheduler;
   std::deque<Node> servers;
+  std::deque<Process> processes;  ///< The servers, if they are apart.
   std::deque<Worker> workers;
   Loop* last_shard = nullptr;
 };

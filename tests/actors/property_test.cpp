@@ -34,20 +34,24 @@ class Model {
   }
 
   void put(const Keys& keys, const Floats& values) {
-    for (std::size_t i = 0; i < values.size(); ++i)
-      row(keys[i / dim_]).values[i % dim_] = values[i];
+    for (std::size_t i = 0; i < keys.size(); ++i)
+      std::copy_n(&values[i * dim_], dim_, row(keys[i]).values.begin());
   }
 
   void add(const Keys& keys, const Floats& deltas) {
-    for (const auto& [place, sum] : sums(keys, deltas))
-      row(place.first).values[place.second] += sum;
+    for (const auto& [key, sum] : sums(keys, deltas)) {
+      Floats& values = row(key).values;
+      std::ranges::transform(values, sum, values.begin(), std::plus());
+    }
   }
 
   void update(const Keys& keys, const Floats& gradients, float rate) {
-    for (const auto& [place, sum] : sums(keys, gradients)) {
-      float& velocity = row(place.first).velocities[place.second];
-      velocity = (momentum * velocity) + sum;
-      row(place.first).values[place.second] -= rate * velocity;
+    for (const auto& [key, sum] : sums(keys, gradients)) {
+      Row& it = row(key);
+      for (std::size_t i = 0; i < dim_; ++i) {
+        it.velocities[i] = (momentum * it.velocities[i]) + sum[i];
+        it.values[i] -= rate * it.velocities[i];
+      }
     }
   }
 
@@ -63,9 +67,12 @@ class Model {
     return entry->second;
   }
 
-  std::map<std::pair<Key, std::size_t>, float> sums(const Keys& keys, const Floats& values) const {
-    std::map<std::pair<Key, std::size_t>, float> totals;
-    for (std::size_t i = 0; i < values.size(); ++i) totals[{keys[i / dim_], i % dim_}] += values[i];
+  std::map<Key, Floats> sums(const Keys& keys, const Floats& values) const {
+    std::map<Key, Floats> totals;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      Floats& sum = totals.try_emplace(keys[i], dim_).first->second;
+      std::transform(sum.begin(), sum.end(), &values[i * dim_], sum.begin(), std::plus());
+    }
     return totals;
   }
 
@@ -78,23 +85,27 @@ class Driver {
  public:
   Driver(Way way, int shards, std::uint64_t seed)
       : random_(seed),
+        // Only calls of several KiB lend segments.
+        wide_(seed % 3 == 1),
         job_({.way = way,
               .servers = shards == 3 ? 1 : shards,
               .settings = {.shards = shards == 3 ? 3 : 1,
                            .partitions = pick({7, 100, 1024}),
-                           .chunk_bytes = pick<std::size_t>({1, 100, 1000, 1 << 18}),
+                           .chunk_bytes = wide_ ? pick<std::size_t>({20'000, 1 << 18})
+                                                : pick<std::size_t>({1, 100, 1000, 1 << 18}),
                            .in_flight_bytes = pick<std::size_t>({5000, 1 << 28})},
-              .seed = seed}),
+              .seed = seed,
+              .servers_apart = way == Way::shm || way == Way::rdma}),
         table_(job_.table({.name = "t",
-                           .dim = pick<std::size_t>({1, 3, 16}),
+                           .dim = wide_ ? 523 : pick<std::size_t>({1, 3, 16}),
                            .optimizer = Sgd{.lr = 1, .momentum = momentum},
                            .init = Normal{},
                            .seed = seed,
                            .routing = pick<Routing>({ByHash{}, ByModulo{}, ByRange{0, 99}})})),
         model_(table_.definition()) {}
 
-  void run(int calls) {
-    for (int i = 0; i < calls && !testing::Test::HasFailure(); ++i) {
+  void run() {
+    for (int i = 0; i < (wide_ ? 80 : 150) && !testing::Test::HasFailure(); ++i) {
       start_call();
       while (open_.size() > random_() % 8) check_oldest();
       if (random_() % 16 == 0) {
@@ -109,6 +120,7 @@ class Driver {
   struct OpenCall {
     Floats input;
     Floats output;
+    std::optional<Slots> input_slots;
     std::optional<Slots> slots;
     std::vector<std::uint8_t> found;
     Floats expected;
@@ -125,6 +137,10 @@ class Driver {
     Keys keys(pick({0, 1, 2, 10, 60}));
     const Key spread = pick({4, 120, 120, 2000});
     for (Key& key : keys) key = (random_() % spread) - 2;
+    if (random_() % 3 == 0) {  // No repeats, and with ByRange each shard's keys together.
+      std::ranges::sort(keys);
+      keys.erase(std::ranges::unique(keys).begin(), keys.end());
+    }
     return keys;
   }
 
@@ -134,7 +150,14 @@ class Driver {
     OpenCall& call = open_.emplace_back();
     call.input.resize(keys.size() * dim);
     for (float& value : call.input) value = static_cast<float>(random_() % 17) - 8;
+    Rows<const float> input = call.input;
+    if (random_() % 2 == 0) {
+      input = call.input_slots.emplace(job_.worker().slots(keys.size(), dim).value());
+      std::ranges::copy(call.input, call.input_slots->values().begin());
+    }
     const auto output = [&]() -> Rows<float> {
+      if (call.input_slots && random_() % 3 == 0)
+        return *(call.slots = std::exchange(call.input_slots, {}));
       if (random_() % 2 == 0) return call.output = Floats(call.input.size(), -1);
       return call.slots.emplace(job_.worker().slots(keys.size() + (random_() % 3), dim).value());
     };
@@ -152,17 +175,17 @@ class Driver {
     }
     if (kind < 14) {
       model_.put(keys, call.input);
-      call.rpc = table_.put(keys, call.input);
+      call.rpc = table_.put(keys, input);
     } else if (kind < 18) {
       model_.add(keys, call.input);
-      call.rpc = table_.add(keys, call.input);
+      call.rpc = table_.add(keys, input);
     } else if (kind < 23) {
       model_.update(keys, call.input, table_.learning_rate());
-      call.rpc = table_.update(keys, call.input);
+      call.rpc = table_.update(keys, input);
     } else if (kind < 28) {
       model_.update(keys, call.input, table_.learning_rate());
       call.expected = model_.pull(keys, true);
-      call.rpc = table_.update_and_pull(keys, call.input, output());
+      call.rpc = table_.update_and_pull(keys, input, output());
     } else if (kind < 31) {
       for (const Key key : keys) model_.erase(key);
       call.rpc = table_.erase(keys);
@@ -173,6 +196,9 @@ class Driver {
     if (random_() % 4 == 0) {  // The write must finish without its Rpc and its buffers.
       call.rpc = {};
       std::ranges::fill(call.input, 1e9F);
+      for (auto* slots : {&call.input_slots, &call.slots}) {
+        if (*slots) std::ranges::fill((*slots)->values(), 1e9F);
+      }
       open_.pop_back();
     }
   }
@@ -191,6 +217,7 @@ class Driver {
   }
 
   std::mt19937_64 random_;
+  bool wide_;
   Job job_;
   Table table_;
   Model model_;
@@ -200,7 +227,8 @@ class Driver {
 using RandomCalls = testing::TestWithParam<std::tuple<Way, int>>;
 
 INSTANTIATE_TEST_SUITE_P(Property, RandomCalls,
-                         testing::Combine(testing::Values(Way::embedded, Way::tcp, Way::sim),
+                         testing::Combine(testing::Values(Way::embedded, Way::tcp, Way::sim,
+                                                          Way::shm, Way::rdma),
                                           testing::Values(1, 3, 7)),
                          [](const auto& it) {
                            return fmt::format("{}_{}_shards", name_of(std::get<0>(it.param)),
@@ -209,9 +237,10 @@ INSTANTIATE_TEST_SUITE_P(Property, RandomCalls,
 
 TEST_P(RandomCalls, GiveWhatAMapGives) {
   const auto [way, shards] = GetParam();
-  for (std::uint64_t seed = 1; seed <= 12; ++seed) {
+  const std::uint64_t seeds = way == Way::rdma ? 2 : 12;  // Its guest is emulated.
+  for (std::uint64_t seed = 1; seed <= seeds; ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    Driver(way, shards, seed).run(150);
+    Driver(way, shards, seed).run();
   }
 }
 

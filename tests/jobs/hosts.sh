@@ -44,11 +44,14 @@ echo "the job outlives a partition of 2 s, with exact totals"
 mkfifo go
 exec 3<>go
 for host in 2 3; do
-  on $host probe count <go >"worker$host.log" 2>&1 &
+  on $host env SHARDWIRE_LOG_LEVEL=info probe count <go >"worker$host.log" 2>&1 &
   nodes+=($!)
 done
 await halfway worker2.log
 await halfway worker3.log
+# Each link takes the fastest broker that reaches its server.
+grep -q 'linked to server 1 (shard 0).* over shm' worker2.log
+grep -q 'linked to server 0 (shard 0).* over tcp (no shm: it is not on this host' worker2.log
 ip link set port3 nomaster
 echo -n gg >&3
 sleep 2 # The fault itself.

@@ -27,6 +27,26 @@ int sum(const sw::Worker& worker) {
   return 0;
 }
 
+/// Moves some MiB of rows each way, in slots and in a plain span.
+int move_rows(const sw::Worker& worker) {
+  constexpr std::size_t dim = 256;
+  const sw::Table table = worker.table({.name = "rows", .dim = dim}).value();
+  std::vector<sw::Key> keys(3000);
+  std::iota(keys.begin(), keys.end(), worker.rank() * keys.size());
+  sw::Slots slots = worker.slots(keys.size(), dim).value();
+  std::vector<float> plain(keys.size() * dim);
+  std::iota(slots.values().begin(), slots.values().end(), 0.0F);
+  table.put(keys, slots).wait().value();
+  table.pull(keys, plain).wait().value();
+  table.add(keys, plain).wait().value();
+  table.pull(keys, slots).wait().value();
+  for (std::size_t i = 0; i < plain.size(); ++i) {
+    if (slots.values()[i] != 2 * static_cast<float>(i)) return 1;
+  }
+  std::cout << "rows are right\n";
+  return 0;
+}
+
 /// Worker 2 leaves, and exits only after the others have failed because of that.
 int fail(sw::Worker& worker) {
   const sw::Table pids = worker.table({.name = "pids", .dim = 1}).value();
@@ -44,10 +64,10 @@ int fail(sw::Worker& worker) {
 /// Pulls until it is stopped, and ignores polite requests to.
 int hang(const sw::Worker& worker) {
   std::signal(SIGTERM, SIG_IGN);
-  const sw::Table table = worker.table({.name = "hang", .dim = 1}).value();
+  const sw::Table table = worker.table({.name = "hang", .dim = 1024}).value();
   std::vector<sw::Key> keys(64);
   std::iota(keys.begin(), keys.end(), 0);
-  std::vector<float> rows(keys.size());
+  sw::Slots rows = worker.slots(keys.size(), 1024).value();
   worker.barrier("all").wait().value();
   std::cout << "running\n" << std::flush;
   while (true) table.pull(keys, rows).wait().value();
@@ -119,6 +139,7 @@ int main(int argc, char** argv) try {
   const std::string_view mode = argc == 2 ? argv[1] : "";
   static sw::Worker worker =
       sw::join().value();  // So that it closes late, while the process exits.
+  if (mode == "rows") return move_rows(worker);
   if (mode == "fail") return fail(worker);
   if (mode == "hang") return hang(worker);
   if (mode == "count") return count(worker);

@@ -62,6 +62,14 @@ int Process::wait() {
   return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 
+void Process::freeze() const {
+  kill(pid_, SIGSTOP);
+  siginfo_t info{};
+  waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT);
+}
+
+void Process::thaw() const { kill(pid_, SIGCONT); }
+
 std::vector<pid_t> Process::members(const std::string& text) const {
   std::vector<pid_t> found;
   for (const fs::directory_entry& entry : fs::directory_iterator("/proc")) {

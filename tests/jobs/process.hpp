@@ -25,6 +25,10 @@ class Process {
   /// Waits for the end, and returns the status as a shell gives it.
   int wait();
 
+  /// Returns once it has stopped.
+  void freeze() const;
+  void thaw() const;
+
   pid_t pid() const { return pid_; }
   const std::string& output() const { return output_; }
 

@@ -55,6 +55,17 @@ TEST_F(Word2vec, LearnsTheSameAloneAndAcrossProcesses) {
   EXPECT_NEAR(losses[1] / losses[0], 1, 0.03);
 }
 
+TEST_F(Word2vec, LearnsOverRdmaAlone) {
+  Process job("shardwire run --servers 2 --workers 2 --transport rdma --log-level info -- " +
+              train(topical_text()) + " --epochs 10 --near C3");
+  ASSERT_EQ(job.wait(), 0) << job.output();
+  EXPECT_THAT(job.await("C3:"), testing::MatchesRegex("( c[0-9]){8}"));
+  for (const std::string node : {"server 0", "server 1", "worker 0", "worker 1"}) {
+    EXPECT_THAT(job.output(), testing::ContainsRegex(node + "[^\n]* rdma carried [1-9]"));
+  }
+  EXPECT_THAT(job.output(), testing::Not(testing::ContainsRegex("(tcp|shm) carried")));
+}
+
 TEST_F(Word2vec, ATextSavedOnWindowsGivesTheSameVectors) {
   const std::string text = topical_text();
   std::string with_mark = "\xef\xbb\xbf";

@@ -14,3 +14,10 @@ diff <(build/trainer) - <<<'ok, 2 rows'
 prefix/bin/shardwire run --servers 2 --workers 2 -- build/trainer | sort >output
 diff output - <<<$'[worker 0] ok, 2 rows\n[worker 1] ok, 2 rows'
 build/trainer_test
+
+# Nothing is linked to rdma-core, and a job runs where it cannot be loaded.
+ldd prefix/bin/shardwire build/trainer | grep -E 'ibverbs|rdmacm' && exit 1
+verbs=$(/sbin/ldconfig -p | sed -n 's/.*libibverbs.so.1 .*=> //p')
+unshare --user --map-root-user --mount sh -c \
+  "mount --bind /dev/null $verbs && prefix/bin/shardwire run --transport tcp -- build/trainer" |
+  diff - <(echo '[worker 0] ok, 2 rows')

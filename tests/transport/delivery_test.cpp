@@ -15,6 +15,7 @@ struct Inbox : Recipient {
   void deliver(Request&& request) const override { requests.push_back(std::move(request)); }
   void deliver(Reply&& reply) const override { replies.push_back(std::move(reply)); }
   void deliver(PeerLost&& lost) const override { losses.push_back(std::move(lost)); }
+  void deliver(LinkChosen&& /*choice*/) const override {}
 
   mutable std::deque<Request> requests;
   mutable std::deque<Reply> replies;
@@ -41,7 +42,7 @@ struct Delivery : testing::Test {
 
   Ticket ask(std::uint64_t stream, std::uint64_t tag, Duration timeout = 1h) {
     Outgoing request{.frame = {.parts = {allocate_bytes(1), {}, {}}},
-                     .reply_bytes = half_the_credit - 1,
+                     .bytes = half_the_credit,
                      .deadline = loop->now() + timeout,
                      .tag = {tag}};
     request.frame.header.set_stream(stream);

@@ -67,17 +67,23 @@ Result<Address> Endpoint::listen(const Address& address, Broker::Reach reach) {
   Broker* broker = loop_.find_broker(address.scheme);
   auto listener = broker == nullptr ? no_broker(address) : broker->listen(address, reach, accept);
   if (!listener.ok()) return within("cannot listen on " + to_string(address), listener.status());
-  listener_ = std::move(listener).value();
-  return listener_->address();
+  return listeners_.emplace_back(std::move(listener).value())->address();
 }
 
 PeerId Endpoint::connect(const Address& address, const std::string& name,
                          Lifeline::Patience patience) {
-  const PeerId peer = add_peer(fmt::format("{} at {}", name, to_string(address)), std::nullopt);
-  if (Broker* broker = loop_.find_broker(address.scheme)) {
-    find(peer)->lifeline().dial(*broker, address, patience);
+  return connect(std::vector{Route{address}}, name, patience);
+}
+
+PeerId Endpoint::connect(std::vector<Route> routes, const std::string& name,
+                         Lifeline::Patience patience) {
+  const Address& furthest =
+      std::ranges::find_if(routes.rbegin(), routes.rend(), &Status::ok, &Route::obstacle)->address;
+  const PeerId peer = add_peer(fmt::format("{} at {}", name, to_string(furthest)), std::nullopt);
+  if (loop_.find_broker(furthest.scheme) != nullptr) {
+    find(peer)->lifeline().dial(std::move(routes), patience);
   } else {
-    find(peer)->end(no_broker(address), {});
+    find(peer)->end(no_broker(furthest), {});
   }
   return peer;
 }
@@ -89,7 +95,8 @@ void Endpoint::rename(PeerId peer, std::string name) {
 PeerInfo Endpoint::describe(PeerId peer) const {
   Peer* found = find(peer);
   if (found == nullptr) return {};
-  return {found->name(), found->incarnation().value_or(0), found->lifeline().origin()};
+  return {found->name(), found->incarnation().value_or(0), found->lifeline().origin(),
+          found->lifeline().sharing()};
 }
 
 bool Endpoint::awaits_comeback() const {
@@ -136,7 +143,7 @@ std::optional<PeerId> Endpoint::find_incarnation(std::uint64_t incarnation) cons
 }
 
 void Endpoint::close(const Status& cause) {
-  listener_.reset();
+  listeners_.clear();
   strangers_.clear();
   for (const auto& [id, peer] : peers_) peer->end(cause, {Code::unreachable, "it has stopped"});
 }

@@ -13,8 +13,8 @@ class Peer;
 
 /// A request on its way out.
 struct Outgoing {
-  Frame frame{};                ///< The header names the stream.
-  std::size_t reply_bytes = 0;  ///< About how much payload will come back.
+  Frame frame{};          ///< The header names the stream.
+  std::size_t bytes = 0;  ///< About how much payload it moves, both ways.
   Time deadline = never;
   Tag tag{};
 };
@@ -29,6 +29,7 @@ struct PeerInfo {
   std::string name;
   std::uint64_t incarnation = 0;  ///< Of a peer that dialed this one.
   Origin origin;
+  Sharing sharing = Sharing::none;
 };
 
 /// Links that have not finished their handshake. One more pushes out the oldest.
@@ -52,11 +53,13 @@ class Endpoint {
   /// Exchanges heartbeats with the peers that dial this one, and loses those that fall silent.
   void watch_peers(Duration silence_limit) { credentials_.silence_limit = silence_limit; }
 
-  /// Returns the address that it got.
+  /// Returns the address that it got. It may listen on several.
   Result<Address> listen(const Address& address, Broker::Reach reach);
 
   /// `name` is what errors call the peer. Requests may follow at once.
   PeerId connect(const Address& address, const std::string& name, Lifeline::Patience patience);
+  /// Over the first of the routes that works. One must have no obstacle.
+  PeerId connect(std::vector<Route> routes, const std::string& name, Lifeline::Patience patience);
   void rename(PeerId peer, std::string name);
   /// Empty if the peer is gone.
   PeerInfo describe(PeerId peer) const;
@@ -97,7 +100,7 @@ class Endpoint {
   Credentials credentials_;
   const Recipient& recipient_;
   std::map<std::uint64_t, const Recipient*> routes_;
-  std::unique_ptr<Listener> listener_;
+  std::vector<std::unique_ptr<Listener>> listeners_;
   std::map<PeerId, std::unique_ptr<Peer>> peers_;
   std::map<std::uint64_t, PeerId> accepted_;  // By incarnation.
   std::map<std::uint64_t, std::unique_ptr<Stranger>> strangers_;

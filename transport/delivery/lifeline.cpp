@@ -15,19 +15,26 @@ constexpr Duration unwatched_reconnect_time = 1h;
 
 }  // namespace
 
-void Lifeline::dial(Broker& broker, Address address, Patience patience) {
-  broker_ = &broker;
-  address_ = std::move(address);
+void Lifeline::dial(std::vector<Route> routes, Patience patience) {
+  routes_ = std::move(routes);
   patience_ = patience;
+  take_route_from(0);
   down_since_ = loop_.now();
   redial();
+}
+
+bool Lifeline::take_route_from(std::size_t first) {
+  while (first < routes_.size() && !routes_[first].obstacle.ok()) ++first;
+  if (first == routes_.size()) return false;
+  route_ = first;
+  return true;
 }
 
 void Lifeline::redial() {
   Handshake handshake(Handshake::Side::dialer, credentials_, loop_, was_up_);
   connection_ =
-      std::make_unique<Connection>(loop_, broker_->connect(address_), std::move(handshake),
-                                   static_cast<Connection::Owner&>(*this));
+      std::make_unique<Connection>(loop_, loop_.find_broker(address().scheme)->connect(address()),
+                                   std::move(handshake), static_cast<Connection::Owner&>(*this));
 }
 
 void Lifeline::adopt(std::unique_ptr<Connection> connection) {
@@ -54,11 +61,11 @@ void Lifeline::on_up() {
   silent_beats_ = 0;
   if (!std::exchange(was_up_, true)) {
     origin_ = link()->origin();
-    silence_limit_ = broker_ != nullptr
+    sharing_ = link()->sharing();
+    silence_limit_ = dials()
                          ? std::chrono::milliseconds(connection_->their_hello().silence_limit_ms())
                          : credentials_.silence_limit;
-    if (silence_limit_ != 0s)
-      heartbeat_ = loop_.at(loop_.now() + (silence_limit_ / beats_per_limit), [this] { beat(); });
+    if (silence_limit_ != 0s) await_beat();
   }
   owner_.on_up();
 }
@@ -71,12 +78,18 @@ void Lifeline::on_frame(Frame&& frame) {
 
 void Lifeline::on_broken(const Status& cause) {
   connection_.reset();
+  if (const std::size_t tried = route_;
+      dials() && !was_up_ && cause.code() != Code::refused && take_route_from(tried + 1)) {
+    routes_[tried].obstacle = cause;
+    down_since_ = loop_.now();
+    return redial();
+  }
   last_error_ = {cause.code() == Code::not_found ? Code::unreachable : cause.code(),
                  cause.message()};
   down_since_ = std::min(down_since_, loop_.now());
-  if (cause.code() == Code::protocol_error || (broker_ != nullptr && !worth_redialing(cause))) {
+  if (cause.code() == Code::protocol_error || (dials() && !worth_redialing(cause))) {
     lose(last_error_);
-  } else if (broker_ != nullptr) {
+  } else if (dials()) {
     comeback_ = loop_.at(loop_.now() + backoff_, [this] { redial(); });
     backoff_ = std::min<Duration>((2 * backoff_) + 1ms, max_backoff);
   } else {
@@ -94,9 +107,14 @@ void Lifeline::await_comeback(int steps) {
 
 bool Lifeline::worth_redialing(const Status& cause) const {
   if (cause.code() == Code::refused) return false;
+  if (!was_up_ && cause.code() == Code::system_error) return false;
   if (!was_up_ && patience_ == Patience::listener_may_be_late) return true;
   if (cause.code() == Code::not_found) return false;  // Its host is there, and it is not.
   return was_up_ || loop_.now() - down_since_ < handshake_time;
+}
+
+void Lifeline::await_beat() {
+  heartbeat_ = loop_.at(loop_.now() + (silence_limit_ / beats_per_limit), [this] { beat(); });
 }
 
 // Silence is counted in beats, not read off the clock. So a node that was itself held up, or a
@@ -113,7 +131,7 @@ void Lifeline::beat() {
     frame.header.mutable_heartbeat();
     link()->send(frame);
   }
-  heartbeat_ = loop_.at(loop_.now() + (silence_limit_ / beats_per_limit), [this] { beat(); });
+  await_beat();
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the owner may destroy the original.

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <vector>
+
 #include "transport/delivery/connection.hpp"
+#include "transport/delivery/route.hpp"
 
 namespace shardwire {
 
@@ -28,7 +31,8 @@ class Lifeline final : Connection::Owner {
   Lifeline(Loop& loop, const Credentials& credentials, Owner& owner)
       : loop_(loop), credentials_(credentials), owner_(owner) {}
 
-  void dial(Broker& broker, Address address, Patience patience);
+  /// Takes the first route that works. One must have no obstacle, and the loop their brokers.
+  void dial(std::vector<Route> routes, Patience patience);
   /// Takes a connection that the peer dialed and that is up, in place of any other.
   void adopt(std::unique_ptr<Connection> connection);
   /// Gives up the current link, as if it had broken.
@@ -39,7 +43,12 @@ class Lifeline final : Connection::Owner {
   /// Null while there is none that is up.
   Link* link() const { return connection_ ? connection_->link() : nullptr; }
   bool was_up() const { return was_up_; }
+  /// At the end that dials: the route in use, and those before it.
+  const Address& address() const { return routes_[route_].address; }
+  std::span<const Route> passed_over() const { return std::span(routes_).first(route_); }
+  bool dials() const { return !routes_.empty(); }
   const Origin& origin() const { return origin_; }
+  Sharing sharing() const { return sharing_; }
   const Status& last_error() const { return last_error_; }
 
  private:
@@ -47,22 +56,25 @@ class Lifeline final : Connection::Owner {
   void on_frame(Frame&& frame) override;
   void on_broken(const Status& cause) override;
 
+  bool take_route_from(std::size_t first);
   void redial();
   bool worth_redialing(const Status& cause) const;
   void await_comeback(int steps);
+  void await_beat();
   void beat();
   void lose(Status cause);
 
   Loop& loop_;
   const Credentials& credentials_;
   Owner& owner_;
-  Broker* broker_ = nullptr;  // Only at the end that dials.
-  Address address_;
+  std::vector<Route> routes_;
+  std::size_t route_ = 0;
   Patience patience_ = Patience::listener_is_up;
 
   std::unique_ptr<Connection> connection_;
   bool was_up_ = false;
   Origin origin_;
+  Sharing sharing_ = Sharing::none;
   Status last_error_{Code::unreachable, "no answer"};
   Time down_since_ = never;
   Duration backoff_{};

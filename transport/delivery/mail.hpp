@@ -2,8 +2,11 @@
 #pragma once
 
 #include <shardwire/broker/clock.hpp>
-#include <shardwire/broker/frame.hpp>
-#include <shardwire/status.hpp>
+#include <shardwire/broker/link.hpp>
+
+#include <vector>
+
+#include "transport/delivery/route.hpp"
 
 namespace shardwire {
 
@@ -54,6 +57,14 @@ struct PeerLost {
   Time since;  ///< When its last link ended.
 };
 
+/// The first link to a peer that was dialed is up. All later ones take the same route.
+struct LinkChosen {
+  PeerId peer = 0;
+  std::string name;
+  std::string scheme;
+  std::vector<Route> passed_over;
+};
+
 /// Takes mail for an actor, and must not act on it before returning.
 class Recipient {
  public:
@@ -61,6 +72,7 @@ class Recipient {
   virtual void deliver(Request&& request) const = 0;
   virtual void deliver(Reply&& reply) const = 0;
   virtual void deliver(PeerLost&& lost) const = 0;
+  virtual void deliver(LinkChosen&& choice) const = 0;
 };
 
 }  // namespace shardwire

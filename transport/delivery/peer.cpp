@@ -30,7 +30,7 @@ std::uint64_t Peer::request(Outgoing&& request) {
   }
   const std::uint64_t number = ++last_number_;
   Pending& pending = pending_[number];
-  pending.cost = request.frame.payload_bytes() + request.reply_bytes + request_overhead_bytes;
+  pending.cost = request.bytes + request_overhead_bytes;
   pending.request = std::move(request);
   pending.deadline =
       endpoint_.loop_.at(pending.request.deadline, [this, number] { expire(number); });
@@ -123,6 +123,11 @@ void Peer::reply(const ReturnAddress& to, Frame&& frame) {
 }
 
 void Peer::on_up() {
+  if (lifeline_.dials() && !std::exchange(chosen_, true)) {
+    const std::span<const Route> passed = lifeline_.passed_over();
+    endpoint_.recipient_.deliver(
+        LinkChosen{id_, name_, lifeline_.address().scheme, {passed.begin(), passed.end()}});
+  }
   for (auto& [id, stream] : sending_) {
     for (const auto& [sequence, number] : stream.under_way) transmit(number, pending_.at(number));
     send_waiting(stream);

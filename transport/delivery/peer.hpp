@@ -53,6 +53,7 @@ class Peer final : Lifeline::Owner {
   std::string name_;
   std::optional<std::uint64_t> incarnation_;
   Status ended_;
+  bool chosen_ = false;
   std::map<std::uint64_t, SendingEnd> sending_;
   std::map<std::uint64_t, ReceivingEnd> receiving_;
   std::map<std::uint64_t, Pending> pending_;

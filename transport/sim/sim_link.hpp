@@ -11,7 +11,10 @@ namespace shardwire {
 class SimLink final : public StreamLink, public std::enable_shared_from_this<SimLink> {
  public:
   SimLink(Network& network, Loop& loop)
-      : network_(network), loop_(loop), node_(network.nodes_.at(&loop)) {}
+      : StreamLink(loop.find_broker("sim")->counters()),
+        network_(network),
+        loop_(loop),
+        node_(network.nodes_.at(&loop)) {}
 
   void dial(const Address& address);
   void send(const Frame& frame) override;

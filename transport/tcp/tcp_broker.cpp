@@ -13,8 +13,12 @@ using namespace std::chrono_literals;
 class TcpListener final : public Listener {
  public:
   /// Throws boost::system::system_error.
-  TcpListener(AsioLoop& loop, const Tcp::endpoint& endpoint, Broker::Accept accept)
-      : loop_(loop), acceptor_(loop.io(), endpoint.protocol()), accept_(std::move(accept)) {
+  TcpListener(AsioLoop& loop, BrokerCounters& counters, const Tcp::endpoint& endpoint,
+              Broker::Accept accept)
+      : loop_(loop),
+        counters_(counters),
+        acceptor_(loop.io(), endpoint.protocol()),
+        accept_(std::move(accept)) {
     fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
     acceptor_.set_option(Tcp::acceptor::reuse_address(true));
     if (endpoint.address().is_v6()) acceptor_.set_option(boost::asio::ip::v6_only(false));
@@ -35,11 +39,12 @@ class TcpListener final : public Listener {
         return;
       }
       await_link();
-      accept_(std::make_shared<TcpLink>(loop_, std::move(socket)));
+      accept_(std::make_shared<TcpLink>(loop_, counters_, std::move(socket)));
     });
   }
 
   AsioLoop& loop_;
+  BrokerCounters& counters_;
   Tcp::acceptor acceptor_;
   Broker::Accept accept_;
   Address address_;
@@ -60,13 +65,13 @@ class TcpBroker final : public Broker {
     if (reach == Reach::this_host && !endpoint.address().is_loopback()) {
       return Status(Code::refused, "other hosts could reach it");
     }
-    return {std::make_unique<TcpListener>(loop_, endpoint, std::move(accept))};
+    return {std::make_unique<TcpListener>(loop_, counters(), endpoint, std::move(accept))};
   } catch (const boost::system::system_error& error) {
     return Status(Code::system_error, error.code().message());
   }
 
   std::shared_ptr<Link> connect(const Address& address) override {
-    return std::make_shared<TcpLink>(loop_, address);
+    return std::make_shared<TcpLink>(loop_, counters(), address);
   }
 
  private:

@@ -122,6 +122,8 @@ void TcpLink::read() {
 
 void TcpLink::send(const Frame& frame) {
   if (closed()) return;
+  ++counters().frames;
+  counters().copied_bytes += frame.payload_bytes();
   writer().push(frame);
   if (frame.payload_bytes() >= bulk_bytes) return flush();
   // While rows stream in, their acknowledgements wait for a pause, and `read` sends them together.

@@ -16,9 +16,10 @@ using Tcp = boost::asio::ip::tcp;
 /// holds a pointer to a buffer between turns of the loop, and borrowed memory can be taken back.
 class TcpLink final : public StreamLink, public std::enable_shared_from_this<TcpLink> {
  public:
-  TcpLink(AsioLoop& loop, Tcp::socket accepted) : loop_(loop), socket_(std::move(accepted)) {}
-  TcpLink(AsioLoop& loop, Address target)
-      : loop_(loop), socket_(loop.io()), target_(std::move(target)) {}
+  TcpLink(AsioLoop& loop, BrokerCounters& counters, Tcp::socket accepted)
+      : StreamLink(counters), loop_(loop), socket_(std::move(accepted)) {}
+  TcpLink(AsioLoop& loop, BrokerCounters& counters, Address target)
+      : StreamLink(counters), loop_(loop), socket_(loop.io()), target_(std::move(target)) {}
 
   void send(const Frame& frame) override;
   Origin origin() const override;

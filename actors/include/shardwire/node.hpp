@@ -1,5 +1,6 @@
 #pragma once
 
+#include <shardwire/broker_counters.hpp>
 #include <shardwire/settings.hpp>
 
 #include <memory>
@@ -27,6 +28,9 @@ class Node {
 
   /// Whether `wait` would return at once.
   bool ended() const;
+
+  /// What its brokers have done so far.
+  CountersByBroker broker_counters() const;
 
   /// Asks the node to end. A scheduler first tells its servers to. Returns at once.
   void stop() const;

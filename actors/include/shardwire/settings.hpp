@@ -21,6 +21,7 @@ struct Settings {
   std::optional<std::string> token{};
   std::optional<bool> insecure{};
   std::optional<std::string> transport{};
+  std::optional<std::string> rdma_device{};
   std::optional<int> servers{};
   std::optional<int> workers{};
   std::optional<int> shards{};

@@ -14,7 +14,8 @@ class SlotsMemory;
 
 /// Room for rows, in whole pages that a broker can write into, with a status word after the last
 /// slot. Made by `Worker::slots`. Slot `i` holds the row of `keys[i]`, and a batch may use fewer
-/// slots than there are. Slots serve one call at a time; a second gets `busy`.
+/// slots than there are. Slots serve one call at a time; a second gets `busy`. Nobody else may
+/// write to any of them until that call has ended.
 class Slots {
  public:
   Slots(Slots&&) noexcept = default;

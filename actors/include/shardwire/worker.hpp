@@ -1,5 +1,6 @@
 #pragma once
 
+#include <shardwire/broker_counters.hpp>
 #include <shardwire/settings.hpp>
 #include <shardwire/table.hpp>
 
@@ -60,6 +61,9 @@ class Worker {
 
   /// The call with this id, while it is pending or an Rpc holds it. Else `not_found`.
   Result<Rpc> find(std::uint64_t id) const;
+
+  /// What its brokers have done so far.
+  CountersByBroker broker_counters() const;
 
   /// Flushes and leaves the job. Calls that are still open end with `closed`. Closing again does
   /// nothing.

@@ -62,6 +62,7 @@ class View {
   std::size_t size() const { return size_; }
   bool empty() const { return size() == 0; }
   std::span<T> span() const { return {data(), size()}; }
+  Resource* resource() const { return resource_.get(); }
 
   View slice(std::size_t first, std::size_t count) const {
     assert(first + count <= size());

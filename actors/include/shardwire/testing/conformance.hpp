@@ -13,6 +13,8 @@ struct BrokerUnderTest {
   std::function<std::unique_ptr<Loop>()> make_loop;
   /// Where to listen, with port 0.
   Address address;
+  /// Puts the listener in a forked process. The caller must have no other threads.
+  bool across_processes = false;
 };
 
 std::vector<std::string> broker_checks();

@@ -15,7 +15,7 @@ struct Address {
   std::uint16_t port = 0;
 
   bool is_loopback() const {
-    return host.starts_with("127.") || host == "::1" || host == "localhost";
+    return scheme == "shm" || host.starts_with("127.") || host == "::1" || host == "localhost";
   }
   bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
 };

@@ -52,12 +52,16 @@ class AsioLoop final : public Loop {
   void wake() override;
   void run_in_background();
   void run_while_not(const Condition& done, Time deadline);
-  bool poll();
+  void yield();
+  bool poll(Time time, bool is_idle);
+  bool visit_pollers(bool (Poller::*action)(), bool sign_of_work);
   void sleep(const Condition& done, Time deadline);
 
   std::unique_ptr<boost::asio::io_context> io_;
   std::vector<std::weak_ptr<Poller>> pollers_;
   std::random_device entropy_;
+  Time next_io_;
+  bool crowded_ = false;
 
   std::mutex mutex_;
   std::condition_variable callers_;

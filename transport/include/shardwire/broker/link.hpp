@@ -4,6 +4,7 @@
 
 #include <shardwire/broker/address.hpp>
 #include <shardwire/broker/frame.hpp>
+#include <shardwire/broker_counters.hpp>
 #include <shardwire/status.hpp>
 
 #include <functional>
@@ -15,6 +16,15 @@ namespace shardwire {
 struct Origin {
   std::string host;  ///< As seen from here.
   bool is_another_host = false;
+};
+
+/// How a link treats payloads and loans that lie in shared segments, as `Slots` do. It holds its
+/// views of those until the request is answered, revoked or not, so their owner can tell when it
+/// has to move to other pages.
+enum class Sharing : std::uint8_t {
+  none,        ///< Like any other memory.
+  registered,  ///< A device reads and writes them, each as one run of bytes.
+  mapped,      ///< The peer gets views of the same bytes.
 };
 
 /// An ordered, two-way stream of frames.
@@ -52,6 +62,8 @@ class Link {
 
   /// Known once a frame has arrived.
   virtual Origin origin() const = 0;
+
+  virtual Sharing sharing() const { return Sharing::none; }
 };
 
 /// Accepts links until it is destroyed.
@@ -69,14 +81,22 @@ class Broker {
 
   virtual ~Broker() = default;
 
+  /// Whether it can work on this host, and if not what to change.
+  virtual Status check() { return {}; }
+
   /// Gives `refused` for an address that reaches further than `reach`.
   virtual Result<std::unique_ptr<Listener>> listen(const Address& address, Reach reach,
                                                    Accept accept) = 0;
 
-  /// The link takes frames at once, and breaks with `not_found` if the host says that nobody
-  /// listens
-  /// there. Other faults of the network are `unreachable`, and a bad frame is a `protocol_error`.
+  /// The link takes frames at once. It breaks with `not_found` if the host says that nobody listens
+  /// there, and with `system_error` if either end lacks what a link needs. Other faults of the
+  /// network are `unreachable`, and a bad frame is a `protocol_error`.
   virtual std::shared_ptr<Link> connect(const Address& address) = 0;
+
+  BrokerCounters& counters() { return counters_; }
+
+ private:
+  BrokerCounters counters_;
 };
 
 }  // namespace shardwire

@@ -1,0 +1,114 @@
+#include "actors/addresses.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "proto/failure.hpp"
+
+namespace shardwire {
+namespace {
+
+// The fastest first. Others, such as a simulation's, are not the transport setting's to choose.
+constexpr std::array<std::string_view, 3> transports{"shm", "rdma", "tcp"};
+
+Result<Address> try_listen(Endpoint& endpoint, const Address& address, const Settings& settings) {
+  const bool open = !settings.token->empty() || *settings.insecure;
+  auto bound = endpoint.listen(address, open ? Broker::Reach::any_host : Broker::Reach::this_host);
+  if (bound.status().code() != Code::refused) return bound;
+  return Status(Code::invalid_argument,
+                bound.status().message() + ", so set SHARDWIRE_TOKEN or pass --insecure");
+}
+
+Address on_broker(const std::string& scheme, const Address& tcp) {
+  return scheme == "shm" ? Address{scheme, "localhost", 0} : Address{scheme, tcp.host, tcp.port};
+}
+
+Status check_broker(const Loop& loop, const std::string& scheme) {
+  Broker* broker = loop.find_broker(scheme);
+  return broker == nullptr ? Status() : broker->check();
+}
+
+}  // namespace
+
+Address listen(Endpoint& endpoint, const Address& address, const Settings& settings) {
+  return try_listen(endpoint, address, settings).value();
+}
+
+std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
+                                     const Context& context) {
+  const Settings& settings = context.settings;
+  if (address.scheme != "tcp") return {listen(endpoint, address, settings)};
+  if (*settings.transport != "auto") {
+    return {listen(endpoint, on_broker(*settings.transport, address), settings)};
+  }
+
+  const Address tcp = listen(endpoint, address, settings);
+  std::vector<Address> all;
+  const auto offer = [&](const std::string& scheme) {
+    const auto bound = try_listen(endpoint, on_broker(scheme, {"tcp", tcp.host, 0}), settings);
+    if (bound.ok()) return all.push_back(bound.value());
+    // Most hosts and interfaces have no RDMA, which is nothing to warn of.
+    const bool is_usual = scheme == "rdma" && settings.rdma_device->empty();
+    const std::string news = fmt::format("not offering {}: {}", scheme, bound.status().message());
+    is_usual ? context.log.info("{}", news) : context.log.warn("{}", news);
+  };
+  offer("shm");
+  if (!tcp.is_loopback()) offer("rdma");
+  all.push_back(tcp);
+  return all;
+}
+
+void check_transport(const Context& context) {
+  const std::string& transport = *context.settings.transport;
+  within("transport " + transport, check_broker(context.loop, transport)).value();
+}
+
+Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
+                                const wire::Addresses& offered, const Context& context) {
+  std::vector<Address> addresses;
+  for (const std::string& text : offered.addresses()) {
+    auto address = parse_address(text);
+    if (!address.ok()) return address.status();
+    addresses.push_back(std::move(address).value());
+  }
+  if (addresses.empty()) return failure(Code::protocol_error, "{} has no address", name);
+  constexpr auto patience = Lifeline::Patience::listener_is_up;
+  if (std::ranges::count(transports, addresses.back().scheme) == 0) {
+    return endpoint.connect(addresses.back(), name, patience);
+  }
+
+  const std::string& transport = *context.settings.transport;
+  std::vector<Route> routes;
+  for (const std::string_view scheme : transports) {
+    if (transport != "auto" && transport != scheme) continue;
+    const auto found = std::ranges::find(addresses, scheme, &Address::scheme);
+    if (found == addresses.end()) {
+      routes.push_back({{std::string(scheme), "", 0}, {Code::not_found, "it offers none"}});
+    } else if (const Status works = check_broker(context.loop, found->scheme); !works.ok()) {
+      routes.push_back({*found, {Code::not_found, works.message()}});
+    } else {
+      routes.push_back({*found});
+    }
+  }
+  if (std::ranges::none_of(routes, &Status::ok, &Route::obstacle)) {
+    return failure(Code::unreachable, "cannot reach {} at {}: {}", name,
+                   to_string(addresses.back()), obstacles_of(routes));
+  }
+  return endpoint.connect(std::move(routes), name, patience);
+}
+
+void log_choice(const LinkChosen& choice, const Log& log) {
+  std::string news = fmt::format("linked to {} over {}", choice.name, choice.scheme);
+  if (!choice.passed_over.empty()) news += fmt::format(" ({})", obstacles_of(choice.passed_over));
+  const bool is_usual = std::ranges::all_of(
+      choice.passed_over, [](const Route& it) { return it.obstacle.code() == Code::not_found; });
+  is_usual ? log.info("{}", news) : log.warn("{}", news);
+}
+
+wire::Addresses to_wire(const std::vector<Address>& addresses) {
+  wire::Addresses message;
+  for (const Address& address : addresses) message.add_addresses(to_string(address));
+  return message;
+}
+
+}  // namespace shardwire

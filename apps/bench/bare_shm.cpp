@@ -1,0 +1,88 @@
+#include <sched.h>
+#include <semaphore.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "bare.hpp"
+#include "child.hpp"
+
+namespace shardwire::bench {
+namespace {
+
+constexpr int patient_spins = 1'000'000;
+
+/// The rows follow it.
+struct Mailbox {
+  alignas(64) std::atomic<int> asked;
+  std::size_t count;
+  Operation operation;
+  alignas(64) std::atomic<int> answered;
+  // The server sleeps between its turns, or it would take a core from the other contenders.
+  alignas(64) std::atomic<bool> sleeps;
+  sem_t alarm;
+  alignas(64) std::array<Key, max_batch> keys;
+};
+
+void serve(Mailbox& box, std::span<float> values, TableShape shape, const Line& parent) {
+  const auto table = make_bare_in_process(shape);
+  parent.say("ready");
+  for (int turn = 1;; ++turn) {
+    for (int spins = 0; box.asked != turn; ++spins) {
+      if (spins < patient_spins) continue;
+      box.sleeps = true;
+      if (box.asked != turn) sem_wait(&box.alarm);
+      box.sleeps = false;
+    }
+    table->call(box.operation, std::span(box.keys).first(box.count), values);
+    box.answered = turn;
+  }
+}
+
+Mailbox& map_mailbox(std::size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  require(memory != MAP_FAILED, "mmap");
+  auto* box = new (memory) Mailbox{};
+  require(sem_init(&box->alarm, 1, 0) == 0, "sem_init");
+  return *box;
+}
+
+class BareShm final : public Contender {
+ public:
+  explicit BareShm(TableShape shape)
+      : bytes_(sizeof(Mailbox) + (max_batch * shape.dim * sizeof(float))),
+        box_(map_mailbox(bytes_)),
+        values_(reinterpret_cast<float*>(&box_ + 1), max_batch * shape.dim),
+        server_([&](const Line& parent) { serve(box_, values_, shape, parent); }) {}
+  ~BareShm() override { munmap(&box_, bytes_); }
+
+  std::span<float> own_values(std::size_t /*call*/) override { return values_; }
+
+  void call(Operation operation, std::span<const Key> keys, std::span<float> /*own*/) override {
+    std::ranges::copy(keys, box_.keys.begin());
+    box_.count = keys.size();
+    box_.operation = operation;
+    box_.asked = ++turn_;
+    if (box_.sleeps) sem_post(&box_.alarm);
+    for (int spins = 0; box_.answered != turn_; ++spins) {
+      if (spins > patient_spins) sched_yield();
+    }
+  }
+
+ private:
+  std::size_t bytes_;
+  Mailbox& box_;
+  std::span<float> values_;
+  Child server_;
+  int turn_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Contender> make_bare_shm(TableShape shape) {
+  return std::make_unique<BareShm>(shape);
+}
+
+}  // namespace shardwire::bench

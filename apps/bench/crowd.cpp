@@ -1,0 +1,130 @@
+#include "crowd.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+#include <sstream>
+#include <thread>
+
+namespace shardwire::bench {
+namespace {
+
+constexpr int servers = 2;
+constexpr std::array crowd_workloads{
+    Workload{Operation::pull, 1},
+    Workload{Operation::pull, max_batch},
+    Workload{Operation::update, max_batch},
+};
+
+/// Takes a turn at each workload whose index it hears, and says its mean and p99.
+void work(const Worker& worker, TableShape shape, double seconds, const Line& parent) {
+  const Table table = worker.table(bench_table(shape)).value();
+  Slots slots = worker.slots(max_batch, shape.dim).value();
+  std::vector<Batches> batches;
+  batches.reserve(crowd_workloads.size());
+  for (const Workload& it : crowd_workloads) batches.push_back(make_batches(it, shape.rows));
+  std::vector<Key> keys(max_batch);
+  for (std::size_t row = 0; worker.rank() == 0 && row < shape.rows;) {
+    for (Key& key : keys) key = key_of(row++ % shape.rows);
+    table.pull(keys, slots).wait().value();
+  }
+  for (std::size_t next = worker.rank() * 100;;) {
+    const std::size_t index = std::stoul(parent.hear());
+    const bool pulls = crowd_workloads.at(index).operation == Operation::pull;
+    worker.barrier("turn").wait().value();
+    std::vector<double> times;
+    double spent_us = 0;
+    while (spent_us < seconds * 1e6) {
+      const std::vector<Key>& batch = batches[index][next++ % batches[index].size()];
+      spent_us += times.emplace_back(time_us(
+          [&] { (pulls ? table.pull(batch, slots) : table.update(batch, slots)).wait().value(); }));
+    }
+    parent.say(fmt::format("{} {} {}", spent_us, times.size(), quantile(times, 0.99)));
+  }
+}
+
+class Crowd {
+ public:
+  Crowd(const char* transport, TableShape shape, double seconds) {
+    const int workers =
+        std::clamp(2 * static_cast<int>(std::thread::hardware_concurrency()), 4, 256);
+    Settings settings{.listen = "127.0.0.1:0", .transport = transport, .shards = 1};
+    const auto serve = [](const Node& node, const Line& parent) {
+      parent.say(node.address());
+      (void)node.wait();  // It ends badly, when the scheduler is killed.
+    };
+    const auto schedule = [&](const Line& parent) {
+      settings.servers = servers;
+      settings.workers = workers;
+      serve(start_scheduler(settings).value(), parent);
+    };
+    settings.scheduler = others_.emplace_back(schedule).announcement();
+    for (settings.rank = 0; settings.rank < servers; ++*settings.rank) {
+      others_.emplace_back(
+          [&](const Line& parent) { serve(start_server(settings).value(), parent); });
+    }
+    for (settings.rank = 0; settings.rank < workers; ++*settings.rank) {
+      workers_.emplace_back([&](const Line& parent) {
+        parent.say("joining");
+        work(join(settings).value(), shape, seconds, parent);
+      });
+    }
+  }
+
+  Timing take_turn(std::size_t workload) const {
+    for (const Child& worker : workers_) worker.say(std::to_string(workload));
+    double all_us = 0;
+    double all_calls = 0;
+    double worst_p99 = 0;
+    for (const Child& worker : workers_) {
+      double us = 0;
+      double calls = 0;
+      double p99 = 0;
+      std::istringstream(worker.hear()) >> us >> calls >> p99;
+      all_us += us;
+      all_calls += calls;
+      worst_p99 = std::max(worst_p99, p99);
+    }
+    return {all_us / all_calls, worst_p99};
+  }
+
+ private:
+  std::deque<Child> workers_;  // They go last, so that nobody is left to report their deaths.
+  std::deque<Child> others_;
+};
+
+Timing middle_of(const std::vector<Timing>& turns) {
+  std::vector<double> means;
+  std::vector<double> tails;
+  for (const Timing& turn : turns) {
+    means.push_back(turn.median_us);
+    tails.push_back(turn.p99_us);
+  }
+  return {quantile(means, 0.5), quantile(tails, 0.5)};
+}
+
+}  // namespace
+
+std::vector<Measurement> measure_crowd(const Options& options, TableShape shape) {
+  const double seconds = 4 * options.turn_seconds;  // Many time slices.
+  const Crowd ours("auto", shape, seconds);
+  const Crowd baseline("tcp", shape, seconds);
+  std::vector<Measurement> results;
+  for (std::size_t index = 0; index < crowd_workloads.size(); ++index) {
+    ours.take_turn(index);
+    baseline.take_turn(index);
+    std::vector<Timing> our_turns;
+    std::vector<Timing> their_turns;
+    std::vector<double> ratios;
+    for (std::size_t pair = 0; pair < options.pairs; ++pair) {
+      const double our_mean = our_turns.emplace_back(ours.take_turn(index)).median_us;
+      ratios.push_back(our_mean / their_turns.emplace_back(baseline.take_turn(index)).median_us);
+    }
+    results.push_back({"crowd", shape.dim, crowd_workloads[index], "our tcp", middle_of(our_turns),
+                       middle_of(their_turns), quantile(ratios, 0.5)});
+  }
+  return results;
+}
+
+}  // namespace shardwire::bench

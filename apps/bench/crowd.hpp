@@ -1,0 +1,12 @@
+#pragma once
+
+#include "bench.hpp"
+#include "report.hpp"
+
+namespace shardwire::bench {
+
+/// Two jobs of more processes than cores take turns, one on the transport "auto" and one on "tcp".
+/// Their figures are mean times, which count every stall.
+std::vector<Measurement> measure_crowd(const Options& options, TableShape shape);
+
+}  // namespace shardwire::bench

@@ -1,0 +1,311 @@
+#include "transport/rdma/rdma_link.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "proto/failure.hpp"
+
+namespace shardwire::rdma {
+namespace {
+
+constexpr Duration linger_time = std::chrono::milliseconds(500);
+
+// A message's immediate data: its kind, and the receives and ring bytes that it gives back.
+constexpr unsigned kind_shift = 30;
+constexpr unsigned credits_shift = 23;
+constexpr std::uint32_t credits_mask = 0x7f;
+constexpr std::uint32_t bytes_mask = (1U << credits_shift) - 1;
+
+Status garbled() { return {Code::protocol_error, "it does not speak Shardwire's protocol"}; }
+
+}  // namespace
+
+/// Breaks the link if `action` throws. Returns whether it went well.
+bool RdmaLink::attempt(const auto& action) try {
+  action();
+  return true;
+} catch (const std::exception& error) {
+  established_ = false;
+  if (std::exchange(failed_, true)) return false;
+  linger_ = commons_.loop.at(commons_.loop.now(), [this, status = failure_from(error)] {
+    const auto self = shared_from_this();
+    survive(status);  // Not at once, since this may be inside a call that the observer made.
+    release();
+  });
+  return false;
+}
+
+RdmaLink::RdmaLink(Commons& commons, Address target, std::string source, Status obstacle)
+    : StreamLink(commons.counters),
+      commons_(commons),
+      target_(std::move(target)),
+      source_(std::move(source)),
+      obstacle_(std::move(obstacle)) {}
+
+RdmaLink::RdmaLink(Commons& commons, Connector::Event request)
+    : StreamLink(commons.counters), commons_(commons) {
+  connector_.emplace(
+      commons.loop, [this](const auto& it) { on_event(it); }, std::move(request.asker));
+  meet(request.data);
+}
+
+void RdmaLink::open() {
+  commons_.loop.add_poller(std::shared_ptr<Poller>(shared_from_this(), this));
+  if (!target_) {  // Later, when it is known whether the observer trusts the peer from the start.
+    return commons_.loop.post([self = shared_from_this()] {
+      if (!self->closed()) self->attempt([&] { self->accept(); });
+    });
+  }
+  attempt([this] {
+    obstacle_.value();
+    connector_.emplace(commons_.loop, [this](const auto& it) { on_event(it); });
+    connector_->find_route(*target_, source_);
+  });
+}
+
+void RdmaLink::accept() try {
+  connector_->accept(set_up());
+  if (!trusted()) queues_->allow_remote_writes(false);
+} catch (const Error& error) {
+  connector_->reject(error.status().message());
+  throw;
+}
+
+void RdmaLink::trust() {
+  StreamLink::trust();
+  if (!target_ && queues_) attempt([this] { queues_->allow_remote_writes(true); });
+}
+
+void RdmaLink::on_event(const Connector::Event& event) {
+  const auto self = shared_from_this();
+  attempt([&] {
+    if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
+      if (!closed()) connector_->connect(set_up());
+    } else if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
+      if (target_) meet(event.data);
+      was_established_ = true;
+      established_ = !failed_ && !closed();
+      pump();
+    } else if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) {
+      established_ = false;
+      while (poll()) continue;  // What it sent before it went.
+      throw Error(Connector::failure_of(event));
+    }
+  });
+}
+
+/// Returns our greeting.
+std::string RdmaLink::set_up() {
+  rdma_cm_id& id = connector_->id();
+  std::shared_ptr<Domain>& domain = commons_.domains[id.verbs];
+  if (!domain) domain = std::make_shared<Domain>(*id.verbs, counters());
+  domain_ = domain;
+  ring_.emplace(
+      domain_->make_buffer(Domain::ring_bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
+  queues_.emplace(commons_.loop, domain_, id);
+  const Greeting ours{reinterpret_cast<std::uintptr_t>(ring_->bytes.data()),
+                      ring_->registration.remote_key(),
+                      static_cast<std::uint32_t>(ring_->bytes.size())};
+  return {reinterpret_cast<const char*>(&ours), sizeof ours};
+}
+
+void RdmaLink::meet(const std::string& greeting) {
+  std::memcpy(&theirs_, greeting.data(), std::min(greeting.size(), sizeof theirs_));
+  if (!std::has_single_bit(theirs_.size) || theirs_.size < QueuePair::max_send_bytes) {
+    throw Error(garbled());
+  }
+}
+
+// Taking the queue pair down at once would lose what the device has yet to send.
+void RdmaLink::shut() {
+  exposures_.abandon();
+  commons_.closing.insert(shared_from_this());
+  linger_ = commons_.loop.at(commons_.loop.now() + (established_ ? linger_time : Duration()),
+                             [this] { release(); });
+  if (!established_) return;
+  attempt([this] {
+    pump();
+    queues_->post_last();
+  });
+}
+
+void RdmaLink::finish(Time deadline) {
+  while (established_ && commons_.loop.now() < deadline) poll();
+  release();
+}
+
+void RdmaLink::release() {
+  const auto self = shared_from_this();
+  established_ = false;
+  linger_ = {};
+  queues_.reset();
+  ring_.reset();
+  connector_.reset();
+  domain_.reset();
+  commons_.closing.erase(self);
+}
+
+bool RdmaLink::poll() {
+  int completions = 0;
+  // Before that, a refusal flushes the receives, and only its event tells why.
+  if (!was_established_ || !queues_ || failed_) return false;
+  attempt([&] {
+    completions = queues_->poll([this](const auto& arrival) { take(arrival); }, owed_credits_);
+    if (completions > 0 && !closed()) pump();
+  });
+  if (closed() && established_ && queues_->is_drained()) {
+    established_ = false;
+    linger_ = commons_.loop.at(commons_.loop.now(), [this] { release(); });
+  }
+  return completions > 0;
+}
+
+bool RdmaLink::arm() {
+  if (established_) attempt([this] { queues_->arm(); });
+  return !poll();
+}
+
+void RdmaLink::take(const QueuePair::Arrival& arrival) {
+  if (closed()) return;
+  credits_ += (arrival.immediate >> credits_shift) & credits_mask;
+  ring_freed_ += arrival.immediate & bytes_mask;
+  const auto kind = static_cast<Kind>(arrival.immediate >> kind_shift);
+  const auto ring = ring_->bytes.span().subspan(ring_read_ % ring_->bytes.size());
+  const bool gives_too_much = credits_ > QueuePair::receives || ring_freed_ > ring_written_;
+  if (gives_too_much) throw Error(garbled());
+  Status status;
+  if (kind == Kind::sent) {
+    status = reader().feed(arrival.sent);
+  } else if (kind == Kind::in_ring && arrival.size <= ring.size()) {
+    status = reader().feed(ring.first(arrival.size));
+    ring_read_ += arrival.size;
+    owed_bytes_ += static_cast<std::uint32_t>(arrival.size);
+  } else if (kind == Kind::in_loan && trusted() && arrival.size <= reader().room().size()) {
+    landed_bytes_ += arrival.size;
+    status = reader().advance(arrival.size);
+  } else {
+    status = garbled();
+  }
+  survive(status);
+}
+
+Status RdmaLink::complete(Frame& frame) {
+  counters().copied_bytes -= std::exchange(landed_bytes_, 0);
+  exposures_.release_for(frame.header);
+  if (!frame.header.has_placement()) return {};
+  const wire::Window window = frame.header.placement().loan();
+  frame.header.clear_placement();
+  if (!trusted() || window.size() > max_part_bytes) return garbled();
+  their_loans_[frame.header.loan()] = window;
+  frame.loan = domain_->pool().take(window.size());  // A reply from there leaves with no copy.
+  return {};
+}
+
+void RdmaLink::send(const Frame& frame) {
+  if (closed()) return;
+  ++counters().frames;
+  const bool is_reply = frame.header.is_reply();
+  const MutableBytes loan = is_reply ? MutableBytes() : loans().find(frame.header.loan());
+  if (domain_) domain_->sweep();
+  if (const Registration* registered = domain_ && trusted() ? domain_->find(loan) : nullptr) {
+    Frame placed{frame.header, frame.parts};
+    wire::Window& window = *placed.header.mutable_placement()->mutable_loan();
+    window.set_key(registered->remote_key());
+    window.set_offset(reinterpret_cast<std::uintptr_t>(loan.data()));
+    window.set_size(loan.size());
+    exposures_.add(frame.header, loan);
+    writer().push(placed);
+  } else {
+    writer().push(frame);
+  }
+  if (const auto theirs = their_loans_.extract(is_reply ? frame.header.loan() : 0)) {
+    const std::uint64_t position = position_ + writer().pending_bytes() - frame.payload_bytes();
+    const std::size_t size = frame.parts[0].size();
+    if (size != 0 && size == theirs.mapped().size())
+      landings_.push_back({position, theirs.mapped()});
+  }
+
+  // Small frames wait for the end of the round, to share a batch.
+  if (frame.payload_bytes() >= least_lent_bytes) return flush();
+  if (std::exchange(flush_deferred_, true)) return;
+  commons_.loop.defer([self = shared_from_this()] {
+    self->flush_deferred_ = false;
+    self->flush();
+  });
+}
+
+void RdmaLink::flush() {
+  if (!closed()) attempt([this] { pump(); });
+}
+
+// The last credit is kept for giving credits back, or both ends could wait for each other.
+void RdmaLink::pump() {
+  if (!established_) return;
+  for (std::size_t count = 1;
+       count != 0 && writer().pending_bytes() > 0 && credits_ > 1 && queues_->has_room();) {
+    if (!landings_.empty() && landings_.front().position <= position_) {
+      const auto& [start, window] = landings_.front();
+      const std::size_t done = position_ - start;
+      count = pump_large({window.offset() + done, static_cast<std::uint32_t>(window.key())},
+                         window.size() - done, Kind::in_loan);
+      if (done + count == window.size()) landings_.pop_front();
+    } else if (writer().front().size() > QueuePair::max_send_bytes && trusted()) {
+      const std::size_t size = theirs_.size;
+      const std::size_t offset = ring_written_ % size;
+      const std::size_t free = size - (ring_written_ - ring_freed_);
+      count = pump_large({theirs_.address + offset, theirs_.key},
+                         std::min({free, size - offset, size / 4}), Kind::in_ring);
+      ring_written_ += count;
+    } else {
+      count = pump_small();
+    }
+    position_ += count;
+  }
+  const bool owes_much = owed_credits_ >= QueuePair::receives / 2 ||
+                         (owed_credits_ > 0 && owed_bytes_ >= ring_->bytes.size() / 2);
+  if (owes_much && credits_ > 0 && queues_->has_room()) queues_->send(0, stamp(Kind::sent));
+  queues_->post();
+}
+
+/// Sends pieces together, up to the next that is to be written.
+std::size_t RdmaLink::pump_small() {
+  std::span<std::byte> room = queues_->stage();
+  room = room.first(std::min(room.size(), QueuePair::max_send_bytes));
+  if (!landings_.empty()) {
+    room = room.first(std::min<std::size_t>(room.size(), landings_.front().position - position_));
+  }
+  std::size_t count = 0;
+  while (count < room.size() && writer().pending_bytes() > 0 &&
+         (count == 0 || writer().front().size() <= QueuePair::max_send_bytes)) {
+    const std::size_t piece = std::min(writer().front().size(), room.size() - count);
+    count += writer().move_into(room.subspan(count, piece));
+  }
+  if (count != 0) queues_->send(count, stamp(Kind::sent));
+  return count;
+}
+
+/// Writes as much of the next piece as it can, from where it is if that is registered.
+std::size_t RdmaLink::pump_large(QueuePair::Target target, std::size_t room, Kind kind) {
+  const Bytes& piece = writer().front();
+  std::size_t count = std::min({piece.size(), room, queues_->max_write_bytes()});
+  if (count == 0) return 0;
+  if (const Registration* registered = domain_->find(piece)) {
+    queues_->write(piece.slice(0, count), *registered, target, stamp(kind));
+    writer().consume(count);
+    return count;
+  }
+  const std::span<std::byte> stage = queues_->stage();
+  count = writer().move_into(stage.first(std::min(count, stage.size())));
+  if (count != 0) queues_->write(count, target, stamp(kind));
+  return count;
+}
+
+/// Spends a credit, and gives back what is owed.
+std::uint32_t RdmaLink::stamp(Kind kind) {
+  --credits_;
+  return (static_cast<std::uint32_t>(kind) << kind_shift) |
+         (std::exchange(owed_credits_, 0) << credits_shift) | std::exchange(owed_bytes_, 0);
+}
+
+}  // namespace shardwire::rdma

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <set>
+
+#include "transport/exposures.hpp"
+#include "transport/rdma/connector.hpp"
+#include "transport/rdma/queue_pair.hpp"
+#include "transport/stream_link.hpp"
+
+namespace shardwire::rdma {
+
+class RdmaLink;
+
+/// What the links of one broker share.
+struct Commons {
+  AsioLoop& loop;
+  BrokerCounters& counters;
+  std::map<ibv_context*, std::shared_ptr<Domain>> domains{};
+  std::set<std::shared_ptr<RdmaLink>> closing{};  ///< Their last frames are on the way.
+};
+
+/// The stream of frames, cut into three kinds of message. Headers and small parts are sent. Large
+/// parts are written into a ring of the peer's, and a reply's first part into its loan if that is
+/// registered. docs/wire-format.md has the details.
+class RdmaLink final : public StreamLink,
+                       public Poller,
+                       public std::enable_shared_from_this<RdmaLink> {
+ public:
+  /// Dials from the address `source`, if it is not empty, unless there is an `obstacle`.
+  RdmaLink(Commons& commons, Address target, std::string source, Status obstacle);
+  /// Accepts a request to connect. Throws `Error`.
+  RdmaLink(Commons& commons, Connector::Event request);
+
+  void trust() override;
+  void send(const Frame& frame) override;
+  Origin origin() const override { return connector_ ? connector_->origin() : Origin(); }
+  Sharing sharing() const override { return Sharing::registered; }
+
+  /// For a closed link whose loop will run no more: waits a moment for its last frames to arrive.
+  void finish(Time deadline);
+
+ private:
+  /// What each end tells the other as they connect: where its ring is.
+  struct Greeting {
+    std::uint64_t address;
+    std::uint32_t key;
+    std::uint32_t size;
+  };
+
+  /// Bytes of the stream that go into a loan of the peer's.
+  struct Landing {
+    std::uint64_t position;
+    wire::Window window;
+  };
+
+  enum class Kind : std::uint8_t { sent, in_ring, in_loan };
+
+  void open() override;
+  void shut() override;
+  Status complete(Frame& frame) override;
+  bool poll() override;
+  bool arm() override;
+
+  bool attempt(const auto& action);
+  void on_event(const Connector::Event& event);
+  std::string set_up();
+  void accept();
+  void meet(const std::string& greeting);
+  void release();
+
+  void take(const QueuePair::Arrival& arrival);
+  void flush();
+  void pump();
+  std::size_t pump_small();
+  std::size_t pump_large(QueuePair::Target target, std::size_t room, Kind kind);
+  std::uint32_t stamp(Kind kind);
+
+  Commons& commons_;
+  std::optional<Address> target_;
+  std::string source_;
+  Status obstacle_;
+  std::optional<Connector> connector_;
+  std::shared_ptr<Domain> domain_;
+  std::optional<Buffer> ring_;
+  std::optional<QueuePair> queues_;
+  bool established_ = false;
+  bool was_established_ = false;
+  bool failed_ = false;
+  bool flush_deferred_ = false;
+  Timer linger_;
+
+  // Sending.
+  Greeting theirs_{};
+  std::uint32_t credits_ = QueuePair::receives;
+  std::uint64_t position_ = 0;  // In the stream, of the writer's next byte.
+  std::uint64_t ring_written_ = 0;
+  std::uint64_t ring_freed_ = 0;
+  std::deque<Landing> landings_;
+  Exposures exposures_;
+  std::map<std::uint64_t, wire::Window> their_loans_;
+
+  // Receiving.
+  std::uint64_t ring_read_ = 0;
+  std::uint32_t owed_credits_ = 0;
+  std::uint32_t owed_bytes_ = 0;
+  std::size_t landed_bytes_ = 0;  // Of the current frame.
+};
+
+}  // namespace shardwire::rdma

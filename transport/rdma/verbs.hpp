@@ -1,0 +1,92 @@
+// rdma-core, loaded when it is first needed, so that a program runs on hosts that lack it.
+#pragma once
+
+#include <shardwire/status.hpp>
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include <memory>
+
+// The calls on the data path are not here. They are inline, and go through the device's own table.
+#define SHARDWIRE_IBV_CALLS(CALL) \
+  CALL(ack_cq_events)             \
+  CALL(alloc_pd)                  \
+  CALL(create_comp_channel)       \
+  CALL(create_cq)                 \
+  CALL(dealloc_pd)                \
+  CALL(dereg_mr)                  \
+  CALL(destroy_comp_channel)      \
+  CALL(destroy_cq)                \
+  CALL(fork_init)                 \
+  CALL(get_cq_event)              \
+  CALL(modify_qp)                 \
+  CALL(query_device)              \
+  CALL(query_port)                \
+  CALL(reg_mr)                    \
+  CALL(wc_status_str)
+
+#define SHARDWIRE_RDMA_CALLS(CALL) \
+  CALL(accept)                     \
+  CALL(ack_cm_event)               \
+  CALL(bind_addr)                  \
+  CALL(connect)                    \
+  CALL(create_event_channel)       \
+  CALL(create_id)                  \
+  CALL(create_qp)                  \
+  CALL(destroy_event_channel)      \
+  CALL(destroy_id)                 \
+  CALL(destroy_qp)                 \
+  CALL(disconnect)                 \
+  CALL(event_str)                  \
+  CALL(get_cm_event)               \
+  CALL(listen)                     \
+  CALL(migrate_id)                 \
+  CALL(reject)                     \
+  CALL(resolve_addr)               \
+  CALL(resolve_route)              \
+  CALL(set_option)
+
+namespace shardwire::rdma {
+
+/// Each library's functions, without their prefix.
+struct Verbs {
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define SHARDWIRE_DECLARE(name) decltype(&ibv_##name) name;
+  SHARDWIRE_IBV_CALLS(SHARDWIRE_DECLARE)
+#undef SHARDWIRE_DECLARE
+#define SHARDWIRE_DECLARE(name) decltype(&rdma_##name) name;
+  SHARDWIRE_RDMA_CALLS(SHARDWIRE_DECLARE)
+#undef SHARDWIRE_DECLARE
+  // NOLINTEND(bugprone-macro-parentheses)
+};
+
+/// Throws `Error` if rdma-core is not installed.
+const Verbs& verbs();
+
+/// Throws `Error`, with `errno`, unless `ok`.
+void require(bool ok, const char* call);
+
+/// All zeros if the port cannot be queried.
+ibv_port_attr query_port(const rdma_cm_id& id);
+
+struct Release {
+  void operator()(ibv_pd* it) const { verbs().dealloc_pd(it); }
+  void operator()(ibv_mr* it) const { verbs().dereg_mr(it); }
+  void operator()(ibv_cq* it) const { verbs().destroy_cq(it); }
+  void operator()(ibv_comp_channel* it) const { verbs().destroy_comp_channel(it); }
+  void operator()(rdma_cm_id* it) const { verbs().destroy_id(it); }
+  void operator()(rdma_event_channel* it) const { verbs().destroy_event_channel(it); }
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Release>;
+
+/// Takes what a call made, or throws `Error` if it made nothing.
+template <class T>
+Owned<T> own(T* made, const char* call) {
+  require(made != nullptr, call);
+  return Owned<T>(made);
+}
+
+}  // namespace shardwire::rdma

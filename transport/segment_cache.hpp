@@ -1,0 +1,44 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "storage/segment.hpp"
+
+namespace shardwire {
+
+/// What a broker has set up for each segment. Entries go by id, so unlike those of a cache by
+/// address they cannot come to describe other memory.
+template <class Value>
+class SegmentCache {
+ public:
+  Value* find(const Segment& segment) {
+    const auto found = entries_.find(segment.id());
+    return found == entries_.end() ? nullptr : &found->second.value;
+  }
+
+  Value& add(Segment& segment, Value value) {
+    return entries_.emplace(segment.id(), Entry{segment.weak_from_this(), std::move(value)})
+        .first->second.value;
+  }
+
+  /// Drops the entries of segments that have ended, after calling `forget(id, value)` for each.
+  void sweep(auto forget) {
+    if (const std::uint64_t ended = Segment::ended(); std::exchange(ended_, ended) == ended) return;
+    std::erase_if(entries_, [&](const auto& it) {
+      const bool has_ended = it.second.segment.expired();
+      if (has_ended) forget(it.first, it.second.value);
+      return has_ended;
+    });
+  }
+
+ private:
+  struct Entry {
+    std::weak_ptr<Segment> segment;
+    Value value;
+  };
+
+  std::unordered_map<std::uint64_t, Entry> entries_;
+  std::uint64_t ended_ = 0;
+};
+
+}  // namespace shardwire

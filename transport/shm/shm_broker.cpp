@@ -1,0 +1,76 @@
+#include "transport/shm/shm_broker.hpp"
+
+#include <sys/socket.h>
+
+#include "proto/failure.hpp"
+#include "transport/shm/shm_link.hpp"
+
+namespace shardwire {
+namespace {
+
+class ShmListener final : public Listener {
+ public:
+  ShmListener(AsioLoop& loop, BrokerCounters& counters, Address address, Descriptor socket,
+              Broker::Accept accept)
+      : loop_(loop),
+        counters_(counters),
+        address_(std::move(address)),
+        socket_(std::move(socket)),
+        watch_(loop, socket_.get()),
+        accept_(std::move(accept)) {
+    await_link();
+  }
+
+  Address address() const override { return address_; }
+
+ private:
+  void await_link() {
+    watch_.when_readable([this] {
+      Descriptor link(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (!link && errno != EAGAIN) {  // Out of descriptors, most likely. Trying again would spin.
+        pause_ = loop_.at(loop_.now() + std::chrono::milliseconds(100), [this] { await_link(); });
+        return;
+      }
+      await_link();
+      if (link) accept_(std::make_shared<ShmLink>(loop_, counters_, std::move(link)));
+    });
+  }
+
+  AsioLoop& loop_;
+  BrokerCounters& counters_;
+  Address address_;
+  Descriptor socket_;
+  Watch watch_;
+  Broker::Accept accept_;
+  Timer pause_;
+};
+
+class ShmBroker final : public Broker {
+ public:
+  explicit ShmBroker(AsioLoop& loop) : loop_(loop) {}
+
+  Result<std::unique_ptr<Listener>> listen(const Address& wanted, Reach /*reach*/,
+                                           Accept accept) override {
+    Address address = wanted;
+    if (address.port == 0) address = {wanted.scheme, fmt::format("{:016x}", loop_.random()), 1};
+    auto socket = SideChannel::listen(address);
+    if (!socket.ok()) return socket.status();
+    return {std::make_unique<ShmListener>(loop_, counters(), std::move(address),
+                                          std::move(socket).value(), std::move(accept))};
+  }
+
+  std::shared_ptr<Link> connect(const Address& address) override {
+    return std::make_shared<ShmLink>(loop_, counters(), address);
+  }
+
+ private:
+  AsioLoop& loop_;
+};
+
+}  // namespace
+
+std::unique_ptr<Broker> make_shm_broker(AsioLoop& loop) {
+  return std::make_unique<ShmBroker>(loop);
+}
+
+}  // namespace shardwire

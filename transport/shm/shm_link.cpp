@@ -1,0 +1,221 @@
+#include "transport/shm/shm_link.hpp"
+
+#include "proto/failure.hpp"
+
+namespace shardwire {
+namespace {
+
+using RingPair = std::array<Ring, 2>;  // From the dialer, and to it.
+
+Ring& ring_in(const Segment& memory, bool from_dialer) {
+  return (*reinterpret_cast<RingPair*>(memory.bytes().data()))[from_dialer ? 0 : 1];
+}
+
+Status misplaced() { return {Code::protocol_error, "it named shared memory that is not there"}; }
+
+}  // namespace
+
+ShmLink::Rings::Rings(std::shared_ptr<Segment> its_memory, bool dialed)
+    : memory(std::move(its_memory)), out(ring_in(*memory, dialed)), in(ring_in(*memory, !dialed)) {}
+
+void ShmLink::open() {
+  const Status status = target_ ? dial() : Status();
+  if (status.ok()) return await_messages();
+  loop_.post([self = shared_from_this(), status] { self->survive(status); });
+}
+
+Status ShmLink::dial() {
+  auto socket = SideChannel::connect(*target_);
+  if (!socket.ok()) return socket.status();
+  channel_.emplace(loop_, std::move(socket).value());
+  auto memory = Segment::create(sizeof(RingPair));
+  if (!memory.ok()) return memory.status();
+  use_rings(memory.value());
+  Status status = channel_->send(0, memory.value()->file());
+  memory.value()->close_file();
+  return status;
+}
+
+void ShmLink::use_rings(std::shared_ptr<Segment> memory) {
+  rings_.emplace(std::move(memory), target_.has_value());
+  loop_.add_poller(std::shared_ptr<Poller>(shared_from_this(), this));
+}
+
+// The rings stay mapped, since this may be called in the middle of a read.
+void ShmLink::shut() {
+  if (rings_) write();
+  channel_.reset();
+  exposures_.abandon();
+  their_loans_.clear();
+  their_segments_.clear();
+}
+
+void ShmLink::await_messages() {
+  channel_->when_readable([this] {
+    const auto self = shared_from_this();
+    const Status status = read_messages();
+    if (status.code() == Code::unreachable) read_all();  // What it sent before it closed.
+    if (survive(status)) await_messages();
+  });
+}
+
+Status ShmLink::read_messages() {
+  while (!closed()) {
+    auto message = channel_->receive();
+    if (!message.ok() || !message.value()) return message.status();
+    if (!message.value()->file) continue;
+    if (Status status = adopt(std::move(*message.value())); !status.ok()) return status;
+  }
+  return {};
+}
+
+Status ShmLink::adopt(SideChannel::Message message) {
+  auto segment = Segment::open(std::move(message.file));
+  if (!segment.ok()) return segment.status();
+  if (!rings_) {
+    if (segment.value()->bytes().size() != sizeof(RingPair)) return misplaced();
+    use_rings(std::move(segment).value());
+    return {};
+  }
+  their_segments_[message.segment] = MutableBytes(std::move(segment).value());
+  if (!trusted()) read_all();  // Its proof may still be in the ring.
+  return trusted() ? Status() : Status(Code::protocol_error, "it sent rows before the handshake");
+}
+
+bool ShmLink::poll() {
+  if (closed()) return false;
+  if (std::exchange(armed_, false)) {
+    rings_->in.bell().set(false);
+    rings_->out.bell().set(false);
+  }
+  const bool wrote = write();
+  return read() || wrote;
+}
+
+bool ShmLink::arm() {
+  if (closed()) return true;
+  armed_ = true;
+  const bool needs_room = writer().pending_bytes() > 0;
+  rings_->in.bell().set(true);
+  rings_->out.bell().set(needs_room);
+  return rings_->in.next().empty() && (!needs_room || rings_->out.room().empty());
+}
+
+bool ShmLink::read() {
+  const std::span<const std::byte> bytes = rings_->in.next();
+  if (bytes.empty()) return false;
+  if (survive(reader().feed(bytes)) && rings_->in.consume(bytes.size())) channel_->wake_peer();
+  return true;
+}
+
+void ShmLink::read_all() {
+  // A ringful, which may wrap. More would be a peer that goes on writing.
+  for (std::size_t pieces = (Ring::size / Ring::piece) + 1; pieces > 0; --pieces) {
+    if (closed() || !rings_ || !read()) return;
+  }
+}
+
+void ShmLink::send(const Frame& frame) {
+  if (closed()) return;
+  std::vector<std::uint64_t> forgotten;
+  passed_.sweep([&](std::uint64_t segment, auto) { forgotten.push_back(segment); });
+  const bool is_reply = frame.header.is_reply();
+  const bool has_loan = frame.header.loan() != 0 &&
+                        (is_reply ? their_loans_.contains(frame.header.loan())
+                                  : loans().find(frame.header.loan()).size() >= least_lent_bytes);
+  if (forgotten.empty() && !has_loan && frame.payload_bytes() < least_lent_bytes) return put(frame);
+
+  Frame placed{frame.header, frame.parts};
+  wire::Placement& placement = *placed.header.mutable_placement();
+  placement.mutable_forgotten()->Add(forgotten.begin(), forgotten.end());
+  if (!is_reply) {
+    place_request(placed);
+  } else if (const auto loan = their_loans_.extract(frame.header.loan())) {
+    const Bytes& rows = frame.parts[0];
+    placement.set_in_loan(rows.data() == loan.mapped().data() &&
+                          rows.size() == loan.mapped().size());
+    if (placement.in_loan()) placed.parts[0] = {};
+  }
+  put(placed);
+}
+
+void ShmLink::place_request(Frame& request) {
+  wire::Placement& placement = *request.header.mutable_placement();
+  for (Bytes& part : request.parts) {
+    if (expose(request.header, part, *placement.add_parts())) part = {};
+  }
+  expose(request.header, loans().find(request.header.loan()), *placement.mutable_loan());
+}
+
+bool ShmLink::expose(const wire::Header& request, const Bytes& view, wire::Window& window) {
+  Segment* segment = view.size() >= least_lent_bytes ? Segment::of(view) : nullptr;
+  if (segment == nullptr || !segment->file() || !rings_ || !trusted()) return false;
+  if (passed_.find(*segment) == nullptr) {
+    if (!channel_->send(segment->id(), segment->file()).ok()) return false;
+    passed_.add(*segment, {});
+  }
+  window.set_key(segment->id());
+  window.set_offset(view.data() - segment->bytes().data());
+  window.set_size(view.size());
+  exposures_.add(request, view);
+  return true;
+}
+
+void ShmLink::put(const Frame& frame) {
+  ++counters().frames;
+  counters().copied_bytes += frame.payload_bytes();
+  if (rings_ && writer().pending_bytes() == 0) {
+    if (const std::size_t size = encode_if_it_fits(frame, rings_->out.room()); size != 0) {
+      if (rings_->out.commit(size)) channel_->wake_peer();
+      return;
+    }
+  }
+  writer().push(frame);
+  if (rings_) write();
+}
+
+bool ShmLink::write() {
+  std::size_t total = 0;
+  while (writer().pending_bytes() > 0 && total < Ring::size) {
+    const std::size_t count = writer().move_into(rings_->out.room());
+    if (count == 0) break;
+    total += count;
+    if (rings_->out.commit(count)) channel_->wake_peer();
+  }
+  return total > 0;
+}
+
+Status ShmLink::complete(Frame& frame) {
+  exposures_.release_for(frame.header);
+  if (!frame.header.has_placement()) return {};
+  const std::unique_ptr<wire::Placement> placement(frame.header.release_placement());
+  if (!trusted() || std::cmp_greater(placement->parts_size(), frame_parts)) return misplaced();
+
+  const auto resolve = [this](const wire::Window& window, auto& view) -> Status {
+    if (window.size() == 0) return {};
+    // A segment is passed before any frame that names it is written.
+    const Status status = their_segments_.contains(window.key()) ? Status() : read_messages();
+    view = find(window);
+    if (!view.empty()) return {};
+    return status.ok() ? misplaced() : status;
+  };
+  for (int i = 0; i < placement->parts_size(); ++i) {
+    if (Status status = resolve(placement->parts(i), frame.parts[i]); !status.ok()) return status;
+  }
+  if (Status status = resolve(placement->loan(), frame.loan); !status.ok()) return status;
+  if (!frame.loan.empty()) their_loans_[frame.header.loan()] = frame.loan;
+  if (placement->in_loan()) frame.parts[0] = loans().find(frame.header.loan());
+  for (const std::uint64_t segment : placement->forgotten()) their_segments_.erase(segment);
+  return {};
+}
+
+MutableBytes ShmLink::find(const wire::Window& window) {
+  const auto found = their_segments_.find(window.key());
+  if (found == their_segments_.end()) return {};
+  const MutableBytes& segment = found->second;
+  const bool fits =
+      window.offset() <= segment.size() && window.size() <= segment.size() - window.offset();
+  return fits ? segment.slice(window.offset(), window.size()) : MutableBytes();
+}
+
+}  // namespace shardwire

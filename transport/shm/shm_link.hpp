@@ -1,0 +1,69 @@
+#pragma once
+
+#include <variant>
+
+#include "transport/exposures.hpp"
+#include "transport/segment_cache.hpp"
+#include "transport/shm/ring.hpp"
+#include "transport/shm/side_channel.hpp"
+#include "transport/stream_link.hpp"
+
+namespace shardwire {
+
+/// Frames go through a ring each way, in a segment that the dialer makes. What a request has in
+/// other segments, its loan included, stays where it is: the peer maps them, and uses it in place.
+class ShmLink final : public StreamLink,
+                      public Poller,
+                      public std::enable_shared_from_this<ShmLink> {
+ public:
+  ShmLink(AsioLoop& loop, BrokerCounters& counters, Descriptor accepted)
+      : StreamLink(counters), loop_(loop), channel_(std::in_place, loop, std::move(accepted)) {}
+  ShmLink(AsioLoop& loop, BrokerCounters& counters, Address target)
+      : StreamLink(counters), loop_(loop), target_(std::move(target)) {}
+
+  void send(const Frame& frame) override;
+  Origin origin() const override { return {"127.0.0.1", false}; }
+  Sharing sharing() const override { return Sharing::mapped; }
+
+ private:
+  struct Rings {
+    Rings(std::shared_ptr<Segment> its_memory, bool dialed);
+
+    std::shared_ptr<Segment> memory;
+    RingWriter out;
+    RingReader in;
+  };
+
+  void open() override;
+  void shut() override;
+  Status complete(Frame& frame) override;
+  bool poll() override;
+  bool arm() override;
+
+  Status dial();
+  void use_rings(std::shared_ptr<Segment> memory);
+  void await_messages();
+  Status read_messages();
+  Status adopt(SideChannel::Message message);
+  bool read();
+  void read_all();
+
+  void put(const Frame& frame);
+  bool write();
+  void place_request(Frame& request);
+  bool expose(const wire::Header& request, const Bytes& view, wire::Window& window);
+  MutableBytes find(const wire::Window& window);
+
+  AsioLoop& loop_;
+  std::optional<Address> target_;
+  std::optional<SideChannel> channel_;
+  std::optional<Rings> rings_;
+  bool armed_ = false;
+
+  SegmentCache<std::monostate> passed_;
+  Exposures exposures_;
+  std::unordered_map<std::uint64_t, MutableBytes> their_segments_;
+  std::map<std::uint64_t, MutableBytes> their_loans_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <shardwire/broker/address.hpp>
+#include <shardwire/broker/asio_loop.hpp>
+
+#include <optional>
+
+#include "storage/descriptor.hpp"
+#include "transport/watch.hpp"
+
+namespace shardwire {
+
+/// The Unix socket beside a link's rings, for what memory cannot do: to pass segments, to wake a
+/// peer that sleeps, and to end when the peer does. It never blocks. Its names are abstract, so
+/// they belong to one network namespace, and end with their listener.
+class SideChannel {
+ public:
+  struct Message {
+    std::uint64_t segment = 0;
+    Descriptor file;  ///< None in a wake-up.
+  };
+
+  static Result<Descriptor> listen(const Address& address);
+  static Result<Descriptor> connect(const Address& address);
+
+  SideChannel(AsioLoop& loop, Descriptor socket)
+      : socket_(std::move(socket)), watch_(loop, socket_.get()) {}
+
+  void when_readable(Task task) { watch_.when_readable(std::move(task)); }
+
+  Status send(std::uint64_t segment, const Descriptor& file) const;
+  void wake_peer() const;
+
+  /// Nothing if no message waits, and `unreachable` at the end.
+  Result<std::optional<Message>> receive() const;
+
+ private:
+  Descriptor socket_;
+  Watch watch_;
+};
+
+}  // namespace shardwire
