@@ -9,6 +9,8 @@
 #include <mutex>
 #include <new>
 
+#include "storage/recycler.hpp"
+
 namespace shardwire {
 namespace {
 
@@ -69,13 +71,13 @@ class Heap final : public Resource {
     if (BlockPool::serves(bytes().size())) {
       BlockPool::instance().give(bytes().data(), bytes().size());
     } else {
-      ::operator delete(bytes().data());
+      SmallBlocks::give(bytes().data(), bytes().size());
     }
   }
 
  private:
   static void* take(std::size_t size) {
-    return BlockPool::serves(size) ? BlockPool::instance().take(size) : ::operator new(size);
+    return BlockPool::serves(size) ? BlockPool::instance().take(size) : SmallBlocks::take(size);
   }
 };
 
@@ -122,7 +124,7 @@ class Borrowed final : public Resource {
 }  // namespace
 
 MutableBytes allocate_bytes(std::size_t size) {
-  return size == 0 ? MutableBytes() : MutableBytes(std::make_shared<Heap>(size));
+  return size == 0 ? MutableBytes() : MutableBytes(make_recycled<Heap>(size));
 }
 
 MutableBytes copy_of(std::span<const std::byte> bytes) {

@@ -11,7 +11,9 @@ namespace {
 using namespace std::chrono_literals;
 
 // Waking a sleeping thread takes tens of microseconds, so the loop stays up for about that long.
-constexpr Duration spin_time = 100us;
+// While nobody else wants its core, it stays up until a wake-up would add only a few percent.
+constexpr Duration crowded_spin_time = 100us;
+constexpr Duration spin_time = 500us;
 
 // A round trip through shared memory takes less than this, and a system call would delay it.
 constexpr Duration eager_time = 10us;
@@ -33,14 +35,15 @@ const std::thread::id nobody;
 class AsioLoop::Tenure {
  public:
   Tenure(AsioLoop& loop, std::unique_lock<std::mutex>& lock) : loop_(loop), lock_(lock) {
-    loop_.runner_ = std::this_thread::get_id();
+    loop_.runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
     lock_.unlock();
   }
   Tenure(const Tenure&) = delete;
   Tenure& operator=(const Tenure&) = delete;
   ~Tenure() {
     lock_.lock();
-    loop_.runner_ = nobody;
+    loop_.runner_.store(nobody, std::memory_order_relaxed);
+    ++loop_.tenures_ended_;
     if (loop_.waiting_callers_ > 0) loop_.callers_.notify_all();
     if (std::exchange(loop_.background_parked_, false)) loop_.standby_.notify_one();
   }
@@ -103,9 +106,9 @@ void AsioLoop::run_if_free() {
 void AsioLoop::run_in_background() {
   std::unique_lock lock(mutex_);
   for (int quiet_naps = 0; !stopping_;) {
-    const std::uint64_t polls = polls_;
+    const std::uint64_t ended = tenures_ended_;
     standby_.wait_for(lock, standby_nap);
-    quiet_naps = polls_ == polls ? quiet_naps + 1 : 0;
+    quiet_naps = tenures_ended_ == ended ? quiet_naps + 1 : 0;
     if (quiet_naps > 0 && runner_ == nobody && waiting_callers_ == 0) {
       background_runs_ = true;
       {
@@ -114,7 +117,7 @@ void AsioLoop::run_in_background() {
       }
       background_runs_ = false;
     } else if (quiet_naps >= naps_before_parking && runner_ != nobody) {
-      background_parked_ = true;  // A caller sleeps in the loop, maybe for minutes.
+      background_parked_ = true;  // A caller stays in the loop, maybe for good.
       standby_.wait(lock, [this] { return !background_parked_ || stopping_; });
     }
   }
@@ -136,7 +139,7 @@ void AsioLoop::run_while_not(const Condition& done, Time deadline) {
       callers_.notify_all();
     } else if (is_eager) {
       continue;
-    } else if (time - idle_since < spin_time) {
+    } else if (time - idle_since < (crowded_ ? crowded_spin_time : spin_time)) {
       yield();
     } else {
       sleep(done, deadline);
@@ -153,7 +156,6 @@ void AsioLoop::yield() {
 }
 
 bool AsioLoop::poll(Time time, bool is_idle) {
-  polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   bool worked = false;
   if (is_idle || time >= next_io_) {
     worked = io_->poll_one() != 0;

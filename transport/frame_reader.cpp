@@ -51,21 +51,23 @@ Status FrameReader::accept_prefix() {
 }
 
 Status FrameReader::accept_header() {
-  if (!header_.ParseFromArray(header_bytes_.data(), static_cast<int>(header_bytes_.size()))) {
+  if (!frame_.header.ParseFromArray(header_bytes_.data(), static_cast<int>(header_bytes_.size()))) {
     return {Code::protocol_error, "it sent a damaged header"};
   }
-  parts_[0] = loans_.landing(header_, prefix_.part_bytes[0]);
+  parts_[0] = loans_.landing(frame_.header, prefix_.part_bytes[0]);
   for (std::size_t i = 0; i < frame_parts; ++i) {
-    if (parts_[i].empty()) parts_[i] = allocate_bytes(prefix_.part_bytes[i]);
+    if (parts_[i].empty() && prefix_.part_bytes[i] != 0)
+      parts_[i] = allocate_bytes(prefix_.part_bytes[i]);
   }
   return {};
 }
 
 void FrameReader::finish_frame() {
-  Frame frame{.header = std::move(header_)};
-  for (std::size_t i = 0; i < frame_parts; ++i) frame.parts[i] = std::exchange(parts_[i], {});
+  for (std::size_t i = 0; i < frame_parts; ++i) frame_.parts[i] = std::move(parts_[i]);
   piece_ = prefix_piece;
-  stopped_ = !sink_(std::move(frame));
+  stopped_ = !sink_(std::move(frame_));
+  frame_.parts = {};
+  frame_.loan = {};
 }
 
 }  // namespace shardwire

@@ -51,7 +51,7 @@ class FrameReader {
   std::size_t filled_ = 0;
   FramePrefix prefix_{};
   std::vector<std::byte> header_bytes_;
-  wire::Header header_;
+  Frame frame_;
   std::array<MutableBytes, frame_parts> parts_;
 };
 

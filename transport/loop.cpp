@@ -8,7 +8,8 @@ namespace shardwire {
 namespace {
 
 // A task may post more, or run some itself through `settle`.
-void run_queued(std::deque<Task>& queue) {
+inline void run_queued(std::deque<Task>& queue) {
+  if (queue.empty()) return;
   for (std::size_t count = queue.size(); count > 0 && !queue.empty(); --count) {
     const Task task = std::move(queue.front());
     queue.pop_front();
@@ -36,7 +37,7 @@ void Loop::post(Task task) { enqueue(tasks_, std::move(task)); }
 
 void Loop::post_callback(Task callback) { enqueue(callbacks_, std::move(callback)); }
 
-void Loop::enqueue(std::deque<Task>& queue, Task task) {
+void Loop::enqueue(std::deque<Task>& queue, Task&& task) {
   if (is_current()) {
     collect_posted();  // What was posted earlier runs earlier.
     queue.push_back(std::move(task));
@@ -53,7 +54,7 @@ void Loop::collect_posted() {
   const std::scoped_lock lock(posted_mutex_);
   for (Posted& posted : posted_) posted.queue->push_back(std::move(posted.task));
   posted_.clear();
-  has_posted_ = false;
+  has_posted_.store(false, std::memory_order_relaxed);
 }
 
 void Loop::settle(const Condition& done) {
@@ -81,7 +82,7 @@ void Loop::run(const Task& task) {
 
 Timer Loop::at(Time time, Task task) {
   const Timer::Place place(time, timer_count_++);
-  timers_.emplace(place, std::move(task));
+  timers_.emplace_hint(timers_.end(), place, std::move(task));
   return {this, place};
 }
 

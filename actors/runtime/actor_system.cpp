@@ -6,8 +6,10 @@
 #include <caf/detail/simple_actor_clock.hpp>
 #include <caf/event_based_actor.hpp>
 #include <caf/scheduler/abstract_coordinator.hpp>
+#include <caf/type_erased_tuple.hpp>
 
 #include "proto/failure.hpp"
+#include "storage/recycler.hpp"
 
 // A mailbox orders a send before its handling, but inside CAF, where ThreadSanitizer cannot see it.
 #ifdef __SANITIZE_THREAD__
@@ -18,15 +20,6 @@
 #define SHARDWIRE_SENDING_TO(actor)
 #define SHARDWIRE_RECEIVED_BY(actor)
 #endif
-
-namespace shardwire {
-struct Quit {};
-}  // namespace shardwire
-
-// Messages stay inside the process, so CAF need not know how to serialize them.
-#define SHARDWIRE_MESSAGE(Type)                  \
-  CAF_ALLOW_UNSAFE_MESSAGE_TYPE(shardwire::Type) \
-  template void shardwire::Mailbox::send(shardwire::Type&&) const;
 
 namespace shardwire {
 namespace {
@@ -84,27 +77,73 @@ class Coordinator final : public caf::scheduler::abstract_coordinator, caf::exec
   caf::detail::simple_actor_clock clock_;  // Never ticks: deadlines are the loops' business.
 };
 
+/// A message in a mailbox. It never leaves the process, so CAF need not see inside.
+class AnyLetter : public caf::mailbox_element {
+ public:
+  static void* operator new(std::size_t size) { return SmallBlocks::take(size); }
+  static void operator delete(void* block, std::size_t size) { SmallBlocks::give(block, size); }
+
+  virtual void hand_to(std::unique_ptr<Actor>& actor) = 0;
+
+  caf::type_erased_tuple& content() override { return nothing_; }
+  const caf::type_erased_tuple& content() const override { return nothing_; }
+  caf::message move_content_to_message() override { return {}; }
+  caf::message copy_content_to_message() const override { return {}; }
+
+ private:
+  caf::empty_type_erased_tuple nothing_;
+};
+
+struct Quit {};
+
+template <class Message>
+class Letter final : public AnyLetter {
+ public:
+  explicit Letter(Message&& message) : message_(std::move(message)) {}
+
+  void hand_to(std::unique_ptr<Actor>& actor) override {
+    if constexpr (std::is_same_v<Message, Quit>) {
+      actor.reset();
+    } else {
+      try {
+        actor->on(message_);
+      } catch (const std::exception& error) {
+        Stop stop{failure_from(error)};
+        actor->on(stop);
+      }
+    }
+  }
+
+ private:
+  Message message_;
+};
+
+/// Reads its mailbox itself. CAF's loop also matches types and serves its streams' clocks, which
+/// takes five times the instructions and is a fifth of a small call.
 class Host final : public caf::event_based_actor {
  public:
   explicit Host(caf::actor_config& config) : event_based_actor(config) {}
 
   void adopt(std::unique_ptr<Actor> actor) { actor_ = std::move(actor); }
-  caf::behavior make_behavior() override;
 
- private:
-  template <class Message>
-  auto handler() {
-    return [this](Message& message) {
-      SHARDWIRE_RECEIVED_BY(ctrl());
-      try {
-        if (actor_) actor_->on(message);
-      } catch (const std::exception& error) {
-        Stop stop{failure_from(error)};
-        actor_->on(stop);
+  resume_result resume(caf::execution_unit* unit, std::size_t most) override {
+    normal_queue& queue = get_normal_queue();
+    for (; most > 0; --most) {
+      while (queue.empty()) {
+        if (mailbox().try_block()) return awaiting_message;
+        mailbox().fetch_more();
       }
-    };
+      const auto letter = queue.take_front();
+      SHARDWIRE_RECEIVED_BY(ctrl());
+      if (actor_) static_cast<AnyLetter&>(*letter).hand_to(actor_);
+      if (actor_) continue;
+      cleanup({}, unit);
+      return done;
+    }
+    return resume_later;
   }
 
+ private:
   std::unique_ptr<Actor> actor_;
 };
 
@@ -119,48 +158,22 @@ struct Mailbox::Binding {
 
 template <class Message>
 void Mailbox::send(Message&& message) const {
-  auto element = caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
-                                           std::forward<Message>(message));
+  caf::mailbox_element_ptr letter(new Letter<Message>(std::forward<Message>(message)));
   SHARDWIRE_SENDING_TO(binding_->actor->ctrl());
-  binding_->actor->enqueue(std::move(element), &binding_->unit);
+  binding_->actor->enqueue(std::move(letter), &binding_->unit);
 }
 
-}  // namespace shardwire
-
-SHARDWIRE_MESSAGE(Request)
-SHARDWIRE_MESSAGE(Reply)
-SHARDWIRE_MESSAGE(Submit)
-SHARDWIRE_MESSAGE(Abandon)
-SHARDWIRE_MESSAGE(Cancel)
-SHARDWIRE_MESSAGE(Alarm)
-SHARDWIRE_MESSAGE(PeerLost)
-SHARDWIRE_MESSAGE(LinkChosen)
-SHARDWIRE_MESSAGE(WorkerJoined)
-SHARDWIRE_MESSAGE(WorkerGone)
-SHARDWIRE_MESSAGE(Stop)
-SHARDWIRE_MESSAGE(Quit)
-
-namespace shardwire {
-
-// CAF tries the handlers in order, so the frequent ones come first.
-caf::behavior Host::make_behavior() {
-  return {handler<Request>(),
-          handler<Reply>(),
-          handler<Submit>(),
-          handler<Abandon>(),
-          handler<Cancel>(),
-          handler<Alarm>(),
-          handler<PeerLost>(),
-          handler<LinkChosen>(),
-          handler<WorkerJoined>(),
-          handler<WorkerGone>(),
-          handler<Stop>(),
-          [this](const Quit&) {
-            SHARDWIRE_RECEIVED_BY(ctrl());
-            actor_.reset();
-            quit();
-          }};
-}
+template void Mailbox::send(Request&&) const;
+template void Mailbox::send(Reply&&) const;
+template void Mailbox::send(PeerLost&&) const;
+template void Mailbox::send(LinkChosen&&) const;
+template void Mailbox::send(Alarm&&) const;
+template void Mailbox::send(Submit&&) const;
+template void Mailbox::send(Cancel&&) const;
+template void Mailbox::send(Abandon&&) const;
+template void Mailbox::send(WorkerJoined&&) const;
+template void Mailbox::send(WorkerGone&&) const;
+template void Mailbox::send(Stop&&) const;
 
 // Never destroyed. CAF's destructor needs every thread that has used the system to let go of a
 // thread-local reference, which fails at exit and waits forever for the host's own threads.
@@ -173,7 +186,7 @@ static caf::actor_system& caf_system() {
 Mailbox spawn_actor(Loop& loop, const ActorFactory& factory) {
   const auto binding = std::make_shared<Mailbox::Binding>(caf_system(), loop);
   caf::actor_config config(&binding->unit);
-  binding->actor = caf_system().spawn_class<Host, caf::hidden>(config);
+  binding->actor = caf_system().spawn_class<Host, caf::hidden + caf::lazy_init>(config);
   Mailbox mailbox(binding);
   try {
     caf::actor_cast<Host*>(binding->actor)->adopt(factory(mailbox));

@@ -71,11 +71,10 @@ void ShardActor::on(Request& request) {
                    : Status();
     return;
   }
-  Result<Frame> answer = serve(request);
-  if (answer.ok()) {
-    endpoint_.reply(request.from, std::move(answer.value()));
+  Frame reply;
+  if (const Status status = serve(request, reply); status.ok()) {
+    endpoint_.reply(request.from, std::move(reply));
   } else {
-    const Status& status = answer.status();
     endpoint_.reply(request.from,
                     Status(status.code(), status.message(), request.earlier_reply != nullptr));
   }
@@ -97,73 +96,72 @@ void ShardActor::on(PeerLost& lost) {
 void ShardActor::on(Stop& stop) { end(stop.cause); }
 
 // Nothing allocates once rows have changed, so a failure means that this attempt did nothing.
-Result<Frame> ShardActor::serve(Request& request) try {
-  if (request.from.peer == scheduler_) return answer_scheduler(request.frame.header);
-  return answer_worker(request);
+Status ShardActor::serve(const Request& request, Frame& reply) try {
+  if (request.from.peer == scheduler_) return obey_scheduler(request.frame.header);
+  return answer_worker(request, reply);
 } catch (const std::bad_alloc& error) {
   return failure_from(error);
 }
 
-Result<Frame> ShardActor::answer_scheduler(const wire::Header& header) {
+Status ShardActor::obey_scheduler(const wire::Header& header) {
   if (header.has_fence_worker()) {
     if (const auto worker = endpoint_.find_incarnation(header.fence_worker())) {
       endpoint_.expel(*worker, {Code::refused, "this worker was declared dead"});
     }
-    return Frame();
+    return {};
   }
   if (header.has_drop_table()) {
     tables_.erase(header.drop_table());
-    return Frame();
+    return {};
   }
   if (!header.has_create_table() || partitions_ == 0) return nonsense();
   auto definition = from_wire(header.create_table().definition());
   if (!definition.ok()) return definition.status();
   tables_.try_emplace(header.create_table().id(), std::move(definition).value(), partitions_);
-  return Frame();
+  return {};
 }
 
-Result<Frame> ShardActor::answer_worker(Request& request) {
+Status ShardActor::answer_worker(const Request& request, Frame& reply) {
   const wire::Header& header = request.frame.header;
-  if (header.has_ping()) return Frame();
+  if (header.has_ping()) return {};
   const auto found = tables_.find(header.stream());
-  if (found == tables_.end()) return Status(Code::not_found, "the table was dropped");
+  if (found == tables_.end()) return {Code::not_found, "the table was dropped"};
   RowTable& table = found->second;
 
-  Frame reply;
   switch (header.body_case()) {
     case Body::kBatch:
-      return run_batch(table, request.frame, request.earlier_reply.get());
+      return run_batch(table, request, reply);
     case Body::kCountRows:
       reply.header.set_row_count(table.size());
-      return reply;
+      return {};
     case Body::kClearRows:
       table = RowTable(table.definition(), partitions_);
-      return reply;
+      return {};
     default:
       return nonsense();
   }
 }
 
-Result<Frame> ShardActor::run_batch(RowTable& table, const Frame& request,
-                                    const Frame* earlier_reply) const {
-  const Batch& batch = request.header.batch();
+Status ShardActor::run_batch(RowTable& table, const Request& request, Frame& reply) const {
+  const auto& [header, parts, loan] = request.frame;
+  const Batch& batch = header.batch();
   if (batch.routing_epoch() != routing_epoch_) {
     return failure(Code::wrong_shard, "the request has routing epoch {}, but the job is at {}",
                    batch.routing_epoch(), routing_epoch_);
   }
-  const auto keys = request.parts[0].as<const Key>();
-  const auto values = request.parts[1].as<const float>();
-  const auto slots = request.parts[2].as<const std::uint32_t>();
+  const auto keys = parts[0].span_of<const Key>();
+  const auto values = parts[1].span_of<const float>();
+  const auto slots = parts[2].span_of<const std::uint32_t>();
   const std::size_t one_row = table.definition().dim * sizeof(float);
   const std::size_t row_bytes = keys.size() * one_row;
-  const std::size_t window_bytes = slots.empty() ? row_bytes : rows_spanned(slots.span()) * one_row;
+  const std::size_t window_bytes = slots.empty() ? row_bytes : rows_spanned(slots) * one_row;
   const std::optional<Write::Kind> kind = write_kind(batch.operation());
   const bool takes_rows = kind && kind != Write::Kind::erase;
   const bool gives_rows = !kind || batch.operation() == Batch::UPDATE_AND_PULL;
   const auto fits = [&](std::size_t size) { return size == row_bytes || size == window_bytes; };
   if (!Batch::Operation_IsValid(batch.operation()) ||
       (!slots.empty() && (slots.size() != keys.size() || window_bytes == 0)) ||
-      !(takes_rows ? fits(request.parts[1].size()) : request.parts[1].empty()) ||
+      !(takes_rows ? fits(parts[1].size()) : parts[1].empty()) ||
       (gives_rows && row_bytes > max_part_bytes)) {
     return nonsense();
   }
@@ -172,24 +170,24 @@ Result<Frame> ShardActor::run_batch(RowTable& table, const Frame& request,
   };
 
   MutableBytes rows;
-  if (gives_rows) rows = fits(request.loan.size()) ? request.loan : allocate_bytes(row_bytes);
-  Read read{rows.as<float>().span(), {}, slots_in(rows.size())};
+  if (gives_rows) rows = fits(loan.size()) ? loan : allocate_bytes(row_bytes);
+  Read read{rows.span_of<float>(), {}, slots_in(rows.size())};
+  reply.parts[0] = std::move(rows);
   // Rows may be read again, but not changed or created again. A peek does neither anyway.
-  if (earlier_reply != nullptr && gives_rows && batch.operation() != Batch::PEEK) {
-    if (Status status = table.preview(keys.span(), read); !status.ok()) return status;
-    return Frame{.parts = {rows, earlier_reply->parts[1], {}}};
+  if (request.earlier_reply && gives_rows && batch.operation() != Batch::PEEK) {
+    reply.parts[1] = request.earlier_reply->parts[1];
+    return table.preview(keys, read);
   }
-  const auto found = allocate<std::uint8_t>(batch.report_found() && !kind ? keys.size() : 0);
-  read.found = found.span();
-  Status status = kind ? table.apply({*kind,
-                                      keys.span(),
-                                      values.span(),
-                                      {batch.learning_rate(), batch.step()},
-                                      slots_in(request.parts[1].size())},
-                                     read)
-                       : table.pull(keys.span(), batch.operation() == Batch::PULL, read);
-  if (!status.ok()) return status;
-  return Frame{.parts = {rows, found.as<const std::byte>(), {}}};
+  if (kind) {
+    const Step step{batch.learning_rate(), batch.step()};
+    return table.apply({*kind, keys, values, step, slots_in(parts[1].size())}, read);
+  }
+  if (batch.report_found()) {
+    MutableBytes found = allocate_bytes(keys.size());
+    read.found = found.span_of<std::uint8_t>();
+    reply.parts[1] = std::move(found);
+  }
+  return table.pull(keys, batch.operation() == Batch::PULL, read);
 }
 
 void ShardActor::end(const Status& outcome) {

@@ -32,10 +32,10 @@ class ShardActor final : public Actor {
   void on(Stop& stop) override;
 
  private:
-  Result<Frame> serve(Request& request);
-  Result<Frame> answer_scheduler(const wire::Header& header);
-  Result<Frame> answer_worker(Request& request);
-  Result<Frame> run_batch(RowTable& table, const Frame& request, const Frame* earlier_reply) const;
+  Status serve(const Request& request, Frame& reply);
+  Status obey_scheduler(const wire::Header& header);
+  Status answer_worker(const Request& request, Frame& reply);
+  Status run_batch(RowTable& table, const Request& request, Frame& reply) const;
   void end(const Status& outcome);
 
   std::shared_ptr<Report> report_;

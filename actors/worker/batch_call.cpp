@@ -31,8 +31,8 @@ Status check_rows(std::string_view what, std::size_t floats, const SlotsMemory* 
                  keys, dim, what, floats / slots->dim(), slots->dim());
 }
 
-View<float> lendable(const std::shared_ptr<SlotsMemory>& slots) {
-  return slots ? slots->lendable() : View<float>();
+View<float> lendable(const std::shared_ptr<SlotsMemory>& slots, bool is_worth_it) {
+  return slots && is_worth_it ? slots->lendable() : View<float>();
 }
 
 /// Whether rows that land in `output` could overwrite other keys' input before it has left.
@@ -45,13 +45,13 @@ bool overlaps_askew(std::span<const float> input, std::span<const float> output)
 }  // namespace
 
 Rpc BatchCall::start(const std::shared_ptr<Session>& session, std::shared_ptr<OpenTable> table,
-                     BatchArguments arguments) {
-  const auto call = std::make_shared<BatchCall>(session, std::move(table), std::move(arguments));
+                     BatchArguments&& arguments) {
+  const auto call = make_recycled<BatchCall>(session, std::move(table), std::move(arguments));
   return session->submit(call, call->prepare());
 }
 
 BatchCall::BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
-                     BatchArguments arguments)
+                     BatchArguments&& arguments)
     : Call(std::move(session), is_pull(arguments.operation) ? Kind::read : Kind::write,
            arguments.timeout),
       table_(std::move(table)),
@@ -123,10 +123,8 @@ Status BatchCall::check_sizes() const {
 
 BatchLayout BatchCall::layout() const { return {plan_, dim_, session().pool()}; }
 
-wire::Header BatchCall::make_header() const {
-  wire::Header header;
-  header.set_stream(table_->id);
-  Batch& batch = *header.mutable_batch();
+Batch BatchCall::make_batch() const {
+  Batch batch;
   batch.set_operation(operation_);
   batch.set_routing_epoch(session().roster().routing_epoch());
   batch.set_report_found(!found_.empty());
@@ -134,7 +132,7 @@ wire::Header BatchCall::make_header() const {
     batch.set_learning_rate(table_->learning_rate);
     batch.set_step(++table_->updates);
   }
-  return header;
+  return batch;
 }
 
 void BatchCall::cut() {
@@ -144,10 +142,11 @@ void BatchCall::cut() {
   plan_ = verbatim ? plan_verbatim(keys_)
                    : plan_batch(keys_, table_->definition.routing, roster.partitions(),
                                 roster.shards_size());
-  BatchInput input(layout(), input_.values_, lendable(input_.slots_),
+  const bool is_large = keys_.size() * dim_ * sizeof(float) >= least_lent_bytes;
+  BatchInput input(layout(), input_.values_, lendable(input_.slots_, is_large),
                    !overlaps_askew(input_.values_, output_.values_), operation_ == Batch::PUT);
-  BatchLoans loans(layout(), output_.values_, lendable(output_.slots_));
-  const wire::Header header = make_header();
+  BatchLoans loans(layout(), output_.values_, lendable(output_.slots_, is_large));
+  const Batch batch = make_batch();
 
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
   const std::size_t chunk_rows =
@@ -159,13 +158,15 @@ void BatchCall::cut() {
       const std::size_t first = skip + (shard == 0 ? 0 : plan_.shard_ends[shard - 1]);
       if (first >= plan_.shard_ends[shard]) continue;
       const std::size_t count = std::min(chunk_rows, plan_.shard_ends[shard] - first);
-      SentChunk chunk{{first, count, session().sharing_with(shard)}};
-      Part part{shard, {header}, count * bytes_per_key()};
-      part.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
-      if (takes_rows()) chunk.borrowed = input.attach(chunk, part.frame);
-      if (gives_rows()) chunk.in_place = loans.attach(chunk, part.frame);
-      chunks_.push_back(std::move(chunk));
-      add_part(std::move(part));
+      SentChunk& chunk =
+          chunks_.emplace_back(SentChunk{{first, count, session().sharing_with(shard)}});
+      Outgoing& request = add_part(shard);
+      request.bytes = count * bytes_per_key();
+      request.frame.header.set_stream(table_->id);
+      request.frame.header.mutable_batch()->MergeFrom(batch);
+      request.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
+      if (takes_rows()) chunk.borrowed = input.attach(chunk, request.frame);
+      if (gives_rows()) chunk.in_place = loans.attach(chunk, request.frame);
       ++added;
     }
   }
@@ -175,8 +176,8 @@ void BatchCall::cut() {
 Status BatchCall::absorb(std::size_t part, Frame& reply) {
   if (output_.values_.empty()) return {};
   const SentChunk& chunk = chunks_[part];
-  const std::span<const float> rows = reply.parts[0].as<const float>().span();
-  const std::span<const std::uint8_t> found = reply.parts[1].as<const std::uint8_t>().span();
+  const std::span<const float> rows = reply.parts[0].span_of<const float>();
+  const std::span<const std::uint8_t> found = reply.parts[1].span_of<const std::uint8_t>();
   const BatchLayout batch = layout();
   const bool in_place = !rows.empty() && rows.data() == chunk.in_place;
   if (found.size() != (found_.empty() ? 0 : chunk.count) ||
@@ -210,9 +211,8 @@ void BatchCall::conclude(const Status& status) {
 void BatchCall::settle_slots(Code code) {
   input_ = {};
   output_ = {};
-  for (const auto& slots : {std::move(claimed_input_), std::move(claimed_output_)}) {
-    if (slots) slots->settle(code);
-  }
+  if (claimed_input_) std::exchange(claimed_input_, nullptr)->settle(code);
+  if (claimed_output_) std::exchange(claimed_output_, nullptr)->settle(code);
 }
 
 }  // namespace shardwire

@@ -23,10 +23,10 @@ class BatchCall final : public Call {
  public:
   /// Checks, prepares and submits the call.
   static Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<OpenTable> table,
-                   BatchArguments arguments);
+                   BatchArguments&& arguments);
 
   BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
-            BatchArguments arguments);
+            BatchArguments&& arguments);
 
   Status absorb(std::size_t part, Frame& reply) override;
 
@@ -47,7 +47,7 @@ class BatchCall final : public Call {
   Status claim_slots();
   Status check_sizes() const;
   void cut();
-  wire::Header make_header() const;
+  wire::Batch make_batch() const;
   BatchLayout layout() const;
   void settle_slots(Code code);
 
@@ -62,7 +62,7 @@ class BatchCall final : public Call {
   std::shared_ptr<SlotsMemory> claimed_output_;
   std::size_t reserved_bytes_ = 0;
   BatchPlan plan_;
-  std::vector<SentChunk> chunks_;
+  RecycledVector<SentChunk> chunks_;
 };
 
 }  // namespace shardwire

@@ -74,7 +74,7 @@ BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uin
     targets[slot] = shards == 1 ? 0 : partitioner.shard_of(keys[slot], shards);
   }
   for (const Repeat& repeat : plan.repeats) targets[repeat.slot] = shards;
-  std::vector<std::size_t>& next = plan.shard_ends;
+  auto& next = plan.shard_ends;
   next.resize(shards + 1);
   for (const std::uint32_t shard : targets) ++next[shard];
   std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "storage/recycler.hpp"
+
 namespace shardwire {
 
 inline constexpr std::size_t max_batch_keys = std::size_t{1} << 30U;
@@ -19,7 +21,7 @@ struct BatchPlan {
   };
 
   View<Key> keys;
-  std::vector<std::size_t> shard_ends;  ///< The place after each shard's last.
+  RecycledVector<std::size_t> shard_ends;  ///< The place after each shard's last.
   /// For each place, the first slot with its key. Empty if places and slots are the same.
   View<std::uint32_t> slots;
   std::vector<Repeat> repeats;  ///< All other slots, in order.

@@ -42,7 +42,8 @@ Bytes BatchInput::attach(const Chunk& chunk, Frame& request) {
   if (!part.empty()) return {};
 
   if (gathered_.empty()) gathered_ = from_pool(layout_, chunk);
-  if (gathered_.empty() && as_they_are_ && layout_.plan.keeps_order()) {
+  if (gathered_.empty() && as_they_are_ && layout_.plan.keeps_order() &&
+      rows_.size_bytes() >= least_lent_bytes) {
     return part = borrow_input(std::as_bytes(rows_.subspan(chunk.first * dim, chunk.count * dim)));
   }
   if (gathered_.empty()) gathered_ = allocate<float>(layout_.plan.keys.size() * dim);

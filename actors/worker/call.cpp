@@ -14,23 +14,14 @@ Call::Call(std::shared_ptr<Session> session, Kind kind,
 
 Call::~Call() { session_->forget(id_); }
 
-void Call::hold() {
-  const std::scoped_lock lock(mutex_);
-  ++holders_;
-}
-
 void Call::release() {
+  if (ended_ && status_.ok()) return;  // Who holds it matters no more.
   {
     const std::scoped_lock lock(mutex_);
     if (--holders_ > 0 || !continuations_.empty()) return;
     if (ended_) return report_if_unseen();
   }
   session_->abandon(*this);
-}
-
-void Call::mark_seen() {
-  const std::scoped_lock lock(mutex_);
-  seen_ = true;
 }
 
 void Call::then(std::function<void(Status)> continuation) {
@@ -63,7 +54,7 @@ void Call::end(Status status) {
     status_ = std::move(status);
     if (holders_ == 0) report_if_unseen();
     continuations.swap(continuations_);
-    ended_ = true;
+    ended_.store(true, std::memory_order_release);
   }
   for (auto& continuation : continuations) run_later(std::move(continuation));
 }
@@ -81,7 +72,7 @@ void Call::run_later(std::function<void(Status)> continuation) {
 }
 
 void Call::report_if_unseen() {
-  if (status_.ok() || !must_be_seen_ || std::exchange(seen_, true)) return;
+  if (status_.ok() || !must_be_seen_ || seen_.exchange(true)) return;
   session_->keep_unseen_failure(status_);
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "storage/recycler.hpp"
 #include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {
@@ -17,8 +18,7 @@ struct Part {
   static constexpr std::size_t scheduler = -1;
 
   std::size_t shard = scheduler;
-  Frame frame{};
-  std::size_t bytes = 0;  ///< Of payload, both ways.
+  Outgoing request;  ///< The worker actor adds its deadline and its tag.
 };
 
 /// The state behind an `Rpc`. The caller's thread prepares it. From submission until it ends, the
@@ -47,7 +47,7 @@ class Call : public std::enable_shared_from_this<Call> {
 
   // For Rpc, from any thread.
 
-  void hold();
+  void hold() { ++holders_; }
   /// The last holder to go abandons the call, unless it has a continuation.
   void release();
   bool ended() const { return ended_; }
@@ -55,12 +55,12 @@ class Call : public std::enable_shared_from_this<Call> {
   /// Once it has ended.
   const Status& status() const { return status_; }
   /// Someone knows how it ended, so no flush need report it.
-  void mark_seen();
+  void mark_seen() { seen_.store(true, std::memory_order_relaxed); }
   void then(std::function<void(Status)> continuation);
 
   // For the worker actor.
 
-  std::vector<Part> take_parts() { return std::exchange(parts_, {}); }
+  RecycledVector<Part> take_parts() { return std::exchange(parts_, {}); }
   /// Takes the successful reply to a part.
   virtual Status absorb(std::size_t part, Frame& reply) = 0;
   /// What to tell the scheduler if the call is given up, if anything.
@@ -77,7 +77,12 @@ class Call : public std::enable_shared_from_this<Call> {
   /// The last thing before the call is seen to have ended.
   virtual void conclude(const Status& /*status*/) {}
 
-  void add_part(Part part) { parts_.push_back(std::move(part)); }
+  /// Returns its request, to be filled in.
+  Outgoing& add_part(std::size_t shard) {
+    Part& part = parts_.emplace_back();
+    part.shard = shard;
+    return part.request;
+  }
 
  private:
   friend class Session;
@@ -89,15 +94,15 @@ class Call : public std::enable_shared_from_this<Call> {
   std::uint64_t id_ = 0;
   Kind kind_;
   Time deadline_;
-  std::vector<Part> parts_;
+  RecycledVector<Part> parts_;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> has_let_go_ = false;
 
   std::mutex mutex_;
   Status status_;
-  int holders_ = 0;
+  std::atomic<int> holders_ = 0;
   bool must_be_seen_;  // Its failure is that of a write.
-  bool seen_ = false;
+  std::atomic<bool> seen_ = false;
   std::vector<std::function<void(Status)>> continuations_;
 };
 

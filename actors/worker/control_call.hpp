@@ -10,10 +10,12 @@ class ControlCall : public Call {
   ControlCall(std::shared_ptr<Session> session, Kind kind, std::string subject, CallOptions options)
       : Call(std::move(session), kind, options.timeout), subject_(std::move(subject)) {}
 
-  void ask_scheduler(const wire::Header& request) { add_part({.frame = {request}}); }
+  void ask_scheduler(const wire::Header& request) {
+    add_part(Part::scheduler).frame.header = request;
+  }
 
   void ask_shards(const wire::Header& request, std::size_t shards) {
-    for (std::size_t shard = 0; shard < shards; ++shard) add_part({shard, {request}});
+    for (std::size_t shard = 0; shard < shards; ++shard) add_part(shard).frame.header = request;
   }
 
   /// Once it has ended well. In no particular order.

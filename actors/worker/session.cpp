@@ -68,7 +68,7 @@ Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
     // Under the lock, so that the actor gets calls in the order of their ids, and none after Stop.
     const std::scoped_lock lock(mutex_);
     call->id_ = ++last_id_;
-    calls_.emplace(call->id_, call);
+    calls_.emplace_hint(calls_.end(), call->id_, call);
     if (closed_) verdict = closed();
     if (verdict.ok()) actor_.send(Submit{call});
   }

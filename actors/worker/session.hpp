@@ -87,7 +87,7 @@ class Session : public std::enable_shared_from_this<Session> {
   bool closed_ = false;
   bool loop_stopped_ = false;
   std::uint64_t last_id_ = 0;
-  std::unordered_map<std::uint64_t, std::weak_ptr<Call>> calls_;
+  RecycledMap<std::uint64_t, std::weak_ptr<Call>> calls_;
   std::unordered_map<std::uint64_t, std::shared_ptr<OpenTable>> tables_;
   Status unseen_failure_;
 };

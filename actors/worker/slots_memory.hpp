@@ -20,7 +20,7 @@ class SlotsMemory {
         word_(new(values().data() + floats_) Word(static_cast<std::int32_t>(Code::ok))) {}
 
   std::size_t dim() const { return dim_; }
-  std::span<float> values() const { return pages_.own().as<float>().span().first(floats_); }
+  std::span<float> values() const { return pages_.own().span_of<float>().first(floats_); }
   const std::atomic<std::int32_t>& word() const { return *word_; }
 
   /// Takes the slots for a call. False if another has them. The rest is for that call alone.
@@ -32,7 +32,7 @@ class SlotsMemory {
   /// After a failure, a shard may still be at work on the pages.
   void settle(Code code) {
     if (code != Code::ok) pages_.take_back();
-    word_->store(static_cast<std::int32_t>(code));
+    word_->store(static_cast<std::int32_t>(code), std::memory_order_release);
   }
 
  private:

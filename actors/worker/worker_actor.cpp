@@ -20,7 +20,8 @@ void WorkerActor::on(Submit& submit) {
   if (!stopped_.ok()) return submit.call->end(stopped_);
   const std::uint64_t id = submit.call->id();
   const Call::Kind kind = submit.call->kind();
-  Active& active = calls_[id] = {std::move(submit.call)};
+  Active& active = calls_[id];
+  active.call = std::move(submit.call);
   if (kind == Call::Kind::write) writes_.insert(id);
   if (kind == Call::Kind::read || kind == Call::Kind::write || writes_.empty()) {
     start(active);
@@ -115,15 +116,15 @@ WorkerActor::Active* WorkerActor::find(std::uint64_t id) {
 }
 
 void WorkerActor::start(Active& active) {
-  std::vector<Part> parts = active.call->take_parts();
+  auto parts = active.call->take_parts();
   if (parts.empty()) return end(active);
   active.open_parts = parts.size();
   active.tickets.reserve(parts.size());
   for (Part& part : parts) {
-    const Tag tag{active.call->id(), active.tickets.size()};
-    active.tickets.emplace_back(
-        endpoint_.request(part.shard == Part::scheduler ? scheduler_ : shards_[part.shard].peer,
-                          {std::move(part.frame), part.bytes, active.call->deadline(), tag}));
+    part.request.deadline = active.call->deadline();
+    part.request.tag = {active.call->id(), active.tickets.size()};
+    const PeerId peer = part.shard == Part::scheduler ? scheduler_ : shards_[part.shard].peer;
+    active.tickets.emplace_back(endpoint_.request(peer, std::move(part.request)));
   }
 }
 
@@ -165,8 +166,11 @@ void WorkerActor::end(Active& active) {
     status = {status.code(), status.message(), active.may_have_applied};
   }
   calls_.erase(call->id());
-  writes_.erase(call->id());
-  parked_.erase(call->id());
+  if (call->kind() == Call::Kind::write) {
+    writes_.erase(call->id());
+  } else if (!parked_.empty()) {
+    parked_.erase(call->id());
+  }
   call->end(std::move(status));
 }
 

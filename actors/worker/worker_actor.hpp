@@ -1,8 +1,5 @@
 #pragma once
 
-#include <map>
-#include <set>
-
 #include "actors/runtime/actor.hpp"
 #include "actors/worker/call.hpp"
 
@@ -35,7 +32,7 @@ class WorkerActor final : public Actor {
 
   struct Active {
     std::shared_ptr<Call> call;
-    std::vector<std::optional<Ticket>> tickets{};  // Of the parts that are still open.
+    RecycledVector<std::optional<Ticket>> tickets{};  // Of the parts that are still open.
     std::size_t open_parts = 0;
     Status status{};
     bool may_have_applied = false;
@@ -53,9 +50,9 @@ class WorkerActor final : public Actor {
   PeerId scheduler_;
   std::vector<Shard> shards_;
   std::vector<Sharing>& sharing_;
-  std::map<std::uint64_t, Active> calls_;
+  RecycledMap<std::uint64_t, Active> calls_;
   // Ids rise in the order of submission.
-  std::set<std::uint64_t> writes_;
+  RecycledSet<std::uint64_t> writes_;
   std::set<std::uint64_t> parked_;  // Calls that wait for earlier writes.
   std::map<std::uint64_t, Frame> retractions_;
   Status stopped_;

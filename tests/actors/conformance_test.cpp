@@ -71,7 +71,7 @@ class ForgetfulBroker final : public Broker {
     Origin origin() const override { return inner->origin(); }
     void send(const Frame& frame) override {
       Frame changed = frame;
-      changed.header.clear_answered();
+      changed.header.clear_also_answered();
       inner->send(changed);
     }
     std::shared_ptr<Link> inner;

@@ -7,10 +7,9 @@ namespace {
 using namespace std::chrono_literals;
 using testing::Each;
 
-constexpr std::size_t dim = 256;
-
 /// Calls are 8 MiB: more than credit and the socket's buffers let leave at once.
 struct Lending : testing::Test {
+  static constexpr std::size_t dim = 256;
   static Table open(Job& job) { return job.table({.name = "t", .dim = dim, .init = Constant{1}}); }
 
   static bool all_in(const Floats& values, std::initializer_list<float> allowed) {

@@ -12,12 +12,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t dim = 256;
-constexpr std::size_t row_bytes = dim * sizeof(float);
+constexpr std::size_t wide = 256;
+constexpr std::size_t row_bytes = wide * sizeof(float);
 
 Table open_table(Job& job, Routing routing = ByHash{}) {
   return job.table(
-      {.name = "t", .dim = dim, .optimizer = Sgd{1}, .init = Constant{1}, .routing = routing});
+      {.name = "t", .dim = wide, .optimizer = Sgd{1}, .init = Constant{1}, .routing = routing});
 }
 
 bool holds_only(std::span<const float> values, std::initializer_list<float> allowed) {
@@ -41,8 +41,8 @@ enum class Memory : std::uint8_t { slots, span };
 class Buffer {
  public:
   Buffer(const Worker& worker, Memory memory, std::size_t rows)
-      : plain_(memory == Memory::span ? rows * dim : 0) {
-    if (memory == Memory::slots) slots_.emplace(worker.slots(rows, dim).value());
+      : plain_(memory == Memory::span ? rows * wide : 0) {
+    if (memory == Memory::slots) slots_.emplace(worker.slots(rows, wide).value());
   }
 
   std::span<float> values() { return slots_ ? slots_->values() : plain_; }
@@ -180,7 +180,7 @@ TEST(Segments, ShardsUnmapSlotsThatAreGone) {
   const Keys keys = first_keys(64);
   const std::size_t before = segments_mapped_by(job.processes.front().pid());
   for (int i = 0; i < 50; ++i) {
-    Slots slots = job.worker().slots(keys.size(), dim).value();
+    Slots slots = job.worker().slots(keys.size(), wide).value();
     table.pull(keys, slots).wait().value();
     EXPECT_GT(segments_mapped_by(job.processes.front().pid()), before);
   }
@@ -198,7 +198,9 @@ TEST(Segments, ManySlotsWorkAndLeaveMostDescriptorsAlone) {
   const auto before = open_files();
   std::deque<Slots> all;
   for (int i = 0; i < 600; ++i) {
-    table.pull(keys, all.emplace_back(job.worker().slots(keys.size(), dim).value())).wait().value();
+    table.pull(keys, all.emplace_back(job.worker().slots(keys.size(), wide).value()))
+        .wait()
+        .value();
     ASSERT_TRUE(holds_only(all.back().values(), {1}));
   }
   EXPECT_LE(open_files() - before, 256);
@@ -207,7 +209,7 @@ TEST(Segments, ManySlotsWorkAndLeaveMostDescriptorsAlone) {
   job.processes.front().freeze();
   EXPECT_TRUE(fails(table.pull(keys, all.front(), {.timeout = 10ms}).wait(), Code::timed_out));
   EXPECT_TRUE(holds_only(all.front().values(), {1}));
-  std::ranges::fill(all.front().values().first(dim), 3);
+  std::ranges::fill(all.front().values().first(wide), 3);
   job.processes.front().thaw();
   table.add(keys, all.back()).wait().value();
   table.pull(keys, all.back()).wait().value();

@@ -128,7 +128,7 @@ TEST(ReceivingEnd, RemembersNoMoreThanCreditAllows) {
   const auto receive = [&](std::uint64_t sequence, std::uint64_t answered = 0) {
     wire::Header header;
     header.set_sequence(sequence);
-    header.add_answered(answered);
+    header.mutable_also_answered()->add_numbers(answered);
     return stream.receive(header).kind;
   };
   for (std::uint64_t sequence = 1; sequence <= 1024; ++sequence)

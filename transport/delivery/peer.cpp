@@ -29,31 +29,26 @@ std::uint64_t Peer::request(Outgoing&& request) {
     return 0;
   }
   const std::uint64_t number = ++last_number_;
-  Pending& pending = pending_[number];
-  pending.cost = request.bytes + request_overhead_bytes;
-  pending.request = std::move(request);
+  Pending& pending = pending_.try_emplace(pending_.end(), number, std::move(request))->second;
+  SendingEnd& stream = sending_[pending.request.frame.header.stream()];
+  if (!stream.waiting.empty() || !try_send(stream, number, pending)) stream.waiting.insert(number);
   pending.deadline =
       endpoint_.loop_.at(pending.request.deadline, [this, number] { expire(number); });
-  SendingEnd& stream = sending_[pending.request.frame.header.stream()];
-  stream.waiting.insert(number);
-  send_waiting(stream);
   return number;
 }
 
+bool Peer::try_send(SendingEnd& stream, std::uint64_t number, Pending& pending) {
+  if (lifeline_.link() == nullptr || !stream.has_credit_for(pending.cost)) return false;
+  stream.enter(number, pending.cost, pending.request.frame.header);
+  pending.sent = true;
+  transmit(number, pending);
+  return true;
+}
+
 void Peer::send_waiting(SendingEnd& stream) {
-  while (lifeline_.link() != nullptr && !stream.waiting.empty()) {
-    const std::uint64_t number = *stream.waiting.begin();
-    Pending& pending = pending_.at(number);
-    if (stream.credit_used != 0 && stream.credit_used + pending.cost > stream_credit_bytes) return;
-    stream.waiting.erase(stream.waiting.begin());
-    stream.credit_used += pending.cost;
-    stream.under_way.emplace(++stream.last_sent, number);
-    pending.sent = true;
-    wire::Header& header = pending.request.frame.header;
-    header.set_sequence(stream.last_sent);
-    header.mutable_answered()->Add(stream.answered.begin(), stream.answered.end());
-    stream.answered.clear();
-    transmit(number, pending);
+  for (auto next = stream.waiting.begin();
+       next != stream.waiting.end() && try_send(stream, *next, pending_.at(*next));) {
+    next = stream.waiting.erase(next);
   }
 }
 
@@ -168,9 +163,10 @@ void Peer::receive_reply(Frame&& frame) {
   const auto asked = stream.under_way.extract(frame.header.sequence());
   if (!asked) return;  // It answered both the request and its repeat.
   stream.answered.push_back(asked.key());
-  revoke_loan(asked.mapped());  // In case the reply did not name it.
   const auto entry = pending_.extract(asked.mapped());
   const Pending& pending = entry.mapped();
+  // In case the reply did not name it.
+  if (pending.request.frame.header.loan() != 0) lifeline_.link()->revoke(asked.mapped());
   stream.credit_used -= pending.cost;
   if (pending.wanted) {
     Status status;

@@ -29,8 +29,11 @@ class Peer final : Lifeline::Owner {
 
  private:
   struct Pending {
+    explicit Pending(Outgoing&& its)
+        : request(std::move(its)), cost(request.bytes + request_overhead_bytes) {}
+
     Outgoing request;
-    std::size_t cost = 0;
+    std::size_t cost;
     Timer deadline;
     bool sent = false;
     /// False once it has ended for its sender. It still holds its credit until the peer answers.
@@ -41,6 +44,7 @@ class Peer final : Lifeline::Owner {
   void on_frame(Frame&& frame) override;
   void on_lost(const Status& cause, Time since) override;
 
+  bool try_send(SendingEnd& stream, std::uint64_t number, Pending& pending);
   void send_waiting(SendingEnd& stream);
   void transmit(std::uint64_t number, Pending& pending);
   void receive_request(Frame&& frame);
@@ -56,7 +60,7 @@ class Peer final : Lifeline::Owner {
   bool chosen_ = false;
   std::map<std::uint64_t, SendingEnd> sending_;
   std::map<std::uint64_t, ReceivingEnd> receiving_;
-  std::map<std::uint64_t, Pending> pending_;
+  RecycledMap<std::uint64_t, Pending> pending_;
   std::uint64_t last_number_ = 0;
   Lifeline lifeline_;
 };

@@ -6,10 +6,10 @@
 
 #include <shardwire/broker/frame.hpp>
 
-#include <map>
 #include <optional>
-#include <set>
 #include <vector>
+
+#include "storage/recycler.hpp"
 
 namespace shardwire {
 
@@ -21,16 +21,36 @@ inline constexpr std::size_t request_overhead_bytes = std::size_t{4} << 10U;
 /// Names requests by their tickets' numbers.
 struct SendingEnd {
   // Requests get their sequence number when they are sent, so a withdrawn one leaves no gap.
-  std::set<std::uint64_t> waiting;
-  std::map<std::uint64_t, std::uint64_t> under_way;  // By sequence number.
-  std::vector<std::uint64_t> answered;               // Since the last request was sent.
+  RecycledSet<std::uint64_t> waiting;
+  RecycledMap<std::uint64_t, std::uint64_t> under_way;  // By sequence number.
+  std::vector<std::uint64_t> answered;                  // Since the last request was sent.
   std::size_t credit_used = 0;
   std::uint64_t last_sent = 0;
+
+  bool has_credit_for(std::size_t cost) const {
+    return credit_used == 0 || credit_used + cost <= stream_credit_bytes;
+  }
+
+  /// Numbers the next request, and has it tell which replies have arrived.
+  void enter(std::uint64_t ticket, std::size_t cost, wire::Header& request) {
+    credit_used += cost;
+    under_way.emplace_hint(under_way.end(), ++last_sent, ticket);
+    request.set_sequence(last_sent);
+    request.set_answered_through(under_way.begin()->first - 1);
+    for (const std::uint64_t sequence : answered) {
+      if (sequence > request.answered_through())
+        request.mutable_also_answered()->add_numbers(sequence);
+    }
+    answered.clear();
+  }
 };
 
 class ReceivingEnd {
  public:
   struct Answer {
+    Answer(Frame&& its_reply, bool its_had_rows)
+        : reply(std::move(its_reply)), had_rows(its_had_rows) {}
+
     /// Without its first part, which holds rows. Reading those again costs less than keeping them.
     Frame reply;
     bool had_rows;
@@ -44,7 +64,9 @@ class ReceivingEnd {
   };
 
   Arrival receive(const wire::Header& request) {
-    for (const std::uint64_t sequence : request.answered()) kept_.erase(sequence);
+    while (!kept_.empty() && kept_.begin()->first <= request.answered_through())
+      kept_.erase(kept_.begin());
+    for (const std::uint64_t sequence : request.also_answered().numbers()) kept_.erase(sequence);
     if (request.sequence() <= last_received_) {
       const auto kept = kept_.find(request.sequence());
       return {Arrival::Kind::repeat,
@@ -61,12 +83,12 @@ class ReceivingEnd {
     const auto kept = kept_.find(reply.header.sequence());
     if (kept == kept_.end()) return;
     const bool had_rows = !std::exchange(reply.parts[0], {}).empty();
-    kept->second.emplace(Answer{std::move(reply), had_rows});
+    kept->second.emplace(std::move(reply), had_rows);
   }
 
  private:
   std::uint64_t last_received_ = 0;
-  std::map<std::uint64_t, std::optional<Answer>> kept_;
+  RecycledMap<std::uint64_t, std::optional<Answer>> kept_;
 };
 
 }  // namespace shardwire

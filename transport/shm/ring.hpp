@@ -69,7 +69,10 @@ class RingReader {
   explicit RingReader(Ring& ring) : ring_(ring) {}
 
   /// The next bytes. Empty if there are none.
-  std::span<const std::byte> next() { return ring_.piece_at(read_, ring_.written - read_); }
+  std::span<const std::byte> next() {
+    __builtin_prefetch(&ring_.bytes[read_ % Ring::size]);  // So that the two misses overlap.
+    return ring_.piece_at(read_, ring_.written - read_);
+  }
 
   /// Frees bytes from `next()`. Returns whether the writer must be woken.
   bool consume(std::size_t count) {

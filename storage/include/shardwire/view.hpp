@@ -47,7 +47,10 @@ class View {
 
   View(const View&) = default;
   View& operator=(const View&) = default;
-  View(View&& other) noexcept { *this = std::move(other); }
+  View(View&& other) noexcept
+      : resource_(std::move(other.resource_)),
+        offset_(other.offset_),
+        size_(std::exchange(other.size_, 0)) {}
   View& operator=(View&& other) noexcept {
     resource_ = std::move(other.resource_);
     offset_ = other.offset_;
@@ -62,6 +65,11 @@ class View {
   std::size_t size() const { return size_; }
   bool empty() const { return size() == 0; }
   std::span<T> span() const { return {data(), size()}; }
+  /// Like `as<U>().span()`.
+  template <class U>
+  std::span<U> span_of() const {
+    return {reinterpret_cast<U*>(data()), size() * sizeof(T) / sizeof(U)};
+  }
   Resource* resource() const { return resource_.get(); }
 
   View slice(std::size_t first, std::size_t count) const {
@@ -72,8 +80,14 @@ class View {
   /// The same bytes as an array of U, less any that don't fill a last element.
   template <class U>
     requires(std::is_const_v<U> || !std::is_const_v<T>)
-  View<U> as() const {
+  View<U> as() const& {
     return {resource_, offset_, size() * sizeof(T) / sizeof(U)};
+  }
+
+  template <class U>
+    requires(std::is_const_v<U> || !std::is_const_v<T>)
+  View<U> as() && {
+    return {std::move(resource_), offset_, std::exchange(size_, 0) * sizeof(T) / sizeof(U)};
   }
 
   /// Moves all views of a borrowed resource to memory of its own.

@@ -68,9 +68,10 @@ class AsioLoop final : public Loop {
   std::condition_variable standby_;
   std::atomic<std::thread::id> runner_;  // Changes under the mutex.
   std::atomic<int> waiting_callers_ = 0;
-  std::atomic<std::uint64_t> polls_ = 0;
+
   std::atomic<bool> sleeping_ = false;
   std::atomic<bool> stopping_ = false;
+  std::uint64_t tenures_ended_ = 0;
   bool background_runs_ = false;
   bool background_parked_ = false;
   std::thread background_;

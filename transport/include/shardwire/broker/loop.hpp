@@ -104,7 +104,7 @@ class Loop : public Clock {
     Task task;
   };
 
-  void enqueue(std::deque<Task>& queue, Task task);
+  void enqueue(std::deque<Task>& queue, Task&& task);
   void collect_posted();
 
   std::map<Timer::Place, Task> timers_;
