@@ -52,7 +52,7 @@ class Crowd {
     Settings settings{.listen = "127.0.0.1:0", .transport = transport, .shards = 1};
     const auto serve = [](const Node& node, const Line& parent) {
       parent.say(node.address());
-      (void)node.wait();  // It ends badly, when the scheduler is killed.
+      std::ignore = node.wait();  // It ends badly, when the scheduler is killed.
     };
     const auto schedule = [&](const Line& parent) {
       settings.servers = servers;

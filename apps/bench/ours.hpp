@@ -26,7 +26,7 @@ class Ours final : public Contender {
   /// `way` is "embedded" or a transport. Without a `job`, `scheduler`'s cluster holds the table.
   Ours(const std::string& way, TableShape shape, std::unique_ptr<Child> job,
        const std::string& scheduler);
-  ~Ours() override { (void)table_.drop(); }
+  ~Ours() override { std::ignore = table_.drop(); }
 
   /// Over a broker that can use slots, those of each call in flight.
   std::span<float> own_values(std::size_t call) override;

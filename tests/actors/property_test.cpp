@@ -193,14 +193,18 @@ class Driver {
       model_.clear();
       call.rpc = table_.clear();
     }
-    if (random_() % 4 == 0) {  // The write must finish without its Rpc and its buffers.
-      call.rpc = {};
-      std::ranges::fill(call.input, 1e9F);
-      for (auto* slots : {&call.input_slots, &call.slots}) {
-        if (*slots) std::ranges::fill((*slots)->values(), 1e9F);
-      }
-      open_.pop_back();
+    if (random_() % 4 == 0) abandon_newest();
+  }
+
+  /// The write must finish without its Rpc and its buffers.
+  void abandon_newest() {
+    OpenCall& call = open_.back();
+    call.rpc = {};
+    std::ranges::fill(call.input, 1e9F);
+    for (auto* slots : {&call.input_slots, &call.slots}) {
+      if (*slots) std::ranges::fill((*slots)->values(), 1e9F);
     }
+    open_.pop_back();
   }
 
   void check_oldest() {

@@ -160,7 +160,7 @@ void QueuePair::post_last() {
   post();
 }
 
-void QueuePair::post_receives(std::span<const std::uint64_t> slots) {
+void QueuePair::post_receives(std::span<const std::uint64_t> slots) const {
   if (slots.empty()) return;
   std::array<ibv_recv_wr, completions_per_poll> requests{};
   std::array<ibv_sge, completions_per_poll> pieces{};

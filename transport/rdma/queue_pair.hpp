@@ -70,7 +70,7 @@ class QueuePair {
 
   void await_completion();
   void create(rdma_cm_id& id);
-  void post_receives(std::span<const std::uint64_t> slots);
+  void post_receives(std::span<const std::uint64_t> slots) const;
   ibv_send_wr& add(ibv_wr_opcode opcode, std::uint32_t immediate, ibv_sge piece, UnderWay keeps);
   ibv_send_wr& add_staged(ibv_wr_opcode opcode, std::uint32_t immediate, std::size_t size);
   void signal_last();

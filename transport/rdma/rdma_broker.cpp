@@ -45,6 +45,7 @@ class RdmaBroker final : public Broker {
       : commons_{loop, counters()}, device_(std::move(device)) {}
   RdmaBroker(const RdmaBroker&) = delete;
   RdmaBroker& operator=(const RdmaBroker&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): a link catches what its queues throw.
   ~RdmaBroker() override {
     const Time deadline = commons_.loop.now() + farewell_time;
     for (const auto& link : std::exchange(commons_.closing, {})) link->finish(deadline);

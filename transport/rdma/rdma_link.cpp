@@ -278,8 +278,8 @@ std::size_t RdmaLink::pump_small() {
   std::size_t count = 0;
   while (count < room.size() && writer().pending_bytes() > 0 &&
          (count == 0 || writer().front().size() <= QueuePair::max_send_bytes)) {
-    const std::size_t piece = std::min(writer().front().size(), room.size() - count);
-    count += writer().move_into(room.subspan(count, piece));
+    const std::span<std::byte> rest = room.subspan(count);
+    count += writer().move_into(rest.first(std::min(writer().front().size(), rest.size())));
   }
   if (count != 0) queues_->send(count, stamp(Kind::sent));
   return count;
