@@ -1,7 +1,9 @@
 shardwire_layer(actors
   addresses.cpp node.cpp settings.cpp
+  collective/collective_actor.cpp collective/exchange.cpp collective/group.cpp
+  collective/neighbours.cpp collective/schedule.cpp collective/signature.cpp
   runtime/actor_system.cpp runtime/log.cpp runtime/runtime.cpp
-  scheduler/barrier_actor.cpp scheduler/catalog.cpp scheduler/roster.cpp
+  scheduler/barrier_actor.cpp scheduler/catalog.cpp scheduler/directory.cpp scheduler/roster.cpp
   scheduler/scheduler_actor.cpp
   shard/shard_actor.cpp
   worker/barrier_call.cpp worker/batch_call.cpp worker/batch_plan.cpp worker/batch_rows.cpp

@@ -28,6 +28,12 @@ Status check_broker(const Loop& loop, const std::string& scheme) {
   return broker == nullptr ? Status() : broker->check();
 }
 
+/// Most hosts have no RDMA, which is nothing to warn of unless a device was named.
+bool is_simply_absent(const std::string& scheme, const Context& context) {
+  return scheme == "rdma" && context.settings.rdma_device->empty() &&
+         !check_broker(context.loop, scheme).ok();
+}
+
 }  // namespace
 
 Address listen(Endpoint& endpoint, const Address& address, const Settings& settings) {
@@ -47,8 +53,7 @@ std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
   const auto offer = [&](const std::string& scheme) {
     const auto bound = try_listen(endpoint, on_broker(scheme, {"tcp", tcp.host, 0}), settings);
     if (bound.ok()) return all.push_back(bound.value());
-    // Most hosts and interfaces have no RDMA, which is nothing to warn of.
-    const bool is_usual = scheme == "rdma" && settings.rdma_device->empty();
+    const bool is_usual = is_simply_absent(scheme, context);
     const std::string news = fmt::format("not offering {}: {}", scheme, bound.status().message());
     is_usual ? context.log.info("{}", news) : context.log.warn("{}", news);
   };
@@ -56,6 +61,20 @@ std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
   if (!tcp.is_loopback()) offer("rdma");
   all.push_back(tcp);
   return all;
+}
+
+Address parse_advertised(const std::string& text) {
+  if (text.empty()) return {};
+  const bool has_port = text.find(':') != std::string::npos && !text.ends_with(']');
+  const auto address = parse_address(has_port ? text : text + ":0");
+  within("advertise", address.status()).value();
+  return address.value();
+}
+
+void advertise(Address& bound, const Address& wanted) {
+  if (bound.scheme == "shm") return;
+  if (!wanted.host.empty()) bound.host = wanted.host;
+  if (wanted.port != 0) bound.port = wanted.port;
 }
 
 void check_transport(const Context& context) {
@@ -85,7 +104,8 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
     if (found == addresses.end()) {
       routes.push_back({{std::string(scheme), "", 0}, {Code::not_found, "it offers none"}});
     } else if (const Status works = check_broker(context.loop, found->scheme); !works.ok()) {
-      routes.push_back({*found, {Code::not_found, works.message()}});
+      const bool is_usual = is_simply_absent(found->scheme, context);
+      routes.push_back({*found, {is_usual ? Code::not_found : works.code(), works.message()}});
     } else {
       routes.push_back({*found});
     }

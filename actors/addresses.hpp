@@ -15,6 +15,11 @@ Address listen(Endpoint& endpoint, const Address& address, const Settings& setti
 std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
                                      const Context& context);
 
+/// Reads HOST:PORT or only a HOST, which gives port 0. Throws `Error`.
+Address parse_advertised(const std::string& text);
+/// Replaces the host and the port, where `wanted` has them.
+void advertise(Address& bound, const Address& wanted);
+
 /// Throws `Error` if the transport names a broker that cannot work here.
 void check_transport(const Context& context);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "actors/addresses.hpp"
 #include "actors/scheduler/scheduler_actor.hpp"
 #include "actors/settings.hpp"
 #include "actors/shard/shard_actor.hpp"
@@ -46,15 +47,6 @@ std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardPlace pl
     shards.push_back({&loop, report, runtime.spawn<ShardActor>(loop, its, report)});
   }
   return shards;
-}
-
-/// Reads HOST:PORT or only a HOST, which gives port 0.
-Address advertised(const std::string& text) {
-  if (text.empty()) return {};
-  const bool has_port = text.find(':') != std::string::npos && !text.ends_with(']');
-  const auto address = parse_address(has_port ? text : text + ":0");
-  within("advertise", address.status()).value();
-  return address.value();
 }
 
 }  // namespace
@@ -123,7 +115,7 @@ Node start_server(Platform platform, const Settings& settings) {
   state->members = add_shards(state->runtime, state->runtime.add_loop(),
                               {.scheduler = parse_address(*all.scheduler).value(),
                                .listen = parse_address(*all.listen).value(),
-                               .advertise = advertised(*all.advertise),
+                               .advertise = parse_advertised(*all.advertise),
                                .rank = all.rank});
   return Node(std::move(state));
 }

@@ -77,6 +77,12 @@ constexpr std::array declarations{
                 "Bytes of rows in one request to a shard", 1, 1U << 24U},
     Declaration{"in-flight-bytes", &Settings::in_flight_bytes, "268435456",
                 "Bytes of a worker's open calls past which a new one waits", 1, 0x1p50},
+    Declaration{
+        .name = "wire",
+        .field = &Settings::wire,
+        .default_text = "float32",
+        .help = "How float32 collectives, pulled rows and gradients travel: float32 or bf16",
+        .choices = "|float32|bf16|"},
     Declaration{.name = "log-level",
                 .field = &Settings::log_level,
                 .default_text = "warn",

@@ -8,7 +8,13 @@ namespace shardwire {
 /// Joining, leaving and the catalog.
 inline constexpr std::uint64_t control_stream = 0;
 inline constexpr std::uint64_t barrier_stream = 1;
+inline constexpr std::uint64_t directory_stream = 2;
+/// The small pieces of all collectives, which are never held back.
+inline constexpr std::uint64_t post_stream = 3;
 /// A table's id is its stream.
 inline constexpr std::uint64_t first_table_stream = 16;
+
+/// For the large pieces of a line of collectives.
+inline std::uint64_t stream_of_line(std::uint64_t line) { return line | (std::uint64_t{1} << 63U); }
 
 }  // namespace shardwire

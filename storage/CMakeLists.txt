@@ -1,10 +1,13 @@
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 shardwire_layer(storage
-  arena.cpp buddy_allocator.cpp definition.cpp definition_wire.cpp kernels.cpp key_index.cpp
+  arena.cpp buddy_allocator.cpp definition.cpp definition_wire.cpp element_kernels.cpp fold.cpp
+  kernels.cpp key_index.cpp
   recycler.cpp resource.cpp row_store.cpp row_table.cpp segment.cpp segment_pool.cpp shareable_pages.cpp)
 target_include_directories(shardwire_storage SYSTEM PUBLIC $<BUILD_INTERFACE:${XXHASH_INCLUDE_DIR}>)
 target_link_libraries(shardwire_storage PUBLIC shardwire::proto PRIVATE hwy::hwy)
 # A new row must get the same bits on every instruction set, so the compiler may fuse nothing.
 set_source_files_properties(kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-ffp-contract=off;-fno-math-errno")
+set_source_files_properties(element_kernels.cpp PROPERTIES
+  COMPILE_OPTIONS "-fno-trapping-math;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>;-fopenmp-simd")

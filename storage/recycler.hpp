@@ -18,7 +18,7 @@ class SmallBlocks {
 #ifdef __SANITIZE_ADDRESS__
   static constexpr std::size_t largest = 0;  // So that it sees every block's life.
 #else
-  static constexpr std::size_t largest = 1024;
+  static constexpr std::size_t largest = 2080;
 #endif
 
   static void* take(std::size_t size) {

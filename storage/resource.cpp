@@ -51,7 +51,7 @@ class BlockPool {
   struct Block {
     Block* next;
   };
-  static constexpr std::size_t smallest = 1024;
+  static constexpr std::size_t smallest = 2048;
   static constexpr std::size_t largest = std::size_t{8} << 20U;
   static constexpr std::size_t max_kept_bytes = std::size_t{32} << 20U;
   static constexpr std::align_val_t alignment{cache_line_bytes};

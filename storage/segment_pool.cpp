@@ -10,7 +10,7 @@ namespace shardwire {
 class SegmentPool::Stock {
  public:
   explicit Stock(std::size_t most_bytes) : most_bytes_(most_bytes) {
-    free_.reserve(most_bytes / smallest);  // So that giving back cannot fail.
+    free_.reserve(most_segments);  // So that giving back cannot fail.
   }
 
   std::shared_ptr<Segment> take(std::size_t size) {
@@ -21,23 +21,27 @@ class SegmentPool::Stock {
     if (found != free_.rend()) {
       std::shared_ptr<Segment> segment = std::move(*found);
       free_.erase(std::next(found).base());
+      ++used_count_;
       used_bytes_ += size;
       free_bytes_ -= size;
       return segment;
     }
-    if (used_bytes_ + size > most_bytes_) return nullptr;
-    for (; used_bytes_ + free_bytes_ + size > most_bytes_; free_.erase(free_.begin())) {
+    if (used_bytes_ + size > most_bytes_ || used_count_ == most_segments) return nullptr;
+    for (; used_bytes_ + free_bytes_ + size > most_bytes_ ||
+           used_count_ + free_.size() == most_segments;
+         free_.erase(free_.begin())) {
       free_bytes_ -= free_.front()->bytes().size();
     }
-
     std::shared_ptr<Segment> segment = Segment::create_if_cheap(size);
-    if (segment) used_bytes_ += size;
-
+    if (!segment) return nullptr;
+    ++used_count_;
+    used_bytes_ += size;
     return segment;
   }
 
   void give(std::shared_ptr<Segment> segment) {
     const std::scoped_lock lock(mutex_);
+    --used_count_;
     used_bytes_ -= segment->bytes().size();
     if (segment->spoiled()) return;
     free_bytes_ += segment->bytes().size();
@@ -47,9 +51,12 @@ class SegmentPool::Stock {
   static constexpr std::size_t smallest = std::size_t{64} << 10U;
 
  private:
+  static constexpr std::size_t most_segments = 64;  // Each holds a descriptor.
+
   std::size_t most_bytes_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Segment>> free_;
+  std::size_t used_count_ = 0;
   std::size_t used_bytes_ = 0;
   std::size_t free_bytes_ = 0;
 };

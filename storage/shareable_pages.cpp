@@ -24,9 +24,9 @@ ShareablePages::ShareablePages(std::size_t size, bool share) : own_(map_pages(si
   if (segment_ && !map_over(own_, *segment_, MAP_SHARED)) throw std::bad_alloc();
 }
 
-void ShareablePages::take_back() noexcept {
-  if (!segment_ || (segment_.use_count() == 1 && !segment_->spoiled())) return;
-  if (move_to_new_segment()) return;
+bool ShareablePages::take_back() noexcept {
+  if (!segment_ || (segment_.use_count() == 1 && !segment_->spoiled())) return false;
+  if (move_to_new_segment()) return true;
   // This way needs no new descriptor or address: the first write to a page makes it a copy.
   map_over(own_, *std::exchange(segment_, nullptr), MAP_PRIVATE);
   for (std::size_t at = 0; at < own_.size(); at += page_bytes) {
@@ -34,6 +34,7 @@ void ShareablePages::take_back() noexcept {
     const std::byte value = byte;
     byte = value;
   }
+  return true;
 }
 
 bool ShareablePages::move_to_new_segment() noexcept try {

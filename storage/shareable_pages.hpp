@@ -16,9 +16,11 @@ class ShareablePages {
   /// The same bytes, to lend. Empty if the pages are private.
   MutableBytes lendable() const { return segment_ ? MutableBytes(segment_) : MutableBytes(); }
 
+  bool is_spoiled() const { return segment_ && segment_->spoiled(); }
+
   /// If anyone may still use what was lent, leaves them the old pages and goes on with a copy.
-  /// Other threads may read meanwhile.
-  void take_back() noexcept;
+  /// Other threads may read meanwhile. Returns whether it did.
+  bool take_back() noexcept;
 
  private:
   bool move_to_new_segment() noexcept;

@@ -30,7 +30,7 @@ shardwire_test(library_tests
   storage/row_table_test.cpp storage/segment_test.cpp storage/view_test.cpp
   transport/address_test.cpp transport/delivery_test.cpp transport/frame_test.cpp
   transport/loop_test.cpp
-  actors/barrier_test.cpp actors/conformance_test.cpp actors/exactly_once_test.cpp
+  actors/barrier_test.cpp actors/collective_faults_test.cpp actors/collectives_test.cpp actors/conformance_test.cpp actors/exactly_once_test.cpp
   actors/harness_test.cpp actors/job.cpp actors/lending_test.cpp actors/liveness_test.cpp
   actors/membership_test.cpp
   actors/property_test.cpp actors/rpc_test.cpp actors/settings_test.cpp actors/table_test.cpp
@@ -68,6 +68,11 @@ if(SHARDWIRE_APPS)
   add_test(NAME Endurance.NeitherAFastWorkerNorASlowShardGrows
            COMMAND shardwire_command run --dead-after 2 --in-flight-bytes 8000000
                    -- $<TARGET_FILE:endurance> flood)
+  add_test(NAME Endurance.AnAllReduceOf1GiBNeedsUnder64MiBMore
+           COMMAND shardwire_command run --servers 0 --workers 2 -- $<TARGET_FILE:endurance> reduce)
+  add_test(NAME Endurance.SoDoesOneOverTcp
+           COMMAND shardwire_command run --servers 0 --workers 3 --transport tcp
+                   -- $<TARGET_FILE:endurance> reduce)
   add_executable(endurance jobs/endurance.cpp)
   target_compile_options(endurance PRIVATE -O1)
   target_link_libraries(endurance PRIVATE shardwire::shardwire)
@@ -80,6 +85,30 @@ if(SHARDWIRE_APPS)
     jobs/brokers_test.cpp jobs/word2vec_test.cpp)
   target_link_libraries(job_tests PRIVATE nlohmann_json::nlohmann_json)
   add_dependencies(job_tests probe shardwire_command word2vec)
+
+  add_executable(every_float storage/every_float.cpp)
+  target_compile_options(every_float PRIVATE -O3)
+  target_include_directories(every_float PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(every_float PRIVATE shardwire::storage fmt::fmt hwy::hwy)
+  add_test(NAME Elements.EveryFloatNarrowsToTheNearestOnEveryInstructionSet COMMAND every_float)
+
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED)
+  add_executable(against_mpi jobs/against_mpi.cpp)
+  target_compile_options(against_mpi PRIVATE -O1)
+  target_include_directories(against_mpi PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(against_mpi PRIVATE shardwire::shardwire fmt::fmt MPI::MPI_CXX)
+  foreach(job IN ITEMS 1:shm 2:shm 2:tcp 3:tcp 4:shm 7:shm)
+    string(REPLACE ":" ";" job ${job})
+    list(POP_FRONT job ranks transport)
+    set(name OpenMpi.GivesTheSameOn${ranks}RanksOver_${transport})
+    add_test(NAME ${name}
+             COMMAND mpirun --allow-run-as-root --oversubscribe --bind-to none -np ${ranks}
+                     --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo
+                     --mca mpi_yield_when_idle 1 -x SHARDWIRE_TRANSPORT=${transport}
+                     $<TARGET_FILE:against_mpi>)
+    set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  endforeach()
 
   # The package's test builds these. They are here too so that they are linted.
   add_library(users_project OBJECT EXCLUDE_FROM_ALL package/trainer.cpp package/trainer_test.cpp)

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "proto/failure.hpp"
+#include "storage/element_kernels.hpp"
 
 namespace shardwire {
 
@@ -18,7 +19,7 @@ Status FrameReader::feed(std::span<const std::byte> bytes) {
   while (!bytes.empty() && !stopped_) {
     const std::span<std::byte> into = room();
     const std::size_t count = std::min(into.size(), bytes.size());
-    std::copy_n(bytes.data(), count, into.data());
+    copy_across(bytes.data(), into.data(), count);
     bytes = bytes.subspan(count);
     if (Status status = advance(count); !status.ok()) return status;
   }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "storage/element_kernels.hpp"
+
 namespace shardwire {
 namespace {
 
@@ -56,11 +58,11 @@ std::span<iovec> FrameWriter::peek(std::span<iovec> room) const {
   return room;
 }
 
-std::size_t FrameWriter::move_into(std::span<std::byte> room) {
+std::size_t FrameWriter::move_into(std::span<std::byte> room, bool past_cache) {
   std::size_t total = 0;
   while (total < room.size() && !pieces_.empty()) {
     const std::size_t count = std::min(front().size(), room.size() - total);
-    std::copy_n(front().data(), count, &room[total]);
+    copy_across(front().data(), &room[total], count, past_cache);
     consume(count);
     total += count;
   }

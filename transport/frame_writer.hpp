@@ -26,7 +26,7 @@ class FrameWriter {
   const Bytes& front() const { return pieces_.front(); }
 
   /// Copies as many of the next bytes as fit, consumes them, and returns how many.
-  std::size_t move_into(std::span<std::byte> room);
+  std::size_t move_into(std::span<std::byte> room, bool past_cache = false);
 
   /// The first `count` pending bytes have left.
   void consume(std::size_t count);

@@ -6,7 +6,7 @@
 
 namespace shardwire {
 
-/// The buffers that were lent to one link for replies.
+/// The buffers that were lent to one link for what is to come.
 class Loans {
  public:
   void lend(std::uint64_t loan, MutableBytes buffer) { buffers_[loan] = std::move(buffer); }
@@ -19,13 +19,13 @@ class Loans {
 
   /// Where the first part of a frame should land, or empty if anywhere will do.
   MutableBytes landing(const wire::Header& header, std::size_t size) const {
-    MutableBytes buffer = header.is_reply() ? find(header.loan()) : MutableBytes();
+    MutableBytes buffer = find(named_by(header));
     return buffer.size() == size ? buffer : MutableBytes();
   }
 
   /// Call when all of a frame has arrived.
   void repay(const wire::Header& header) {
-    if (header.is_reply()) buffers_.erase(header.loan());
+    if (!buffers_.empty()) buffers_.erase(named_by(header));
   }
 
   /// Whoever is filling the buffer goes on in scratch memory.
@@ -38,6 +38,9 @@ class Loans {
   }
 
  private:
+  static std::uint64_t named_by(const wire::Header& header) {
+    return header.is_reply() ? header.loan() : header.landing();
+  }
   std::map<std::uint64_t, MutableBytes> buffers_;
 };
 

@@ -134,8 +134,8 @@ Status Roster::check_reach(const Origin& newcomer, const std::optional<Address>&
   const std::string address = shard && shard->is_loopback() ? to_string(*shard) : loopback_shard_;
   if (!host.empty() && !address.empty()) {
     return failure(Code::refused,
-                   "the job has a node on {}, but a server gives the loopback address {}; set its "
-                   "--listen or --advertise",
+                   "the job has a node on {}, but a node gives the loopback address {}; set its "
+                   "listen or advertise setting",
                    host, address);
   }
   other_host_ = host;

@@ -30,7 +30,8 @@ SchedulerActor::SchedulerActor(Context context, Runtime& runtime, const Address&
       report_(std::move(report)),
       endpoint_(loop(), *settings().token, self()),
       barrier_(runtime.spawn<BarrierActor>(loop(), endpoint_, shape.workers)),
-      roster_(shape) {
+      roster_(shape),
+      directory_(endpoint_) {
   endpoint_.route(barrier_stream, barrier_);
   endpoint_.watch_peers(shape.dead_after);
   report_->address = listen(endpoint_, address, settings());
@@ -98,25 +99,29 @@ void SchedulerActor::on(Stop& stop) {
   if (phase_ != Phase::ending) shut_down(stop.cause);
 }
 
-void SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join) {
-  if (phase_ != Phase::gathering || joiners_.contains(from.peer))
-    return endpoint_.reply(from, too_late());
-  if (join.offer().addresses().empty()) join.mutable_offer()->add_addresses();
-  std::string& furthest = *join.mutable_offer()->mutable_addresses()->rbegin();
+Status SchedulerActor::complete_offer(PeerId peer, wire::Addresses& offer) {
+  if (offer.addresses().empty()) offer.add_addresses();
+  std::string& furthest = *offer.mutable_addresses()->rbegin();
   auto address = parse_address(furthest);
-  if (!address.ok()) return endpoint_.reply(from, address.status());
-  const Origin origin = endpoint_.describe(from.peer).origin;
+  if (!address.ok()) return address.status();
+  const Origin origin = endpoint_.describe(peer).origin;
   if (address.value().is_wildcard()) {  // Of its interfaces, the one that routes to the scheduler.
     address.value().host = origin.host;
     furthest = to_string(address.value());
   }
-  const Status reach = roster_.check_reach(origin, address.value());
+  return roster_.check_reach(origin, address.value());
+}
+
+void SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join) {
+  if (phase_ != Phase::gathering || joiners_.contains(from.peer))
+    return endpoint_.reply(from, too_late());
+  const Status reach = complete_offer(from.peer, *join.mutable_offer());
   const auto rank = reach.ok() ? roster_.add_shard(from.peer, join) : reach;
   if (!rank.ok()) return endpoint_.reply(from, rank.status());
 
   const std::string name = fmt::format("server {} (shard {})", rank.value(), join.index());
   endpoint_.rename(from.peer, name);
-  log().info("{} joined, at {}", name, furthest);
+  log().info("{} joined, at {}", name, *join.offer().addresses().rbegin());
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(false);
   welcome.header.mutable_roster()->set_rank(rank.value());
@@ -182,6 +187,7 @@ void SchedulerActor::admit_joiners() {
       std::erase_if(dead_, [&](const auto& it) { return it.first == worker_name(rank); });
     }
     barrier_.send(WorkerJoined{peer, rank});
+    directory_.on_admitted(rank);
     welcome.header.mutable_roster()->set_rank(rank);
     endpoint_.reply(joiner.from, Frame(welcome));
     return true;
@@ -193,7 +199,14 @@ void SchedulerActor::serve_worker(const Request& request) {
   if (header.has_leave()) {
     endpoint_.reply(request.from);
     leavers_.insert(request.from.peer);
-    return worker_gone({request.from.peer, {}, loop().now()});
+    return worker_gone({request.from.peer, {}, loop().now()}, header.leave());
+  }
+  if (header.has_find_worker()) return directory_.find(header.find_worker(), request.from);
+  if (header.has_announce()) {
+    wire::Addresses offer = header.announce();
+    if (const Status reach = complete_offer(request.from.peer, offer); !reach.ok())
+      return endpoint_.reply(request.from, reach);
+    return directory_.announce(*roster_.worker_rank(request.from.peer), request.from, offer);
   }
   if (header.has_list_dead()) {
     Frame reply;
@@ -217,16 +230,16 @@ void SchedulerActor::serve_worker(const Request& request) {
 }
 
 // An ok cause means that it left.
-void SchedulerActor::worker_gone(const PeerLost& gone) {
+void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave) {
   const std::uint32_t rank = *roster_.worker_rank(gone.peer);
   const std::uint64_t incarnation = incarnations_.extract(gone.peer).mapped();
   roster_.remove_worker(gone.peer);
   note_departure(worker_name(rank), gone);
-  if (gone.cause.ok()) {
-    barrier_.send(
-        WorkerGone{gone.peer, failure(Code::unreachable, "worker {} has left the job", rank)});
-  } else {
-    barrier_.send(WorkerGone{gone.peer, gone.cause});
+  const Status cause =
+      gone.cause.ok() ? failure(Code::unreachable, "worker {} has left the job", rank) : gone.cause;
+  barrier_.send(WorkerGone{gone.peer, cause});
+  if (!shape_.is_standing()) directory_.on_gone(rank, gone.peer, cause, leave);
+  if (!gone.cause.ok()) {
     vacant_ranks_.insert(rank);
     for (const PeerId shard : roster_.shards()) {
       Outgoing fence{.tag = {fence_tag}};

@@ -3,6 +3,7 @@
 #include "actors/report.hpp"
 #include "actors/runtime/runtime.hpp"
 #include "actors/scheduler/catalog.hpp"
+#include "actors/scheduler/directory.hpp"
 #include "actors/scheduler/roster.hpp"
 
 namespace shardwire {
@@ -34,12 +35,13 @@ class SchedulerActor final : public Actor {
     std::optional<wire::JoinWorker> postponed{};
   };
 
+  Status complete_offer(PeerId peer, wire::Addresses& offer);
   void join_shard(const ReturnAddress& from, wire::JoinShard join);
   void join_worker(const ReturnAddress& from, const wire::JoinWorker& join, bool may_postpone);
   Result<std::uint32_t> seat_worker(PeerId peer, wire::JoinWorker join);
   void admit_joiners();
   void serve_worker(const Request& request);
-  void worker_gone(const PeerLost& gone);
+  void worker_gone(const PeerLost& gone, const wire::Leave& leave = {});
   void server_gone(std::uint32_t rank, const PeerLost& gone);
   void note_departure(const std::string& node, const PeerLost& gone);
   void end_if_deserted();
@@ -52,6 +54,7 @@ class SchedulerActor final : public Actor {
   Mailbox barrier_;
   Phase phase_ = Phase::gathering;
   Roster roster_;
+  Directory directory_;
   std::map<PeerId, Joiner> joiners_;
   std::optional<Catalog> catalog_;  // Once running.
 

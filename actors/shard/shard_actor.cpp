@@ -5,6 +5,7 @@
 #include "actors/addresses.hpp"
 #include "proto/failure.hpp"
 #include "storage/definition.hpp"
+#include "storage/element_kernels.hpp"
 
 namespace shardwire {
 namespace {
@@ -44,10 +45,7 @@ ShardActor::ShardActor(Context context, const ShardPlace& place, std::shared_ptr
       endpoint_(loop(), *settings().token, self()) {
   std::vector<Address> offer = listen_for_rows(endpoint_, place.listen, this->context());
   report_->address = offer.back();
-  if (Address& furthest = offer.back(); furthest.scheme != "shm") {
-    if (!place.advertise.host.empty()) furthest.host = place.advertise.host;
-    if (place.advertise.port != 0) furthest.port = place.advertise.port;
-  }
+  advertise(offer.back(), place.advertise);
 
   Outgoing request{.deadline = after(loop().now(), *settings().timeout)};
   wire::JoinShard& join = *request.frame.header.mutable_join_shard();
@@ -130,7 +128,8 @@ Status ShardActor::answer_worker(const Request& request, Frame& reply) {
 
   switch (header.body_case()) {
     case Body::kBatch:
-      return run_batch(table, request, reply);
+      return header.batch().narrow() ? run_narrow_batch(table, request, reply)
+                                     : run_batch(table, request, reply);
     case Body::kCountRows:
       reply.header.set_row_count(table.size());
       return {};
@@ -140,6 +139,25 @@ Status ShardActor::answer_worker(const Request& request, Frame& reply) {
     default:
       return nonsense();
   }
+}
+
+Status ShardActor::run_narrow_batch(RowTable& table, const Request& request, Frame& reply) const {
+  const auto& [keys, halves, slots] = request.frame.parts;
+  const std::size_t count = keys.size() / sizeof(Key) * table.definition().dim;
+  if (!slots.empty() || count * sizeof(float) > max_part_bytes) return nonsense();
+  const View<float> values = allocate<float>(halves.size() / sizeof(BFloat16));
+  widen(Type::bfloat16, halves.data(), values.data(), values.size());
+  MutableBytes narrowed = allocate_bytes(count * sizeof(BFloat16));  // Before any row changes.
+
+  const Request widened{request.from,
+                        {request.frame.header, {keys, values.as<const std::byte>()}},
+                        request.earlier_reply};
+  Status status = run_batch(table, widened, reply);
+  if (status.ok() && !reply.parts[0].empty()) {
+    narrow(Type::bfloat16, reply.parts[0].span_of<const float>().data(), narrowed.data(), count);
+    reply.parts[0] = std::move(narrowed);
+  }
+  return status;
 }
 
 Status ShardActor::run_batch(RowTable& table, const Request& request, Frame& reply) const {

@@ -35,6 +35,7 @@ class ShardActor final : public Actor {
   Status serve(const Request& request, Frame& reply);
   Status obey_scheduler(const wire::Header& header);
   Status answer_worker(const Request& request, Frame& reply);
+  Status run_narrow_batch(RowTable& table, const Request& request, Frame& reply) const;
   Status run_batch(RowTable& table, const Request& request, Frame& reply) const;
   void end(const Status& outcome);
 

@@ -1,11 +1,14 @@
 #include "actors/worker/batch_call.hpp"
 
+#include <shardwire/resource.hpp>
+
 #include <algorithm>
 #include <functional>
 
 #include "actors/worker/session.hpp"
 #include "actors/worker/slots_memory.hpp"
 #include "proto/failure.hpp"
+#include "storage/element_kernels.hpp"
 
 namespace shardwire {
 namespace {
@@ -31,10 +34,6 @@ Status check_rows(std::string_view what, std::size_t floats, const SlotsMemory* 
                  keys, dim, what, floats / slots->dim(), slots->dim());
 }
 
-View<float> lendable(const std::shared_ptr<SlotsMemory>& slots, bool is_worth_it) {
-  return slots && is_worth_it ? slots->lendable() : View<float>();
-}
-
 /// Whether rows that land in `output` could overwrite other keys' input before it has left.
 bool overlaps_askew(std::span<const float> input, std::span<const float> output) {
   return input.data() != output.data() &&
@@ -57,6 +56,7 @@ BatchCall::BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable
       table_(std::move(table)),
       dim_(table_->definition.dim),
       operation_(arguments.operation),
+      narrow_(arguments.narrow),
       keys_(arguments.keys),
       input_(std::move(arguments.input)),
       output_(std::move(arguments.output)),
@@ -121,12 +121,20 @@ Status BatchCall::check_sizes() const {
   return check_rows("output", output_.values_.size(), output_.slots_.get(), keys, dim_);
 }
 
-BatchLayout BatchCall::layout() const { return {plan_, dim_, session().pool()}; }
+BatchLayout BatchCall::layout() const { return {plan_, dim_, narrow_, session().pool()}; }
+
+View<float> BatchCall::lendable(const SlotsMemory* slots) const {
+  const std::size_t floats = keys_.size() * dim_;
+  const bool is_worth_it = slots != nullptr && floats * sizeof(float) >= least_lent_bytes &&
+                           (kind() == Kind::read || slots->suits_a_write_of(floats));
+  return is_worth_it ? slots->lendable() : View<float>();
+}
 
 Batch BatchCall::make_batch() const {
   Batch batch;
   batch.set_operation(operation_);
   batch.set_routing_epoch(session().roster().routing_epoch());
+  batch.set_narrow(narrow_);
   batch.set_report_found(!found_.empty());
   if (operation_ == Batch::UPDATE || operation_ == Batch::UPDATE_AND_PULL) {
     batch.set_learning_rate(table_->learning_rate);
@@ -142,10 +150,10 @@ void BatchCall::cut() {
   plan_ = verbatim ? plan_verbatim(keys_)
                    : plan_batch(keys_, table_->definition.routing, roster.partitions(),
                                 roster.shards_size());
-  const bool is_large = keys_.size() * dim_ * sizeof(float) >= least_lent_bytes;
-  BatchInput input(layout(), input_.values_, lendable(input_.slots_, is_large),
+
+  BatchInput input(layout(), input_.values_, lendable(input_.slots_.get()),
                    !overlaps_askew(input_.values_, output_.values_), operation_ == Batch::PUT);
-  BatchLoans loans(layout(), output_.values_, lendable(output_.slots_, is_large));
+  BatchLoans loans(layout(), output_.values_, lendable(output_.slots_.get()));
   const Batch batch = make_batch();
 
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
@@ -170,13 +178,16 @@ void BatchCall::cut() {
       ++added;
     }
   }
-  if (takes_rows()) input.merge_repeats();
+  if (takes_rows()) input.finish();
 }
 
 Status BatchCall::absorb(std::size_t part, Frame& reply) {
   if (output_.values_.empty()) return {};
   const SentChunk& chunk = chunks_[part];
-  const std::span<const float> rows = reply.parts[0].span_of<const float>();
+  const View<float> widened = allocate<float>(narrow_ ? reply.parts[0].size() / 2 : 0);
+  if (narrow_) widen(Type::bfloat16, reply.parts[0].data(), widened.data(), widened.size());
+  const std::span<const float> rows =
+      narrow_ ? widened.span() : reply.parts[0].span_of<const float>();
   const std::span<const std::uint8_t> found = reply.parts[1].span_of<const std::uint8_t>();
   const BatchLayout batch = layout();
   const bool in_place = !rows.empty() && rows.data() == chunk.in_place;
@@ -211,8 +222,8 @@ void BatchCall::conclude(const Status& status) {
 void BatchCall::settle_slots(Code code) {
   input_ = {};
   output_ = {};
-  if (claimed_input_) std::exchange(claimed_input_, nullptr)->settle(code);
-  if (claimed_output_) std::exchange(claimed_output_, nullptr)->settle(code);
+  if (claimed_input_) std::exchange(claimed_input_, nullptr)->settle(code, kind() == Kind::write);
+  if (claimed_output_) std::exchange(claimed_output_, nullptr)->settle(code, kind() == Kind::write);
 }
 
 }  // namespace shardwire

@@ -16,6 +16,7 @@ struct BatchArguments {
   Rows<float> output{};
   std::span<std::uint8_t> found{};
   std::optional<std::chrono::milliseconds> timeout{};
+  bool narrow = false;  ///< Rows travel as bfloat16.
 };
 
 /// Cuts a batch into chunks for the shards, and collapses their replies into the caller's rows.
@@ -49,11 +50,13 @@ class BatchCall final : public Call {
   void cut();
   wire::Batch make_batch() const;
   BatchLayout layout() const;
+  View<float> lendable(const SlotsMemory* slots) const;
   void settle_slots(Code code);
 
   std::shared_ptr<OpenTable> table_;
   std::size_t dim_;
   wire::Batch::Operation operation_;
+  bool narrow_;
   std::span<const Key> keys_;  // Only until it is cut.
   Rows<const float> input_;
   Rows<float> output_;

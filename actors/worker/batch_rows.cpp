@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <functional>
 
+#include "storage/element_kernels.hpp"
+
 namespace shardwire {
 namespace {
 
 bool can_lend(const BatchLayout& layout, const Chunk& chunk) {
-  return chunk.sharing != Sharing::none &&
+  return chunk.sharing != Sharing::none && !layout.narrow &&
          chunk.count * layout.dim * sizeof(float) >= least_lent_bytes;
 }
 
@@ -36,32 +38,49 @@ View<float> from_pool(const BatchLayout& layout, const Chunk& chunk) {
 }  // namespace
 
 Bytes BatchInput::attach(const Chunk& chunk, Frame& request) {
-  const std::size_t dim = layout_.dim;
+  const std::size_t offset = chunk.first * layout_.dim;
+  const std::size_t floats = chunk.count * layout_.dim;
+  const std::size_t all_floats = layout_.plan.keys.size() * layout_.dim;
   Bytes& part = request.parts[1];
-  if (as_they_are_) part = window_of(layout_, chunk, lendable_, request).as<const std::byte>();
-  if (!part.empty()) return {};
+  if (layout_.narrow) {
+    if (narrowed_.empty()) narrowed_ = allocate<BFloat16>(all_floats);
+    part = narrowed_.slice(offset, floats).as<const std::byte>();
+    if (layout_.plan.repeats.empty()) {
+      const View<float> block = allocate<float>(layout_.plan.keeps_order() ? 0 : floats);
+      if (!block.empty()) gather(chunk, block.data());
+      narrow(Type::bfloat16, block.empty() ? &rows_[offset] : block.data(),
+             narrowed_.data() + offset, floats);
+      return {};
+    }
+  } else if (as_they_are_) {
+    part = window_of(layout_, chunk, lendable_, request).as<const std::byte>();
+    if (!part.empty()) return {};
+  }
 
   if (gathered_.empty()) gathered_ = from_pool(layout_, chunk);
   if (gathered_.empty() && as_they_are_ && layout_.plan.keeps_order() &&
       rows_.size_bytes() >= least_lent_bytes) {
-    return part = borrow_input(std::as_bytes(rows_.subspan(chunk.first * dim, chunk.count * dim)));
+    return part = borrow_input(std::as_bytes(rows_.subspan(offset, floats)));
   }
-  if (gathered_.empty()) gathered_ = allocate<float>(layout_.plan.keys.size() * dim);
-  const View<float> rows = gathered_.slice(chunk.first * dim, chunk.count * dim);
-  float* const out = rows.data();
-  if (layout_.plan.keeps_order()) {
-    std::copy_n(&rows_[chunk.first * dim], rows.size(), out);
-  } else {
-    const std::uint32_t* slots = layout_.plan.slots.data() + chunk.first;
-    for (std::size_t i = 0; i < chunk.count; ++i) {
-      std::copy_n(&rows_[slots[i] * dim], dim, out + (i * dim));
-    }
-  }
-  part = rows.as<const std::byte>();
+  if (gathered_.empty()) gathered_ = allocate<float>(all_floats);
+  gather(chunk, gathered_.data() + offset);
+  if (!layout_.narrow) part = gathered_.slice(offset, floats).as<const std::byte>();
   return {};
 }
 
-void BatchInput::merge_repeats() const {
+void BatchInput::gather(const Chunk& chunk, float* out) const {
+  const std::size_t dim = layout_.dim;
+  if (layout_.plan.keeps_order()) {
+    std::copy_n(&rows_[chunk.first * dim], chunk.count * dim, out);
+    return;
+  }
+  const std::uint32_t* slots = layout_.plan.slots.data() + chunk.first;
+  for (std::size_t i = 0; i < chunk.count; ++i) {
+    std::copy_n(&rows_[slots[i] * dim], dim, out + (i * dim));
+  }
+}
+
+void BatchInput::finish() const {
   const std::size_t dim = layout_.dim;
   float* const out = gathered_.data();
   for (const auto [slot, place] : layout_.plan.repeats) {
@@ -73,6 +92,7 @@ void BatchInput::merge_repeats() const {
       std::transform(to, to + dim, from, to, std::plus());
     }
   }
+  if (layout_.narrow) narrow(Type::bfloat16, out, narrowed_.data(), gathered_.size());
 }
 
 const float* BatchLoans::attach(const Chunk& chunk, Frame& request) {
@@ -85,7 +105,8 @@ const float* BatchLoans::attach(const Chunk& chunk, Frame& request) {
   if (pooled_.empty()) pooled_ = from_pool(layout_, chunk);
   if (!pooled_.empty() && can_lend(layout_, chunk)) {
     request.loan = pooled_.slice(offset, floats).as<std::byte>();
-  } else if (layout_.plan.keeps_order() && floats * sizeof(float) >= least_lent_bytes) {
+  } else if (layout_.plan.keeps_order() && !layout_.narrow &&
+             floats * sizeof(float) >= least_lent_bytes) {
     request.loan = borrow_output(std::as_writable_bytes(rows_.subspan(offset, floats)));
     return &rows_[offset];
   }
@@ -100,7 +121,8 @@ bool scatter(const BatchLayout& layout, const Chunk& chunk, std::span<const floa
   if (!is_window && reply.size() != chunk.count * dim) return false;
   const std::size_t first_slot = layout.slot_of(chunk.first);
   if (is_window && reply.size() == chunk.count * dim) {
-    std::ranges::copy(reply, &rows[first_slot * dim]);
+    copy_across(std::as_bytes(reply).data(), reinterpret_cast<std::byte*>(&rows[first_slot * dim]),
+                reply.size_bytes());
     return true;
   }
   const std::uint32_t* slots = layout.plan.slots.data() + chunk.first;

@@ -5,10 +5,12 @@
 //   maps them. It gets the window from the chunk's first slot to its last, and the slots' numbers.
 // - Through a pooled segment, if the link can use one but the caller's memory is in none.
 // - From or into the caller's memory, borrowed, if the plan keeps the caller's order.
-// - Else gathered before they leave, and scattered as they arrive.
+// - Else gathered before they leave, and scattered as they arrive. So are rows that travel as
+//   bfloat16, which are rounded after their repeats are summed.
 #pragma once
 
 #include <shardwire/broker/link.hpp>
+#include <shardwire/elements.hpp>
 
 #include "actors/worker/batch_plan.hpp"
 #include "storage/segment_pool.hpp"
@@ -26,6 +28,7 @@ struct Chunk {
 struct BatchLayout {
   const BatchPlan& plan;
   std::size_t dim;
+  bool narrow;
   const SegmentPool& pool;
 
   std::size_t slot_of(std::size_t place) const {
@@ -52,16 +55,19 @@ class BatchInput {
   /// Adds the chunk's rows to its request. Returns what it borrowed, if anything.
   Bytes attach(const Chunk& chunk, Frame& request);
 
-  /// Comes after all chunks.
-  void merge_repeats() const;
+  /// Comes after all chunks, and completes the rows that they were given.
+  void finish() const;
 
  private:
+  void gather(const Chunk& chunk, float* out) const;
+
   BatchLayout layout_;
   std::span<const float> rows_;
   View<const float> lendable_;
   bool as_they_are_;
   bool last_wins_;
-  View<float> gathered_;  // By place.
+  View<float> gathered_;     // By place.
+  View<BFloat16> narrowed_;  // Likewise.
 };
 
 /// Lives while a call is cut. Throws std::bad_alloc.

@@ -30,6 +30,7 @@ class Call : public std::enable_shared_from_this<Call> {
     write,         ///< Outlives its Rpc, and is waited for by the next two kinds.
     after_writes,  ///< Starts when the worker's earlier writes have ended.
     flush,         ///< Does too, and then reports a write's error that nobody saw.
+    collective,    ///< Goes to the collective actor, which alone calls the methods below.
   };
 
   Call(std::shared_ptr<Session> session, Kind kind,
@@ -62,7 +63,7 @@ class Call : public std::enable_shared_from_this<Call> {
 
   RecycledVector<Part> take_parts() { return std::exchange(parts_, {}); }
   /// Takes the successful reply to a part.
-  virtual Status absorb(std::size_t part, Frame& reply) = 0;
+  virtual Status absorb(std::size_t /*part*/, Frame& /*reply*/) { return {}; }
   /// What to tell the scheduler if the call is given up, if anything.
   virtual std::optional<Frame> retraction(const Status& /*cause*/, bool /*started*/) const {
     return std::nullopt;

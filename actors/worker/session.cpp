@@ -1,10 +1,11 @@
 #include "actors/worker/session.hpp"
 
 #include <algorithm>
+#include <numeric>
 
+#include "actors/collective/collective_call.hpp"
 #include "actors/node.hpp"
 #include "actors/settings.hpp"
-#include "actors/worker/worker_actor.hpp"
 
 namespace shardwire {
 namespace {
@@ -26,10 +27,19 @@ Session::Session(Platform platform, const Settings& settings)
     : pool_(pool_bytes),
       runtime_(std::move(platform), resolve(settings).value()),
       loop_(runtime_.add_loop()),
-      actor_(runtime_.spawn<WorkerActor>(loop_, find_scheduler(runtime_, loop_), sharing_)) {}
+      actor_(runtime_.spawn<WorkerActor>(loop_, runtime_, find_scheduler(runtime_, loop_),
+                                         findings_)) {}
 
 bool Session::shares_memory() const {
-  return std::ranges::any_of(sharing_, [](Sharing it) { return it != Sharing::none; });
+  return std::ranges::any_of(findings_.sharing, [](Sharing it) { return it != Sharing::none; });
+}
+
+void Session::warn_of_private_slots() {
+  std::call_once(warned_of_slots_, [this] {
+    log().warn(
+        "some slots are not in shared memory, and cost a copy more: they are past 1 GiB or `ulimit "
+        "-f`, or there are too many");
+  });
 }
 
 std::shared_ptr<Session> Session::start(Platform platform, const Settings& settings) {
@@ -50,6 +60,9 @@ Status Session::finish_joining() {
   Status status = std::exchange(joined_, {}).wait();
   if (status.ok()) {
     roster_ = join->replies().front().roster();
+    std::vector<int> ranks(roster_.workers());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    world_ = std::make_shared<Membership>(std::move(ranks), roster_.rank());
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(join->deadline() - loop_.now());
     const auto ping = std::make_shared<ControlCall>(shared_from_this(), Call::Kind::read, "join",
                                                     CallOptions{left});
@@ -70,7 +83,7 @@ Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
     call->id_ = ++last_id_;
     calls_.emplace_hint(calls_.end(), call->id_, call);
     if (closed_) verdict = closed();
-    if (verdict.ok()) actor_.send(Submit{call});
+    if (verdict.ok()) actor_for(*call).send(Submit{call});
   }
   if (verdict.ok()) {
     loop_.run_if_free();
@@ -86,12 +99,12 @@ Status Session::run(const std::shared_ptr<ControlCall>& call) {
 
 void Session::cancel(const Call& call) {
   if (call.ended()) return;
-  actor_.send(Cancel{call.id()});
+  actor_for(call).send(Cancel{call.id()});
   loop_.settle([&] { return call.ended(); });
 }
 
 void Session::abandon(const Call& call) {
-  actor_.send(Abandon{call.id()});
+  actor_for(call).send(Abandon{call.id()});
   loop_.settle([&] { return call.ended() || call.has_let_go(); });
 }
 
@@ -167,18 +180,28 @@ Status Session::close(CallOptions options) {
   const auto leave =
       std::make_shared<ControlCall>(shared_from_this(), Call::Kind::after_writes, "close", options);
   wire::Header request;
-  request.mutable_leave();
+  const Status parted = take_leave_of_groups(*request.mutable_leave(), options);
   leave->ask_scheduler(request);
   const Status left = run(leave);
   shut();
   const Status unseen = take_unseen_failure();
-  return unseen.ok() ? left : unseen;
+  if (!unseen.ok()) return unseen;
+  return parted.ok() ? left : parted;
+}
+
+Status Session::take_leave_of_groups(wire::Leave& leave, CallOptions options) {
+  const auto call =
+      std::make_shared<CollectiveCall>(shared_from_this(), nullptr, "close", options.timeout);
+  Status status = submit(call).wait();
+  if (status.ok() && call->progress) leave = *call->progress;
+  return status;
 }
 
 void Session::shut() {
   {
     const std::scoped_lock lock(mutex_);
     if (std::exchange(closed_, true)) return;
+    findings_.collectives->send(Stop{closed()});
     actor_.send(Stop{closed()});
   }
   runtime_.stop();

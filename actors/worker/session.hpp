@@ -2,9 +2,11 @@
 
 #include <unordered_map>
 
+#include "actors/collective/membership.hpp"
 #include "actors/runtime/runtime.hpp"
 #include "actors/worker/control_call.hpp"
 #include "actors/worker/open_table.hpp"
+#include "actors/worker/worker_actor.hpp"
 #include "proto/failure.hpp"
 #include "storage/segment_pool.hpp"
 
@@ -27,17 +29,22 @@ class Session : public std::enable_shared_from_this<Session> {
   const wire::Roster& roster() const { return roster_; }
   CountersByBroker broker_counters() const { return runtime_.broker_counters(); }
 
-  Sharing sharing_with(std::size_t shard) const { return sharing_[shard]; }
+  Sharing sharing_with(std::size_t shard) const { return findings_.sharing[shard]; }
   /// Whether any link can use segments.
   bool shares_memory() const;
   /// Whether there is one shard, and it writes the caller's memory itself.
   bool one_shard_is_at_hand() const {
-    return sharing_.size() == 1 &&
-           (sharing_[0] == Sharing::mapped || settings().scheduler->empty());
+    return findings_.sharing.size() == 1 &&
+           (findings_.sharing[0] == Sharing::mapped || settings().scheduler->empty());
   }
+  void warn_of_private_slots();
   const SegmentPool& pool() const { return pool_; }
 
-  /// Hands the call to the worker actor, or ends it with `verdict` if that is a failure.
+  /// Whether float32 travels as bfloat16 in a call that asks for this.
+  bool narrows(std::optional<Wire> wire) const { return wire ? *wire == Wire::bf16 : narrows_; }
+  const std::shared_ptr<const Membership>& world() const { return world_; }
+
+  /// Hands the call to its actor, or ends it with `verdict` if that is a failure.
   Rpc submit(const std::shared_ptr<Call>& call, Status verdict = {});
   /// Submits the call and waits for it.
   Status run(const std::shared_ptr<ControlCall>& call);
@@ -71,7 +78,12 @@ class Session : public std::enable_shared_from_this<Session> {
   void shut();
 
  private:
-  std::vector<Sharing> sharing_;  // By shard. Fixed once the worker has joined.
+  const Mailbox& actor_for(const Call& call) const {
+    return call.kind() == Call::Kind::collective ? *findings_.collectives : actor_;
+  }
+  Status take_leave_of_groups(wire::Leave& leave, CallOptions options);
+
+  WorkerActor::Findings findings_;  // Fixed once the worker has joined.
   SegmentPool pool_;
   Runtime runtime_;
   Loop& loop_;
@@ -79,8 +91,11 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<ControlCall> joining_;
   Rpc joined_;
   wire::Roster roster_;
+  std::shared_ptr<const Membership> world_;
+  bool narrows_ = *settings().wire == "bf16";
   std::atomic<std::size_t> in_flight_bytes_ = 0;
   BarrierCounts barriers_;
+  std::once_flag warned_of_slots_;
 
   std::mutex closing_mutex_;  // Held for all of a close, so that a second waits for the first.
   std::mutex mutex_;

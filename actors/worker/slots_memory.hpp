@@ -15,8 +15,7 @@ class SlotsMemory {
   SlotsMemory(std::size_t count, std::size_t dim, bool share)
       : dim_(dim),
         floats_(count * dim),
-        pages_((floats_ * sizeof(float)) + sizeof(Word),
-               share && floats_ * sizeof(float) >= least_lent_bytes),
+        pages_((floats_ * sizeof(float)) + sizeof(Word), share),
         word_(new(values().data() + floats_) Word(static_cast<std::int32_t>(Code::ok))) {}
 
   std::size_t dim() const { return dim_; }
@@ -29,9 +28,16 @@ class SlotsMemory {
   /// The values, as links may be given them. Empty if they are not in a segment.
   View<float> lendable() const { return pages_.lendable().as<float>(); }
 
-  /// After a failure, a shard may still be at work on the pages.
-  void settle(Code code) {
-    if (code != Code::ok) pages_.take_back();
+  /// A write that loses its Rpc takes all of the pages with it. So one is given them only if it
+  /// uses much of them, and their owner is not known to drop its writes.
+  bool suits_a_write_of(std::size_t floats) const {
+    return !lost_a_write_ && floats >= floats_ / 4;
+  }
+
+  /// After a failure or a broken link, a shard may still be at work on the pages.
+  void settle(Code code, bool of_write) {
+    if ((code != Code::ok || pages_.is_spoiled()) && pages_.take_back())
+      lost_a_write_ |= of_write && code == Code::cancelled;
     word_->store(static_cast<std::int32_t>(code), std::memory_order_release);
   }
 
@@ -42,6 +48,7 @@ class SlotsMemory {
   std::size_t floats_;
   ShareablePages pages_;
   Word* word_;
+  bool lost_a_write_ = false;
 };
 
 }  // namespace shardwire

@@ -25,7 +25,8 @@ Rpc Table::pull(std::span<const Key> keys, Rows<float> rows, const PullOptions& 
                            .keys = keys,
                            .output = std::move(rows),
                            .found = options.found,
-                           .timeout = options.timeout});
+                           .timeout = options.timeout,
+                           .narrow = session_->narrows(options.wire)});
 }
 
 Rpc Table::put(std::span<const Key> keys, Rows<const float> rows, CallOptions options) const {
@@ -39,16 +40,27 @@ Rpc Table::add(std::span<const Key> keys, Rows<const float> deltas, CallOptions 
 }
 
 Rpc Table::update(std::span<const Key> keys, Rows<const float> gradients,
-                  CallOptions options) const {
+                  const WireOptions& options) const {
   return BatchCall::start(session_, table_,
-                          {Batch::UPDATE, keys, std::move(gradients), {}, {}, options.timeout});
+                          {Batch::UPDATE,
+                           keys,
+                           std::move(gradients),
+                           {},
+                           {},
+                           options.timeout,
+                           session_->narrows(options.wire)});
 }
 
 Rpc Table::update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,
-                           CallOptions options) const {
-  return BatchCall::start(
-      session_, table_,
-      {Batch::UPDATE_AND_PULL, keys, std::move(gradients), std::move(rows), {}, options.timeout});
+                           const WireOptions& options) const {
+  return BatchCall::start(session_, table_,
+                          {Batch::UPDATE_AND_PULL,
+                           keys,
+                           std::move(gradients),
+                           std::move(rows),
+                           {},
+                           options.timeout,
+                           session_->narrows(options.wire)});
 }
 
 Rpc Table::erase(std::span<const Key> keys, CallOptions options) const {

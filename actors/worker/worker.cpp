@@ -1,5 +1,7 @@
 #include <shardwire/worker.hpp>
 
+#include <algorithm>
+#include <set>
 #include <thread>
 
 #include "actors/worker/barrier_call.hpp"
@@ -113,7 +115,10 @@ Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
                    count, max_batch_keys);
   }
   try {
-    return Slots(std::make_shared<SlotsMemory>(count, dim, session_->shares_memory()));
+    const bool share = session_->shares_memory() && count * dim * sizeof(float) >= least_lent_bytes;
+    auto memory = std::make_shared<SlotsMemory>(count, dim, share);
+    if (share && memory->lendable().empty()) session_->warn_of_private_slots();
+    return Slots(std::move(memory));
   } catch (const std::bad_alloc&) {
     return failure(Code::out_of_memory, "out of memory for {} slots of dim {}", count, dim);
   }
@@ -126,6 +131,26 @@ Rpc Worker::flush(CallOptions options) const {
 
 Rpc Worker::barrier(std::string_view name, const BarrierOptions& options) const {
   return BarrierCall::start(session_, name, options);
+}
+
+Group Worker::world() const { return {session_, session_->world()}; }
+
+Result<Group> Worker::group(std::vector<int> ranks) const {
+  const auto wrong = [](const std::string& why) {
+    return Status(Code::invalid_argument, "group: " + why);
+  };
+  if (size() == 0) return wrong("a standing cluster has no fixed workers");
+  if (ranks.empty()) return wrong("the list of ranks is empty");
+  std::set<int> seen;
+  for (const int it : ranks) {
+    if (it < 0 || it >= size())
+      return wrong(fmt::format("there is no worker {} in a job of {}", it, size()));
+    if (!seen.insert(it).second) return wrong(fmt::format("rank {} is listed twice", it));
+  }
+  if (!seen.contains(rank()))
+    return wrong(fmt::format("this worker, {}, is not in the list", rank()));
+  const auto place = static_cast<std::uint32_t>(std::ranges::find(ranks, rank()) - ranks.begin());
+  return Group(session_, std::make_shared<Membership>(std::move(ranks), place));
 }
 
 Result<Rpc> Worker::find(std::uint64_t id) const { return session_->find(id); }

@@ -3,17 +3,22 @@
 #include <algorithm>
 
 #include "actors/addresses.hpp"
+#include "actors/collective/collective_actor.hpp"
+#include "actors/streams.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
 
-WorkerActor::WorkerActor(Context context, const Address& scheduler, std::vector<Sharing>& sharing)
+WorkerActor::WorkerActor(Context context, Runtime& runtime, const Address& scheduler,
+                         Findings& findings)
     : Actor(std::move(context)),
       endpoint_(loop(), *settings().token, self()),
       scheduler_(
           endpoint_.connect(scheduler, "the scheduler", Lifeline::Patience::listener_may_be_late)),
-      sharing_(sharing) {
+      findings_(findings) {
   if (scheduler.scheme != "local") check_transport(this->context());
+  findings.collectives = runtime.spawn<CollectiveActor>(loop(), endpoint_, scheduler_);
+  endpoint_.route(directory_stream, *findings.collectives);
 }
 
 void WorkerActor::on(Submit& submit) {
@@ -93,6 +98,7 @@ void WorkerActor::on(Request& request) {
 
 void WorkerActor::on(PeerLost& lost) {
   if (lost.peer != scheduler_) return;  // Calls that need a lost shard find out by themselves.
+  findings_.collectives->send(Stop{lost.cause});
   Stop stop{lost.cause};
   on(stop);
 }
@@ -100,7 +106,7 @@ void WorkerActor::on(PeerLost& lost) {
 void WorkerActor::on(LinkChosen& choice) {
   const auto shard = std::ranges::find(shards_, choice.peer, &Shard::peer);
   if (shard == shards_.end()) return;
-  sharing_[shard - shards_.begin()] = endpoint_.describe(choice.peer).sharing;
+  findings_.sharing[shard - shards_.begin()] = endpoint_.describe(choice.peer).sharing;
   log_choice(choice, log());
 }
 
@@ -178,7 +184,7 @@ Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
   if (!shards_.empty() || roster.partitions() < std::max<std::uint32_t>(roster.shards_size(), 1)) {
     return {Code::protocol_error, "the roster makes no sense"};
   }
-  sharing_.resize(roster.shards_size());
+  findings_.sharing.resize(roster.shards_size());
   for (const wire::Roster::Shard& shard : roster.shards()) {
     const auto peer = connect_for_rows(endpoint_, shard.name(), shard.offer(), context());
     if (!peer.ok()) return peer.status();

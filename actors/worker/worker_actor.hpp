@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/runtime/actor.hpp"
+#include "actors/runtime/runtime.hpp"
 #include "actors/worker/call.hpp"
 
 namespace shardwire {
@@ -9,9 +9,14 @@ namespace shardwire {
 /// are in.
 class WorkerActor final : public Actor {
  public:
-  /// Notes in `sharing` what each shard's link can do, before that shard's first reply is handled.
+  /// What the actor tells the callers' side.
+  struct Findings {
+    std::optional<Mailbox> collectives;  ///< Spawned with it.
+    std::vector<Sharing> sharing;  ///< By shard, and set before that one's first reply counts.
+  };
+
   /// Throws `Error`.
-  WorkerActor(Context context, const Address& scheduler, std::vector<Sharing>& sharing);
+  WorkerActor(Context context, Runtime& runtime, const Address& scheduler, Findings& findings);
 
   using Actor::on;
   void on(Submit& submit) override;
@@ -49,7 +54,7 @@ class WorkerActor final : public Actor {
   Endpoint endpoint_;
   PeerId scheduler_;
   std::vector<Shard> shards_;
-  std::vector<Sharing>& sharing_;
+  Findings& findings_;
   RecycledMap<std::uint64_t, Active> calls_;
   // Ids rise in the order of submission.
   RecycledSet<std::uint64_t> writes_;

@@ -82,7 +82,7 @@ int run(int argc, char** argv) {
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
   add_settings(run, {"shards", "partitions", "transport", "rdma-device", "timeout", "dead-after",
-                     "chunk-bytes", "in-flight-bytes", "log-level"});
+                     "chunk-bytes", "in-flight-bytes", "wire", "log-level"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 

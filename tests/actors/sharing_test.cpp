@@ -174,6 +174,37 @@ TEST_P(Segments, ADroppedWriteFinishesFromTheOldPages) {
   EXPECT_TRUE(holds_only(buffer.values(), {6}));
 }
 
+TEST_P(Segments, WritesThatAreAlwaysDroppedSettleDown) {
+  Job job({.way = GetParam(), .servers_apart = true});
+  const Table table = open_table(job);
+  keys.resize(64);
+  Buffer buffer(job.worker(), Memory::slots, keys.size());
+  for (int i = 0; i < 30; ++i) {
+    buffer.fill(1);
+    (void)table.add(keys, buffer.rows<const float>());
+    buffer.fill(1000);
+    job.worker().flush().wait().value();
+  }
+  EXPECT_LT(job.worker().broker_counters().at("rdma").registrations, 8);
+  EXPECT_LT(segments_mapped_by(job.processes.front().pid()), 8);
+  EXPECT_TRUE(holds_only(pull(table, keys), {31}));
+}
+
+TEST(Segments, AShardThatCannotMapOneGetsACopy) {
+  Job job({.way = Way::shm, .servers_apart = true});
+  const Table table = open_table(job);
+  const Keys keys = first_keys(64);
+  EXPECT_TRUE(holds_only(pull(table, keys), {1}));
+  rlim_t pages = 0;
+  std::ifstream(fmt::format("/proc/{}/statm", job.processes.front().pid())) >> pages;
+  const rlim_t bytes = (pages * getpagesize()) + (rlim_t{32} << 20U);
+  const rlimit limit{bytes, bytes};
+  ASSERT_EQ(prlimit(job.processes.front().pid(), RLIMIT_AS, &limit, nullptr), 0);
+  Slots slots = job.worker().slots((std::size_t{64} << 20U) / row_bytes, wide).value();
+  EXPECT_TRUE(succeeds(table.pull(keys, slots).wait()));
+  EXPECT_TRUE(holds_only(slots.values().first(keys.size() * wide), {1}));
+}
+
 TEST(Segments, ShardsUnmapSlotsThatAreGone) {
   Job job({.way = Way::shm, .servers_apart = true});
   const Table table = open_table(job);
@@ -184,8 +215,8 @@ TEST(Segments, ShardsUnmapSlotsThatAreGone) {
     table.pull(keys, slots).wait().value();
     EXPECT_GT(segments_mapped_by(job.processes.front().pid()), before);
   }
-  EXPECT_EQ(table.count().value(), keys.size());
-  EXPECT_EQ(segments_mapped_by(job.processes.front().pid()), before);
+  // Though the worker makes no more calls.
+  while (segments_mapped_by(job.processes.front().pid()) != before) std::this_thread::yield();
 }
 
 TEST(Segments, ManySlotsWorkAndLeaveMostDescriptorsAlone) {

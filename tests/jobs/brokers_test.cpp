@@ -56,8 +56,8 @@ TEST(Choice, WithoutSharedMemoryAutoWarnsAndShmFails) {
 }
 
 TEST(Choice, SlotsThatCannotBeSharedStillWork) {
-  EXPECT_TRUE(exits("shardwire run --transport shm -- prlimit --fsize=600000 probe rows", 0,
-                    "rows are right"));
+  EXPECT_THAT(output_of("shardwire run --transport shm -- prlimit --fsize=600000 probe rows", 0),
+              AllOf(HasSubstr("slots are not in shared memory"), HasSubstr("rows are right")));
 }
 
 TEST(Choice, AFullDevShmMattersNothing) {
@@ -112,10 +112,10 @@ TEST(Rdma, WorksWithin8MiBOfLockedMemory) {
 
 TEST(Rdma, SaysHowMuchLockedMemoryItNeedsAtEitherEnd) {
   const auto complaint =
-      testing::ContainsRegex("needs [0-9]+ KiB more locked.* 64 KiB are allowed");
+      testing::ContainsRegex("needs [0-9]+ KiB more locked.* 32 KiB are allowed");
   const std::string job = "shardwire run --transport rdma --servers 0 -- ";
-  EXPECT_THAT(output_of(job + with_locked_memory(64) + "probe", 1), complaint);
-  EXPECT_THAT(output_of("prlimit --memlock=65536: setpriv --bounding-set -ipc_lock " + job +
+  EXPECT_THAT(output_of(job + with_locked_memory(32) + "probe", 1), complaint);
+  EXPECT_THAT(output_of("prlimit --memlock=32768: setpriv --bounding-set -ipc_lock " + job +
                             "prlimit --memlock=8388608: probe",
                         1),
               AllOf(HasSubstr("it says"), complaint));
@@ -155,6 +155,15 @@ TEST(Rdma, AServerKilledInTheMiddleOfPullsIsNamedAtOnce) {
   kill(server.pid(), SIGKILL);
   EXPECT_EQ(worker.wait(), 1);
   EXPECT_THAT(worker.output(), HasSubstr("lost server 0"));
+}
+
+TEST(Rdma, CarriesCollectives) {
+  EXPECT_THAT(output_of("shardwire run --transport rdma --servers 0 --workers 3 --log-level info "
+                        "-- probe collect",
+                        0),
+              AllOf(HasSubstr("collectives are right"),
+                    testing::ContainsRegex("linked to worker 2 .* over rdma"),
+                    Not(testing::ContainsRegex("(tcp|shm) carried"))));
 }
 
 TEST(Rdma, TheDoctorFindsIt) {

@@ -1,6 +1,7 @@
-// A worker for long or large runs under `shardwire run`, with one server. Its argument says which.
+// A worker for long or large runs under `shardwire run`. Its argument says which.
 #include <shardwire/shardwire.hpp>
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -91,12 +92,27 @@ bool flood(const sw::Worker& worker) {
   return grew_less_than(before, 32 * mib) && worker.flush().wait().ok();
 }
 
+/// The peak counts everything: the program, its links, and what it maps of its peers.
+bool reduce_a_gib(const sw::Worker& worker) {
+  std::vector<float> values(1024 * mib / sizeof(float), 1);
+  for (const sw::Wire wire : {sw::Wire::float32, sw::Wire::bf16}) {
+    worker.world().all_reduce(values, sw::Op::sum, {.wire = wire}).wait().value();
+  }
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  const std::size_t beyond = (usage.ru_maxrss * 1024) - (1024 * mib);
+  std::cout << "the peak was " << beyond / 1024 << " KiB beyond the buffer\n";
+  const auto expected = static_cast<float>(worker.size() * worker.size());
+  return beyond < 64 * mib && std::ranges::all_of(values, [=](float it) { return it == expected; });
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::string_view mode = argc == 2 ? argv[1] : "";
   const sw::Worker worker = sw::join().value();
   if (mode == "calls") return ten_million_calls(worker) ? 0 : 1;
+  if (mode == "reduce") return reduce_a_gib(worker) ? 0 : 1;
   if (mode == "huge") return huge_call(worker) ? 0 : 1;
   return mode == "flood" && flood(worker) ? 0 : 1;
 } catch (const std::exception& error) {

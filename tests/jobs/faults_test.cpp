@@ -134,6 +134,19 @@ TEST_F(Faults, AKilledWorkerIsReplaced) {
     EXPECT_EQ(node->wait(), 0) << node->output();
 }
 
+TEST_F(Faults, AWorkerKilledInsideCollectivesIsNamedByTheOthers) {
+  start(3);
+  Process first(probe("collect-forever", 0));
+  Process second(probe("collect-forever", 1));
+  Process doomed(probe("collect-forever", 2));
+  doomed.await("are right");
+  kill(doomed.pid(), SIGKILL);
+  for (Process* survivor : {&first, &second}) {
+    EXPECT_EQ(survivor->wait(), 1);
+    EXPECT_THAT(survivor->output(), HasSubstr("lost worker 2"));
+  }
+}
+
 TEST_F(Faults, ARankThatSkipsABarrierIsNamed) {
   start(2);
   const Process skipper(probe("idle", 1));

@@ -59,5 +59,6 @@ grep -q totals worker3.log && exit 1
 ip link set port3 master switch
 
 for node in "${nodes[@]}"; do wait "$node"; done
+grep -q 'collectives are right' worker2.log
 grep -q 'totals 20000 20000 20000 20000' worker2.log
 grep -q 'totals 20000 20000 20000 20000' worker3.log

@@ -47,6 +47,26 @@ int move_rows(const sw::Worker& worker) {
   return 0;
 }
 
+/// Has each kind of algorithm run, in one piece and in many. With `forever`, until it fails.
+int collect(const sw::Worker& worker, bool forever) {
+  const sw::Group world = worker.world();
+  const auto size = static_cast<float>(world.size());
+  do {
+    for (const std::size_t count : {100, 400'000}) {
+      std::vector<float> values(count, 1);
+      world.all_reduce(values).wait().value();
+      world.reduce(values, 1, sw::Op::sum, {.wire = sw::Wire::bf16}).wait().value();
+      world.broadcast(values, 1).wait().value();
+      world.reduce_scatter(values, sw::Op::average).wait().value();
+      const auto [first, length] = world.block(count, world.place());
+      world.all_gather(std::span(values).subspan(first, length), values).wait().value();
+      if (values != std::vector(count, size * size)) return 1;
+    }
+    std::cout << "collectives are right\n" << std::flush;
+  } while (forever);
+  return 0;
+}
+
 /// Worker 2 leaves, and exits only after the others have failed because of that.
 int fail(sw::Worker& worker) {
   const sw::Table pids = worker.table({.name = "pids", .dim = 1}).value();
@@ -88,6 +108,7 @@ int count(const sw::Worker& worker) {
     if (char go = 0; read(STDIN_FILENO, &go, 1) < 0) return 1;
   }
   worker.barrier("counted").wait().value();
+  if (collect(worker, false) != 0) return 1;
   table.pull(keys, rows).wait().value();
   std::cout << "totals " << rows[0] << ' ' << rows[1] << ' ' << rows[2] << ' ' << rows[3] << '\n';
   return 0;
@@ -140,6 +161,7 @@ int main(int argc, char** argv) try {
   static sw::Worker worker =
       sw::join().value();  // So that it closes late, while the process exits.
   if (mode == "rows") return move_rows(worker);
+  if (mode.starts_with("collect")) return collect(worker, mode == "collect-forever");
   if (mode == "fail") return fail(worker);
   if (mode == "hang") return hang(worker);
   if (mode == "count") return count(worker);

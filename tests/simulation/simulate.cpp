@@ -122,9 +122,9 @@ class Run {
     }
     const sw::Table& table = tables_[rank];
     if (kind == 0) call.rpc = table.add(its_keys, call.input, options);
-    if (kind == 1) call.rpc = table.update(its_keys, call.input, options);
+    if (kind == 1) call.rpc = table.update(its_keys, call.input, {options.timeout});
     if (kind == 2)
-      call.rpc = table.update_and_pull(its_keys, call.input, make_output(call), options);
+      call.rpc = table.update_and_pull(its_keys, call.input, make_output(call), {options.timeout});
     if (pick(5) != 0) return;
     // Dropped, and found again by its id to learn how it ends.
     const std::uint64_t id = std::exchange(call.rpc, {}).id();

@@ -106,8 +106,10 @@ bool Endpoint::awaits_comeback() const {
 
 Ticket Endpoint::request(PeerId peer, Outgoing&& request) {
   if (Peer* found = find(peer)) return {peer, found->request(std::move(request))};
-  recipient_.deliver(
-      Reply{request.tag, Reply::Fate::unsent, {Code::unreachable, "the peer is gone"}, {}});
+  if (request.frame.header.is_post()) return {};
+  recipient_of(request.frame.header.stream())
+      .deliver(
+          Reply{request.tag, Reply::Fate::unsent, {Code::unreachable, "the peer is gone"}, {}});
   return {};
 }
 
@@ -118,6 +120,19 @@ bool Endpoint::withdraw(Ticket ticket) {
 
 void Endpoint::revoke_loan(Ticket ticket) {
   if (Peer* peer = find(ticket.peer)) peer->revoke_loan(ticket.number);
+}
+
+Link* Endpoint::link_to(PeerId peer) const {
+  Peer* found = find(peer);
+  return found == nullptr ? nullptr : found->lifeline().link();
+}
+
+void Endpoint::expect(PeerId peer, std::uint64_t landing, MutableBytes buffer) {
+  if (Link* link = link_to(peer)) link->lend(landing, std::move(buffer));
+}
+
+void Endpoint::stop_expecting(PeerId peer, std::uint64_t landing) {
+  if (Link* link = link_to(peer)) link->revoke(landing);
 }
 
 void Endpoint::reply(const ReturnAddress& to, Frame&& frame) {

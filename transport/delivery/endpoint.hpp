@@ -47,7 +47,7 @@ class Endpoint {
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint();
 
-  /// Gives one stream's requests to another actor.
+  /// Gives one stream's requests and replies to another actor.
   void route(std::uint64_t stream, const Recipient& recipient) { routes_[stream] = &recipient; }
 
   /// Exchanges heartbeats with the peers that dial this one, and loses those that fall silent.
@@ -68,6 +68,8 @@ class Endpoint {
   /// Whether one of them has no link just now, and so may soon be lost.
   bool awaits_comeback() const;
 
+  /// If the header says `is_post`, it brings no `Reply`, and must have no deadline and no memory
+  /// that is borrowed or shared.
   Ticket request(PeerId peer, Outgoing&& request);
 
   /// No reply will be delivered, unless it is in the mailbox already, and the request's loan is
@@ -76,6 +78,11 @@ class Endpoint {
 
   /// Lets the request go on without its loan.
   void revoke_loan(Ticket ticket);
+
+  /// Has a request that names `landing` land in `buffer`, if it is yet to come over the present
+  /// link. The name's top bit must be set. Always end it with `stop_expecting`.
+  void expect(PeerId peer, std::uint64_t landing, MutableBytes buffer);
+  void stop_expecting(PeerId peer, std::uint64_t landing);
 
   /// These do nothing if the peer is gone.
   void reply(const ReturnAddress& to, Frame&& frame = {});
@@ -92,6 +99,7 @@ class Endpoint {
   class Stranger;
 
   Peer* find(PeerId peer) const;
+  Link* link_to(PeerId peer) const;
   PeerId add_peer(std::string name, std::optional<std::uint64_t> incarnation);
   void forget_if_accepted(PeerId peer);
   const Recipient& recipient_of(std::uint64_t stream) const;

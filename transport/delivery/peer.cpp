@@ -8,7 +8,9 @@ namespace {
 using std::chrono::microseconds;
 
 // Answering a little early lets the sender hear why, not only that, its time is up.
-Time answer_by(Time now, std::uint64_t patience_us) {
+Time answer_by(const Clock& clock, std::uint64_t patience_us) {
+  if (patience_us == 0) return never;
+  const Time now = clock.now();
   const Duration patience = after(now, microseconds(patience_us)) - now;
   return now + patience - std::min<Duration>(patience / 10, std::chrono::milliseconds(100));
 }
@@ -25,15 +27,16 @@ Peer::Peer(Endpoint& endpoint, PeerId id, std::string name,
 
 std::uint64_t Peer::request(Outgoing&& request) {
   if (!ended_.ok()) {
-    report(request.tag, false, ended_);
+    report(request, false, ended_);
     return 0;
   }
   const std::uint64_t number = ++last_number_;
   Pending& pending = pending_.try_emplace(pending_.end(), number, std::move(request))->second;
   SendingEnd& stream = sending_[pending.request.frame.header.stream()];
   if (!stream.waiting.empty() || !try_send(stream, number, pending)) stream.waiting.insert(number);
-  pending.deadline =
-      endpoint_.loop_.at(pending.request.deadline, [this, number] { expire(number); });
+  if (pending.request.deadline != never)
+    pending.deadline =
+        endpoint_.loop_.at(pending.request.deadline, [this, number] { expire(number); });
   return number;
 }
 
@@ -41,6 +44,7 @@ bool Peer::try_send(SendingEnd& stream, std::uint64_t number, Pending& pending) 
   if (lifeline_.link() == nullptr || !stream.has_credit_for(pending.cost)) return false;
   stream.enter(number, pending.cost, pending.request.frame.header);
   pending.sent = true;
+  if (stream_to_acknowledge_) acknowledge_posts();
   transmit(number, pending);
   return true;
 }
@@ -55,8 +59,11 @@ void Peer::send_waiting(SendingEnd& stream) {
 // A loan ends with its link. The reply to a resent request lands elsewhere, and is copied.
 void Peer::transmit(std::uint64_t number, Pending& pending) {
   Frame& frame = pending.request.frame;
-  const Duration patience = std::max(pending.request.deadline - endpoint_.loop_.now(), {});
-  frame.header.set_patience_us(std::chrono::duration_cast<microseconds>(patience).count());
+  if (pending.request.deadline != never) {
+    const Duration patience =
+        std::max<Duration>(pending.request.deadline - endpoint_.loop_.now(), microseconds(1));
+    frame.header.set_patience_us(std::chrono::duration_cast<microseconds>(patience).count());
+  }
   if (!frame.loan.empty()) {
     frame.header.set_loan(number);
     lifeline_.link()->lend(number, std::exchange(frame.loan, {}));
@@ -94,17 +101,20 @@ void Peer::revoke_loan(std::uint64_t number) {
 }
 
 void Peer::expire(std::uint64_t number) {
-  const Tag tag = pending_.at(number).request.tag;
+  Outgoing request{.tag = pending_.at(number).request.tag};
+  request.frame.header.set_stream(pending_.at(number).request.frame.header.stream());
   const bool sent = withdraw(number);
-  report(tag, sent,
+  report(request, sent,
          lifeline_.link() != nullptr ? failure(Code::timed_out, "{} did not answer in time", name_)
                                      : failure(Code::timed_out, "could not reach {} in time: {}",
                                                name_, lifeline_.last_error().message()));
 }
 
-void Peer::report(Tag tag, bool sent, Status status) const {
-  endpoint_.recipient_.deliver(
-      Reply{tag, sent ? Reply::Fate::unknown : Reply::Fate::unsent, std::move(status), {}});
+void Peer::report(const Outgoing& request, bool sent, Status status) const {
+  if (request.frame.header.is_post()) return;
+  endpoint_.recipient_of(request.frame.header.stream())
+      .deliver(Reply{
+          request.tag, sent ? Reply::Fate::unknown : Reply::Fate::unsent, std::move(status), {}});
 }
 
 void Peer::reply(const ReturnAddress& to, Frame&& frame) {
@@ -145,14 +155,44 @@ void Peer::receive_request(Frame&& frame) {
     return lifeline_.reset({Code::unreachable, "a request went missing"});
   if (kind == Kind::past_credit)
     return lifeline_.reset({Code::protocol_error, "it sent more than its credit"});
+  if (header.is_post()) count_post(frame);
   if (kind == Kind::repeat && answer == nullptr) return;
 
   const ReturnAddress from{id_, header.stream(), header.sequence(), header.loan(),
-                           answer_by(endpoint_.loop_.now(), header.patience_us())};
+                           answer_by(endpoint_.loop_, header.patience_us())};
   if (header.has_withdrawn()) return reply(from, {});
   if (answer != nullptr && !answer->had_rows) return lifeline_.link()->send(answer->reply);
   auto earlier = answer != nullptr ? std::make_shared<const Frame>(answer->reply) : nullptr;
   endpoint_.recipient_of(from.stream).deliver(Request{from, std::move(frame), std::move(earlier)});
+}
+
+void Peer::count_post(const Frame& post) {
+  const std::size_t cost = receiving_[post.header.stream()].count_post(post.payload_bytes());
+  if (cost >= acknowledged_post_bytes) stream_to_acknowledge_ = post.header.stream();
+  const bool saves_calls = lifeline_.sharing() != Sharing::mapped;
+  if (cost >= (saves_calls ? 4 : 1) * acknowledged_post_bytes) acknowledge_posts();
+}
+
+void Peer::acknowledge_posts() {
+  Frame reply;
+  reply.header.set_is_reply(true);
+  reply.header.set_stream(*std::exchange(stream_to_acknowledge_, std::nullopt));
+  reply.header.set_answered_through(receiving_[reply.header.stream()].acknowledge_posts());
+  lifeline_.link()->send(reply);
+}
+
+void Peer::release_posts(SendingEnd& stream, std::uint64_t through) {
+  for (auto it = stream.under_way.begin(); it != stream.under_way.end() && it->first <= through;) {
+    const auto pending = pending_.find(it->second);
+    if (!pending->second.request.frame.header.is_post()) {
+      ++it;
+      continue;
+    }
+    stream.credit_used -= pending->second.cost;
+    pending_.erase(pending);
+    it = stream.under_way.erase(it);
+  }
+  send_waiting(stream);
 }
 
 void Peer::receive_reply(Frame&& frame) {
@@ -160,6 +200,7 @@ void Peer::receive_reply(Frame&& frame) {
   if (frame.header.sequence() > stream.last_sent) {
     return lifeline_.reset({Code::protocol_error, "it answered a request that was never made"});
   }
+  if (frame.header.sequence() == 0) return release_posts(stream, frame.header.answered_through());
   const auto asked = stream.under_way.extract(frame.header.sequence());
   if (!asked) return;  // It answered both the request and its repeat.
   stream.answered.push_back(asked.key());
@@ -171,8 +212,9 @@ void Peer::receive_reply(Frame&& frame) {
   if (pending.wanted) {
     Status status;
     if (frame.header.has_failure()) status = within(name_, from_wire(frame.header.failure()));
-    endpoint_.recipient_.deliver(
-        Reply{pending.request.tag, Reply::Fate::answered, std::move(status), std::move(frame)});
+    endpoint_.recipient_of(frame.header.stream())
+        .deliver(
+            Reply{pending.request.tag, Reply::Fate::answered, std::move(status), std::move(frame)});
   }
   send_waiting(stream);
 }
@@ -191,7 +233,7 @@ void Peer::end(const Status& cause, const Status& farewell) {
   sending_.clear();
   receiving_.clear();
   for (const auto& [number, pending] : std::exchange(pending_, {})) {
-    if (pending.wanted) report(pending.request.tag, pending.sent, ended_);
+    if (pending.wanted) report(pending.request, pending.sent, ended_);
   }
 }
 

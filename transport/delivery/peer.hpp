@@ -49,8 +49,11 @@ class Peer final : Lifeline::Owner {
   void transmit(std::uint64_t number, Pending& pending);
   void receive_request(Frame&& frame);
   void receive_reply(Frame&& frame);
+  void count_post(const Frame& post);
+  void acknowledge_posts();
+  void release_posts(SendingEnd& stream, std::uint64_t through);
   void expire(std::uint64_t number);
-  void report(Tag tag, bool sent, Status status) const;
+  void report(const Outgoing& request, bool sent, Status status) const;
 
   Endpoint& endpoint_;
   PeerId id_;
@@ -58,6 +61,7 @@ class Peer final : Lifeline::Owner {
   std::optional<std::uint64_t> incarnation_;
   Status ended_;
   bool chosen_ = false;
+  std::optional<std::uint64_t> stream_to_acknowledge_;
   std::map<std::uint64_t, SendingEnd> sending_;
   std::map<std::uint64_t, ReceivingEnd> receiving_;
   RecycledMap<std::uint64_t, Pending> pending_;

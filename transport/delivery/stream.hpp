@@ -18,6 +18,10 @@ namespace shardwire {
 inline constexpr std::size_t stream_credit_bytes = std::size_t{4} << 20U;
 inline constexpr std::size_t request_overhead_bytes = std::size_t{4} << 10U;
 
+/// Posts are acknowledged together, once they have cost this much, ahead of the next request to
+/// their sender. That saves a system call at each end. At four times as much it is done at once.
+inline constexpr std::size_t acknowledged_post_bytes = std::size_t{96} << 10U;
+
 /// Names requests by their tickets' numbers.
 struct SendingEnd {
   // Requests get their sequence number when they are sent, so a withdrawn one leaves no gap.
@@ -73,10 +77,25 @@ class ReceivingEnd {
               kept != kept_.end() && kept->second ? &*kept->second : nullptr};
     }
     if (request.sequence() != last_received_ + 1) return {Arrival::Kind::after_gap};
+    if (request.is_post()) {
+      ++last_received_;
+      return {Arrival::Kind::fresh};
+    }
     if (kept_.size() >= stream_credit_bytes / request_overhead_bytes)
       return {Arrival::Kind::past_credit};
     kept_.emplace_hint(kept_.end(), ++last_received_, std::nullopt);
     return {Arrival::Kind::fresh};
+  }
+
+  /// Counts a post, even a repeat. Returns the cost of those that are not acknowledged.
+  std::size_t count_post(std::size_t payload_bytes) {
+    return unacknowledged_ += payload_bytes + request_overhead_bytes;
+  }
+
+  /// Returns the number to acknowledge through.
+  std::uint64_t acknowledge_posts() {
+    unacknowledged_ = 0;
+    return last_received_;
   }
 
   void keep(Frame&& reply) {
@@ -88,6 +107,7 @@ class ReceivingEnd {
 
  private:
   std::uint64_t last_received_ = 0;
+  std::size_t unacknowledged_ = 0;
   RecycledMap<std::uint64_t, std::optional<Answer>> kept_;
 };
 

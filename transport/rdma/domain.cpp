@@ -40,7 +40,9 @@ Domain::Domain(ibv_context& device, BrokerCounters& counters)
 }
 
 std::size_t Domain::ring_bytes() {
-  return std::bit_floor(std::clamp(locked_limit() / 256, 32 * kib, 1024 * kib));
+  const std::size_t limit = locked_limit();
+  const std::size_t left = limit - std::min<std::size_t>(locked_bytes, limit);
+  return std::bit_floor(std::clamp(left / 1024, 16 * kib, 1024 * kib));
 }
 
 Buffer Domain::make_buffer(std::size_t size, int access) {

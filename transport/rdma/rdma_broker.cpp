@@ -27,7 +27,7 @@ class RdmaListener final : public Listener {
     std::shared_ptr<Link> link;
     try {
       if (event.asker) link = std::make_shared<RdmaLink>(commons_, std::move(event));
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       return;  // Destroying the asker's id has rejected it.
     }
     if (link) accept_(std::move(link));

@@ -162,6 +162,7 @@ bool RdmaLink::poll() {
 }
 
 bool RdmaLink::arm() {
+  if (domain_) domain_->sweep();
   if (established_) attempt([this] { queues_->arm(); });
   return !poll();
 }

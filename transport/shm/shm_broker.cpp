@@ -32,8 +32,18 @@ class ShmListener final : public Listener {
         return;
       }
       await_link();
-      if (link) accept_(std::make_shared<ShmLink>(loop_, counters_, std::move(link)));
+      if (link) accept(std::move(link));
     });
+  }
+
+  void accept(Descriptor socket) {
+    std::shared_ptr<Link> link;
+    try {
+      link = std::make_shared<ShmLink>(loop_, counters_, std::move(socket));
+    } catch (const std::exception&) {
+      return;  // The dialer finds it closed, and tries again.
+    }
+    accept_(std::move(link));
   }
 
   AsioLoop& loop_;

@@ -63,7 +63,10 @@ Status ShmLink::read_messages() {
   while (!closed()) {
     auto message = channel_->receive();
     if (!message.ok() || !message.value()) return message.status();
-    if (!message.value()->file) continue;
+    if (!message.value()->file) {
+      their_segments_.erase(message.value()->segment);
+      continue;
+    }
     if (Status status = adopt(std::move(*message.value())); !status.ok()) return status;
   }
   return {};
@@ -94,6 +97,7 @@ bool ShmLink::poll() {
 
 bool ShmLink::arm() {
   if (closed()) return true;
+  forget_ended_segments();
   armed_ = true;
   const bool needs_room = writer().pending_bytes() > 0;
   rings_->in.bell().set(true);
@@ -117,17 +121,16 @@ void ShmLink::read_all() {
 
 void ShmLink::send(const Frame& frame) {
   if (closed()) return;
-  std::vector<std::uint64_t> forgotten;
-  passed_.sweep([&](std::uint64_t segment, auto) { forgotten.push_back(segment); });
+  forget_ended_segments();
   const bool is_reply = frame.header.is_reply();
   const bool has_loan = frame.header.loan() != 0 &&
                         (is_reply ? their_loans_.contains(frame.header.loan())
                                   : loans().find(frame.header.loan()).size() >= least_lent_bytes);
-  if (forgotten.empty() && !has_loan && frame.payload_bytes() < least_lent_bytes) return put(frame);
+  if (!has_loan && frame.payload_bytes() < least_lent_bytes) return put(frame);
 
   Frame placed{frame.header, frame.parts};
   wire::Placement& placement = *placed.header.mutable_placement();
-  placement.mutable_forgotten()->Add(forgotten.begin(), forgotten.end());
+
   if (!is_reply) {
     place_request(placed);
   } else if (const auto loan = their_loans_.extract(frame.header.loan())) {
@@ -137,6 +140,11 @@ void ShmLink::send(const Frame& frame) {
     if (placement.in_loan()) placed.parts[0] = {};
   }
   put(placed);
+}
+
+// A segment ends only when all requests that named it are answered.
+void ShmLink::forget_ended_segments() {
+  passed_.sweep([this](std::uint64_t segment, auto) { channel_->forget(segment); });
 }
 
 void ShmLink::place_request(Frame& request) {
@@ -149,7 +157,9 @@ void ShmLink::place_request(Frame& request) {
 
 bool ShmLink::expose(const wire::Header& request, const Bytes& view, wire::Window& window) {
   Segment* segment = view.size() >= least_lent_bytes ? Segment::of(view) : nullptr;
-  if (segment == nullptr || !segment->file() || !rings_ || !trusted()) return false;
+  // A link broke over a spoiled one, maybe because the peer cannot map it.
+  if (segment == nullptr || !segment->file() || segment->spoiled() || !rings_ || !trusted())
+    return false;
   if (passed_.find(*segment) == nullptr) {
     if (!channel_->send(segment->id(), segment->file()).ok()) return false;
     passed_.add(*segment, {});
@@ -164,7 +174,7 @@ bool ShmLink::expose(const wire::Header& request, const Bytes& view, wire::Windo
 void ShmLink::put(const Frame& frame) {
   ++counters().frames;
   counters().copied_bytes += frame.payload_bytes();
-  if (rings_ && writer().pending_bytes() == 0) {
+  if (rings_ && writer().pending_bytes() == 0 && frame.payload_bytes() < least_lent_bytes) {
     if (const std::size_t size = encode_if_it_fits(frame, rings_->out.room()); size != 0) {
       if (rings_->out.commit(size)) channel_->wake_peer();
       return;
@@ -177,8 +187,10 @@ void ShmLink::put(const Frame& frame) {
 bool ShmLink::write() {
   std::size_t total = 0;
   while (writer().pending_bytes() > 0 && total < Ring::size) {
-    const std::size_t count = writer().move_into(rings_->out.room());
+    const std::span<std::byte> room = rings_->out.room();
+    const std::size_t count = std::min(room.size(), writer().pending_bytes());
     if (count == 0) break;
+    handover_.run(count, [&](bool past_cache) { writer().move_into(room, past_cache); });
     total += count;
     if (rings_->out.commit(count)) channel_->wake_peer();
   }
@@ -205,7 +217,7 @@ Status ShmLink::complete(Frame& frame) {
   if (Status status = resolve(placement->loan(), frame.loan); !status.ok()) return status;
   if (!frame.loan.empty()) their_loans_[frame.header.loan()] = frame.loan;
   if (placement->in_loan()) frame.parts[0] = loans().find(frame.header.loan());
-  for (const std::uint64_t segment : placement->forgotten()) their_segments_.erase(segment);
+
   return {};
 }
 

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "storage/handover.hpp"
 #include "transport/exposures.hpp"
 #include "transport/segment_cache.hpp"
 #include "transport/shm/ring.hpp"
@@ -50,6 +51,7 @@ class ShmLink final : public StreamLink,
 
   void put(const Frame& frame);
   bool write();
+  void forget_ended_segments();
   void place_request(Frame& request);
   bool expose(const wire::Header& request, const Bytes& view, wire::Window& window);
   MutableBytes find(const wire::Window& window);
@@ -59,6 +61,7 @@ class ShmLink final : public StreamLink,
   std::optional<SideChannel> channel_;
   std::optional<Rings> rings_;
   bool armed_ = false;
+  Handover handover_;
 
   SegmentCache<std::monostate> passed_;
   Exposures exposures_;

@@ -71,7 +71,9 @@ Status SideChannel::send(std::uint64_t segment, const Descriptor& file) const {
 }
 
 // If this fails, the peer has messages to wake up for already, or is gone.
-void SideChannel::wake_peer() const { ::send(socket_.get(), "", 1, MSG_NOSIGNAL); }
+void SideChannel::forget(std::uint64_t segment) const {
+  ::send(socket_.get(), &segment, sizeof segment, MSG_NOSIGNAL);
+}
 
 Result<std::optional<SideChannel::Message>> SideChannel::receive() const {
   Message message;

@@ -17,7 +17,7 @@ class SideChannel {
  public:
   struct Message {
     std::uint64_t segment = 0;
-    Descriptor file;  ///< None in a wake-up.
+    Descriptor file;  ///< With none, the segment is to be forgotten. Segment 0 only wakes.
   };
 
   static Result<Descriptor> listen(const Address& address);
@@ -29,7 +29,8 @@ class SideChannel {
   void when_readable(Task task) { watch_.when_readable(std::move(task)); }
 
   Status send(std::uint64_t segment, const Descriptor& file) const;
-  void wake_peer() const;
+  void forget(std::uint64_t segment) const;
+  void wake_peer() const { forget(0); }
 
   /// Nothing if no message waits, and `unreachable` at the end.
   Result<std::optional<Message>> receive() const;

@@ -18,7 +18,7 @@ constexpr std::size_t bulk_bytes = std::size_t{16} << 10U;
 constexpr int max_bulk_reads = 16;
 constexpr int keepalive_seconds = 10;
 // What is read beyond the current piece of a frame, and then copied.
-constexpr std::size_t read_ahead_bytes = std::size_t{32} << 10U;
+constexpr std::size_t read_ahead_bytes = std::size_t{33} << 10U;
 constexpr std::size_t max_pieces_per_write = 64;
 
 Status status_of(const error_code& error) {

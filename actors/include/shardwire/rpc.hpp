@@ -1,5 +1,6 @@
 #pragma once
 
+#include <shardwire/elements.hpp>
 #include <shardwire/status.hpp>
 
 #include <chrono>
@@ -19,13 +20,20 @@ struct CallOptions {
   std::optional<std::chrono::milliseconds> timeout{};
 };
 
+struct WireOptions {
+  std::optional<std::chrono::milliseconds> timeout{};
+  /// With `bf16`, float32 values are rounded to travel in half the bytes. By default, the `wire`
+  /// setting. Other types are not affected.
+  std::optional<Wire> wire{};
+};
+
 /// The future of one call, over all its chunks on all shards. Every call ends, by its deadline at
 /// the latest. Copies share the call, and any thread may use them.
 ///
 /// A call's buffers are lent to it until it ends or its last Rpc is destroyed, and are never
-/// touched after that. Destroying the last Rpc cancels a read or a barrier, and lets a write
-/// finish from a copy; a write's error that nobody saw comes from the worker's next `flush`,
-/// `barrier` or `close`. A call with a continuation is left alone, and keeps its buffers.
+/// touched after that. Destroying the last Rpc cancels a read, a barrier or a collective, and lets
+/// a write finish from a copy; a write's error that nobody saw comes from the worker's next
+/// `flush`, `barrier` or `close`. A call with a continuation is left alone, and keeps its buffers.
 class [[nodiscard]] Rpc {
  public:
   /// Stands for no call: ready, ok, and with id 0.

@@ -31,6 +31,7 @@ struct Settings {
   std::optional<std::chrono::milliseconds> dead_after{};
   std::optional<std::size_t> chunk_bytes{};
   std::optional<std::size_t> in_flight_bytes{};
+  std::optional<std::string> wire{};
   std::optional<std::string> log_level{};
 
   /// Sets a field as its flag would: `set("chunk-bytes", "65536")`.

@@ -15,6 +15,7 @@ struct PullOptions {
   /// If given, one flag for each key: 1 if it had a row before the call, else 0.
   std::span<std::uint8_t> found{};
   std::optional<std::chrono::milliseconds> timeout{};
+  std::optional<Wire> wire{};  ///< As in `WireOptions`.
 };
 
 /// A handle to a sharded table, from `Worker::table`. Cheap to copy; any thread may use it.
@@ -41,11 +42,11 @@ class Table {
 
   /// Sums the gradients of repeated keys, and takes one optimizer step on each row.
   Rpc update(std::span<const Key> keys, Rows<const float> gradients,
-             CallOptions options = {}) const;
+             const WireOptions& options = {}) const;
 
   /// Updates, and fills `rows` with the outcome in the same round trip. `rows` may be `gradients`.
   Rpc update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,
-                      CallOptions options = {}) const;
+                      const WireOptions& options = {}) const;
 
   /// Removes rows with their optimizer state. Keys that have no row are passed over.
   Rpc erase(std::span<const Key> keys, CallOptions options = {}) const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shardwire/broker_counters.hpp>
+#include <shardwire/group.hpp>
 #include <shardwire/settings.hpp>
 #include <shardwire/table.hpp>
 
@@ -58,6 +59,13 @@ class Worker {
   ///
   ///     sw::Status status = worker.barrier("epoch").wait();
   Rpc barrier(std::string_view name, const BarrierOptions& options = {}) const;
+
+  /// All workers, in the order of their ranks. In a standing cluster its calls fail.
+  Group world() const;
+
+  /// The workers with these ranks, in this order. This one must be among them. It takes no message,
+  /// and the same list always gives the same group.
+  Result<Group> group(std::vector<int> ranks) const;
 
   /// The call with this id, while it is pending or an Rpc holds it. Else `not_found`.
   Result<Rpc> find(std::uint64_t id) const;

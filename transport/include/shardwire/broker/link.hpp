@@ -50,8 +50,9 @@ class Link {
   /// them, at the latest when it closes.
   virtual void send(const Frame& frame) = 0;
 
-  /// The first part of the reply that names this loan lands in `buffer`, if their sizes match.
-  /// That reply ends the loan.
+  /// The first part of the frame that names this loan, as a reply's `loan` or a request's
+  /// `landing`,
+  /// lands in `buffer` if their sizes match. That frame ends the loan. No loan is 0.
   virtual void lend(std::uint64_t loan, MutableBytes buffer) = 0;
 
   /// Ends a loan, with no help from the peer. Borrowed memory is not written once this returns.

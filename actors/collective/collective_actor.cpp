@@ -1,0 +1,298 @@
+#include "actors/collective/collective_actor.hpp"
+
+#include <set>
+
+#include "actors/streams.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr std::size_t scratch_bytes = std::size_t{16} << 20U;
+constexpr std::uint64_t announce_tag = -2;
+// Alarms are named by a call's id, or by this and a rank.
+constexpr std::uint64_t suspect_flag = std::uint64_t{1} << 63U;
+
+/// Memory that runs out fails one collective, not the actor.
+Status guarded(const auto& action) try { return action(); } catch (const std::bad_alloc& error) {
+  return failure_from(error);
+}
+
+}  // namespace
+
+CollectiveActor::CollectiveActor(Context context, Endpoint& uplink, PeerId scheduler)
+    : Actor(std::move(context)),
+      uplink_(uplink),
+      neighbours_(this->context(), uplink, scheduler),
+      pool_(scratch_bytes) {}
+
+void CollectiveActor::on(Submit& submit) {
+  auto call = std::static_pointer_cast<CollectiveCall>(std::move(submit.call));
+  if (!call->members) return say_farewell(call);
+  if (!stopped_.ok()) return call->end(stopped_);
+  if (open_.empty()) neighbours_.swap_links();
+  const std::uint64_t id = call->id();
+  open_.try_emplace(open_.end(), id)->second.call = call;
+  if (directory_ == Directory::known || call->members->size() == 1) {
+    enter(call);
+  } else {
+    before_directory_.push_back(call);
+    if (!call->objection.ok()) give_up(id, call->objection);
+    if (std::exchange(directory_, Directory::asked) == Directory::unasked) {
+      neighbours_.announce({announce_tag});
+    }
+  }
+  // Last, since the other members are waiting for our pieces.
+  if (const auto open = open_.find(id); open != open_.end()) {
+    open->second.deadline = alarm_at(call->deadline(), id);
+  }
+}
+
+// Even a call that has been given up takes its number, and tells the others.
+void CollectiveActor::enter(const std::shared_ptr<CollectiveCall>& call) {
+  const std::uint64_t id = absences_.line_of(*call->members);
+  Line& line = lines_[id];
+  if (!line.members) line.members = call->members;
+  const Exchange::Name name{id, ++line.called};
+  Turn& turn = line.turns[name.number];
+  if (const auto open = open_.find(call->id()); open != open_.end()) {
+    open->second.name = name;
+    turn.call = call;
+  }
+  if (turn.failure.ok()) turn.failure = absences_.check(*line.members, id, name.number);
+  if (!call->objection.ok()) {
+    abort(line, name, call->objection);
+  } else if (!turn.failure.ok()) {
+    end(line, name.number, Status(turn.failure));
+  }
+  run_line(id, line);
+}
+
+void CollectiveActor::on(Request& request) {
+  const wire::Header& header = request.frame.header;
+  if (header.has_piece()) return on_piece(request);
+  if (header.stream() != directory_stream) return neighbours_.acknowledge(request);  // A farewell.
+  const wire::WorkerNews& news = header.worker_news();
+  const auto rank = static_cast<int>(news.rank());
+  absences_.learn(news);
+  suspects_.erase(rank);
+  if (news.has_cause()) on_gone(rank, from_wire(news.cause()));
+}
+
+void CollectiveActor::on_piece(Request& request) {
+  const wire::Piece& piece = request.frame.header.piece();
+  const Exchange::Name name{piece.line(), piece.number()};
+  Line& line = lines_[name.line];
+  if (!stopped_.ok() || (name.number <= line.called && !line.turns.contains(name.number))) {
+    return neighbours_.acknowledge(request);
+  }
+  Turn& turn = line.turns[name.number];
+  if (piece.has_abort()) {
+    if (turn.failure.ok()) turn.failure = from_wire(piece.abort());
+    for (const Request& early : std::exchange(turn.early, {})) neighbours_.acknowledge(early);
+    if (turn.call) end(line, name.number, Status(turn.failure));
+  } else if (!turn.failure.ok()) {
+    neighbours_.acknowledge(request);
+  } else if (!turn.exchange) {
+    turn.early.push_back(std::move(request));
+  } else if (const Status status = guarded([&] { return turn.exchange->take(request); });
+             !status.ok()) {
+    abort(line, name, status);
+  }
+  run_line(name.line, line);
+}
+
+void CollectiveActor::on(Reply& reply) {
+  if (reply.tag.call == announce_tag) return on_directory(reply);
+  if (reply.tag.call == Neighbours::lookup_tag) {
+    if (const Status status = neighbours_.on_found(reply); !status.ok()) {
+      const auto rank = static_cast<int>(reply.tag.part);
+      absences_.lose(rank, status);
+      on_gone(rank, status);
+    }
+    return;
+  }
+  if (farewell_ && reply.tag.call == farewell_->id()) {
+    if (--open_farewells_ == 0) end_farewell({});
+    return;
+  }
+  // A failure means that its peer is gone, and the news of that will say what follows.
+  const auto open = open_.find(reply.tag.call);
+  if (open == open_.end() || !reply.status.ok()) return;
+  const Exchange::Name name = open->second.name;
+  Line& line = lines_.at(name.line);
+  Exchange& exchange = *line.turns.at(name.number).exchange;
+  const Status status = guarded([&] { return exchange.on_answer(reply.tag.part), Status(); });
+  if (!status.ok()) abort(line, name, status);
+  run_line(name.line, line);
+}
+
+void CollectiveActor::on(Cancel& cancel) {
+  give_up(cancel.call, {Code::cancelled, "the call was cancelled"});
+}
+
+void CollectiveActor::on(Abandon& abandon) {
+  give_up(abandon.call, {Code::cancelled, "the call's Rpc was destroyed"});
+}
+
+void CollectiveActor::on(Alarm& alarm) {
+  if ((alarm.id & suspect_flag) != 0) {
+    const auto suspect = suspects_.extract(static_cast<int>(alarm.id & ~suspect_flag));
+    if (!suspect) return;
+    absences_.lose(suspect.key(), suspect.mapped().second);
+    return on_gone(suspect.key(), suspect.mapped().second);
+  }
+  if (farewell_ && alarm.id == farewell_->id()) {
+    return end_farewell({Code::timed_out, "a worker did not take its last pieces in time"});
+  }
+  const auto open = open_.find(alarm.id);
+  if (open == open_.end()) return;
+  const auto [line, number] = open->second.name;
+  std::string why = "the scheduler did not answer in time";
+  if (number != 0) {
+    why = lines_.at(line).turns.begin()->second.exchange->blame();
+  }
+  give_up(alarm.id, {Code::timed_out, why});
+}
+
+// A worker that has finished and left closes its links too. Only the scheduler's news tells.
+void CollectiveActor::on(PeerLost& lost) {
+  const std::optional<int> rank = neighbours_.rank_of(lost.peer);
+  if (!rank) return;
+  suspects_[*rank] = {alarm_at(loop().now() + (2 * reconnect_time), suspect_flag | *rank),
+                      lost.cause};
+}
+
+void CollectiveActor::on(Stop& stop) {
+  if (stopped_.ok()) stopped_ = stop.cause;
+  neighbours_.close(stopped_);
+  before_directory_.clear();
+  lines_.clear();
+  for (const auto& [id, open] : std::exchange(open_, {})) open.call->end(stopped_);
+  if (farewell_) end_farewell({});
+}
+
+void CollectiveActor::run_line(std::uint64_t id, Line& line) {
+  while (!line.turns.empty() && line.turns.begin()->first <= line.called) {
+    auto& [number, turn] = *line.turns.begin();
+    if (const Status status = turn.exchange ? Status() : start(turn, {id, number}); !status.ok()) {
+      abort(line, {id, number}, status);
+    } else if (turn.exchange->done()) {
+      line.finished = number;
+      end(line, number, {});
+    } else {
+      return;
+    }
+  }
+}
+
+Status CollectiveActor::start(Turn& turn, Exchange::Name name) {
+  return guarded([&] {
+    turn.exchange.emplace(*turn.call, name, neighbours_, pool_).start();
+    Status first;
+    for (Request& request : std::exchange(turn.early, {})) {
+      if (Status status = turn.exchange->take(request); first.ok()) first = std::move(status);
+    }
+    return first;
+  });
+}
+
+void CollectiveActor::end(Line& line, std::uint64_t number, const Status& status) {
+  const auto turn = line.turns.find(number);
+  const std::shared_ptr<CollectiveCall> call = std::move(turn->second.call);
+  for (const Request& early : turn->second.early) neighbours_.acknowledge(early);
+  line.turns.erase(turn);
+  if (!call) return;
+  open_.erase(call->id());
+  call->end(status);
+}
+
+void CollectiveActor::give_up(std::uint64_t call, const Status& cause) {
+  const auto open = open_.find(call);
+  if (open == open_.end()) return;
+  const Exchange::Name name = open->second.name;
+  if (name.number == 0) {
+    const auto waiting = std::move(open_.extract(open).mapped().call);
+    waiting->objection = cause;
+    return waiting->end(cause);
+  }
+  Line& line = lines_.at(name.line);
+  abort(line, name, cause);
+  run_line(name.line, line);
+}
+
+void CollectiveActor::abort(Line& line, Exchange::Name name, const Status& cause) {
+  const Membership& members = *line.members;
+  const int own_rank = members.ranks[members.place];
+  Outgoing notice;
+  notice.frame.header.set_stream(post_stream);
+  notice.frame.header.set_is_post(true);
+  wire::Piece& piece = *notice.frame.header.mutable_piece();
+  piece.set_line(name.line);
+  piece.set_number(name.number);
+  *piece.mutable_abort() = to_wire(cause.code() == Code::conflict
+                                       ? cause
+                                       : within(fmt::format("worker {} gave up", own_rank), cause));
+  for (const int rank : members.ranks) {
+    if (rank != own_rank && !absences_.is_gone(rank)) neighbours_.send(rank, Outgoing(notice));
+  }
+  end(line, name.number, cause);
+}
+
+void CollectiveActor::on_directory(const Reply& reply) {
+  if (!reply.status.ok()) {
+    Stop stop{reply.status};
+    return on(stop);
+  }
+  for (const wire::WorkerNews& news : reply.frame.header.directory().news()) absences_.learn(news);
+  directory_ = Directory::known;
+  for (const auto& call : std::exchange(before_directory_, {})) enter(call);
+}
+
+// The others are told too, since it may be only this worker that cannot reach it.
+void CollectiveActor::on_gone(int rank, const Status& cause) {
+  for (auto& [id, line] : lines_) {
+    if (!line.members) continue;
+    const std::vector<int>& ranks = line.members->ranks;
+    const auto place = static_cast<std::uint32_t>(std::ranges::find(ranks, rank) - ranks.begin());
+    if (place == ranks.size()) continue;
+    for (auto next = line.turns.begin(); next != line.turns.end() && next->first <= line.called;) {
+      auto& [number, turn] = *next++;
+      if (const Status status = absences_.check(*line.members, id, number); status.ok()) {
+        if (turn.exchange) turn.exchange->excuse(place);
+      } else if (absences_.is_known_to_all(rank)) {
+        end(line, number, status);
+      } else {
+        abort(line, {id, number}, status);
+      }
+    }
+    run_line(id, line);
+  }
+  neighbours_.drop(rank, cause);
+}
+
+// A post may still be on its way when its collective has ended here. A request behind it tells.
+void CollectiveActor::say_farewell(const std::shared_ptr<CollectiveCall>& call) {
+  const Status closed(Code::closed, "the worker has left its job");
+  while (!open_.empty()) give_up(open_.rbegin()->first, closed);
+  call->progress = std::make_unique<wire::Leave>();
+  std::set<int> ranks;
+  for (const auto& [id, line] : lines_) {
+    if (line.finished == 0) continue;
+    wire::Leave::Line& entry = *call->progress->add_lines();
+    entry.set_id(id);
+    entry.set_finished(line.finished);
+    ranks.insert(line.members->ranks.begin(), line.members->ranks.end());
+  }
+  if (stopped_.ok()) stopped_ = closed;
+  farewell_ = call;
+  for (const int rank : ranks) open_farewells_ += neighbours_.flush(rank, {call->id()});
+  if (open_farewells_ == 0) return end_farewell({});
+  farewell_deadline_ = alarm_at(call->deadline(), call->id());
+}
+
+void CollectiveActor::end_farewell(const Status& status) {
+  farewell_deadline_ = {};
+  std::exchange(farewell_, nullptr)->end(status);
+}
+
+}  // namespace shardwire

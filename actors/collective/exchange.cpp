@@ -1,0 +1,311 @@
+#include "actors/collective/exchange.hpp"
+
+#include <shardwire/resource.hpp>
+
+#include <algorithm>
+#include <set>
+
+#include "actors/scheduler/roster.hpp"
+#include "actors/streams.hpp"
+#include "proto/failure.hpp"
+#include "transport/delivery/stream.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr std::size_t max_chunks_under_way = 3;
+// Both lanes of a pair share a stream, and neither may use up the other's credit.
+static_assert(2 * max_chunks_under_way * (max_chunk_bytes + request_overhead_bytes) <=
+              stream_credit_bytes);
+
+}  // namespace
+
+Exchange::Exchange(const CollectiveCall& call, Name name, Neighbours& neighbours,
+                   const SegmentPool& pool)
+    : call_(call),
+      flows_(call.schedule.flows),
+      name_(name),
+      neighbours_(neighbours),
+      pool_(pool),
+      travelling_bytes_(call.signature.narrow ? 2 : size_of(call.signature.type)),
+      open_flows_(flows_.size()) {
+  progress_.reserve(flows_.size());
+  for (const Flow& flow : flows_) {
+    const std::size_t first = inlets_.size();
+    for (const std::uint32_t place : flow.sources) {
+      if (place == call.members->place) continue;
+      inlet_of_.try_emplace({flow.in_lane, place}, inlets_.size());
+      inlets_.push_back({place, progress_.size()});
+    }
+    // Even an empty flow has a chunk, since its pieces tell that the members agree.
+    const std::size_t chunks =
+        flow.count == 0 ? 1 : ((flow.count - 1) / call.schedule.chunk_count) + 1;
+    progress_.push_back({first, inlets_.size() - first, chunks});
+    open_early_flows_ += flow.comes_last ? 0 : 1;
+  }
+}
+
+Exchange::~Exchange() {
+  for (Inlet& inlet : inlets_) {
+    for (Piece& piece : inlet.pieces) answer(piece);
+    for (std::size_t ahead = 0; inlet.lent_to != 0 && ahead <= max_chunks_under_way; ++ahead) {
+      neighbours_.endpoint().stop_expecting(
+          inlet.lent_to, landing_of(flows_[inlet.flow].in_lane, inlet.arrived + ahead));
+    }
+  }
+  for (auto& [id, sent] : unanswered_) sent.borrowed.give_back();
+}
+
+void Exchange::start() {
+  for (Inlet& inlet : inlets_) {
+    const Flow& flow = flows_[inlet.flow];
+    if (flow.sources.size() > 1 || call_.signature.narrow || is_posted(flow)) continue;
+    inlet.lent_to = neighbours_.link_from(call_.members->ranks[inlet.place]);
+    for (std::size_t chunk = 0; inlet.lent_to != 0 && chunk < max_chunks_under_way; ++chunk)
+      expect(inlet, chunk);
+  }
+  advance_all();
+}
+
+bool Exchange::is_posted(const Flow& flow) const {
+  return flow.count <= call_.schedule.chunk_count &&
+         flow.count * travelling_bytes_ <= max_posted_bytes;
+}
+
+std::uint64_t Exchange::landing_of(std::uint32_t lane, std::size_t chunk) const {
+  const std::array<std::uint64_t, 4> name{name_.line, name_.number, lane, chunk};
+  return XXH3_64bits(name.data(), sizeof name) | (std::uint64_t{1} << 63U);
+}
+
+/// A chunk that is only stored can land in its place.
+void Exchange::expect(const Inlet& inlet, std::size_t chunk) {
+  const Flow& flow = flows_[inlet.flow];
+  if (chunk >= progress_[inlet.flow].chunks) return;
+  std::byte* place = flow.destination + (chunk * call_.schedule.chunk_count * travelling_bytes_);
+  neighbours_.endpoint().expect(inlet.lent_to, landing_of(flow.in_lane, chunk),
+                                borrow_output({place, count_of(flow, chunk) * travelling_bytes_}));
+}
+
+// A chunk of each flow in turn, so that all members get to work at once.
+void Exchange::advance_all() {
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (std::size_t flow = 0; flow < flows_.size(); ++flow) moved |= step(flow);
+  }
+}
+
+Status Exchange::take(Request& request) {
+  const wire::Piece& piece = request.frame.header.piece();
+  Piece taken{std::move(request.frame.parts[0]), std::nullopt};
+  if (!request.frame.header.is_post()) taken.answer_to = request.from;
+  const auto refuse = [&](Status cause) {
+    answer(taken);
+    return cause;
+  };
+  const Membership& members = *call_.members;
+  const auto found = inlet_of_.find(std::pair(piece.lane(), piece.sender()));
+  const int ours = members.ranks[members.place];
+  const int theirs = members.ranks[std::min(piece.sender(), members.size() - 1)];
+  if (const Signature its = read_signature(piece); its != call_.signature) {
+    return refuse(failure(Code::conflict, "worker {} called {}, but worker {} called {}", ours,
+                          describe(call_.signature), theirs, describe(its)));
+  }
+  if (found == inlet_of_.end()) return refuse({Code::protocol_error, "a piece fits no flow"});
+  Inlet& inlet = inlets_[found->second];
+  const Flow& flow = flows_[inlet.flow];
+  if (piece.flow_count() != flow.count) {
+    return refuse(failure(Code::conflict, "worker {} sends {} elements, but worker {} expects {}",
+                          theirs, piece.flow_count(), ours, flow.count));
+  }
+  if (inlet.arrived == progress_[inlet.flow].chunks ||
+      taken.bytes.size() != count_of(flow, inlet.arrived++) * travelling_bytes_) {
+    return refuse({Code::protocol_error, "a piece has the wrong size"});
+  }
+  neighbours_.on_heard(theirs, request.from.peer, theirs < ours);
+  if (inlet.lent_to != 0) {
+    neighbours_.endpoint().stop_expecting(inlet.lent_to,
+                                          landing_of(flow.in_lane, inlet.arrived - 1));
+    expect(inlet, inlet.arrived - 1 + max_chunks_under_way);
+  }
+  inlet.pieces.push_back(std::move(taken));
+  advance(inlet.flow);
+  return {};
+}
+
+void Exchange::on_answer(std::size_t part) {
+  const std::uint32_t size = call_.members->size();
+  const auto found = unanswered_.find(part / size);
+  if (found == unanswered_.end()) return;
+  Sent& sent = found->second;
+  std::erase(sent.targets, part % size);
+  if (!sent.targets.empty()) return;
+  const std::size_t flow = sent.flow;
+  sent.borrowed.give_back();  // A link may be sending it a second time.
+  unanswered_.erase(found);
+  --progress_[flow].under_way;
+  advance(flow);
+}
+
+void Exchange::excuse(std::uint32_t place) {
+  std::vector<std::size_t> parts;
+  parts.reserve(unanswered_.size());
+  for (const auto& [id, sent] : unanswered_) parts.push_back((id * call_.members->size()) + place);
+  for (const std::size_t part : parts) on_answer(part);
+}
+
+std::string Exchange::blame() const {
+  std::set<std::uint32_t> silent;
+  std::set<std::uint32_t> slow;
+  const Membership& members = *call_.members;
+  for (const Inlet& inlet : inlets_) {
+    if (inlet.arrived == progress_[inlet.flow].chunks || !inlet.pieces.empty()) continue;
+    const bool never_came = inlet.arrived == 0 && flows_[inlet.flow].waits_for_sources_alone;
+    (never_came ? silent : slow).insert(members.ranks[inlet.place]);
+  }
+  for (const auto& [id, sent] : unanswered_) {
+    for (const std::uint32_t place : sent.targets) slow.insert(members.ranks[place]);
+  }
+  if (!silent.empty()) {
+    return list_ranks("worker", {silent.begin(), silent.end()}) + " did not take part in time";
+  }
+  return list_ranks("worker", {slow.begin(), slow.end()}) + " stopped, or waited for another";
+}
+
+std::size_t Exchange::count_of(const Flow& flow, std::size_t chunk) const {
+  return std::min(call_.schedule.chunk_count, flow.count - (chunk * call_.schedule.chunk_count));
+}
+
+void Exchange::advance(std::size_t flow) {
+  const bool was_early = open_early_flows_ != 0;
+  while (step(flow)) continue;
+  if (was_early && open_early_flows_ == 0 && open_flows_ != 0) advance_all();
+}
+
+bool Exchange::step(std::size_t flow) {
+  Progress& progress = progress_[flow];
+  const auto inlets = std::span(inlets_).subspan(progress.first_inlet, progress.inlets);
+  if (progress.next == progress.chunks || progress.under_way == max_chunks_under_way ||
+      (flows_[flow].comes_last && open_early_flows_ != 0) ||
+      std::ranges::any_of(inlets, [](const Inlet& it) { return it.pieces.empty(); })) {
+    return false;
+  }
+  run_chunk(flow);
+  for (Inlet& inlet : inlets) {
+    answer(inlet.pieces.front());
+    inlet.pieces.erase(inlet.pieces.begin());
+  }
+  if (++progress.next == progress.chunks) {
+    --open_flows_;
+    open_early_flows_ -= flows_[flow].comes_last ? 0 : 1;
+  }
+  return true;
+}
+
+void Exchange::run_chunk(std::size_t index) {
+  const Flow& flow = flows_[index];
+  Progress& progress = progress_[index];
+  const Signature& signature = call_.signature;
+  const std::size_t count = count_of(flow, progress.next);
+  const std::size_t offset = progress.next * call_.schedule.chunk_count * size_of(signature.type);
+  const bool is_post = is_posted(flow);
+
+  operands_.clear();
+  operands_.reserve(flow.sources.size());
+  const Inlet* inlet = inlets_.data() + progress.first_inlet;
+  for (const std::uint32_t place : flow.sources) {
+    const bool is_own = place == call_.members->place;
+    operands_.push_back(
+        {is_own ? flow.own + offset : inlet++->pieces.front().bytes.data(), !is_own});
+  }
+  const bool averages = flow.completes_reduction && signature.op == Op::average;
+  const Fold fold{signature.type,
+                  signature.op,
+                  signature.narrow,
+                  operands_,
+                  count,
+                  averages ? call_.members->size() : 1,
+                  flow.destination == nullptr ? nullptr : flow.destination + offset,
+                  nullptr};
+  if (flow.targets.empty()) return run(fold);
+
+  // Our own elements leave first, and are stored here while they travel.
+  const bool stores_later = flow.own != nullptr && operands_.size() == 1;
+  Fold leaving = fold;
+  if (stores_later) leaving.destination = nullptr;
+  Bytes borrowed;
+  const Bytes payload = make_payload(flow, leaving, is_post, borrowed);
+  if (!is_post) {
+    unanswered_.try_emplace(++chunks_sent_, Sent{index, flow.targets, std::move(borrowed)});
+    ++progress.under_way;
+  }
+  send(flow, progress.next, payload);
+  if (stores_later && fold.destination != nullptr) run(fold);
+}
+
+Handover* Exchange::handover_for(const Flow& flow) const {
+  for (const std::uint32_t target : flow.targets) {
+    if (Handover* handover = neighbours_.handover_to(call_.members->ranks[target])) return handover;
+  }
+  return nullptr;
+}
+
+/// Runs the fold, and gives its result in the memory from which it leaves with the fewest copies.
+Bytes Exchange::make_payload(const Flow& flow, const Fold& fold, bool is_post,
+                             Bytes& borrowed) const {
+  const std::size_t bytes = fold.count * travelling_bytes_;
+  const auto fill = [&](const MutableBytes& scratch, bool past_cache) {
+    Fold filling = fold;
+    filling.onward = scratch.data();
+    filling.past_cache = past_cache;
+    run(filling);
+  };
+  Handover* handover = is_post ? nullptr : handover_for(flow);
+  if (const MutableBytes shared = handover != nullptr ? pool_.take(bytes) : MutableBytes();
+      !shared.empty()) {
+    if (fold.destination == nullptr && fold.operands.size() == 1) {
+      handover->run(bytes, [&](bool past_cache) { fill(shared, past_cache); });
+    } else {
+      fill(shared, handover->past_cache());
+    }
+    return shared;
+  }
+
+  const bool is_own = fold.operands.size() == 1 && !fold.operands.front().has_travelled;
+  if (!is_post && !fold.narrow && (is_own || fold.destination != nullptr)) {
+    if (!is_own) run(fold);
+    return borrowed =
+               borrow_input({is_own ? fold.operands.front().bytes : fold.destination, bytes});
+  }
+  const MutableBytes scratch = allocate_bytes(bytes);
+  fill(scratch, false);
+  return scratch;
+}
+
+void Exchange::send(const Flow& flow, std::size_t chunk, const Bytes& payload) {
+  const bool is_post = is_posted(flow);
+  const Membership& members = *call_.members;
+  for (const std::uint32_t target : flow.targets) {
+    Outgoing request{.bytes = payload.size(),
+                     .tag = {call_.id(), (chunks_sent_ * members.size()) + target}};
+    wire::Header& header = request.frame.header;
+    header.set_is_post(is_post);
+    if (!is_post) header.set_landing(landing_of(flow.out_lane, chunk));
+    header.set_stream(is_post ? post_stream : stream_of_line(name_.line));
+    wire::Piece& piece = *header.mutable_piece();
+    piece.set_line(name_.line);
+    piece.set_number(name_.number);
+    piece.set_sender(members.place);
+    piece.set_lane(flow.out_lane);
+    piece.set_flow_count(flow.count);
+    write_signature(call_.signature, piece);
+    request.frame.parts[0] = payload;
+    neighbours_.send(members.ranks[target], std::move(request));
+  }
+}
+
+void Exchange::answer(Piece& piece) {
+  piece.bytes = {};
+  if (piece.answer_to) neighbours_.acknowledge(*piece.answer_to);
+}
+
+}  // namespace shardwire

@@ -1,0 +1,99 @@
+#pragma once
+
+#include "actors/collective/collective_call.hpp"
+#include "actors/collective/neighbours.hpp"
+#include "storage/fold.hpp"
+#include "storage/segment_pool.hpp"
+
+namespace shardwire {
+
+/// Runs one collective's flows. A piece is answered once it has been used, and a flow has only a
+/// few chunks unanswered, so memory does not grow with the count. Methods throw std::bad_alloc.
+class Exchange {
+ public:
+  struct Name {
+    std::uint64_t line;
+    std::uint64_t number;
+  };
+
+  Exchange(const CollectiveCall& call, Name name, Neighbours& neighbours, const SegmentPool& pool);
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  /// Answers the pieces that it holds, and lets go of the caller's memory.
+  ~Exchange();
+
+  void start();
+  /// Fails if the sender made another call.
+  Status take(Request& request);
+  /// `part` is from the tag of a piece that it sent.
+  void on_answer(std::size_t part);
+  /// That member has finished, so it had all its pieces even if its answers were lost.
+  void excuse(std::uint32_t place);
+
+  bool done() const { return open_flows_ == 0 && unanswered_.empty(); }
+
+  /// Says whom it waits for.
+  std::string blame() const;
+
+ private:
+  struct Piece {
+    Bytes bytes;
+    std::optional<ReturnAddress> answer_to;
+  };
+
+  /// One other member's pieces for one flow.
+  struct Inlet {
+    std::uint32_t place;
+    std::size_t flow;
+    RecycledVector<Piece> pieces{};
+    std::size_t arrived = 0;
+    PeerId lent_to = 0;  ///< Whose link has loans for the next chunks, if any has.
+  };
+
+  struct Progress {
+    std::size_t first_inlet;
+    std::size_t inlets;
+    std::size_t chunks;
+    std::size_t next = 0;
+    std::size_t under_way = 0;
+  };
+
+  /// A chunk that some targets have not answered.
+  struct Sent {
+    std::size_t flow;
+    Flow::Places targets;
+    Bytes borrowed;
+  };
+
+  std::size_t count_of(const Flow& flow, std::size_t chunk) const;
+  bool is_posted(const Flow& flow) const;
+  std::uint64_t landing_of(std::uint32_t lane, std::size_t chunk) const;
+  void expect(const Inlet& inlet, std::size_t chunk);
+  void advance_all();
+  void advance(std::size_t flow);
+  bool step(std::size_t flow);
+  void run_chunk(std::size_t index);
+  Handover* handover_for(const Flow& flow) const;
+  Bytes make_payload(const Flow& flow, const Fold& fold, bool is_post, Bytes& borrowed) const;
+  void send(const Flow& flow, std::size_t chunk, const Bytes& payload);
+  void answer(Piece& piece);
+
+  const CollectiveCall& call_;
+  const RecycledVector<Flow>& flows_;
+  Name name_;
+  Neighbours& neighbours_;
+  const SegmentPool& pool_;
+  std::size_t travelling_bytes_;
+
+  RecycledVector<Progress> progress_;
+  RecycledVector<Inlet> inlets_;
+  RecycledMap<std::pair<std::uint32_t, std::uint32_t>, std::size_t>
+      inlet_of_;  // By lane and place.
+  RecycledVector<Fold::Operand> operands_;
+  RecycledMap<std::size_t, Sent> unanswered_;
+  std::size_t chunks_sent_ = 0;
+  std::size_t open_flows_;
+  std::size_t open_early_flows_ = 0;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,255 @@
+#include "actors/collective/schedule.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "storage/fold.hpp"
+
+namespace shardwire {
+namespace {
+
+using Kind = Signature::Kind;
+using Places = Flow::Places;
+
+/// Up to this size all members talk to all. In larger groups it is how many children a parent has.
+constexpr std::uint32_t radix = 8;
+constexpr std::size_t max_tree_bytes = std::size_t{16} << 10U;
+
+// Pieces that depend on no other piece go in the first lane of a pair, the rest in the second.
+constexpr std::uint8_t data_lane = 0;
+constexpr std::uint8_t result_lane = 1;
+constexpr std::uint8_t agreement_lane = 2;
+
+class Planner {
+ public:
+  Planner(const Collective& call, std::uint32_t place, std::uint32_t size)
+      : call_(call),
+        count_(call.signature.count),
+        root_(call.signature.root),
+        place_(place),
+        size_(size),
+        travelling_bytes_(call.signature.narrow ? 2 : size_of(call.signature.type)) {
+    flows_.reserve(std::min(2 * size, 6U));
+  }
+
+  Schedule make() && {
+    const Kind kind = call_.signature.kind;
+    if (kind == Kind::all_reduce) all_reduce();
+    if (kind == Kind::reduce_scatter) scatter_and_reduce(call_.output, {});
+    if (kind == Kind::all_gather) all_gather();
+    if (kind == Kind::broadcast) broadcast();
+    if (kind == Kind::reduce) reduce();
+    if (kind == Kind::all_to_all) all_to_all();
+    if (kind == Kind::message) message();
+    agree(kind == Kind::all_to_all);
+    for (Flow& flow : flows_)
+      flow.waits_for_sources_alone = flow.in_lane == data_lane && !climbs_tree_;
+    return {std::move(flows_), chunk_bytes() / travelling_bytes_};
+  }
+
+ private:
+  std::size_t bytes() const { return count_ * travelling_bytes_; }
+  /// Whether a member can send all its data to all others sooner than it can make a second hop.
+  bool is_small() const { return size_ <= radix && bytes() * (size_ - 1) <= max_posted_bytes; }
+
+  // Smaller for little data, so that its steps overlap, and in a large group, so that what is under
+  // way to all members stays within a few MiB.
+  std::size_t chunk_bytes() const {
+    const std::size_t most = bytes() < 16 * max_chunk_bytes ? max_chunk_bytes / 2 : max_chunk_bytes;
+    return std::bit_floor(std::clamp(max_chunk_bytes * 4 / size_, max_tree_bytes, most));
+  }
+
+  Group::Block block(std::uint32_t place) const { return block_of(count_, place, size_); }
+  const std::byte* input_at(std::size_t index) const {
+    return call_.input + (index * size_of(call_.signature.type));
+  }
+  std::byte* output_at(std::size_t index) const {
+    return call_.output + (index * size_of(call_.signature.type));
+  }
+
+  Places everyone() const {
+    Places all(size_);
+    for (std::uint32_t place = 0; place < size_; ++place) all[place] = place;
+    return all;
+  }
+
+  /// From the next place on, so that not all members start with the same one.
+  Places others() const {
+    Places all(size_ - 1);
+    for (std::uint32_t step = 1; step < size_; ++step) all[step - 1] = (place_ + step) % size_;
+    return all;
+  }
+
+  void send(const std::byte* from, std::size_t count, Places targets,
+            std::byte* also_to = nullptr) {
+    flows_.push_back({count, {place_}, data_lane, from, also_to, std::move(targets), data_lane});
+  }
+
+  void receive(std::uint32_t source, std::uint8_t lane, std::byte* into, std::size_t count,
+               Places onward = {}) {
+    flows_.push_back({count, {source}, lane, nullptr, into, std::move(onward), result_lane});
+  }
+
+  void reduce_all(Group::Block part, std::byte* into, Places onward = {}) {
+    flows_.push_back({part.count, everyone(), data_lane, input_at(part.first), into,
+                      std::move(onward), result_lane, true});
+  }
+
+  /// Each block goes straight to its owner, who reduces all members' copies of it. That moves as
+  /// few bytes as a ring does, in one hop, and rounds once however many members there are.
+  void scatter_and_reduce(std::byte* into, Places onward) {
+    for (const std::uint32_t it : others()) send(input_at(block(it).first), block(it).count, {it});
+    reduce_all(block(place_), into, std::move(onward));
+  }
+
+  void gather_results() {
+    for (const std::uint32_t it : others()) {
+      receive(it, result_lane, output_at(block(it).first), block(it).count);
+    }
+  }
+
+  /// A little data goes from all to all, and each reduces it. In a large group it goes up a tree
+  /// and down again. More is reduced by its blocks' owners, who send the results to all.
+  void all_reduce() {
+    if (is_small()) {
+      send(call_.input, count_, others());
+      reduce_all({0, count_}, call_.output);
+    } else if (size_ > radix && bytes() <= max_tree_bytes) {
+      // Partial sums of 16 bits would be rounded at each level, so they get only one.
+      climbs_tree_ = true;
+      up_and_down(travelling_bytes_ == 2 ? size_ : radix, data_lane, count_);
+    } else {
+      scatter_and_reduce(output_at(block(place_).first), others());
+      gather_results();
+    }
+  }
+
+  /// A little data goes straight to the root. More is reduced by its blocks' owners.
+  void reduce() {
+    if (size_ > 2 && bytes() > max_tree_bytes) {
+      if (place_ != root_) return scatter_and_reduce(nullptr, {root_});
+      scatter_and_reduce(output_at(block(place_).first), {});
+      gather_results();
+    } else if (place_ == root_) {
+      reduce_all({0, count_}, call_.output);
+    } else {
+      send(call_.input, count_, {root_});
+    }
+  }
+
+  void all_gather() {
+    send(call_.input, block(place_).count, others(), output_at(block(place_).first));
+    for (const std::uint32_t it : others()) {
+      receive(it, data_lane, output_at(block(it).first), block(it).count);
+    }
+  }
+
+  /// A little data goes straight to all. Of more, each other member gets a share and passes it on,
+  /// so that the root sends each byte once.
+  void broadcast() {
+    if (size_ <= 2 || bytes() <= max_tree_bytes) {
+      if (place_ == root_) return send(call_.input, count_, others(), call_.output);
+      return receive(root_, data_lane, call_.output, count_);
+    }
+    const auto share = [&](std::uint32_t it) {
+      return block_of(count_, it > root_ ? it - 1 : it, size_ - 1);
+    };
+    Places rest = others();
+    std::erase(rest, root_);
+    for (const std::uint32_t it : rest) {
+      const auto [first, count] = share(it);
+      if (place_ == root_) {
+        send(input_at(first), count, {it}, output_at(first));
+      } else {
+        receive(it, result_lane, output_at(first), count);
+      }
+    }
+    if (place_ == root_) return;
+    receive(root_, data_lane, output_at(share(place_).first), share(place_).count, rest);
+  }
+
+  void all_to_all() {
+    RecycledVector<std::size_t> sent(size_ + 1);
+    RecycledVector<std::size_t> received(size_ + 1);
+    for (std::uint32_t it = 0; it < size_; ++it) {
+      sent[it + 1] = sent[it] + call_.send_counts[it];
+      received[it + 1] = received[it] + call_.receive_counts[it];
+    }
+    for (const std::uint32_t it : others()) {
+      send(input_at(sent[it]), call_.send_counts[it], {it});
+      receive(it, data_lane, output_at(received[it]), call_.receive_counts[it]);
+    }
+    send(input_at(sent[place_]), call_.send_counts[place_], {}, output_at(received[place_]));
+  }
+
+  void message() {
+    if (place_ == 0) return send(call_.input, count_, {1});
+    receive(0, data_lane, call_.output, count_);
+  }
+
+  /// Reduces up a tree whose root is place 0, and passes the result down.
+  void up_and_down(std::uint32_t children_each, std::uint8_t lane, std::size_t count) {
+    const auto down_lane = static_cast<std::uint8_t>(lane + 1);
+    Places children;
+    for (std::uint64_t child = (std::uint64_t{place_} * children_each) + 1;
+         child < size_ && children.size() < children_each; ++child) {
+      children.push_back(static_cast<std::uint32_t>(child));
+    }
+    Places family = children;
+    family.insert(family.begin(), place_);
+    if (place_ == 0) {
+      flows_.push_back({count, family, lane, call_.input, call_.output, children, down_lane, true});
+      return;
+    }
+    const std::uint32_t parent = (place_ - 1) / children_each;
+    flows_.push_back({count, family, lane, call_.input, nullptr, {parent}, lane});
+    flows_.push_back({count, {parent}, down_lane, nullptr, call_.output, children, down_lane});
+  }
+
+  /// Members that disagree may have chosen different algorithms, and would wait for each other in
+  /// silence. So some pieces go whatever the call: from all to all, which the data mostly does
+  /// already, or in a large group up a tree and down. Counts that only two members know are agreed
+  /// once those two are through, so then these pieces come last.
+  void agree(bool comes_last) {
+    const std::size_t first = flows_.size();
+    if (size_ > radix) {
+      up_and_down(radix, agreement_lane, 0);
+    } else {
+      const std::uint8_t lane = comes_last ? agreement_lane : data_lane;
+      std::uint32_t heard = 0;
+      std::uint32_t told = 0;
+      for (const Flow& flow : flows_) {
+        for (const std::uint32_t it : flow.sources) heard |= flow.in_lane == lane ? 1U << it : 0;
+        for (const std::uint32_t it : flow.targets) told |= flow.out_lane == lane ? 1U << it : 0;
+      }
+      for (const std::uint32_t it : others()) {
+        if ((told & 1U << it) == 0) flows_.push_back({0, {place_}, lane, {}, {}, {it}, lane});
+        if ((heard & 1U << it) == 0) flows_.push_back({0, {it}, lane});
+      }
+    }
+    for (Flow& flow : std::span(flows_).subspan(first)) flow.comes_last = comes_last;
+  }
+
+  const Collective& call_;
+  std::size_t count_;
+  std::uint32_t root_;
+  std::uint32_t place_;
+  std::uint32_t size_;
+  std::size_t travelling_bytes_;
+  bool climbs_tree_ = false;
+  RecycledVector<Flow> flows_;
+};
+
+}  // namespace
+
+Schedule make_schedule(const Collective& call, std::uint32_t place, std::uint32_t size) {
+  return Planner(call, place, size).make();
+}
+
+Group::Block block_of(std::size_t count, std::uint32_t place, std::uint32_t size) {
+  const std::size_t longer = count % size;
+  return {((count / size) * place) + std::min<std::size_t>(place, longer),
+          (count / size) + (place < longer ? 1 : 0)};
+}
+
+}  // namespace shardwire

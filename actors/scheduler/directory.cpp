@@ -1,0 +1,63 @@
+#include "actors/scheduler/directory.hpp"
+
+#include "actors/streams.hpp"
+#include "proto/failure.hpp"
+
+namespace shardwire {
+
+void Directory::announce(std::uint32_t rank, const ReturnAddress& from,
+                         const wire::Addresses& offer) {
+  offers_[rank] = offer;
+  readers_.insert(from.peer);
+  Frame reply;
+  wire::Directory& directory = *reply.header.mutable_directory();
+  for (const auto& [its_rank, news] : news_) *directory.add_news() = news;
+  endpoint_.reply(from, std::move(reply));
+  for (const ReturnAddress& seeker : std::exchange(seekers_[rank], {})) answer(rank, seeker);
+}
+
+void Directory::find(std::uint32_t rank, const ReturnAddress& from) {
+  const auto news = news_.find(rank);
+  if (offers_.contains(rank) || (news != news_.end() && news->second.has_cause())) {
+    return answer(rank, from);
+  }
+  seekers_[rank].push_back(from);
+}
+
+void Directory::answer(std::uint32_t rank, const ReturnAddress& to) {
+  const auto offer = offers_.find(rank);
+  if (offer == offers_.end()) return endpoint_.reply(to, from_wire(news_.at(rank).cause()));
+  Frame reply;
+  *reply.header.mutable_offer() = offer->second;
+  endpoint_.reply(to, std::move(reply));
+}
+
+void Directory::on_admitted(std::uint32_t rank) {
+  const auto news = news_.find(rank);
+  if (news == news_.end()) return;
+  news->second.clear_cause();
+  news->second.set_generation(news->second.generation() + 1);
+  publish(rank);
+}
+
+void Directory::on_gone(std::uint32_t rank, PeerId peer, const Status& cause,
+                        const wire::Leave& leave) {
+  readers_.erase(peer);
+  offers_.erase(rank);
+  wire::WorkerNews& news = news_[rank];
+  news.set_rank(rank);
+  *news.mutable_cause() = to_wire(cause);
+  *news.mutable_leave() = leave;
+  publish(rank);
+  for (const ReturnAddress& seeker : std::exchange(seekers_[rank], {})) answer(rank, seeker);
+}
+
+void Directory::publish(std::uint32_t rank) {
+  Outgoing post;
+  post.frame.header.set_stream(directory_stream);
+  post.frame.header.set_is_post(true);
+  *post.frame.header.mutable_worker_news() = news_.at(rank);
+  for (const PeerId reader : readers_) endpoint_.request(reader, Outgoing(post));
+}
+
+}  // namespace shardwire

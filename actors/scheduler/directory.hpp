@@ -1,0 +1,34 @@
+#pragma once
+
+#include <set>
+
+#include "transport/delivery/endpoint.hpp"
+
+namespace shardwire {
+
+/// Tells workers that use collectives where the others listen, and which of them are gone. A job
+/// that uses none costs it no message.
+class Directory {
+ public:
+  explicit Directory(Endpoint& endpoint) : endpoint_(endpoint) {}
+
+  /// From now on that worker gets all news.
+  void announce(std::uint32_t rank, const ReturnAddress& from, const wire::Addresses& offer);
+  /// Answers once that rank has announced itself, or is gone.
+  void find(std::uint32_t rank, const ReturnAddress& from);
+
+  void on_admitted(std::uint32_t rank);
+  void on_gone(std::uint32_t rank, PeerId peer, const Status& cause, const wire::Leave& leave);
+
+ private:
+  void answer(std::uint32_t rank, const ReturnAddress& to);
+  void publish(std::uint32_t rank);
+
+  Endpoint& endpoint_;
+  std::map<std::uint32_t, wire::Addresses> offers_;
+  std::map<std::uint32_t, wire::WorkerNews> news_;
+  std::map<std::uint32_t, std::vector<ReturnAddress>> seekers_;
+  std::set<PeerId> readers_;
+};
+
+}  // namespace shardwire

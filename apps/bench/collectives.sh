@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Times collectives on two ranks beside Open MPI and Gloo, and then bf16 beside float32.
+# $1 holds the programs, and $2 is where the plot goes.
+set -euo pipefail
+PATH=$1:$PATH:/usr/sbin:/sbin
+
+# Two hosts, which are network namespaces inside a user namespace, with 1 Gbit/s each way.
+if (($$ == 1)); then
+  mount -t tmpfs none /run
+  for host in 1 2; do ip netns add "host$host"; done
+  ip -n host1 link add eth0 type veth peer name eth0 netns host2
+  for host in 1 2; do
+    ip -n "host$host" address add "10.2.0.$host/24" dev eth0
+    ip -n "host$host" link set eth0 up
+    ip -n "host$host" link set lo up
+    tc -n "host$host" qdisc add dev eth0 root tbf rate 1gbit burst 128kb latency 20ms
+  done
+  export SHARDWIRE_TOKEN=bench SHARDWIRE_SCHEDULER=10.2.0.2:7000
+  ip netns exec host2 shardwire scheduler --quiet --listen 0.0.0.0:7000 --workers 2 &
+  ip netns exec host2 shardwire server --quiet --listen 0.0.0.0:0 &
+  SHARDWIRE_RANK=1 ip netns exec host2 bench_wire 1gbit &
+  SHARDWIRE_RANK=0 exec ip netns exec host1 bench_wire 1gbit
+fi
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+echo "Microseconds per call. The ratio is to the faster peer."
+printf '%-5s%-16s%10s%12s%12s%12s%8s\n' way call bytes shardwire 'open mpi' gloo ratio
+for way in shm:vader tcp:tcp; do
+  mpirun --allow-run-as-root -np 2 --mca pml ob1 --mca btl "self,${way#*:}" \
+    --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo \
+    bench_collectives "${way%:*}" "$work" 1024 65536 1048576 67108864 | tee -a "$work/times"
+done
+gnuplot -e "times='$work/times'" "$(dirname "$0")/collectives.plot" >"$2"
+
+printf '\n%-8s%-13s%10s%12s%12s%8s\n' link call bytes float32 bf16 gain
+for way in shm tcp; do
+  shardwire run --workers 2 --transport $way -- bench_wire $way | sed 's/^\[worker 0\] //'
+done
+unshare --user --map-root-user --net --mount --pid --fork --kill-child "$0" "$@"

@@ -1,0 +1,177 @@
+// Under mpirun: Shardwire, Open MPI and, over TCP, Gloo take turns at float32 collectives in the
+// same processes. Prints a line for each call and size. collectives.sh is the way to run it.
+#include <fmt/core.h>
+#include <gloo/allgather.h>
+#include <gloo/allreduce.h>
+#include <gloo/math.h>
+#include <gloo/reduce_scatter.h>
+#include <gloo/rendezvous/context.h>
+#include <gloo/rendezvous/file_store.h>
+#include <gloo/transport/tcp/device.h>
+#include <sched.h>
+
+#include <cstring>
+#include <thread>
+
+#include "mpi_job.hpp"
+#include "workload.hpp"
+
+namespace shardwire::bench {
+namespace {
+
+constexpr int rounds = 15;
+constexpr double turn_us = 20'000;
+
+using Call = std::function<void()>;
+
+/// mpirun binds each rank to a core, which suits MPI. Gloo has two threads, and needs them free.
+class Unbound {
+ public:
+  Unbound() {
+    cpu_set_t all;
+    std::memset(&all, 0xff, sizeof all);
+    sched_getaffinity(0, sizeof bound_, &bound_);
+    sched_setaffinity(0, sizeof all, &all);
+  }
+  ~Unbound() { sched_setaffinity(0, sizeof bound_, &bound_); }
+
+ private:
+  cpu_set_t bound_{};
+};
+
+/// A call's median time over one turn, on the slowest rank.
+double take_turn(const Call& call) {
+  // So that the last contender's threads have gone to sleep.
+  std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  MPI_Barrier(MPI_COMM_WORLD);
+  call();
+  double once = time_us(call);
+  MPI_Allreduce(MPI_IN_PLACE, &once, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  std::vector<double> times(std::clamp(static_cast<int>(turn_us / once), 3, 5000));
+  for (double& time : times) time = time_us(call);
+  double median = quantile(times, 0.5);
+  MPI_Allreduce(MPI_IN_PLACE, &median, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  return median;
+}
+
+/// The whole array has `count` floats: the input of a reduction, or the output of a gather.
+class Contest {
+ public:
+  Contest(Group world, std::shared_ptr<gloo::Context> gloo, std::size_t count)
+      : world_(std::move(world)),
+        gloo_(std::move(gloo)),
+        whole_(count / world_.size() * world_.size()),
+        block_(count / world_.size()) {}
+
+  void run(const std::string& transport) {
+    const auto whole = static_cast<int>(whole_.size());
+    const auto block = static_cast<int>(block_.size());
+    const auto size = static_cast<float>(world_.size());
+    const std::size_t own_first = world_.block(whole_.size(), world_.place()).first;
+    race(transport, "all_reduce", {whole_, whole_, whole_}, size,
+         {[&] { world_.all_reduce(whole_).wait().value(); },
+          [&] {
+            MPI_Allreduce(MPI_IN_PLACE, whole_.data(), whole, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+          },
+          [&] {
+            gloo::AllreduceOptions options(gloo_);
+            options.setOutput(whole_.data(), whole_.size());
+            options.setReduceFunction(
+                static_cast<void (*)(void*, const void*, const void*, std::size_t)>(
+                    gloo::sum<float>));
+            gloo::allreduce(options);
+          }});
+
+    // Gloo has this only in place, and as an object that is set up once.
+    std::optional<gloo::ReduceScatterHalvingDoubling<float>> scatter;
+    if (gloo_)
+      scatter.emplace(gloo_, std::vector{whole_.data()}, whole, std::vector(world_.size(), block));
+    race(transport, "reduce_scatter", {block_, block_, std::span(whole_).first(block)}, size,
+         {[&] { world_.reduce_scatter(whole_, block_).wait().value(); },
+          [&] {
+            MPI_Reduce_scatter_block(whole_.data(), block_.data(), block, MPI_FLOAT, MPI_SUM,
+                                     MPI_COMM_WORLD);
+          },
+          [&] { scatter->run(); }});
+
+    const auto others = std::span(whole_).subspan(own_first == 0 ? block : 0, block);
+    race(transport, "all_gather", {others, others, others}, 2,
+         {[&] { world_.all_gather(block_, whole_).wait().value(); },
+          [&] {
+            MPI_Allgather(block_.data(), block, MPI_FLOAT, whole_.data(), block, MPI_FLOAT,
+                          MPI_COMM_WORLD);
+          },
+          [&] {
+            gloo::AllgatherOptions options(gloo_);
+            options.setInput(block_.data(), block_.size());
+            options.setOutput(whole_.data(), whole_.size());
+            gloo::allgather(options);
+          }});
+  }
+
+ private:
+  /// Each call must first fill its output with `expected`, from ones and a block of twos.
+  void race(const std::string& transport, const char* name, std::array<std::span<float>, 3> outputs,
+            float expected, const std::array<Call, 3>& calls) {
+    const std::size_t contenders = gloo_ ? 3 : 2;
+    for (std::size_t i = 0; i < contenders; ++i) {
+      std::ranges::fill(whole_, 1);
+      std::ranges::fill(block_, outputs[i].data() == block_.data() ? 0 : 2);
+      calls[i]();
+      if (std::ranges::any_of(outputs[i], [&](float it) { return it != expected; })) {
+        throw std::runtime_error(fmt::format("contender {} got {} wrong", i, name));
+      }
+    }
+    std::ranges::fill(whole_, 0);  // Sums of these stay finite.
+
+    std::array<std::vector<double>, 3> times;
+    std::vector<double> ratios;
+    for (int round = 0; round < rounds; ++round) {
+      for (std::size_t i = 0; i < 2; ++i) times[i].push_back(take_turn(calls[i]));
+      if (gloo_) {
+        const Unbound unbound;
+        times[2].push_back(take_turn(calls[2]));
+      }
+      ratios.push_back(times[0].back() / std::min(times[1].back(), times[contenders - 1].back()));
+    }
+    if (world_.place() != 0) return;
+    fmt::print("{:<5}{:<16}{:>10}{:>12.2f}{:>12.2f}{:>12}{:>8.2f}\n", transport, name,
+               whole_.size() * sizeof(float), quantile(times[0], 0.5), quantile(times[1], 0.5),
+               gloo_ ? fmt::format("{:.2f}", quantile(times[2], 0.5)) : "-", quantile(ratios, 0.5));
+    std::fflush(stdout);
+  }
+
+  Group world_;
+  std::shared_ptr<gloo::Context> gloo_;
+  std::vector<float> whole_;
+  std::vector<float> block_;
+};
+
+std::shared_ptr<gloo::Context> start_gloo(const Worker& worker, const std::string& folder) {
+  auto context = std::make_shared<gloo::rendezvous::Context>(worker.rank(), worker.size());
+  gloo::rendezvous::FileStore store(folder);
+  const Unbound unbound;
+  auto device = gloo::transport::tcp::CreateDevice("127.0.0.1");
+  context->connectFullMesh(store, device);
+  return context;
+}
+
+}  // namespace
+}  // namespace shardwire::bench
+
+int main(int argc, char** argv) try {
+  namespace bench = shardwire::bench;
+  if (argc < 4) throw std::runtime_error("usage: bench_collectives tcp|shm EMPTY_FOLDER BYTES...");
+  const std::string transport = argv[1];
+  setenv("SHARDWIRE_TRANSPORT", argv[1], 1);
+  bench::MpiJob job;
+  const auto gloo = transport == "tcp" ? bench::start_gloo(job.worker(), argv[2]) : nullptr;
+  for (const char* bytes : std::span(argv, argc).subspan(3)) {
+    bench::Contest(job.worker().world(), gloo, std::stoul(bytes) / sizeof(float)).run(transport);
+  }
+  job.finish();
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstddef>
+
+namespace shardwire {
+
+/// Chooses how to write bytes that another core will read. If the two share a cache, plain stores
+/// are best. If not, as on two sockets or two of an EPYC's dies, stores that go past the cache take
+/// half the time. Threads and virtual CPUs move, so it finds out by timing, now and then.
+class Handover {
+ public:
+  /// Calls `write(past_cache)`, which writes about `bytes` and does little else.
+  void run(std::size_t bytes, auto write) {
+    if (bytes < least_timed_bytes) return write(false);
+    const bool is_trial = ++writes_ % writes_per_trial < 2;
+    const bool past = is_trial ? writes_ % 2 != 0 : past_cache();
+    const auto start = std::chrono::steady_clock::now();
+    write(past);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    double& cost = costs_[past ? 1 : 0];
+    const double sample = time.count() / static_cast<double>(bytes);
+    // An interruption or a page fault can only make it slower, so that counts for less.
+    cost = cost == 0 ? sample : (cost + std::min(sample, 2 * cost)) / 2;
+  }
+
+  /// The reader of such bytes has to go to memory, so they must be clearly faster to write.
+  bool past_cache() const { return costs_[1] * 1.25 < costs_[0]; }
+
+ private:
+  static constexpr std::size_t least_timed_bytes = std::size_t{16} << 10U;
+  static constexpr std::size_t writes_per_trial = 64;
+
+  std::array<double, 2> costs_{};
+  std::size_t writes_ = 0;
+};
+
+}  // namespace shardwire

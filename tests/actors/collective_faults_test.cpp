@@ -1,0 +1,201 @@
+#include <shardwire/testing/gtest.hpp>
+
+#include <numeric>
+#include <random>
+
+#include "tests/actors/job.hpp"
+#include "tests/actors/on_all.hpp"
+
+namespace shardwire {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::AllOf;
+using testing::HasSubstr;
+
+/// The parameter is the number of workers. The last one is the odd one out.
+struct CollectiveFaults : testing::TestWithParam<int> {
+  using Start = std::function<Rpc(const Group&, Floats&)>;
+
+  static Rpc sum(const Group& group, Floats& its) { return group.all_reduce(its); }
+
+  std::vector<Rpc> start(int workers, const Start& call) {
+    std::vector<Rpc> calls;
+    calls.reserve(size);
+    for (int rank = 0; rank < workers; ++rank)
+      calls.push_back(call(job.worker(rank).world(), values[rank]));
+    return calls;
+  }
+
+  void expect_conflict(const Start& most, const Start& odd, const char* one, const char* other) {
+    std::vector<Rpc> calls = start(last, most);
+    calls.push_back(odd(job.worker(last).world(), values[last]));
+    for (const Rpc& call : calls) {
+      EXPECT_EQ(call.wait().code(), Code::conflict);
+      EXPECT_THAT(call.wait().message(), AllOf(HasSubstr(one), HasSubstr(other)));
+    }
+  }
+
+  /// The first `workers` add ones, in a group of their own unless they are all.
+  void expect_a_right_sum(int workers) {
+    std::vector<int> ranks(workers);
+    std::iota(ranks.begin(), ranks.end(), 0);
+    for (Floats& its : values) std::ranges::fill(its, 1);
+    std::vector<Rpc> calls;
+    calls.reserve(workers);
+    for (const int rank : ranks)
+      calls.push_back(sum(job.worker(rank).group(ranks).value(), values[rank]));
+    EXPECT_TRUE(succeeds(wait_all(calls)));
+    for (const int rank : ranks)
+      EXPECT_TRUE(values[rank] == Floats(count, static_cast<float>(workers)));
+  }
+
+  int size = GetParam();
+  int last = size - 1;
+  std::string victim = "worker " + std::to_string(last);
+  std::size_t count = size > 8 ? 8192 : 409'600;
+  std::vector<Floats> values{static_cast<std::size_t>(size), Floats(count, 1)};
+  TestJob job{{.servers = 0, .workers = size}};
+};
+
+INSTANTIATE_TEST_SUITE_P(Workers, CollectiveFaults, testing::Values(2, 3, 64));
+
+TEST_P(CollectiveFaults, EveryRankSeesBothSidesOfADisagreement) {
+  expect_conflict(
+      sum, [&](auto& it, Floats& its) { return it.all_reduce(std::span(its).first(count - 2)); },
+      std::to_string(count).c_str(), std::to_string(count - 2).c_str());
+  expect_conflict(
+      sum, [](auto& it, Floats& its) { return it.all_reduce({its.data(), 1, Type::int32}); },
+      "float32", "1 int32");
+  expect_conflict(
+      sum, [](auto& it, Floats& its) { return it.all_reduce(its, Op::max); }, "by sum", "by max");
+  expect_conflict(sum, [](auto& it, Floats&) { return it.barrier(); }, "all_reduce", "barrier");
+  expect_conflict([](auto& it, Floats& its) { return it.broadcast(its, 0); },
+                  [](auto& it, Floats& its) { return it.broadcast(its, 1); }, "root 0", "root 1");
+
+  // Only two ranks know the count that they disagree on.
+  const auto exchange = [&](std::size_t from_first) {
+    return [&, from_first](const Group& it, Floats& its) {
+      std::vector<std::size_t> receives(size, 1);
+      receives.front() = from_first;
+      return it.all_to_all(std::span(its).first(size), std::vector<std::size_t>(size, 1),
+                           std::span(its).last(size - 1 + from_first), receives);
+    };
+  };
+  expect_conflict(exchange(1), exchange(0), "worker 0 sends 1", "expects 0");
+  expect_a_right_sum(size);
+}
+
+TEST_P(CollectiveFaults, ADeathReleasesTheOthersAndANewGroupWorks) {
+  on_all(job, size, [](auto& world, int) { return world.barrier(); }).value();
+  const std::vector<Rpc> calls = start(size, sum);
+  job.expect(victim, "worker 0", &wire::Header::has_piece);
+  const auto death = job.now();
+  job.kill(victim);
+  for (int rank = 0; rank < last; ++rank)
+    EXPECT_TRUE(fails(calls[rank].wait(), Code::unreachable, victim));
+  EXPECT_LT(job.now() - death, 1s);
+  EXPECT_TRUE(fails(job.worker(0).world().barrier().wait(), Code::unreachable, victim));
+  expect_a_right_sum(last);
+
+  job.restart(victim).value();
+  job.run_for(10ms);
+  expect_a_right_sum(size);
+}
+
+TEST_P(CollectiveFaults, WhoeverGivesUpReleasesTheOthers) {
+  const std::vector<std::pair<Start, std::string>> ways{
+      {[](auto& it, Floats& its) { return (void)sum(it, its), Rpc(); }, "Rpc was destroyed"},
+      {[](auto& it, Floats& its) { return it.broadcast(its, 99); }, "root is 99"},
+      {[](auto& it, Floats& its) { return it.all_reduce(std::as_writable_bytes(std::span(its))); },
+       "bytes cannot be reduced"}};
+  for (const auto& [give_up, cause] : ways) {
+    const std::vector<Rpc> calls = start(last, sum);
+    const auto then = job.now();
+    const Rpc own = give_up(job.worker(last).world(), values[last]);
+    for (const Rpc& call : calls) {
+      EXPECT_THAT(call.wait().message(), AllOf(HasSubstr(victim + " gave up"), HasSubstr(cause)));
+    }
+    EXPECT_LT(job.now() - then, 1s);
+  }
+  expect_a_right_sum(size);
+}
+
+TEST_P(CollectiveFaults, ALateRankIsNamedAndNoBufferIsTouchedAfterwards) {
+  const auto calls =
+      start(last, [](auto& it, Floats& its) { return it.all_reduce(its, Op::sum, {2s}); });
+  for (const Rpc& call : calls)
+    EXPECT_TRUE(fails(call.wait(), Code::timed_out, victim + " did not take part"));
+  for (Floats& its : values) std::ranges::fill(its, 5);
+  EXPECT_FALSE(sum(job.worker(last).world(), values[last]).wait().ok());
+  job.run_for(1s);
+  for (int rank = 0; rank < last; ++rank) EXPECT_TRUE(values[rank] == Floats(count, 5));
+  expect_a_right_sum(size);
+}
+
+TEST(CollectiveFaults, LinksThatResetChangeNoSum) {
+  for (std::uint64_t seed = 1; seed <= 10; ++seed) {
+    const int size = seed % 5 == 0 ? 10 : 3;
+    TestJob job({.servers = 0, .workers = size, .seed = seed});
+    std::mt19937_64 random(seed);
+    const auto anyone = [&] { return "worker " + std::to_string(random() % size); };
+    for (int round = 0; round < 40; ++round) {
+      const std::size_t count = round % 10 == 9 ? 250'000 : random() % 3000;
+      std::vector<Floats> values(size, Floats(count, 1));
+      std::vector<Rpc> calls;
+      calls.reserve(size);
+      for (int rank = 0; rank < size; ++rank)
+        calls.push_back(job.worker(rank).world().all_reduce(values[rank]));
+      for (int fault = 0; fault < 3; ++fault) {
+        job.run_for(std::chrono::microseconds(random() % 400));
+        job.reset(anyone(), random() % 8 == 0 ? "scheduler" : anyone());
+      }
+      ASSERT_TRUE(succeeds(wait_all(calls)));
+      for (const Floats& its : values) ASSERT_TRUE(its == Floats(count, static_cast<float>(size)));
+    }
+  }
+}
+
+TEST(CollectiveFaults, ARankMayLeaveAsSoonAsItHasFinished) {
+  TestJob job({.servers = 0, .workers = 3});
+  on_all(job, 3, [](auto& world, int) { return world.barrier(); }).value();
+  std::vector<Floats> values(3, Floats{1});
+  const std::array calls{job.worker(0).world().all_reduce(values[0]),
+                         job.worker(1).world().all_reduce(values[1]),
+                         job.worker(2).world().all_reduce(values[2])};
+  for (int delayed = 0; delayed < 2;) {
+    const Message message = job.step().value();
+    if (message.to() != "worker 1" || !message.header().has_piece()) continue;
+    job.delay(message, message.from() == "worker 0" ? 100ms : 5s);
+    ++delayed;
+  }
+  calls[0].wait().value();
+  EXPECT_TRUE(succeeds(job.worker(0).close()));
+  EXPECT_FALSE(calls[1].ready());
+  EXPECT_TRUE(succeeds(calls[1].wait()));
+  EXPECT_EQ(values[1], Floats{3});
+  EXPECT_TRUE(
+      fails(job.worker(1).world().barrier().wait(), Code::unreachable, "worker 0 has left"));
+}
+
+TEST(CollectiveFaults, BadBuffersAreNamed) {
+  Job job({.way = Way::embedded});
+  const Group world = job.worker().world();
+  Floats four(4);
+  std::vector<double> doubles(4);
+  const std::array<std::size_t, 1> three{3};
+  const std::span all(four);
+  EXPECT_TRUE(
+      fails(world.all_gather(all.first(3), four).wait(), Code::invalid_argument, "has 4, not 3"));
+  EXPECT_TRUE(fails(world.reduce_scatter(four, doubles).wait(), Code::invalid_argument, "float64"));
+  EXPECT_TRUE(
+      fails(world.all_gather(all.first(3), all.last(3)).wait(), Code::invalid_argument, "overlap"));
+  Floats other(4);
+  EXPECT_TRUE(fails(world.all_to_all(four, three, other, three).wait(), Code::invalid_argument,
+                    "add up to 3, not 4"));
+  job.worker().close().value();
+  EXPECT_TRUE(fails(world.barrier().wait(), Code::closed));
+}
+
+}  // namespace
+}  // namespace shardwire
