@@ -65,7 +65,8 @@ int serve(sw::Result<sw::Node> (*start)(const sw::Settings&), bool quiet) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Shardwire: sharded embedding tables for distributed training", "shardwire");
+  CLI::App app("Shardwire: sharded embedding tables and collectives for distributed training",
+               "shardwire");
   app.set_version_flag("--version", SHARDWIRE_VERSION);
   app.require_subcommand(0, 1);
 
