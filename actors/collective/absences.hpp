@@ -4,7 +4,6 @@
 #include <shardwire/wire.pb.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 
@@ -26,43 +25,39 @@ class Absences {
     lost_.erase(rank);
   }
 
-  bool is_known_to_all(int rank) const { return !lost_.contains(rank); }
+  /// Until the scheduler has other news of it.
+  void lose(int rank, const Status& cause) {
+    lost_.insert(rank);
+    *news_[rank].mutable_cause() = to_wire(cause);
+  }
+
+  /// Whether the other workers hear all of this from the scheduler.
+  bool are_common_knowledge() const { return lost_.empty(); }
 
   bool is_gone(int rank) const {
     const auto found = news_.find(rank);
     return found != news_.end() && found->second.has_cause();
   }
 
-  /// Until the scheduler has other news of it.
-  void lose(int rank, const Status& cause) {
-    lost_.insert(rank);
-    news_[rank].set_rank(rank);
-    *news_[rank].mutable_cause() = to_wire(cause);
-  }
-
-  /// Names the members' sequence of collectives. A replacement starts a new one.
-  std::uint64_t line_of(const Membership& members) const {
-    std::uint64_t line = members.key;
-    if (news_.empty()) return line;
-    for (const int rank : members.ranks) {
-      const auto found = news_.find(rank);
-      if (found == news_.end() || found->second.generation() == 0) continue;
-      const std::array<std::uint32_t, 2> who{found->second.rank(), found->second.generation()};
-      line = XXH3_64bits_withSeed(who.data(), sizeof who, line);
-    }
-    return line;
-  }
-
   /// Fails if a member is gone that had not finished this collective.
-  Status check(const Membership& members, std::uint64_t line, std::uint64_t number) const {
+  Status check(const Membership& members, const Generations& generations, std::uint64_t line,
+               std::uint64_t number) const {
     if (news_.empty()) return {};
     for (const int rank : members.ranks) {
-      if (!is_gone(rank)) continue;
-      const wire::WorkerNews& news = news_.at(rank);
+      const auto found = news_.find(rank);
+      if (found == news_.end()) continue;
+      const wire::WorkerNews& news = found->second;
+      if (news.generation() > generations.of(rank)) {
+        return failure(Code::unreachable,
+                       "worker {} died and was replaced; meet it at worker.barrier first", rank);
+      }
       const auto has_finished = [&](const wire::Leave::Line& it) {
         return it.id() == line && it.finished() >= number;
       };
-      if (std::ranges::none_of(news.leave().lines(), has_finished)) return from_wire(news.cause());
+      if (news.has_cause() && news.generation() == generations.of(rank) &&
+          std::ranges::none_of(news.leave().lines(), has_finished)) {
+        return from_wire(news.cause());
+      }
     }
     return {};
   }

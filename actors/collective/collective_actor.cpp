@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "actors/scheduler/roster.hpp"
 #include "actors/streams.hpp"
 
 namespace shardwire {
@@ -22,6 +23,7 @@ Status guarded(const auto& action) try { return action(); } catch (const std::ba
 CollectiveActor::CollectiveActor(Context context, Endpoint& uplink, PeerId scheduler)
     : Actor(std::move(context)),
       uplink_(uplink),
+      scheduler_(scheduler),
       neighbours_(this->context(), uplink, scheduler),
       pool_(scratch_bytes) {}
 
@@ -49,20 +51,25 @@ void CollectiveActor::on(Submit& submit) {
 
 // Even a call that has been given up takes its number, and tells the others.
 void CollectiveActor::enter(const std::shared_ptr<CollectiveCall>& call) {
-  const std::uint64_t id = absences_.line_of(*call->members);
+  const std::uint64_t id = call->generations.line_of(*call->members);
   Line& line = lines_[id];
-  if (!line.members) line.members = call->members;
+  if (!line.members) {
+    line.members = call->members;
+    line.generations = call->generations;
+  }
   const Exchange::Name name{id, ++line.called};
   Turn& turn = line.turns[name.number];
   if (const auto open = open_.find(call->id()); open != open_.end()) {
     open->second.name = name;
     turn.call = call;
   }
-  if (turn.failure.ok()) turn.failure = absences_.check(*line.members, id, name.number);
+  const Status absence = absences_.check(*line.members, line.generations, id, name.number);
   if (!call->objection.ok()) {
     abort(line, name, call->objection);
   } else if (!turn.failure.ok()) {
     end(line, name.number, Status(turn.failure));
+  } else if (!absence.ok()) {
+    fail_for_absence(line, name, absence);
   }
   run_line(id, line);
 }
@@ -88,6 +95,13 @@ void CollectiveActor::on_piece(Request& request) {
   Turn& turn = line.turns[name.number];
   if (piece.has_abort()) {
     if (turn.failure.ok()) turn.failure = from_wire(piece.abort());
+    if (turn.failure.code() == Code::timed_out &&
+        turn.exchange) {  // Each sees only its part of a tree.
+      const std::string blame = turn.exchange->blame();
+      if (!turn.failure.message().ends_with(blame))
+        turn.failure =
+            failure(Code::timed_out, "{}; as seen here, {}", turn.failure.message(), blame);
+    }
     for (const Request& early : std::exchange(turn.early, {})) neighbours_.acknowledge(early);
     if (turn.call) end(line, name.number, Status(turn.failure));
   } else if (!turn.failure.ok()) {
@@ -112,7 +126,8 @@ void CollectiveActor::on(Reply& reply) {
     return;
   }
   if (farewell_ && reply.tag.call == farewell_->id()) {
-    if (--open_farewells_ == 0) end_farewell({});
+    open_farewells_.extract(static_cast<std::uint32_t>(reply.tag.part));
+    if (open_farewells_.empty()) end_farewell({});
     return;
   }
   // A failure means that its peer is gone, and the news of that will say what follows.
@@ -142,7 +157,9 @@ void CollectiveActor::on(Alarm& alarm) {
     return on_gone(suspect.key(), suspect.mapped().second);
   }
   if (farewell_ && alarm.id == farewell_->id()) {
-    return end_farewell({Code::timed_out, "a worker did not take its last pieces in time"});
+    const std::set slow(open_farewells_.begin(), open_farewells_.end());
+    return end_farewell(failure(Code::timed_out, "our last pieces did not reach {} in time",
+                                list_ranks("worker", {slow.begin(), slow.end()})));
   }
   const auto open = open_.find(alarm.id);
   if (open == open_.end()) return;
@@ -163,6 +180,13 @@ void CollectiveActor::on(PeerLost& lost) {
 }
 
 void CollectiveActor::on(Stop& stop) {
+  if (stopped_.ok() && directory_ != Directory::unasked && stop.cause.code() != Code::closed) {
+    Outgoing post;  // Or the others would wait for this worker until it leaves.
+    post.frame.header.set_stream(directory_stream);
+    post.frame.header.set_is_post(true);
+    *post.frame.header.mutable_worker_news()->mutable_cause() = to_wire(stop.cause);
+    uplink_.request(scheduler_, std::move(post));
+  }
   if (stopped_.ok()) stopped_ = stop.cause;
   neighbours_.close(stopped_);
   before_directory_.clear();
@@ -248,7 +272,10 @@ void CollectiveActor::on_directory(const Reply& reply) {
   for (const auto& call : std::exchange(before_directory_, {})) enter(call);
 }
 
-// The others are told too, since it may be only this worker that cannot reach it.
+// It may be only this worker that cannot reach the member.
+void CollectiveActor::fail_for_absence(Line& line, Exchange::Name name, const Status& cause) {
+  absences_.are_common_knowledge() ? end(line, name.number, cause) : abort(line, name, cause);
+}
 void CollectiveActor::on_gone(int rank, const Status& cause) {
   for (auto& [id, line] : lines_) {
     if (!line.members) continue;
@@ -257,12 +284,11 @@ void CollectiveActor::on_gone(int rank, const Status& cause) {
     if (place == ranks.size()) continue;
     for (auto next = line.turns.begin(); next != line.turns.end() && next->first <= line.called;) {
       auto& [number, turn] = *next++;
-      if (const Status status = absences_.check(*line.members, id, number); status.ok()) {
+      if (const Status status = absences_.check(*line.members, line.generations, id, number);
+          status.ok()) {
         if (turn.exchange) turn.exchange->excuse(place);
-      } else if (absences_.is_known_to_all(rank)) {
-        end(line, number, status);
       } else {
-        abort(line, {id, number}, status);
+        fail_for_absence(line, {id, number}, status);
       }
     }
     run_line(id, line);
@@ -285,9 +311,14 @@ void CollectiveActor::say_farewell(const std::shared_ptr<CollectiveCall>& call) 
   }
   if (stopped_.ok()) stopped_ = closed;
   farewell_ = call;
-  for (const int rank : ranks) open_farewells_ += neighbours_.flush(rank, {call->id()});
-  if (open_farewells_ == 0) return end_farewell({});
-  farewell_deadline_ = alarm_at(call->deadline(), call->id());
+  for (const int rank : ranks) {
+    const std::size_t replies =
+        neighbours_.flush(rank, {call->id(), static_cast<std::size_t>(rank)});
+    for (std::size_t i = 0; i < replies; ++i) open_farewells_.insert(rank);
+  }
+  if (open_farewells_.empty()) return end_farewell({});
+  farewell_deadline_ =
+      alarm_at(std::min(call->deadline(), after(loop().now(), *settings().dead_after)), call->id());
 }
 
 void CollectiveActor::end_farewell(const Status& status) {

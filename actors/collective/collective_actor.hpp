@@ -34,6 +34,7 @@ class CollectiveActor final : public Actor {
 
   struct Line {
     std::shared_ptr<const Membership> members;  // Once we have called.
+    Generations generations;
     std::uint64_t called = 0;
     std::uint64_t finished = 0;  // The last that ended well.
     RecycledMap<std::uint64_t, Turn> turns;
@@ -54,12 +55,14 @@ class CollectiveActor final : public Actor {
   void end(Line& line, std::uint64_t number, const Status& status);
   void give_up(std::uint64_t call, const Status& cause);
   void abort(Line& line, Exchange::Name name, const Status& cause);
+  void fail_for_absence(Line& line, Exchange::Name name, const Status& cause);
   void on_directory(const Reply& reply);
   void on_gone(int rank, const Status& cause);
   void say_farewell(const std::shared_ptr<CollectiveCall>& call);
   void end_farewell(const Status& status);
 
   Endpoint& uplink_;
+  PeerId scheduler_;
   Neighbours neighbours_;
   SegmentPool pool_;
   Directory directory_ = Directory::unasked;
@@ -71,7 +74,7 @@ class CollectiveActor final : public Actor {
   RecycledMap<std::uint64_t, Open> open_;  // By the call's id.
   std::shared_ptr<CollectiveCall> farewell_;
   Timer farewell_deadline_;
-  std::size_t open_farewells_ = 0;
+  std::multiset<std::uint32_t> open_farewells_;  // By rank.
   Status stopped_;
 };
 

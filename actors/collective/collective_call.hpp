@@ -19,6 +19,7 @@ class CollectiveCall final : public Call {
   std::string subject() const override { return std::string(verb_); }
 
   const std::shared_ptr<const Membership> members;
+  Generations generations;
   Signature signature;
   Schedule schedule;
   /// A call with a bad argument is submitted too, so that the other members fail with it.

@@ -40,6 +40,7 @@ struct Abandon {
 struct WorkerJoined {
   PeerId peer = 0;
   std::uint32_t rank = 0;
+  wire::Directory replacements;  ///< All so far.
 };
 
 struct WorkerGone {

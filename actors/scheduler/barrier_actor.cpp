@@ -45,6 +45,7 @@ void BarrierActor::on(Alarm& alarm) {
 void BarrierActor::on(WorkerJoined& joined) {
   ranks_[joined.peer] = joined.rank;
   absent_.erase(joined.rank);
+  replacements_ = std::move(joined.replacements);
 }
 
 void BarrierActor::on(WorkerGone& gone) {
@@ -95,7 +96,10 @@ void BarrierActor::enter(std::uint32_t rank, const ReturnAddress& from,
   if (!open->failure.ok()) {
     endpoint_.reply(from, open->failure);
   } else if (open->entries.size() == (count == 0 ? workers_ : count)) {
-    for (const auto& [its_rank, entry] : open->entries) endpoint_.reply(entry.from);
+    Frame release;
+    if (count == 0 && replacements_.news_size() != 0)
+      *release.header.mutable_directory() = replacements_;
+    for (const auto& [its_rank, entry] : open->entries) endpoint_.reply(entry.from, Frame(release));
   } else if (from.answer_by < open->deadline) {
     open->deadline = from.answer_by;
     open->timer = alarm_at(open->deadline, open->id);

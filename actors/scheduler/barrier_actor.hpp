@@ -54,6 +54,7 @@ class BarrierActor final : public Actor {
   std::map<PeerId, std::uint32_t> ranks_;
   std::map<std::string, Barrier> barriers_;
   std::map<std::uint64_t, std::string> names_;  // Of the open generations' barriers.
+  wire::Directory replacements_;                // Collectives count them in from a barrier of all.
   std::uint64_t last_generation_ = 0;
   std::map<std::uint32_t, Status> absent_;  // Ranks whose worker has gone, and why.
 };

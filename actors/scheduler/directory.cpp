@@ -32,6 +32,17 @@ void Directory::answer(std::uint32_t rank, const ReturnAddress& to) {
   endpoint_.reply(to, std::move(reply));
 }
 
+wire::Directory Directory::replacements() const {
+  wire::Directory all;
+  for (const auto& [rank, news] : news_) {
+    if (news.generation() == 0) continue;
+    wire::WorkerNews& entry = *all.add_news();
+    entry.set_rank(rank);
+    entry.set_generation(news.generation());
+  }
+  return all;
+}
+
 void Directory::on_admitted(std::uint32_t rank) {
   const auto news = news_.find(rank);
   if (news == news_.end()) return;

@@ -17,6 +17,9 @@ class Directory {
   /// Answers once that rank has announced itself, or is gone.
   void find(std::uint32_t rank, const ReturnAddress& from);
 
+  /// The ranks that have been replaced, and how often.
+  wire::Directory replacements() const;
+
   void on_admitted(std::uint32_t rank);
   void on_gone(std::uint32_t rank, PeerId peer, const Status& cause, const wire::Leave& leave);
 

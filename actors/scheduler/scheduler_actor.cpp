@@ -186,8 +186,9 @@ void SchedulerActor::admit_joiners() {
     if (vacant_ranks_.erase(rank) != 0) {
       std::erase_if(dead_, [&](const auto& it) { return it.first == worker_name(rank); });
     }
-    barrier_.send(WorkerJoined{peer, rank});
     directory_.on_admitted(rank);
+    *welcome.header.mutable_roster()->mutable_replacements() = directory_.replacements();
+    barrier_.send(WorkerJoined{peer, rank, directory_.replacements()});
     welcome.header.mutable_roster()->set_rank(rank);
     endpoint_.reply(joiner.from, Frame(welcome));
     return true;
@@ -202,6 +203,11 @@ void SchedulerActor::serve_worker(const Request& request) {
     return worker_gone({request.from.peer, {}, loop().now()}, header.leave());
   }
   if (header.has_find_worker()) return directory_.find(header.find_worker(), request.from);
+  if (header.has_worker_news()) {  // A post: it can take part in no collective.
+    const std::uint32_t rank = *roster_.worker_rank(request.from.peer);
+    const Status cause = within(worker_name(rank), from_wire(header.worker_news().cause()));
+    return directory_.on_gone(rank, request.from.peer, cause, {});
+  }
   if (header.has_announce()) {
     wire::Addresses offer = header.announce();
     if (const Status reach = complete_offer(request.from.peer, offer); !reach.ok())

@@ -51,6 +51,11 @@ std::optional<Frame> BarrierCall::retraction(const Status& cause, bool started) 
   return request;
 }
 
+Status BarrierCall::absorb(std::size_t /*part*/, Frame& reply) {
+  if (reply.header.has_directory()) session().adopt(Generations(reply.header.directory()));
+  return {};
+}
+
 void BarrierCall::conclude(const Status& /*status*/) { --session().barriers().open; }
 
 }  // namespace shardwire

@@ -18,6 +18,8 @@ class BarrierCall final : public ControlCall {
 
   std::optional<Frame> retraction(const Status& cause, bool started) const override;
 
+  Status absorb(std::size_t part, Frame& reply) override;
+
  private:
   void conclude(const Status& status) override;
 

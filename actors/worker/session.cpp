@@ -60,6 +60,7 @@ Status Session::finish_joining() {
   Status status = std::exchange(joined_, {}).wait();
   if (status.ok()) {
     roster_ = join->replies().front().roster();
+    adopt(Generations(roster_.replacements()));
     std::vector<int> ranks(roster_.workers());
     std::iota(ranks.begin(), ranks.end(), 0);
     world_ = std::make_shared<Membership>(std::move(ranks), roster_.rank());
@@ -83,6 +84,8 @@ Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
     call->id_ = ++last_id_;
     calls_.emplace_hint(calls_.end(), call->id_, call);
     if (closed_) verdict = closed();
+    if (call->kind() == Call::Kind::collective)
+      static_cast<CollectiveCall&>(*call).generations = generations_;
     if (verdict.ok()) actor_for(*call).send(Submit{call});
   }
   if (verdict.ok()) {
@@ -91,6 +94,11 @@ Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
     call->end(std::move(verdict));
   }
   return rpc;
+}
+
+void Session::adopt(Generations generations) {
+  const std::scoped_lock lock(mutex_);
+  generations_ = std::move(generations);
 }
 
 Status Session::run(const std::shared_ptr<ControlCall>& call) {
@@ -177,10 +185,10 @@ Status Session::close(CallOptions options) {
   if (loop_.is_current()) return within("close", would_deadlock());
   const std::scoped_lock closing(closing_mutex_);
   if (closed_) return {};
-  const auto leave =
-      std::make_shared<ControlCall>(shared_from_this(), Call::Kind::after_writes, "close", options);
   wire::Header request;
   const Status parted = take_leave_of_groups(*request.mutable_leave(), options);
+  const auto leave =
+      std::make_shared<ControlCall>(shared_from_this(), Call::Kind::after_writes, "close", options);
   leave->ask_scheduler(request);
   const Status left = run(leave);
   shut();

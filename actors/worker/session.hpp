@@ -44,6 +44,9 @@ class Session : public std::enable_shared_from_this<Session> {
   bool narrows(std::optional<Wire> wire) const { return wire ? *wire == Wire::bf16 : narrows_; }
   const std::shared_ptr<const Membership>& world() const { return world_; }
 
+  /// For the collectives that are submitted from now on.
+  void adopt(Generations generations);
+
   /// Hands the call to its actor, or ends it with `verdict` if that is a failure.
   Rpc submit(const std::shared_ptr<Call>& call, Status verdict = {});
   /// Submits the call and waits for it.
@@ -105,6 +108,7 @@ class Session : public std::enable_shared_from_this<Session> {
   RecycledMap<std::uint64_t, std::weak_ptr<Call>> calls_;
   std::unordered_map<std::uint64_t, std::shared_ptr<OpenTable>> tables_;
   Status unseen_failure_;
+  Generations generations_;
 };
 
 }  // namespace shardwire

@@ -98,8 +98,12 @@ TEST_P(CollectiveFaults, ADeathReleasesTheOthersAndANewGroupWorks) {
   EXPECT_TRUE(fails(job.worker(0).world().barrier().wait(), Code::unreachable, victim));
   expect_a_right_sum(last);
 
+  // Survivors hear of a replacement at different steps, so it counts only from a barrier on.
   job.restart(victim).value();
   job.run_for(10ms);
+  EXPECT_TRUE(
+      fails(job.worker(0).world().barrier().wait(), Code::unreachable, "worker.barrier first"));
+  on_all(job, size, [&](auto&, int rank) { return job.worker(rank).barrier("again"); }).value();
   expect_a_right_sum(size);
 }
 
@@ -176,6 +180,38 @@ TEST(CollectiveFaults, ARankMayLeaveAsSoonAsItHasFinished) {
   EXPECT_EQ(values[1], Floats{3});
   EXPECT_TRUE(
       fails(job.worker(1).world().barrier().wait(), Code::unreachable, "worker 0 has left"));
+}
+
+TEST(CollectiveFaults, AReplacementsLineIsNoMessagesLine) {
+  TestJob job({.servers = 0, .workers = 2});
+  Floats one{1};
+  wait_all(std::array{job.worker(0).world().send(one, 1), job.worker(1).world().receive(one, 0)})
+      .value();
+  job.restart("worker 0").value();
+  on_all(job, 2, [&](auto&, int rank) { return job.worker(rank).barrier("again"); }).value();
+  EXPECT_TRUE(succeeds(on_all(job, 2, [](auto& world, int) { return world.barrier(); })));
+}
+
+TEST(CollectiveFaults, ClosingWaitsOnlyAWhileForAWorkerOutOfReach) {
+  TestJob job({.servers = 0, .workers = 2});
+  on_all(job, 2, [](auto& world, int) { return world.barrier(); }).value();
+  job.partition("worker 0", "worker 1");
+  EXPECT_TRUE(fails(job.worker(0).close(), Code::timed_out, "did not reach worker 1"));
+  EXPECT_LT(job.now(), 11s);
+  EXPECT_THAT(job.worker(1).dead_nodes().value(), testing::IsEmpty());
+}
+
+TEST(CollectiveFaults, AWorkerThatCannotListenIsNamed) {
+  Cluster cluster(Way::tcp);
+  const Node scheduler = cluster.start_scheduler({.servers = 0, .workers = 2});
+  const auto good = cluster.start_worker({.scheduler = scheduler.address(), .rank = 0});
+  const auto bad = cluster.start_worker(
+      {.scheduler = scheduler.address(), .listen = scheduler.address(), .rank = 1});
+  const Worker first = Cluster::finish_joining(good).value();
+  const Worker second = Cluster::finish_joining(bad).value();
+  const Rpc waiting = first.world().barrier();
+  EXPECT_TRUE(fails(second.world().barrier().wait(), Code::system_error, "already in use"));
+  EXPECT_TRUE(fails(waiting.wait(), Code::system_error, "worker 1: cannot listen"));
 }
 
 TEST(CollectiveFaults, BadBuffersAreNamed) {
