@@ -9,5 +9,6 @@ target_link_libraries(shardwire_storage PUBLIC shardwire::proto PRIVATE hwy::hwy
 # A new row must get the same bits on every instruction set, so the compiler may fuse nothing.
 set_source_files_properties(kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-ffp-contract=off;-fno-math-errno")
+# So that its loops become vector code, and not calls of memcpy.
 set_source_files_properties(element_kernels.cpp PROPERTIES
-  COMPILE_OPTIONS "-fno-trapping-math;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>;-fopenmp-simd")
+  COMPILE_OPTIONS "-fno-trapping-math;-fno-builtin;-fopenmp-simd")

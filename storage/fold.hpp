@@ -7,7 +7,7 @@
 
 namespace shardwire {
 
-inline constexpr std::size_t size_of(Type type) {
+constexpr std::size_t size_of(Type type) {
   return std::array<std::size_t, 7>{4, 8, 2, 2, 4, 8, 1}[static_cast<std::size_t>(type)];
 }
 

@@ -118,9 +118,10 @@ Status Exchange::take(Request& request) {
                           theirs, piece.flow_count(), ours, flow.count));
   }
   if (inlet.arrived == progress_[inlet.flow].chunks ||
-      taken.bytes.size() != count_of(flow, inlet.arrived++) * travelling_bytes_) {
+      taken.bytes.size() != count_of(flow, inlet.arrived) * travelling_bytes_) {
     return refuse({Code::protocol_error, "a piece has the wrong size"});
   }
+  ++inlet.arrived;
   neighbours_.on_heard(theirs, request.from.peer, theirs < ours);
   if (inlet.lent_to != 0) {
     neighbours_.endpoint().stop_expecting(inlet.lent_to,

@@ -215,19 +215,23 @@ class Planner {
     if (size_ > radix) {
       up_and_down(radix, agreement_lane, 0);
     } else {
-      const std::uint8_t lane = comes_last ? agreement_lane : data_lane;
-      std::uint32_t heard = 0;
-      std::uint32_t told = 0;
-      for (const Flow& flow : flows_) {
-        for (const std::uint32_t it : flow.sources) heard |= flow.in_lane == lane ? 1U << it : 0;
-        for (const std::uint32_t it : flow.targets) told |= flow.out_lane == lane ? 1U << it : 0;
-      }
-      for (const std::uint32_t it : others()) {
-        if ((told & 1U << it) == 0) flows_.push_back({0, {place_}, lane, {}, {}, {it}, lane});
-        if ((heard & 1U << it) == 0) flows_.push_back({0, {it}, lane});
-      }
+      meet_all(comes_last ? agreement_lane : data_lane);
     }
     for (Flow& flow : std::span(flows_).subspan(first)) flow.comes_last = comes_last;
+  }
+
+  /// Adds empty flows to and from the members that have none in this lane.
+  void meet_all(std::uint8_t lane) {
+    std::uint32_t heard = 0;
+    std::uint32_t told = 0;
+    for (const Flow& flow : flows_) {
+      for (const std::uint32_t it : flow.sources) heard |= flow.in_lane == lane ? 1U << it : 0;
+      for (const std::uint32_t it : flow.targets) told |= flow.out_lane == lane ? 1U << it : 0;
+    }
+    for (const std::uint32_t it : others()) {
+      if ((told & 1U << it) == 0) flows_.push_back({0, {place_}, lane, {}, {}, {it}, lane});
+      if ((heard & 1U << it) == 0) flows_.push_back({0, {it}, lane});
+    }
   }
 
   const Collective& call_;

@@ -192,7 +192,7 @@ Status Session::close(CallOptions options) {
   leave->ask_scheduler(request);
   const Status left = run(leave);
   shut();
-  const Status unseen = take_unseen_failure();
+  Status unseen = take_unseen_failure();
   if (!unseen.ok()) return unseen;
   return parted.ok() ? left : parted;
 }

@@ -58,7 +58,7 @@ struct CollectiveFaults : testing::TestWithParam<int> {
   TestJob job{{.servers = 0, .workers = size}};
 };
 
-INSTANTIATE_TEST_SUITE_P(Workers, CollectiveFaults, testing::Values(2, 3, 64));
+INSTANTIATE_TEST_SUITE_P(Workers, CollectiveFaults, testing::Values(2, 3, many_workers));
 
 TEST_P(CollectiveFaults, EveryRankSeesBothSidesOfADisagreement) {
   expect_conflict(

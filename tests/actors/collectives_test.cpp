@@ -41,21 +41,20 @@ struct Collectives : testing::TestWithParam<std::pair<int, std::size_t>> {
   Ints sums = ramp(count, size*(size - 1) / 2, size);
 };
 
-INSTANTIATE_TEST_SUITE_P(Sizes, Collectives,
-                         testing::ValuesIn(std::vector<std::pair<int, std::size_t>>{{1, 5},
-                                                                                    {2, 0},
-                                                                                    {2, 1},
-                                                                                    {2, 700'001},
-                                                                                    {3, 2},
-                                                                                    {3, 300'001},
-                                                                                    {7, 10'000},
-                                                                                    {9, 100},
-                                                                                    {11, 30'001},
-                                                                                    {64, 33},
-                                                                                    {64, 5000}}),
-                         [](const auto& it) {
-                           return fmt::format("{}_workers_{}", it.param.first, it.param.second);
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    Sizes, Collectives,
+    testing::ValuesIn(std::vector<std::pair<int, std::size_t>>{{1, 5},
+                                                               {2, 0},
+                                                               {2, 1},
+                                                               {2, 700'001},
+                                                               {3, 2},
+                                                               {3, 300'001},
+                                                               {7, 10'000},
+                                                               {9, 100},
+                                                               {11, 30'001},
+                                                               {many_workers, 33},
+                                                               {many_workers, 5000}}),
+    [](const auto& it) { return fmt::format("{}_workers_{}", it.param.first, it.param.second); });
 
 TEST_P(Collectives, ReduceAndMoveEveryElement) {
   EXPECT_TRUE(succeeds(run([&](auto& world, int rank) { return world.all_reduce(values[rank]); })));
@@ -170,7 +169,7 @@ TEST(Messages, MeetInOrderWhateverElseTheGroupDoes) {
 }
 
 using Bf16Sums = testing::TestWithParam<int>;
-INSTANTIATE_TEST_SUITE_P(Workers, Bf16Sums, testing::Values(2, 3, 8, 17, 64));
+INSTANTIATE_TEST_SUITE_P(Workers, Bf16Sums, testing::Values(2, 3, 8, 17, many_workers));
 
 TEST_P(Bf16Sums, KeepTheBoundAndGiveAllTheSameBits) {
   const int size = GetParam();
@@ -190,7 +189,7 @@ TEST_P(Bf16Sums, KeepTheBoundAndGiveAllTheSameBits) {
     }
     Floats first_run;
     for (const std::uint64_t seed : {1, 2}) {
-      if (seed == 2 && size == 64) break;
+      if (seed == 2 && size == many_workers) break;
       TestJob job({.servers = 0, .workers = size, .seed = seed, .settings = {.wire = "bf16"}});
       std::vector<Floats> values = inputs;
       on_all(job, size, [&](auto& world, int rank) {

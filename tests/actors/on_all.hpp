@@ -4,6 +4,12 @@
 
 namespace shardwire {
 
+#ifdef NDEBUG
+inline constexpr int many_workers = 64;
+#else
+inline constexpr int many_workers = 12;  // Still a tree. The sanitizers' builds are slow.
+#endif
+
 /// Starts a call on each worker, then waits for all.
 inline Status on_all(TestJob& job, int workers,
                      const std::function<Rpc(const Group&, int)>& start) {
