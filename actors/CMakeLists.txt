@@ -12,6 +12,9 @@ shardwire_layer(actors
   worker/slots.cpp worker/table.cpp worker/worker.cpp worker/worker_actor.cpp)
 target_link_libraries(shardwire_actors PUBLIC shardwire::transport PRIVATE CAF::core spdlog::spdlog)
 
+# CAF's queue casts its own end marker to an element, which it never uses as one.
+set_source_files_properties(runtime/actor_system.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
+
 # The top layer is what programs link.
 add_library(shardwire::shardwire ALIAS shardwire_actors)
 set_target_properties(shardwire_actors PROPERTIES EXPORT_NAME shardwire)

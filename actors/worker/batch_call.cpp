@@ -174,11 +174,12 @@ void BatchCall::cut() {
       request.frame.header.mutable_batch()->MergeFrom(batch);
       request.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
       if (takes_rows()) chunk.borrowed = input.attach(chunk, request.frame);
+      if (takes_rows() && narrow_) request.finish = narrowing_of(request.frame);
       if (gives_rows()) chunk.in_place = loans.attach(chunk, request.frame);
       ++added;
     }
   }
-  if (takes_rows()) input.finish();
+  if (takes_rows()) input.merge_repeats();
 }
 
 Status BatchCall::absorb(std::size_t part, Frame& reply) {

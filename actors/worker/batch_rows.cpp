@@ -42,17 +42,7 @@ Bytes BatchInput::attach(const Chunk& chunk, Frame& request) {
   const std::size_t floats = chunk.count * layout_.dim;
   const std::size_t all_floats = layout_.plan.keys.size() * layout_.dim;
   Bytes& part = request.parts[1];
-  if (layout_.narrow) {
-    if (narrowed_.empty()) narrowed_ = allocate<BFloat16>(all_floats);
-    part = narrowed_.slice(offset, floats).as<const std::byte>();
-    if (layout_.plan.repeats.empty()) {
-      const View<float> block = allocate<float>(layout_.plan.keeps_order() ? 0 : floats);
-      if (!block.empty()) gather(chunk, block.data());
-      narrow(Type::bfloat16, block.empty() ? &rows_[offset] : block.data(),
-             narrowed_.data() + offset, floats);
-      return {};
-    }
-  } else if (as_they_are_) {
+  if (as_they_are_) {
     part = window_of(layout_, chunk, lendable_, request).as<const std::byte>();
     if (!part.empty()) return {};
   }
@@ -64,7 +54,7 @@ Bytes BatchInput::attach(const Chunk& chunk, Frame& request) {
   }
   if (gathered_.empty()) gathered_ = allocate<float>(all_floats);
   gather(chunk, gathered_.data() + offset);
-  if (!layout_.narrow) part = gathered_.slice(offset, floats).as<const std::byte>();
+  part = gathered_.slice(offset, floats).as<const std::byte>();
   return {};
 }
 
@@ -80,7 +70,7 @@ void BatchInput::gather(const Chunk& chunk, float* out) const {
   }
 }
 
-void BatchInput::finish() const {
+void BatchInput::merge_repeats() const {
   const std::size_t dim = layout_.dim;
   float* const out = gathered_.data();
   for (const auto [slot, place] : layout_.plan.repeats) {
@@ -92,7 +82,15 @@ void BatchInput::finish() const {
       std::transform(to, to + dim, from, to, std::plus());
     }
   }
-  if (layout_.narrow) narrow(Type::bfloat16, out, narrowed_.data(), gathered_.size());
+}
+
+// The room is set aside now, where a failure can refuse the call, but touched only while under way.
+std::function<void(Frame&)> narrowing_of(const Frame& request) {
+  return [room = allocate_bytes(request.parts[1].size() / 2)](Frame& leaving) {
+    const auto rows = leaving.parts[1].span_of<const float>();
+    narrow(Type::bfloat16, rows.data(), room.data(), rows.size());
+    leaving.parts[1] = room;
+  };
 }
 
 const float* BatchLoans::attach(const Chunk& chunk, Frame& request) {

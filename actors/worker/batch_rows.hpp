@@ -5,12 +5,12 @@
 //   maps them. It gets the window from the chunk's first slot to its last, and the slots' numbers.
 // - Through a pooled segment, if the link can use one but the caller's memory is in none.
 // - From or into the caller's memory, borrowed, if the plan keeps the caller's order.
-// - Else gathered before they leave, and scattered as they arrive. So are rows that travel as
-//   bfloat16, which are rounded after their repeats are summed.
+// - Else gathered before they leave, and scattered as they arrive.
+//
+// Rows that travel as bfloat16 take one of the last two ways, and are rounded as each chunk leaves.
 #pragma once
 
 #include <shardwire/broker/link.hpp>
-#include <shardwire/elements.hpp>
 
 #include "actors/worker/batch_plan.hpp"
 #include "storage/segment_pool.hpp"
@@ -56,7 +56,7 @@ class BatchInput {
   Bytes attach(const Chunk& chunk, Frame& request);
 
   /// Comes after all chunks, and completes the rows that they were given.
-  void finish() const;
+  void merge_repeats() const;
 
  private:
   void gather(const Chunk& chunk, float* out) const;
@@ -66,8 +66,7 @@ class BatchInput {
   View<const float> lendable_;
   bool as_they_are_;
   bool last_wins_;
-  View<float> gathered_;     // By place.
-  View<BFloat16> narrowed_;  // Likewise.
+  View<float> gathered_;  // By place.
 };
 
 /// Lives while a call is cut. Throws std::bad_alloc.
@@ -86,6 +85,9 @@ class BatchLoans {
   View<float> lendable_;
   View<float> pooled_;  // By place.
 };
+
+/// What rounds the rows that `BatchInput` gave the request. Throws std::bad_alloc.
+std::function<void(Frame&)> narrowing_of(const Frame& request);
 
 /// Copies a reply's rows into their slots. False if they have the wrong size.
 bool scatter(const BatchLayout& layout, const Chunk& chunk, std::span<const float> reply,

@@ -7,7 +7,7 @@ set yrange [0.5:3e5]
 set xtics ("1 KiB" 1024, "64 KiB" 65536, "1 MiB" 1048576, "64 MiB" 67108864)
 set ytics ("1 µs" 1, "10 µs" 10, "100 µs" 100, "1 ms" 1e3, "10 ms" 1e4, "100 ms" 1e5)
 set grid ytics
-set key top left Left reverse
+set key bottom right samplen 2
 do for [way in "shm tcp"] {
   do for [name in "all_reduce reduce_scatter all_gather"] {
     set title name . " over " . way noenhanced

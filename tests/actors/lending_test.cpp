@@ -60,6 +60,18 @@ TEST_F(Lending, ADroppedWriteFinishesFromACopy) {
   EXPECT_TRUE(all_in(buffer, {3}));
 }
 
+TEST_F(Lending, ADroppedUpdateIsRoundedFromACopy) {
+  Job job({.way = Way::tcp});
+  const Table table = open(job);
+  {
+    const auto thaw = job.freeze_shard();
+    std::ranges::fill(buffer, 2.001F);
+    (void)table.update(keys, buffer, {.wire = Wire::bf16});
+    std::ranges::fill(buffer, 3);
+  }
+  EXPECT_TRUE(all_in(pull(table, keys), {1 - (0.01F * 2)}));
+}
+
 TEST_F(Lending, APullCanBeCancelledAtAnyPoint) {
   Job job({.settings = {.chunk_bytes = 100'000}});
   const Table table = open(job);

@@ -17,6 +17,8 @@ struct Outgoing {
   std::size_t bytes = 0;  ///< About how much payload it moves, both ways.
   Time deadline = never;
   Tag tag{};
+  /// Runs once, when credit lets the request leave, so its work overlaps with earlier ones' travel.
+  std::function<void(Frame&)> finish{};
 };
 
 /// Names a request to its sender's endpoint.

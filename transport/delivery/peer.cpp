@@ -42,6 +42,7 @@ std::uint64_t Peer::request(Outgoing&& request) {
 
 bool Peer::try_send(SendingEnd& stream, std::uint64_t number, Pending& pending) {
   if (lifeline_.link() == nullptr || !stream.has_credit_for(pending.cost)) return false;
+  if (pending.request.finish) std::exchange(pending.request.finish, nullptr)(pending.request.frame);
   stream.enter(number, pending.cost, pending.request.frame.header);
   pending.sent = true;
   if (stream_to_acknowledge_) acknowledge_posts();
