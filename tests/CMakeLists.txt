@@ -46,7 +46,11 @@ foreach(name IN ITEMS simulate scale)
   target_link_libraries(${name} PRIVATE shardwire::testing fmt::fmt)
 endforeach()
 target_sources(simulate PRIVATE simulation/history.cpp)
-add_test(NAME Simulation.GuaranteesHoldFor500Seeds COMMAND simulate 1 500)
+if(CMAKE_BUILD_TYPE STREQUAL Debug) # The sanitizers' builds are slow.
+  add_test(NAME Simulation.GuaranteesHoldFor100Seeds COMMAND simulate 1 100)
+else()
+  add_test(NAME Simulation.GuaranteesHoldFor500Seeds COMMAND simulate 1 500)
+endif()
 
 if(SHARDWIRE_FUZZER)
   add_executable(fuzz simulation/fuzz.cpp)
