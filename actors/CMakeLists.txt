@@ -2,13 +2,13 @@ shardwire_layer(actors
   addresses.cpp node.cpp settings.cpp
   collective/collective_actor.cpp collective/exchange.cpp collective/group.cpp
   collective/neighbours.cpp collective/schedule.cpp collective/signature.cpp
-  runtime/actor_system.cpp runtime/log.cpp runtime/runtime.cpp
-  scheduler/barrier_actor.cpp scheduler/catalog.cpp scheduler/directory.cpp scheduler/roster.cpp
-  scheduler/scheduler_actor.cpp
-  shard/shard_actor.cpp
+  runtime/actor_system.cpp runtime/log.cpp runtime/platform.cpp runtime/runtime.cpp
+  scheduler/barrier_actor.cpp scheduler/catalog.cpp scheduler/directory.cpp scheduler/load_task.cpp
+  scheduler/recovery.cpp scheduler/roster.cpp scheduler/rounds.cpp scheduler/save_task.cpp
+  scheduler/scheduler_actor.cpp scheduler/task.cpp scheduler/task_queue.cpp
+  shard/loader.cpp shard/row_requests.cpp shard/saver.cpp shard/shard_actor.cpp
   worker/barrier_call.cpp worker/batch_call.cpp worker/batch_plan.cpp worker/batch_rows.cpp
-  worker/call.cpp
-  worker/rpc.cpp worker/session.cpp
+  worker/call.cpp worker/checkpoints.cpp worker/rpc.cpp worker/session.cpp
   worker/slots.cpp worker/table.cpp worker/worker.cpp worker/worker_actor.cpp)
 target_link_libraries(shardwire_actors PUBLIC shardwire::transport PRIVATE CAF::core spdlog::spdlog)
 
@@ -21,5 +21,5 @@ set_target_properties(shardwire_actors PROPERTIES EXPORT_NAME shardwire)
 
 # Its headers, and those of shardwire/broker.hpp, show Protobuf's types.
 shardwire_layer(testing testing/conformance.cpp testing/harness.cpp testing/link_pair.cpp
-                        testing/trace.cpp)
+                        testing/simulated_disk.cpp testing/trace.cpp)
 target_link_libraries(shardwire_testing PUBLIC shardwire_actors protobuf::libprotobuf)

@@ -67,6 +67,8 @@ constexpr std::array declarations{
     Declaration{"partitions", &Settings::partitions, "1024",
                 "How many parts keys are routed to. At least the job's number of shards", 1,
                 max_partitions},
+    Declaration{"data-dir", &Settings::data_dir, "",
+                "The folder in which a server keeps the rows of tables in files"},
     Declaration{"rank", &Settings::rank, "", "The rank to ask for, if not the lowest free one", 0,
                 max_workers - 1},
     Declaration{"timeout", &Settings::timeout, "300", "Seconds that joining, or a call, may take",

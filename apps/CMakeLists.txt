@@ -10,9 +10,11 @@ add_library(shardwire_bench STATIC
   bench/report.cpp bench/workload.cpp)
 target_link_libraries(shardwire_bench PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(shardwire_command command/doctor.cpp command/launcher.cpp command/main.cpp
-                                 command/process_group.cpp command/relay.cpp)
-target_link_libraries(shardwire_command PRIVATE shardwire_bench hwy::hwy OpenSSL::Crypto)
+add_executable(shardwire_command
+  command/doctor.cpp command/export.cpp command/inspect.cpp command/launcher.cpp command/main.cpp
+  command/process_group.cpp command/relay.cpp)
+target_link_libraries(shardwire_command PRIVATE shardwire_bench hwy::hwy OpenSSL::Crypto
+                                                nlohmann_json::nlohmann_json)
 target_compile_definitions(shardwire_command PRIVATE SHARDWIRE_VERSION="${PROJECT_VERSION}")
 set_target_properties(shardwire_command PROPERTIES OUTPUT_NAME shardwire)
 install(TARGETS shardwire_command)
@@ -33,6 +35,8 @@ if(SHARDWIRE_PEER_BENCHMARKS)
   find_library(GLOO_LIBRARY gloo REQUIRED)
   add_executable(bench_collectives bench/collectives_main.cpp)
   target_link_libraries(bench_collectives PRIVATE shardwire_bench MPI::MPI_CXX ${GLOO_LIBRARY})
+  add_executable(bench_storage bench/storage_main.cpp)
+  target_link_libraries(bench_storage PRIVATE shardwire_bench)
   add_executable(bench_wire bench/wire_main.cpp)
   target_link_libraries(bench_wire PRIVATE shardwire_bench)
 endif()

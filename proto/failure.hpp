@@ -21,6 +21,12 @@ Status failure(Code code, fmt::format_string<Args...> format, Args&&... args) {
   return {code, fmt::format(format, std::forward<Args>(args)...)};
 }
 
+/// Throws such a failure as an `Error`.
+template <class... Args>
+[[noreturn]] void fail(Code code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(failure(code, format, std::forward<Args>(args)...));
+}
+
 /// The same failure, with "CONTEXT: " before its message.
 Status within(std::string_view context, const Status& status);
 

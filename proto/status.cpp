@@ -40,6 +40,12 @@ std::string_view to_string(Code code) {
       return "system_error";
     case Code::protocol_error:
       return "protocol_error";
+    case Code::data_lost:
+      return "data_lost";
+    case Code::damaged:
+      return "damaged";
+    case Code::unsupported:
+      return "unsupported";
   }
   return "unknown";
 }

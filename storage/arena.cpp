@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "storage/files.hpp"
+
 namespace shardwire {
 namespace {
 
@@ -16,7 +18,9 @@ std::byte* Arena::take(std::size_t size) {
   size = (size + cache_line_bytes - 1) / cache_line_bytes * cache_line_bytes;
   if (regions_.empty() || used_ + size > regions_.back().size()) {
     const std::size_t wanted = regions_.empty() ? first_region_bytes : 2 * regions_.back().size();
-    regions_.push_back(map_pages(std::max(size, std::min(wanted, max_region_bytes))));
+    const std::size_t bytes = std::max(size, std::min(wanted, max_region_bytes));
+    regions_.push_back(folder_.empty() ? map_pages(bytes)
+                                       : map_scratch_file(folder_, bytes).value());
     used_ = 0;
   }
   return regions_.back().data() + std::exchange(used_, used_ + size);

@@ -136,9 +136,11 @@ float learning_rate_of(const Optimizer& optimizer) {
 
 std::string to_string(const TableDefinition& definition) {
   return fmt::format(
-      "{{name={:?}, dim={}, optimizer={}, init={}, seed={}, routing={}, max_rows_per_shard={}}}",
+      "{{name={:?}, dim={}, optimizer={}, init={}, seed={}, routing={}, max_rows_per_shard={}, "
+      "storage={}}}",
       definition.name, definition.dim, describe(definition.optimizer), describe(definition.init),
-      definition.seed, describe(definition.routing), definition.max_rows_per_shard);
+      definition.seed, describe(definition.routing), definition.max_rows_per_shard,
+      definition.storage == Storage::files ? "files" : "memory");
 }
 
 }  // namespace shardwire

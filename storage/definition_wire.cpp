@@ -96,6 +96,7 @@ wire::TableDefinition to_wire(const TableDefinition& definition) {
   message.set_row_type(Message::FLOAT32);
   message.set_seed(definition.seed);
   message.set_max_rows_per_shard(definition.max_rows_per_shard);
+  message.set_in_files(definition.storage == Storage::files);
   write(definition.optimizer, message);
   write(definition.init, message);
   write(definition.routing, message);
@@ -116,7 +117,8 @@ Result<TableDefinition> from_wire(const wire::TableDefinition& message) {
                              .init = *init,
                              .seed = message.seed(),
                              .routing = *routing,
-                             .max_rows_per_shard = message.max_rows_per_shard()};
+                             .max_rows_per_shard = message.max_rows_per_shard(),
+                             .storage = message.in_files() ? Storage::files : Storage::memory};
   if (Status status = validate(definition); !status.ok()) return status;
   return definition;
 }

@@ -12,6 +12,7 @@ constexpr std::size_t max_buckets = BuddyAllocator::max_block_bytes / cache_line
 // A hash's low 13 bits pick the bucket, and the 19 above them the segment.
 constexpr unsigned bucket_bits = std::countr_zero(max_buckets);
 constexpr unsigned max_depth = 32 - bucket_bits;
+static_assert(bucket_bits == place_shift);  // So a segment holds one run of places.
 
 constexpr std::size_t block_keys = 1024;
 constexpr std::size_t prefetch_distance = 48;
@@ -135,6 +136,35 @@ RowId KeyIndex::erase(Key key) {
   bucket.rows.back() = 0;
   --segment.buckets->segment_size;
   return row;
+}
+
+Stretch KeyIndex::stretch_from(Place first, std::size_t keys) const {
+  const Directory directory = directories_[first >> place_bits];
+  const Segment& segment = entries_[directory.first + (mirror(first) & directory.mask)];
+  const std::size_t size = segment.buckets->segment_size;
+  const Place width = Place{1} << (place_bits - segment.depth);
+  const Place wanted = size <= keys ? width : std::max<Place>(width * keys / size, 1);
+  Stretch stretch{first, std::min(first + wanted, (first | (width - 1)) + 1)};
+  const bool takes_all = stretch.next - first == width;
+  stretch.keys.reserve(std::min(size, 2 * keys));
+  stretch.rows.reserve(stretch.keys.capacity());
+  for (const Bucket& bucket : std::span(segment.buckets, segment.mask + 1)) {
+    for (std::size_t i = 0; i < bucket_keys && bucket.rows[i] != 0; ++i) {
+      const Key key = bucket.keys[i];
+      if (!takes_all && partitioner_.place_of(key, hash_key(key)) - first >= stretch.next - first)
+        continue;
+      stretch.keys.push_back(key);
+      stretch.rows.push_back(bucket.rows[i]);
+    }
+  }
+  return stretch;
+}
+
+void KeyIndex::expect(std::uint32_t partition, std::size_t keys) {
+  Segment& segment = entries_[directories_[partition].first];
+  if (segment.buckets != no_buckets() || keys == 0) return;
+  // No more than growth would have come to: see below.
+  segment = new_segment(std::min(std::bit_ceil(keys / 4), max_buckets), 0);
 }
 
 // A segment is full at about three quarters. Less would break the promise of 40 bytes a row just

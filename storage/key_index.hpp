@@ -12,6 +12,14 @@
 
 namespace shardwire {
 
+/// The keys whose places are from `first` up to `next`, all of one partition, and their rows.
+struct Stretch {
+  Place first = 0;
+  Place next = 0;
+  std::vector<Key> keys{};
+  std::vector<RowId> rows{};
+};
+
 /// Maps keys to rows, with one extendible hash table for each partition.
 ///
 /// A partition's directory points to segments, which are arrays of buckets of one cache line
@@ -31,6 +39,14 @@ class KeyIndex {
 
   /// Returns the row that the key had, or 0.
   RowId erase(Key key);
+
+  /// About `keys` keys, or fewer, from a place before the partitioner's end.
+  Stretch stretch_from(Place first, std::size_t keys) const;
+
+  /// Spares an empty partition the first steps of its growth. Throws std::bad_alloc.
+  void expect(std::uint32_t partition, std::size_t keys);
+
+  const Partitioner& partitioner() const { return partitioner_; }
 
  private:
   static constexpr std::size_t bucket_keys = 5;

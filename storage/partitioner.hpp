@@ -15,6 +15,21 @@ inline constexpr std::uint32_t max_partitions = 65'536;
 
 inline std::uint64_t hash_key(Key key) { return XXH3_64bits(&key, sizeof key); }
 
+/// Orders a table's keys in a way that no growth of an index changes: by partition, and then by
+/// bits 13 to 31 of the hash, the lowest first. Scans and checkpoints go in this order.
+using Place = std::uint64_t;
+inline constexpr unsigned place_bits = 19;
+inline constexpr unsigned place_shift = 32 - place_bits;
+
+/// The lowest `place_bits` bits, in reverse.
+inline std::uint32_t mirror(std::uint64_t bits) {
+  std::uint32_t it = __builtin_bswap32(static_cast<std::uint32_t>(bits));
+  it = ((it & 0xF0F0F0F0U) >> 4U) | ((it & 0x0F0F0F0FU) << 4U);
+  it = ((it & 0xCCCCCCCCU) >> 2U) | ((it & 0x33333333U) << 2U);
+  it = ((it & 0xAAAAAAAAU) >> 1U) | ((it & 0x55555555U) << 1U);
+  return it >> place_shift;
+}
+
 class Partitioner {
  public:
   Partitioner(const Routing& routing, std::uint32_t partitions)
@@ -35,12 +50,23 @@ class Partitioner {
     return static_cast<std::uint32_t>(key % partitions_);
   }
 
-  /// Needs no more shards than partitions.
-  std::uint32_t shard_of(Key key, std::uint32_t shards) const {
-    const std::uint32_t partition = partition_of(key, hash_key(key));
+  std::uint32_t partition_of(Key key) const { return partition_of(key, hash_key(key)); }
+
+  Place place_of(Key key, std::uint64_t hash) const {
+    return (Place{partition_of(key, hash)} << place_bits) | mirror(hash >> place_shift);
+  }
+  Place end() const { return Place{partitions_} << place_bits; }
+
+  /// These need no more shards than partitions.
+  std::uint32_t owner_of(std::uint32_t partition, std::uint32_t shards) const {
     return std::holds_alternative<ByRange>(routing_) ? partition * shards / partitions_
                                                      : partition % shards;
   }
+  std::uint32_t shard_of(Key key, std::uint32_t shards) const {
+    return owner_of(partition_of(key), shards);
+  }
+
+  bool operator==(const Partitioner&) const = default;
 
  private:
   Routing routing_;

@@ -133,6 +133,22 @@ MutableBytes copy_of(std::span<const std::byte> bytes) {
   return copy;
 }
 
+std::span<std::byte> GrowingHeap::grow_by(std::size_t size) {
+  const std::size_t used = bytes().size();
+  if (size > room_.size() - used) reserve(used + std::max(used, size));
+  if (size > room_.size() - used) throw std::bad_alloc();  // The sum has wrapped around.
+  move_to(room_.span().first(used + size));
+  return bytes().subspan(used);
+}
+
+void GrowingHeap::reserve(std::size_t size) {
+  if (size <= room_.size()) return;
+  MutableBytes larger = allocate_bytes(size);
+  std::ranges::copy(bytes(), larger.data());
+  move_to(larger.span().first(bytes().size()));
+  room_ = std::move(larger);
+}
+
 MutableBytes map_pages(std::size_t size) { return MutableBytes(std::make_shared<Pages>(size)); }
 
 Bytes borrow_input(std::span<const std::byte> bytes) {

@@ -17,8 +17,8 @@ unsigned page_shift(std::size_t width) {
 
 }  // namespace
 
-RowStore::RowStore(std::size_t width)
-    : width_(width), shift_(page_shift(width)), mask_((RowId{1} << shift_) - 1) {}
+RowStore::RowStore(std::size_t width, const std::string& folder)
+    : width_(width), shift_(page_shift(width)), mask_((RowId{1} << shift_) - 1), arena_(folder) {}
 
 void RowStore::extend_to(RowId row) {
   while (pages_.size() <= row >> shift_) {

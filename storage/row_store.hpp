@@ -13,9 +13,10 @@ using RowId = std::uint32_t;
 /// A growing array of rows of `width` floats, in pages.
 class RowStore {
  public:
-  explicit RowStore(std::size_t width);
+  /// Given a folder, it keeps them in files there.
+  RowStore(std::size_t width, const std::string& folder);
 
-  /// Makes room for rows up to and including `row`. New rows are zero. Throws std::bad_alloc.
+  /// Makes room for rows up to and including `row`. New rows are zero. Throws as `Arena` does.
   void extend_to(RowId row);
 
   float* operator[](RowId row) const { return pages_[row >> shift_] + ((row & mask_) * width_); }

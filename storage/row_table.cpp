@@ -1,26 +1,48 @@
 #include "storage/row_table.hpp"
 
 #include <algorithm>
-#include <cstring>
-#include <limits>
 
 #include "proto/failure.hpp"
 
 namespace shardwire {
+namespace {
 
-RowTable::RowTable(TableDefinition definition, std::uint32_t partitions)
+constexpr std::size_t lane_run_bytes = std::size_t{16} << 10U;
+constexpr std::size_t scanned_bytes = std::size_t{512} << 10U;
+constexpr std::size_t always_tracked_erasures = 65'536;
+
+std::string folder_for(const TableDefinition& definition, const std::string& folder) {
+  if (definition.storage == Storage::memory) return "";
+  if (folder.empty())
+    fail(Code::invalid_argument, "a table in files needs --data-dir or SHARDWIRE_DATA_DIR here");
+  return folder;
+}
+
+RowIds ids_for(const TableDefinition& definition, std::uint32_t partitions) {
+  if (definition.storage == Storage::memory) return {1, 1};
+  const std::size_t run = std::bit_ceil(lane_run_bytes / (definition.dim * sizeof(float)));
+  return {partitions, static_cast<RowId>(run)};
+}
+
+}  // namespace
+
+RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder)
     : definition_(std::move(definition)),
       seed_(
           XXH3_64bits_withSeed(definition_.name.data(), definition_.name.size(), definition_.seed)),
       index_(Partitioner(definition_.routing, partitions)),
-      rows_(definition_.dim),
-      states_(state_width(definition_.optimizer, definition_.dim)) {
+      rows_(definition_.dim, folder_for(definition_, folder)),
+      states_(shardwire::state_width(definition_.optimizer, definition_.dim),
+              folder_for(definition_, folder)),
+      row_ids_(ids_for(definition_, partitions)) {
   rows_.extend_to(0);
 }
 
 Status RowTable::pull(std::span<const Key> keys, bool create, Read into) {
   if (Status status = locate(keys, create, into.found); !status.ok()) return status;
-  gather_rows(address(rows_, row_addresses_), {into.rows.data(), into.slots});
+  const ScatteredRows rows = address(rows_, row_addresses_);
+  const Pager::Visit visit(pager(), rows);
+  gather_rows(rows, {into.rows.data(), into.slots});
   return {};
 }
 
@@ -34,23 +56,74 @@ Status RowTable::preview(std::span<const Key> keys, Read into) {
 }
 
 Status RowTable::apply(const Write& write, Read after) {
-  if (write.kind == Write::Kind::erase) {
-    for (const Key key : write.keys) erase(key);
-    return {};
-  }
-  if (Status status = locate(write.keys, true, after.found); !status.ok()) return status;
+  const bool erases = write.kind == Write::Kind::erase;
+  if (Status status = locate(write.keys, !erases, after.found); !status.ok()) return status;
   const ScatteredRows rows = address(rows_, row_addresses_);
+  const ScatteredRows states =
+      write.kind == Write::Kind::update ? address(states_, state_addresses_) : ScatteredRows();
+  const Pager::Visit visit(pager(), rows, states);
+  if (changes_) changes_->mark(ids_);
   const BatchRows<const float> values{write.values.data(), write.slots};
-  if (write.kind == Write::Kind::put) {
+  if (erases) {
+    for (const Key key : write.keys) erase(key);
+  } else if (write.kind == Write::Kind::put) {
     assign_rows(rows, values);
   } else if (write.kind == Write::Kind::add) {
     add_to_rows(rows, values);
   } else {
-    optimize_rows(rows, address(states_, state_addresses_), values, definition_.optimizer,
-                  write.step);
+    optimize_rows(rows, states, values, definition_.optimizer, write.step);
   }
   if (!after.rows.empty()) gather_rows(rows, {after.rows.data(), after.slots});
   return {};
+}
+
+RowBatch RowTable::scan(Place& place) {
+  const std::size_t wanted = (scanned_bytes / (sizeof(Key) + (rows_.width() * sizeof(float)))) + 1;
+  std::vector<Key> keys;
+  std::vector<RowId> ids;
+  while (place < partitioner().end() && keys.size() < wanted) {
+    const Stretch stretch = index_.stretch_from(place, wanted);
+    keys.insert(keys.end(), stretch.keys.begin(), stretch.keys.end());
+    ids.insert(ids.end(), stretch.rows.begin(), stretch.rows.end());
+    place = stretch.next;
+  }
+  const View<float> rows = allocate<float>(ids.size() * rows_.width());
+  copy_out(ids, rows.span(), {});
+  return {copy_of(std::as_bytes(std::span(keys))).as<const Key>(), rows};
+}
+
+Stretch RowTable::stretch_from(Place first, std::size_t bytes) const {
+  const std::size_t row_bytes = sizeof(Key) + ((rows_.width() + states_.width()) * sizeof(float));
+  return index_.stretch_from(first, std::max<std::size_t>(bytes / row_bytes, 1));
+}
+
+void RowTable::copy_out(std::span<const RowId> ids, std::span<float> rows,
+                        std::span<float> states) {
+  ids_.assign(ids.begin(), ids.end());
+  const ScatteredRows from = address(rows_, row_addresses_);
+  const ScatteredRows states_from =
+      states.empty() ? ScatteredRows() : address(states_, state_addresses_);
+  const Pager::Visit visit(pager(), from, states_from);
+  gather_rows(from, {rows.data()});
+  if (!states.empty()) gather_rows(states_from, {states.data()});
+}
+
+void RowTable::restore(std::span<const Key> keys, const float* rows, const float* states,
+                       const std::uint32_t* slots) {
+  ids_.resize(keys.size());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    ids_[i] = index_.find(keys[i]);
+    if (ids_[i] == 0) ids_[i] = insert(keys[i]);
+  }
+  assign_rows(address(rows_, row_addresses_), {rows, slots});
+  if (states_.width() != 0) assign_rows(address(states_, state_addresses_), {states, slots});
+}
+
+void RowTable::track_changes() {
+  if (changes_) return;
+  Changes changes;
+  changes.extend_to(last_row_);
+  changes_ = std::move(changes);
 }
 
 // Takes all the memory that the call will need, so nothing can fail after it.
@@ -64,49 +137,45 @@ Status RowTable::locate(std::span<const Key> keys, bool create, std::span<std::u
     return create && missing != 0 ? create_missing(keys) : Status();
   } catch (const std::bad_alloc&) {
     return failure(Code::out_of_memory, "out of memory at {} rows", size_);
+  } catch (const Error& error) {
+    return error.status();
   }
 }
 
 Status RowTable::create_missing(std::span<const Key> keys) {
-  const std::uint64_t most = std::numeric_limits<RowId>::max();
-  const std::uint64_t asked = definition_.max_rows_per_shard;
-  const std::uint64_t limit = asked == 0 ? most : std::min(asked, most);
+  const std::uint64_t limit = definition_.max_rows_per_shard;
   std::vector<Key> created;
   created.reserve(keys.size());
-  const auto undo = [&] {
-    for (const Key key : created) erase(key);
-  };
   try {
     for (std::size_t i = 0; i < keys.size(); ++i) {
       if (ids_[i] == 0) ids_[i] = index_.find(keys[i]);  // It may have come earlier in the batch.
       if (ids_[i] != 0) continue;
-      if (size_ == limit) {
-        undo();
-        return failure(Code::limit_reached, "the table may hold {} rows on a shard", limit);
-      }
-      ids_[i] = create(keys[i]);
+      if (limit != 0 && size_ >= limit)
+        fail(Code::limit_reached, "the table may hold {} rows on a shard", limit);
+      const RowId row = ids_[i] = insert(keys[i]);
       created.push_back(keys[i]);
+      initialize({rows_[row], rows_.width()}, keys[i]);
+      std::fill_n(states_[row], states_.width(), initial_state(definition_.optimizer));
     }
-  } catch (const std::bad_alloc&) {
-    undo();
+  } catch (...) {
+    for (const Key key : created) erase(key);
     throw;
   }
   return {};
 }
 
-RowId RowTable::create(Key key) {
-  const RowId row = free_row_ != 0 ? free_row_ : last_row_ + 1;
+RowId RowTable::insert(Key key) {
+  const std::size_t lane = lane_of(key);
+  const RowId row = row_ids_.next(lane);
+  if (row == 0) fail(Code::limit_reached, "a shard can hold no more than these {} rows", size_);
   rows_.extend_to(row);
   states_.extend_to(row);
+  if (changes_) changes_->extend_to(row);
   index_.insert(key, row);
-  if (row == free_row_) {
-    std::memcpy(&free_row_, rows_[row], sizeof free_row_);
-  } else {
-    last_row_ = row;
-  }
+  row_ids_.take(lane, rows_);
+  if (changes_) changes_->mark({&row, 1});
+  last_row_ = std::max(last_row_, row);
   ++size_;
-  initialize({rows_[row], rows_.width()}, key);
-  std::fill_n(states_[row], states_.width(), initial_state(definition_.optimizer));
   return row;
 }
 
@@ -117,12 +186,24 @@ void RowTable::initialize(std::span<float> row, Key key) const {
 void RowTable::erase(Key key) {
   const RowId row = index_.erase(key);
   if (row == 0) return;
-  std::memcpy(rows_[row], &free_row_, sizeof free_row_);
-  free_row_ = row;
+  row_ids_.give(lane_of(key), row, rows_);
   --size_;
+  if (!changes_) return;
+  // Without the record, the next save just writes all rows.
+  try {
+    changes_->note_erased(partitioner().partition_of(key), key);
+    if (changes_->erased_count() > std::max(size_, always_tracked_erasures)) changes_.reset();
+  } catch (const std::bad_alloc&) {
+    changes_.reset();
+  }
+}
+
+std::size_t RowTable::lane_of(Key key) const {
+  return row_ids_.lanes() == 1 ? 0 : partitioner().partition_of(key);
 }
 
 ScatteredRows RowTable::address(const RowStore& store, std::vector<float*>& addresses) const {
+  addresses.resize(store.width() == 0 ? 0 : ids_.size());
   for (std::size_t i = 0; i < addresses.size(); ++i) addresses[i] = store[ids_[i]];
   return {addresses, store.width()};
 }

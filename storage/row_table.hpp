@@ -1,14 +1,17 @@
 #pragma once
 
+#include <shardwire/scan.hpp>
 #include <shardwire/status.hpp>
 #include <shardwire/table_definition.hpp>
 
 #include <span>
 #include <vector>
 
+#include "storage/changes.hpp"
 #include "storage/kernels.hpp"
 #include "storage/key_index.hpp"
-#include "storage/row_store.hpp"
+#include "storage/paging.hpp"
+#include "storage/row_ids.hpp"
 
 namespace shardwire {
 
@@ -33,8 +36,9 @@ struct Read {
 /// One shard's part of a table. Used by one thread. A call that fails changes nothing.
 class RowTable {
  public:
-  /// The definition must be valid. Throws std::bad_alloc.
-  RowTable(TableDefinition definition, std::uint32_t partitions);
+  /// The definition must be valid. `folder` is for a table in files. Throws std::bad_alloc or
+  /// `Error`.
+  RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder = "");
 
   const TableDefinition& definition() const { return definition_; }
   std::uint64_t size() const { return size_; }
@@ -48,22 +52,50 @@ class RowTable {
   /// The one place where existing rows change. Fills `after.rows`, if any, with the outcome.
   Status apply(const Write& write, Read after = {});
 
+  // For scans and checkpoints. These throw as the constructor does.
+
+  const Partitioner& partitioner() const { return index_.partitioner(); }
+  std::size_t state_width() const { return states_.width(); }
+
+  /// The next batch of rows from a place before the end. Moves `place` past them.
+  RowBatch scan(Place& place);
+
+  /// About `bytes` of rows and their state, or less.
+  Stretch stretch_from(Place first, std::size_t bytes) const;
+  /// `states` may be empty.
+  void copy_out(std::span<const RowId> ids, std::span<float> rows, std::span<float> states);
+
+  /// Sets rows and their state, whatever the table's limit. `slots` is as in `BatchRows`.
+  void restore(std::span<const Key> keys, const float* rows, const float* states,
+               const std::uint32_t* slots = nullptr);
+  /// That about so many keys will be restored to a partition.
+  void expect(std::uint32_t partition, std::size_t keys) { index_.expect(partition, keys); }
+
+  /// Starts to record changes, unless it does so already.
+  void track_changes();
+  /// Null before that, and once erased keys have come to outnumber the rows.
+  Changes* changes() { return changes_ ? &*changes_ : nullptr; }
+
  private:
   Status locate(std::span<const Key> keys, bool create, std::span<std::uint8_t> found);
   Status create_missing(std::span<const Key> keys);
-  RowId create(Key key);
+  RowId insert(Key key);
   void initialize(std::span<float> row, Key key) const;
   void erase(Key key);
+  std::size_t lane_of(Key key) const;
   ScatteredRows address(const RowStore& store, std::vector<float*>& addresses) const;
+  Pager* pager() { return definition_.storage == Storage::files ? &pager_ : nullptr; }
 
   TableDefinition definition_;
   std::uint64_t seed_;
   KeyIndex index_;
   RowStore rows_;    // Row 0 stays zero, and is what a missing key reads.
   RowStore states_;  // The optimizer's, apart so that a pull doesn't load them.
+  RowIds row_ids_;
   std::uint64_t size_ = 0;
   RowId last_row_ = 0;
-  RowId free_row_ = 0;  // Heads a list of erased rows, each holding the next one's id.
+  std::optional<Changes> changes_;
+  Pager pager_;
 
   // About the keys of the current call. Kept for their capacity.
   std::vector<RowId> ids_;

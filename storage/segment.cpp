@@ -1,5 +1,7 @@
 #include "storage/segment.hpp"
 
+#include <shardwire/resource.hpp>
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -8,6 +10,7 @@
 #include <algorithm>
 
 #include "proto/failure.hpp"
+#include "storage/files.hpp"
 
 namespace shardwire {
 namespace {
@@ -18,9 +21,9 @@ std::atomic<std::uint64_t> segments_made = 0;
 std::atomic<std::uint64_t> segments_ended = 0;
 std::atomic<rlim_t> open_segments = 0;
 
-rlim_t limit_of(int resource) {
+rlim_t descriptor_limit() {
   rlimit limit{};
-  getrlimit(resource, &limit);
+  getrlimit(RLIMIT_NOFILE, &limit);
   return limit.rlim_cur;
 }
 
@@ -30,16 +33,9 @@ Result<std::shared_ptr<Segment>> Segment::create(std::size_t size) {
   const auto refusal = [size](const Status& cause) {
     return within(fmt::format("cannot make {} bytes of shared memory", size), cause);
   };
-  // Growing a file past this limit would raise SIGXFSZ.
-  if (const rlim_t limit = limit_of(RLIMIT_FSIZE); size > limit) {
-    return refusal(
-        failure(Code::system_error, "files may have {} bytes; raise `ulimit -f`", limit));
-  }
   Descriptor file(memfd_create("shardwire", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file) return refusal(system_failure("memfd_create"));
-  int error = EINTR;
-  while (error == EINTR) error = posix_fallocate(file.get(), 0, static_cast<off_t>(size));
-  if (error != 0) return refusal(system_failure("fallocate", error));
+  if (const Status room = reserve_room(file, 0, size); !room.ok()) return refusal(room);
   if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return refusal(system_failure("sealing"));
   }
@@ -48,7 +44,7 @@ Result<std::shared_ptr<Segment>> Segment::create(std::size_t size) {
 
 std::shared_ptr<Segment> Segment::create_if_cheap(std::size_t size) {
   if (size > max_segment_bytes ||
-      open_segments >= std::min(max_open_segments, limit_of(RLIMIT_NOFILE) / 4)) {
+      open_segments >= std::min(max_open_segments, descriptor_limit() / 4)) {
     return nullptr;
   }
   auto segment = create(size);
@@ -89,6 +85,23 @@ Segment::~Segment() {
 
 void Segment::close_file() {
   if (std::exchange(file_, Descriptor())) --open_segments;
+}
+
+Result<SharedMemory> create_shared_memory(std::size_t size) {
+  if (size == 0 || size > max_segment_bytes) {
+    return failure(Code::invalid_argument, "shared memory has 1 to {} bytes, not {}",
+                   max_segment_bytes, size);
+  }
+  const auto segment = Segment::create(size);
+  if (!segment.ok()) return segment.status();
+  return SharedMemory{MutableBytes(segment.value()), segment.value()->file().get()};
+}
+
+Result<MutableBytes> map_shared_memory(int descriptor) {
+  const auto segment = Segment::open(Descriptor(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)));
+  if (segment.ok()) return MutableBytes(segment.value());
+  if (segment.status().code() != Code::protocol_error) return segment.status();
+  return failure(Code::invalid_argument, "descriptor {} is not of shared memory", descriptor);
 }
 
 }  // namespace shardwire

@@ -31,7 +31,8 @@ class Segment final : public Resource, public std::enable_shared_from_this<Segme
   /// The segment that a view lies in, or null.
   template <class T>
   static Segment* of(const View<T>& view) {
-    return dynamic_cast<Segment*>(view.resource());
+    // Links keep a segment alive and mark it, whatever they may do with its bytes.
+    return const_cast<Segment*>(dynamic_cast<const Segment*>(view.resource()));
   }
 
   /// Rises whenever a segment of this process ends.

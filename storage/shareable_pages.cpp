@@ -6,10 +6,10 @@
 
 #include <algorithm>
 
+#include "storage/paging.hpp"
+
 namespace shardwire {
 namespace {
-
-constexpr std::size_t page_bytes = 4096;
 
 /// Replaces the pages in one step, so no thread ever finds the address unmapped.
 bool map_over(const MutableBytes& pages, const Segment& segment, int sharing) {
@@ -29,7 +29,7 @@ bool ShareablePages::take_back() noexcept {
   if (move_to_new_segment()) return true;
   // This way needs no new descriptor or address: the first write to a page makes it a copy.
   map_over(own_, *std::exchange(segment_, nullptr), MAP_PRIVATE);
-  for (std::size_t at = 0; at < own_.size(); at += page_bytes) {
+  for (std::size_t at = 0; at < own_.size(); at += page_bytes()) {
     volatile std::byte& byte = own_.data()[at];
     const std::byte value = byte;
     byte = value;

@@ -26,15 +26,18 @@ endfunction()
 
 shardwire_test(library_tests
   proto/status_test.cpp
-  storage/definition_test.cpp storage/kernels_test.cpp storage/key_index_test.cpp
-  storage/row_table_test.cpp storage/segment_test.cpp storage/view_test.cpp
+  storage/byte_stream_test.cpp storage/definition_test.cpp storage/kernels_test.cpp
+  storage/key_index_test.cpp storage/layer_test.cpp storage/row_table_test.cpp
+  storage/segment_test.cpp storage/view_test.cpp
   transport/address_test.cpp transport/delivery_test.cpp transport/frame_test.cpp
   transport/loop_test.cpp
-  actors/barrier_test.cpp actors/collective_faults_test.cpp actors/collectives_test.cpp actors/conformance_test.cpp actors/exactly_once_test.cpp
-  actors/harness_test.cpp actors/job.cpp actors/lending_test.cpp actors/liveness_test.cpp
-  actors/membership_test.cpp
-  actors/property_test.cpp actors/rpc_test.cpp actors/settings_test.cpp actors/table_test.cpp
-  actors/sharing_test.cpp actors/tcp_reset_test.cpp)
+  actors/barrier_test.cpp actors/checkpoint_faults_test.cpp actors/checkpoint_test.cpp
+  actors/collective_faults_test.cpp actors/collectives_test.cpp actors/conformance_test.cpp
+  actors/exactly_once_test.cpp actors/harness_test.cpp actors/job.cpp actors/lending_test.cpp
+  actors/liveness_test.cpp actors/membership_test.cpp actors/property_test.cpp
+  actors/recovery_test.cpp actors/rpc_test.cpp actors/settings_test.cpp actors/sharing_test.cpp
+  actors/table_test.cpp actors/tcp_reset_test.cpp)
+target_compile_definitions(library_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 add_executable(server actors/server.cpp)
 target_link_libraries(server PRIVATE shardwire::shardwire)
 add_dependencies(library_tests server)
@@ -80,13 +83,14 @@ if(SHARDWIRE_APPS)
   add_executable(endurance jobs/endurance.cpp)
   target_compile_options(endurance PRIVATE -O1)
   target_link_libraries(endurance PRIVATE shardwire::shardwire)
-  add_executable(probe jobs/probe.cpp)
+  add_executable(probe jobs/probe.cpp jobs/training.cpp)
+  target_compile_options(probe PRIVATE -O1)
   target_link_libraries(probe PRIVATE shardwire::shardwire)
 
   find_package(nlohmann_json REQUIRED)
   shardwire_test(job_tests
     jobs/bench_test.cpp jobs/by_hand_test.cpp jobs/faults_test.cpp jobs/launcher_test.cpp
-    jobs/brokers_test.cpp jobs/word2vec_test.cpp)
+    jobs/brokers_test.cpp jobs/checkpoints_test.cpp jobs/word2vec_test.cpp)
   target_link_libraries(job_tests PRIVATE nlohmann_json::nlohmann_json)
   add_dependencies(job_tests probe shardwire_command word2vec)
 

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <shardwire/broker/loop.hpp>
-#include <shardwire/settings.hpp>
-
 #include "actors/runtime/log.hpp"
 #include "actors/runtime/messages.hpp"
+#include "actors/runtime/platform.hpp"
 
 namespace shardwire {
 
@@ -33,6 +31,7 @@ class Mailbox final : public Recipient {
 /// All that an actor knows of the world.
 struct Context {
   Loop& loop;
+  const Platform& platform;
   const Settings& settings;  ///< Resolved.
   const Log& log;
   Mailbox self;
@@ -52,6 +51,7 @@ class Actor {
   virtual void on(PeerLost& /*lost*/) {}
   virtual void on(LinkChosen& /*choice*/) {}
   virtual void on(Alarm& /*alarm*/) {}
+  virtual void on(ErrandDone& /*done*/) {}
   virtual void on(Submit& /*submit*/) {}
   virtual void on(Cancel& /*cancel*/) {}
   virtual void on(Abandon& /*abandon*/) {}

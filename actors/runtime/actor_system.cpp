@@ -168,6 +168,7 @@ template void Mailbox::send(Reply&&) const;
 template void Mailbox::send(PeerLost&&) const;
 template void Mailbox::send(LinkChosen&&) const;
 template void Mailbox::send(Alarm&&) const;
+template void Mailbox::send(ErrandDone&&) const;
 template void Mailbox::send(Submit&&) const;
 template void Mailbox::send(Cancel&&) const;
 template void Mailbox::send(Abandon&&) const;

@@ -20,6 +20,11 @@ struct Alarm {
   std::uint64_t id = 0;
 };
 
+/// From a pool to the actor that gave it work.
+struct ErrandDone {
+  Status status;
+};
+
 // From callers to the worker actor.
 
 struct Submit {

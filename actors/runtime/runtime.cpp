@@ -1,24 +1,8 @@
 #include "actors/runtime/runtime.hpp"
 
-#include "actors/settings.hpp"
-#include "transport/local/local_broker.hpp"
-#include "transport/rdma/rdma_broker.hpp"
-#include "transport/shm/shm_broker.hpp"
-#include "transport/tcp/tcp_broker.hpp"
+#include <shardwire/broker/link.hpp>
 
 namespace shardwire {
-
-Platform real_platform(const Settings& settings) {
-  const std::string rdma_device = *resolve(settings).value().rdma_device;
-  return {[rdma_device, switchboard = std::make_shared<Switchboard>()] {
-    auto loop = std::make_unique<AsioLoop>();
-    loop->add_broker("tcp", make_tcp_broker(*loop));
-    loop->add_broker("shm", make_shm_broker(*loop));
-    loop->add_broker("rdma", make_rdma_broker(*loop, rdma_device));
-    loop->add_broker("local", make_local_broker(*loop, switchboard));
-    return loop;
-  }};
-}
 
 CountersByBroker Runtime::broker_counters() const {
   CountersByBroker all{{"tcp", {}}, {"shm", {}}, {"rdma", {}}};

@@ -8,14 +8,6 @@
 
 namespace shardwire {
 
-/// What nodes run on: real loops and sockets, or a simulation.
-struct Platform {
-  std::function<std::unique_ptr<Loop>()> make_loop;
-};
-
-/// Loops with a thread each, and the brokers "tcp", "shm", "rdma" and "local". Throws `Error`.
-Platform real_platform(const Settings& settings = {});
-
 /// Owns the loops and actors of one node, or of a whole embedded job.
 class Runtime {
  public:
@@ -39,7 +31,7 @@ class Runtime {
     const std::size_t place = actors_.size();  // Before any actors that this one spawns.
     loop.run([&] {
       const Mailbox actor = spawn_actor(loop, [&](const Mailbox& self) {
-        return std::make_unique<A>(Context{loop, settings_, log_, self}, args...);
+        return std::make_unique<A>(Context{loop, platform_, settings_, log_, self}, args...);
       });
       actors_.insert(actors_.begin() + static_cast<std::ptrdiff_t>(place), actor);
     });

@@ -10,6 +10,17 @@ namespace {
 
 constexpr std::size_t max_tables = 4096;
 
+Status too_many_tables() {
+  return failure(Code::limit_reached, "a job may have {} tables", max_tables);
+}
+
+wire::TableEntry entry_of(std::uint64_t id, const TableDefinition& definition) {
+  wire::TableEntry entry;
+  entry.set_id(id);
+  *entry.mutable_definition() = to_wire(definition);
+  return entry;
+}
+
 }  // namespace
 
 void Catalog::open(const ReturnAddress& from, const wire::TableDefinition& message) {
@@ -26,14 +37,10 @@ void Catalog::open(const ReturnAddress& from, const wire::TableDefinition& messa
   if (shards_.empty()) {
     return endpoint_.reply(from, Status(Code::invalid_argument, "the job has no servers"));
   }
-  if (tables_.size() == max_tables) {
-    return endpoint_.reply(from,
-                           failure(Code::limit_reached, "a job may have {} tables", max_tables));
-  }
+  if (tables_.size() == max_tables) return endpoint_.reply(from, too_many_tables());
 
   wire::Header create;
-  create.mutable_create_table()->set_id(next_id_);
-  *create.mutable_create_table()->mutable_definition() = message;
+  *create.mutable_create_table() = entry_of(next_id_, definition);
   const Entry entry{next_id_++, definition, start_change(create, definition.name)};
   answer_with(tables_.emplace(definition.name, entry).first->second, from);
 }
@@ -58,6 +65,25 @@ void Catalog::drop(const ReturnAddress& from, std::uint64_t id) {
   }
   remove(found);
   changes_.at(last_change_).askers.push_back({from, set_alarm_(from.answer_by)});
+}
+
+std::vector<wire::TableEntry> Catalog::entries() const {
+  std::vector<wire::TableEntry> all;
+  all.reserve(tables_.size());
+  for (const auto& [name, entry] : tables_) all.push_back(entry_of(entry.id, entry.definition));
+  return all;
+}
+
+wire::TableEntry Catalog::plan(const TableDefinition& saved, std::size_t& new_tables) {
+  if (const auto found = tables_.find(saved.name); found != tables_.end())
+    return entry_of(found->second.id, found->second.definition);
+  if (tables_.size() + ++new_tables > max_tables) throw Error(too_many_tables());
+  return entry_of(next_id_++, saved);
+}
+
+void Catalog::adopt(const wire::TableEntry& table) {
+  const TableDefinition definition = from_wire(table.definition()).value();
+  tables_.try_emplace(definition.name, Entry{table.id(), definition, 0});
 }
 
 void Catalog::on(const Reply& reply) {
@@ -111,8 +137,7 @@ void Catalog::answer_with(const Entry& entry, const ReturnAddress& to) {
     return;
   }
   Frame reply;
-  reply.header.mutable_table()->set_id(entry.id);
-  *reply.header.mutable_table()->mutable_definition() = to_wire(entry.definition);
+  *reply.header.mutable_table() = entry_of(entry.id, entry.definition);
   endpoint_.reply(to, std::move(reply));
 }
 

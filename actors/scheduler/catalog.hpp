@@ -26,6 +26,17 @@ class Catalog {
   void list(const ReturnAddress& from) const;
   void drop(const ReturnAddress& from, std::uint64_t id);
 
+  /// By name, with those that are still being created.
+  std::vector<wire::TableEntry> entries() const;
+  void set_shards(std::vector<PeerId> shards) { shards_ = std::move(shards); }
+
+  /// For a load. Gives the table of that name or, counting it among `new_tables`, one that `adopt`
+  /// can add when the shards have it. Throws `Error` if there is no room.
+  wire::TableEntry plan(const TableDefinition& saved, std::size_t& new_tables);
+  void adopt(const wire::TableEntry& table);
+  /// Whether the shards have answered every change.
+  bool is_settled() const { return changes_.empty(); }
+
   /// Takes a shard's reply to a change.
   void on(const Reply& reply);
 

@@ -57,6 +57,11 @@ Result<std::uint32_t> Roster::add_shard(PeerId peer, const wire::JoinShard& join
   if (is_new) {
     auto rank = pick_rank("server", join, servers_, shape_.servers);
     if (!rank.ok()) return rank;
+    const auto fixed = fixed_shard_counts_.find(rank.value());
+    if (fixed != fixed_shard_counts_.end() && fixed->second != join.shard_count()) {
+      return failure(Code::refused, "server {} had {} shards, so its replacement cannot have {}",
+                     rank.value(), fixed->second, join.shard_count());
+    }
     if (shard_count_ + join.shard_count() > shape_.partitions) {
       return failure(Code::refused, "{} shards need as many partitions, but the job has {}",
                      shard_count_ + join.shard_count(), shape_.partitions);
@@ -78,8 +83,9 @@ Result<std::uint32_t> Roster::add_worker(PeerId peer, const wire::JoinWorker& jo
   return rank;
 }
 
-std::vector<PeerId> Roster::remove_server(std::uint32_t rank) {
+std::vector<PeerId> Roster::remove_server(std::uint32_t rank, bool routing_is_fixed) {
   const auto server = servers_.extract(rank);
+  if (routing_is_fixed) fixed_shard_counts_[rank] = server.mapped().shard_count;
   shard_count_ -= server.mapped().shard_count;
   std::vector<PeerId> peers;
   for (const auto& [index, shard] : server.mapped().shards)
@@ -99,9 +105,15 @@ std::optional<std::uint32_t> Roster::worker_rank(PeerId peer) const {
   return look_up(workers_, peer);
 }
 
-bool Roster::complete() const {
-  return servers_.size() == shape_.servers && server_ranks_.size() == shard_count_ &&
-         workers_.size() >= shape_.workers;
+std::vector<PeerId> Roster::worker_peers() const {
+  std::vector<PeerId> peers;
+  peers.reserve(workers_.size());
+  for (const auto& [peer, rank] : workers_) peers.push_back(peer);
+  return peers;
+}
+
+bool Roster::has_all_servers() const {
+  return servers_.size() == shape_.servers && server_ranks_.size() == shard_count_;
 }
 
 std::string Roster::missing() const {
@@ -155,6 +167,7 @@ wire::Roster Roster::describe(bool with_shards) const {
       entry.set_name(fmt::format("server {} (shard {})", rank, index));
       *entry.mutable_offer() = shard.offer;
       entry.set_server(rank);
+      entry.set_server_id(server.id);
     }
   }
   return roster;

@@ -33,15 +33,19 @@ class Roster {
   Result<std::uint32_t> add_shard(PeerId peer, const wire::JoinShard& join);
   Result<std::uint32_t> add_worker(PeerId peer, const wire::JoinWorker& join);
 
-  /// Returns its shards.
-  std::vector<PeerId> remove_server(std::uint32_t rank);
+  /// Returns its shards. Once routing is fixed, its successor must have as many.
+  std::vector<PeerId> remove_server(std::uint32_t rank, bool routing_is_fixed);
   void remove_worker(PeerId peer);
 
   std::optional<std::uint32_t> server_rank(PeerId peer) const;
   std::optional<std::uint32_t> worker_rank(PeerId peer) const;
   const std::map<PeerId, std::uint32_t>& workers() const { return workers_; }
 
-  bool complete() const;
+  std::vector<PeerId> worker_peers() const;
+  const JobShape& shape() const { return shape_; }
+
+  bool has_all_servers() const;
+  bool complete() const { return has_all_servers() && workers_.size() >= shape_.workers; }
   /// The nodes that keep it from being complete.
   std::string missing() const;
 
@@ -69,6 +73,7 @@ class Roster {
   std::map<std::uint32_t, Server> servers_;
   std::map<PeerId, std::uint32_t> server_ranks_;
   std::size_t shard_count_ = 0;  // Announced, whether or not they have joined.
+  std::map<std::uint32_t, std::uint32_t> fixed_shard_counts_;  // Of dead servers, by rank.
   std::map<PeerId, std::uint32_t> workers_;
   std::set<std::uint32_t> worker_ranks_;
   std::string other_host_;      // One that a node came from, if any did.

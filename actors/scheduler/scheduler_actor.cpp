@@ -11,11 +11,10 @@ using Body = wire::Header::BodyCase;
 
 constexpr Duration shutdown_time = std::chrono::seconds(3);
 
-// Other tags are the catalog's, which count from 1.
+// Other tags are the rounds', or the catalog's, which count from 1.
 constexpr std::uint64_t shutdown_tag = -1;
 constexpr std::uint64_t fence_tag = -2;
-constexpr std::uint64_t news_tag = -3;
-constexpr std::uint64_t catalog_alarm = 0;  // The others are named by a peer.
+constexpr std::uint64_t deadline_alarm = 0;  // The others are named by a peer.
 
 Status too_late() { return {Code::refused, "the job has started without this node"}; }
 
@@ -39,10 +38,11 @@ SchedulerActor::SchedulerActor(Context context, Runtime& runtime, const Address&
 
 void SchedulerActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
-  if (header.has_join_shard()) return join_shard(request.from, header.join_shard());
-  if (header.has_join_worker()) return join_worker(request.from, header.join_worker(), true);
-  if (phase_ == Phase::running && incarnations_.contains(request.from.peer))
-    return serve_worker(request);
+  if (header.has_join_shard() || header.has_join_worker()) return join(request.from, header, true);
+  if (phase_ == Phase::running && incarnations_.contains(request.from.peer)) {
+    serve_worker(request);
+    return advance_tasks();
+  }
   endpoint_.reply(request.from, Status(Code::refused, "this node is not in a running job"));
 }
 
@@ -55,8 +55,9 @@ void SchedulerActor::on(Reply& reply) {
     --open_fences_;
     admit_joiners();
     end_if_deserted();
-  } else if (reply.tag.call != news_tag) {
-    catalog_->on(reply);
+  } else if (phase_ == Phase::running) {
+    Rounds::owns(reply) ? job_->rounds.on(reply) : job_->catalog.on(reply);
+    advance_tasks();
   }
 }
 
@@ -78,12 +79,16 @@ void SchedulerActor::on(PeerLost& lost) {
 }
 
 void SchedulerActor::on(Alarm& alarm) {
-  if (alarm.id == catalog_alarm) return catalog_->expire(loop().now());
+  if (alarm.id == deadline_alarm) {
+    job_->catalog.expire(loop().now());
+    tasks_->expire(loop().now());
+    return advance_tasks();
+  }
   const auto entry = joiners_.extract(alarm.id);
   if (!entry) return;
   const Joiner& joiner = entry.mapped();
   if (joiner.postponed) {
-    join_worker(joiner.from, *joiner.postponed, false);
+    join(joiner.from, *joiner.postponed, false);
   } else {
     endpoint_.reply(
         joiner.from,
@@ -112,12 +117,23 @@ Status SchedulerActor::complete_offer(PeerId peer, wire::Addresses& offer) {
   return roster_.check_reach(origin, address.value());
 }
 
-void SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join) {
-  if (phase_ != Phase::gathering || joiners_.contains(from.peer))
-    return endpoint_.reply(from, too_late());
+void SchedulerActor::join(const ReturnAddress& from, const wire::Header& request,
+                          bool may_postpone) {
+  if (joiners_.contains(from.peer))
+    return endpoint_.reply(from, Status(Code::protocol_error, "that node has joined already"));
+  const Status status = request.has_join_shard() ? join_shard(from, request.join_shard())
+                                                 : join_worker(from, request.join_worker());
+  if (status.ok()) return admit_joiners();
+  if (!may_postpone || !endpoint_.awaits_comeback()) return endpoint_.reply(from, status);
+  joiners_[from.peer] = {from, alarm_at(loop().now() + reconnect_time, from.peer), request};
+}
+
+Status SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join) {
+  if (phase_ == Phase::ending || (phase_ == Phase::running && roster_.has_all_servers()))
+    return too_late();
   const Status reach = complete_offer(from.peer, *join.mutable_offer());
   const auto rank = reach.ok() ? roster_.add_shard(from.peer, join) : reach;
-  if (!rank.ok()) return endpoint_.reply(from, rank.status());
+  if (!rank.ok()) return rank.status();
 
   const std::string name = fmt::format("server {} (shard {})", rank.value(), join.index());
   endpoint_.rename(from.peer, name);
@@ -126,29 +142,39 @@ void SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join)
   *welcome.header.mutable_roster() = roster_.describe(false);
   welcome.header.mutable_roster()->set_rank(rank.value());
   endpoint_.reply(from, std::move(welcome));
-  admit_joiners();
+  if (phase_ == Phase::running) recovery_->on_join();
+  return {};
 }
 
-void SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWorker& join,
-                                 bool may_postpone) {
-  if (joiners_.contains(from.peer))
-    return endpoint_.reply(from, Status(Code::protocol_error, "that node has joined already"));
+Status SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWorker& join) {
   const auto rank = seat_worker(from.peer, join);
-  if (!rank.ok()) {
-    if (!may_postpone || !endpoint_.awaits_comeback()) return endpoint_.reply(from, rank.status());
-    joiners_[from.peer] = {from, alarm_at(loop().now() + reconnect_time, from.peer), join};
-    return;
-  }
+  if (!rank.ok()) return rank.status();
   const std::string name = worker_name(rank.value());
   endpoint_.rename(from.peer, name);
   log().info("{} joined", name);
   if (!shape_.is_standing()) report_->joined.add(loop().now(), name);
   joiners_[from.peer] = {from, alarm_at(from.answer_by, from.peer)};
-  admit_joiners();
+  return {};
+}
+
+void SchedulerActor::start_running() {
+  const auto set_alarm = [this](Time time) { return alarm_at(time, deadline_alarm); };
+  job_.emplace(loop(), log(), endpoint_, roster_, Catalog(endpoint_, roster_.shards(), set_alarm));
+  tasks_.emplace(*job_, set_alarm);
+  recovery_.emplace(
+      *job_,
+      [this](PeerId shard, const Status& cause) {
+        server_gone(*roster_.server_rank(shard), {shard, cause, loop().now()});
+      },
+      [this] {
+        log().info("every dead server has been replaced");
+        std::erase_if(dead_, [](const auto& it) { return it.first.starts_with("server"); });
+      });
+  phase_ = Phase::running;
 }
 
 Result<std::uint32_t> SchedulerActor::seat_worker(PeerId peer, wire::JoinWorker join) {
-  if (!lost_server_.ok()) return lost_server_;
+  if (job_ && !job_->outage.ok()) return job_->outage;
   if (phase_ == Phase::ending) return too_late();
   if (phase_ == Phase::running && !shape_.is_standing()) {  // It can only replace a dead one.
     std::set<std::uint32_t> free = vacant_ranks_;
@@ -167,18 +193,17 @@ void SchedulerActor::admit_joiners() {
   if (joiners_.empty() || open_fences_ != 0) return;
   if (phase_ == Phase::gathering) {
     if (!roster_.complete() || (shape_.is_standing() && roster_.workers().empty())) return;
-    catalog_.emplace(endpoint_, roster_.shards(),
-                     [this](Time time) { return alarm_at(time, catalog_alarm); });
-    phase_ = Phase::running;
+    start_running();
   }
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(true);
+  *welcome.header.mutable_roster()->mutable_steps() = job_->steps;
   std::erase_if(joiners_, [&](const auto& entry) {
     const auto& [peer, joiner] = entry;
     if (joiner.postponed) return false;
-    if (!lost_server_.ok()) {
+    if (!job_->outage.ok()) {
       roster_.remove_worker(peer);
-      endpoint_.reply(joiner.from, lost_server_);
+      endpoint_.reply(joiner.from, job_->outage);
       return true;
     }
     const std::uint32_t rank = *roster_.worker_rank(peer);
@@ -195,7 +220,7 @@ void SchedulerActor::admit_joiners() {
   });
 }
 
-void SchedulerActor::serve_worker(const Request& request) {
+void SchedulerActor::serve_worker(Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_leave()) {
     endpoint_.reply(request.from);
@@ -220,16 +245,30 @@ void SchedulerActor::serve_worker(const Request& request) {
     for (const auto& [name, cause] : dead_) names.add_names(name);
     return endpoint_.reply(request.from, std::move(reply));
   }
-  if (!lost_server_.ok()) return endpoint_.reply(request.from, lost_server_);
+  if (!tasks_->take(request)) held_.push_back(std::move(request));
+}
+
+void SchedulerActor::advance_tasks() {
+  if (phase_ != Phase::running) return;
+  tasks_->advance();
+  if (tasks_->holds_catalog()) return;
+  for (const Request& request : std::exchange(held_, {})) ask_catalog(request);
+}
+
+void SchedulerActor::ask_catalog(const Request& request) {
+  const wire::Header& header = request.frame.header;
+  if (request.from.answer_by < loop().now())
+    return endpoint_.reply(request.from, Status(Code::timed_out, "a load did not end in time"));
+  if (!job_->outage.ok()) return endpoint_.reply(request.from, job_->outage);
   switch (header.body_case()) {
     case Body::kOpenTable:
-      return catalog_->open(request.from, header.open_table());
+      return job_->catalog.open(request.from, header.open_table());
     case Body::kFindTable:
-      return catalog_->find(request.from, header.find_table());
+      return job_->catalog.find(request.from, header.find_table());
     case Body::kListTables:
-      return catalog_->list(request.from);
+      return job_->catalog.list(request.from);
     case Body::kDropTable:
-      return catalog_->drop(request.from, header.drop_table());
+      return job_->catalog.drop(request.from, header.drop_table());
     default:
       endpoint_.reply(request.from, Status(Code::protocol_error, "it knows no such request"));
   }
@@ -244,6 +283,8 @@ void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave)
   const Status cause =
       gone.cause.ok() ? failure(Code::unreachable, "worker {} has left the job", rank) : gone.cause;
   barrier_.send(WorkerGone{gone.peer, cause});
+  if (phase_ == Phase::running) tasks_->on_worker_gone(gone.peer);
+  advance_tasks();
   if (!shape_.is_standing()) directory_.on_gone(rank, gone.peer, cause, leave);
   if (!gone.cause.ok()) {
     vacant_ranks_.insert(rank);
@@ -265,14 +306,13 @@ void SchedulerActor::end_if_deserted() {
 }
 
 void SchedulerActor::server_gone(std::uint32_t rank, const PeerLost& gone) {
-  for (const PeerId shard : roster_.remove_server(rank)) endpoint_.expel(shard, gone.cause);
+  for (const PeerId shard : roster_.remove_server(rank, phase_ != Phase::gathering))
+    endpoint_.expel(shard, gone.cause);
   if (phase_ == Phase::gathering) return;
-  if (lost_server_.ok()) lost_server_ = gone.cause;
   note_departure(fmt::format("server {}", rank), gone);
-  Outgoing news{.tag = {news_tag}};
-  news.frame.header.mutable_server_died()->set_rank(rank);
-  *news.frame.header.mutable_server_died()->mutable_cause() = to_wire(gone.cause);
-  for (const auto& [worker, incarnation] : incarnations_) endpoint_.request(worker, Outgoing(news));
+  recovery_->on_death(rank, gone.cause);
+  tasks_->on_server_death(gone.cause);
+  advance_tasks();
 }
 
 void SchedulerActor::note_departure(const std::string& node, const PeerLost& gone) {
@@ -280,7 +320,8 @@ void SchedulerActor::note_departure(const std::string& node, const PeerLost& gon
     log().info("{} left", node);
   } else {
     log().warn("{}", gone.cause.message());
-    dead_.emplace_back(node, gone.cause);
+    if (std::ranges::count(dead_, node, &decltype(dead_)::value_type::first) == 0)
+      dead_.emplace_back(node, gone.cause);
   }
   if (shape_.is_standing()) return;
   report_->departed.add(gone.since, node);

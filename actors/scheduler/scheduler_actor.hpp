@@ -2,15 +2,14 @@
 
 #include "actors/report.hpp"
 #include "actors/runtime/runtime.hpp"
-#include "actors/scheduler/catalog.hpp"
 #include "actors/scheduler/directory.hpp"
-#include "actors/scheduler/roster.hpp"
+#include "actors/scheduler/recovery.hpp"
+#include "actors/scheduler/task_queue.hpp"
 
 namespace shardwire {
 
-/// Gathers the job's nodes, gives them ranks, keeps the catalog, declares nodes dead, and ends the
-/// job when its last worker has gone. It is on no call's path but those for barriers and the
-/// catalog.
+/// Gathers the job's nodes, gives them ranks, keeps the catalog, leads saves and loads, declares
+/// nodes dead, and ends the job when its last worker has gone. No call for rows passes through it.
 class SchedulerActor final : public Actor {
  public:
   /// Spawns the barrier actor too. Throws `Error` if it cannot listen.
@@ -27,20 +26,24 @@ class SchedulerActor final : public Actor {
  private:
   enum class Phase : std::uint8_t { gathering, running, ending };
 
-  /// A worker that has asked to join, and has no answer yet.
+  /// A node that has asked to join, and has no answer yet.
   struct Joiner {
     ReturnAddress from;
     Timer alarm;
-    /// Set while it has no rank, because the worker that it would replace may yet come back.
-    std::optional<wire::JoinWorker> postponed{};
+    /// Set while it has no rank, because the node that it would replace may yet come back.
+    std::optional<wire::Header> postponed{};
   };
 
   Status complete_offer(PeerId peer, wire::Addresses& offer);
-  void join_shard(const ReturnAddress& from, wire::JoinShard join);
-  void join_worker(const ReturnAddress& from, const wire::JoinWorker& join, bool may_postpone);
+  void join(const ReturnAddress& from, const wire::Header& request, bool may_postpone);
+  Status join_shard(const ReturnAddress& from, wire::JoinShard join);
+  Status join_worker(const ReturnAddress& from, const wire::JoinWorker& join);
+  void start_running();
   Result<std::uint32_t> seat_worker(PeerId peer, wire::JoinWorker join);
   void admit_joiners();
-  void serve_worker(const Request& request);
+  void serve_worker(Request& request);
+  void ask_catalog(const Request& request);
+  void advance_tasks();
   void worker_gone(const PeerLost& gone, const wire::Leave& leave = {});
   void server_gone(std::uint32_t rank, const PeerLost& gone);
   void note_departure(const std::string& node, const PeerLost& gone);
@@ -56,12 +59,16 @@ class SchedulerActor final : public Actor {
   Roster roster_;
   Directory directory_;
   std::map<PeerId, Joiner> joiners_;
-  std::optional<Catalog> catalog_;  // Once running.
+  // Once running.
+  std::optional<RunningJob> job_;
+  std::optional<Recovery> recovery_;
+  std::optional<TaskQueue> tasks_;
+  std::vector<Request> held_;  // For the catalog, once a load lets go of it.
 
   std::map<PeerId, std::uint64_t> incarnations_;      // Of the workers that were admitted.
   std::vector<std::pair<std::string, Status>> dead_;  // Until replaced. The first died first.
   std::set<std::uint32_t> vacant_ranks_;              // Of dead workers.
-  Status lost_server_;
+
   std::size_t open_fences_ = 0;
 
   std::set<PeerId> leavers_;  // Workers that may not have heard yet that they have left.

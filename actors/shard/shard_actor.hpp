@@ -1,11 +1,8 @@
 #pragma once
 
-#include <map>
-
 #include "actors/report.hpp"
-#include "actors/runtime/actor.hpp"
-#include "storage/row_table.hpp"
-#include "transport/delivery/endpoint.hpp"
+#include "actors/shard/loader.hpp"
+#include "actors/shard/saver.hpp"
 
 namespace shardwire {
 
@@ -29,22 +26,28 @@ class ShardActor final : public Actor {
   void on(Request& request) override;
   void on(Reply& reply) override;
   void on(PeerLost& lost) override;
+  void on(Alarm& alarm) override;
+  void on(ErrandDone& done) override;
   void on(Stop& stop) override;
 
  private:
-  Status serve(const Request& request, Frame& reply);
-  Status obey_scheduler(const wire::Header& header);
-  Status answer_worker(const Request& request, Frame& reply);
-  Status run_narrow_batch(RowTable& table, const Request& request, Frame& reply) const;
-  Status run_batch(RowTable& table, const Request& request, Frame& reply) const;
+  void obey_scheduler(Request& request);
+  void fence(std::uint64_t incarnation);
+  void create_table(const wire::TableEntry& entry);
+  void answer_worker(Request& request);
+  void serve_parked();
+  void refuse(const Request& request, const Status& cause);
   void end(const Status& outcome);
 
   std::shared_ptr<Report> report_;
   Endpoint endpoint_;
   PeerId scheduler_ = 0;
-  std::uint32_t partitions_ = 0;
   std::uint64_t routing_epoch_ = 0;
-  std::map<std::uint64_t, RowTable> tables_;
+  Holdings holdings_;
+  Errands errands_;
+  Saver saver_;
+  Loader loader_;
+  std::vector<Request> parked_;    // Mostly for tables that are loading.
   std::optional<Status> verdict_;  // How the job ended.
 };
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "actors/node.hpp"
+#include "actors/testing/simulated_disk.hpp"
 #include "actors/testing/trace.hpp"
 #include "actors/worker/session.hpp"
 #include "transport/sim/simulation.hpp"
@@ -80,8 +81,8 @@ struct Harness::State {
   void start(const std::string& name) {
     Seat& its = seat(name);
     its.process = std::make_shared<SimNode>(SimNode{name});
-    const Platform platform{
-        [this, process = its.process] { return simulation.make_loop(process); }};
+    const Platform platform{[this, process = its.process] { return simulation.make_loop(process); },
+                            make_simulated_pool, disk};
     Settings settings = options.settings;
     settings.scheduler = fmt::format("sim://scheduler:{}", scheduler_port);
     settings.advertise = "";
@@ -116,6 +117,7 @@ struct Harness::State {
   HarnessOptions options;
   std::uint64_t seed;
   Simulation simulation;
+  std::shared_ptr<Disk> disk = std::make_shared<SimulatedDisk>();
   Trace trace;
   Traffic traffic;
   std::deque<std::shared_ptr<SimMessage>> unseen;

@@ -138,7 +138,9 @@ Batch BatchCall::make_batch() const {
   batch.set_report_found(!found_.empty());
   if (operation_ == Batch::UPDATE || operation_ == Batch::UPDATE_AND_PULL) {
     batch.set_learning_rate(table_->learning_rate);
-    batch.set_step(++table_->updates);
+    // The shards' record of steps is what a save keeps, and no shard sees a call without keys.
+    if (!keys_.empty()) batch.set_step(++table_->updates);
+    batch.set_rank(session().roster().rank());
   }
   return batch;
 }
@@ -168,7 +170,7 @@ void BatchCall::cut() {
       const std::size_t count = std::min(chunk_rows, plan_.shard_ends[shard] - first);
       SentChunk& chunk =
           chunks_.emplace_back(SentChunk{{first, count, session().sharing_with(shard)}});
-      Outgoing& request = add_part(shard);
+      Outgoing& request = add_part(shard, chunk.sharing);
       request.bytes = count * bytes_per_key();
       request.frame.header.set_stream(table_->id);
       request.frame.header.mutable_batch()->MergeFrom(batch);

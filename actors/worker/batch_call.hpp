@@ -4,7 +4,7 @@
 
 #include "actors/worker/batch_rows.hpp"
 #include "actors/worker/call.hpp"
-#include "actors/worker/open_table.hpp"
+#include "actors/worker/open_tables.hpp"
 
 namespace shardwire {
 

@@ -18,7 +18,8 @@ struct Part {
   static constexpr std::size_t scheduler = -1;
 
   std::size_t shard = scheduler;
-  Outgoing request;  ///< The worker actor adds its deadline and its tag.
+  Sharing sharing = Sharing::none;  ///< What it counts on its link to do.
+  Outgoing request;                 ///< The worker actor adds its deadline and its tag.
 };
 
 /// The state behind an `Rpc`. The caller's thread prepares it. From submission until it ends, the
@@ -79,9 +80,10 @@ class Call : public std::enable_shared_from_this<Call> {
   virtual void conclude(const Status& /*status*/) {}
 
   /// Returns its request, to be filled in.
-  Outgoing& add_part(std::size_t shard) {
+  Outgoing& add_part(std::size_t shard, Sharing sharing = Sharing::none) {
     Part& part = parts_.emplace_back();
     part.shard = shard;
+    part.sharing = sharing;
     return part.request;
   }
 

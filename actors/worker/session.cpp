@@ -173,14 +173,6 @@ void Session::run_callback(Task callback) {
   callback();
 }
 
-std::shared_ptr<OpenTable> Session::open_table(std::uint64_t id,
-                                               const TableDefinition& definition) {
-  const std::scoped_lock lock(mutex_);
-  std::shared_ptr<OpenTable>& table = tables_[id];
-  if (!table) table = std::make_shared<OpenTable>(id, definition);
-  return table;
-}
-
 Status Session::close(CallOptions options) {
   if (loop_.is_current()) return within("close", would_deadlock());
   const std::scoped_lock closing(closing_mutex_);

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "actors/collective/membership.hpp"
 #include "actors/runtime/runtime.hpp"
 #include "actors/worker/control_call.hpp"
-#include "actors/worker/open_table.hpp"
 #include "actors/worker/worker_actor.hpp"
 #include "proto/failure.hpp"
 #include "storage/segment_pool.hpp"
@@ -69,7 +66,8 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Runs users' code on the loop or, once that has stopped, right here.
   void run_callback(Task callback);
 
-  std::shared_ptr<OpenTable> open_table(std::uint64_t id, const TableDefinition& definition);
+  OpenTables& tables() { return findings_.tables; }
+  std::uint64_t next_task() { return ++tasks_; }
   struct BarrierCounts {
     std::atomic<std::uint64_t> entered = 0;
     std::atomic<std::size_t> open = 0;
@@ -86,7 +84,7 @@ class Session : public std::enable_shared_from_this<Session> {
   }
   Status take_leave_of_groups(wire::Leave& leave, CallOptions options);
 
-  WorkerActor::Findings findings_;  // Fixed once the worker has joined.
+  WorkerActor::Findings findings_;
   SegmentPool pool_;
   Runtime runtime_;
   Loop& loop_;
@@ -98,6 +96,7 @@ class Session : public std::enable_shared_from_this<Session> {
   bool narrows_ = *settings().wire == "bf16";
   std::atomic<std::size_t> in_flight_bytes_ = 0;
   BarrierCounts barriers_;
+  std::atomic<std::uint64_t> tasks_ = 0;
   std::once_flag warned_of_slots_;
 
   std::mutex closing_mutex_;  // Held for all of a close, so that a second waits for the first.
@@ -106,7 +105,7 @@ class Session : public std::enable_shared_from_this<Session> {
   bool loop_stopped_ = false;
   std::uint64_t last_id_ = 0;
   RecycledMap<std::uint64_t, std::weak_ptr<Call>> calls_;
-  std::unordered_map<std::uint64_t, std::shared_ptr<OpenTable>> tables_;
+
   Status unseen_failure_;
   Generations generations_;
 };

@@ -1,5 +1,7 @@
 #include <shardwire/table.hpp>
 
+#include <shardwire/resource.hpp>
+
 #include "actors/worker/batch_call.hpp"
 #include "actors/worker/session.hpp"
 
@@ -14,6 +16,34 @@ std::shared_ptr<ControlCall> table_call(const std::shared_ptr<Session>& session,
   return std::make_shared<ControlCall>(
       session, kind, fmt::format("{} of table {:?}", verb, table.definition.name), options);
 }
+
+class ScanCall final : public ControlCall {
+ public:
+  ScanCall(const std::shared_ptr<Session>& session, const OpenTable& table, std::size_t shard,
+           std::uint64_t place, CallOptions options)
+      : ControlCall(session, Kind::read, fmt::format("scan of table {:?}", table.definition.name),
+                    options),
+        dim_(table.definition.dim) {
+    wire::Header& request = add_part(shard).frame.header;
+    request.set_stream(table.id);
+    request.set_scan_from(place);
+  }
+
+  // The parts may lie in a link's memory, which the caller must not hold on to.
+  Status absorb(std::size_t part, Frame& reply) override {
+    batch_ = {copy_of(reply.parts[1].span()).as<const Key>(),
+              copy_of(reply.parts[0].span()).as<const float>()};
+    if (batch_.rows.size() != batch_.keys.size() * dim_)
+      return {Code::protocol_error, "a shard's reply has the wrong size"};
+    return ControlCall::absorb(part, reply);
+  }
+
+  const RowBatch& batch() const { return batch_; }
+
+ private:
+  std::size_t dim_;
+  RowBatch batch_;
+};
 
 }  // namespace
 
@@ -86,6 +116,20 @@ Result<std::uint64_t> Table::count(CallOptions options) const {
   std::uint64_t rows = 0;
   for (const wire::Header& reply : call->replies()) rows += reply.row_count();
   return rows;
+}
+
+Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
+  const std::size_t shards = session_->roster().shards_size();
+  if (cursor.done_ || cursor.shard_ >= shards) {
+    cursor.done_ = true;
+    return RowBatch();
+  }
+  const auto call =
+      std::make_shared<ScanCall>(session_, *table_, cursor.shard_, cursor.place_, options);
+  if (Status status = session_->run(call); !status.ok()) return status;
+  cursor.place_ = call->replies().front().scan_next();
+  cursor.done_ = cursor.place_ == 0 && ++cursor.shard_ == shards;
+  return call->batch();
 }
 
 Status Table::drop(CallOptions options) const {

@@ -29,7 +29,7 @@ Result<std::shared_ptr<OpenTable>> open(const std::shared_ptr<Session>& session,
   if (!reply.ok()) return reply.status();
   const auto definition = from_wire(reply.value().table().definition());
   if (!definition.ok()) return definition.status();
-  return session->open_table(reply.value().table().id(), definition.value());
+  return session->tables().open(reply.value().table().id(), definition.value());
 }
 
 void close_and_log(const std::shared_ptr<Session>& session) {

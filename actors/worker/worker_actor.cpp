@@ -50,7 +50,7 @@ void WorkerActor::on(Reply& reply) {
   active->may_have_applied |= status.may_have_applied();
   if (status.ok()) {
     active->may_have_applied = true;
-    if (reply.frame.header.has_roster()) status = connect_to_shards(reply.frame.header.roster());
+    if (reply.frame.header.has_roster()) status = enter_job(reply.frame.header.roster());
     if (status.ok()) status = active->call->absorb(reply.tag.part, reply.frame);
   }
   reply.frame.parts = {};  // Or the call would find its slots still in use.
@@ -85,15 +85,19 @@ void WorkerActor::on(Alarm& alarm) {
 }
 
 void WorkerActor::on(Request& request) {
-  if (request.from.peer != scheduler_ || !request.frame.header.has_server_died()) {
-    return endpoint_.reply(request.from,
-                           Status(Code::protocol_error, "a worker knows no such request"));
+  const wire::Header& news = request.frame.header;
+  Status status;
+  if (request.from.peer != scheduler_) {
+    status = {Code::protocol_error, "a worker knows no such request"};
+  } else if (news.has_server_died()) {
+    forget_server(news.server_died());
+  } else if (news.has_resume_steps()) {
+    findings_.tables.resume(news.resume_steps(), rank_);
+  } else if (news.has_servers_replaced() && !shards_.empty()) {
+    status = connect_to_shards(news.servers_replaced());
+    if (!status.ok()) log().warn("cannot use a replacement server: {}", status.message());
   }
-  const wire::ServerDied& news = request.frame.header.server_died();
-  for (const Shard& shard : shards_) {
-    if (shard.server == news.rank()) endpoint_.expel(shard.peer, from_wire(news.cause()));
-  }
-  endpoint_.reply(request.from);
+  endpoint_.reply(request.from, status);
 }
 
 void WorkerActor::on(PeerLost& lost) {
@@ -129,8 +133,7 @@ void WorkerActor::start(Active& active) {
   for (Part& part : parts) {
     part.request.deadline = active.call->deadline();
     part.request.tag = {active.call->id(), active.tickets.size()};
-    const PeerId peer = part.shard == Part::scheduler ? scheduler_ : shards_[part.shard].peer;
-    active.tickets.emplace_back(endpoint_.request(peer, std::move(part.request)));
+    active.tickets.emplace_back(endpoint_.request(peer_for(part), std::move(part.request)));
   }
 }
 
@@ -180,17 +183,45 @@ void WorkerActor::end(Active& active) {
   call->end(std::move(status));
 }
 
-Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
+// A part that was cut for a dead shard's kind of link may not suit its replacement's.
+PeerId WorkerActor::peer_for(const Part& part) const {
+  if (part.shard == Part::scheduler) return scheduler_;
+  const Shard& shard = shards_[part.shard];
+  const bool suits = part.sharing == Sharing::none || part.sharing == findings_.sharing[part.shard];
+  return suits ? shard.peer : shard.dead_peer;
+}
+
+Status WorkerActor::enter_job(const wire::Roster& roster) {
   if (!shards_.empty() || roster.partitions() < std::max<std::uint32_t>(roster.shards_size(), 1)) {
     return {Code::protocol_error, "the roster makes no sense"};
   }
-  findings_.sharing.resize(roster.shards_size());
-  for (const wire::Roster::Shard& shard : roster.shards()) {
-    const auto peer = connect_for_rows(endpoint_, shard.name(), shard.offer(), context());
+  rank_ = roster.rank();
+  findings_.tables.resume(roster.steps(), rank_);
+  findings_.sharing = std::vector<std::atomic<Sharing>>(roster.shards_size());
+  shards_.resize(roster.shards_size());
+  return connect_to_shards(roster);
+}
+
+Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
+  if (std::cmp_not_equal(roster.shards_size(), shards_.size()))
+    return {Code::protocol_error, "the number of shards has changed"};
+  for (std::size_t i = 0; i < shards_.size(); ++i) {
+    const wire::Roster::Shard& entry = roster.shards(static_cast<int>(i));
+    if (shards_[i].peer != 0 && shards_[i].server_id == entry.server_id()) continue;
+    const auto peer = connect_for_rows(endpoint_, entry.name(), entry.offer(), context());
     if (!peer.ok()) return peer.status();
-    shards_.push_back({peer.value(), shard.server()});
+    shards_[i] = {peer.value(), entry.server(), entry.server_id(), shards_[i].peer};
   }
   return {};
+}
+
+void WorkerActor::forget_server(const wire::ServerDied& news) {
+  for (std::size_t i = 0; i < shards_.size(); ++i) {
+    if (shards_[i].server != news.rank()) continue;
+    endpoint_.expel(shards_[i].peer, from_wire(news.cause()));
+    shards_[i].dead_peer = shards_[i].peer;
+    findings_.sharing[i] = Sharing::none;
+  }
 }
 
 }  // namespace shardwire

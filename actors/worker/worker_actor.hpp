@@ -2,6 +2,7 @@
 
 #include "actors/runtime/runtime.hpp"
 #include "actors/worker/call.hpp"
+#include "actors/worker/open_tables.hpp"
 
 namespace shardwire {
 
@@ -12,7 +13,9 @@ class WorkerActor final : public Actor {
   /// What the actor tells the callers' side.
   struct Findings {
     std::optional<Mailbox> collectives;  ///< Spawned with it.
-    std::vector<Sharing> sharing;  ///< By shard, and set before that one's first reply counts.
+    /// By shard, and set before that one's first reply counts. Its size is fixed on joining.
+    std::vector<std::atomic<Sharing>> sharing;
+    OpenTables tables;
   };
 
   /// Throws `Error`.
@@ -33,6 +36,8 @@ class WorkerActor final : public Actor {
   struct Shard {
     PeerId peer;
     std::uint32_t server;
+    std::uint64_t server_id;
+    PeerId dead_peer;  // The last in this place to die.
   };
 
   struct Active {
@@ -49,10 +54,14 @@ class WorkerActor final : public Actor {
   void start_parked();
   void give_up(std::uint64_t id, const Status& cause);
   void end(Active& active);
+  PeerId peer_for(const Part& part) const;
+  Status enter_job(const wire::Roster& roster);
   Status connect_to_shards(const wire::Roster& roster);
+  void forget_server(const wire::ServerDied& news);
 
   Endpoint endpoint_;
   PeerId scheduler_;
+  std::uint32_t rank_ = 0;
   std::vector<Shard> shards_;
   Findings& findings_;
   RecycledMap<std::uint64_t, Active> calls_;

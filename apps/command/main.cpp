@@ -10,6 +10,8 @@
 
 #include "../bench/bench.hpp"
 #include "doctor.hpp"
+#include "export.hpp"
+#include "inspect.hpp"
 #include "launcher.hpp"
 
 namespace sw = shardwire;
@@ -82,8 +84,8 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(1, 256))
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
-  add_settings(run, {"shards", "partitions", "transport", "rdma-device", "timeout", "dead-after",
-                     "chunk-bytes", "in-flight-bytes", "wire", "log-level"});
+  add_settings(run, {"shards", "partitions", "data-dir", "transport", "rdma-device", "timeout",
+                     "dead-after", "chunk-bytes", "in-flight-bytes", "wire", "log-level"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 
@@ -91,8 +93,8 @@ int run(int argc, char** argv) {
   CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
   add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after"});
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
-  add_settings(server,
-               {"scheduler", "shards", "listen", "advertise", "rank", "timeout", "transport"});
+  add_settings(server, {"scheduler", "shards", "data-dir", "listen", "advertise", "rank", "timeout",
+                        "transport"});
   for (CLI::App* node : {&scheduler, &server}) {
     add_settings(*node, {"token", "insecure", "rdma-device", "log-level"});
     node->add_flag("--quiet", quiet, "Print only warnings and errors");
@@ -106,6 +108,26 @@ int run(int argc, char** argv) {
   CLI::App& doctor = *app.add_subcommand("doctor", "Say which brokers work on this host");
   add_settings(doctor, {"transport", "rdma-device"});
 
+  std::string folder;
+  std::optional<std::uint64_t> generation;
+  bool quick = false;
+  std::string table;
+  std::string output;
+  CLI::App& inspect = *app.add_subcommand("inspect", "Describe and verify a checkpoint");
+  CLI::App& exporter =
+      *app.add_subcommand("export", "Write a checkpoint's table for NumPy or PyTorch");
+  for (CLI::App* reader : {&inspect, &exporter}) {
+    reader->add_option("folder", folder, "The checkpoint's folder")->required();
+    reader
+        ->add_option("--generation", generation,
+                     reader == &inspect ? "Only this one" : "If not the newest")
+        ->check(CLI::PositiveNumber);
+  }
+  inspect.add_flag("--quick", quick, "Do not read the rows");
+  exporter.add_option("table", table, "The table's name")->required();
+  exporter.add_option("output", output, "X.safetensors, or X.npy for X.keys.npy and X.rows.npy")
+      ->required();
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -115,6 +137,8 @@ int run(int argc, char** argv) {
   if (scheduler.parsed()) return serve(sw::start_scheduler, quiet);
   if (server.parsed()) return serve(sw::start_server, quiet);
   if (doctor.parsed()) return sw::command::doctor();
+  if (inspect.parsed()) return sw::command::inspect(folder, generation, !quick);
+  if (exporter.parsed()) return sw::command::export_table(folder, generation, table, output);
   if (bench.parsed()) {
     sw::bench::run(bench_options);
     return 0;

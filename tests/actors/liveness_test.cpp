@@ -51,8 +51,8 @@ TEST_F(Liveness, AnEmptyReplacementServerServesNothing) {
   job.restart("server 1").value();
   job.heal();
   EXPECT_TRUE(fails(table.pull(keys, rows).wait(), Code::refused, "server 1"));
-  job.run_for(1s);
-  EXPECT_TRUE(fails(job.outcome("server 1").value(), Code::refused, "has started without"));
+  job.run_for(2s);
+  EXPECT_TRUE(fails(table.pull(keys, rows).wait(), Code::data_lost, "server 1"));
 }
 
 TEST_F(Liveness, AShortPartitionOrFreezeHarmsNobody) {

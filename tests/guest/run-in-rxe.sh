@@ -14,6 +14,7 @@
 #   RXE_TIMEOUT  seconds allowed for boot plus command (default 300)
 #   RXE_SMP      guest CPUs (default 2)
 #   RXE_MEM      guest memory in MiB (default 2048)
+#   RXE_DISK     MiB of an empty disk, which the guest gets at /mnt (default none)
 #   RXE_CPU      QEMU CPU model (default max, which has AVX2 from QEMU 7.2 on)
 #   RXE_ENV      names of variables to pass on, separated by spaces
 #   RXE_OUT      one host folder that the guest may really write to
@@ -21,7 +22,7 @@
 #
 # Exit status: the command's; 124 on timeout; 125 if the guest itself failed.
 # Debian packages: qemu-system-x86 busybox-static cpio kmod iproute2
-#                  ibverbs-providers xz-utils
+#                  ibverbs-providers xz-utils e2fsprogs
 set -Eeuo pipefail
 trap 'exit 125' ERR
 PATH=$PATH:/usr/sbin:/sbin
@@ -48,9 +49,9 @@ trap cleanup EXIT
 trap 'exit 130' INT
 trap 'exit 143' TERM HUP
 
-# crc32_generic is not a declared dependency of rdma_rxe, which needs it.
+# rdma_rxe needs crc32_generic, and ext4 crc32c_generic, without declaring it.
 modules=(virtio_pci virtio_console 9pnet_virtio 9p overlay dummy veth sch_netem
-         crc32_generic rdma_rxe rdma_ucm)
+         crc32_generic rdma_rxe rdma_ucm virtio_blk crc32c_generic ext4)
 
 guest_init() {
   cat <<'INIT'
@@ -76,6 +77,7 @@ ln -s fd/0 /dev/stdin; ln -s fd/1 /dev/stdout; ln -s fd/2 /dev/stderr
 for dir in dev proc sys; do mount -o bind /$dir /guest/$dir; done
 mount -t tmpfs shm /guest/dev/shm
 mount -t devpts pts /guest/dev/pts
+if [ -b /dev/vda ]; then mount -t ext4 /dev/vda /guest/mnt; fi
 if [ -f /job/out-path ]; then share out "/guest$(cat /job/out-path)" cache=mmap; fi
 
 host_tool() { chroot /guest /usr/bin/env PATH=/usr/sbin:/usr/bin:/sbin:/bin "$@"; }
@@ -159,6 +161,12 @@ if [[ -n ${RXE_OUT:-} ]]; then
   share out "$(realpath "$RXE_OUT")"
 fi
 
+disk=()
+if [[ -n ${RXE_DISK:-} ]]; then
+  mkfs.ext4 -q -m 0 "$work/disk" "${RXE_DISK}M" >/dev/null
+  disk=(-drive "file=$work/disk,format=raw,if=virtio,cache=unsafe")
+fi
+
 console=${RXE_CONSOLE:-$work/console}
 mkfifo "$work/stdout" "$work/stderr"
 cat "$work/stdout" &
@@ -171,7 +179,7 @@ timeout -k 5 "$limit" qemu-system-x86_64 \
   -nodefaults -no-user-config -display none -nic none -no-reboot \
   -kernel "$image/kernel" -initrd "$image/initramfs" \
   -append "console=ttyS0 loglevel=5 panic=-1 mitigations=off cryptomgr.notests no_timer_check" \
-  -serial "file:$console" "${shares[@]}" -device virtio-serial-pci \
+  -serial "file:$console" "${shares[@]}" "${disk[@]}" -device virtio-serial-pci \
   -chardev "file,id=out,path=$work/stdout" -device virtserialport,nr=1,chardev=out \
   -chardev "file,id=err,path=$work/stderr" -device virtserialport,nr=2,chardev=err \
   </dev/null &

@@ -11,6 +11,8 @@
 #include <numeric>
 #include <thread>
 
+#include "training.hpp"
+
 namespace sw = shardwire;
 
 namespace {
@@ -157,9 +159,11 @@ int exhaust_memory(const sw::Worker& worker) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::string_view mode = argc == 2 ? argv[1] : "";
+  const std::string_view mode = argc >= 2 ? argv[1] : "";
   static sw::Worker worker =
       sw::join().value();  // So that it closes late, while the process exits.
+  if (mode == "train" && argc == 4) return train(worker, argv[2], std::stoi(argv[3]));
+  if (mode == "outgrow" && argc == 3) return outgrow(worker, std::stoull(argv[2]));
   if (mode == "rows") return move_rows(worker);
   if (mode.starts_with("collect")) return collect(worker, mode == "collect-forever");
   if (mode == "fail") return fail(worker);

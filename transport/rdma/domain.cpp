@@ -73,7 +73,7 @@ const Registration* Domain::find(const Bytes& view) {
   return *entry ? &**entry : nullptr;
 }
 
-std::optional<Registration> Domain::register_pages(const Segment& segment, int access) {
+std::optional<Registration> Domain::register_pages(Segment& segment, int access) {
   ++counters_.registrations;
   Owned<ibv_mr> region(
       verbs().reg_mr(protection_.get(), segment.bytes().data(), segment.bytes().size(), access));

@@ -60,7 +60,7 @@ class Domain {
   const SegmentPool& pool() const { return pool_; }
 
  private:
-  std::optional<Registration> register_pages(const Segment& segment, int access);
+  std::optional<Registration> register_pages(Segment& segment, int access);
 
   BrokerCounters& counters_;
   Owned<ibv_pd> protection_;

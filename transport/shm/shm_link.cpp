@@ -7,7 +7,7 @@ namespace {
 
 using RingPair = std::array<Ring, 2>;  // From the dialer, and to it.
 
-Ring& ring_in(const Segment& memory, bool from_dialer) {
+Ring& ring_in(Segment& memory, bool from_dialer) {
   return (*reinterpret_cast<RingPair*>(memory.bytes().data()))[from_dialer ? 0 : 1];
 }
 

@@ -26,6 +26,7 @@ struct Settings {
   std::optional<int> workers{};
   std::optional<int> shards{};
   std::optional<int> partitions{};
+  std::optional<std::string> data_dir{};
   std::optional<int> rank{};
   std::optional<std::chrono::milliseconds> timeout{};
   std::optional<std::chrono::milliseconds> dead_after{};

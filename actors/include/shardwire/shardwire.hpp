@@ -1,6 +1,8 @@
 /// All of Shardwire. Start with `shardwire::join` in worker.hpp.
 #pragma once
 
+#include <shardwire/byte_stream.hpp>
+#include <shardwire/checkpoint.hpp>
 #include <shardwire/node.hpp>
 #include <shardwire/rpc.hpp>
 #include <shardwire/settings.hpp>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shardwire/rpc.hpp>
+#include <shardwire/scan.hpp>
 #include <shardwire/slots.hpp>
 #include <shardwire/table_definition.hpp>
 
@@ -56,6 +57,10 @@ class Table {
 
   /// How many rows there are.
   Result<std::uint64_t> count(CallOptions options = {}) const;
+
+  /// The next batch of rows. A row that exists for all of the scan comes once, and others once or
+  /// never.
+  Result<RowBatch> scan(Cursor& cursor, CallOptions options = {}) const;
 
   /// Removes the table from the job. All handles to it, on all workers, then give `not_found`.
   Status drop(CallOptions options = {}) const;

@@ -5,6 +5,7 @@
 #include <shardwire/settings.hpp>
 #include <shardwire/table.hpp>
 
+#include <filesystem>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,27 @@ struct BarrierOptions {
   /// the barrier waits for every worker.
   std::optional<int> count{};
   std::optional<std::chrono::milliseconds> timeout{};
+};
+
+struct SaveOptions {
+  /// Whatever you need to resume, such as a step number. At most 1 MiB.
+  std::string blob{};
+  /// Write only what has changed since the job's last save, if that is the folder's newest.
+  bool incremental = false;
+  /// How many generations the folder keeps, with this one. 1 to 1,000.
+  int keep = 2;
+  std::optional<std::chrono::milliseconds> timeout{};
+};
+
+struct LoadOptions {
+  /// By default the newest.
+  std::optional<std::uint64_t> generation{};
+  std::optional<std::chrono::milliseconds> timeout{};
+};
+
+struct Loaded {
+  std::uint64_t generation;
+  std::string blob;
 };
 
 /// A member of a job. Any thread may use it. Methods that return no `Rpc` block, and so give
@@ -59,6 +81,24 @@ class Worker {
   ///
   ///     sw::Status status = worker.barrier("epoch").wait();
   Rpc barrier(std::string_view name, const BarrierOptions& options = {}) const;
+
+  /// Flushes, then writes all tables as a new generation of a folder that every server sees. One
+  /// worker calls it. The generation appears whole or not at all, and holds every write that was
+  /// acknowledged before. Other calls go on, so for an exact cut, save between two barriers.
+  ///
+  ///     worker.save("ckpt", {.blob = std::to_string(step)}).wait().value();
+  Rpc save(const std::filesystem::path& folder, const SaveOptions& options = {}) const;
+
+  /// Gives the saved tables their saved rows and optimizer state, on any number of shards. One
+  /// worker calls it. Tables that the job lacks are created. Those that it has keep their
+  /// definitions, and must have the saved dim and kind of optimizer. All is verified before
+  /// anything changes. Gives `not_found` if no save has finished there. While a server is dead, it
+  /// waits for the replacement.
+  Result<Loaded> load(const std::filesystem::path& folder, const LoadOptions& options = {}) const;
+
+  /// Has replacement servers stop giving `data_lost`, and start their rows afresh. It waits for
+  /// them as `load` does.
+  Status accept_loss(CallOptions options = {}) const;
 
   /// All workers, in the order of their ranks. In a standing cluster its calls fail.
   Group world() const;

@@ -15,7 +15,7 @@ enum class Code : std::int32_t {
   pending = 0,           ///< The call has not ended. Only a status word reads this.
   ok = 1,                ///< The call did all that it was asked.
   invalid_argument = 2,  ///< An argument or a setting is wrong. Nothing was done.
-  not_found = 3,         ///< No such table or call.
+  not_found = 3,         ///< No such table, call or checkpoint.
   conflict = 4,          ///< Two callers disagree, on a table's definition for one.
   busy = 5,              ///< The slots are in use, or too much is in flight to go on at once.
   cancelled = 6,         ///< A caller gave up.
@@ -29,6 +29,9 @@ enum class Code : std::int32_t {
   out_of_memory = 14,    ///< Memory ran out, here or on the node named.
   system_error = 15,     ///< The operating system said no.
   protocol_error = 16,   ///< A peer sent something that makes no sense.
+  data_lost = 17,        ///< The rows died with a server. Load a checkpoint, or accept the loss.
+  damaged = 18,          ///< Stored data is cut, changed or missing.
+  unsupported = 19,      ///< Stored data is of a newer format.
 };
 
 /// The enumerator's name, such as "timed_out".

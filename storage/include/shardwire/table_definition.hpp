@@ -40,7 +40,7 @@ struct RowWiseAdagrad {
 
 /// m = beta1 * m + (1 - beta1) * g;  v = beta2 * v + (1 - beta2) * g * g;
 /// w -= lr * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + eps),
-/// where t counts the calling worker's updates to the table.
+/// where t counts the calling worker's updates to the table, other than those with no keys.
 struct Adam {
   float lr = 0.001F;
   float beta1 = 0.9F;
@@ -97,6 +97,12 @@ struct ByRange {
 
 using Routing = std::variant<ByHash, ByModulo, ByRange>;
 
+/// Where the shards keep a table's rows and optimizer state.
+enum class Storage : std::uint8_t {
+  memory,
+  files,  ///< Mapped, in each server's `data_dir`, so that the table can outgrow memory.
+};
+
 /// Everything about a table that its workers must agree on. Rows are `dim` float32 values.
 struct TableDefinition {
   std::string name{};   ///< 1 to 255 bytes.
@@ -107,6 +113,7 @@ struct TableDefinition {
   Routing routing{};
   /// A shard refuses, with `limit_reached`, to hold more of the table's rows. 0 sets no limit.
   std::uint64_t max_rows_per_shard = 0;
+  Storage storage = Storage::memory;
   bool operator==(const TableDefinition&) const = default;
 };
 

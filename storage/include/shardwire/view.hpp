@@ -17,7 +17,8 @@ class Resource {
   Resource& operator=(const Resource&) = delete;
   virtual ~Resource() = default;
 
-  std::span<std::byte> bytes() const { return bytes_; }
+  std::span<std::byte> bytes() { return bytes_; }
+  std::span<const std::byte> bytes() const { return bytes_; }
 
   /// Stops using borrowed memory, by moving to memory of its own. Does nothing if it owns its
   /// bytes already. No other thread may be using the resource.
@@ -32,7 +33,8 @@ class Resource {
 };
 
 /// An array of T inside a resource. It finds its bytes through the resource each time, so all
-/// views follow a `detach`: keep the view, not its `data()`, from one turn of a loop to the next.
+/// views follow one that moves: keep the view, not its `data()`. A view of const never gives a way
+/// to write.
 template <class T>
 class View {
  public:
@@ -67,17 +69,22 @@ class View {
   std::span<T> span() const { return {data(), size()}; }
   /// Like `as<U>().span()`.
   template <class U>
+    requires(std::is_const_v<U> || !std::is_const_v<T>)
   std::span<U> span_of() const {
     return {reinterpret_cast<U*>(data()), size() * sizeof(T) / sizeof(U)};
   }
-  Resource* resource() const { return resource_.get(); }
+  std::conditional_t<std::is_const_v<T>, const Resource, Resource>* resource() const {
+    return resource_.get();
+  }
 
+  /// Copies nothing. The range must lie inside this view.
   View slice(std::size_t first, std::size_t count) const {
     assert(first + count <= size());
     return {resource_, offset_ + (first * sizeof(T)), count};
   }
 
-  /// The same bytes as an array of U, less any that don't fill a last element.
+  /// The same bytes as an array of U, less any that don't fill a last element. They must be
+  /// aligned for U.
   template <class U>
     requires(std::is_const_v<U> || !std::is_const_v<T>)
   View<U> as() const& {

@@ -1,4 +1,4 @@
-/// Runs a whole job's real actors in one thread, on a simulated network and a virtual clock. Link
+/// Runs a whole job's real actors in one thread, on a simulated network, disk and clock. Link
 /// `shardwire::testing`. docs/testing.md is the guide.
 #pragma once
 

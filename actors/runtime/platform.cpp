@@ -1,0 +1,85 @@
+#include "actors/runtime/platform.hpp"
+
+#include "actors/settings.hpp"
+#include "transport/local/local_broker.hpp"
+#include "transport/rdma/rdma_broker.hpp"
+#include "transport/shm/shm_broker.hpp"
+#include "transport/tcp/tcp_broker.hpp"
+
+namespace shardwire {
+namespace {
+
+class ThreadPool final : public Pool {
+ public:
+  void run(Task task) override {
+    if (!thread_.joinable())
+      thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+    const std::scoped_lock lock(mutex_);
+    tasks_.push_back(std::move(task));
+    has_task_.notify_one();
+  }
+
+ private:
+  void serve(const std::stop_token& stop) {
+    while (const Task task = take(stop)) task();
+  }
+
+  Task take(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    has_task_.wait(lock, stop, [this] { return !tasks_.empty(); });
+    if (stop.stop_requested()) return nullptr;
+    Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    return task;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable_any has_task_;
+  std::deque<Task> tasks_;
+  std::jthread thread_;
+};
+
+class SimulatedPool final : public Pool {
+ public:
+  explicit SimulatedPool(Loop& loop) : loop_(loop) {}
+
+  void run(Task task) override {
+    tasks_.push_back(std::move(task));
+    if (tasks_.size() == 1) await_next();
+  }
+
+ private:
+  void await_next() {
+    timer_ = loop_.at(loop_.now() + std::chrono::microseconds(1 + (loop_.random() % 2000)), [this] {
+      tasks_.front()();
+      tasks_.pop_front();
+      if (!tasks_.empty()) await_next();
+    });
+  }
+
+  Loop& loop_;
+  std::deque<Task> tasks_;
+  Timer timer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Pool> make_thread_pool(Loop& /*loop*/) { return std::make_unique<ThreadPool>(); }
+
+std::unique_ptr<Pool> make_simulated_pool(Loop& loop) {
+  return std::make_unique<SimulatedPool>(loop);
+}
+
+Platform real_platform(const Settings& settings) {
+  const std::string rdma_device = *resolve(settings).value().rdma_device;
+  return {[rdma_device, switchboard = std::make_shared<Switchboard>()] {
+    auto loop = std::make_unique<AsioLoop>();
+    loop->add_broker("tcp", make_tcp_broker(*loop));
+    loop->add_broker("shm", make_shm_broker(*loop));
+    loop->add_broker("rdma", make_rdma_broker(*loop, rdma_device));
+    loop->add_broker("local", make_local_broker(*loop, switchboard));
+    return loop;
+  }};
+}
+
+}  // namespace shardwire

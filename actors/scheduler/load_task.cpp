@@ -1,0 +1,94 @@
+// A load: shard 0 reads the manifest, every shard verifies its share, and only then does any
+// replace its rows. Last, the workers learn where their Adam steps resume.
+#include "actors/scheduler/task.hpp"
+#include "proto/failure.hpp"
+#include "storage/checkpoint/share.hpp"
+#include "storage/definition.hpp"
+
+namespace shardwire {
+namespace {
+
+class LoadTask final : public JobTask {
+ public:
+  LoadTask(RunningJob& job, const ReturnAddress& asker, wire::Load request)
+      : JobTask(job, asker, request.task()), request_(std::move(request)) {}
+
+  bool holds_catalog() const override { return true; }
+
+ private:
+  void begin() override {
+    plan_.Clear();
+    wire::Header read;
+    *read.mutable_read_manifest() = request_;
+    ask({{shards().front(), read}}, [this](Rounds::Replies& replies) {
+      wire::Generation& generation = *replies.front().frame.header.mutable_generation();
+      answer_.mutable_generation()->set_number(generation.number());
+      answer_.mutable_generation()->set_blob(std::move(*generation.mutable_blob()));
+      *plan_.mutable_generation() = std::move(generation);
+      const Status planned = plan_tables();
+      planned.ok() ? prepare() : finish(planned);
+    });
+  }
+
+  Status plan_tables() try {
+    const int workers = static_cast<int>(job().roster.shape().workers);
+    std::size_t new_tables = 0;
+    for (wire::Generation::Table& table : *plan_.mutable_generation()->mutable_tables()) {
+      const TableDefinition saved = from_wire(table.definition()).value();
+      const wire::TableEntry& entry = *plan_.add_tables() = job().catalog.plan(saved, new_tables);
+      check_fit(saved, from_wire(entry.definition()).value()).value();
+      // Ranks that the saved job did not have go on from its furthest step.
+      auto& steps = *table.mutable_steps();
+      if (!steps.empty() && workers != 0)
+        steps.Resize(workers, std::uint64_t{std::ranges::max(steps)});
+    }
+    return {};
+  } catch (const Error& error) {
+    return error.status();
+  }
+
+  void prepare() {
+    plan_.set_folder(request_.folder());
+    plan_.set_shards(static_cast<std::uint32_t>(shards().size()));
+    std::vector<Rounds::Ask> asks;
+    for (const PeerId shard : shards()) {
+      plan_.set_shard(static_cast<std::uint32_t>(asks.size()));
+      *asks.emplace_back(Rounds::Ask{shard, {}}).request.mutable_prepare_load() = plan_;
+    }
+    ask(std::move(asks), [this](Rounds::Replies&) { commit(); });
+  }
+
+  void commit() {
+    decide();
+    wire::Header news;
+    for (int i = 0; i < plan_.tables_size(); ++i) {
+      job().catalog.adopt(plan_.tables(i));
+      if (!plan_.tables(i).definition().has_adam()) continue;
+      wire::Numbers steps;
+      *steps.mutable_numbers() = plan_.generation().tables(i).steps();
+      (*job().steps.mutable_by_table())[plan_.tables(i).id()] = steps;
+      (*news.mutable_resume_steps()->mutable_by_table())[plan_.tables(i).id()] = steps;
+    }
+    wire::Header request;
+    request.mutable_commit_load();
+    ask(Rounds::ask_all(shards(), request), [this, news](Rounds::Replies&) {
+      job().log.info("loaded generation {} of {:?}", answer_.generation().number(),
+                     request_.folder());
+      if (!news.has_resume_steps()) return finish({}, answer_);
+      tell_workers(news, [this] { finish({}, answer_); });
+    });
+  }
+
+  wire::Load request_;
+  wire::PrepareLoad plan_;
+  wire::Header answer_;
+};
+
+}  // namespace
+
+std::unique_ptr<JobTask> make_load_task(RunningJob& job, const ReturnAddress& asker,
+                                        const wire::Load& request) {
+  return std::make_unique<LoadTask>(job, asker, request);
+}
+
+}  // namespace shardwire

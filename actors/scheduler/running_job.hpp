@@ -1,0 +1,24 @@
+#pragma once
+
+#include "actors/runtime/log.hpp"
+#include "actors/scheduler/catalog.hpp"
+#include "actors/scheduler/roster.hpp"
+#include "actors/scheduler/rounds.hpp"
+
+namespace shardwire {
+
+/// What the scheduler's tasks and its recovery work with.
+struct RunningJob {
+  Loop& loop;
+  const Log& log;
+  Endpoint& endpoint;
+  const Roster& roster;
+  Catalog catalog;
+  Rounds rounds{endpoint};
+  /// Why some shard is missing, from a server's death until every worker knows its replacement.
+  Status outage{};
+  /// As of the last load.
+  wire::Steps steps{};
+};
+
+}  // namespace shardwire

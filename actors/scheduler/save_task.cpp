@@ -1,0 +1,100 @@
+// A save: shard 0 locks the folder, every shard writes a layer, and shard 0 publishes them. The
+// scheduler itself need not see the folder.
+#include "actors/scheduler/task.hpp"
+#include "storage/checkpoint/folder.hpp"
+
+namespace shardwire {
+namespace {
+
+class SaveTask final : public JobTask {
+ public:
+  SaveTask(RunningJob& job, const ReturnAddress& asker, wire::Save request)
+      : JobTask(job, asker, request.task()), request_(std::move(request)) {}
+
+  bool ends_outages() const override { return false; }
+
+ private:
+  void begin() override {
+    wire::Header lock;
+    lock.set_lock_folder(request_.folder());
+    ask({{shards().front(), lock}}, [this](Rounds::Replies& replies) {
+      write_layers(replies.front().frame.header.generation());
+    });
+  }
+
+  void write_layers(const wire::Generation& newest) {
+    generation_.set_number(newest.number() + 1);
+    generation_.set_blob(request_.blob());
+    generation_.set_partitions(job().roster.shape().partitions);
+    tables_ = job().catalog.entries();
+
+    std::vector<Rounds::Ask> asks;
+    for (int shard = 0; std::cmp_less(shard, shards().size()); ++shard) {
+      wire::WriteLayer& write =
+          *asks.emplace_back(Rounds::Ask{shards()[shard], {}}).request.mutable_write_layer();
+      write.set_folder(request_.folder());
+      write.set_shard(shard);
+      write.mutable_layer()->set_generation(generation_.number());
+      write.mutable_layer()->set_id(job().loop.random() | 1U);
+      for (const wire::TableEntry& table : tables_) write.add_tables(table.id());
+
+      auto& layers = *generation_.add_shards()->mutable_layers();
+      if (request_.incremental() && shard < newest.shards_size()) {
+        layers = newest.shards(shard).layers();
+        if (!layers.empty() && layers.size() < max_layers) write.set_base(layers.rbegin()->id());
+      }
+      *layers.Add() = write.layer();
+    }
+    ask(std::move(asks), [this](Rounds::Replies& replies) { publish(replies); });
+  }
+
+  void publish(const Rounds::Replies& replies) {
+    for (int shard = 0; shard < generation_.shards_size(); ++shard) {
+      const wire::LayerWritten& written = replies[shard].frame.header.layer_written();
+      auto& layers = *generation_.mutable_shards(shard)->mutable_layers();
+      layers.rbegin()->set_size(written.size());
+      if (written.whole()) layers.DeleteSubrange(0, layers.size() - 1);
+    }
+    for (const wire::TableEntry& table : tables_) list_table(table, replies);
+
+    decide();
+    wire::Header request;
+    *request.mutable_publish()->mutable_generation() = generation_;
+    request.mutable_publish()->set_keep(request_.keep());
+    ask({{shards().front(), request}}, [this](Rounds::Replies&) {
+      job().log.info("saved generation {} in {:?}", generation_.number(), request_.folder());
+      finish({});
+    });
+  }
+
+  void list_table(const wire::TableEntry& table, const Rounds::Replies& replies) {
+    wire::Generation::Table entry;
+    *entry.mutable_definition() = table.definition();
+    auto& steps = *entry.mutable_steps();
+    if (table.definition().has_adam())
+      steps.Resize(static_cast<int>(job().roster.shape().workers), 0);
+    for (const Reply& reply : replies) {
+      const auto& written = reply.frame.header.layer_written().tables();
+      const auto part = written.find(table.id());
+      if (part == written.end()) return;  // It was dropped meanwhile.
+      entry.set_rows(entry.rows() + part->second.rows());
+      steps.Resize(std::max(steps.size(), part->second.steps_size()), 0);
+      for (int rank = 0; rank < part->second.steps_size(); ++rank)
+        steps[rank] = std::max(steps[rank], part->second.steps(rank));
+    }
+    *generation_.add_tables() = std::move(entry);
+  }
+
+  wire::Save request_;
+  std::vector<wire::TableEntry> tables_;
+  wire::Generation generation_;
+};
+
+}  // namespace
+
+std::unique_ptr<JobTask> make_save_task(RunningJob& job, const ReturnAddress& asker,
+                                        const wire::Save& request) {
+  return std::make_unique<SaveTask>(job, asker, request);
+}
+
+}  // namespace shardwire

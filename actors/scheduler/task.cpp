@@ -1,0 +1,95 @@
+#include "actors/scheduler/task.hpp"
+
+#include <algorithm>
+
+namespace shardwire {
+namespace {
+
+wire::Header end_of_task() {
+  wire::Header request;
+  request.mutable_end_task();
+  return request;
+}
+
+class LossTask final : public JobTask {
+ public:
+  using JobTask::JobTask;
+
+ private:
+  void begin() override {
+    decide();
+    wire::Header request;
+    request.set_accept_loss(number());
+    ask(Rounds::ask_all(shards(), request), [this](Rounds::Replies&) { finish({}); });
+  }
+};
+
+}  // namespace
+
+void JobTask::start() {
+  if (!job_.outage.ok()) return give_up(job_.outage);
+  shards_ = job_.roster.shards();
+  if (shards_.empty()) return give_up({Code::invalid_argument, "the job has no servers"});
+  has_started_ = true;
+  begin();
+}
+
+void JobTask::give_up(const Status& cause) {
+  if (is_done_) return;
+  if (outcome_) return answer(outcome_->first, outcome_->second);
+  answer(cause, {});
+  if (!is_decided_) stop_attempt();
+}
+
+void JobTask::on_server_death(const Status& cause) {
+  if (!ends_outages()) return give_up(cause);
+  if (has_started_ && !is_decided_ && !outcome_) stop_attempt();
+}
+
+void JobTask::stop_attempt() {
+  job_.rounds.forget(round_);
+  // A shard takes requests in order, so nothing need wait for this.
+  job_.rounds.start(Rounds::ask_all(std::exchange(shards_, {}), end_of_task()),
+                    [](Rounds::Replies&) {});
+  has_started_ = is_decided_ = false;
+  is_done_ = is_answered_;
+}
+
+void JobTask::ask(std::vector<Rounds::Ask> asks, Rounds::Then then) {
+  round_ = job_.rounds.start(std::move(asks), [this, then = std::move(then)](auto& replies) {
+    const auto is_lost = [](const Reply& reply) { return reply.fate != Reply::Fate::answered; };
+    if (ends_outages() && std::ranges::any_of(replies, is_lost)) return stop_attempt();
+    for (const Reply& reply : replies) {
+      if (!reply.status.ok()) return finish(reply.status);
+    }
+    then(replies);
+  });
+}
+
+void JobTask::tell_workers(const wire::Header& news, Task then) {
+  const std::vector<PeerId> workers = job_.roster.worker_peers();
+  if (workers.empty()) return then();
+  round_ = job_.rounds.start(Rounds::ask_all(workers, news),
+                             [then = std::move(then)](Rounds::Replies&) { then(); });
+}
+
+void JobTask::finish(const Status& outcome, wire::Header reply) {
+  outcome_.emplace(outcome, std::move(reply));
+  round_ = job_.rounds.start(Rounds::ask_all(shards_, end_of_task()), [this](Rounds::Replies&) {
+    answer(outcome_->first, outcome_->second);
+    is_done_ = true;
+  });
+}
+
+void JobTask::answer(const Status& outcome, const wire::Header& reply) {
+  if (std::exchange(is_answered_, true)) return;
+  if (outcome.ok()) return job_.endpoint.reply(asker_, Frame{reply});
+  job_.endpoint.reply(asker_, Status(outcome.code(), outcome.message(), may_have_applied_));
+}
+
+std::unique_ptr<JobTask> make_loss_task(RunningJob& job, const ReturnAddress& asker,
+                                        std::uint64_t number) {
+  return std::make_unique<LossTask>(job, asker, number);
+}
+
+}  // namespace shardwire

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "actors/shard/errands.hpp"
+#include "actors/shard/holdings.hpp"
+#include "storage/checkpoint/share.hpp"
+#include "transport/delivery/endpoint.hpp"
+
+namespace shardwire {
+
+/// A shard's part in a load. `prepare` verifies, and changes nothing that workers can see.
+///
+/// It builds the new rows of an empty table there and then, in one pass over the files. Those of
+/// any other table wait for `commit` to free the old ones, so that a load needs no room for both.
+class Loader {
+ public:
+  Loader(const Context& context, Endpoint& endpoint, Errands& errands, Holdings& holdings)
+      : context_(context), endpoint_(endpoint), errands_(errands), holdings_(holdings) {}
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+  ~Loader() { stop(); }
+
+  void read_manifest(const ReturnAddress& from, const wire::Load& request);
+  /// Throws `Error`.
+  void prepare(const ReturnAddress& from, const wire::PrepareLoad& request);
+  /// `then` runs once no table is loading any more.
+  void commit(const ReturnAddress& from, Task then);
+  /// Forgets a load that was not committed.
+  void end();
+
+ private:
+  struct NewTable {
+    std::uint64_t id;
+    HeldTable held;
+    bool builds_early;
+  };
+
+  /// Errands use it while the loop waits for them.
+  struct Loading {
+    Holdings setting;  // With no tables.
+    std::atomic<bool> stop = false;
+    std::optional<Share> share{};
+    std::vector<NewTable> tables{};
+    std::vector<std::unique_ptr<RowTable>> replaced{};
+
+    void build(NewTable& table);
+  };
+
+  enum class Stage : std::uint8_t { preparing, prepared, committing };
+
+  void stop();
+
+  const Context& context_;
+  Endpoint& endpoint_;
+  Errands& errands_;
+  Holdings& holdings_;
+  std::shared_ptr<Loading> loading_;
+  Stage stage_ = Stage::preparing;
+};
+
+}  // namespace shardwire

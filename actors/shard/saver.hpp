@@ -1,0 +1,69 @@
+#pragma once
+
+#include "actors/shard/errands.hpp"
+#include "actors/shard/holdings.hpp"
+#include "storage/checkpoint/folder.hpp"
+#include "storage/checkpoint/layer_writer.hpp"
+#include "transport/delivery/endpoint.hpp"
+
+namespace shardwire {
+
+/// A shard's part in a save. It copies its tables piece by piece between other requests, while
+/// errands write the pieces before. Shard 0 also holds the folder's lock, and publishes.
+class Saver {
+ public:
+  Saver(const Context& context, Endpoint& endpoint, Errands& errands, Holdings& holdings)
+      : context_(context), endpoint_(endpoint), errands_(errands), holdings_(holdings) {}
+
+  void lock_folder(const ReturnAddress& from, const std::string& folder);
+  void write_layer(const ReturnAddress& from, const wire::WriteLayer& request);
+  void publish(const ReturnAddress& from, const wire::Publish& request);
+  /// Takes back an unfinished layer, and sweeps and unlocks the folder.
+  void end();
+
+  /// For the `Alarm` that it sends to its actor.
+  void go_on();
+
+ private:
+  /// Only errands use it.
+  struct Output {
+    std::optional<LockedFolder> folder;
+    std::unique_ptr<Disk::File> file;
+
+    void append(const Bytes& bytes) const {
+      if (!file) fail(Code::system_error, "the file could not be created");
+      file->append(bytes.span());
+    }
+  };
+
+  struct Writing {
+    ReturnAddress from;
+    wire::WriteLayer request;
+    Disk::Path path;
+    bool on_last_layer;
+    LayerWriter writer;
+    wire::LayerWritten written{};
+    int table = 0;
+    bool has_begun_table = false;
+    bool is_copied = false;
+    int open_errands = 0;
+  };
+
+  void copy_piece();
+  void finish_layer();
+  void write(Task work);
+  void go_on_soon();
+  void give_up(const Status& cause);
+
+  const Context& context_;
+  Endpoint& endpoint_;
+  Errands& errands_;
+  Holdings& holdings_;
+  std::shared_ptr<Output> output_ = std::make_shared<Output>();
+  std::shared_ptr<Writing> writing_;
+  bool holds_folder_ = false;
+  Timer next_piece_;
+  std::uint64_t last_layer_ = 0;  // The id of the one that the tables' changes go back to.
+};
+
+}  // namespace shardwire

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "storage/disk.hpp"
+
+namespace shardwire {
+
+/// Files in memory, on a disk that can fail at any step, and that loses what was not synced.
+class SimulatedDisk final : public Disk {
+ public:
+  /// Asked before each change or sync. An `errno` value makes that step fail, and a write gets
+  /// half done.
+  std::function<int()> fault;
+
+  /// What would be found after a power cut now. `random` decides how much of each file's unsynced
+  /// end survives, and which of the folders' unsynced changes do.
+  std::shared_ptr<SimulatedDisk> after_power_cut(
+      const std::function<std::uint64_t()>& random) const;
+
+  void make_folder(const Path& folder) override;
+  void sync_folder(const Path& folder) override;
+  std::map<std::string, std::uint64_t> list(const Path& folder) override;
+  std::shared_ptr<void> lock(const Path& file) override;
+  std::unique_ptr<File> create(const Path& file) override;
+  void rename(const Path& from, const Path& to) override;
+  void remove(const Path& file) override;
+  Bytes map(const Path& file) override;
+
+ private:
+  class OpenFile;
+
+  struct Content {
+    std::vector<std::byte> bytes;
+    std::size_t synced = 0;
+  };
+  using Names = std::map<Path, std::shared_ptr<Content>>;
+
+  void step(std::string_view verb, const Path& file) const;
+
+  mutable std::recursive_mutex mutex_;  // `fault` may cut the power.
+  Names names_;
+  Names synced_names_;
+  std::map<Path, std::weak_ptr<void>> locks_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,95 @@
+// The worker's calls that the scheduler carries out as tasks.
+#include <shardwire/worker.hpp>
+
+#include "actors/worker/session.hpp"
+#include "storage/checkpoint/folder.hpp"
+
+namespace shardwire {
+namespace {
+
+/// Stops the task if it is given up.
+class TaskCall final : public ControlCall {
+ public:
+  TaskCall(const std::shared_ptr<Session>& session, Kind kind, std::string subject,
+           CallOptions options)
+      : ControlCall(session, kind, std::move(subject), options), task_(session->next_task()) {}
+
+  std::uint64_t task() const { return task_; }
+
+  std::optional<Frame> retraction(const Status& /*cause*/, bool started) const override {
+    if (!started) return std::nullopt;
+    Frame request;
+    request.header.set_give_up_task(task_);
+    return request;
+  }
+
+ private:
+  std::uint64_t task_;
+};
+
+/// The servers' working directories may differ from the caller's.
+Status name_folder(const std::filesystem::path& folder, std::string& name) {
+  if (folder.empty() || folder.native().size() > PATH_MAX ||
+      folder.native().find('\0') != std::string::npos) {
+    return {Code::invalid_argument, "that is not the name of a folder"};
+  }
+  std::error_code error;
+  name = std::filesystem::absolute(folder, error);
+  return error ? system_failure("cannot find the working directory", error.value()) : Status();
+}
+
+std::string subject_of(std::string_view verb, const std::filesystem::path& folder) {
+  return fmt::format("{} {:?}", verb, folder.native().substr(0, PATH_MAX));
+}
+
+}  // namespace
+
+Rpc Worker::save(const std::filesystem::path& folder, const SaveOptions& options) const {
+  const auto call = std::make_shared<TaskCall>(
+      session_, Call::Kind::flush, subject_of("save to", folder), CallOptions{options.timeout});
+  if (options.blob.size() > max_blob_bytes) {
+    return session_->submit(
+        call, failure(Code::invalid_argument, "a blob may have {} bytes, not {}", max_blob_bytes,
+                      options.blob.size()));
+  }
+  if (options.keep < 1 || options.keep > max_kept_generations) {
+    return session_->submit(call, failure(Code::invalid_argument, "keep is {}, but must be 1 to {}",
+                                          options.keep, max_kept_generations));
+  }
+  wire::Header request;
+  wire::Save& save = *request.mutable_save();
+  save.set_task(call->task());
+  save.set_blob(options.blob);
+  save.set_incremental(options.incremental);
+  save.set_keep(options.keep);
+  Status verdict = name_folder(folder, *save.mutable_folder());
+  call->ask_scheduler(request);
+  return session_->submit(call, std::move(verdict));
+}
+
+Result<Loaded> Worker::load(const std::filesystem::path& folder, const LoadOptions& options) const {
+  const std::string subject = subject_of("load from", folder);
+  const auto call = std::make_shared<TaskCall>(session_, Call::Kind::after_writes, subject,
+                                               CallOptions{options.timeout});
+  wire::Header request;
+  wire::Load& load = *request.mutable_load();
+  load.set_task(call->task());
+  if (options.generation) load.set_generation(*options.generation);
+  if (const Status named = name_folder(folder, *load.mutable_folder()); !named.ok())
+    return within(subject, named);
+  call->ask_scheduler(request);
+  if (Status status = session_->run(call); !status.ok()) return status;
+  const wire::Generation& loaded = call->replies().front().generation();
+  return Loaded{loaded.number(), loaded.blob()};
+}
+
+Status Worker::accept_loss(CallOptions options) const {
+  const auto call =
+      std::make_shared<TaskCall>(session_, Call::Kind::after_writes, "accept_loss", options);
+  wire::Header request;
+  request.set_accept_loss(call->task());
+  call->ask_scheduler(request);
+  return session_->run(call);
+}
+
+}  // namespace shardwire

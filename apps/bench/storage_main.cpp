@@ -1,0 +1,297 @@
+// Times tables in files beside tables in memory, and checkpoints beside plain reads and writes.
+// The job is embedded, so this process's memory and faults are the shard's.
+#include <shardwire/shardwire.hpp>
+
+#include <CLI/CLI.hpp>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <random>
+#include <thread>
+
+#include "workload.hpp"
+
+namespace sw = shardwire;
+namespace fs = std::filesystem;
+
+namespace {
+
+using namespace std::chrono_literals;
+using sw::bench::quantile;
+using sw::bench::time_us;
+using Samples = std::vector<double>;
+
+constexpr std::size_t batch = 4096;
+constexpr double mebibyte = 1U << 20U;
+
+sw::Key key_of(std::size_t row) { return row * 0x9E3779B97F4A7C15U; }
+
+std::vector<sw::Key> random_keys(std::size_t rows) {
+  static std::mt19937_64 random(1);
+  std::vector<sw::Key> keys(batch);
+  for (sw::Key& key : keys) key = key_of(random() % rows);
+  return keys;
+}
+
+sw::Table filled(const sw::Worker& worker, const sw::TableDefinition& definition,
+                 std::size_t rows) {
+  const sw::Table table = worker.table(definition).value();
+  std::vector<sw::Key> keys(batch);
+  std::vector<float> values(batch * definition.dim);
+  for (std::size_t first = 0; first < rows; first += batch) {
+    for (std::size_t i = 0; i < batch; ++i) keys[i] = key_of(first + i);
+    table.pull(keys, values).wait().value();
+  }
+  return table;
+}
+
+void demand(bool succeeded, const char* what) {
+  if (!succeeded) throw std::system_error(errno, std::system_category(), what);
+}
+
+void evict_files(const fs::path& folder) {
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    const int file = open(entry.path().c_str(), O_RDONLY);
+    demand(file >= 0 && posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0, "evicting");
+    close(file);
+  }
+}
+
+/// A table's files have no names, so they are found by their mappings.
+void evict_mappings(const fs::path& folder) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    char* first = nullptr;
+    char* end = nullptr;
+    if (line.find(folder.native()) == std::string::npos ||
+        std::sscanf(line.c_str(), "%p-%p", reinterpret_cast<void**>(&first),
+                    reinterpret_cast<void**>(&end)) != 2)
+      continue;
+    demand(
+        msync(first, end - first, MS_SYNC) == 0 && madvise(first, end - first, MADV_PAGEOUT) == 0,
+        "evicting");
+  }
+}
+
+double private_bytes() {
+  double resident = 0;
+  double shared = 0;
+  std::ifstream("/proc/self/statm") >> resident >> resident >> shared;
+  return (resident - shared) * getpagesize();
+}
+
+/// The most private memory that the process has during the action.
+double peak_during(const auto& action) {
+  double peak = 0;
+  std::jthread watcher([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(2ms))
+      peak = std::max(peak, private_bytes());
+  });
+  action();
+  watcher = {};
+  return std::max(peak, private_bytes());
+}
+
+long major_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_majflt;
+}
+
+void race_tables(const sw::Worker& worker, const fs::path& data, std::size_t dim,
+                 std::size_t rows) {
+  const std::array tables{
+      filled(worker, {.name = "memory", .dim = dim, .init = sw::Uniform{}}, rows),
+      filled(worker,
+             {.name = "files", .dim = dim, .init = sw::Uniform{}, .storage = sw::Storage::files},
+             rows)};
+  std::vector<float> values(batch * dim);
+  const auto turn = [&](const sw::Table& table, bool updates, std::size_t calls) {
+    Samples times(calls);
+    for (double& time : times) {
+      const std::vector<sw::Key> keys = random_keys(rows);
+      time = time_us([&] {
+        (updates ? table.update(keys, values) : table.pull(keys, values)).wait().value();
+      });
+    }
+    return quantile(times, 0.5);
+  };
+  for (const bool updates : {false, true}) {
+    std::array<Samples, 3> warm;
+    for (int pair = 0; pair < 15; ++pair) {
+      for (const int side : {0, 1}) warm.at(side).push_back(turn(tables.at(side), updates, 100));
+      warm[2].push_back(warm[1].back() / warm[0].back());
+    }
+    fmt::print("{:<6} 4096 x {:<3}  memory {:.0f} us, warm files {:.0f} us ({:.2f} times)\n",
+               updates ? "update" : "pull", dim, quantile(warm[0], 0.5), quantile(warm[1], 0.5),
+               quantile(warm[2], 0.5));
+  }
+  for (const bool updates : {false, true}) {
+    evict_mappings(data);
+    const long faults = major_faults();
+    const double cold = turn(tables[1], updates, 3);
+    fmt::print("{:<6} 4096 x {:<3}  cold files {:.0f} us, with {} major faults in 3 calls\n",
+               updates ? "update" : "pull", dim, cold, major_faults() - faults);
+  }
+  for (const sw::Table& table : tables) table.drop().value();
+}
+
+/// In blocks of 1 MiB, with a sync after writing.
+void stream_plainly(const fs::path& path, std::size_t bytes, bool writes) {
+  static std::vector<std::uint64_t> block = [] {
+    std::vector<std::uint64_t> noise((1U << 20U) / sizeof(std::uint64_t));
+    std::ranges::generate(noise, std::mt19937_64(1));
+    return noise;
+  }();
+  const int file = open(path.c_str(), writes ? O_WRONLY | O_CREAT : O_RDONLY, 0600);
+  while (bytes > 0) {
+    const std::size_t size = std::min(bytes, std::span(block).size_bytes());
+    const ssize_t moved = writes ? write(file, block.data(), size) : read(file, block.data(), size);
+    demand(moved > 0, "plain file");
+    bytes -= moved;
+  }
+  demand(!writes || fsync(file) == 0, "fsync");
+  close(file);
+}
+
+std::uint64_t newest_bytes(const fs::path& folder) {
+  return sw::Checkpoint::open(folder).value().files().back().size;
+}
+
+/// Of one kind of action, in each round.
+struct Race {
+  void add(double plain_us, const auto& action) {
+    double time = 0;
+    peak = std::max(peak, peak_during([&] { time = time_us(action); }));
+    ours.push_back(time);
+    plain.push_back(plain_us);
+    shares.push_back(plain_us / time);
+  }
+
+  void print(const char* name, double bytes, double held) const {
+    fmt::print("  {:<22}{:.0f} MB/s, plain {:.0f} MB/s ({:.0f}%), private memory {:+.1f}%\n", name,
+               bytes / quantile(ours, 0.5), bytes / quantile(plain, 0.5),
+               100 * quantile(shares, 0.5), 100 * (peak - held) / held);
+  }
+
+  Samples ours, plain, shares;
+  double peak = 0;
+};
+
+void race_checkpoints(const sw::Worker& worker, const fs::path& folder, std::size_t dim,
+                      std::size_t rows, int rounds) {
+  const sw::Table table =
+      filled(worker, {.name = "saved", .dim = dim, .init = sw::Uniform{}}, rows);
+  const double held = private_bytes();
+  worker.save(folder).wait().value();
+  const std::uint64_t bytes = newest_bytes(folder);
+  Race save;
+  Race load;
+  Race reload;
+  for (int round = 0; round < rounds; ++round) {
+    fs::remove_all(folder);
+    fs::create_directory(folder);
+    sync();
+    save.add(time_us([&] { stream_plainly(folder / "plain", bytes, true); }),
+             [&] { worker.save(folder).wait().value(); });
+    table.clear().wait().value();
+    for (Race* race : {&load, &reload}) {
+      evict_files(folder);
+      race->add(time_us([&] { stream_plainly(folder / "plain", bytes, false); }),
+                [&] { worker.load(folder).value(); });
+    }
+  }
+  fmt::print("{} rows of {}, {:.0f} MiB\n", rows, dim, static_cast<double>(bytes) / mebibyte);
+  save.print("save", static_cast<double>(bytes), held);
+  load.print("load, no rows before", static_cast<double>(bytes), held);
+  reload.print("load, over the rows", static_cast<double>(bytes), held);
+
+  std::vector<float> values(batch * dim, 1);
+  Samples pauses;
+  for (const sw::Rpc saving = worker.save(folder); !saving.ready();) {
+    const sw::Key key = key_of(pauses.size() % rows);
+    pauses.push_back(
+        time_us([&] { table.pull({&key, 1}, std::span(values).first(dim)).wait().value(); }));
+  }
+  fmt::print("  pulls of 1 row during a save: median {:.0f} us, longest {:.0f} us\n",
+             quantile(pauses, 0.5), std::ranges::max(pauses));
+  for (std::size_t changed = 0; changed < rows / 100; changed += batch) {
+    const std::size_t count = std::min(batch, (rows / 100) - changed);
+    table
+        .add(std::span<const sw::Key>(random_keys(rows)).first(count),
+             std::span(values).first(count * dim))
+        .wait()
+        .value();
+  }
+  const double time = time_us([&] { worker.save(folder, {.incremental = true}).wait().value(); });
+  fmt::print("  incremental after 1% changed: {:.2f}% of the bytes, {:.1f}% of the time\n",
+             100.0 * static_cast<double>(newest_bytes(folder)) / static_cast<double>(bytes),
+             100 * time / quantile(save.ours, 0.5));
+  table.drop().value();
+  fs::remove_all(folder);
+}
+
+void time_serving(const sw::Worker& worker, const fs::path& folder, std::size_t mebibytes) {
+  constexpr std::size_t dim = 64;
+  const std::size_t rows = (mebibytes << 20U) / (dim * sizeof(float));
+  const sw::Table table =
+      filled(worker, {.name = "served", .dim = dim, .init = sw::Uniform{}}, rows);
+  worker.save(folder).wait().value();
+  table.drop().value();
+  std::array<Samples, 2> opens;
+  for (int round = 0; round < 15; ++round) {
+    evict_files(folder);
+    for (Samples& times : opens)
+      times.push_back(time_us([&] { sw::Checkpoint::open(folder).value(); }));
+  }
+  const sw::Checkpoint checkpoint = sw::Checkpoint::open(folder).value();
+  checkpoint.verify().value();
+  std::vector<float> values(batch * dim);
+  Samples pulls(100);
+  for (double& time : pulls) {
+    const std::vector<sw::Key> keys = random_keys(rows);
+    time = time_us([&] { checkpoint.tables().front().pull(keys, values).value(); });
+  }
+  fmt::print(
+      "serving {} MiB: opens in {:.0f} us cold and {:.0f} us warm; a warm pull of 4096 x {} takes "
+      "{:.0f} us\n",
+      mebibytes, quantile(opens[0], 0.5), quantile(opens[1], 0.5), dim, quantile(pulls, 0.5));
+  fs::remove_all(folder);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  CLI::App app("Time tables in files, and checkpoints");
+  fs::path parent;
+  std::string only;
+  int rounds = 5;
+  app.add_option("folder", parent, "On the disk to measure. It needs 5 GiB")
+      ->required()
+      ->check(CLI::ExistingDirectory);
+  app.add_option("--only", only, "One part")
+      ->check(CLI::IsMember({"tables", "checkpoints", "serving"}));
+  app.add_option("--rounds", rounds, "Of saving and loading")->check(CLI::PositiveNumber);
+  CLI11_PARSE(app, argc, argv);
+
+  const fs::path folder = fs::canonical(parent) / fmt::format("shardwire-bench-{}", getpid());
+  const sw::Worker worker =
+      sw::join({.scheduler = "", .shards = 1, .data_dir = folder / "data"}).value();
+  for (const std::size_t dim : {16, 64}) {
+    if (only.empty() || only == "tables") race_tables(worker, folder / "data", dim, 1U << 21U);
+    if (only.empty() || only == "checkpoints")
+      race_checkpoints(worker, folder / "ckpt", dim, (1U << 28U) / dim, rounds);
+  }
+  for (const std::size_t mebibytes : {400, 4096}) {
+    if (only.empty() || only == "serving") time_serving(worker, folder / "ckpt", mebibytes);
+  }
+  fs::remove_all(folder);
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,140 @@
+#include "export.hpp"
+
+#include <shardwire/checkpoint.hpp>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <fstream>
+
+namespace shardwire::command {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t pulled_floats = std::size_t{1} << 20U;
+
+/// A file that gets its name only once it is whole.
+class Draft {
+ public:
+  explicit Draft(fs::path path)
+      : path_(std::move(path)), draft_(path_.native() + ".draft"), out_(draft_, std::ios::binary) {
+    check();
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    std::error_code ignored;
+    fs::remove(draft_, ignored);
+  }
+
+  template <class T>
+  void write(std::span<const T> values) {
+    out_.write(reinterpret_cast<const char*>(values.data()),
+               static_cast<std::streamsize>(values.size_bytes()));
+    check();
+  }
+
+  void publish() {
+    out_.close();
+    check();
+    fs::rename(draft_, path_);
+    fmt::print("wrote {:?}\n", path_.native());
+  }
+
+ private:
+  void check() const {
+    if (out_) return;
+    throw std::system_error(errno, std::system_category(),
+                            fmt::format("cannot write {:?}", path_.native()));
+  }
+
+  fs::path path_;
+  fs::path draft_;
+  std::ofstream out_;
+};
+
+std::vector<Key> sorted_keys(const SavedTable& table) {
+  std::vector<Key> keys;
+  for (Cursor cursor; !cursor.done();) {
+    const View<const Key> more = table.scan(cursor).value().keys;
+    keys.insert(keys.end(), more.data(), more.data() + more.size());
+  }
+  std::ranges::sort(keys);
+  return keys;
+}
+
+void write_rows(Draft& file, const SavedTable& table, std::span<const Key> keys) {
+  const std::size_t dim = table.definition().dim;
+  std::vector<float> rows;
+  while (!keys.empty()) {
+    const std::span batch = keys.first(std::min(keys.size(), pulled_floats / dim));
+    rows.resize(batch.size() * dim);
+    table.pull(batch, rows).value();
+    file.write<float>(rows);
+    keys = keys.subspan(batch.size());
+  }
+}
+
+/// Both formats have a header's length and then the header, padded to align the data.
+template <class Length>
+void write_header(Draft& file, std::string_view magic, std::string header, std::string_view end) {
+  header.append(63 - ((magic.size() + sizeof(Length) + header.size() + end.size() - 1) % 64), ' ');
+  header += end;
+  const auto length = static_cast<Length>(header.size());
+  file.write<char>(magic);
+  file.write<Length>({&length, 1});
+  file.write<char>(header);
+}
+
+void write_safetensors(const fs::path& output, const SavedTable& table, std::span<const Key> keys) {
+  const std::size_t dim = table.definition().dim;
+  const std::size_t end = keys.size_bytes() + (keys.size() * dim * sizeof(float));
+  const nlohmann::json header{
+      {"__metadata__", {{"table", table.definition().name}}},
+      {"keys",
+       {{"dtype", "U64"}, {"shape", {keys.size()}}, {"data_offsets", {0, keys.size_bytes()}}}},
+      {"rows",
+       {{"dtype", "F32"},
+        {"shape", {keys.size(), dim}},
+        {"data_offsets", {keys.size_bytes(), end}}}}};
+  Draft file(output);
+  write_header<std::uint64_t>(
+      file, "", header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace), "");
+  file.write(keys);
+  write_rows(file, table, keys);
+  file.publish();
+}
+
+void write_npy(fs::path output, const SavedTable& table, std::span<const Key> keys) {
+  const auto begin = [](Draft& file, std::string_view type, const std::string& shape) {
+    write_header<std::uint16_t>(
+        file, {"\x93NUMPY\1\0", 8},
+        fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", type, shape), "\n");
+  };
+  output.replace_extension();
+  Draft key_file(output.native() + ".keys.npy");
+  begin(key_file, "<u8", fmt::format("{},", keys.size()));
+  key_file.write(keys);
+  Draft row_file(output.native() + ".rows.npy");
+  begin(row_file, "<f4", fmt::format("{}, {}", keys.size(), table.definition().dim));
+  write_rows(row_file, table, keys);
+  row_file.publish();
+  key_file.publish();
+}
+
+}  // namespace
+
+int export_table(const std::string& folder, std::optional<std::uint64_t> generation,
+                 const std::string& name, const fs::path& output) {
+  const bool as_npy = output.extension() == ".npy";
+  if (!as_npy && output.extension() != ".safetensors")
+    throw std::runtime_error(fmt::format("{:?} must end in .safetensors or .npy", output.native()));
+  const SavedTable table = Checkpoint::open(folder, generation).value().table(name).value();
+  const std::vector<Key> keys = sorted_keys(table);
+  as_npy ? write_npy(output, table, keys) : write_safetensors(output, table, keys);
+  return 0;
+}
+
+}  // namespace shardwire::command

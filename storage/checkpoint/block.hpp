@@ -1,0 +1,29 @@
+// The unit in which rows are stored. All of this is part of the stored format.
+#pragma once
+
+#include "storage/partitioner.hpp"
+
+namespace shardwire {
+
+/// A table's rows and erasures from one place on, within one partition, as they were at one moment.
+/// It says where in its layer their arrays lie.
+struct Block {
+  Place place;
+  std::uint32_t rows;
+  std::uint32_t erased;
+  std::uint64_t keys_at;   ///< Those of the rows, and then the erased ones.
+  std::uint64_t index_at;  ///< An open hash table of 1 + a key's number, with 0 for none.
+  std::uint64_t rows_at;
+  std::uint64_t states_at;
+
+  std::uint32_t partition() const { return static_cast<std::uint32_t>(place >> place_bits); }
+  std::uint64_t keys() const { return std::uint64_t{rows} + erased; }
+  std::uint64_t index_size() const { return (keys() + (keys() / 2)) | 1U; }
+
+  std::uint64_t first_probe(std::uint64_t hash) const { return hash % index_size(); }
+  std::uint64_t probe_after(std::uint64_t probe) const {
+    return probe + 1 == index_size() ? 0 : probe + 1;
+  }
+};
+
+}  // namespace shardwire

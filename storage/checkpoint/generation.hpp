@@ -1,0 +1,38 @@
+#pragma once
+
+#include <shardwire/checkpoint.hpp>
+
+#include "storage/checkpoint/layer.hpp"
+
+namespace shardwire {
+
+/// A generation's entry in its manifest, checked, and the layers that were opened so far. Methods
+/// throw `Error`.
+class Generation {
+ public:
+  Generation(Disk& disk, Disk::Path folder, wire::Generation entry);
+
+  const wire::Generation& entry() const { return entry_; }
+  const std::vector<TableDefinition>& definitions() const { return definitions_; }
+  std::uint32_t shards() const { return static_cast<std::uint32_t>(layers_.size()); }
+
+  /// Maps a shard's layers, unless they are. Only this needs the disk to live.
+  void open(std::size_t shard);
+  /// The oldest first. None until they are opened.
+  const std::vector<Layer>& layers(std::size_t shard) const { return layers_[shard]; }
+  /// Those that count for a table: from the last that holds it whole.
+  std::span<const Layer> layers_of(const std::string& table, std::size_t shard) const;
+
+ private:
+  Disk& disk_;
+  Disk::Path folder_;
+  wire::Generation entry_;
+  std::vector<TableDefinition> definitions_;
+  std::vector<std::vector<Layer>> layers_;
+};
+
+/// `Checkpoint::open` on any disk. Throws `Error`.
+Checkpoint open_checkpoint(Disk& disk, const Disk::Path& folder,
+                           std::optional<std::uint64_t> generation);
+
+}  // namespace shardwire

@@ -1,0 +1,94 @@
+#include "storage/checkpoint/layer_writer.hpp"
+
+namespace shardwire {
+namespace {
+
+// Calls wait while this much is copied.
+constexpr std::size_t piece_bytes = std::size_t{1} << 20U;
+constexpr std::size_t piece_keys = 65'536;
+
+void build_index(const Block& block, std::span<const Key> keys, std::span<std::uint32_t> index) {
+  std::ranges::fill(index, 0);
+  for (std::uint32_t i = 0; i < keys.size(); ++i) {
+    std::uint64_t probe = block.first_probe(hash_key(keys[i]));
+    while (index[probe] != 0) probe = block.probe_after(probe);
+    index[probe] = i + 1;
+  }
+}
+
+}  // namespace
+
+void LayerWriter::begin(RowTable& table, bool on_last_layer) {
+  whole_ = !on_last_layer || table.changes() == nullptr;
+  table.track_changes();
+  place_ = 0;
+  rows_ = 0;
+  blocks_.clear();
+}
+
+bool LayerWriter::go_on(RowTable& table) {
+  if (!whole_ && table.changes() == nullptr) begin(table, false);  // It was cleared, say.
+  const Place end = table.partitioner().end();
+  for (std::size_t seen = 0; place_ < end;) {
+    if (stream_.held() >= piece_bytes || seen >= piece_keys) return false;
+    Stretch stretch = table.stretch_from(place_, piece_bytes * 3 / 4);
+    place_ = stretch.next;
+    rows_ += stretch.keys.size();
+    seen += stretch.keys.size();
+    write_block(table, stretch);
+  }
+  wire::Contents::Table& entry = *contents_.add_tables();
+  entry.set_name(table.definition().name);
+  entry.set_whole(whole_);
+  entry.set_blocks_at(stream_.write_array<Block>(blocks_));
+  entry.set_blocks(blocks_.size());
+  return true;
+}
+
+// A stretch's marks and erasures are taken together with its rows. So whatever happens to a key
+// during a save is either in this layer or left for the next.
+void LayerWriter::write_block(RowTable& table, Stretch& stretch) {
+  auto& [first, next, keys, ids] = stretch;
+  if (Changes* changes = table.changes()) {
+    std::size_t kept = 0;
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      keys[kept] = keys[i];
+      ids[kept] = ids[i];
+      kept += changes->take(ids[i]) || whole_ ? 1 : 0;
+    }
+    keys.resize(kept);
+    ids.resize(kept);
+    const std::vector<Key> erased = changes->take_erased(stretch, table.partitioner());
+    if (!whole_) keys.insert(keys.end(), erased.begin(), erased.end());
+  }
+  if (keys.empty()) return;
+
+  Block& block = blocks_.emplace_back();
+  block.place = first;
+  block.rows = static_cast<std::uint32_t>(ids.size());
+  block.erased = static_cast<std::uint32_t>(keys.size() - ids.size());
+  block.keys_at = stream_.write_array<Key>(keys);
+  View<std::uint32_t> index;
+  View<float> rows;
+  View<float> states;
+  std::tie(block.index_at, index) = stream_.add_array<std::uint32_t>(block.index_size());
+  std::tie(block.rows_at, rows) = stream_.add_array<float>(ids.size() * table.definition().dim);
+  std::tie(block.states_at, states) = stream_.add_array<float>(ids.size() * table.state_width());
+  build_index(block, keys, index.span());
+  table.copy_out(ids, rows.span(), states.span());
+}
+
+bool LayerWriter::is_whole() const {
+  return std::ranges::all_of(contents_.tables(), &wire::Contents::Table::whole);
+}
+
+Bytes LayerWriter::drain() { return stream_.held() >= piece_bytes ? stream_.drain() : Bytes(); }
+
+Bytes LayerWriter::finish() {
+  const std::string contents = contents_.SerializeAsString();
+  stream_.write(stream_.write_array<char>(contents));
+  stream_.write(std::uint64_t{contents.size()});
+  return stream_.finish();
+}
+
+}  // namespace shardwire

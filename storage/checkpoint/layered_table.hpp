@@ -1,0 +1,49 @@
+#pragma once
+
+#include "storage/checkpoint/generation.hpp"
+
+namespace shardwire {
+
+/// One table of a generation, read in place. A key's row is that of the newest layer which has or
+/// erases it. Methods throw `Error`, and any thread may call them.
+class LayeredTable {
+ public:
+  /// All the generation's layers must be open.
+  LayeredTable(std::shared_ptr<const Generation> generation, int number);
+
+  const TableDefinition& definition() const { return generation_->definitions()[number_]; }
+  std::uint64_t count() const { return generation_->entry().tables(number_).rows(); }
+
+  void pull(std::span<const Key> keys, std::span<float> rows, std::span<std::uint8_t> found) const;
+
+  /// One layer's part of the table.
+  struct Part {
+    const Layer* layer;
+    const wire::Contents::Table* entry;
+
+    std::span<const Block> blocks() const {
+      return layer->array<Block>(entry->blocks_at(), entry->blocks());
+    }
+  };
+  /// By shard, and then the oldest first.
+  const std::vector<std::vector<Part>>& parts() const { return parts_; }
+
+  /// The rows of a block of `parts.front()` that none of the others replaces or erases.
+  RowBatch rows_of(std::span<const Part> parts, const Block& block) const;
+
+ private:
+  struct Entry {
+    const Layer* layer = nullptr;  // Null if no layer knows the key.
+    bool has_row = false;
+    std::uint64_t row_at = 0;
+  };
+
+  Entry find(std::span<const Part> parts, Key key) const;
+
+  std::shared_ptr<const Generation> generation_;
+  int number_;
+  Partitioner partitioner_;
+  std::vector<std::vector<Part>> parts_;
+};
+
+}  // namespace shardwire

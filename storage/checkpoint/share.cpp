@@ -1,0 +1,87 @@
+#include "storage/checkpoint/share.hpp"
+
+#include "proto/failure.hpp"
+
+namespace shardwire {
+
+Status check_fit(const TableDefinition& saved, const TableDefinition& table) {
+  if (saved.dim == table.dim && saved.optimizer.index() == table.optimizer.index() &&
+      state_width(saved.optimizer, saved.dim) == state_width(table.optimizer, table.dim)) {
+    return {};
+  }
+  return failure(Code::conflict, "the dim or the optimizer of {} does not fit the saved {}",
+                 to_string(table), to_string(saved));
+}
+
+void Share::each_block(const TableDefinition& definition,
+                       const std::function<void(const Arrays&)>& visit) {
+  const auto& all = generation_.definitions();
+  const auto saved = std::ranges::find(all, definition.name, &TableDefinition::name);
+  if (saved == all.end()) fail(Code::not_found, "no table {:?} was saved", definition.name);
+  check_fit(*saved, definition).value();
+  const std::size_t state_floats = state_width(definition.optimizer, definition.dim);
+  const Partitioner ours(definition.routing, taker_.partitions);
+  const bool routed_alike = ours == Partitioner(saved->routing, generation_.entry().partitions());
+
+  for (std::uint32_t shard = 0; shard < generation_.shards(); ++shard) {
+    if (routed_alike && generation_.shards() == taker_.shards && shard != taker_.shard) continue;
+    generation_.open(shard);
+    for (const Layer& layer : generation_.layers_of(definition.name, shard)) {
+      const wire::Contents::Table& entry = layer.table(definition.name);
+      for (const Block& block : layer.array<Block>(entry.blocks_at(), entry.blocks())) {
+        if (stop_) fail(Code::cancelled, "the load was stopped");
+        if (block.partition() >= generation_.entry().partitions())
+          throw Error(about_file(layer.path(), {Code::damaged, "a block has no partition"}));
+        if (routed_alike && ours.owner_of(block.partition(), taker_.shards) != taker_.shard)
+          continue;
+        const auto keys = layer.array<Key>(block.keys_at, block.keys());
+        visit({keys.first(block.rows), keys.subspan(block.rows),
+               layer.array<float>(block.rows_at, block.rows * definition.dim).data(),
+               layer.array<float>(block.states_at, block.rows * state_floats).data(),
+               routed_alike ? std::optional(block.partition()) : std::nullopt});
+      }
+    }
+  }
+}
+
+void Share::verify(const TableDefinition& definition) {
+  each_block(definition, [](const Arrays&) {});
+}
+
+void Share::fill(RowTable& table) {
+  std::vector<Key> keys;
+  std::vector<std::uint32_t> slots;
+  each_block(table.definition(), [&](const Arrays& block) {
+    // A key that is among both was erased and then made again.
+    table.apply({Write::Kind::erase, block.erased}).value();
+    if (block.partition) {
+      table.expect(*block.partition, block.keys.size());
+      return table.restore(block.keys, block.rows, block.states);
+    }
+    keys.clear();
+    slots.clear();
+    for (std::uint32_t i = 0; i < block.keys.size(); ++i) {
+      if (table.partitioner().shard_of(block.keys[i], taker_.shards) != taker_.shard) continue;
+      keys.push_back(block.keys[i]);
+      slots.push_back(i);
+    }
+    if (keys.empty()) return;
+    table.restore(keys, block.rows + (slots[0] * table.definition().dim),
+                  block.states + (slots[0] * table.state_width()), slots.data());
+  });
+}
+
+void Share::verify_layers() {
+  constexpr std::uint64_t stride = std::uint64_t{16} << 20U;
+  for (std::size_t shard = taker_.shard; shard < generation_.shards(); shard += taker_.shards) {
+    generation_.open(shard);
+    for (const Layer& layer : generation_.layers(shard)) {
+      for (std::uint64_t at = 0; at < layer.size(); at += stride) {
+        if (stop_) fail(Code::cancelled, "the load was stopped");
+        layer.array<std::byte>(at, std::min(stride, layer.size() - at));
+      }
+    }
+  }
+}
+
+}  // namespace shardwire

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "storage/checkpoint/generation.hpp"
+#include "storage/row_table.hpp"
+
+namespace shardwire {
+
+/// What one shard of a job takes from a generation, however that was sharded. Methods block, and
+/// throw `Error` or std::bad_alloc.
+class Share {
+ public:
+  struct Taker {
+    std::uint32_t shard;
+    std::uint32_t shards;
+    std::uint32_t partitions;
+  };
+
+  /// Once another thread sets `stop`, methods soon throw `cancelled`.
+  Share(Generation generation, Taker taker, const std::atomic<bool>& stop)
+      : generation_(std::move(generation)), taker_(taker), stop_(stop) {}
+
+  /// Verifies all that `fill` would read for a table of this definition.
+  void verify(const TableDefinition& definition);
+
+  /// Gives an empty table its rows of the saved one of its name.
+  void fill(RowTable& table);
+
+  /// Verifies some layers from end to end. Together, the job's shards leave out none.
+  void verify_layers();
+
+ private:
+  /// A block's verified arrays.
+  struct Arrays {
+    std::span<const Key> keys;
+    std::span<const Key> erased;
+    const float* rows;
+    const float* states;
+    std::optional<std::uint32_t> partition;  ///< Set if all the keys are ours, and of this one.
+  };
+
+  void each_block(const TableDefinition& definition,
+                  const std::function<void(const Arrays&)>& visit);
+
+  Generation generation_;
+  Taker taker_;
+  const std::atomic<bool>& stop_;
+};
+
+/// Whether a table of the second definition can take the rows and state of one of the first.
+Status check_fit(const TableDefinition& saved, const TableDefinition& table);
+
+}  // namespace shardwire

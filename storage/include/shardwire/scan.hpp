@@ -1,0 +1,34 @@
+// Going through all of a table's rows, in batches:
+//
+//     for (sw::Cursor cursor; !cursor.done();) {
+//       sw::RowBatch batch = items.scan(cursor).value();
+//     }
+#pragma once
+
+#include <shardwire/table_definition.hpp>
+#include <shardwire/view.hpp>
+
+namespace shardwire {
+
+/// About 1 MiB of rows at most, in no particular order. It may be empty.
+struct RowBatch {
+  View<const Key> keys;
+  View<const float> rows;  ///< `dim` for each key.
+};
+
+/// How far a scan of one table has come. A call that fails leaves it where it was.
+class Cursor {
+ public:
+  bool done() const { return done_; }
+
+ private:
+  friend class Table;
+  friend class SavedTable;
+
+  std::size_t shard_ = 0;
+  std::size_t layer_ = 0;
+  std::uint64_t place_ = 0;
+  bool done_ = false;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,168 @@
+#include "actors/testing/simulated_disk.hpp"
+#include "tests/actors/training.hpp"
+#include "tests/scratch.hpp"
+
+namespace shardwire {
+namespace {
+
+/// A job that has saved step 2 and gone on to step 4. The parameter says whether it saves
+/// increments.
+struct SaveFaults : testing::TestWithParam<bool> {
+  void start() {
+    disk = std::make_shared<SimulatedDisk>();
+    job.emplace(JobPlan{.servers = 2, .settings = {.partitions = 4}, .disk = disk});
+    train(job->worker(), 0, 2);
+    save("old").value();
+    train(job->worker(), 2, 4);
+  }
+
+  Status save(const std::string& blob) {
+    return job->worker().save("/ckpt", {.blob = blob, .incremental = GetParam(), .keep = 1}).wait();
+  }
+
+  /// Which of the two a new job finds, whole.
+  std::string loaded_from(const std::shared_ptr<Disk>& found) const {
+    Job next({.settings = {.partitions = 4}, .disk = found});
+    std::string blob = next.worker().load("/ckpt").value().blob;
+    EXPECT_EQ(contents_of(next.worker()), blob == "old" ? old_rows : new_rows);
+    return blob;
+  }
+
+  std::shared_ptr<SimulatedDisk> cut_power() { return disk->after_power_cut(std::ref(random)); }
+
+  Contents old_rows = unbroken_run(2);
+  Contents new_rows = unbroken_run(4);
+  std::mt19937_64 random{1};
+  std::shared_ptr<SimulatedDisk> disk;
+  std::optional<Job> job;
+};
+
+TEST_P(SaveFaults, APowerCutAtAnyStepLeavesTheOldOrTheNew) {
+  start();
+  std::vector<std::shared_ptr<SimulatedDisk>> cuts;
+  disk->fault = [&] {
+    for (int luck = 0; luck < 6; ++luck) cuts.push_back(cut_power());
+    return 0;
+  };
+  save("new").value();
+  std::set<std::string> found;
+  for (const auto& cut : cuts) found.insert(loaded_from(cut));
+  EXPECT_THAT(found, testing::ElementsAre("new", "old"));
+  for (int luck = 0; luck < 20; ++luck) EXPECT_EQ(loaded_from(cut_power()), "new");
+}
+
+TEST_P(SaveFaults, AFullOrFailingDiskAtAnyStepLeavesTheOldOrTheNew) {
+  int failures = 0;
+  // A full disk stays so, which also leaves things as a kill would. An I/O error comes once.
+  for (const int error : {ENOSPC, EIO}) {
+    for (int bad_step = 0, steps = 1; bad_step < steps; ++bad_step) {
+      start();
+      steps = 0;
+      disk->fault = [&] {
+        const int step = steps++;
+        return step == bad_step || (step > bad_step && error == ENOSPC) ? error : 0;
+      };
+      const Status status = save("new");
+      disk->fault = nullptr;
+      steps = std::max(steps, status.ok() ? 0 : bad_step + 2);
+      failures += status.ok() ? 0 : 1;
+      EXPECT_TRUE(status.ok() || (fails(status, Code::system_error, std::strerror(error)) &&
+                                  fails(status, Code::system_error, "\"/ckpt")));
+      for (const auto& found : {disk, cut_power(), cut_power()}) {
+        const std::string blob = loaded_from(found);
+        EXPECT_TRUE(status.may_have_applied() || blob == (status.ok() ? "new" : "old")) << status;
+      }
+      save("new").value();
+      EXPECT_EQ(loaded_from(cut_power()), "new");
+      EXPECT_LE(disk->list("/ckpt").size(), 7);  // The manifest and up to 3 layers a shard.
+    }
+  }
+  EXPECT_GT(failures, 25);
+}
+
+INSTANTIATE_TEST_SUITE_P(Incremental, SaveFaults, testing::Bool());
+
+TEST(SaveFolder, MustBeOneThatAllServersSee) {
+  const auto disk = std::make_shared<SimulatedDisk>();
+  Job job({.servers = 2, .disk = disk});
+  bool hiding = false;
+  disk->fault = [&] {
+    if (std::exchange(hiding, true)) return 0;
+    for (const auto& [name, size] : disk->list("/ckpt")) {
+      if (name.find("shard-1") != std::string::npos) disk->remove("/ckpt/" + name);
+    }
+    hiding = false;
+    return 0;
+  };
+  EXPECT_TRUE(fails(job.worker().save("/ckpt").wait(), Code::system_error, "share the folder?"));
+}
+
+struct Damage : testing::Test {
+  Damage() {
+    Job saver({.servers = 2, .settings = {.partitions = 4}});
+    for (const int step : {0, 1}) {
+      train(saver.worker(), step, step + 1);
+      saver.worker().save(folder, {.incremental = true}).wait().value();
+    }
+    for (const auto& file : Checkpoint::open(folder).value().files()) files.push_back(file.path);
+    // One table that the load would create, and one that it would fill at once, are among the rest.
+    train(job.worker(), 7, 9);
+    job.worker().find_table("adam").value().drop().value();
+    job.worker().find_table("momentum").value().clear().wait().value();
+  }
+
+  void expect_refusal(const std::string& file, Code code) {
+    const Result<Checkpoint> checkpoint = Checkpoint::open(folder);
+    EXPECT_TRUE(
+        fails(checkpoint.ok() ? checkpoint.value().verify() : checkpoint.status(), code, file));
+    EXPECT_TRUE(fails(job.worker().load(folder), code, file));
+  }
+
+  Scratch scratch;
+  std::string folder = scratch / "ckpt";
+  std::vector<std::string> files{folder + "/manifest"};
+  Job job{{.servers = 3, .settings = {.partitions = 4}}};
+};
+
+TEST_F(Damage, ToAnyFileIsNamedAndLeavesTheTablesAsTheyWere) {
+  const Contents before = contents_of(job.worker());
+  for (const std::string& file : files) {
+    const std::string sound = read_file(file);
+    for (std::size_t at = 0; at<sound.size(); at += at + 200> sound.size() ? 7 : 131) {
+      std::string flipped = sound;
+      flipped[at] ^= 4;
+      write_file(file, flipped);
+      expect_refusal(file, Code::damaged);
+    }
+    for (const std::string& wrong : {std::string(), sound.substr(0, sound.size() / 2),
+                                     sound.substr(0, sound.size() - 1), sound + "\n"}) {
+      write_file(file, wrong);
+      expect_refusal(file, Code::damaged);
+    }
+    write_file(file, std::string(sound).replace(8, 1, "\2"));
+    expect_refusal(file + "\": it has format version 2", Code::unsupported);
+    std::filesystem::remove(file);
+    expect_refusal(file + "\" is missing", Code::damaged);
+    write_file(file, sound);
+  }
+  EXPECT_EQ(contents_of(job.worker()), before);
+  job.worker().load(folder).value();
+  EXPECT_EQ(contents_of(job.worker()), unbroken_run(2));
+}
+
+TEST_F(Damage, ASoundFileInAnothersPlaceIsRefused) {
+  write_file(files[1], read_file(files[3]));
+  expect_refusal(files[1] + "\" is damaged: it is not the file", Code::damaged);
+}
+
+TEST_F(Damage, ASaveRemovesNothingFromAFolderWhoseManifestItCannotRead) {
+  write_file(files[0], "nonsense");
+  EXPECT_TRUE(fails(job.worker().save(folder).wait(), Code::damaged, files[0]));
+  std::filesystem::remove(files[0]);
+  EXPECT_TRUE(fails(job.worker().save(folder).wait(), Code::damaged, files[0]));
+  for (const std::string& file : std::span(files).subspan(1))
+    EXPECT_TRUE(std::filesystem::exists(file));
+}
+
+}  // namespace
+}  // namespace shardwire
