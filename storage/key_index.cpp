@@ -14,6 +14,7 @@ constexpr unsigned bucket_bits = std::countr_zero(max_buckets);
 constexpr unsigned max_depth = 32 - bucket_bits;
 static_assert(bucket_bits == place_shift);  // So a segment holds one run of places.
 
+constexpr std::size_t least_fill = 700;  // Per mille, of a segment that is full.
 constexpr std::size_t block_keys = 1024;
 constexpr std::size_t prefetch_distance = 48;
 
@@ -53,7 +54,8 @@ RowId KeyIndex::Segment::search(Key key, std::uint64_t hash) const {
 void KeyIndex::Segment::place(Key key, std::uint64_t hash, RowId row) const {
   while (at(hash).rows.back() != 0) ++at(hash++).passed;
   Bucket& bucket = at(hash);
-  const std::size_t used = bucket_keys - std::ranges::count(bucket.rows, RowId{0});
+  std::size_t used = 0;
+  for (std::size_t i = 0; i < bucket_keys - 1; ++i) used += bucket.rows[i] != 0 ? 1 : 0;
   bucket.keys[used] = key;
   bucket.rows[used] = row;
   ++buckets->segment_size;
@@ -117,10 +119,23 @@ std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) con
   return missing;
 }
 
-void KeyIndex::insert(Key key, RowId row) {
-  const std::uint64_t hash = hash_key(key);
-  while (segment_of(key, hash).is_full()) grow(key, hash);
-  segment_of(key, hash).place(key, hash, row);
+inline void KeyIndex::insert(Key key, std::uint64_t hash, RowId row) {
+  const Segment* segment = &segment_of(key, hash);
+  for (; segment->is_full(); segment = &segment_of(key, hash)) grow(key, hash);
+  segment->place(key, hash, row);
+}
+
+void KeyIndex::insert(Key key, RowId row) { insert(key, hash_key(key), row); }
+
+[[gnu::flatten]] void KeyIndex::insert(std::span<const Key> keys, std::span<const RowId> rows) {
+  std::array<std::uint64_t, 32> hashes{};
+  for (std::size_t i = 0; i < keys.size() + hashes.size(); ++i) {
+    std::uint64_t& hash = hashes[i % hashes.size()];
+    if (i >= hashes.size()) insert(keys[i - hashes.size()], hash, rows[i - hashes.size()]);
+    if (i >= keys.size()) continue;
+    hash = hash_key(keys[i]);
+    __builtin_prefetch(&segment_of(keys[i], hash).at(hash));
+  }
 }
 
 RowId KeyIndex::erase(Key key) {
@@ -143,28 +158,32 @@ Stretch KeyIndex::stretch_from(Place first, std::size_t keys) const {
   const Segment& segment = entries_[directory.first + (mirror(first) & directory.mask)];
   const std::size_t size = segment.buckets->segment_size;
   const Place width = Place{1} << (place_bits - segment.depth);
-  const Place wanted = size <= keys ? width : std::max<Place>(width * keys / size, 1);
+  const Place wanted = size <= keys + (keys / 2) ? width : std::max<Place>(width * keys / size, 1);
   Stretch stretch{first, std::min(first + wanted, (first | (width - 1)) + 1)};
-  const bool takes_all = stretch.next - first == width;
-  stretch.keys.reserve(std::min(size, 2 * keys));
-  stretch.rows.reserve(stretch.keys.capacity());
+  const std::uint32_t lowest = first & ((1U << place_bits) - 1);
+  const Place places = stretch.next - first;
+  stretch.keys.resize(size + 1);
+  stretch.rows.resize(size + 1);
+  std::size_t count = 0;
   for (const Bucket& bucket : std::span(segment.buckets, segment.mask + 1)) {
-    for (std::size_t i = 0; i < bucket_keys && bucket.rows[i] != 0; ++i) {
-      const Key key = bucket.keys[i];
-      if (!takes_all && partitioner_.place_of(key, hash_key(key)) - first >= stretch.next - first)
-        continue;
-      stretch.keys.push_back(key);
-      stretch.rows.push_back(bucket.rows[i]);
+    for (std::size_t i = 0; i < bucket_keys; ++i) {
+      stretch.keys[count] = bucket.keys[i];
+      stretch.rows[count] = bucket.rows[i];
+      const bool inside =
+          places == width || mirror(hash_key(bucket.keys[i]) >> place_shift) - lowest < places;
+      count += static_cast<std::size_t>(inside) & static_cast<std::size_t>(bucket.rows[i] != 0);
     }
   }
+  stretch.keys.resize(count);
+  stretch.rows.resize(count);
   return stretch;
 }
 
 void KeyIndex::expect(std::uint32_t partition, std::size_t keys) {
   Segment& segment = entries_[directories_[partition].first];
   if (segment.buckets != no_buckets() || keys == 0) return;
-  // No more than growth would have come to: see below.
-  segment = new_segment(std::min(std::bit_ceil(keys / 4), max_buckets), 0);
+  const std::size_t buckets = (keys * 1000 / least_fill / bucket_keys) + 1;
+  segment = new_segment(std::min(std::bit_ceil(buckets), max_buckets), 0);
 }
 
 // A segment is full at about three quarters. Less would break the promise of 40 bytes a row just
@@ -173,7 +192,7 @@ void KeyIndex::expect(std::uint32_t partition, std::size_t keys) {
 KeyIndex::Segment KeyIndex::new_segment(std::size_t buckets, unsigned depth) {
   auto* first = reinterpret_cast<Bucket*>(memory_.take(buckets * sizeof(Bucket)));
   std::uninitialized_value_construct_n(first, buckets);
-  const std::size_t per_mille = 700 + (hash_key(++segments_made_) % 100);
+  const std::size_t per_mille = least_fill + (hash_key(++segments_made_) % 100);
   return {first, static_cast<std::uint32_t>(buckets - 1), static_cast<std::uint16_t>(depth),
           static_cast<std::uint16_t>(buckets * bucket_keys * per_mille / 1000)};
 }
@@ -188,7 +207,7 @@ void KeyIndex::double_directory(Directory& directory) {
   directory = {static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(length - 1)};
 }
 
-void KeyIndex::grow(Key key, std::uint64_t hash) {
+[[gnu::noinline]] void KeyIndex::grow(Key key, std::uint64_t hash) {
   Directory& directory = directories_[partitioner_.partition_of(key, hash)];
   const Segment old = segment_of(key, hash);
   const std::size_t buckets = old.mask + 1;

@@ -36,11 +36,13 @@ class KeyIndex {
 
   /// The key must be absent. Throws std::bad_alloc, and then holds the same keys as before.
   void insert(Key key, RowId row);
+  /// Faster, but after an exception it may hold some of them.
+  void insert(std::span<const Key> keys, std::span<const RowId> rows);
 
   /// Returns the row that the key had, or 0.
   RowId erase(Key key);
 
-  /// About `keys` keys, or fewer, from a place before the partitioner's end.
+  /// About `keys` keys, and at most half as many more, from a place before the partitioner's end.
   Stretch stretch_from(Place first, std::size_t keys) const;
 
   /// Spares an empty partition the first steps of its growth. Throws std::bad_alloc.
@@ -83,6 +85,7 @@ class KeyIndex {
 
   static Bucket* no_buckets();
   const Segment& segment_of(Key key, std::uint64_t hash) const;
+  void insert(Key key, std::uint64_t hash, RowId row);
   Segment new_segment(std::size_t buckets, unsigned depth);
   void double_directory(Directory& directory);
   void grow(Key key, std::uint64_t hash);

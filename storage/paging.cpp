@@ -62,6 +62,11 @@ void request_pages(std::span<const std::span<const std::byte>> ranges) {
   }
 }
 
+void expect_one_pass(std::span<const std::byte> mapping) {
+  for (const int advice : {MADV_SEQUENTIAL, MADV_HUGEPAGE})
+    madvise(page_of(mapping.data()), mapping.size(), advice);
+}
+
 Status await_pages(std::span<const std::byte> range) {
   if (range.empty()) return {};
   std::byte* first = page_of(range.data());

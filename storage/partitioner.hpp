@@ -13,7 +13,7 @@ namespace shardwire {
 
 inline constexpr std::uint32_t max_partitions = 65'536;
 
-inline std::uint64_t hash_key(Key key) { return XXH3_64bits(&key, sizeof key); }
+[[gnu::flatten]] inline std::uint64_t hash_key(Key key) { return XXH3_64bits(&key, sizeof key); }
 
 /// Orders a table's keys in a way that no growth of an index changes: by partition, and then by
 /// bits 13 to 31 of the hash, the lowest first. Scans and checkpoints go in this order.

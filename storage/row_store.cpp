@@ -20,11 +20,9 @@ unsigned page_shift(std::size_t width) {
 RowStore::RowStore(std::size_t width, const std::string& folder)
     : width_(width), shift_(page_shift(width)), mask_((RowId{1} << shift_) - 1), arena_(folder) {}
 
-void RowStore::extend_to(RowId row) {
-  while (pages_.size() <= row >> shift_) {
-    std::byte* page = width_ == 0 ? nullptr : arena_.take((width_ << shift_) * sizeof(float));
-    pages_.push_back(reinterpret_cast<float*>(page));
-  }
+void RowStore::add_page() {
+  std::byte* page = width_ == 0 ? nullptr : arena_.take((width_ << shift_) * sizeof(float));
+  pages_.push_back(reinterpret_cast<float*>(page));
 }
 
 }  // namespace shardwire

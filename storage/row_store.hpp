@@ -17,12 +17,16 @@ class RowStore {
   RowStore(std::size_t width, const std::string& folder);
 
   /// Makes room for rows up to and including `row`. New rows are zero. Throws as `Arena` does.
-  void extend_to(RowId row);
+  void extend_to(RowId row) {
+    while (pages_.size() <= row >> shift_) add_page();
+  }
 
   float* operator[](RowId row) const { return pages_[row >> shift_] + ((row & mask_) * width_); }
   std::size_t width() const { return width_; }
 
  private:
+  void add_page();
+
   std::size_t width_;
   unsigned shift_;
   RowId mask_;

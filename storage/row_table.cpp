@@ -108,19 +108,35 @@ void RowTable::copy_out(std::span<const RowId> ids, std::span<float> rows,
   if (!states.empty()) gather_rows(states_from, {states.data()});
 }
 
-void RowTable::restore(std::span<const Key> keys, const float* rows, const float* states,
-                       const std::uint32_t* slots) {
+void RowTable::forget_rows() {
+  row_ids_ = ids_for(definition_, partitioner().partitions());
+  index_ = KeyIndex(partitioner());
+  changes_.reset();
+  size_ = 0;
+}
+
+void RowTable::restore(const SavedRows& saved) {
+  const auto [keys, rows, states, are_new, slots] = saved;
   ids_.resize(keys.size());
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    ids_[i] = index_.find(keys[i]);
-    if (ids_[i] == 0) ids_[i] = insert(keys[i]);
+  if (are_new) {
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const std::size_t lane = lane_of(keys[i]);
+      ids_[i] = next_row(lane);
+      row_ids_.take(lane, rows_);
+    }
+    index_.insert(keys, ids_);
+    size_ += keys.size();
+  } else {
+    index_.find(keys, ids_);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (ids_[i] == 0) ids_[i] = insert(keys[i]);
+    }
   }
   assign_rows(address(rows_, row_addresses_), {rows, slots});
   if (states_.width() != 0) assign_rows(address(states_, state_addresses_), {states, slots});
 }
 
 void RowTable::track_changes() {
-  if (changes_) return;
   Changes changes;
   changes.extend_to(last_row_);
   changes_ = std::move(changes);
@@ -164,17 +180,25 @@ Status RowTable::create_missing(std::span<const Key> keys) {
   return {};
 }
 
-RowId RowTable::insert(Key key) {
-  const std::size_t lane = lane_of(key);
+inline RowId RowTable::next_row(std::size_t lane) {
   const RowId row = row_ids_.next(lane);
   if (row == 0) fail(Code::limit_reached, "a shard can hold no more than these {} rows", size_);
-  rows_.extend_to(row);
-  states_.extend_to(row);
-  if (changes_) changes_->extend_to(row);
+  if (row > last_row_) {
+    rows_.extend_to(row);
+    states_.extend_to(row);
+    if (changes_) changes_->extend_to(row);
+    last_row_ = row;
+  }
+  return row;
+}
+
+RowId RowTable::insert(Key key) {
+  const std::size_t lane = lane_of(key);
+  const RowId row = next_row(lane);
   index_.insert(key, row);
   row_ids_.take(lane, rows_);
   if (changes_) changes_->mark({&row, 1});
-  last_row_ = std::max(last_row_, row);
+
   ++size_;
   return row;
 }

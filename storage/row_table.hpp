@@ -33,6 +33,15 @@ struct Read {
   const std::uint32_t* slots = nullptr;  ///< Where in `rows` each goes, as in `BatchRows`.
 };
 
+/// Rows from a checkpoint, with their optimizer state.
+struct SavedRows {
+  std::span<const Key> keys;
+  const float* rows;
+  const float* states;
+  bool are_new;                          ///< The table is known to have none of the keys.
+  const std::uint32_t* slots = nullptr;  ///< As in `BatchRows`.
+};
+
 /// One shard's part of a table. Used by one thread. A call that fails changes nothing.
 class RowTable {
  public:
@@ -65,13 +74,15 @@ class RowTable {
   /// `states` may be empty.
   void copy_out(std::span<const RowId> ids, std::span<float> rows, std::span<float> states);
 
-  /// Sets rows and their state, whatever the table's limit. `slots` is as in `BatchRows`.
-  void restore(std::span<const Key> keys, const float* rows, const float* states,
-               const std::uint32_t* slots = nullptr);
+  /// Removes all rows, but keeps their memory for the next.
+  void forget_rows();
+  /// Sets rows whatever the table's limit, before changes are tracked. After an exception the
+  /// table is only fit to be destroyed.
+  void restore(const SavedRows& saved);
   /// That about so many keys will be restored to a partition.
   void expect(std::uint32_t partition, std::size_t keys) { index_.expect(partition, keys); }
 
-  /// Starts to record changes, unless it does so already.
+  /// Records changes from now on, and forgets any earlier.
   void track_changes();
   /// Null before that, and once erased keys have come to outnumber the rows.
   Changes* changes() { return changes_ ? &*changes_ : nullptr; }
@@ -79,6 +90,7 @@ class RowTable {
  private:
   Status locate(std::span<const Key> keys, bool create, std::span<std::uint8_t> found);
   Status create_missing(std::span<const Key> keys);
+  RowId next_row(std::size_t lane);
   RowId insert(Key key);
   void initialize(std::span<float> row, Key key) const;
   void erase(Key key);
@@ -93,7 +105,7 @@ class RowTable {
   RowStore states_;  // The optimizer's, apart so that a pull doesn't load them.
   RowIds row_ids_;
   std::uint64_t size_ = 0;
-  RowId last_row_ = 0;
+  RowId last_row_ = 0;  // That there is room for.
   std::optional<Changes> changes_;
   Pager pager_;
 

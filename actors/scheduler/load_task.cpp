@@ -64,10 +64,10 @@ class LoadTask final : public JobTask {
     for (int i = 0; i < plan_.tables_size(); ++i) {
       job().catalog.adopt(plan_.tables(i));
       if (!plan_.tables(i).definition().has_adam()) continue;
-      wire::Numbers steps;
-      *steps.mutable_numbers() = plan_.generation().tables(i).steps();
-      (*job().steps.mutable_by_table())[plan_.tables(i).id()] = steps;
-      (*news.mutable_resume_steps()->mutable_by_table())[plan_.tables(i).id()] = steps;
+      wire::Steps::Table& steps = *news.mutable_resume_steps()->add_tables();
+      steps.set_id(plan_.tables(i).id());
+      *steps.mutable_by_rank() = plan_.generation().tables(i).steps();
+      job().loaded_steps[steps.id()] = steps;
     }
     wire::Header request;
     request.mutable_commit_load();

@@ -17,8 +17,8 @@ struct RunningJob {
   Rounds rounds{endpoint};
   /// Why some shard is missing, from a server's death until every worker knows its replacement.
   Status outage{};
-  /// As of the last load.
-  wire::Steps steps{};
+  /// By table, for workers that join after a load.
+  std::map<std::uint64_t, wire::Steps::Table> loaded_steps{};
 };
 
 }  // namespace shardwire

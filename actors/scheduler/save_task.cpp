@@ -55,7 +55,7 @@ class SaveTask final : public JobTask {
       layers.rbegin()->set_size(written.size());
       if (written.whole()) layers.DeleteSubrange(0, layers.size() - 1);
     }
-    for (const wire::TableEntry& table : tables_) list_table(table, replies);
+    for (int table = 0; std::cmp_less(table, tables_.size()); ++table) list_table(table, replies);
 
     decide();
     wire::Header request;
@@ -67,7 +67,8 @@ class SaveTask final : public JobTask {
     });
   }
 
-  void list_table(const wire::TableEntry& table, const Rounds::Replies& replies) {
+  void list_table(int number, const Rounds::Replies& replies) {
+    const wire::TableEntry& table = tables_[number];
     wire::Generation::Table entry;
     *entry.mutable_definition() = table.definition();
     auto& steps = *entry.mutable_steps();
@@ -75,12 +76,12 @@ class SaveTask final : public JobTask {
       steps.Resize(static_cast<int>(job().roster.shape().workers), 0);
     for (const Reply& reply : replies) {
       const auto& written = reply.frame.header.layer_written().tables();
-      const auto part = written.find(table.id());
-      if (part == written.end()) return;  // It was dropped meanwhile.
-      entry.set_rows(entry.rows() + part->second.rows());
-      steps.Resize(std::max(steps.size(), part->second.steps_size()), 0);
-      for (int rank = 0; rank < part->second.steps_size(); ++rank)
-        steps[rank] = std::max(steps[rank], part->second.steps(rank));
+      if (number >= written.size() || written[number].was_dropped()) return;
+      const wire::LayerWritten::Table& part = written[number];
+      entry.set_rows(entry.rows() + part.rows());
+      steps.Resize(std::max(steps.size(), part.steps_size()), 0);
+      for (int rank = 0; rank < part.steps_size(); ++rank)
+        steps[rank] = std::max(steps[rank], part.steps(rank));
     }
     *generation_.add_tables() = std::move(entry);
   }

@@ -197,7 +197,8 @@ void SchedulerActor::admit_joiners() {
   }
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(true);
-  *welcome.header.mutable_roster()->mutable_steps() = job_->steps;
+  for (const auto& [table, steps] : job_->loaded_steps)
+    *welcome.header.mutable_roster()->mutable_steps()->add_tables() = steps;
   std::erase_if(joiners_, [&](const auto& entry) {
     const auto& [peer, joiner] = entry;
     if (joiner.postponed) return false;

@@ -6,7 +6,14 @@
 namespace shardwire {
 
 void Loader::Loading::build(NewTable& table) {
-  std::unique_ptr<RowTable> rows = setting.new_rows(table.held.definition);
+  // Memory that is in use already takes no faults. Pages of files would have to be read first.
+  std::unique_ptr<RowTable> rows = std::move(table.replaced);
+  if (rows && rows->definition().storage == Storage::memory) {
+    rows->forget_rows();
+  } else {
+    rows = nullptr;
+    rows = setting.new_rows(table.held.definition);
+  }
   share->fill(*rows);
   table.held.rows = std::move(rows);
 }
@@ -48,14 +55,24 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
   }
   loading_ = loading;
   stage_ = Stage::preparing;
+  errands_.run([loading] { loading->share->open_own_layers(); },
+               [this, from, its = std::weak_ptr(loading)](const Status& status) {
+                 if (!status.ok()) return endpoint_.reply(from, status);
+                 if (loading_ && loading_ == its.lock()) return verify(from);
+                 endpoint_.reply(from, Status(Code::cancelled, "the load was stopped"));
+               });
+}
+
+void Loader::verify(const ReturnAddress& from) {
+  scout_->run([loading = loading_] { (void)loading->share->verify_own_layers(); });
   errands_.run(
-      [loading] {
+      [loading = loading_] {
         for (NewTable& table : loading->tables)
           table.builds_early ? loading->build(table)
                              : loading->share->verify(table.held.definition);
-        loading->share->verify_layers();
+        loading->share->verify_own_layers().value();
       },
-      [this, from, its = std::weak_ptr(loading)](const Status& status) {
+      [this, from, its = std::weak_ptr(loading_)](const Status& status) {
         if (status.ok() && loading_ && loading_ == its.lock()) stage_ = Stage::prepared;
         endpoint_.reply(from, status);
       });
@@ -66,13 +83,12 @@ void Loader::commit(const ReturnAddress& from, Task then) {
   stage_ = Stage::committing;
   for (NewTable& table : loading_->tables) {
     HeldTable& held = holdings_.tables[table.id];
-    loading_->replaced.push_back(std::move(held.rows));
+    table.replaced = std::move(held.rows);
     held = {table.held.definition, std::move(table.held.rows), !table.builds_early,
             std::move(table.held.steps)};
   }
   errands_.run(
       [loading = loading_] {
-        loading->replaced.clear();
         for (NewTable& table : loading->tables) {
           if (!table.builds_early) loading->build(table);
         }

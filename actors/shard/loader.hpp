@@ -10,11 +10,16 @@ namespace shardwire {
 /// A shard's part in a load. `prepare` verifies, and changes nothing that workers can see.
 ///
 /// It builds the new rows of an empty table there and then, in one pass over the files. Those of
-/// any other table wait for `commit` to free the old ones, so that a load needs no room for both.
+/// any other table wait for `commit` to give up the old ones, so that a load needs no room for
+/// both.
 class Loader {
  public:
   Loader(const Context& context, Endpoint& endpoint, Errands& errands, Holdings& holdings)
-      : context_(context), endpoint_(endpoint), errands_(errands), holdings_(holdings) {}
+      : context_(context),
+        endpoint_(endpoint),
+        errands_(errands),
+        holdings_(holdings),
+        scout_(context.platform.make_pool(context.loop)) {}
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
   ~Loader() { stop(); }
@@ -32,6 +37,7 @@ class Loader {
     std::uint64_t id;
     HeldTable held;
     bool builds_early;
+    std::unique_ptr<RowTable> replaced{};
   };
 
   /// Errands use it while the loop waits for them.
@@ -40,13 +46,13 @@ class Loader {
     std::atomic<bool> stop = false;
     std::optional<Share> share{};
     std::vector<NewTable> tables{};
-    std::vector<std::unique_ptr<RowTable>> replaced{};
 
     void build(NewTable& table);
   };
 
   enum class Stage : std::uint8_t { preparing, prepared, committing };
 
+  void verify(const ReturnAddress& from);
   void stop();
 
   const Context& context_;
@@ -55,6 +61,9 @@ class Loader {
   Holdings& holdings_;
   std::shared_ptr<Loading> loading_;
   Stage stage_ = Stage::preparing;
+  /// Reads and verifies ahead of the errand that builds. It reports nothing: the errand comes to
+  /// the same pages.
+  std::unique_ptr<Pool> scout_;
 };
 
 }  // namespace shardwire

@@ -54,7 +54,6 @@ void Saver::go_on_soon() {
 void Saver::copy_piece() {
   Writing& it = *writing_;
   const std::uint64_t id = it.request.tables(it.table);
-  // One that was dropped meanwhile is left out.
   if (const auto found = holdings_.tables.find(id); found != holdings_.tables.end()) {
     const HeldTable& table = found->second;
     if (!table.rows) rows_lost().value();
@@ -65,9 +64,11 @@ void Saver::copy_piece() {
       write([output = output_, bytes] { output->append(bytes); });
     }
     if (!is_finished) return;
-    wire::Generation::Table& entry = (*it.written.mutable_tables())[id];
+    wire::LayerWritten::Table& entry = *it.written.add_tables();
     entry.set_rows(it.writer.rows());
     entry.mutable_steps()->Add(table.steps.begin(), table.steps.end());
+  } else {
+    it.written.add_tables()->set_was_dropped(true);
   }
   ++it.table;
   it.has_begun_table = false;

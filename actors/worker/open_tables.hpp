@@ -38,8 +38,9 @@ class OpenTables {
   /// Has the count of updates go on from a checkpoint's, also for tables that are opened later.
   void resume(const wire::Steps& steps, std::uint32_t rank) {
     const std::scoped_lock lock(mutex_);
-    for (const auto& [id, by_rank] : steps.by_table()) {
-      const auto& all = by_rank.numbers();
+    for (const wire::Steps::Table& table : steps.tables()) {
+      const std::uint64_t id = table.id();
+      const auto& all = table.by_rank();
       std::uint64_t updates = all.empty() ? 0 : std::ranges::max(all);
       if (std::cmp_less(rank, all.size())) updates = all[static_cast<int>(rank)];
       loaded_updates_[id] = updates;

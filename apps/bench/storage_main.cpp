@@ -77,6 +77,13 @@ void evict_mappings(const fs::path& folder) {
   }
 }
 
+/// A virtual machine gives free pages back to its host, and their next use costs ten times as much.
+/// That would fall on whichever contender came to them, so they are used just before each.
+void warm_free_memory() {
+  const sw::MutableBytes pages = sw::map_pages(std::size_t{4} << 30U);
+  for (std::size_t at = 0; at < pages.size(); at += 4096) pages.data()[at] = {};
+}
+
 double private_bytes() {
   double resident = 0;
   double shared = 0;
@@ -164,7 +171,10 @@ std::uint64_t newest_bytes(const fs::path& folder) {
 
 /// Of one kind of action, in each round.
 struct Race {
-  void add(double plain_us, const auto& action) {
+  void add(const auto& plainly, const auto& action) {
+    warm_free_memory();
+    const double plain_us = time_us(plainly);
+    warm_free_memory();
     double time = 0;
     peak = std::max(peak, peak_during([&] { time = time_us(action); }));
     ours.push_back(time);
@@ -196,12 +206,12 @@ void race_checkpoints(const sw::Worker& worker, const fs::path& folder, std::siz
     fs::remove_all(folder);
     fs::create_directory(folder);
     sync();
-    save.add(time_us([&] { stream_plainly(folder / "plain", bytes, true); }),
+    save.add([&] { stream_plainly(folder / "plain", bytes, true); },
              [&] { worker.save(folder).wait().value(); });
     table.clear().wait().value();
     for (Race* race : {&load, &reload}) {
       evict_files(folder);
-      race->add(time_us([&] { stream_plainly(folder / "plain", bytes, false); }),
+      race->add([&] { stream_plainly(folder / "plain", bytes, false); },
                 [&] { worker.load(folder).value(); });
     }
   }

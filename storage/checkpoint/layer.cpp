@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "proto/failure.hpp"
+#include "storage/paging.hpp"
 
 namespace shardwire {
 
@@ -51,14 +52,32 @@ std::span<const std::byte> Layer::if_unused(std::uint64_t position, std::size_t 
 std::optional<std::uint32_t> Layer::find(const Block& block, Key key, std::uint64_t hash) const {
   std::uint64_t probe = block.first_probe(hash);
   for (std::uint64_t left = block.index_size(); left > 0; --left) {
-    const std::uint32_t entry =
-        array<std::uint32_t>(block.index_at + (probe * sizeof(std::uint32_t)), 1)[0];
+    const std::uint32_t entry = entry_at(block, probe);
     if (entry == 0) break;
     if (entry > block.keys()) blame({Code::damaged, "an index points past its keys"});
     if (array<Key>(block.keys_at + ((entry - 1) * sizeof(Key)), 1)[0] == key) return entry - 1;
     probe = block.probe_after(probe);
   }
   return std::nullopt;
+}
+
+void Layer::prefetch_probe(const Block& block, std::uint64_t hash) const {
+  prefetch(block.index_at + (block.first_probe(hash) * sizeof(std::uint32_t)));
+}
+
+void Layer::prefetch_key(const Block& block, std::uint64_t hash) const {
+  std::uint64_t probe = block.first_probe(hash);
+  for (int tries = 0; tries < 3; ++tries, probe = block.probe_after(probe)) {
+    const std::uint32_t entry = entry_at(block, probe);
+    if (entry == 0) return;
+    prefetch(block.keys_at + ((entry - 1) * sizeof(Key)));
+  }
+}
+
+void Layer::expect_one_pass() const { shardwire::expect_one_pass(stream_.bytes_.span()); }
+
+std::uint32_t Layer::entry_at(const Block& block, std::uint64_t probe) const {
+  return array<std::uint32_t>(block.index_at + (probe * sizeof(std::uint32_t)), 1)[0];
 }
 
 void Layer::blame(const Status& status) const { throw Error(about_file(path_, status)); }

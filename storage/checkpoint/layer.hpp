@@ -39,6 +39,19 @@ class Layer {
   /// The number of `key` among the block's. From `block.rows` on, it was erased.
   std::optional<std::uint32_t> find(const Block& block, Key key, std::uint64_t hash) const;
 
+  /// Hints that hide the waits of `find` for memory. The second waits for the first.
+  void prefetch_probe(const Block& block, std::uint64_t hash) const;
+  void prefetch_key(const Block& block, std::uint64_t hash) const;
+  void prefetch(std::uint64_t position, std::size_t bytes = 1) const {
+    const std::uint64_t end = std::min(position + std::min(bytes, 8 * cache_line_bytes), size());
+    for (; position < end; position += cache_line_bytes) {
+      __builtin_prefetch(stream_.bytes_.data() + position);
+      asm volatile("");  // Or the compiler drops a loop that does nothing.
+    }
+  }
+
+  /// That it will be read from end to end.
+  void expect_one_pass() const;
   void verify() const { check(stream_.verify()); }
 
  private:
@@ -46,6 +59,7 @@ class Layer {
     if (!status.ok()) blame(status);
   }
   [[noreturn]] void blame(const Status& status) const;
+  std::uint32_t entry_at(const Block& block, std::uint64_t probe) const;
 
   Disk::Path path_;
   ReadStream stream_;

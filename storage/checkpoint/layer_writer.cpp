@@ -20,7 +20,7 @@ void build_index(const Block& block, std::span<const Key> keys, std::span<std::u
 
 void LayerWriter::begin(RowTable& table, bool on_last_layer) {
   whole_ = !on_last_layer || table.changes() == nullptr;
-  table.track_changes();
+  if (whole_) table.track_changes();
   place_ = 0;
   rows_ = 0;
   blocks_.clear();
@@ -49,17 +49,18 @@ bool LayerWriter::go_on(RowTable& table) {
 // during a save is either in this layer or left for the next.
 void LayerWriter::write_block(RowTable& table, Stretch& stretch) {
   auto& [first, next, keys, ids] = stretch;
-  if (Changes* changes = table.changes()) {
+  if (!whole_) {
+    Changes& changes = *table.changes();
     std::size_t kept = 0;
     for (std::size_t i = 0; i < ids.size(); ++i) {
       keys[kept] = keys[i];
       ids[kept] = ids[i];
-      kept += changes->take(ids[i]) || whole_ ? 1 : 0;
+      kept += changes.take(ids[i]) ? 1 : 0;
     }
     keys.resize(kept);
     ids.resize(kept);
-    const std::vector<Key> erased = changes->take_erased(stretch, table.partitioner());
-    if (!whole_) keys.insert(keys.end(), erased.begin(), erased.end());
+    const std::vector<Key> erased = changes.take_erased(stretch, table.partitioner());
+    keys.insert(keys.end(), erased.begin(), erased.end());
   }
   if (keys.empty()) return;
 

@@ -3,6 +3,20 @@
 #include "storage/paging.hpp"
 
 namespace shardwire {
+namespace {
+
+constexpr std::size_t group_keys = 64;
+constexpr std::size_t rows_ahead = 8;
+
+/// The last that starts at or before the place, or else the first. Without branches to guess.
+const Block& block_of(std::span<const Block> blocks, Place place) {
+  const Block* first = blocks.data();
+  for (std::size_t count = blocks.size(); count > 1; count -= count / 2)
+    first += first[count / 2].place <= place ? count / 2 : 0;
+  return *first;
+}
+
+}  // namespace
 
 LayeredTable::LayeredTable(std::shared_ptr<const Generation> generation, int number)
     : generation_(std::move(generation)),
@@ -15,37 +29,59 @@ LayeredTable::LayeredTable(std::shared_ptr<const Generation> generation, int num
   }
 }
 
-LayeredTable::Entry LayeredTable::find(std::span<const Part> parts, Key key) const {
-  const std::uint64_t hash = hash_key(key);
-  const Place place = partitioner_.place_of(key, hash);
-  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+void LayeredTable::find(std::span<const Part> parts, std::span<Search> searches,
+                        std::span<Entry> entries) const {
+  for (std::size_t first = 0; first < searches.size(); first += group_keys)
+    find_group(parts, searches.subspan(first, std::min(group_keys, searches.size() - first)),
+               entries);
+}
+
+// In passes over all keys, so that their waits for memory overlap.
+void LayeredTable::find_group(std::span<const Part> parts, std::span<Search> searches,
+                              std::span<Entry> entries) const {
+  const std::size_t row_bytes = definition().dim * sizeof(float);
+  for (auto part = parts.rbegin(); part != parts.rend() && !searches.empty(); ++part) {
+    const Layer& layer = *part->layer;
     const std::span<const Block> blocks = part->blocks();
-    const auto after = std::ranges::upper_bound(blocks, place, {}, &Block::place);
-    if (after == blocks.begin()) continue;
-    const Block& block = *std::prev(after);
-    if (const auto number = part->layer->find(block, key, hash)) {
-      return {part->layer, *number < block.rows,
-              block.rows_at + (*number * definition().dim * sizeof(float))};
+    if (blocks.empty()) continue;
+    for (Search& it : searches) {
+      it.block = &block_of(blocks, partitioner_.place_of(it.key, it.hash));
+      layer.prefetch_probe(*it.block, it.hash);
     }
+    for (const Search& it : searches) layer.prefetch_key(*it.block, it.hash);
+    const auto settled = std::ranges::remove_if(searches, [&](const Search& it) {
+      const std::optional<std::uint32_t> number = layer.find(*it.block, it.key, it.hash);
+      if (number)
+        entries[it.number] = {&layer, *number < it.block->rows,
+                              it.block->rows_at + (*number * row_bytes)};
+      return number.has_value();
+    });
+    searches = searches.first(searches.size() - settled.size());
   }
-  return {};
 }
 
 void LayeredTable::pull(std::span<const Key> keys, std::span<float> rows,
                         std::span<std::uint8_t> found) const {
   const std::size_t dim = definition().dim;
-  std::vector<Entry> entries;
+  std::vector<std::vector<Search>> by_shard(parts_.size());
+  for (std::size_t i = 0; i < keys.size(); ++i)
+    by_shard[partitioner_.shard_of(keys[i], generation_->shards())].push_back(
+        {i, keys[i], hash_key(keys[i])});
+  std::vector<Entry> entries(keys.size());
+  for (std::size_t shard = 0; shard < parts_.size(); ++shard)
+    find(parts_[shard], by_shard[shard], entries);
+
   std::vector<std::span<const std::byte>> cold;
-  entries.reserve(keys.size());
-  for (const Key key : keys) {
-    const Entry& entry =
-        entries.emplace_back(find(parts_[partitioner_.shard_of(key, generation_->shards())], key));
+  for (const Entry& entry : entries) {
     if (!entry.has_row) continue;
+
     const auto bytes = entry.layer->if_unused(entry.row_at, dim * sizeof(float));
     if (!bytes.empty()) cold.push_back(bytes);
   }
   request_pages(cold);
   for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (i + rows_ahead < keys.size() && entries[i + rows_ahead].has_row)
+      entries[i + rows_ahead].layer->prefetch(entries[i + rows_ahead].row_at, dim * sizeof(float));
     if (entries[i].has_row) {
       std::ranges::copy(entries[i].layer->array<float>(entries[i].row_at, dim), &rows[i * dim]);
     } else {
@@ -62,11 +98,17 @@ RowBatch LayeredTable::rows_of(std::span<const Part> parts, const Block& block) 
   const auto rows = layer.array<float>(block.rows_at, block.rows * dim);
   if (parts.size() == 1) return {layer.view(keys), layer.view(rows)};
 
+  std::vector<Search> searches;
+  searches.reserve(keys.size());
+  for (const Key key : keys) searches.push_back({searches.size(), key, hash_key(key)});
+  std::vector<Entry> newer(keys.size());
+  find(parts.subspan(1), searches, newer);
+
   const View<Key> kept_keys = allocate<Key>(keys.size());
   const View<float> kept_rows = allocate<float>(rows.size());
   std::size_t kept = 0;
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (find(parts.subspan(1), keys[i]).layer != nullptr) continue;
+    if (newer[i].layer != nullptr) continue;
     kept_keys.data()[kept] = keys[i];
     std::copy_n(&rows[i * dim], dim, kept_rows.data() + (kept++ * dim));
   }

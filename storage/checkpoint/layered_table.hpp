@@ -38,7 +38,18 @@ class LayeredTable {
     std::uint64_t row_at = 0;
   };
 
-  Entry find(std::span<const Part> parts, Key key) const;
+  struct Search {
+    std::size_t number;
+    Key key;
+    std::uint64_t hash;
+    const Block* block = nullptr;
+  };
+
+  /// Sets the entry with each search's number.
+  void find(std::span<const Part> parts, std::span<Search> searches,
+            std::span<Entry> entries) const;
+  void find_group(std::span<const Part> parts, std::span<Search> searches,
+                  std::span<Entry> entries) const;
 
   std::shared_ptr<const Generation> generation_;
   int number_;

@@ -28,17 +28,22 @@ void Share::each_block(const TableDefinition& definition,
     generation_.open(shard);
     for (const Layer& layer : generation_.layers_of(definition.name, shard)) {
       const wire::Contents::Table& entry = layer.table(definition.name);
-      for (const Block& block : layer.array<Block>(entry.blocks_at(), entry.blocks())) {
+      const auto blocks = layer.array<Block>(entry.blocks_at(), entry.blocks());
+      std::map<std::uint32_t, std::size_t> partition_rows;
+      for (const Block& block : blocks) partition_rows[block.partition()] += block.rows;
+      if (!blocks.empty() && partition_rows.rbegin()->first >= generation_.entry().partitions())
+        throw Error(about_file(layer.path(), {Code::damaged, "a block has no partition"}));
+      for (const Block& block : blocks) {
         if (stop_) fail(Code::cancelled, "the load was stopped");
-        if (block.partition() >= generation_.entry().partitions())
-          throw Error(about_file(layer.path(), {Code::damaged, "a block has no partition"}));
         if (routed_alike && ours.owner_of(block.partition(), taker_.shards) != taker_.shard)
           continue;
         const auto keys = layer.array<Key>(block.keys_at, block.keys());
+        layer.array<std::uint32_t>(block.index_at, block.index_size());  // While its pages pass by.
         visit({keys.first(block.rows), keys.subspan(block.rows),
                layer.array<float>(block.rows_at, block.rows * definition.dim).data(),
-               layer.array<float>(block.states_at, block.rows * state_floats).data(),
-               routed_alike ? std::optional(block.partition()) : std::nullopt});
+               layer.array<float>(block.states_at, block.rows * state_floats).data(), entry.whole(),
+               routed_alike ? std::optional(block.partition()) : std::nullopt,
+               partition_rows[block.partition()]});
       }
     }
   }
@@ -55,8 +60,8 @@ void Share::fill(RowTable& table) {
     // A key that is among both was erased and then made again.
     table.apply({Write::Kind::erase, block.erased}).value();
     if (block.partition) {
-      table.expect(*block.partition, block.keys.size());
-      return table.restore(block.keys, block.rows, block.states);
+      table.expect(*block.partition, block.partition_rows);
+      return table.restore({block.keys, block.rows, block.states, block.is_first_layer});
     }
     keys.clear();
     slots.clear();
@@ -66,15 +71,22 @@ void Share::fill(RowTable& table) {
       slots.push_back(i);
     }
     if (keys.empty()) return;
-    table.restore(keys, block.rows + (slots[0] * table.definition().dim),
-                  block.states + (slots[0] * table.state_width()), slots.data());
+    table.restore({keys, block.rows + (slots[0] * table.definition().dim),
+                   block.states + (slots[0] * table.state_width()), block.is_first_layer,
+                   slots.data()});
   });
 }
 
-void Share::verify_layers() {
-  constexpr std::uint64_t stride = std::uint64_t{16} << 20U;
+void Share::open_own_layers() {
   for (std::size_t shard = taker_.shard; shard < generation_.shards(); shard += taker_.shards) {
     generation_.open(shard);
+    std::ranges::for_each(generation_.layers(shard), &Layer::expect_one_pass);
+  }
+}
+
+Status Share::verify_own_layers() const try {
+  constexpr std::uint64_t stride = std::uint64_t{16} << 20U;
+  for (std::size_t shard = taker_.shard; shard < generation_.shards(); shard += taker_.shards) {
     for (const Layer& layer : generation_.layers(shard)) {
       for (std::uint64_t at = 0; at < layer.size(); at += stride) {
         if (stop_) fail(Code::cancelled, "the load was stopped");
@@ -82,6 +94,9 @@ void Share::verify_layers() {
       }
     }
   }
+  return {};
+} catch (const std::exception& error) {
+  return failure_from(error);
 }
 
 }  // namespace shardwire

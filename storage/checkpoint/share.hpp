@@ -28,8 +28,10 @@ class Share {
   /// Gives an empty table its rows of the saved one of its name.
   void fill(RowTable& table);
 
-  /// Verifies some layers from end to end. Together, the job's shards leave out none.
-  void verify_layers();
+  /// Each layer is one shard's own, to verify from end to end.
+  void open_own_layers();
+  /// Once they are open. It throws nothing, and another thread may call it beside the others.
+  Status verify_own_layers() const;
 
  private:
   /// A block's verified arrays.
@@ -38,7 +40,11 @@ class Share {
     std::span<const Key> erased;
     const float* rows;
     const float* states;
-    std::optional<std::uint32_t> partition;  ///< Set if all the keys are ours, and of this one.
+    bool is_first_layer;
+    /// Set if all its keys are ours. They are of this partition, of which the layer has so many
+    /// rows.
+    std::optional<std::uint32_t> partition;
+    std::size_t partition_rows;
   };
 
   void each_block(const TableDefinition& definition,

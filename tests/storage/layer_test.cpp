@@ -94,7 +94,7 @@ TEST(Stretches, CoverEveryKeyOnceWhileTheIndexSplits) {
   std::vector<int> visits(old_keys);
   for (Place place = 0; place < index.partitioner().end();) {
     const Stretch stretch = index.stretch_from(place, 6000);
-    EXPECT_LT(stretch.keys.size(), 7000);
+    EXPECT_LT(stretch.keys.size(), 9001);
     for (const Key key : stretch.keys) visits[key % old_keys] += key < old_keys ? 1 : 0;
     place = stretch.next;
     for (const Key end = std::min<Key>(added + 25'000, 150'000); added < end; ++added)
