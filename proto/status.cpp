@@ -57,7 +57,7 @@ void Status::value() const {
 std::string to_string(const Status& status) {
   std::string text(to_string(status.code()));
   if (!status.ok()) text += ": " + status.message();
-  if (status.may_have_applied()) text += " (the write may have been applied)";
+  if (status.may_have_applied()) text += " (it may have been applied)";
   return text;
 }
 

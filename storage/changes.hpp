@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <span>
 #include <vector>
@@ -33,6 +34,7 @@ class Changes {
   }
   std::size_t erased_count() const { return erased_count_; }
 
+  /// Each once.
   std::vector<Key> take_erased(const Stretch& stretch, const Partitioner& partitioner) {
     std::vector<Key> taken;
     const auto found = erased_.find(static_cast<std::uint32_t>(stretch.first >> place_bits));
@@ -44,6 +46,8 @@ class Changes {
       return inside;
     });
     if (found->second.empty()) erased_.erase(found);
+    std::ranges::sort(taken);
+    taken.erase(std::ranges::unique(taken).begin(), taken.end());
     return taken;
   }
 

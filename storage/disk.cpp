@@ -48,9 +48,11 @@ class RealFile final : public Disk::File {
 class FileLock {
  public:
   explicit FileLock(const Disk::Path& path) : file_(open_or_throw(path, O_RDWR | O_CREAT)) {
-    // Some cluster file systems have no locks, and are no reason to refuse a save.
-    if (flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-      fail(Code::busy, "another job holds {:?}", path.native());
+    if (flock(file_.get(), LOCK_EX | LOCK_NB) == 0) return;
+    if (errno == EWOULDBLOCK)
+      fail(Code::busy, "another job, or a server that is frozen, holds {:?}", path.native());
+    // Some cluster file systems have no locks, which is no reason to refuse a save.
+    demand(errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK, "lock", path);
   }
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
@@ -63,13 +65,14 @@ class FileLock {
 class RealDisk final : public Disk {
  public:
   void make_folder(const Path& folder) override {
-    if (mkdir(folder.c_str(), 0777) != 0) {
-      if (errno == EEXIST) return;
+    const auto exists_now = [&] { return mkdir(folder.c_str(), 0777) == 0 || errno == EEXIST; };
+    if (!exists_now()) {
       demand(errno == ENOENT && folder.has_parent_path(), "create", folder);
       make_folder(folder.parent_path());
-      demand(mkdir(folder.c_str(), 0777) == 0 || errno == EEXIST, "create", folder);
+      demand(exists_now(), "create", folder);
     }
-    sync_folder(folder / "..");
+    // Also if it was there, since whoever made it may have synced nothing.
+    if (access((folder / "..").c_str(), R_OK) == 0) sync_folder(folder / "..");
   }
 
   void sync_folder(const Path& folder) override {
@@ -80,8 +83,10 @@ class RealDisk final : public Disk {
     std::map<std::string, std::uint64_t> sizes;
     std::error_code error;
     for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-      std::error_code gone;
-      if (const auto size = entry.file_size(gone); !gone) sizes[entry.path().filename()] = size;
+      struct stat status{};
+      const bool exists = stat(entry.path().c_str(), &status) == 0;
+      demand(exists || errno == ENOENT, "look at", entry.path());
+      if (exists && S_ISREG(status.st_mode)) sizes[entry.path().filename()] = status.st_size;
     }
     if (error && error.value() != ENOENT) throw Error(file_failure("list", folder, error.value()));
     return sizes;

@@ -149,7 +149,10 @@ void GrowingHeap::reserve(std::size_t size) {
   room_ = std::move(larger);
 }
 
-MutableBytes map_pages(std::size_t size) { return MutableBytes(std::make_shared<Pages>(size)); }
+MutableBytes map_pages(std::size_t size) {
+  return size == 0 ? MutableBytes()
+                   : MutableBytes(std::make_shared<Pages>(bytes_of<std::byte>(size)));
+}
 
 Bytes borrow_input(std::span<const std::byte> bytes) {
   // A view of const gives no way to write.

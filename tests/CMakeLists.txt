@@ -70,6 +70,9 @@ shardwire_fuzzer(fuzz_checkpoints storage/fuzz.cpp)
 
 if(SHARDWIRE_APPS)
   add_test(NAME Simulation.AThousandWorkersTrainOnAHundredShards COMMAND scale 1000 100)
+  add_test(NAME Endurance.ATableInFilesTrainsRight
+           COMMAND shardwire_command run --data-dir ${CMAKE_CURRENT_BINARY_DIR}/data
+                   -- $<TARGET_FILE:probe> outgrow 256)
   add_test(NAME Hosts.AJobOutlivesAPartition
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs/hosts.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   add_test(NAME Endurance.MemoryIsFlatOverTenMillionCalls

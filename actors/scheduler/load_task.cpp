@@ -1,5 +1,5 @@
 // A load: shard 0 reads the manifest, every shard verifies its share, and only then does any
-// replace its rows. Last, the workers learn where their Adam steps resume.
+// replace its rows. Just before, the workers learn where their Adam steps resume.
 #include "actors/scheduler/task.hpp"
 #include "proto/failure.hpp"
 #include "storage/checkpoint/share.hpp"
@@ -31,16 +31,12 @@ class LoadTask final : public JobTask {
   }
 
   Status plan_tables() try {
-    const int workers = static_cast<int>(job().roster.shape().workers);
     std::size_t new_tables = 0;
     for (wire::Generation::Table& table : *plan_.mutable_generation()->mutable_tables()) {
       const TableDefinition saved = from_wire(table.definition()).value();
       const wire::TableEntry& entry = *plan_.add_tables() = job().catalog.plan(saved, new_tables);
       check_fit(saved, from_wire(entry.definition()).value()).value();
-      // Ranks that the saved job did not have go on from its furthest step.
-      auto& steps = *table.mutable_steps();
-      if (!steps.empty() && workers != 0)
-        steps.Resize(workers, std::uint64_t{std::ranges::max(steps)});
+      fit_steps(table, job().roster.shape());
     }
     return {};
   } catch (const Error& error) {
@@ -55,10 +51,10 @@ class LoadTask final : public JobTask {
       plan_.set_shard(static_cast<std::uint32_t>(asks.size()));
       *asks.emplace_back(Rounds::Ask{shard, {}}).request.mutable_prepare_load() = plan_;
     }
-    ask(std::move(asks), [this](Rounds::Replies&) { commit(); });
+    ask(std::move(asks), [this](Rounds::Replies&) { adopt(); });
   }
 
-  void commit() {
+  void adopt() {
     decide();
     wire::Header news;
     for (int i = 0; i < plan_.tables_size(); ++i) {
@@ -69,13 +65,16 @@ class LoadTask final : public JobTask {
       *steps.mutable_by_rank() = plan_.generation().tables(i).steps();
       job().loaded_steps[steps.id()] = steps;
     }
+    news.has_resume_steps() ? tell_workers(news, [this] { commit(); }) : commit();
+  }
+
+  void commit() {
     wire::Header request;
     request.mutable_commit_load();
-    ask(Rounds::ask_all(shards(), request), [this, news](Rounds::Replies&) {
+    ask(Rounds::ask_all(shards(), request), [this](Rounds::Replies&) {
       job().log.info("loaded generation {} of {:?}", answer_.generation().number(),
                      request_.folder());
-      if (!news.has_resume_steps()) return finish({}, answer_);
-      tell_workers(news, [this] { finish({}, answer_); });
+      finish({}, answer_);
     });
   }
 

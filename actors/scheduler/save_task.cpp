@@ -83,6 +83,7 @@ class SaveTask final : public JobTask {
       for (int rank = 0; rank < part.steps_size(); ++rank)
         steps[rank] = std::max(steps[rank], part.steps(rank));
     }
+    fit_steps(entry, job().roster.shape());
     *generation_.add_tables() = std::move(entry);
   }
 

@@ -90,14 +90,16 @@ void SchedulerActor::on(Alarm& alarm) {
   if (joiner.postponed) {
     join(joiner.from, *joiner.postponed, false);
   } else {
-    endpoint_.reply(
-        joiner.from,
-        phase_ == Phase::gathering
-            ? failure(Code::timed_out, "{} did not join in time", roster_.missing())
-            : Status(Code::timed_out, "a shard did not shut a dead worker out in time"));
+    endpoint_.reply(joiner.from, Status(Code::timed_out, why_joiners_wait()));
     roster_.remove_worker(alarm.id);
   }
   end_if_deserted();
+}
+
+std::string SchedulerActor::why_joiners_wait() const {
+  if (phase_ == Phase::gathering || !roster_.has_all_servers())
+    return roster_.missing() + " did not join in time";
+  return "a shard did not shut a dead worker out in time";
 }
 
 void SchedulerActor::on(Stop& stop) {
@@ -169,12 +171,13 @@ void SchedulerActor::start_running() {
       [this] {
         log().info("every dead server has been replaced");
         std::erase_if(dead_, [](const auto& it) { return it.first.starts_with("server"); });
+        admit_joiners();
       });
   phase_ = Phase::running;
 }
 
 Result<std::uint32_t> SchedulerActor::seat_worker(PeerId peer, wire::JoinWorker join) {
-  if (job_ && !job_->outage.ok()) return job_->outage;
+  if (shape_.is_standing() && job_ && !job_->outage.ok()) return job_->outage;
   if (phase_ == Phase::ending) return too_late();
   if (phase_ == Phase::running && !shape_.is_standing()) {  // It can only replace a dead one.
     std::set<std::uint32_t> free = vacant_ranks_;
@@ -188,9 +191,10 @@ Result<std::uint32_t> SchedulerActor::seat_worker(PeerId peer, wire::JoinWorker 
   return reach.ok() ? roster_.add_worker(peer, join) : reach;
 }
 
-// A replacement waits until no shard will take another write from the worker that it replaces.
+// A replacement waits until no shard will take another write from the worker that it replaces, and
+// until no server is missing.
 void SchedulerActor::admit_joiners() {
-  if (joiners_.empty() || open_fences_ != 0) return;
+  if (joiners_.empty() || open_fences_ != 0 || (job_ && !job_->outage.ok())) return;
   if (phase_ == Phase::gathering) {
     if (!roster_.complete() || (shape_.is_standing() && roster_.workers().empty())) return;
     start_running();
@@ -202,11 +206,6 @@ void SchedulerActor::admit_joiners() {
   std::erase_if(joiners_, [&](const auto& entry) {
     const auto& [peer, joiner] = entry;
     if (joiner.postponed) return false;
-    if (!job_->outage.ok()) {
-      roster_.remove_worker(peer);
-      endpoint_.reply(joiner.from, job_->outage);
-      return true;
-    }
     const std::uint32_t rank = *roster_.worker_rank(peer);
     incarnations_[peer] = endpoint_.describe(peer).incarnation;
     if (vacant_ranks_.erase(rank) != 0) {

@@ -41,6 +41,7 @@ class SchedulerActor final : public Actor {
   void start_running();
   Result<std::uint32_t> seat_worker(PeerId peer, wire::JoinWorker join);
   void admit_joiners();
+  std::string why_joiners_wait() const;
   void serve_worker(Request& request);
   void ask_catalog(const Request& request);
   void advance_tasks();

@@ -60,7 +60,10 @@ void JobTask::ask(std::vector<Rounds::Ask> asks, Rounds::Then then) {
     const auto is_lost = [](const Reply& reply) { return reply.fate != Reply::Fate::answered; };
     if (ends_outages() && std::ranges::any_of(replies, is_lost)) return stop_attempt();
     for (const Reply& reply : replies) {
-      if (!reply.status.ok()) return finish(reply.status);
+      if (reply.status.ok()) continue;
+      // A save is decided by one shard, which knows how far it got.
+      if (!ends_outages() && !is_lost(reply)) may_have_applied_ = reply.status.may_have_applied();
+      return finish(reply.status);
     }
     then(replies);
   });
@@ -85,6 +88,14 @@ void JobTask::answer(const Status& outcome, const wire::Header& reply) {
   if (std::exchange(is_answered_, true)) return;
   if (outcome.ok()) return job_.endpoint.reply(asker_, Frame{reply});
   job_.endpoint.reply(asker_, Status(outcome.code(), outcome.message(), may_have_applied_));
+}
+
+void fit_steps(wire::Generation::Table& table, const JobShape& shape) {
+  auto& steps = *table.mutable_steps();
+  if (steps.empty()) return;
+  const std::uint64_t furthest = std::ranges::max(steps);
+  if (shape.is_standing()) steps.Clear();
+  steps.Resize(std::max(static_cast<int>(shape.workers), 1), furthest);
 }
 
 std::unique_ptr<JobTask> make_loss_task(RunningJob& job, const ReturnAddress& asker,

@@ -64,6 +64,10 @@ class JobTask {
   std::optional<std::pair<Status, wire::Header>> outcome_;  // While the shards tidy up.
 };
 
+/// Gives a table an Adam step for each of a job's ranks. Those that it lacks go on from the
+/// furthest. So do all of a standing cluster's, which go by arrival and mean nothing.
+void fit_steps(wire::Generation::Table& table, const JobShape& shape);
+
 std::unique_ptr<JobTask> make_save_task(RunningJob& job, const ReturnAddress& asker,
                                         const wire::Save& request);
 std::unique_ptr<JobTask> make_load_task(RunningJob& job, const ReturnAddress& asker,

@@ -47,13 +47,16 @@ void TaskQueue::on_server_death(const Status& cause) {
   for (const auto& [task, deadline] : queue_) task->on_server_death(cause);
 }
 
+bool TaskQueue::is_due(const JobTask& task) const {
+  if (!job_.outage.ok()) return !task.ends_outages();  // It will fail at once.
+  if (&task != queue_.front().task.get()) return false;
+  return !task.holds_catalog() || job_.catalog.is_settled();
+}
+
 void TaskQueue::advance() {
   for (auto next = queue_.begin(); next != queue_.end();) {
     JobTask& task = *next->task;
-    const bool may_start = job_.outage.ok() ? next == queue_.begin() && (!task.holds_catalog() ||
-                                                                         job_.catalog.is_settled())
-                                            : !task.ends_outages();
-    if (may_start && !task.has_started() && !task.is_done()) task.start();
+    if (!task.has_started() && !task.is_done() && is_due(task)) task.start();
     next = task.is_done() ? queue_.erase(next) : std::next(next);
   }
 }

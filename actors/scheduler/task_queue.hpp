@@ -30,6 +30,8 @@ class TaskQueue {
     Timer deadline;
   };
 
+  bool is_due(const JobTask& task) const;
+
   RunningJob& job_;
   std::function<Timer(Time)> set_alarm_;
   std::list<Entry> queue_;

@@ -2,6 +2,7 @@
 
 #include "actors/runtime/actor.hpp"
 #include "proto/failure.hpp"
+#include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {
 
@@ -9,13 +10,13 @@ namespace shardwire {
 /// message to the actor.
 class Errands {
  public:
-  explicit Errands(const Context& context)
-      : self_(context.self), pool_(context.platform.make_pool(context.loop)) {}
+  Errands(const Context& context, Endpoint& endpoint)
+      : self_(context.self), endpoint_(endpoint), pool_(context.platform.make_pool(context.loop)) {}
 
   /// `work` may throw, and must share nothing with the loop while it runs. `then` runs in the
   /// actor.
   void run(Task work, std::function<void(const Status&)> then = nullptr) {
-    pool_->run([this, work = std::move(work)]() mutable {
+    Task errand = [this, work = std::move(work)]() mutable {
       Status status;
       try {
         std::exchange(work, nullptr)();
@@ -23,8 +24,23 @@ class Errands {
         status = failure_from(error);
       }
       self_.send(ErrandDone{std::move(status)});
-    });
+    };
     continuations_.push_back(std::move(then));
+    try {
+      pool_->run(std::move(errand));
+    } catch (...) {
+      continuations_.pop_back();
+      throw;
+    }
+  }
+
+  /// Answers a request with what `work` puts in the reply, or with its failure.
+  void answer(const ReturnAddress& to, std::function<void(wire::Header&)> work) {
+    const auto reply = std::make_shared<Frame>();
+    run([reply, work = std::move(work)] { work(reply->header); },
+        [this, to, reply](const Status& status) {
+          status.ok() ? endpoint_.reply(to, std::move(*reply)) : endpoint_.reply(to, status);
+        });
   }
 
   void on(const ErrandDone& done) {
@@ -35,6 +51,7 @@ class Errands {
 
  private:
   Mailbox self_;
+  Endpoint& endpoint_;
   std::deque<std::function<void(const Status&)>> continuations_;
   std::unique_ptr<Pool> pool_;
 };

@@ -29,8 +29,9 @@ struct Holdings {
 };
 
 inline Status rows_lost() {
-  return {Code::data_lost,
-          "its rows died with the server that it replaces; load a checkpoint or accept the loss"};
+  return {
+      Code::data_lost,
+      "its rows were lost with a server or in a failed load; load a checkpoint or accept the loss"};
 }
 
 }  // namespace shardwire

@@ -18,20 +18,27 @@ void Loader::Loading::build(NewTable& table) {
   table.held.rows = std::move(rows);
 }
 
+void Loader::Loading::build_the_rest() {
+  std::exception_ptr first_error;
+  for (NewTable& table : tables) {
+    try {
+      if (!table.builds_early) build(table);
+    } catch (const std::exception&) {
+      if (!first_error) first_error = std::current_exception();
+    }
+  }
+  if (first_error) std::rethrow_exception(first_error);
+}
+
 void Loader::read_manifest(const ReturnAddress& from, const wire::Load& request) {
-  const auto reply = std::make_shared<Frame>();
-  errands_.run(
-      [disk = context_.platform.disk, request, reply] {
-        const wire::Manifest manifest = shardwire::read_manifest(*disk, request.folder());
-        const auto number =
-            request.has_generation() ? std::optional(request.generation()) : std::nullopt;
-        const Generation checked(*disk, request.folder(),
-                                 choose_generation(manifest, request.folder(), number));
-        *reply->header.mutable_generation() = checked.entry();
-      },
-      [this, from, reply](const Status& status) {
-        status.ok() ? endpoint_.reply(from, std::move(*reply)) : endpoint_.reply(from, status);
-      });
+  errands_.answer(from, [disk = context_.platform.disk, request](wire::Header& reply) {
+    const wire::Manifest manifest = shardwire::read_manifest(*disk, request.folder());
+    const auto number =
+        request.has_generation() ? std::optional(request.generation()) : std::nullopt;
+    const Generation checked(request.folder(),
+                             choose_generation(manifest, request.folder(), number));
+    *reply.mutable_generation() = checked.entry();
+  });
 }
 
 void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request) {
@@ -42,7 +49,7 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
   const auto loading =
       std::make_shared<Loading>(Holdings{holdings_.data_dir, holdings_.partitions});
   loading->share.emplace(
-      Generation(*context_.platform.disk, request.folder(), request.generation()),
+      *context_.platform.disk, Generation(request.folder(), request.generation()),
       Share::Taker{request.shard(), request.shards(), holdings_.partitions}, loading->stop);
   for (int i = 0; i < request.tables_size(); ++i) {
     const auto& steps = request.generation().tables(i).steps();
@@ -64,7 +71,11 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
 }
 
 void Loader::verify(const ReturnAddress& from) {
-  scout_->run([loading = loading_] { (void)loading->share->verify_own_layers(); });
+  try {
+    scout_->run([loading = loading_] { (void)loading->share->verify_own_layers(); });
+  } catch (const std::system_error& error) {
+    context_.log.warn("loading with one thread: {}", error.what());
+  }
   errands_.run(
       [loading = loading_] {
         for (NewTable& table : loading->tables)
@@ -81,30 +92,32 @@ void Loader::verify(const ReturnAddress& from) {
 void Loader::commit(const ReturnAddress& from, Task then) {
   if (!loading_ || stage_ != Stage::prepared) fail(Code::protocol_error, "no load is prepared");
   stage_ = Stage::committing;
-  for (NewTable& table : loading_->tables) {
-    HeldTable& held = holdings_.tables[table.id];
-    table.replaced = std::move(held.rows);
-    held = {table.held.definition, std::move(table.held.rows), !table.builds_early,
-            std::move(table.held.steps)};
+  try {
+    for (NewTable& table : loading_->tables) {
+      HeldTable next{table.held.definition, std::move(table.held.rows), !table.builds_early,
+                     std::move(table.held.steps)};
+      table.replaced = std::exchange(holdings_.tables[table.id], std::move(next)).rows;
+    }
+    errands_.run([loading = loading_] { loading->build_the_rest(); },
+                 [this, from, then = std::move(then)](const Status& status) {
+                   conclude();
+                   endpoint_.reply(from, status);
+                   then();
+                 });
+  } catch (...) {
+    conclude();
+    throw;
   }
-  errands_.run(
-      [loading = loading_] {
-        for (NewTable& table : loading->tables) {
-          if (!table.builds_early) loading->build(table);
-        }
-      },
-      [this, from, then = std::move(then)](const Status& status) {
-        for (NewTable& table : loading_->tables) {
-          const auto held = holdings_.tables.find(table.id);
-          if (table.builds_early || held == holdings_.tables.end()) continue;
-          held->second.rows = std::move(table.held.rows);  // After a failure they count as lost.
-          held->second.is_loading = false;
-        }
-        stage_ = Stage::prepared;
-        end();
-        endpoint_.reply(from, status);
-        then();
-      });
+}
+
+// Rows that could not be built count as lost.
+void Loader::conclude() {
+  for (NewTable& table : loading_->tables) {
+    const auto held = holdings_.tables.find(table.id);
+    if (held != holdings_.tables.end() && std::exchange(held->second.is_loading, false))
+      held->second.rows = std::move(table.held.rows);
+  }
+  stage_ = Stage::done;
 }
 
 void Loader::end() {

@@ -31,6 +31,8 @@ class Loader {
   void commit(const ReturnAddress& from, Task then);
   /// Forgets a load that was not committed.
   void end();
+  /// Has its errands end soon, even those of a commit.
+  void stop();
 
  private:
   struct NewTable {
@@ -48,12 +50,14 @@ class Loader {
     std::vector<NewTable> tables{};
 
     void build(NewTable& table);
+    /// Goes on after a failure, and throws the first.
+    void build_the_rest();
   };
 
-  enum class Stage : std::uint8_t { preparing, prepared, committing };
+  enum class Stage : std::uint8_t { preparing, prepared, committing, done };
 
   void verify(const ReturnAddress& from);
-  void stop();
+  void conclude();
 
   const Context& context_;
   Endpoint& endpoint_;

@@ -120,7 +120,7 @@ Status serve_rows(HeldTable& table, const Request& request, Frame& reply) {
   if (!header.has_batch() || batch.rank() >= max_ranks) return nonsense();
   if (batch.step() != 0 && std::holds_alternative<Adam>(table.definition.optimizer)) {
     if (table.steps.size() <= batch.rank()) table.steps.resize(batch.rank() + 1);
-    table.steps[batch.rank()] = std::max(table.steps[batch.rank()], batch.step());
+    if (!request.earlier_reply) table.steps[batch.rank()] = batch.step();
   }
   return batch.narrow() ? run_narrow_batch(*table.rows, request, reply)
                         : run_batch(*table.rows, request, reply);

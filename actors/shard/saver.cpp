@@ -10,14 +10,10 @@ constexpr int max_open_errands = 3;
 
 void Saver::lock_folder(const ReturnAddress& from, const std::string& folder) {
   holds_folder_ = true;
-  const auto reply = std::make_shared<Frame>();
-  errands_.run(
-      [output = output_, disk = context_.platform.disk, folder, reply] {
-        *reply->header.mutable_generation() = output->folder.emplace(*disk, folder).newest();
-      },
-      [this, from, reply](const Status& status) {
-        status.ok() ? endpoint_.reply(from, std::move(*reply)) : endpoint_.reply(from, status);
-      });
+  errands_.answer(from,
+                  [output = output_, disk = context_.platform.disk, folder](wire::Header& reply) {
+                    *reply.mutable_generation() = output->folder.emplace(*disk, folder).newest();
+                  });
 }
 
 void Saver::write_layer(const ReturnAddress& from, const wire::WriteLayer& request) {
@@ -110,12 +106,18 @@ void Saver::give_up(const Status& cause) {
 }
 
 void Saver::publish(const ReturnAddress& from, const wire::Publish& request) {
-  errands_.run(
-      [output = output_, request] {
-        if (!output->folder) fail(Code::protocol_error, "it has locked no folder");
-        output->folder->publish(request.generation(), static_cast<int>(request.keep()));
-      },
-      [this, from](const Status& status) { endpoint_.reply(from, status); });
+  errands_.answer(from, [output = output_, request](wire::Header& /*reply*/) {
+    if (!output->folder) fail(Code::protocol_error, "it has locked no folder");
+    output->folder->publish(request.generation(), static_cast<int>(request.keep()));
+  });
+}
+
+void Saver::quit() try {
+  writing_ = nullptr;
+  if (std::exchange(holds_folder_, false))
+    errands_.run([output = output_] { output->folder.reset(); });
+} catch (const std::bad_alloc&) {
+  return;  // The lock ends with the actor.
 }
 
 void Saver::end() {

@@ -20,6 +20,10 @@ class Saver {
   void publish(const ReturnAddress& from, const wire::Publish& request);
   /// Takes back an unfinished layer, and sweeps and unlocks the folder.
   void end();
+  /// Only unlocks it. A shard that has left the job must not touch its files.
+  void quit();
+  /// The next layer will be whole.
+  void forget_last_layer() { last_layer_ = 0; }
 
   /// For the `Alarm` that it sends to its actor.
   void go_on();

@@ -11,7 +11,7 @@ ShardActor::ShardActor(Context context, const ShardPlace& place, std::shared_ptr
       report_(std::move(report)),
       endpoint_(loop(), *settings().token, self()),
       holdings_{*settings().data_dir},
-      errands_(this->context()),
+      errands_(this->context(), endpoint_),
       saver_(this->context(), endpoint_, errands_, holdings_),
       loader_(this->context(), endpoint_, errands_, holdings_) {
   std::vector<Address> offer = listen_for_rows(endpoint_, place.listen, this->context());
@@ -52,7 +52,12 @@ void ShardActor::on(PeerLost& lost) {
 
 void ShardActor::on(Alarm& /*alarm*/) { saver_.go_on(); }
 
-void ShardActor::on(ErrandDone& done) { errands_.on(done); }
+// The rows are worth more than the task, whose caller has a deadline.
+void ShardActor::on(ErrandDone& done) try {
+  errands_.on(done);
+} catch (const std::exception& error) {
+  log().error("a save or a load cannot go on: {}", error.what());
+}
 
 void ShardActor::on(Stop& stop) { end(stop.cause); }
 
@@ -92,13 +97,14 @@ void ShardActor::obey_scheduler(Request& request) {
     case Body::kReadManifest:
       return loader_.read_manifest(from, header.read_manifest());
     case Body::kPrepareLoad:
+      saver_.forget_last_layer();  // The load may find it damaged.
       return loader_.prepare(from, header.prepare_load());
     case Body::kCommitLoad:
       return loader_.commit(from, [this] { serve_parked(); });
     case Body::kEndTask:
       saver_.end();
       loader_.end();
-      return errands_.run([] {}, [this, from](const Status&) { endpoint_.reply(from); });
+      return errands_.answer(from, [](wire::Header&) {});  // Once the errands before are done.
     default:
       return refuse(request, nonsense());
   }
@@ -155,8 +161,8 @@ void ShardActor::refuse(const Request& request, const Status& cause) {
 }
 
 void ShardActor::end(const Status& outcome) {
-  saver_.end();
-  loader_.end();
+  saver_.quit();
+  loader_.stop();
   endpoint_.close({Code::closed, "the shard has stopped"});
   report_->end(outcome);
 }

@@ -10,7 +10,7 @@ Call::Call(std::shared_ptr<Session> session, Kind kind,
     : session_(std::move(session)),
       kind_(kind),
       deadline_(after(session_->loop().now(), timeout.value_or(*session_->settings().timeout))),
-      must_be_seen_(kind == Kind::write) {}
+      must_be_seen_(kind == Kind::write || kind == Kind::save) {}
 
 Call::~Call() { session_->forget(id_); }
 
@@ -38,13 +38,17 @@ void Call::let_go() {
   has_let_go_ = true;
 }
 
+Status Call::take_unseen_failure() {
+  must_be_seen_ = true;
+  return session_->take_unseen_failure();
+}
+
 void Call::end(Status status) {
   parts_.clear();
   if (!status.ok()) {
     status = within(subject(), status);
   } else if (kind_ == Kind::flush) {
-    status = session_->take_unseen_failure();
-    must_be_seen_ = true;
+    status = take_unseen_failure();
   }
   conclude(status);
 

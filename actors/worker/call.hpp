@@ -28,9 +28,10 @@ class Call : public std::enable_shared_from_this<Call> {
  public:
   enum class Kind : std::uint8_t {
     read,
-    write,         ///< Outlives its Rpc, and is waited for by the next two kinds.
-    after_writes,  ///< Starts when the worker's earlier writes have ended.
-    flush,         ///< Does too, and then reports a write's error that nobody saw.
+    write,         ///< Outlives its Rpc, and is waited for by the next three kinds.
+    flush,         ///< Starts when the earlier writes have ended. Reports an error that nobody saw.
+    save,          ///< Starts then too, unless there is such an error. Outlives its Rpc.
+    after_writes,  ///< Starts when the earlier writes and saves have ended.
     collective,    ///< Goes to the collective actor, which alone calls the methods below.
   };
 
@@ -69,6 +70,10 @@ class Call : public std::enable_shared_from_this<Call> {
   virtual std::optional<Frame> retraction(const Status& /*cause*/, bool /*started*/) const {
     return std::nullopt;
   }
+  /// Whether a failure must say if it took effect.
+  virtual bool changes_things() const { return kind_ == Kind::write; }
+  /// That of an earlier write, which this call then reports.
+  Status take_unseen_failure();
   /// Goes on without the caller's memory.
   void let_go();
   /// Also for the caller's thread, in place of submitting the call.

@@ -16,6 +16,8 @@ class TaskCall final : public ControlCall {
 
   std::uint64_t task() const { return task_; }
 
+  bool changes_things() const override { return true; }
+
   std::optional<Frame> retraction(const Status& /*cause*/, bool started) const override {
     if (!started) return std::nullopt;
     Frame request;
@@ -46,7 +48,7 @@ std::string subject_of(std::string_view verb, const std::filesystem::path& folde
 
 Rpc Worker::save(const std::filesystem::path& folder, const SaveOptions& options) const {
   const auto call = std::make_shared<TaskCall>(
-      session_, Call::Kind::flush, subject_of("save to", folder), CallOptions{options.timeout});
+      session_, Call::Kind::save, subject_of("save to", folder), CallOptions{options.timeout});
   if (options.blob.size() > max_blob_bytes) {
     return session_->submit(
         call, failure(Code::invalid_argument, "a blob may have {} bytes, not {}", max_blob_bytes,

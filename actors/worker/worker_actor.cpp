@@ -28,7 +28,9 @@ void WorkerActor::on(Submit& submit) {
   Active& active = calls_[id];
   active.call = std::move(submit.call);
   if (kind == Call::Kind::write) writes_.insert(id);
-  if (kind == Call::Kind::read || kind == Call::Kind::write || writes_.empty()) {
+  if (kind == Call::Kind::save) saves_.insert(id);
+  if (kind == Call::Kind::read || kind == Call::Kind::write ||
+      (parked_.empty() && blocker_of(*active.call) == nullptr)) {
     start(active);
   } else {
     parked_.insert(id);
@@ -68,7 +70,7 @@ void WorkerActor::on(Cancel& cancel) {
 void WorkerActor::on(Abandon& abandon) {
   Active* active = find(abandon.call);
   if (active == nullptr) return;
-  if (active->call->kind() != Call::Kind::write) {
+  if (active->call->kind() != Call::Kind::write && active->call->kind() != Call::Kind::save) {
     return give_up(abandon.call, {Code::cancelled, "the call's Rpc was destroyed"});
   }
   for (const auto& ticket : active->tickets) {
@@ -79,9 +81,8 @@ void WorkerActor::on(Abandon& abandon) {
 
 void WorkerActor::on(Alarm& alarm) {
   if (!parked_.contains(alarm.id)) return;
-  const Active& oldest = calls_.at(*writes_.begin());
-  give_up(alarm.id,
-          {Code::timed_out, "an earlier " + oldest.call->subject() + " did not end in time"});
+  const Call* blocker = blocker_of(*calls_.at(*parked_.begin()).call);
+  give_up(alarm.id, {Code::timed_out, "an earlier " + blocker->subject() + " did not end in time"});
 }
 
 void WorkerActor::on(Request& request) {
@@ -125,9 +126,18 @@ WorkerActor::Active* WorkerActor::find(std::uint64_t id) {
   return found == calls_.end() ? nullptr : &found->second;
 }
 
+const Call* WorkerActor::blocker_of(const Call& call) const {
+  const auto oldest = [&](const auto& ids) {
+    return ids.empty() || *ids.begin() > call.id() ? nullptr : calls_.at(*ids.begin()).call.get();
+  };
+  const Call* write = oldest(writes_);
+  return write == nullptr && call.kind() == Call::Kind::after_writes ? oldest(saves_) : write;
+}
+
 void WorkerActor::start(Active& active) {
   auto parts = active.call->take_parts();
-  if (parts.empty()) return end(active);
+  if (active.call->kind() == Call::Kind::save) active.status = active.call->take_unseen_failure();
+  if (parts.empty() || !active.status.ok()) return end(active);
   active.open_parts = parts.size();
   active.tickets.reserve(parts.size());
   for (Part& part : parts) {
@@ -144,7 +154,7 @@ void WorkerActor::start_parked() {
         (parked_.empty() || retractions_.begin()->first < *parked_.begin())) {
       endpoint_.request(scheduler_,
                         {.frame = std::move(retractions_.extract(retractions_.begin()).mapped())});
-    } else if (!parked_.empty() && (writes_.empty() || *writes_.begin() > *parked_.begin())) {
+    } else if (!parked_.empty() && blocker_of(*calls_.at(*parked_.begin()).call) == nullptr) {
       Active& active = calls_.at(parked_.extract(parked_.begin()).value());
       active.deadline = {};
       start(active);
@@ -171,14 +181,16 @@ void WorkerActor::give_up(std::uint64_t id, const Status& cause) {
 void WorkerActor::end(Active& active) {
   const std::shared_ptr<Call> call = std::move(active.call);
   Status status = std::move(active.status);
-  if (!status.ok() && call->kind() == Call::Kind::write) {
-    status = {status.code(), status.message(), active.may_have_applied};
+  if (!status.ok() && call->changes_things()) {
+    status = {status.code(), status.message(),
+              active.may_have_applied || status.may_have_applied()};
   }
   calls_.erase(call->id());
   if (call->kind() == Call::Kind::write) {
     writes_.erase(call->id());
-  } else if (!parked_.empty()) {
+  } else if (call->kind() != Call::Kind::read) {
     parked_.erase(call->id());
+    saves_.erase(call->id());
   }
   call->end(std::move(status));
 }
@@ -205,14 +217,15 @@ Status WorkerActor::enter_job(const wire::Roster& roster) {
 Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
   if (std::cmp_not_equal(roster.shards_size(), shards_.size()))
     return {Code::protocol_error, "the number of shards has changed"};
+  Status status;
   for (std::size_t i = 0; i < shards_.size(); ++i) {
     const wire::Roster::Shard& entry = roster.shards(static_cast<int>(i));
     if (shards_[i].peer != 0 && shards_[i].server_id == entry.server_id()) continue;
     const auto peer = connect_for_rows(endpoint_, entry.name(), entry.offer(), context());
-    if (!peer.ok()) return peer.status();
-    shards_[i] = {peer.value(), entry.server(), entry.server_id(), shards_[i].peer};
+    if (peer.ok()) shards_[i] = {peer.value(), entry.server(), entry.server_id(), shards_[i].peer};
+    if (status.ok()) status = peer.status();
   }
-  return {};
+  return status;
 }
 
 void WorkerActor::forget_server(const wire::ServerDied& news) {

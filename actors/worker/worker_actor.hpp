@@ -50,6 +50,8 @@ class WorkerActor final : public Actor {
   };
 
   Active* find(std::uint64_t id);
+  /// The earlier call that it must wait for, if any.
+  const Call* blocker_of(const Call& call) const;
   void start(Active& active);
   void start_parked();
   void give_up(std::uint64_t id, const Status& cause);
@@ -67,7 +69,8 @@ class WorkerActor final : public Actor {
   RecycledMap<std::uint64_t, Active> calls_;
   // Ids rise in the order of submission.
   RecycledSet<std::uint64_t> writes_;
-  std::set<std::uint64_t> parked_;  // Calls that wait for earlier writes.
+  std::set<std::uint64_t> saves_;
+  std::set<std::uint64_t> parked_;  // Calls that wait for earlier ones.
   std::map<std::uint64_t, Frame> retractions_;
   Status stopped_;
 };

@@ -166,7 +166,11 @@ void stream_plainly(const fs::path& path, std::size_t bytes, bool writes) {
 }
 
 std::uint64_t newest_bytes(const fs::path& folder) {
-  return sw::Checkpoint::open(folder).value().files().back().size;
+  const sw::Checkpoint checkpoint = sw::Checkpoint::open(folder).value();
+  std::uint64_t bytes = 0;
+  for (const sw::Checkpoint::File& file : checkpoint.files())
+    bytes += file.generation == checkpoint.generation() ? file.size : 0;
+  return bytes;
 }
 
 /// Of one kind of action, in each round.
@@ -279,18 +283,20 @@ int main(int argc, char** argv) try {
   CLI::App app("Time tables in files, and checkpoints");
   fs::path parent;
   std::string only;
-  int rounds = 5;
+  int rounds = 7;
+  int shards = 1;
   app.add_option("folder", parent, "On the disk to measure. It needs 5 GiB")
       ->required()
       ->check(CLI::ExistingDirectory);
   app.add_option("--only", only, "One part")
       ->check(CLI::IsMember({"tables", "checkpoints", "serving"}));
   app.add_option("--rounds", rounds, "Of saving and loading")->check(CLI::PositiveNumber);
+  app.add_option("--shards", shards, "Of the job")->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
 
   const fs::path folder = fs::canonical(parent) / fmt::format("shardwire-bench-{}", getpid());
   const sw::Worker worker =
-      sw::join({.scheduler = "", .shards = 1, .data_dir = folder / "data"}).value();
+      sw::join({.scheduler = "", .shards = shards, .data_dir = folder / "data"}).value();
   for (const std::size_t dim : {16, 64}) {
     if (only.empty() || only == "tables") race_tables(worker, folder / "data", dim, 1U << 21U);
     if (only.empty() || only == "checkpoints")

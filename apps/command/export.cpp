@@ -39,14 +39,17 @@ class Draft {
   void publish() {
     out_.close();
     check();
-    fs::rename(draft_, path_);
+    if (std::rename(draft_.c_str(), path_.c_str()) != 0) throw_error();
     fmt::print("wrote {:?}\n", path_.native());
   }
 
  private:
   void check() const {
-    if (out_) return;
-    throw std::system_error(errno, std::system_category(),
+    if (!out_) throw_error();
+  }
+  [[noreturn]] void throw_error() const {
+    const int error = errno;
+    throw std::system_error(error, std::system_category(),
                             fmt::format("cannot write {:?}", path_.native()));
   }
 

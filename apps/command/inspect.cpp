@@ -38,8 +38,9 @@ int inspect(const std::string& folder, std::optional<std::uint64_t> generation, 
   if (numbers.empty()) numbers.push_back(Checkpoint::open(folder).value().generation());
   int exit_status = 0;
   for (const std::uint64_t number : numbers) {
-    fmt::print("generation {}\n", number);
     const Result<Checkpoint> checkpoint = Checkpoint::open(folder, number);
+    if (!generation && checkpoint.status().code() == Code::not_found) continue;  // Just pruned.
+    fmt::print("generation {}\n", number);
     if (checkpoint.ok()) describe(checkpoint.value());
     std::fflush(stdout);
     const Status status =

@@ -54,9 +54,8 @@ Result<RowBatch> SavedTable::scan(Cursor& cursor) const try {
   return failure_from(error);
 }
 
-Checkpoint::Checkpoint(std::shared_ptr<Generation> generation) {
-  for (std::size_t shard = 0; shard < generation->shards(); ++shard) generation->open(shard);
-  generation_ = std::move(generation);
+Checkpoint::Checkpoint(std::shared_ptr<const Generation> generation)
+    : generation_(std::move(generation)) {
   for (int number = 0; number < generation_->entry().tables_size(); ++number)
     tables_.push_back(SavedTable(std::make_shared<LayeredTable>(generation_, number)));
 }
@@ -67,7 +66,9 @@ Checkpoint open_checkpoint(Disk& disk, const Disk::Path& folder,
     const wire::Manifest manifest = read_manifest(disk, folder);
     const wire::Generation& entry = choose_generation(manifest, folder, generation);
     try {
-      return Checkpoint(std::make_shared<Generation>(disk, folder, entry));
+      const auto opened = std::make_shared<Generation>(folder, entry);
+      for (std::size_t shard = 0; shard < opened->shards(); ++shard) opened->open(disk, shard);
+      return Checkpoint(opened);
     } catch (const Error&) {
       // Else a save has pruned its files just now.
       if (numbers_in(read_manifest(disk, folder)) == numbers_in(manifest)) throw;

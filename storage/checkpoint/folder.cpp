@@ -17,7 +17,8 @@ constexpr const char* manifest_name = "manifest";
 constexpr const char* draft_name = "manifest.draft";
 
 bool is_layer(const std::string& name) {
-  return fnmatch("generation-[0-9]*.shard-[0-9]*.rows", name.c_str(), 0) == 0;
+  const char* pattern = "generation-+([0-9]).shard-+([0-9]).+([0-9a-f]).rows";
+  return fnmatch(pattern, name.c_str(), FNM_EXTMATCH) == 0;
 }
 
 bool holds(const Sizes& files, std::size_t shard, const wire::Generation::Layer& layer) {
@@ -68,7 +69,12 @@ LockedFolder::LockedFolder(Disk& disk, Disk::Path folder)
     : disk_(disk), folder_(std::move(folder)) {
   disk_.make_folder(folder_);
   lock_ = disk_.lock(folder_ / "manifest.lock");
-  sweep();
+  try {
+    sweep();
+  } catch (const Error& error) {
+    if (error.status().code() != Code::damaged) throw;
+    fail(Code::damaged, "{}; restore it, or save to another folder", error.status().message());
+  }
   if (manifest_.generations().empty()) write_manifest(manifest_);
 }
 

@@ -6,11 +6,8 @@
 
 namespace shardwire {
 
-Generation::Generation(Disk& disk, Disk::Path folder, wire::Generation entry)
-    : disk_(disk),
-      folder_(std::move(folder)),
-      entry_(std::move(entry)),
-      layers_(entry_.shards_size()) {
+Generation::Generation(Disk::Path folder, wire::Generation entry)
+    : folder_(std::move(folder)), entry_(std::move(entry)), layers_(entry_.shards_size()) {
   const auto refuse = [&](Code code, const std::string& why) {
     throw Error(about_file(manifest_path(folder_), {code, why}));
   };
@@ -25,10 +22,10 @@ Generation::Generation(Disk& disk, Disk::Path folder, wire::Generation entry)
   }
 }
 
-void Generation::open(std::size_t shard) {
+void Generation::open(Disk& disk, std::size_t shard) {
   if (!layers_[shard].empty()) return;
   for (const wire::Generation::Layer& layer : entry_.shards(static_cast<int>(shard)).layers())
-    layers_[shard].emplace_back(disk_, layer_path(folder_, shard, layer), layer);
+    layers_[shard].emplace_back(disk, layer_path(folder_, shard, layer), layer);
 }
 
 std::span<const Layer> Generation::layers_of(const std::string& table, std::size_t shard) const {

@@ -10,21 +10,20 @@ namespace shardwire {
 /// throw `Error`.
 class Generation {
  public:
-  Generation(Disk& disk, Disk::Path folder, wire::Generation entry);
+  Generation(Disk::Path folder, wire::Generation entry);
 
   const wire::Generation& entry() const { return entry_; }
   const std::vector<TableDefinition>& definitions() const { return definitions_; }
   std::uint32_t shards() const { return static_cast<std::uint32_t>(layers_.size()); }
 
-  /// Maps a shard's layers, unless they are. Only this needs the disk to live.
-  void open(std::size_t shard);
+  /// Maps a shard's layers, unless they are.
+  void open(Disk& disk, std::size_t shard);
   /// The oldest first. None until they are opened.
   const std::vector<Layer>& layers(std::size_t shard) const { return layers_[shard]; }
   /// Those that count for a table: from the last that holds it whole.
   std::span<const Layer> layers_of(const std::string& table, std::size_t shard) const;
 
  private:
-  Disk& disk_;
   Disk::Path folder_;
   wire::Generation entry_;
   std::vector<TableDefinition> definitions_;

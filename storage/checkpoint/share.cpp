@@ -25,7 +25,7 @@ void Share::each_block(const TableDefinition& definition,
 
   for (std::uint32_t shard = 0; shard < generation_.shards(); ++shard) {
     if (routed_alike && generation_.shards() == taker_.shards && shard != taker_.shard) continue;
-    generation_.open(shard);
+    generation_.open(disk_, shard);
     for (const Layer& layer : generation_.layers_of(definition.name, shard)) {
       const wire::Contents::Table& entry = layer.table(definition.name);
       const auto blocks = layer.array<Block>(entry.blocks_at(), entry.blocks());
@@ -79,7 +79,7 @@ void Share::fill(RowTable& table) {
 
 void Share::open_own_layers() {
   for (std::size_t shard = taker_.shard; shard < generation_.shards(); shard += taker_.shards) {
-    generation_.open(shard);
+    generation_.open(disk_, shard);
     std::ranges::for_each(generation_.layers(shard), &Layer::expect_one_pass);
   }
 }

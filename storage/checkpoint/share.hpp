@@ -19,8 +19,8 @@ class Share {
   };
 
   /// Once another thread sets `stop`, methods soon throw `cancelled`.
-  Share(Generation generation, Taker taker, const std::atomic<bool>& stop)
-      : generation_(std::move(generation)), taker_(taker), stop_(stop) {}
+  Share(Disk& disk, Generation generation, Taker taker, const std::atomic<bool>& stop)
+      : disk_(disk), generation_(std::move(generation)), taker_(taker), stop_(stop) {}
 
   /// Verifies all that `fill` would read for a table of this definition.
   void verify(const TableDefinition& definition);
@@ -50,6 +50,7 @@ class Share {
   void each_block(const TableDefinition& definition,
                   const std::function<void(const Arrays&)>& visit);
 
+  Disk& disk_;
   Generation generation_;
   Taker taker_;
   const std::atomic<bool>& stop_;

@@ -150,6 +150,17 @@ TEST_F(Damage, ToAnyFileIsNamedAndLeavesTheTablesAsTheyWere) {
   EXPECT_EQ(contents_of(job.worker()), unbroken_run(2));
 }
 
+TEST_F(Damage, ThatALoadHasFoundIsNotBuiltOn) {
+  job.worker().save(folder).wait().value();
+  const std::string file = Checkpoint::open(folder).value().files().back().path;
+  std::string flipped = read_file(file);
+  flipped[20] ^= 1;
+  write_file(file, flipped);
+  expect_refusal(file, Code::damaged);
+  job.worker().save(folder, {.incremental = true}).wait().value();
+  EXPECT_TRUE(succeeds(job.worker().load(folder)));
+}
+
 TEST_F(Damage, ASoundFileInAnothersPlaceIsRefused) {
   write_file(files[1], read_file(files[3]));
   expect_refusal(files[1] + "\" is damaged: it is not the file", Code::damaged);

@@ -27,8 +27,8 @@ struct Checkpoints : testing::Test {
   }
 
   std::size_t layers_on_disk() const {
-    return std::ranges::count(real_disk()->list(folder), ".rows", [](const auto& it) {
-      return std::filesystem::path(it.first).extension();
+    return std::ranges::count_if(real_disk()->list(folder), [](const auto& it) {
+      return it.first.ends_with(".rows") && !it.first.ends_with("mine.rows");
     });
   }
 
@@ -129,7 +129,7 @@ TEST_F(Checkpoints, PruningKeepsTheLayersThatKeptGenerationsNeed) {
     train(job.worker(), step, step + 1);
     save(job, {.incremental = step != 0, .keep = 3});
   }
-  write_file(folder + "/notes.txt", "mine");
+  write_file(folder + "/generation-1.shard-0.mine.rows", "mine");
   EXPECT_THAT(Checkpoint::generations(folder).value(), ElementsAre(2, 3, 4));
   EXPECT_EQ(layers_on_disk(), 4);
   EXPECT_TRUE(
@@ -141,7 +141,7 @@ TEST_F(Checkpoints, PruningKeepsTheLayersThatKeptGenerationsNeed) {
   save(job, {.keep = 1});
   EXPECT_EQ(layers_on_disk(), 1);
   EXPECT_EQ(contents_of(served), unbroken_run(4));
-  EXPECT_EQ(read_file(folder + "/notes.txt"), "mine");
+  EXPECT_EQ(read_file(folder + "/generation-1.shard-0.mine.rows"), "mine");
   for (int layer = 1; layer <= max_layers; ++layer) save(job, {.incremental = true, .keep = 1});
   EXPECT_EQ(layers_on_disk(), 1);
 }
@@ -187,6 +187,66 @@ TEST_F(Checkpoints, AreServedInPlace) {
   EXPECT_EQ(saved.count(), 4);
   EXPECT_TRUE(fails(saved.pull(Keys{1}, rows), Code::invalid_argument, "need 2 floats"));
   EXPECT_TRUE(fails(newest().table("u"), Code::not_found, "\"u\""));
+}
+
+TEST_F(Checkpoints, AWriteThatFailedUnseenKeepsASaveFromStarting) {
+  Job job({});
+  const Table table = job.table({.name = "t", .dim = 1, .max_rows_per_shard = 1});
+  (void)table.put(Keys{1, 2}, Floats{1, 2});
+  EXPECT_TRUE(fails(job.worker().save(folder).wait(), Code::limit_reached, "put to table"));
+  EXPECT_TRUE(fails(Checkpoint::open(folder), Code::not_found));
+}
+
+TEST_F(Checkpoints, AKeyThatIsErasedAgainAndAgainIsSavedOnce) {
+  Job job({});
+  const Table table = job.table({.name = "t", .dim = 1});
+  save(job);
+  for (int round = 0; round < 300; ++round) {
+    pull(table, {5});
+    table.erase(Keys{5}).wait().value();
+  }
+  save(job, {.incremental = true});
+  EXPECT_LT(bytes_of_last_save(), 300);
+}
+
+TEST_F(Checkpoints, ALoadThatCannotBuildOneTableLosesOnlyThat) {
+  Job job({.settings = {.data_dir = scratch / "data"}});
+  const Table doomed = job.table({.name = "a", .dim = 1, .storage = Storage::files});
+  pull(doomed, {1});
+  train(job.worker(), 0, 2);
+  save(job);
+  train(job.worker(), 2, 3);
+  std::filesystem::remove(scratch / "data");
+  write_file(scratch / "data", "in the way");
+  EXPECT_TRUE(job.worker().load(folder).status().may_have_applied());
+  EXPECT_TRUE(fails(doomed.count(), Code::data_lost));
+  doomed.drop().value();
+  train(job.worker(), 2, 4);
+  EXPECT_EQ(contents_of(job.worker()), unbroken_run(4));
+}
+
+TEST_F(Checkpoints, ASaveThatNobodyHoldsGoesOnAndClosingWaitsForIt) {
+  Job job({});
+  train(job.worker(), 0, 1);
+  (void)job.worker().save(folder);
+  (void)job.worker().save(folder + "/manifest");
+  EXPECT_TRUE(fails(job.worker().close(), Code::system_error, "save to"));
+  EXPECT_EQ(contents_of(newest()), unbroken_run(1));
+}
+
+TEST_F(Checkpoints, AStandingClustersAdamStepDoesNotDependOnRanks) {
+  Cluster cluster(Way::sim);
+  const Node scheduler = cluster.start_scheduler({.servers = 1});
+  const Settings settings{.scheduler = scheduler.address()};
+  const Node server = cluster.start_server(settings);
+  const Worker idler = Cluster::finish_joining(cluster.start_worker(settings)).value();
+  const Worker trainer = Cluster::finish_joining(cluster.start_worker(settings)).value();
+  train(trainer, 0, 2);
+  trainer.save(folder).wait().value();
+  Job job({});
+  job.worker().load(folder).value();
+  train(job.worker(), 2, 3);
+  EXPECT_EQ(contents_of(job.worker()), unbroken_run(3));
 }
 
 TEST_F(Checkpoints, BadArgumentsAreRefused) {
@@ -285,6 +345,7 @@ TEST_F(LongSave, OneThatIsCancelledOrLateLeavesNothingAndHoldsNobodyUp) {
   const Rpc cancelled = job.worker(0).save("/ckpt");
   job.expect("scheduler", "server 0", &wire::Header::has_write_layer);
   cancelled.cancel();
+  EXPECT_TRUE(cancelled.wait().may_have_applied());  // For all that the worker can know.
   EXPECT_TRUE(fails(job.worker(1).load("/ckpt"), Code::not_found));
 
   job.freeze("server 1");

@@ -1,5 +1,6 @@
 #include <shardwire/testing/gtest.hpp>
 
+#include "actors/worker/session.hpp"
 #include "tests/actors/training.hpp"
 #include "tests/scratch.hpp"
 
@@ -91,6 +92,25 @@ TEST_F(Replacement, ServersMayDieAtAnyMomentOfASaveOrARecovery) {
     ASSERT_EQ(contents_of(job.worker(0)), unbroken_run(loaded.generation == 1 ? 3 : 4));
     if (loaded.generation == 1) train(job.worker(0), 3, 4);
   }
+}
+
+TEST(ReplacementWorker, WaitsForTheServerThatDiedWithIt) {
+  Cluster cluster(Way::sim);
+  const Node scheduler = cluster.start_scheduler({.servers = 1, .workers = 2});
+  const Settings settings{.scheduler = scheduler.address()};
+  std::optional<Node> server = cluster.start_server(settings);
+  const auto victim = cluster.start_worker(settings);
+  const Worker survivor = Cluster::finish_joining(cluster.start_worker(settings)).value();
+  victim->shut();
+  server.reset();
+  cluster.simulation().run_for(2s);
+  EXPECT_TRUE(fails(Cluster::finish_joining(
+                        cluster.start_worker({.scheduler = settings.scheduler, .timeout = 2s})),
+                    Code::timed_out, "server 0 did not join"));
+  const auto replacement = cluster.start_worker(settings);
+  cluster.simulation().run_for(2s);
+  server = cluster.start_server(settings);
+  EXPECT_TRUE(succeeds(Cluster::finish_joining(replacement)));
 }
 
 TEST(ReplacementServer, IsRefusedIfItCannotDoWhatTheDeadOneDid) {

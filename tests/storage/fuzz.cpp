@@ -64,8 +64,8 @@ void serve(Disk& disk) {
 void load(Disk& disk, Share::Taker taker) {
   const std::atomic<bool> stop = false;
   const wire::Manifest manifest = read_manifest(disk, SavedByHand::folder);
-  const Generation generation(disk, SavedByHand::folder, choose_generation(manifest, "", {}));
-  Share share(generation, taker, stop);
+  const Generation generation(SavedByHand::folder, choose_generation(manifest, "", {}));
+  Share share(disk, generation, taker, stop);
   share.open_own_layers();
   for (TableDefinition definition : generation.definitions()) {
     definition.storage = Storage::memory;

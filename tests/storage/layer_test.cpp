@@ -39,7 +39,7 @@ struct Layers : testing::TestWithParam<std::uint32_t> {
     const std::atomic<bool> stop = false;
     RowTable loaded(table.definition(), GetParam());
     const wire::Manifest manifest = read_manifest(by_hand.disk, SavedByHand::folder);
-    Share({by_hand.disk, SavedByHand::folder, manifest.generations(0)}, {0, 1, GetParam()}, stop)
+    Share(by_hand.disk, {SavedByHand::folder, manifest.generations(0)}, {0, 1, GetParam()}, stop)
         .fill(loaded);
     std::vector<float> row(dim);
     for (Key key = 0; key < keys; ++key) {

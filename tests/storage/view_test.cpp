@@ -43,6 +43,8 @@ TEST(View, FollowsAHeapThatGrows) {
   EXPECT_THAT(contents(View<const int>(heap).slice(0, 2)), ElementsAre(7, 8));
   EXPECT_EQ(early.size(), 2);
   EXPECT_THROW(heap->grow_by(-1), std::bad_alloc);
+  EXPECT_THROW(allocate<float>((1ULL << 62U) + 1), std::bad_alloc);
+  EXPECT_THROW(map_pages(-1), std::bad_alloc);
 }
 
 TEST(View, MapsAFileFromAnyOffset) {

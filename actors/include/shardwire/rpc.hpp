@@ -31,9 +31,10 @@ struct WireOptions {
 /// the latest. Copies share the call, and any thread may use them.
 ///
 /// A call's buffers are lent to it until it ends or its last Rpc is destroyed, and are never
-/// touched after that. Destroying the last Rpc lets a write finish from a copy, and cancels any
-/// other call. A write's error that nobody saw comes from the worker's next `flush`, `barrier`,
-/// `save` or `close`. A call with a continuation is left alone, and keeps its buffers.
+/// touched after that. Destroying the last Rpc lets a write finish from a copy, lets a save finish,
+/// and cancels any other call. An error of theirs that nobody saw comes from the worker's next
+/// `flush`, `barrier`, `save` or `close`. A call with a continuation is left alone, and keeps its
+/// buffers.
 class [[nodiscard]] Rpc {
  public:
   /// Stands for no call: ready, ok, and with id 0.

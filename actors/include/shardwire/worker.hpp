@@ -82,18 +82,21 @@ class Worker {
   ///     sw::Status status = worker.barrier("epoch").wait();
   Rpc barrier(std::string_view name, const BarrierOptions& options = {}) const;
 
-  /// Flushes, then writes all tables as a new generation of a folder that every server sees. One
-  /// worker calls it. The generation appears whole or not at all, and holds every write that was
-  /// acknowledged before. Other calls go on, so for an exact cut, save between two barriers.
+  /// Flushes and, unless that fails, writes all tables as a new generation of a folder that every
+  /// server sees. One worker calls it. The generation appears whole or not at all, and holds every
+  /// write that was acknowledged before. Other calls go on, so for an exact cut, save between two
+  /// barriers. `close` waits for it, but `flush` and `barrier` do not.
   ///
   ///     worker.save("ckpt", {.blob = std::to_string(step)}).wait().value();
   Rpc save(const std::filesystem::path& folder, const SaveOptions& options = {}) const;
 
   /// Gives the saved tables their saved rows and optimizer state, on any number of shards. One
   /// worker calls it. Tables that the job lacks are created. Those that it has keep their
-  /// definitions, and must have the saved dim and kind of optimizer. All is verified before
-  /// anything changes. Gives `not_found` if no save has finished there. While a server is dead, it
-  /// waits for the replacement.
+  /// definitions, and must have the saved dim and kind of optimizer. Gives `not_found` if no save
+  /// has finished there. While a server is dead, it waits for the replacement.
+  ///
+  /// All is verified before anything changes. A later failure, as of memory, has
+  /// `may_have_applied`, and leaves the rows that it struck with `data_lost`.
   Result<Loaded> load(const std::filesystem::path& folder, const LoadOptions& options = {}) const;
 
   /// Has replacement servers stop giving `data_lost`, and start their rows afresh. It waits for

@@ -48,8 +48,8 @@ class [[nodiscard]] Status {
   Code code() const { return code_; }
   const std::string& message() const { return message_; }
 
-  /// For a failed write: false if it certainly changed nothing. If true, some or all of its rows
-  /// may change, once, before the worker's next acknowledged write to them.
+  /// For a failed write, save or load: false if it certainly changed nothing. If true, some or all
+  /// of a write's rows may change, once, before the worker's next acknowledged write to them.
   bool may_have_applied() const { return may_have_applied_; }
 
   /// Throws `Error` unless ok.

@@ -6,6 +6,7 @@
 #include <shardwire/resource.hpp>
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 namespace shardwire {
@@ -30,7 +31,8 @@ class WriteStream {
     std::ranges::copy(std::as_bytes(std::span(&value, 1)), add(sizeof(T)));
   }
 
-  /// Returns the position of its first element, for `ReadStream::array_at`.
+  /// Returns the position of its first element, for `ReadStream::array_at`. The values must not lie
+  /// in this stream, which moves as it grows.
   template <Storable T>
   std::uint64_t write_array(std::span<const T> values) {
     const auto [position, room] = add_array<T>(values.size());
@@ -41,9 +43,9 @@ class WriteStream {
   /// Like `write_array`, but gives room to fill before the stream is drained or finished.
   template <Storable T>
   std::pair<std::uint64_t, View<T>> add_array(std::size_t count) {
-    write(std::uint64_t{count});
-    const std::size_t offset = held();
-    add(count * sizeof(T));
+    const std::uint64_t stored_count = count;
+    const std::size_t offset = held() + sizeof stored_count;
+    std::memcpy(add(sizeof stored_count + bytes_of<T>(count)), &stored_count, sizeof stored_count);
     return {drained_ + offset, MutableBytes(heap_).slice(offset, count * sizeof(T)).as<T>()};
   }
 

@@ -72,7 +72,7 @@ class Checkpoint {
  private:
   friend Checkpoint open_checkpoint(Disk& disk, const std::filesystem::path& folder,
                                     std::optional<std::uint64_t> generation);
-  explicit Checkpoint(std::shared_ptr<Generation> generation);
+  explicit Checkpoint(std::shared_ptr<const Generation> generation);
 
   std::shared_ptr<const Generation> generation_;
 

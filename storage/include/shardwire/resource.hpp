@@ -17,9 +17,16 @@ inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 /// cost page faults on every call.
 MutableBytes allocate_bytes(std::size_t size);
 
+/// The bytes of so many values. Throws std::bad_alloc if no memory could hold them.
+template <class T>
+std::size_t bytes_of(std::size_t count) {
+  if (count > PTRDIFF_MAX / sizeof(T)) throw std::bad_array_new_length();
+  return count * sizeof(T);
+}
+
 template <class T>
 View<T> allocate(std::size_t count) {
-  return allocate_bytes(count * sizeof(T)).template as<T>();
+  return allocate_bytes(bytes_of<T>(count)).template as<T>();
 }
 
 MutableBytes copy_of(std::span<const std::byte> bytes);
