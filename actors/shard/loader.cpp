@@ -72,7 +72,7 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
 
 void Loader::verify(const ReturnAddress& from) {
   try {
-    scout_->run([loading = loading_] { (void)loading->share->verify_own_layers(); });
+    scout_->run([loading = loading_] { std::ignore = loading->share->verify_own_layers(); });
   } catch (const std::system_error& error) {
     context_.log.warn("loading with one thread: {}", error.what());
   }

@@ -13,39 +13,42 @@ Status check_fit(const TableDefinition& saved, const TableDefinition& table) {
                  to_string(table), to_string(saved));
 }
 
-void Share::each_block(const TableDefinition& definition,
-                       const std::function<void(const Arrays&)>& visit) {
+void Share::each_block(const TableDefinition& definition, const Visit& visit) {
   const auto& all = generation_.definitions();
   const auto saved = std::ranges::find(all, definition.name, &TableDefinition::name);
   if (saved == all.end()) fail(Code::not_found, "no table {:?} was saved", definition.name);
   check_fit(*saved, definition).value();
-  const std::size_t state_floats = state_width(definition.optimizer, definition.dim);
-  const Partitioner ours(definition.routing, taker_.partitions);
-  const bool routed_alike = ours == Partitioner(saved->routing, generation_.entry().partitions());
-
+  const bool routed_alike = Partitioner(definition.routing, taker_.partitions) ==
+                            Partitioner(saved->routing, generation_.entry().partitions());
   for (std::uint32_t shard = 0; shard < generation_.shards(); ++shard) {
     if (routed_alike && generation_.shards() == taker_.shards && shard != taker_.shard) continue;
     generation_.open(disk_, shard);
-    for (const Layer& layer : generation_.layers_of(definition.name, shard)) {
-      const wire::Contents::Table& entry = layer.table(definition.name);
-      const auto blocks = layer.array<Block>(entry.blocks_at(), entry.blocks());
-      std::map<std::uint32_t, std::size_t> partition_rows;
-      for (const Block& block : blocks) partition_rows[block.partition()] += block.rows;
-      if (!blocks.empty() && partition_rows.rbegin()->first >= generation_.entry().partitions())
-        throw Error(about_file(layer.path(), {Code::damaged, "a block has no partition"}));
-      for (const Block& block : blocks) {
-        if (stop_) fail(Code::cancelled, "the load was stopped");
-        if (routed_alike && ours.owner_of(block.partition(), taker_.shards) != taker_.shard)
-          continue;
-        const auto keys = layer.array<Key>(block.keys_at, block.keys());
-        layer.array<std::uint32_t>(block.index_at, block.index_size());  // While its pages pass by.
-        visit({keys.first(block.rows), keys.subspan(block.rows),
-               layer.array<float>(block.rows_at, block.rows * definition.dim).data(),
-               layer.array<float>(block.states_at, block.rows * state_floats).data(), entry.whole(),
-               routed_alike ? std::optional(block.partition()) : std::nullopt,
-               partition_rows[block.partition()]});
-      }
-    }
+    for (const Layer& layer : generation_.layers_of(definition.name, shard))
+      each_block_of(layer, definition, routed_alike, visit);
+  }
+}
+
+void Share::each_block_of(const Layer& layer, const TableDefinition& definition, bool routed_alike,
+                          const Visit& visit) const {
+  const wire::Contents::Table& entry = layer.table(definition.name);
+  const auto blocks = layer.array<Block>(entry.blocks_at(), entry.blocks());
+  std::map<std::uint32_t, std::size_t> partition_rows;
+  for (const Block& block : blocks) partition_rows[block.partition()] += block.rows;
+  if (!blocks.empty() && partition_rows.rbegin()->first >= generation_.entry().partitions())
+    throw Error(about_file(layer.path(), {Code::damaged, "a block has no partition"}));
+
+  const std::size_t state_floats = state_width(definition.optimizer, definition.dim);
+  const Partitioner ours(definition.routing, taker_.partitions);
+  for (const Block& block : blocks) {
+    if (stop_) fail(Code::cancelled, "the load was stopped");
+    if (routed_alike && ours.owner_of(block.partition(), taker_.shards) != taker_.shard) continue;
+    const auto keys = layer.array<Key>(block.keys_at, block.keys());
+    layer.array<std::uint32_t>(block.index_at, block.index_size());  // While its pages pass by.
+    visit({keys.first(block.rows), keys.subspan(block.rows),
+           layer.array<float>(block.rows_at, block.rows * definition.dim).data(),
+           layer.array<float>(block.states_at, block.rows * state_floats).data(), entry.whole(),
+           routed_alike ? std::optional(block.partition()) : std::nullopt,
+           partition_rows[block.partition()]});
   }
 }
 

@@ -47,8 +47,11 @@ class Share {
     std::size_t partition_rows;
   };
 
-  void each_block(const TableDefinition& definition,
-                  const std::function<void(const Arrays&)>& visit);
+  using Visit = std::function<void(const Arrays&)>;
+
+  void each_block(const TableDefinition& definition, const Visit& visit);
+  void each_block_of(const Layer& layer, const TableDefinition& definition, bool routed_alike,
+                     const Visit& visit) const;
 
   Disk& disk_;
   Generation generation_;

@@ -51,7 +51,7 @@ void serve(Disk& disk) {
   const Checkpoint checkpoint = open_checkpoint(disk, SavedByHand::folder, {});
   for (const SavedTable& table : checkpoint.tables()) {
     std::vector<float> row(table.definition().dim);
-    for (Key key = 0; key <= key_count; ++key) (void)table.pull({&key, 1}, row);
+    for (Key key = 0; key <= key_count; ++key) table.pull({&key, 1}, row).value();
     for (Cursor cursor; !cursor.done();) {
       const RowBatch batch = table.scan(cursor).value();
       if (batch.rows.size() != batch.keys.size() * row.size()) std::abort();
