@@ -6,10 +6,12 @@ shardwire_layer(actors
   scheduler/barrier_actor.cpp scheduler/catalog.cpp scheduler/directory.cpp scheduler/load_task.cpp
   scheduler/recovery.cpp scheduler/roster.cpp scheduler/rounds.cpp scheduler/save_task.cpp
   scheduler/scheduler_actor.cpp scheduler/task.cpp scheduler/task_queue.cpp
+  service/carriage.cpp service/client.cpp service/service_actor.cpp service/service_call.cpp
   shard/loader.cpp shard/row_requests.cpp shard/saver.cpp shard/shard_actor.cpp
   worker/barrier_call.cpp worker/batch_call.cpp worker/batch_plan.cpp worker/batch_rows.cpp
   worker/call.cpp worker/checkpoints.cpp worker/rpc.cpp worker/session.cpp
-  worker/slots.cpp worker/table.cpp worker/worker.cpp worker/worker_actor.cpp)
+  worker/slots.cpp worker/table.cpp worker/worker.cpp worker/worker_actor.cpp
+  worker/worker_hosts.cpp)
 target_link_libraries(shardwire_actors PUBLIC shardwire::transport PRIVATE CAF::core spdlog::spdlog)
 
 # CAF's queue casts its own end marker to an element, which it never uses as one.

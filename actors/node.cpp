@@ -44,7 +44,7 @@ std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardPlace pl
     its.listen = shifted(place.listen, index);
     its.advertise = shifted(place.advertise, index);
     auto report = std::make_shared<Report>();
-    shards.push_back({&loop, report, runtime.spawn<ShardActor>(loop, its, report)});
+    shards.push_back({&loop, report, runtime.spawn<ShardActor>(loop, runtime, its, report)});
   }
   return shards;
 }
@@ -134,14 +134,14 @@ Address embed_job(Runtime& runtime, Loop& worker_loop) {
   return scheduler;
 }
 
-Result<Node> start_scheduler(const Settings& settings) try {
-  return start_scheduler(real_platform(settings), settings);
+Result<Node> start_scheduler(const Settings& settings, const Extensions& extensions) try {
+  return start_scheduler(real_platform(settings, extensions), settings);
 } catch (const std::exception& error) {
   return failure_from(error);
 }
 
-Result<Node> start_server(const Settings& settings) try {
-  return start_server(real_platform(settings), settings);
+Result<Node> start_server(const Settings& settings, const Extensions& extensions) try {
+  return start_server(real_platform(settings, extensions), settings);
 } catch (const std::exception& error) {
   return failure_from(error);
 }

@@ -14,6 +14,9 @@ inline constexpr std::uint64_t post_stream = 3;
 /// A table's id is its stream.
 inline constexpr std::uint64_t first_table_stream = 16;
 
+/// A service has this bit, and 62 of the hash of its name.
+inline constexpr std::uint64_t first_service_stream = std::uint64_t{1} << 62U;
+
 /// For the large pieces of a line of collectives.
 inline std::uint64_t stream_of_line(std::uint64_t line) { return line | (std::uint64_t{1} << 63U); }
 

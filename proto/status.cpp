@@ -46,6 +46,8 @@ std::string_view to_string(Code code) {
       return "damaged";
     case Code::unsupported:
       return "unsupported";
+    case Code::service_error:
+      return "service_error";
   }
   return "unknown";
 }

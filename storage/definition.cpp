@@ -119,6 +119,8 @@ Status validate_dim(std::size_t dim) {
   return failure(Code::invalid_argument, "dim is {}, but must be 1 to {}", dim, max_dim);
 }
 
+Status validate_routing(const Routing& routing) { return validate(routing); }
+
 Status validate_learning_rate(float rate) { return not_negative("the learning rate", rate); }
 
 Status validate(const TableDefinition& definition) {

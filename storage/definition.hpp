@@ -15,9 +15,10 @@ class TableDefinition;
 inline constexpr std::size_t max_name_bytes = 255;
 inline constexpr std::size_t max_dim = 65'536;
 
-/// `kind` says what is being named: "table" or "barrier".
+/// `kind` says what is being named: "table", "barrier" or "service".
 Status validate_name(std::string_view kind, std::string_view name);
 Status validate_dim(std::size_t dim);
+Status validate_routing(const Routing& routing);
 Status validate_learning_rate(float rate);
 Status validate(const TableDefinition& definition);
 

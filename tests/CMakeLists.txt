@@ -35,7 +35,7 @@ shardwire_test(library_tests
   actors/collective_faults_test.cpp actors/collectives_test.cpp actors/conformance_test.cpp
   actors/exactly_once_test.cpp actors/harness_test.cpp actors/job.cpp actors/lending_test.cpp
   actors/liveness_test.cpp actors/membership_test.cpp actors/property_test.cpp
-  actors/recovery_test.cpp actors/rpc_test.cpp actors/settings_test.cpp actors/sharing_test.cpp
+  actors/recovery_test.cpp actors/rpc_test.cpp actors/service_test.cpp actors/settings_test.cpp actors/sharing_test.cpp
   actors/table_test.cpp actors/tcp_reset_test.cpp)
 target_compile_definitions(library_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 add_executable(server actors/server.cpp)
@@ -128,6 +128,7 @@ if(SHARDWIRE_APPS)
   # The package's test builds these. They are here too so that they are linted.
   add_library(users_project OBJECT EXCLUDE_FROM_ALL package/trainer.cpp package/trainer_test.cpp)
   target_link_libraries(users_project PRIVATE shardwire::testing GTest::gtest)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/apps/vector_store vector_store EXCLUDE_FROM_ALL)
   add_test(NAME Package.AnotherProjectFindsAndRunsIt
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR})
 endif()

@@ -20,11 +20,13 @@ Status guarded(const auto& action) try { return action(); } catch (const std::ba
 
 }  // namespace
 
-CollectiveActor::CollectiveActor(Context context, Endpoint& uplink, PeerId scheduler)
+CollectiveActor::CollectiveActor(Context context, Runtime& runtime, Endpoint& uplink,
+                                 PeerId scheduler)
     : Actor(std::move(context)),
       uplink_(uplink),
       scheduler_(scheduler),
       neighbours_(this->context(), uplink, scheduler),
+      services_(runtime, loop(), neighbours_.endpoint(), Role::worker),
       pool_(scratch_bytes) {}
 
 void CollectiveActor::on(Submit& submit) {
@@ -39,14 +41,22 @@ void CollectiveActor::on(Submit& submit) {
   } else {
     before_directory_.push_back(call);
     if (!call->objection.ok()) give_up(id, call->objection);
-    if (std::exchange(directory_, Directory::asked) == Directory::unasked) {
-      neighbours_.announce({announce_tag});
-    }
+    announce();
   }
   // Last, since the other members are waiting for our pieces.
   if (const auto open = open_.find(id); open != open_.end()) {
     open->second.deadline = alarm_at(call->deadline(), id);
   }
+}
+
+void CollectiveActor::on(WorkerJoined& /*joined*/) {
+  if (!services_.empty()) announce();
+}
+
+void CollectiveActor::announce() {
+  if (directory_ != Directory::unasked) return;
+  directory_ = Directory::asked;
+  neighbours_.announce({announce_tag});
 }
 
 // Even a call that has been given up takes its number, and tells the others.
@@ -77,6 +87,8 @@ void CollectiveActor::enter(const std::shared_ptr<CollectiveCall>& call) {
 void CollectiveActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_piece()) return on_piece(request);
+  if (header.has_service_call())
+    return neighbours_.endpoint().reply(request.from, HostedServices::no_such_service());
   if (header.stream() != directory_stream) return neighbours_.acknowledge(request);  // A farewell.
   const wire::WorkerNews& news = header.worker_news();
   const auto rank = static_cast<int>(news.rank());

@@ -2,6 +2,7 @@
 
 #include "actors/collective/absences.hpp"
 #include "actors/collective/exchange.hpp"
+#include "actors/service/service_actor.hpp"
 
 namespace shardwire {
 
@@ -10,7 +11,7 @@ namespace shardwire {
 class CollectiveActor final : public Actor {
  public:
   /// `uplink` is the worker actor's, and leads to the scheduler.
-  CollectiveActor(Context context, Endpoint& uplink, PeerId scheduler);
+  CollectiveActor(Context context, Runtime& runtime, Endpoint& uplink, PeerId scheduler);
 
   using Actor::on;
   void on(Submit& submit) override;
@@ -21,6 +22,7 @@ class CollectiveActor final : public Actor {
   void on(Alarm& alarm) override;
   void on(LinkChosen& choice) override { neighbours_.on_linked(choice); }
   void on(PeerLost& lost) override;
+  void on(WorkerJoined& joined) override;
   void on(Stop& stop) override;
 
  private:
@@ -49,6 +51,7 @@ class CollectiveActor final : public Actor {
   enum class Directory : std::uint8_t { unasked, asked, known };
 
   void enter(const std::shared_ptr<CollectiveCall>& call);
+  void announce();
   void on_piece(Request& request);
   void run_line(std::uint64_t id, Line& line);
   Status start(Turn& turn, Exchange::Name name);
@@ -64,6 +67,7 @@ class CollectiveActor final : public Actor {
   Endpoint& uplink_;
   PeerId scheduler_;
   Neighbours neighbours_;
+  HostedServices services_;  // The worker's, since they are reached on the same listener.
   SegmentPool pool_;
   Directory directory_ = Directory::unasked;
   std::vector<std::shared_ptr<CollectiveCall>> before_directory_;

@@ -10,6 +10,7 @@ namespace shardwire {
 
 // A worker whose scheduler is beyond loopback has peers there too.
 Address Neighbours::address_to_bind() const {
+  if (context_.settings.scheduler->empty()) return {"local", "embedded", 0};
   const Address scheduler = parse_address(*context_.settings.scheduler).value();
   if (scheduler.scheme == "sim") return {scheduler.scheme, "worker", 0};
   Address address = parse_address(*context_.settings.listen).value();

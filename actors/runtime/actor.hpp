@@ -52,6 +52,7 @@ class Actor {
   virtual void on(LinkChosen& /*choice*/) {}
   virtual void on(Alarm& /*alarm*/) {}
   virtual void on(ErrandDone& /*done*/) {}
+  virtual void on(LateAnswer& /*answer*/) {}
   virtual void on(Submit& /*submit*/) {}
   virtual void on(Cancel& /*cancel*/) {}
   virtual void on(Abandon& /*abandon*/) {}

@@ -120,9 +120,9 @@ class Letter final : public AnyLetter {
 
 /// Reads its mailbox itself. CAF's loop also matches types and serves its streams' clocks, which
 /// takes five times the instructions and is a fifth of a small call.
-class Host final : public caf::event_based_actor {
+class CafActor final : public caf::event_based_actor {
  public:
-  explicit Host(caf::actor_config& config) : event_based_actor(config) {}
+  explicit CafActor(caf::actor_config& config) : event_based_actor(config) {}
 
   void adopt(std::unique_ptr<Actor> actor) { actor_ = std::move(actor); }
 
@@ -169,6 +169,7 @@ template void Mailbox::send(PeerLost&&) const;
 template void Mailbox::send(LinkChosen&&) const;
 template void Mailbox::send(Alarm&&) const;
 template void Mailbox::send(ErrandDone&&) const;
+template void Mailbox::send(LateAnswer&&) const;
 template void Mailbox::send(Submit&&) const;
 template void Mailbox::send(Cancel&&) const;
 template void Mailbox::send(Abandon&&) const;
@@ -187,10 +188,10 @@ static caf::actor_system& caf_system() {
 Mailbox spawn_actor(Loop& loop, const ActorFactory& factory) {
   const auto binding = std::make_shared<Mailbox::Binding>(caf_system(), loop);
   caf::actor_config config(&binding->unit);
-  binding->actor = caf_system().spawn_class<Host, caf::hidden + caf::lazy_init>(config);
+  binding->actor = caf_system().spawn_class<CafActor, caf::hidden + caf::lazy_init>(config);
   Mailbox mailbox(binding);
   try {
-    caf::actor_cast<Host*>(binding->actor)->adopt(factory(mailbox));
+    caf::actor_cast<CafActor*>(binding->actor)->adopt(factory(mailbox));
   } catch (...) {
     quit_actor(mailbox);
     throw;

@@ -25,6 +25,12 @@ struct ErrandDone {
   Status status;
 };
 
+/// From wherever a service answers after its handler has returned, to its actor.
+struct LateAnswer {
+  ReturnAddress to;
+  Frame frame;
+};
+
 // From callers to the worker actor.
 
 struct Submit {
@@ -40,7 +46,7 @@ struct Abandon {
   std::uint64_t call = 0;
 };
 
-// From the scheduler to the barrier.
+// From the scheduler to the barrier. A worker also tells its collective actor that it has joined.
 
 struct WorkerJoined {
   PeerId peer = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shardwire/broker/loop.hpp>
+#include <shardwire/service.hpp>
 #include <shardwire/settings.hpp>
 
 #include "storage/disk.hpp"
@@ -20,14 +21,15 @@ std::unique_ptr<Pool> make_thread_pool(Loop& loop);
 /// Runs each task on the loop after all, but after a random delay.
 std::unique_ptr<Pool> make_simulated_pool(Loop& loop);
 
-/// What nodes run on: real loops, sockets and files, or a simulation.
+/// What nodes run on: real loops, sockets and files, or a simulation, and what the user has added.
 struct Platform {
   std::function<std::unique_ptr<Loop>()> make_loop;
   std::function<std::unique_ptr<Pool>(Loop&)> make_pool = make_thread_pool;
   std::shared_ptr<Disk> disk = real_disk();
+  Extensions extensions{};
 };
 
 /// Loops with a thread each, and the brokers "tcp", "shm", "rdma" and "local". Throws `Error`.
-Platform real_platform(const Settings& settings = {});
+Platform real_platform(const Settings& settings = {}, const Extensions& extensions = {});
 
 }  // namespace shardwire

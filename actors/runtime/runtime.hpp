@@ -22,6 +22,7 @@ class Runtime {
 
   const Settings& settings() const { return settings_; }
   const Log& log() const { return log_; }
+  const Extensions& extensions() const { return platform_.extensions; }
 
   Loop& add_loop() { return *loops_.emplace_back(platform_.make_loop()); }
 

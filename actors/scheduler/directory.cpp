@@ -24,6 +24,12 @@ void Directory::find(std::uint32_t rank, const ReturnAddress& from) {
   seekers_[rank].push_back(from);
 }
 
+void Directory::find_host(std::uint32_t rank, const ReturnAddress& from) {
+  const auto known = has_services_.find(rank);
+  if (known != has_services_.end() && known->second) return find(rank, from);
+  endpoint_.reply(from, failure(Code::not_found, "worker {} has no services", rank));
+}
+
 void Directory::answer(std::uint32_t rank, const ReturnAddress& to) {
   const auto offer = offers_.find(rank);
   if (offer == offers_.end()) return endpoint_.reply(to, from_wire(news_.at(rank).cause()));

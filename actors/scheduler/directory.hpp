@@ -6,8 +6,8 @@
 
 namespace shardwire {
 
-/// Tells workers that use collectives where the others listen, and which of them are gone. A job
-/// that uses none costs it no message.
+/// Tells workers that use collectives, or each other's services, where the others listen and which
+/// are gone. A job that uses neither costs it no message.
 class Directory {
  public:
   explicit Directory(Endpoint& endpoint) : endpoint_(endpoint) {}
@@ -16,6 +16,10 @@ class Directory {
   void announce(std::uint32_t rank, const ReturnAddress& from, const wire::Addresses& offer);
   /// Answers once that rank has announced itself, or is gone.
   void find(std::uint32_t rank, const ReturnAddress& from);
+
+  /// The same for a caller of its services, but refuses at once if it has none.
+  void find_host(std::uint32_t rank, const ReturnAddress& from);
+  void note_services(std::uint32_t rank, bool has_any) { has_services_[rank] = has_any; }
 
   /// The ranks that have been replaced, and how often.
   wire::Directory replacements() const;
@@ -32,6 +36,7 @@ class Directory {
   std::map<std::uint32_t, wire::WorkerNews> news_;
   std::map<std::uint32_t, std::vector<ReturnAddress>> seekers_;
   std::set<PeerId> readers_;
+  std::map<std::uint32_t, bool> has_services_;
 };
 
 }  // namespace shardwire

@@ -168,6 +168,7 @@ wire::Roster Roster::describe(bool with_shards) const {
       *entry.mutable_offer() = shard.offer;
       entry.set_server(rank);
       entry.set_server_id(server.id);
+      entry.set_index(index);
     }
   }
   return roster;

@@ -29,6 +29,7 @@ SchedulerActor::SchedulerActor(Context context, Runtime& runtime, const Address&
       report_(std::move(report)),
       endpoint_(loop(), *settings().token, self()),
       barrier_(runtime.spawn<BarrierActor>(loop(), endpoint_, shape.workers)),
+      services_(runtime, loop(), endpoint_, Role::scheduler),
       roster_(shape),
       directory_(endpoint_) {
   endpoint_.route(barrier_stream, barrier_);
@@ -151,6 +152,7 @@ Status SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard joi
 Status SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWorker& join) {
   const auto rank = seat_worker(from.peer, join);
   if (!rank.ok()) return rank.status();
+  directory_.note_services(rank.value(), join.has_services());
   const std::string name = worker_name(rank.value());
   endpoint_.rename(from.peer, name);
   log().info("{} joined", name);
@@ -227,6 +229,9 @@ void SchedulerActor::serve_worker(Request& request) {
     leavers_.insert(request.from.peer);
     return worker_gone({request.from.peer, {}, loop().now()}, header.leave());
   }
+  if (header.has_service_call())
+    return endpoint_.reply(request.from, HostedServices::no_such_service());
+  if (header.has_find_host()) return directory_.find_host(header.find_host(), request.from);
   if (header.has_find_worker()) return directory_.find(header.find_worker(), request.from);
   if (header.has_worker_news()) {  // A post: it can take part in no collective.
     const std::uint32_t rank = *roster_.worker_rank(request.from.peer);

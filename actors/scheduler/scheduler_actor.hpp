@@ -5,6 +5,7 @@
 #include "actors/scheduler/directory.hpp"
 #include "actors/scheduler/recovery.hpp"
 #include "actors/scheduler/task_queue.hpp"
+#include "actors/service/service_actor.hpp"
 
 namespace shardwire {
 
@@ -56,6 +57,7 @@ class SchedulerActor final : public Actor {
   std::shared_ptr<Report> report_;
   Endpoint endpoint_;
   Mailbox barrier_;
+  HostedServices services_;
   Phase phase_ = Phase::gathering;
   Roster roster_;
   Directory directory_;

@@ -6,14 +6,16 @@
 
 namespace shardwire {
 
-ShardActor::ShardActor(Context context, const ShardPlace& place, std::shared_ptr<Report> report)
+ShardActor::ShardActor(Context context, Runtime& runtime, const ShardPlace& place,
+                       std::shared_ptr<Report> report)
     : Actor(std::move(context)),
       report_(std::move(report)),
       endpoint_(loop(), *settings().token, self()),
       holdings_{*settings().data_dir},
       errands_(this->context(), endpoint_),
       saver_(this->context(), endpoint_, errands_, holdings_),
-      loader_(this->context(), endpoint_, errands_, holdings_) {
+      loader_(this->context(), endpoint_, errands_, holdings_),
+      services_(runtime, loop(), endpoint_, Role::server) {
   std::vector<Address> offer = listen_for_rows(endpoint_, place.listen, this->context());
   report_->address = offer.back();
   advertise(offer.back(), place.advertise);
@@ -128,6 +130,7 @@ void ShardActor::create_table(const wire::TableEntry& entry) {
 void ShardActor::answer_worker(Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_ping()) return endpoint_.reply(request.from);
+  if (header.has_service_call()) return refuse(request, HostedServices::no_such_service());
   const auto found = holdings_.tables.find(header.stream());
   if (found == holdings_.tables.end())
     return refuse(request, {Code::not_found, "the table was dropped"});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/report.hpp"
+#include "actors/service/service_actor.hpp"
 #include "actors/shard/loader.hpp"
 #include "actors/shard/saver.hpp"
 
@@ -20,7 +21,8 @@ struct ShardPlace {
 class ShardActor final : public Actor {
  public:
   /// Throws `Error` if it cannot listen.
-  ShardActor(Context context, const ShardPlace& place, std::shared_ptr<Report> report);
+  ShardActor(Context context, Runtime& runtime, const ShardPlace& place,
+             std::shared_ptr<Report> report);
 
   using Actor::on;
   void on(Request& request) override;
@@ -47,6 +49,7 @@ class ShardActor final : public Actor {
   Errands errands_;
   Saver saver_;
   Loader loader_;
+  HostedServices services_;
   std::vector<Request> parked_;    // Mostly for tables that are loading.
   std::optional<Status> verdict_;  // How the job ended.
 };

@@ -26,8 +26,6 @@ std::uint64_t choose_seed(std::uint64_t given) {
   return text != nullptr ? std::stoull(text) : given;
 }
 
-enum class Role : std::uint8_t { scheduler, server, worker };
-
 /// One name's place in the job, and whoever has it now.
 struct Seat {
   Role role;
@@ -82,7 +80,7 @@ struct Harness::State {
     Seat& its = seat(name);
     its.process = std::make_shared<SimNode>(SimNode{name});
     const Platform platform{[this, process = its.process] { return simulation.make_loop(process); },
-                            make_simulated_pool, disk};
+                            make_simulated_pool, disk, options.extensions};
     Settings settings = options.settings;
     settings.scheduler = fmt::format("sim://scheduler:{}", scheduler_port);
     settings.advertise = "";

@@ -16,6 +16,8 @@ class Session;
 /// One of the requests that a call is made of.
 struct Part {
   static constexpr std::size_t scheduler = -1;
+  /// Plus a rank, in place of a shard.
+  static constexpr std::size_t first_worker = std::size_t{1} << 32U;
 
   std::size_t shard = scheduler;
   Sharing sharing = Sharing::none;  ///< What it counts on its link to do.
@@ -66,6 +68,8 @@ class Call : public std::enable_shared_from_this<Call> {
   RecycledVector<Part> take_parts() { return std::exchange(parts_, {}); }
   /// Takes the successful reply to a part.
   virtual Status absorb(std::size_t /*part*/, Frame& /*reply*/) { return {}; }
+  /// Takes a part's failure. If false, one whose peer did not answer ends the call at once.
+  virtual bool goes_on_after(std::size_t /*part*/, const Status& /*failure*/) { return false; }
   /// What to tell the scheduler if the call is given up, if anything.
   virtual std::optional<Frame> retraction(const Status& /*cause*/, bool /*started*/) const {
     return std::nullopt;

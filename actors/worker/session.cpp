@@ -47,6 +47,8 @@ std::shared_ptr<Session> Session::start(Platform platform, const Settings& setti
   wire::Header request;
   wire::JoinWorker& join = *request.mutable_join_worker();
   const Settings& all = session->settings();
+  join.set_has_services(std::ranges::count(session->runtime_.extensions().services(), Role::worker,
+                                           &Extensions::ServiceMaker::role) != 0);
   if (all.rank && !all.scheduler->empty()) join.set_rank(*all.rank);
   session->joining_ =
       std::make_shared<ControlCall>(session, Call::Kind::read, "join", CallOptions());

@@ -40,8 +40,8 @@ void close_and_log(const std::shared_ptr<Session>& session) {
 
 }  // namespace
 
-Result<Worker> join(const Settings& settings) try {
-  std::shared_ptr<Session> session = Session::start(real_platform(settings), settings);
+Result<Worker> join(const Settings& settings, const Extensions& extensions) try {
+  std::shared_ptr<Session> session = Session::start(real_platform(settings, extensions), settings);
   if (Status status = session->finish_joining(); !status.ok()) return status;
   return Worker(std::move(session));
 } catch (const std::exception& error) {

@@ -15,9 +15,10 @@ WorkerActor::WorkerActor(Context context, Runtime& runtime, const Address& sched
       endpoint_(loop(), *settings().token, self()),
       scheduler_(
           endpoint_.connect(scheduler, "the scheduler", Lifeline::Patience::listener_may_be_late)),
+      hosts_(this->context(), endpoint_, scheduler_),
       findings_(findings) {
   if (scheduler.scheme != "local") check_transport(this->context());
-  findings.collectives = runtime.spawn<CollectiveActor>(loop(), endpoint_, scheduler_);
+  findings.collectives = runtime.spawn<CollectiveActor>(loop(), runtime, endpoint_, scheduler_);
   endpoint_.route(directory_stream, *findings.collectives);
 }
 
@@ -39,17 +40,20 @@ void WorkerActor::on(Submit& submit) {
 }
 
 void WorkerActor::on(Reply& reply) {
+  if (WorkerHosts::owns(reply))
+    return hosts_.on(reply, std::bind_front(&WorkerActor::send_late, this));
   Active* active = find(reply.tag.call);
   if (active == nullptr) return;
   active->tickets[reply.tag.part].reset();
-  if (reply.fate != Reply::Fate::answered) {
-    active->may_have_applied |= reply.fate == Reply::Fate::unknown;
-    return give_up(reply.tag.call, reply.status);
-  }
-
-  // After a refusal the other parts go on, so that the call can say whether any was applied.
   Status status = std::move(reply.status);
-  active->may_have_applied |= status.may_have_applied();
+  if (!status.ok()) {
+    if (reply.fate == Reply::Fate::unknown) status = {status.code(), status.message(), true};
+    const bool goes_on = active->call->goes_on_after(reply.tag.part, status);
+    active->may_have_applied |= status.may_have_applied();
+    status = {status.code(), status.message()};
+    // After a refusal the other parts go on, so that the call can say whether any was applied.
+    if (!goes_on && reply.fate != Reply::Fate::answered) return give_up(reply.tag.call, status);
+  }
   if (status.ok()) {
     active->may_have_applied = true;
     if (reply.frame.header.has_roster()) status = enter_job(reply.frame.header.roster());
@@ -102,7 +106,8 @@ void WorkerActor::on(Request& request) {
 }
 
 void WorkerActor::on(PeerLost& lost) {
-  if (lost.peer != scheduler_) return;  // Calls that need a lost shard find out by themselves.
+  hosts_.on(lost);
+  if (lost.peer != scheduler_) return;  // Calls that need another peer find out by themselves.
   findings_.collectives->send(Stop{lost.cause});
   Stop stop{lost.cause};
   on(stop);
@@ -143,8 +148,18 @@ void WorkerActor::start(Active& active) {
   for (Part& part : parts) {
     part.request.deadline = active.call->deadline();
     part.request.tag = {active.call->id(), active.tickets.size()};
-    active.tickets.emplace_back(endpoint_.request(peer_for(part), std::move(part.request)));
+    const bool is_for_worker = part.shard >= Part::first_worker && part.shard != Part::scheduler;
+    active.tickets.push_back(
+        is_for_worker ? hosts_.request(static_cast<std::uint32_t>(part.shard - Part::first_worker),
+                                       std::move(part.request))
+                      : endpoint_.request(peer_for(part), std::move(part.request)));
   }
+}
+
+void WorkerActor::send_late(PeerId peer, Outgoing&& request) {
+  const Tag tag = request.tag;
+  if (Active* active = find(tag.call))
+    active->tickets[tag.part] = endpoint_.request(peer, std::move(request));
 }
 
 // A retraction keeps its call's place, or it would fail another call's generation.
@@ -208,6 +223,7 @@ Status WorkerActor::enter_job(const wire::Roster& roster) {
     return {Code::protocol_error, "the roster makes no sense"};
   }
   rank_ = roster.rank();
+  findings_.collectives->send(WorkerJoined{});
   findings_.tables.resume(roster.steps(), rank_);
   findings_.sharing = std::vector<std::atomic<Sharing>>(roster.shards_size());
   shards_.resize(roster.shards_size());

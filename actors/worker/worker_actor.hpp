@@ -3,6 +3,7 @@
 #include "actors/runtime/runtime.hpp"
 #include "actors/worker/call.hpp"
 #include "actors/worker/open_tables.hpp"
+#include "actors/worker/worker_hosts.hpp"
 
 namespace shardwire {
 
@@ -53,6 +54,7 @@ class WorkerActor final : public Actor {
   /// The earlier call that it must wait for, if any.
   const Call* blocker_of(const Call& call) const;
   void start(Active& active);
+  void send_late(PeerId peer, Outgoing&& request);
   void start_parked();
   void give_up(std::uint64_t id, const Status& cause);
   void end(Active& active);
@@ -63,6 +65,7 @@ class WorkerActor final : public Actor {
 
   Endpoint endpoint_;
   PeerId scheduler_;
+  WorkerHosts hosts_;
   std::uint32_t rank_ = 0;
   std::vector<Shard> shards_;
   Findings& findings_;

@@ -105,7 +105,8 @@ std::string make_token() {
   return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
-int launch(int servers, int workers, const std::vector<std::string>& program) {
+int launch(int servers, int workers, const std::vector<std::string>& program,
+           const std::string& server_program) {
   ProcessGroup group;
   setenv("SHARDWIRE_TOKEN", make_token().c_str(), 1);
   setenv("PYTHONUNBUFFERED", "1", 0);  // Its output goes to a pipe now.
@@ -126,7 +127,9 @@ int launch(int servers, int workers, const std::vector<std::string>& program) {
     }
   };
   spawn("worker", workers, program);
-  spawn("server", servers, {std::filesystem::read_symlink("/proc/self/exe"), "server", "--quiet"});
+  const std::vector<std::string> stock_server{std::filesystem::read_symlink("/proc/self/exe"),
+                                              "server", "--quiet"};
+  spawn("server", servers, server_program.empty() ? stock_server : std::vector{server_program});
 
   while (true) {
     group.pump();

@@ -42,7 +42,7 @@ void add_settings(CLI::App& command, std::initializer_list<std::string> names) {
 }
 
 /// Runs a node until it ends by itself or on SIGINT or SIGTERM.
-int serve(sw::Result<sw::Node> (*start)(const sw::Settings&), bool quiet) {
+int serve(sw::Result<sw::Node> (*start)(const sw::Settings&, const sw::Extensions&), bool quiet) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
@@ -50,7 +50,7 @@ int serve(sw::Result<sw::Node> (*start)(const sw::Settings&), bool quiet) {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   if (!quiet) setenv("SHARDWIRE_LOG_LEVEL", "info", 0);
 
-  const sw::Node node = start({}).value();
+  const sw::Node node = start({}, {}).value();
   if (!quiet) fmt::print("listening on {}\n", node.address());
   std::fflush(stdout);
 
@@ -74,6 +74,7 @@ int run(int argc, char** argv) {
 
   int servers = 1;
   int workers = 1;
+  std::string server_program;
   std::vector<std::string> program;
   CLI::App& run = *app.add_subcommand("run", "Run a program as a job's workers, on this host");
   run.add_option("--servers", servers, "How many servers to start")
@@ -84,6 +85,7 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(1, 256))
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
+  run.add_option("--server-program", server_program, "Your own, to run as each server");
   add_settings(run, {"shards", "partitions", "data-dir", "transport", "rdma-device", "timeout",
                      "dead-after", "chunk-bytes", "in-flight-bytes", "wire", "log-level"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
@@ -133,7 +135,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : usage_error;
   }
-  if (run.parsed()) return sw::command::launch(servers, workers, program);
+  if (run.parsed()) return sw::command::launch(servers, workers, program, server_program);
   if (scheduler.parsed()) return serve(sw::start_scheduler, quiet);
   if (server.parsed()) return serve(sw::start_server, quiet);
   if (doctor.parsed()) return sw::command::doctor();

@@ -16,8 +16,9 @@ std::string name_of(Way way) {
   return std::array{"embedded", "tcp", "sim", "shm", "rdma"}.at(static_cast<int>(way));
 }
 
-Cluster::Cluster(Way way, std::uint64_t seed, std::shared_ptr<Disk> disk)
-    : way_(way), simulation_(seed), platform_(real_platform()) {
+Cluster::Cluster(Way way, std::uint64_t seed, std::shared_ptr<Disk> disk,
+                 const Extensions& extensions)
+    : way_(way), simulation_(seed), platform_(real_platform({}, extensions)) {
   platform_.disk = std::move(disk);
   if (way == Way::sim) platform_.make_pool = make_simulated_pool;
   platform_.make_loop = [this, real = platform_.make_loop] {
@@ -52,7 +53,7 @@ Result<Worker> Cluster::finish_joining(const std::shared_ptr<Session>& session) 
   return Worker(session);
 }
 
-Job::Job(const JobPlan& plan) : cluster(plan.way, plan.seed, plan.disk) {
+Job::Job(const JobPlan& plan) : cluster(plan.way, plan.seed, plan.disk, plan.extensions) {
   Settings settings = plan.settings;
   if (plan.way == Way::embedded) {
     settings.shards = plan.servers * settings.shards.value_or(1);

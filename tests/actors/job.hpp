@@ -27,12 +27,14 @@ struct JobPlan {
   std::uint64_t seed = 1;
   bool servers_apart = false;  ///< Each in a process of its own.
   std::shared_ptr<Disk> disk = real_disk();
+  Extensions extensions{};
 };
 
 /// Starts real nodes inside this process, on loopback or in a simulation.
 class Cluster {
  public:
-  explicit Cluster(Way way, std::uint64_t seed = 1, std::shared_ptr<Disk> disk = real_disk());
+  explicit Cluster(Way way, std::uint64_t seed = 1, std::shared_ptr<Disk> disk = real_disk(),
+                   const Extensions& extensions = {});
 
   /// Settings that are left out get values that suit the way.
   Node start_scheduler(Settings settings);

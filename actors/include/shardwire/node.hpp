@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shardwire/broker_counters.hpp>
+#include <shardwire/service.hpp>
 #include <shardwire/settings.hpp>
 
 #include <memory>
@@ -49,9 +50,9 @@ class Node {
 
 /// Starts a scheduler for `servers` servers and `workers` workers. It ends when the last worker
 /// has left. With no number of workers it is a standing cluster, which runs until it is stopped.
-Result<Node> start_scheduler(const Settings& settings);
+Result<Node> start_scheduler(const Settings& settings, const Extensions& extensions = {});
 
 /// Starts a server of `shards` shards, which joins `scheduler` in the background.
-Result<Node> start_server(const Settings& settings);
+Result<Node> start_server(const Settings& settings, const Extensions& extensions = {});
 
 }  // namespace shardwire

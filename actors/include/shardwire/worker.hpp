@@ -2,6 +2,7 @@
 
 #include <shardwire/broker_counters.hpp>
 #include <shardwire/group.hpp>
+#include <shardwire/service_client.hpp>
 #include <shardwire/settings.hpp>
 #include <shardwire/table.hpp>
 
@@ -67,6 +68,13 @@ class Worker {
   /// The job's tables, by name.
   Result<std::vector<TableDefinition>> tables(CallOptions options = {}) const;
 
+  /// A handle to the service of this name, with the message types that it was written for. It takes
+  /// no message. `routing` is for keyed calls.
+  template <class Request, class Reply>
+  Client<Request, Reply> service(std::string name, KeyRouting routing = {}) const {
+    return {session_, std::move(name), std::move(routing)};
+  }
+
   /// The nodes that have died and not been replaced, such as "worker 2" or "server 0".
   Result<std::vector<std::string>> dead_nodes(CallOptions options = {}) const;
 
@@ -128,6 +136,6 @@ class Worker {
 /// nodes are there. With no scheduler named, runs a whole job inside this process.
 ///
 ///     sw::Worker worker = sw::join().value();
-Result<Worker> join(const Settings& settings = {});
+Result<Worker> join(const Settings& settings = {}, const Extensions& extensions = {});
 
 }  // namespace shardwire

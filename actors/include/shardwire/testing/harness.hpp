@@ -20,6 +20,7 @@ struct HarnessOptions {
   std::uint64_t seed = 1;
   /// For all nodes. Their addresses, counts and ranks are the harness's to set.
   Settings settings{};
+  Extensions extensions{};
 };
 
 /// What has been sent so far, handshakes and heartbeats included.

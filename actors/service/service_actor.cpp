@@ -1,0 +1,109 @@
+#include "actors/service/service_actor.hpp"
+
+#include "actors/service/carriage.hpp"
+#include "proto/failure.hpp"
+#include "storage/definition.hpp"
+
+namespace shardwire {
+
+struct AnyInquiry::State {
+  State(Mailbox its_actor, const Request& request)
+      : actor(std::move(its_actor)),
+        from(request.from),
+        caller(static_cast<int>(request.frame.header.service_call().caller())),
+        keys(request.frame.parts[0].as<const Key>()),
+        values(values_of(request.frame)) {
+    const wire::ServiceCall& call = request.frame.header.service_call();
+    host = {static_cast<Role>(call.role()), static_cast<int>(call.rank()),
+            static_cast<int>(call.shard())};
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
+  ~State() {
+    if (!is_answered) fail({Code::service_error, "the service let go of the call unanswered"});
+  }
+
+  void fail(const Status& failure) {
+    Frame frame;
+    // What a handler did before it failed is not known here.
+    *frame.header.mutable_failure() =
+        to_wire(Status(failure.ok() ? Code::service_error : failure.code(),
+                       failure.message().substr(0, max_message_bytes), true));
+    send(std::move(frame));
+  }
+
+  void send(Frame&& frame) {
+    if (is_answered.exchange(true)) return;
+    if (being_handled.state == this) return being_handled.endpoint->reply(from, std::move(frame));
+    actor.send(LateAnswer{from, std::move(frame)});
+  }
+
+  /// The call whose handler this thread is in. Its answer need not go through the mailbox.
+  struct Handling {
+    const State* state;
+    Endpoint* endpoint;
+  };
+  static inline thread_local Handling being_handled{};
+
+  Mailbox actor;
+  ReturnAddress from;
+  int caller;
+  Host host;
+  View<const Key> keys;
+  Values values;
+  std::atomic<bool> is_answered = false;
+};
+
+int AnyInquiry::caller() const { return state_->caller; }
+Host AnyInquiry::host() const { return state_->host; }
+std::span<const Key> AnyInquiry::keys() const { return state_->keys.span(); }
+const Values& AnyInquiry::values() const { return state_->values; }
+void AnyInquiry::fail(const Status& failure) const { state_->fail(failure); }
+
+void AnyInquiry::send(std::string message, const Values& values) const {
+  Status verdict = check_size(message, values);
+  if (verdict.ok()) verdict = check_values(values, state_->keys.size());
+  if (!verdict.ok())
+    return fail({Code::service_error, "its answer is wrong: " + verdict.message()});
+  Frame frame;
+  frame.header.set_service_reply(std::move(message));
+  attach(values, frame);
+  state_->send(std::move(frame));
+}
+
+void ServiceActor::on(Request& request) {
+  const auto state = make_recycled<AnyInquiry::State>(self(), request);
+  if (!request.frame.header.has_service_call() ||
+      !check_values(state->values, state->keys.size()).ok()) {
+    return state->fail({Code::protocol_error, "a service cannot make sense of the request"});
+  }
+  // A handler that drops an Rpc runs the loop, and so perhaps another service's handler.
+  const auto outer = std::exchange(AnyInquiry::State::being_handled, {state.get(), &endpoint_});
+  Status thrown;
+  try {
+    service_->on_bytes(request.frame.header.service_call().message(), AnyInquiry(state));
+  } catch (const Error& error) {
+    thrown = error.status();
+  } catch (const std::exception& error) {
+    thrown = failure(Code::service_error, "the handler threw: {}", error.what());
+  } catch (...) {
+    thrown = {Code::service_error, "the handler threw"};
+  }
+  AnyInquiry::State::being_handled = outer;
+  if (!thrown.ok()) state->fail(thrown);
+}
+
+HostedServices::HostedServices(Runtime& runtime, Loop& loop, Endpoint& endpoint, Role role) {
+  for (const Extensions::ServiceMaker& maker : runtime.extensions().services()) {
+    if (maker.role != role) continue;
+    validate_name("service", maker.name).value();
+    const std::uint64_t stream = stream_of_service(maker.name);
+    if (actors_.contains(stream))
+      fail(Code::invalid_argument, "service {:?} is added twice for one role", maker.name);
+    const Mailbox actor = runtime.spawn<ServiceActor>(loop, endpoint, maker);
+    endpoint.route(stream, actors_.emplace(stream, actor).first->second);
+  }
+}
+
+}  // namespace shardwire
