@@ -11,6 +11,8 @@ inline constexpr std::uint64_t barrier_stream = 1;
 inline constexpr std::uint64_t directory_stream = 2;
 /// The small pieces of all collectives, which are never held back.
 inline constexpr std::uint64_t post_stream = 3;
+/// Deaths of workers that have services.
+inline constexpr std::uint64_t host_news_stream = 4;
 /// A table's id is its stream.
 inline constexpr std::uint64_t first_table_stream = 16;
 

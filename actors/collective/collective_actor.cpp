@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "actors/addresses.hpp"
 #include "actors/scheduler/roster.hpp"
 #include "actors/streams.hpp"
 
@@ -49,8 +50,11 @@ void CollectiveActor::on(Submit& submit) {
   }
 }
 
-void CollectiveActor::on(WorkerJoined& /*joined*/) {
+void CollectiveActor::on(WorkerJoined& /*joined*/) try {
   if (!services_.empty()) announce();
+} catch (const Error& error) {
+  log().error("this worker's services cannot be reached: {}", error.what());
+  throw;
 }
 
 void CollectiveActor::announce() {
@@ -89,6 +93,7 @@ void CollectiveActor::on(Request& request) {
   if (header.has_piece()) return on_piece(request);
   if (header.has_service_call())
     return neighbours_.endpoint().reply(request.from, HostedServices::no_such_service());
+  if (header.has_fence_worker()) return shut_out(neighbours_.endpoint(), header.fence_worker());
   if (header.stream() != directory_stream) return neighbours_.acknowledge(request);  // A farewell.
   const wire::WorkerNews& news = header.worker_news();
   const auto rank = static_cast<int>(news.rank());

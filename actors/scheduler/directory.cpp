@@ -25,9 +25,26 @@ void Directory::find(std::uint32_t rank, const ReturnAddress& from) {
 }
 
 void Directory::find_host(std::uint32_t rank, const ReturnAddress& from) {
-  const auto known = has_services_.find(rank);
-  if (known != has_services_.end() && known->second) return find(rank, from);
+  callers_.insert(from.peer);
+  if (hosts_.contains(rank)) return find(rank, from);
   endpoint_.reply(from, failure(Code::not_found, "worker {} has no services", rank));
+}
+
+void Directory::note_services(std::uint32_t rank, PeerId peer, bool has_any) {
+  hosts_.erase(rank);
+  if (has_any) hosts_[rank] = peer;
+}
+
+void Directory::on_death(std::uint32_t rank, std::uint64_t incarnation, const Status& cause) {
+  Outgoing news;
+  news.frame.header.set_stream(host_news_stream);
+  news.frame.header.set_is_post(true);
+  news.frame.header.mutable_host_died()->set_rank(rank);
+  *news.frame.header.mutable_host_died()->mutable_cause() = to_wire(cause);
+  for (const PeerId caller : callers_) endpoint_.request(caller, Outgoing(news));
+  news.frame.header.set_stream(directory_stream);
+  news.frame.header.set_fence_worker(incarnation);
+  for (const auto& [its_rank, host] : hosts_) endpoint_.request(host, Outgoing(news));
 }
 
 void Directory::answer(std::uint32_t rank, const ReturnAddress& to) {

@@ -19,7 +19,9 @@ class Directory {
 
   /// The same for a caller of its services, but refuses at once if it has none.
   void find_host(std::uint32_t rank, const ReturnAddress& from);
-  void note_services(std::uint32_t rank, bool has_any) { has_services_[rank] = has_any; }
+  void note_services(std::uint32_t rank, PeerId peer, bool has_any);
+  /// Has callers let go of a dead worker's services, and the others' services shut it out.
+  void on_death(std::uint32_t rank, std::uint64_t incarnation, const Status& cause);
 
   /// The ranks that have been replaced, and how often.
   wire::Directory replacements() const;
@@ -36,7 +38,8 @@ class Directory {
   std::map<std::uint32_t, wire::WorkerNews> news_;
   std::map<std::uint32_t, std::vector<ReturnAddress>> seekers_;
   std::set<PeerId> readers_;
-  std::map<std::uint32_t, bool> has_services_;
+  std::map<std::uint32_t, PeerId> hosts_;  // The workers that have services.
+  std::set<PeerId> callers_;
 };
 
 }  // namespace shardwire

@@ -152,7 +152,7 @@ Status SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard joi
 Status SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWorker& join) {
   const auto rank = seat_worker(from.peer, join);
   if (!rank.ok()) return rank.status();
-  directory_.note_services(rank.value(), join.has_services());
+  directory_.note_services(rank.value(), from.peer, join.has_services());
   const std::string name = worker_name(rank.value());
   endpoint_.rename(from.peer, name);
   log().info("{} joined", name);
@@ -293,6 +293,7 @@ void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave)
   if (!shape_.is_standing()) directory_.on_gone(rank, gone.peer, cause, leave);
   if (!gone.cause.ok()) {
     vacant_ranks_.insert(rank);
+    if (!shape_.is_standing()) directory_.on_death(rank, incarnation, cause);
     for (const PeerId shard : roster_.shards()) {
       Outgoing fence{.tag = {fence_tag}};
       fence.frame.header.set_fence_worker(incarnation);

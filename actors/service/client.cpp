@@ -3,10 +3,13 @@
 
 namespace shardwire {
 
-Values AnyServiceRpc::values() const { return ready() ? service_call_->values() : Values(); }
+Values AnyServiceRpc::values() const {
+  return service_call_ && ready() ? service_call_->values() : Values();
+}
 
 std::span<const Answer<std::string>> AnyServiceRpc::raw_answers() const {
-  return ready() ? service_call_->answers() : std::span<const Answer<std::string>>();
+  return service_call_ && ready() ? service_call_->answers()
+                                  : std::span<const Answer<std::string>>();
 }
 
 AnyClient::AnyClient(std::shared_ptr<Session> session, std::string name, KeyRouting routing)

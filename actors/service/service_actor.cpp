@@ -7,8 +7,8 @@
 namespace shardwire {
 
 struct AnyInquiry::State {
-  State(Mailbox its_actor, const Request& request)
-      : actor(std::move(its_actor)),
+  State(std::shared_ptr<ServiceActor::Door> its_door, const Request& request)
+      : door(std::move(its_door)),
         from(request.from),
         caller(static_cast<int>(request.frame.header.service_call().caller())),
         keys(request.frame.parts[0].as<const Key>()),
@@ -36,7 +36,8 @@ struct AnyInquiry::State {
   void send(Frame&& frame) {
     if (is_answered.exchange(true)) return;
     if (being_handled.state == this) return being_handled.endpoint->reply(from, std::move(frame));
-    actor.send(LateAnswer{from, std::move(frame)});
+    const std::scoped_lock lock(door->mutex);
+    if (door->actor) door->actor->send(LateAnswer{from, std::move(frame)});
   }
 
   /// The call whose handler this thread is in. Its answer need not go through the mailbox.
@@ -46,7 +47,7 @@ struct AnyInquiry::State {
   };
   static inline thread_local Handling being_handled{};
 
-  Mailbox actor;
+  std::shared_ptr<ServiceActor::Door> door;
   ReturnAddress from;
   int caller;
   Host host;
@@ -72,8 +73,24 @@ void AnyInquiry::send(std::string message, const Values& values) const {
   state_->send(std::move(frame));
 }
 
+ServiceActor::ServiceActor(Context context, Endpoint& endpoint,
+                           const Extensions::ServiceMaker& maker)
+    : Actor(std::move(context)), endpoint_(endpoint), service_(maker.make()) {
+  door_->actor = self();
+}
+
+ServiceActor::~ServiceActor() {
+  const std::scoped_lock lock(door_->mutex);
+  door_->actor.reset();
+}
+
+void ServiceActor::on(LateAnswer& answer) {
+  deadlines_.erase({answer.to.peer, answer.to.sequence});
+  endpoint_.reply(answer.to, std::move(answer.frame));
+}
+
 void ServiceActor::on(Request& request) {
-  const auto state = make_recycled<AnyInquiry::State>(self(), request);
+  const auto state = make_recycled<AnyInquiry::State>(door_, request);
   if (!request.frame.header.has_service_call() ||
       !check_values(state->values, state->keys.size()).ok()) {
     return state->fail({Code::protocol_error, "a service cannot make sense of the request"});
@@ -92,6 +109,12 @@ void ServiceActor::on(Request& request) {
   }
   AnyInquiry::State::being_handled = outer;
   if (!thrown.ok()) state->fail(thrown);
+  if (state->is_answered) return;
+  deadlines_[{request.from.peer, request.from.sequence}] =
+      loop().at(request.from.answer_by, [kept = std::weak_ptr(state)] {
+        if (const auto late = kept.lock())
+          late->fail({Code::timed_out, "the service did not answer in time"});
+      });
 }
 
 HostedServices::HostedServices(Runtime& runtime, Loop& loop, Endpoint& endpoint, Role role) {

@@ -10,17 +10,26 @@ namespace shardwire {
 /// Runs one instance of a user's service, on the loop and the links of its host.
 class ServiceActor final : public Actor {
  public:
-  ServiceActor(Context context, Endpoint& endpoint, const Extensions::ServiceMaker& maker)
-      : Actor(std::move(context)), endpoint_(endpoint), service_(maker.make()) {}
+  /// The way for late answers. It closes with the actor, whose loop may end before their threads.
+  struct Door {
+    std::mutex mutex;
+    std::optional<Mailbox> actor;
+  };
+
+  ServiceActor(Context context, Endpoint& endpoint, const Extensions::ServiceMaker& maker);
+  ~ServiceActor() override;
 
   using Actor::on;
   void on(Request& request) override;
-  void on(LateAnswer& answer) override { endpoint_.reply(answer.to, std::move(answer.frame)); }
+  void on(LateAnswer& answer) override;
   void on(Stop& stop) override { log().error("a service lost a call: {}", stop.cause.message()); }
 
  private:
   Endpoint& endpoint_;
+  std::shared_ptr<Door> door_ = std::make_shared<Door>();
   std::unique_ptr<AnyService> service_;
+  /// Of the calls that it keeps, by peer and number. Each holds credit until it is answered.
+  std::map<std::pair<PeerId, std::uint64_t>, Timer> deadlines_;
 };
 
 /// The services of one host.

@@ -73,7 +73,7 @@ void ServiceCall::reserve(std::size_t bytes) {
 Frame& ServiceCall::add_request(const Host& host, const std::string& message, std::size_t bytes) {
   Outgoing& request = add_part(destination_of(host, session().roster()));
   answers_.push_back({host, {Code::pending, ""}});
-  request.bytes = message.size() + bytes;
+  request.bytes = std::max<std::size_t>(message.size() + bytes, 1);  // So that it can be withdrawn.
   request.frame.header.set_stream(stream_of_service(name_));
   wire::ServiceCall& call = *request.frame.header.mutable_service_call();
   call.set_message(message);

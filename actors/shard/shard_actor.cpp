@@ -77,7 +77,7 @@ void ShardActor::obey_scheduler(Request& request) {
                      : Status();
       break;
     case Body::kFenceWorker:
-      fence(header.fence_worker());
+      shut_out(endpoint_, header.fence_worker());
       break;
     case Body::kCreateTable:
       create_table(header.create_table());
@@ -111,12 +111,6 @@ void ShardActor::obey_scheduler(Request& request) {
       return refuse(request, nonsense());
   }
   endpoint_.reply(from);
-}
-
-void ShardActor::fence(std::uint64_t incarnation) {
-  const std::optional<PeerId> worker = endpoint_.find_incarnation(incarnation);
-  if (!worker) return;
-  endpoint_.expel(*worker, {Code::refused, "this worker was declared dead"});
 }
 
 void ShardActor::create_table(const wire::TableEntry& entry) {

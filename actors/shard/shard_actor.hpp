@@ -34,7 +34,7 @@ class ShardActor final : public Actor {
 
  private:
   void obey_scheduler(Request& request);
-  void fence(std::uint64_t incarnation);
+
   void create_table(const wire::TableEntry& entry);
   void answer_worker(Request& request);
   void serve_parked();

@@ -40,7 +40,7 @@ void Call::let_go() {
 
 Status Call::take_unseen_failure() {
   must_be_seen_ = true;
-  return session_->take_unseen_failure();
+  return session_->take_unseen_failure(kind_ == Kind::save);
 }
 
 void Call::end(Status status) {
@@ -77,7 +77,7 @@ void Call::run_later(std::function<void(Status)> continuation) {
 
 void Call::report_if_unseen() {
   if (status_.ok() || !must_be_seen_ || seen_.exchange(true)) return;
-  session_->keep_unseen_failure(status_);
+  session_->keep_unseen_failure(status_, kind_ == Kind::save);
 }
 
 }  // namespace shardwire

@@ -86,6 +86,7 @@ Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
     call->id_ = ++last_id_;
     calls_.emplace_hint(calls_.end(), call->id_, call);
     if (closed_) verdict = closed();
+    if (call->kind() == Call::Kind::save) saves_end_by_ = std::max(saves_end_by_, call->deadline());
     if (call->kind() == Call::Kind::collective)
       static_cast<CollectiveCall&>(*call).generations = generations_;
     if (verdict.ok()) actor_for(*call).send(Submit{call});
@@ -155,16 +156,18 @@ void Session::unreserve(std::size_t bytes) {
   if (bytes != 0 && !loop_.is_current()) loop_.post([] {});  // So that waiting callers look again.
 }
 
-void Session::keep_unseen_failure(const Status& status) {
+void Session::keep_unseen_failure(const Status& status, bool is_of_save) {
+  if (is_of_save) log().warn("{}", status.message());
   const std::scoped_lock lock(mutex_);
-  const Status& first = unseen_failure_.ok() ? status : unseen_failure_;
-  unseen_failure_ = {first.code(), first.message(),
-                     first.may_have_applied() || status.may_have_applied()};
+  Status& kept = is_of_save ? unseen_save_failure_ : unseen_failure_;
+  const Status& first = kept.ok() ? status : kept;
+  kept = {first.code(), first.message(), first.may_have_applied() || status.may_have_applied()};
 }
 
-Status Session::take_unseen_failure() {
+Status Session::take_unseen_failure(bool for_save) {
   const std::scoped_lock lock(mutex_);
-  return std::exchange(unseen_failure_, {});
+  return std::exchange(for_save || !unseen_failure_.ok() ? unseen_failure_ : unseen_save_failure_,
+                       {});
 }
 
 void Session::run_callback(Task callback) {
@@ -181,6 +184,12 @@ Status Session::close(CallOptions options) {
   if (closed_) return {};
   wire::Header request;
   const Status parted = take_leave_of_groups(*request.mutable_leave(), options);
+  if (!options.timeout) {  // A save may have been given longer than the default.
+    const std::scoped_lock lock(mutex_);
+    options.timeout =
+        std::max(*settings().timeout,
+                 std::chrono::ceil<std::chrono::milliseconds>(saves_end_by_ - loop_.now()));
+  }
   const auto leave =
       std::make_shared<ControlCall>(shared_from_this(), Call::Kind::after_writes, "close", options);
   leave->ask_scheduler(request);

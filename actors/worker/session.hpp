@@ -59,9 +59,10 @@ class Session : public std::enable_shared_from_this<Session> {
   Status reserve(std::size_t bytes, Time deadline);
   void unreserve(std::size_t bytes);
 
-  /// Keeps the first of the failed writes that nobody looked at, for the next flush.
-  void keep_unseen_failure(const Status& status);
-  Status take_unseen_failure();
+  /// Keeps the first of the failed writes and saves that nobody looked at, for the next flush.
+  void keep_unseen_failure(const Status& status, bool is_of_save);
+  /// A save is kept from starting by a write's failure, but not by an earlier save's.
+  Status take_unseen_failure(bool for_save = false);
 
   /// Runs users' code on the loop or, once that has stopped, right here.
   void run_callback(Task callback);
@@ -107,6 +108,8 @@ class Session : public std::enable_shared_from_this<Session> {
   RecycledMap<std::uint64_t, std::weak_ptr<Call>> calls_;
 
   Status unseen_failure_;
+  Status unseen_save_failure_;
+  Time saves_end_by_;
   Generations generations_;
 };
 

@@ -47,10 +47,11 @@ void WorkerActor::on(Reply& reply) {
   active->tickets[reply.tag.part].reset();
   Status status = std::move(reply.status);
   if (!status.ok()) {
-    if (reply.fate == Reply::Fate::unknown) status = {status.code(), status.message(), true};
+    const bool may_have_applied = active->call->changes_things() &&
+                                  (status.may_have_applied() || reply.fate == Reply::Fate::unknown);
+    active->may_have_applied |= may_have_applied;
+    status = {status.code(), status.message(), may_have_applied};
     const bool goes_on = active->call->goes_on_after(reply.tag.part, status);
-    active->may_have_applied |= status.may_have_applied();
-    status = {status.code(), status.message()};
     // After a refusal the other parts go on, so that the call can say whether any was applied.
     if (!goes_on && reply.fate != Reply::Fate::answered) return give_up(reply.tag.call, status);
   }
@@ -91,6 +92,7 @@ void WorkerActor::on(Alarm& alarm) {
 
 void WorkerActor::on(Request& request) {
   const wire::Header& news = request.frame.header;
+  if (request.from.peer == scheduler_ && news.has_host_died()) return hosts_.on(news.host_died());
   Status status;
   if (request.from.peer != scheduler_) {
     status = {Code::protocol_error, "a worker knows no such request"};

@@ -1,6 +1,7 @@
 #include "actors/worker/worker_hosts.hpp"
 
 #include "actors/addresses.hpp"
+#include "proto/failure.hpp"
 
 namespace shardwire {
 
@@ -37,6 +38,11 @@ void WorkerHosts::on(const Reply& reply, const std::function<void(PeerId, Outgoi
     send(peer.value(), std::move(it->second.request));
     it = waiting_.erase(it);
   }
+}
+
+void WorkerHosts::on(const wire::WorkerNews& death) {
+  if (const auto dead = peers_.extract(death.rank()))
+    endpoint_.expel(dead.mapped(), from_wire(death.cause()));
 }
 
 void WorkerHosts::on(const PeerLost& lost) {

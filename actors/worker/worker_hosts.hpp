@@ -19,6 +19,7 @@ class WorkerHosts {
   /// Takes the scheduler's answer, and has `send` make the requests that waited.
   void on(const Reply& reply, const std::function<void(PeerId, Outgoing&&)>& send);
   void on(const PeerLost& lost);
+  void on(const wire::WorkerNews& death);
 
  private:
   static constexpr std::uint64_t lookup_tag = -1;

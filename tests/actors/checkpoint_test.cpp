@@ -228,8 +228,10 @@ TEST_F(Checkpoints, ALoadThatCannotBuildOneTableLosesOnlyThat) {
 TEST_F(Checkpoints, ASaveThatNobodyHoldsGoesOnAndClosingWaitsForIt) {
   Job job({});
   train(job.worker(), 0, 1);
+  write_file(scratch / "file", "");
+  (void)job.worker().save(scratch / "file");
+  job.cluster.simulation().run_for(1s);  // Its failure must not stop the next.
   (void)job.worker().save(folder);
-  (void)job.worker().save(folder + "/manifest");
   EXPECT_TRUE(fails(job.worker().close(), Code::system_error, "save to"));
   EXPECT_EQ(contents_of(newest()), unbroken_run(1));
 }

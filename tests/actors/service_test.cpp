@@ -192,6 +192,30 @@ TEST_F(ServiceCalls, FindAWorkersReplacement) {
   EXPECT_THAT(replies_of(tally.call(other, number(1))), ElementsAre(1));
 }
 
+TEST_F(ServiceCalls, LetGoOfAFrozenWorkerOnceItIsDeclaredDead) {
+  const Host other{Role::worker, 0};
+  const auto its_tally = job.worker(0).service<Number, Number>("tally");
+  tally.call(other, number(1)).wait().value();
+  its_tally.call(Host{Role::worker, 1}, number(1)).wait().value();
+  job.partition("worker 0", "scheduler");
+  job.freeze("worker 0");
+  const auto stuck = tally.call(other, number(1));
+  job.run_for(11s);
+  ASSERT_TRUE(stuck.ready());
+  EXPECT_TRUE(fails(stuck.wait(), Code::unreachable, "lost worker 0"));
+  EXPECT_TRUE(fails(its_tally.call(Host{Role::worker, 1}, number(1)).wait(), Code::refused,
+                    "declared dead"));
+}
+
+TEST_F(ServiceCalls, OneThatIsKeptPastItsDeadlineGivesItsCreditBack) {
+  const auto kept = obedient.call(server, text("keep"), map_pages(5U << 20U), {.timeout = 20s});
+  const auto stale = obedient.call(server, text("keep"), {}, {.timeout = 1s});
+  EXPECT_TRUE(succeeds(obedient.call(server, text("who"), {}, {.timeout = 30s}).wait()));
+  EXPECT_TRUE(fails(kept.wait(), Code::timed_out));
+  EXPECT_TRUE(fails(stale.wait(), Code::timed_out));
+  EXPECT_FALSE(stale.wait().may_have_applied());
+}
+
 TEST_F(ServiceCalls, KeysGoWhereATablesDoOrWhereTheCallerSays) {
   Keys keys = first_keys(100);
   keys.insert(keys.end(), {7, Key(-1), 7});

@@ -78,7 +78,7 @@ bool Peer::withdraw(std::uint64_t number) {
   Pending& pending = found->second;
   Frame& frame = pending.request.frame;
   // One with no payload costs nothing to keep, and its sender may count on its place in the order.
-  const bool has_payload = frame.payload_bytes() != 0;
+  const bool has_payload = frame.payload_bytes() != 0 || pending.request.bytes != 0;
   if (has_payload && !pending.sent) {
     sending_.at(frame.header.stream()).waiting.erase(number);
     pending_.erase(found);

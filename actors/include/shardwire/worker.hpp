@@ -93,7 +93,8 @@ class Worker {
   /// Flushes and, unless that fails, writes all tables as a new generation of a folder that every
   /// server sees. One worker calls it. The generation appears whole or not at all, and holds every
   /// write that was acknowledged before. Other calls go on, so for an exact cut, save between two
-  /// barriers. `close` waits for it, but `flush` and `barrier` do not.
+  /// barriers. `close`, `load` and `Table::drop` wait for it. `flush` and `barrier` wait only for
+  /// those.
   ///
   ///     worker.save("ckpt", {.blob = std::to_string(step)}).wait().value();
   Rpc save(const std::filesystem::path& folder, const SaveOptions& options = {}) const;
