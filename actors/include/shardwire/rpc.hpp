@@ -33,8 +33,8 @@ struct WireOptions {
 /// A call's buffers are lent to it until it ends or its last Rpc is destroyed, and are never
 /// touched after that. Destroying the last Rpc lets a write finish from a copy, lets a save finish,
 /// and cancels any other call. An error of theirs that nobody saw comes from the worker's next
-/// `flush`, `barrier`, `save` or `close`. A call with a continuation is left alone, and keeps its
-/// buffers.
+/// `flush`, `barrier` or `close`, and a write's also from `save`. A call with a continuation is
+/// left alone, and keeps its buffers.
 class [[nodiscard]] Rpc {
  public:
   /// Stands for no call: ready, ok, and with id 0.
