@@ -145,7 +145,9 @@ Status Session::reserve(std::size_t bytes, Time deadline) {
     }
     if (loop_.is_current())
       return {Code::busy, "too much is in flight, and a continuation cannot wait"};
-    if (!loop_.run_until([&] { return fits(in_flight_bytes_); }, deadline)) {
+    // It also gives false if another thread took the room as soon as there was some.
+    if (!loop_.run_until([&] { return fits(in_flight_bytes_); }, deadline) &&
+        loop_.now() >= deadline) {
       return {Code::timed_out, "earlier calls did not make room in time"};
     }
   }

@@ -155,6 +155,18 @@ TEST(Table, AdamCountsItsStepsAcrossHandles) {
   EXPECT_NEAR(pull(job.table(definition), {1}).at(0), -2, 1e-4);
 }
 
+TEST(Table, ThreadsThatCompeteForRoomDoNotTimeOutEarly) {
+  Job job({.way = Way::embedded, .servers = 2, .settings = {.in_flight_bytes = 1}});
+  const Table table = job.table({.name = "t", .dim = 1});
+  std::vector<std::jthread> threads(8);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int call = 0; call < 1500; ++call)
+        EXPECT_TRUE(succeeds(table.add(first_keys(4), Floats(4)).wait()));
+    });
+  }
+}
+
 TEST(Table, ManyThreadsOfManyWorkersLoseNoAdd) {
   Job job({.way = Way::tcp, .servers = 2, .workers = 2, .settings = {.in_flight_bytes = 8000}});
   const Keys keys = first_keys(20);
