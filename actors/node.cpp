@@ -26,8 +26,7 @@ Member add_scheduler(Runtime& runtime, Loop& loop, const Address& address, JobSh
 Address shifted(Address address, int shard) {
   if (address.port == 0) return address;
   if (address.port + shard > std::numeric_limits<std::uint16_t>::max()) {
-    throw Error(failure(Code::invalid_argument, "{} leaves no port for shard {}",
-                        to_string(address), shard));
+    fail(Code::invalid_argument, "{} leaves no port for shard {}", to_string(address), shard);
   }
   address.port = static_cast<std::uint16_t>(address.port + shard);
   return address;
@@ -123,8 +122,8 @@ Node start_server(Platform platform, const Settings& settings) {
 Address embed_job(Runtime& runtime, Loop& worker_loop) {
   const Settings& settings = runtime.settings();
   if (*settings.shards > *settings.partitions) {
-    throw Error(failure(Code::invalid_argument, "{} shards need as many partitions, not {}",
-                        *settings.shards, *settings.partitions));
+    fail(Code::invalid_argument, "{} shards need as many partitions, not {}", *settings.shards,
+         *settings.partitions);
   }
   const Address inside{"local", "embedded", 0};
   // Nothing inside one process can die alone, so there are no heartbeats.

@@ -34,7 +34,6 @@ struct Declaration {
   bool is_address = false;
 };
 
-constexpr double max_workers = 65'536;
 constexpr double year_seconds = 365.0 * 24 * 60 * 60;
 
 constexpr std::array declarations{

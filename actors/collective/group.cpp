@@ -13,7 +13,7 @@ using Kind = Signature::Kind;
 
 template <class... Args>
 void insist(bool holds, fmt::format_string<Args...> format, Args&&... args) {
-  if (!holds) throw Error(failure(Code::invalid_argument, format, std::forward<Args>(args)...));
+  if (!holds) fail(Code::invalid_argument, format, std::forward<Args>(args)...);
 }
 
 void check_elements(const auto& array) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 
+#include "actors/settings.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
@@ -12,7 +13,6 @@ namespace {
 
 // Shards never move yet, so there is one routing.
 constexpr std::uint64_t routing_epoch = 1;
-constexpr std::uint32_t max_standing_workers = 65'536;
 
 Result<std::uint32_t> pick_rank(std::string_view role, const auto& join, const auto& taken,
                                 std::uint32_t count) {
@@ -77,8 +77,8 @@ Result<std::uint32_t> Roster::add_worker(PeerId peer, const wire::JoinWorker& jo
   if (server_rank(peer) || worker_rank(peer)) {
     return Status(Code::protocol_error, "that node has joined already");
   }
-  auto rank = pick_rank("worker", join, worker_ranks_,
-                        shape_.is_standing() ? max_standing_workers : shape_.workers);
+  auto rank =
+      pick_rank("worker", join, worker_ranks_, shape_.is_standing() ? max_workers : shape_.workers);
   if (rank.ok()) worker_ranks_.insert(workers_[peer] = rank.value());
   return rank;
 }

@@ -30,7 +30,6 @@ void JobTask::start() {
   if (!job_.outage.ok()) return give_up(job_.outage);
   shards_ = job_.roster.shards();
   if (shards_.empty()) return give_up({Code::invalid_argument, "the job has no servers"});
-  has_started_ = true;
   begin();
 }
 
@@ -43,7 +42,7 @@ void JobTask::give_up(const Status& cause) {
 
 void JobTask::on_server_death(const Status& cause) {
   if (!ends_outages()) return give_up(cause);
-  if (has_started_ && !is_decided_ && !outcome_) stop_attempt();
+  if (has_started() && !is_decided_ && !outcome_) stop_attempt();
 }
 
 void JobTask::stop_attempt() {
@@ -51,7 +50,7 @@ void JobTask::stop_attempt() {
   // A shard takes requests in order, so nothing need wait for this.
   job_.rounds.start(Rounds::ask_all(std::exchange(shards_, {}), end_of_task()),
                     [](Rounds::Replies&) {});
-  has_started_ = is_decided_ = false;
+  is_decided_ = false;
   is_done_ = is_answered_;
 }
 

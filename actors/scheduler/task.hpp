@@ -17,7 +17,7 @@ class JobTask {
   const ReturnAddress& asker() const { return asker_; }
   /// The asker's own.
   std::uint64_t number() const { return number_; }
-  bool has_started() const { return has_started_; }
+  bool has_started() const { return !shards_.empty(); }
   bool is_done() const { return is_done_; }
   /// The node that it waits for.
   std::string awaited() const { return job_.rounds.awaited(round_); }
@@ -54,9 +54,8 @@ class JobTask {
   RunningJob& job_;
   ReturnAddress asker_;
   std::uint64_t number_;
-  std::vector<PeerId> shards_;
+  std::vector<PeerId> shards_;  // Of the attempt that is under way.
   std::uint64_t round_ = 0;
-  bool has_started_ = false;
   bool is_decided_ = false;
   bool may_have_applied_ = false;  // Also in an attempt before this one.
   bool is_answered_ = false;

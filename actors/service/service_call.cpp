@@ -8,9 +8,6 @@
 namespace shardwire {
 namespace {
 
-// What a request costs the in-flight budget besides its message and payload.
-constexpr std::size_t request_cost_bytes = 1024;
-
 Host host_of_shard(const wire::Roster& roster, std::size_t shard) {
   const wire::Roster::Shard& entry = roster.shards(static_cast<int>(shard));
   return {Role::server, static_cast<int>(entry.server()), static_cast<int>(entry.index())};
@@ -88,7 +85,7 @@ void ServiceCall::address(const Hosts& hosts, const std::string& message, const 
   const Values values(payload, {});
   check_size(message, values).value();
   const auto send_to = [&](std::span<const Host> all) {
-    reserve(payload.size() + (all.size() * (request_cost_bytes + message.size())));
+    reserve(payload.size() + (all.size() * (call_overhead_bytes + message.size())));
     for (const Host& host : all) attach(values, add_request(host, message, payload.size()));
   };
   match(
@@ -103,7 +100,8 @@ void ServiceCall::split(std::span<const Key> keys, const KeyRouting& routing,
   check_values(values, keys.size()).value();
   if (keys.empty() && !values.bytes().empty()) fail(Code::invalid_argument, "values need keys");
   const wire::Roster& roster = session().roster();
-  const auto shards = static_cast<std::uint32_t>(hosts_of(Role::server, roster).size());
+  const auto shards = static_cast<std::uint32_t>(roster.shards_size());
+  if (shards == 0) fail(Code::invalid_argument, "the job has no servers");
   const auto shard_of = match(
       routing,
       [&](const Routing& ours) -> std::function<std::size_t(Key, std::size_t)> {
@@ -113,7 +111,7 @@ void ServiceCall::split(std::span<const Key> keys, const KeyRouting& routing,
         };
       },
       [](const std::function<std::size_t(Key, std::size_t)>& theirs) { return theirs; });
-  reserve(request_cost_bytes + message.size() + keys.size_bytes() + values.bytes().size());
+  reserve(call_overhead_bytes + message.size() + keys.size_bytes() + values.bytes().size());
 
   key_count_ = keys.size();
   std::vector<Chunk> open(shards);

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
+#include "actors/settings.hpp"
 #include "storage/element_kernels.hpp"
 
 namespace shardwire {
 namespace {
 
 using wire::Batch;
-
-constexpr std::uint32_t max_ranks = 65'536;
 
 std::optional<Write::Kind> write_kind(Batch::Operation operation) {
   switch (operation) {
@@ -117,7 +116,7 @@ Status serve_rows(HeldTable& table, const Request& request, Frame& reply) {
   }
   if (header.has_scan_from()) return run_scan(*table.rows, header.scan_from(), reply);
   const Batch& batch = header.batch();
-  if (!header.has_batch() || batch.rank() >= max_ranks) return nonsense();
+  if (!header.has_batch() || batch.rank() >= max_workers) return nonsense();
   if (batch.step() != 0 && std::holds_alternative<Adam>(table.definition.optimizer)) {
     if (table.steps.size() <= batch.rank()) table.steps.resize(batch.rank() + 1);
     if (!request.earlier_reply) table.steps[batch.rank()] = batch.step();

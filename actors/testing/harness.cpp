@@ -18,7 +18,7 @@ constexpr int first_server_port = 2;
 
 template <class... Args>
 [[noreturn]] void misuse(fmt::format_string<Args...> format, Args&&... args) {
-  throw Error(failure(Code::invalid_argument, format, std::forward<Args>(args)...));
+  fail(Code::invalid_argument, format, std::forward<Args>(args)...);
 }
 
 std::uint64_t choose_seed(std::uint64_t given) {
@@ -189,7 +189,7 @@ Message Harness::expect(const std::string& from, const std::string& to, const Fi
     if (message->from() == from && message->to() == to && (!filter || filter(message->header())))
       return *message;
   }
-  throw Error(failure(Code::timed_out, "{} sent {} no such message\n{}", from, to, trace()));
+  fail(Code::timed_out, "{} sent {} no such message\n{}", from, to, trace());
 }
 
 void Harness::hold(const Message& message) { Network::reschedule(message.state_->unsent(), never); }
@@ -208,7 +208,7 @@ void Harness::inject(const std::string& from, const std::string& to, const wire:
   for (std::size_t i = 0; i < parts.size(); ++i)
     frame.parts[i] = copy_of(std::as_bytes(std::span(parts[i])));
   if (!state_->simulation.network().inject(from, to, frame)) {
-    throw Error(failure(Code::unreachable, "there is no link from {} to {}", from, to));
+    fail(Code::unreachable, "there is no link from {} to {}", from, to);
   }
 }
 

@@ -15,9 +15,6 @@ namespace {
 
 using wire::Batch;
 
-// What a call costs the in-flight budget besides its keys and rows.
-constexpr std::size_t call_overhead_bytes = 1024;
-
 bool is_pull(Batch::Operation operation) {
   return operation == Batch::PULL || operation == Batch::PEEK;
 }

@@ -13,6 +13,9 @@ namespace shardwire {
 
 class Session;
 
+/// What a call costs the in-flight budget besides what it carries.
+inline constexpr std::size_t call_overhead_bytes = 1024;
+
 /// One of the requests that a call is made of.
 struct Part {
   static constexpr std::size_t scheduler = -1;

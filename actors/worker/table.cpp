@@ -1,7 +1,5 @@
 #include <shardwire/table.hpp>
 
-#include <shardwire/resource.hpp>
-
 #include "actors/worker/batch_call.hpp"
 #include "actors/worker/session.hpp"
 
@@ -29,10 +27,8 @@ class ScanCall final : public ControlCall {
     request.set_scan_from(place);
   }
 
-  // The parts may lie in a link's memory, which the caller must not hold on to.
   Status absorb(std::size_t part, Frame& reply) override {
-    batch_ = {copy_of(reply.parts[1].span()).as<const Key>(),
-              copy_of(reply.parts[0].span()).as<const float>()};
+    batch_ = {reply.parts[1].as<const Key>(), reply.parts[0].as<const float>()};
     if (batch_.rows.size() != batch_.keys.size() * dim_)
       return {Code::protocol_error, "a shard's reply has the wrong size"};
     return ControlCall::absorb(part, reply);

@@ -54,8 +54,7 @@ void WorkerActor::on(Reply& reply) {
     const bool goes_on = active->call->goes_on_after(reply.tag.part, status);
     // After a refusal the other parts go on, so that the call can say whether any was applied.
     if (!goes_on && reply.fate != Reply::Fate::answered) return give_up(reply.tag.call, status);
-  }
-  if (status.ok()) {
+  } else {
     active->may_have_applied = true;
     if (reply.frame.header.has_roster()) status = enter_job(reply.frame.header.roster());
     if (status.ok()) status = active->call->absorb(reply.tag.part, reply.frame);

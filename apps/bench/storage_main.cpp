@@ -21,14 +21,13 @@ namespace fs = std::filesystem;
 namespace {
 
 using namespace std::chrono_literals;
+using sw::bench::key_of;
 using sw::bench::quantile;
 using sw::bench::time_us;
 using Samples = std::vector<double>;
 
 constexpr std::size_t batch = 4096;
 constexpr double mebibyte = 1U << 20U;
-
-sw::Key key_of(std::size_t row) { return row * 0x9E3779B97F4A7C15U; }
 
 std::vector<sw::Key> random_keys(std::size_t rows) {
   static std::mt19937_64 random(1);

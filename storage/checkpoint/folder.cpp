@@ -2,7 +2,6 @@
 
 #include <fnmatch.h>
 
-#include <limits>
 #include <set>
 
 #include "proto/failure.hpp"
@@ -47,8 +46,7 @@ wire::Manifest read_manifest(Disk& disk, const Disk::Path& folder) {
   const Disk::Path path = manifest_path(folder);
   const Result<View<const char>> text = open_stream(disk, path).read_array<char>();
   about_file(path, text.status()).value();
-  if (text.value().size() > std::numeric_limits<int>::max() ||
-      !manifest.ParseFromArray(text.value().data(), static_cast<int>(text.value().size()))) {
+  if (!parse_stored(text.value().span(), manifest)) {
     throw Error(about_file(path, {Code::damaged, "it makes no sense"}));
   }
   return manifest;

@@ -12,6 +12,11 @@ Status about_file(const Disk::Path& file, const Status& status) {
   return within(fmt::format("{:?}{}", file.native(), is_damaged ? " is damaged" : ""), status);
 }
 
+bool parse_stored(std::span<const char> bytes, google::protobuf::MessageLite& message) {
+  return bytes.size() <= std::numeric_limits<int>::max() &&
+         message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+}
+
 ReadStream open_stream(Disk& disk, const Disk::Path& file) try {
   Result<ReadStream> stream = ReadStream::open(disk.map(file));
   about_file(file, stream.status()).value();
@@ -29,8 +34,7 @@ Layer::Layer(Disk& disk, Disk::Path path, const wire::Generation::Layer& expecte
   const auto where = array<std::uint64_t>(stream_.end() - (2 * sizeof(std::uint64_t)), 2);
   const auto text = array<char>(where[0], where[1]);
   wire::Contents contents;
-  if (text.size() > std::numeric_limits<int>::max() ||
-      !contents.ParseFromArray(text.data(), static_cast<int>(text.size()))) {
+  if (!parse_stored(text, contents)) {
     blame({Code::damaged, "its list of tables makes no sense"});
   }
   for (const wire::Contents::Table& table : contents.tables()) tables_[table.name()] = table;

@@ -69,6 +69,9 @@ class Layer {
 /// Maps a file of a checkpoint. Throws `Error` with its name.
 ReadStream open_stream(Disk& disk, const Disk::Path& file);
 
+/// False if the bytes are no such message.
+bool parse_stored(std::span<const char> bytes, google::protobuf::MessageLite& message);
+
 /// Such as `"a/b" is damaged: it is cut short`.
 Status about_file(const Disk::Path& file, const Status& status);
 
