@@ -1,7 +1,9 @@
 shardwire_layer(actors
-  addresses.cpp node.cpp settings.cpp
+  addresses.cpp node.cpp quorum.cpp settings.cpp
   collective/collective_actor.cpp collective/exchange.cpp collective/group.cpp
   collective/neighbours.cpp collective/schedule.cpp collective/signature.cpp
+  monitor/call_tally.cpp monitor/census_actor.cpp monitor/event_wire.cpp monitor/lateness.cpp
+  monitor/metrics_endpoint.cpp monitor/monitor.cpp monitor/monitor_actor.cpp monitor/prometheus.cpp
   runtime/actor_system.cpp runtime/log.cpp runtime/platform.cpp runtime/runtime.cpp
   scheduler/barrier_actor.cpp scheduler/catalog.cpp scheduler/directory.cpp scheduler/load_task.cpp
   scheduler/recovery.cpp scheduler/roster.cpp scheduler/rounds.cpp scheduler/save_task.cpp
@@ -12,7 +14,8 @@ shardwire_layer(actors
   worker/call.cpp worker/checkpoints.cpp worker/rpc.cpp worker/session.cpp
   worker/slots.cpp worker/table.cpp worker/worker.cpp worker/worker_actor.cpp
   worker/worker_hosts.cpp)
-target_link_libraries(shardwire_actors PUBLIC shardwire::transport PRIVATE CAF::core spdlog::spdlog)
+target_link_libraries(shardwire_actors PUBLIC shardwire::transport
+                      PRIVATE CAF::core OpenSSL::Crypto PkgConfig::httplib spdlog::spdlog)
 
 # CAF's queue casts its own end marker to an element, which it never uses as one.
 set_source_files_properties(runtime/actor_system.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)

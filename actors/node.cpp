@@ -8,6 +8,7 @@
 #include "actors/settings.hpp"
 #include "actors/shard/shard_actor.hpp"
 #include "proto/failure.hpp"
+#include "storage/definition.hpp"
 
 namespace shardwire {
 namespace {
@@ -51,9 +52,10 @@ std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardPlace pl
 }  // namespace
 
 struct Node::State {
-  State(Platform platform, const Settings& settings)
-      : runtime(std::move(platform), resolve(settings).value()) {}
+  State(Role its_role, Platform platform, const Settings& settings)
+      : role(its_role), runtime(std::move(platform), resolve(settings).value()) {}
 
+  Role role;
   Runtime runtime;
   std::vector<Member> members;
 };
@@ -78,7 +80,27 @@ bool Node::ended() const {
   return std::ranges::all_of(state_->members, [](const Member& it) { return it.report->ended(); });
 }
 
-CountersByBroker Node::broker_counters() const { return state_->runtime.broker_counters(); }
+std::string Node::metrics_address() const { return state_->runtime.metrics_address(); }
+
+Status Node::barrier(std::string_view name, const BarrierOptions& options) const {
+  const std::string subject = fmt::format("barrier {:?}", name.substr(0, max_name_bytes));
+  const auto entry = barrier_entry(state_->role, name, options);
+  if (!entry.ok()) return within(subject, entry.status());
+  if (std::ranges::any_of(state_->members, &Loop::is_current, &Member::loop))
+    return within(subject, {Code::would_deadlock, "a handler must not block"});
+  const Member& first = state_->members.front();
+  const Time deadline =
+      after(first.loop->now(), options.timeout.value_or(*state_->runtime.settings().timeout));
+  const auto outcome = std::make_shared<Report>();
+  first.mailbox.send(EnterBarrier{entry.value(), deadline, outcome});
+  // The actor's own deadline gives the better reason, unless the server has not joined by then.
+  const bool ended = first.loop->run_until([&] { return outcome->ended(); },
+                                           deadline + std::chrono::milliseconds(100));
+  return within(subject, ended ? outcome->outcome()
+                               : Status(Code::timed_out, "the server did not join in time"));
+}
+
+Statistics Node::statistics() const { return state_->runtime.statistics(state_->role); }
 
 void Node::stop() const {
   for (const Member& member : state_->members) member.mailbox.send(Stop{});
@@ -95,7 +117,7 @@ std::vector<std::string> Node::departed() const {
 }
 
 Node start_scheduler(Platform platform, const Settings& settings) {
-  auto state = std::make_unique<Node::State>(std::move(platform), settings);
+  auto state = std::make_unique<Node::State>(Role::scheduler, std::move(platform), settings);
   const Settings& all = state->runtime.settings();
   const JobShape shape{static_cast<std::uint32_t>(*all.servers),
                        static_cast<std::uint32_t>(*all.workers),
@@ -106,7 +128,7 @@ Node start_scheduler(Platform platform, const Settings& settings) {
 }
 
 Node start_server(Platform platform, const Settings& settings) {
-  auto state = std::make_unique<Node::State>(std::move(platform), settings);
+  auto state = std::make_unique<Node::State>(Role::server, std::move(platform), settings);
   const Settings& all = state->runtime.settings();
   if (all.scheduler->empty()) {
     throw Error({Code::invalid_argument, "a server needs --scheduler or SHARDWIRE_SCHEDULER"});

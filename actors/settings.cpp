@@ -89,6 +89,12 @@ constexpr std::array declarations{
                 .default_text = "warn",
                 .help = "What is logged: info, warn, error or off",
                 .choices = "|info|warn|error|off|"},
+    Declaration{
+        .name = "metrics",
+        .field = &Settings::metrics,
+        .default_text = "",
+        .help = "The HOST:PORT at which the scheduler serves Prometheus and `shardwire top`",
+        .is_address = true},
 };
 
 Result<const Declaration*> find(std::string_view name) {

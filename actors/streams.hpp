@@ -13,6 +13,8 @@ inline constexpr std::uint64_t directory_stream = 2;
 inline constexpr std::uint64_t post_stream = 3;
 /// Deaths of workers that have services.
 inline constexpr std::uint64_t host_news_stream = 4;
+inline constexpr std::uint64_t survey_stream = 5;
+inline constexpr std::uint64_t event_stream = 6;
 /// A table's id is its stream.
 inline constexpr std::uint64_t first_table_stream = 16;
 

@@ -11,10 +11,10 @@ add_library(shardwire_bench STATIC
 target_link_libraries(shardwire_bench PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(shardwire_command
-  command/doctor.cpp command/export.cpp command/inspect.cpp command/launcher.cpp command/main.cpp
-  command/process_group.cpp command/relay.cpp)
+  command/activity.cpp command/doctor.cpp command/export.cpp command/inspect.cpp
+  command/launcher.cpp command/main.cpp command/process_group.cpp command/relay.cpp command/top.cpp)
 target_link_libraries(shardwire_command PRIVATE shardwire_bench hwy::hwy OpenSSL::Crypto
-                                                nlohmann_json::nlohmann_json)
+                      PkgConfig::httplib nlohmann_json::nlohmann_json protobuf::libprotobuf)
 target_compile_definitions(shardwire_command PRIVATE SHARDWIRE_VERSION="${PROJECT_VERSION}")
 set_target_properties(shardwire_command PROPERTIES OUTPUT_NAME shardwire)
 install(TARGETS shardwire_command)
@@ -35,6 +35,8 @@ if(SHARDWIRE_PEER_BENCHMARKS)
   find_library(GLOO_LIBRARY gloo REQUIRED)
   add_executable(bench_collectives bench/collectives_main.cpp)
   target_link_libraries(bench_collectives PRIVATE shardwire_bench MPI::MPI_CXX ${GLOO_LIBRARY})
+  add_executable(bench_extensions bench/extensions_main.cpp)
+  target_link_libraries(bench_extensions PRIVATE shardwire_bench PkgConfig::httplib protobuf::libprotobuf)
   add_executable(bench_storage bench/storage_main.cpp)
   target_link_libraries(bench_storage PRIVATE shardwire_bench)
   add_executable(bench_wire bench/wire_main.cpp)

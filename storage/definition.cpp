@@ -1,5 +1,7 @@
 #include "storage/definition.hpp"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <initializer_list>
 
@@ -35,6 +37,21 @@ Status first_failure(std::initializer_list<Status> checks) {
   return {};
 }
 
+Status validate_custom(const CustomOptimizer& custom) {
+  constexpr std::size_t max_state_width = 4 * max_dim;
+  constexpr std::size_t max_parameters = 64;
+  if (custom.state_width > max_state_width)
+    return failure(Code::invalid_argument, "state_width is {}, but may be at most {}",
+                   custom.state_width, max_state_width);
+  if (custom.parameters.size() > max_parameters)
+    return failure(Code::invalid_argument, "an optimizer may have {} parameters, not {}",
+                   max_parameters, custom.parameters.size());
+  for (const float parameter : custom.parameters) {
+    if (Status status = finite("a parameter", parameter); !status.ok()) return status;
+  }
+  return validate_name("custom optimizer", custom.name);
+}
+
 Status validate(const Optimizer& optimizer) {
   return match(
       optimizer,
@@ -46,6 +63,7 @@ Status validate(const Optimizer& optimizer) {
         return first_failure({fraction("beta1", adam.beta1), fraction("beta2", adam.beta2),
                               positive("eps", adam.eps)});
       },
+      [](const CustomOptimizer& custom) { return validate_custom(custom); },
       [](const auto& adagrad) {
         return first_failure({positive("eps", adagrad.eps),
                               not_negative("initial_accumulator", adagrad.initial_accumulator)});
@@ -88,6 +106,10 @@ std::string describe(const Optimizer& optimizer) {
       [](const Adam& it) {
         return fmt::format("Adam(lr={}, beta1={}, beta2={}, eps={})", it.lr, it.beta1, it.beta2,
                            it.eps);
+      },
+      [](const CustomOptimizer& it) {
+        return fmt::format("CustomOptimizer(name={:?}, lr={}, state_width={}, parameters=[{}])",
+                           it.name, it.lr, it.state_width, fmt::join(it.parameters, ", "));
       });
 }
 
@@ -134,6 +156,11 @@ Status validate(const TableDefinition& definition) {
 
 float learning_rate_of(const Optimizer& optimizer) {
   return match(optimizer, [](const auto& any) { return any.lr; });
+}
+
+bool counts_steps(const Optimizer& optimizer) {
+  return std::holds_alternative<Adam>(optimizer) ||
+         std::holds_alternative<CustomOptimizer>(optimizer);
 }
 
 std::string to_string(const TableDefinition& definition) {

@@ -15,7 +15,7 @@ class TableDefinition;
 inline constexpr std::size_t max_name_bytes = 255;
 inline constexpr std::size_t max_dim = 65'536;
 
-/// `kind` says what is being named: "table", "barrier" or "service".
+/// `kind` says what is being named, such as "table".
 Status validate_name(std::string_view kind, std::string_view name);
 Status validate_dim(std::size_t dim);
 Status validate_routing(const Routing& routing);
@@ -23,6 +23,8 @@ Status validate_learning_rate(float rate);
 Status validate(const TableDefinition& definition);
 
 float learning_rate_of(const Optimizer& optimizer);
+/// Whether it uses step numbers, which checkpoints must then keep.
+bool counts_steps(const Optimizer& optimizer);
 
 wire::TableDefinition to_wire(const TableDefinition& definition);
 /// Gives only valid definitions.

@@ -32,6 +32,13 @@ void write(const Optimizer& optimizer, Message& out) {
         out.mutable_adam()->set_beta1(adam.beta1);
         out.mutable_adam()->set_beta2(adam.beta2);
         out.mutable_adam()->set_eps(adam.eps);
+      },
+      [&](const CustomOptimizer& custom) {
+        out.mutable_custom()->set_name(custom.name);
+        out.mutable_custom()->set_lr(custom.lr);
+        out.mutable_custom()->set_state_width(custom.state_width);
+        out.mutable_custom()->mutable_parameters()->Add(custom.parameters.begin(),
+                                                        custom.parameters.end());
       });
 }
 
@@ -68,6 +75,9 @@ std::optional<Optimizer> read_optimizer(const Message& in) {
   if (in.has_sgd()) return Sgd{in.sgd().lr(), in.sgd().momentum(), in.sgd().weight_decay()};
   if (in.has_adagrad()) return read_adagrad<Adagrad>(in.adagrad());
   if (in.has_row_wise_adagrad()) return read_adagrad<RowWiseAdagrad>(in.row_wise_adagrad());
+  if (const Message::Custom& it = in.custom(); in.has_custom())
+    return CustomOptimizer{
+        it.name(), it.lr(), it.state_width(), {it.parameters().begin(), it.parameters().end()}};
   if (!in.has_adam()) return std::nullopt;
   return Adam{in.adam().lr(), in.adam().beta1(), in.adam().beta2(), in.adam().eps()};
 }

@@ -219,12 +219,14 @@ std::size_t state_width(const Optimizer& optimizer, std::size_t dim) {
   return match(
       optimizer, [=](const Sgd& it) { return it.momentum != 0 ? dim : 0; },
       [=](const Adagrad&) { return dim; }, [](const RowWiseAdagrad&) { return std::size_t{1}; },
-      [=](const Adam&) { return 2 * dim; });
+      [=](const Adam&) { return 2 * dim; },
+      [](const CustomOptimizer& it) { return it.state_width; });
 }
 
 float initial_state(const Optimizer& optimizer) {
   return match(
       optimizer, [](const Sgd&) { return 0.0F; }, [](const Adam&) { return 0.0F; },
+      [](const CustomOptimizer&) { return 0.0F; },
       [](const auto& any_adagrad) { return any_adagrad.initial_accumulator; });
 }
 
@@ -241,7 +243,7 @@ void add_to_rows(ScatteredRows rows, BatchRows<const float> values) {
 }
 
 void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
-                   const Optimizer& optimizer, Step step) {
+                   const Optimizer& optimizer, Step step, const UpdateRule& rule) {
   match(
       optimizer,
       [&](Sgd it) {
@@ -266,6 +268,17 @@ void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const flo
             std::sqrt(1 - std::pow(double{it.beta2}, t)) / (1 - std::pow(double{it.beta1}, t));
         it.lr = static_cast<float>(step.learning_rate * correction);
         HWY_DYNAMIC_DISPATCH(adam)(rows, states, gradients, it);
+      },
+      [&](const CustomOptimizer& it) {
+        for (std::size_t i = 0; i < rows.at.size(); ++i) {
+          const std::span<float> state(states.width == 0 ? nullptr : states.at[i], states.width);
+          rule({{rows.at[i], rows.width},
+                state,
+                {gradients.row(i, rows.width), rows.width},
+                step.learning_rate,
+                step.number,
+                it.parameters});
+        }
       });
 }
 

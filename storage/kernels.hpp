@@ -39,8 +39,9 @@ float initial_state(const Optimizer& optimizer);
 void gather_rows(ScatteredRows rows, BatchRows<float> values);
 void assign_rows(ScatteredRows rows, BatchRows<const float> values);
 void add_to_rows(ScatteredRows rows, BatchRows<const float> values);
+/// `rule` is for a custom optimizer, and may throw.
 void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
-                   const Optimizer& optimizer, Step step);
+                   const Optimizer& optimizer, Step step, const UpdateRule& rule = nullptr);
 
 /// Gives the same bits for the same seed on every machine.
 void initialize_row(std::span<float> row, const Initializer& init, std::uint64_t seed);

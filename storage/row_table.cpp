@@ -26,8 +26,10 @@ RowIds ids_for(const TableDefinition& definition, std::uint32_t partitions) {
 
 }  // namespace
 
-RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder)
+RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder,
+                   UpdateRule rule)
     : definition_(std::move(definition)),
+      rule_(std::move(rule)),
       seed_(
           XXH3_64bits_withSeed(definition_.name.data(), definition_.name.size(), definition_.seed)),
       index_(Partitioner(definition_.routing, partitions)),
@@ -70,11 +72,23 @@ Status RowTable::apply(const Write& write, Read after) {
     assign_rows(rows, values);
   } else if (write.kind == Write::Kind::add) {
     add_to_rows(rows, values);
-  } else {
-    optimize_rows(rows, states, values, definition_.optimizer, write.step);
+  } else if (Status status = optimize(rows, states, values, write.step); !status.ok()) {
+    return status;
   }
   if (!after.rows.empty()) gather_rows(rows, {after.rows.data(), after.slots});
   return {};
+}
+
+Status RowTable::optimize(ScatteredRows rows, ScatteredRows states,
+                          BatchRows<const float> gradients, Step step) const {
+  try {
+    optimize_rows(rows, states, gradients, definition_.optimizer, step, rule_);
+    return {};
+  } catch (const std::exception& error) {
+    return {Code::service_error, fmt::format("the optimizer threw: {}", error.what()), true};
+  } catch (...) {
+    return {Code::service_error, "the optimizer threw", true};
+  }
 }
 
 RowBatch RowTable::scan(Place& place) {

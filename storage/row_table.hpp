@@ -42,12 +42,14 @@ struct SavedRows {
   const std::uint32_t* slots = nullptr;  ///< As in `BatchRows`.
 };
 
-/// One shard's part of a table. Used by one thread. A call that fails changes nothing.
+/// One shard's part of a table. Used by one thread. A call that fails changes nothing,
+/// unless it says that it may have applied.
 class RowTable {
  public:
-  /// The definition must be valid. `folder` is for a table in files. Throws std::bad_alloc or
-  /// `Error`.
-  RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder = "");
+  /// The definition must be valid. `folder` is for a table in files, and `rule` for a custom
+  /// optimizer. Throws std::bad_alloc or `Error`.
+  RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder = "",
+           UpdateRule rule = nullptr);
 
   const TableDefinition& definition() const { return definition_; }
   std::uint64_t size() const { return size_; }
@@ -90,6 +92,8 @@ class RowTable {
  private:
   Status locate(std::span<const Key> keys, bool create, std::span<std::uint8_t> found);
   Status create_missing(std::span<const Key> keys);
+  Status optimize(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
+                  Step step) const;
   RowId next_row(std::size_t lane);
   RowId insert(Key key);
   void initialize(std::span<float> row, Key key) const;
@@ -99,6 +103,7 @@ class RowTable {
   Pager* pager() { return definition_.storage == Storage::files ? &pager_ : nullptr; }
 
   TableDefinition definition_;
+  UpdateRule rule_;
   std::uint64_t seed_;
   KeyIndex index_;
   RowStore rows_;    // Row 0 stays zero, and is what a missing key reads.

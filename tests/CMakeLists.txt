@@ -33,10 +33,12 @@ shardwire_test(library_tests
   transport/loop_test.cpp
   actors/barrier_test.cpp actors/checkpoint_faults_test.cpp actors/checkpoint_test.cpp
   actors/collective_faults_test.cpp actors/collectives_test.cpp actors/conformance_test.cpp
-  actors/exactly_once_test.cpp actors/harness_test.cpp actors/job.cpp actors/lending_test.cpp
-  actors/liveness_test.cpp actors/membership_test.cpp actors/property_test.cpp
-  actors/recovery_test.cpp actors/rpc_test.cpp actors/service_test.cpp actors/settings_test.cpp actors/sharing_test.cpp
-  actors/table_test.cpp actors/tcp_reset_test.cpp)
+  actors/custom_optimizer_test.cpp actors/embedding_test.cpp actors/exactly_once_test.cpp
+  actors/harness_test.cpp actors/hooks_test.cpp actors/job.cpp actors/lending_test.cpp
+  actors/liveness_test.cpp actors/membership_test.cpp actors/priority_test.cpp
+  actors/property_test.cpp actors/recovery_test.cpp actors/role_barrier_test.cpp actors/rpc_test.cpp
+  actors/service_test.cpp actors/settings_test.cpp actors/sharing_test.cpp actors/table_test.cpp actors/tcp_reset_test.cpp)
+target_link_libraries(library_tests PRIVATE spdlog::spdlog)
 target_compile_definitions(library_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 add_executable(server actors/server.cpp)
 target_link_libraries(server PRIVATE shardwire::shardwire)
@@ -87,6 +89,8 @@ if(SHARDWIRE_APPS)
   add_test(NAME Endurance.SoDoesOneOverTcp
            COMMAND shardwire_command run --servers 0 --workers 3 --transport tcp
                    -- $<TARGET_FILE:endurance> reduce)
+  add_test(NAME Endurance.AThousandJobsInOneProcessLeaveNothingBehind COMMAND endurance restarts)
+  set_tests_properties(Endurance.AThousandJobsInOneProcessLeaveNothingBehind PROPERTIES TIMEOUT 300)
   add_executable(endurance jobs/endurance.cpp)
   target_compile_options(endurance PRIVATE -O1)
   target_link_libraries(endurance PRIVATE shardwire::shardwire)
@@ -97,8 +101,8 @@ if(SHARDWIRE_APPS)
   find_package(nlohmann_json REQUIRED)
   shardwire_test(job_tests
     jobs/bench_test.cpp jobs/by_hand_test.cpp jobs/faults_test.cpp jobs/launcher_test.cpp
-    jobs/brokers_test.cpp jobs/checkpoints_test.cpp jobs/word2vec_test.cpp)
-  target_link_libraries(job_tests PRIVATE nlohmann_json::nlohmann_json)
+    jobs/brokers_test.cpp jobs/checkpoints_test.cpp jobs/views_test.cpp jobs/word2vec_test.cpp)
+  target_link_libraries(job_tests PRIVATE PkgConfig::httplib nlohmann_json::nlohmann_json)
   add_dependencies(job_tests probe shardwire_command word2vec)
 
   add_executable(every_float storage/every_float.cpp)
@@ -129,6 +133,7 @@ if(SHARDWIRE_APPS)
   add_library(users_project OBJECT EXCLUDE_FROM_ALL package/trainer.cpp package/trainer_test.cpp)
   target_link_libraries(users_project PRIVATE shardwire::testing GTest::gtest)
   add_subdirectory(${PROJECT_SOURCE_DIR}/apps/vector_store vector_store EXCLUDE_FROM_ALL)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/apps/caf_host caf_host EXCLUDE_FROM_ALL)
   add_test(NAME Package.AnotherProjectFindsAndRunsIt
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR})
 endif()

@@ -36,24 +36,39 @@ std::size_t encode_if_it_fits(const Frame& frame, std::span<std::byte> room) {
   return size;
 }
 
-void FrameWriter::push(const Frame& frame) {
+FrameWriter::Extent FrameWriter::push(const Frame& frame) {
   const FramePrefix prefix = prefix_of(frame);
   MutableBytes head = allocate_bytes(sizeof prefix + prefix.header_bytes);
   write_head(prefix, frame.header, head.data());
-  push(std::move(head));
-  for (const Bytes& part : frame.parts) {
-    if (!part.empty()) push(part);
-  }
-}
+  Precedence precedence{.stream = frame.header.stream(), .priority = frame.header.priority()};
+  if (frame.header.sequence() == 0) precedence.passes_left = 0;  // Such as the handshake's.
 
-void FrameWriter::push(Bytes piece) {
-  pending_bytes_ += pieces_.emplace_back(std::move(piece)).size();
+  Extent extent{pending_bytes_, head.size() + frame.payload_bytes()};
+  auto place = pieces_.end();
+  std::size_t before = pending_bytes_;
+  for (auto it = place; precedence.priority != 0 && it != pieces_.begin();) {
+    before -= (--it)->bytes.size();
+    if (!it->opens_frame) continue;
+    if (!it->precedence.lets_pass(precedence)) break;
+    place = it;
+    extent.first = before;
+  }
+  const auto add = [&](Piece&& piece) {
+    const std::size_t size = piece.bytes.size();
+    place = std::next(pieces_.insert(place, std::move(piece)));
+    pending_bytes_ += size;
+  };
+  add({std::move(head), true, precedence});
+  for (const Bytes& part : frame.parts) {
+    if (!part.empty()) add({part});
+  }
+  return extent;
 }
 
 std::span<iovec> FrameWriter::peek(std::span<iovec> room) const {
   room = room.first(std::min(room.size(), pieces_.size()));
   for (std::size_t i = 0; i < room.size(); ++i) {
-    room[i] = {const_cast<std::byte*>(pieces_[i].data()), pieces_[i].size()};
+    room[i] = {const_cast<std::byte*>(pieces_[i].bytes.data()), pieces_[i].bytes.size()};
   }
   return room;
 }
@@ -72,8 +87,9 @@ std::size_t FrameWriter::move_into(std::span<std::byte> room, bool past_cache) {
 void FrameWriter::consume(std::size_t count) {
   pending_bytes_ -= count;
   while (count > 0) {
-    Bytes& front = pieces_.front();
+    Bytes& front = pieces_.front().bytes;
     if (count < front.size()) {
+      pieces_.front().opens_frame = false;
       front = front.slice(count, front.size() - count);
       return;
     }

@@ -7,6 +7,8 @@
 #include <deque>
 #include <span>
 
+#include "transport/precedence.hpp"
+
 namespace shardwire {
 
 /// Writes all of a frame, and returns its size, or writes nothing and returns 0.
@@ -15,7 +17,14 @@ std::size_t encode_if_it_fits(const Frame& frame, std::span<std::byte> room);
 /// Turns frames into a byte stream, without copying their parts.
 class FrameWriter {
  public:
-  void push(const Frame& frame);
+  /// Where a frame lies among the pending bytes.
+  struct Extent {
+    std::size_t first;
+    std::size_t size;
+  };
+
+  /// Puts the frame ahead of those that let it pass, and that have not begun to leave.
+  Extent push(const Frame& frame);
 
   std::size_t pending_bytes() const { return pending_bytes_; }
 
@@ -23,7 +32,7 @@ class FrameWriter {
   std::span<iovec> peek(std::span<iovec> room) const;
 
   /// The next bytes, as far as they lie together. There must be some.
-  const Bytes& front() const { return pieces_.front(); }
+  const Bytes& front() const { return pieces_.front().bytes; }
 
   /// Copies as many of the next bytes as fit, consumes them, and returns how many.
   std::size_t move_into(std::span<std::byte> room, bool past_cache = false);
@@ -34,9 +43,13 @@ class FrameWriter {
   void clear() { consume(pending_bytes_); }
 
  private:
-  void push(Bytes piece);
+  struct Piece {
+    Bytes bytes;
+    bool opens_frame = false;
+    Precedence precedence{};  // Of the frame that it opens.
+  };
 
-  std::deque<Bytes> pieces_;
+  std::deque<Piece> pieces_;
   std::size_t pending_bytes_ = 0;
 };
 

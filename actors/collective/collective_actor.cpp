@@ -22,12 +22,13 @@ Status guarded(const auto& action) try { return action(); } catch (const std::ba
 }  // namespace
 
 CollectiveActor::CollectiveActor(Context context, Runtime& runtime, Endpoint& uplink,
-                                 PeerId scheduler)
+                                 PeerId scheduler, const std::shared_ptr<wire::NodeSurvey>& served)
     : Actor(std::move(context)),
+      monitor_(runtime.monitor(Role::worker, loop())),
       uplink_(uplink),
       scheduler_(scheduler),
       neighbours_(this->context(), uplink, scheduler),
-      services_(runtime, loop(), neighbours_.endpoint(), Role::worker),
+      services_(runtime, loop(), neighbours_.endpoint(), Role::worker, served),
       pool_(scratch_bytes) {}
 
 void CollectiveActor::on(Submit& submit) {

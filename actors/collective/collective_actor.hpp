@@ -11,7 +11,8 @@ namespace shardwire {
 class CollectiveActor final : public Actor {
  public:
   /// `uplink` is the worker actor's, and leads to the scheduler.
-  CollectiveActor(Context context, Runtime& runtime, Endpoint& uplink, PeerId scheduler);
+  CollectiveActor(Context context, Runtime& runtime, Endpoint& uplink, PeerId scheduler,
+                  const std::shared_ptr<wire::NodeSurvey>& served);
 
   using Actor::on;
   void on(Submit& submit) override;
@@ -21,6 +22,7 @@ class CollectiveActor final : public Actor {
   void on(Abandon& abandon) override;
   void on(Alarm& alarm) override;
   void on(LinkChosen& choice) override { neighbours_.on_linked(choice); }
+  void on(LinkChanged& change) override { monitor_.note(change); }
   void on(PeerLost& lost) override;
   void on(WorkerJoined& joined) override;
   void on(Stop& stop) override;
@@ -64,6 +66,7 @@ class CollectiveActor final : public Actor {
   void say_farewell(const std::shared_ptr<CollectiveCall>& call);
   void end_farewell(const Status& status);
 
+  Monitor& monitor_;
   Endpoint& uplink_;
   PeerId scheduler_;
   Neighbours neighbours_;

@@ -14,7 +14,9 @@ class CollectiveCall final : public Call {
                  std::string_view verb, std::optional<std::chrono::milliseconds> timeout)
       : Call(std::move(session), Kind::collective, timeout),
         members(std::move(its_members)),
-        verb_(verb) {}
+        verb_(verb) {
+    if (verb != "close") label = {verb};
+  }
 
   std::string subject() const override { return std::string(verb_); }
 

@@ -93,6 +93,7 @@ Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<const Members
     insist(!signature.reduces() || signature.type != Type::bytes, "bytes cannot be reduced");
     signature.narrow = signature.type == Type::float32 && session->narrows(options.wire);
     call->signature = signature;
+    call->label.bytes = signature.count * size_of(signature.type);
     call->schedule = make_schedule(collective, call->members->place, call->members->size());
   } catch (const std::exception& error) {
     call->objection = failure_from(error);

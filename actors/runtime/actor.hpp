@@ -21,6 +21,7 @@ class Mailbox final : public Recipient {
   void deliver(Reply&& reply) const override { send(std::move(reply)); }
   void deliver(PeerLost&& lost) const override { send(std::move(lost)); }
   void deliver(LinkChosen&& choice) const override { send(std::move(choice)); }
+  void deliver(LinkChanged&& change) const override { send(std::move(change)); }
 
  private:
   friend void quit_actor(const Mailbox& actor);
@@ -50,6 +51,7 @@ class Actor {
   virtual void on(Reply& /*reply*/) {}
   virtual void on(PeerLost& /*lost*/) {}
   virtual void on(LinkChosen& /*choice*/) {}
+  virtual void on(LinkChanged& /*change*/) {}
   virtual void on(Alarm& /*alarm*/) {}
   virtual void on(ErrandDone& /*done*/) {}
   virtual void on(LateAnswer& /*answer*/) {}
@@ -57,7 +59,11 @@ class Actor {
   virtual void on(Cancel& /*cancel*/) {}
   virtual void on(Abandon& /*abandon*/) {}
   virtual void on(WorkerJoined& /*joined*/) {}
-  virtual void on(WorkerGone& /*gone*/) {}
+  virtual void on(NodeAdmitted& /*admitted*/) {}
+  virtual void on(NodeGone& /*gone*/) {}
+  virtual void on(EnterBarrier& /*entry*/) {}
+  virtual void on(Announcement& /*announcement*/) {}
+  virtual void on(SurveyWanted& /*wanted*/) {}
 
  protected:
   explicit Actor(Context context) : context_(std::move(context)) {}

@@ -10,6 +10,7 @@
 
 #include "proto/failure.hpp"
 #include "storage/recycler.hpp"
+#include "transport/precedence.hpp"
 
 // A mailbox orders a send before its handling, but inside CAF, where ThreadSanitizer cannot see it.
 #ifdef __SANITIZE_THREAD__
@@ -24,8 +25,9 @@
 namespace shardwire {
 namespace {
 
-// After this many messages an actor lets the loop look at its sockets and timers.
+// After this many messages, or this long, an actor lets the loop look at its sockets and timers.
 constexpr std::size_t messages_per_turn = 16;
+constexpr Duration time_per_turn = std::chrono::microseconds(200);
 
 /// Resumes an actor on its loop, whichever thread it was that sent it a message.
 class LoopUnit final : public caf::execution_unit {
@@ -83,7 +85,19 @@ class AnyLetter : public caf::mailbox_element {
   static void* operator new(std::size_t size) { return SmallBlocks::take(size); }
   static void operator delete(void* block, std::size_t size) { SmallBlocks::give(block, size); }
 
+  ~AnyLetter() override {
+    if (urgencies_ != nullptr) urgencies_->erase(urgencies_->find(precedence_.priority));
+  }
+
   virtual void hand_to(std::unique_ptr<Actor>& actor) = 0;
+
+  Precedence& precedence() { return precedence_; }
+  void rank(const ReturnAddress& from, Urgencies& urgencies) {
+    precedence_ = {from.peer, from.stream, from.priority};
+    if (from.priority == 0) return;
+    urgencies.insert(from.priority);
+    urgencies_ = &urgencies;
+  }
 
   caf::type_erased_tuple& content() override { return nothing_; }
   const caf::type_erased_tuple& content() const override { return nothing_; }
@@ -92,6 +106,8 @@ class AnyLetter : public caf::mailbox_element {
 
  private:
   caf::empty_type_erased_tuple nothing_;
+  Precedence precedence_;
+  Urgencies* urgencies_ = nullptr;
 };
 
 struct Quit {};
@@ -99,7 +115,9 @@ struct Quit {};
 template <class Message>
 class Letter final : public AnyLetter {
  public:
-  explicit Letter(Message&& message) : message_(std::move(message)) {}
+  Letter(Message&& message, Urgencies& urgencies) : message_(std::move(message)) {
+    if constexpr (std::is_same_v<Message, Request>) rank(message_.from, urgencies);
+  }
 
   void hand_to(std::unique_ptr<Actor>& actor) override {
     if constexpr (std::is_same_v<Message, Quit>) {
@@ -122,21 +140,25 @@ class Letter final : public AnyLetter {
 /// takes five times the instructions and is a fifth of a small call.
 class CafActor final : public caf::event_based_actor {
  public:
-  explicit CafActor(caf::actor_config& config) : event_based_actor(config) {}
+  CafActor(caf::actor_config& config, const Loop& loop, const Urgencies& urgencies)
+      : event_based_actor(config), loop_(loop), urgencies_(urgencies) {}
 
   void adopt(std::unique_ptr<Actor> actor) { actor_ = std::move(actor); }
 
   resume_result resume(caf::execution_unit* unit, std::size_t most) override {
-    normal_queue& queue = get_normal_queue();
-    for (; most > 0; --most) {
-      while (queue.empty()) {
+    Time turn_ends = never;
+    for (std::size_t handled = 0; handled < most; ++handled) {
+      while (sorted_.empty() && get_normal_queue().empty()) {
         if (mailbox().try_block()) return awaiting_message;
         mailbox().fetch_more();
       }
-      const auto letter = queue.take_front();
+      if (!urgencies_.empty()) sort_letters();
+      if (handled != 0 && must_yield(turn_ends)) break;
+      const caf::mailbox_element_ptr letter = take_letter();
       SHARDWIRE_RECEIVED_BY(ctrl());
-      if (actor_) static_cast<AnyLetter&>(*letter).hand_to(actor_);
+      if (actor_) opened(letter).hand_to(actor_);
       if (actor_) continue;
+      sorted_.clear();
       cleanup({}, unit);
       return done;
     }
@@ -144,21 +166,59 @@ class CafActor final : public caf::event_based_actor {
   }
 
  private:
+  static AnyLetter& opened(const caf::mailbox_element_ptr& letter) {
+    return static_cast<AnyLetter&>(*letter);
+  }
+
+  void sort_letters() {
+    mailbox().fetch_more();
+    while (caf::mailbox_element_ptr letter = get_normal_queue().take_front()) {
+      SHARDWIRE_RECEIVED_BY(ctrl());
+      const Precedence& its = opened(letter).precedence();
+      auto place = sorted_.end();
+      while (place != sorted_.begin() && opened(*std::prev(place)).precedence().lets_pass(its))
+        --place;
+      sorted_.insert(place, std::move(letter));
+    }
+  }
+
+  caf::mailbox_element_ptr take_letter() {
+    if (sorted_.empty()) return get_normal_queue().take_front();
+    caf::mailbox_element_ptr letter = std::move(sorted_.front());
+    sorted_.pop_front();
+    return letter;
+  }
+
+  // The clock starts at a turn's second message, so that a lone one never reads it.
+  bool must_yield(Time& turn_ends) const {
+    if (!urgencies_.empty() && *urgencies_.rbegin() > opened(sorted_.front()).precedence().priority)
+      return true;
+    const Time now = loop_.now();
+    turn_ends = std::min(turn_ends, now + time_per_turn);
+    return now >= turn_ends;
+  }
+
+  const Loop& loop_;
+  const Urgencies& urgencies_;
   std::unique_ptr<Actor> actor_;
+  std::deque<caf::mailbox_element_ptr> sorted_;  // Out of the mailbox, while any are urgent.
 };
 
 }  // namespace
 
 struct Mailbox::Binding {
-  Binding(caf::actor_system& system, Loop& loop) : unit(system, loop) {}
+  Binding(caf::actor_system& system, Loop& loop, Urgencies& its_urgencies)
+      : unit(system, loop), urgencies(its_urgencies) {}
 
   LoopUnit unit;
+  Urgencies& urgencies;
   caf::actor actor;
 };
 
 template <class Message>
 void Mailbox::send(Message&& message) const {
-  caf::mailbox_element_ptr letter(new Letter<Message>(std::forward<Message>(message)));
+  caf::mailbox_element_ptr letter(
+      new Letter<Message>(std::forward<Message>(message), binding_->urgencies));
   SHARDWIRE_SENDING_TO(binding_->actor->ctrl());
   binding_->actor->enqueue(std::move(letter), &binding_->unit);
 }
@@ -174,7 +234,12 @@ template void Mailbox::send(Submit&&) const;
 template void Mailbox::send(Cancel&&) const;
 template void Mailbox::send(Abandon&&) const;
 template void Mailbox::send(WorkerJoined&&) const;
-template void Mailbox::send(WorkerGone&&) const;
+template void Mailbox::send(NodeAdmitted&&) const;
+template void Mailbox::send(NodeGone&&) const;
+template void Mailbox::send(LinkChanged&&) const;
+template void Mailbox::send(EnterBarrier&&) const;
+template void Mailbox::send(Announcement&&) const;
+template void Mailbox::send(SurveyWanted&&) const;
 template void Mailbox::send(Stop&&) const;
 
 // Never destroyed. CAF's destructor needs every thread that has used the system to let go of a
@@ -185,10 +250,11 @@ static caf::actor_system& caf_system() {
   return *system;
 }
 
-Mailbox spawn_actor(Loop& loop, const ActorFactory& factory) {
-  const auto binding = std::make_shared<Mailbox::Binding>(caf_system(), loop);
+Mailbox spawn_actor(Loop& loop, Urgencies& urgencies, const ActorFactory& factory) {
+  const auto binding = std::make_shared<Mailbox::Binding>(caf_system(), loop, urgencies);
   caf::actor_config config(&binding->unit);
-  binding->actor = caf_system().spawn_class<CafActor, caf::hidden + caf::lazy_init>(config);
+  binding->actor =
+      caf_system().spawn_class<CafActor, caf::hidden + caf::lazy_init>(config, loop, urgencies);
   Mailbox mailbox(binding);
   try {
     caf::actor_cast<CafActor*>(binding->actor)->adopt(factory(mailbox));

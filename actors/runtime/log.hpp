@@ -14,8 +14,10 @@ namespace shardwire {
 /// The one way in which the library prints. Any thread may use it.
 class Log {
  public:
-  /// Writes to standard error. `level` is a value of the log-level setting.
-  explicit Log(const std::string& level);
+  /// With no logger it writes to standard error, from a `level` of the log-level setting on.
+  Log(std::shared_ptr<spdlog::logger> logger, const std::string& level);
+
+  bool shows_info() const;
 
   template <class... Args>
   void info(fmt::format_string<Args...> format, Args&&... args) const {

@@ -1,13 +1,21 @@
 // What actors of one process tell each other, besides the delivery layer's mail.
 #pragma once
 
+#include <shardwire/events.hpp>
+
+#include <future>
 #include <memory>
 
+#include "actors/quorum.hpp"
 #include "transport/delivery/mail.hpp"
 
 namespace shardwire {
 
 class Call;
+class Report;
+
+/// Bit i stands for the ith alternative of `Event`.
+using EventKinds = std::uint32_t;
 
 /// To any actor: drop all links, and fail whatever is open with `cause`. The actor goes on
 /// answering messages. An ok cause asks for an orderly end.
@@ -46,17 +54,41 @@ struct Abandon {
   std::uint64_t call = 0;
 };
 
-// From the scheduler to the barrier. A worker also tells its collective actor that it has joined.
+/// From a worker to its collective actor.
+struct WorkerJoined {};
 
-struct WorkerJoined {
+// From the scheduler to the barrier and the census. Each shard of a server comes and goes.
+
+struct NodeAdmitted {
   PeerId peer = 0;
-  std::uint32_t rank = 0;
-  wire::Directory replacements;  ///< All so far.
+  Host node;
+  EventKinds wanted_events = 0;
+  wire::Directory replacements{};  ///< All workers' so far.
 };
 
-struct WorkerGone {
+struct NodeGone {
   PeerId peer = 0;
-  Status cause;
+  Status cause;  ///< Ok if it left.
+};
+
+/// From `Node::barrier` to a first shard or a scheduler, and from that on to its barrier actor.
+struct EnterBarrier {
+  wire::EnterBarrier entry;
+  Time deadline;
+  std::shared_ptr<Report> outcome;
+};
+
+/// To the monitor, or to the census, which tells the monitors of the whole job.
+struct Announcement {
+  Event event;
+  /// Of a barrier's event: its generation, and whom that waits for.
+  std::uint64_t generation = 0;
+  Quorum quorum{};
+};
+
+/// From the metrics endpoint to the census.
+struct SurveyWanted {
+  std::promise<wire::Survey> survey;
 };
 
 }  // namespace shardwire

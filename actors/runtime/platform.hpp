@@ -1,7 +1,7 @@
 #pragma once
 
 #include <shardwire/broker/loop.hpp>
-#include <shardwire/service.hpp>
+#include <shardwire/extensions.hpp>
 #include <shardwire/settings.hpp>
 
 #include "storage/disk.hpp"

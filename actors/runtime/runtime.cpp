@@ -2,7 +2,33 @@
 
 #include <shardwire/broker/link.hpp>
 
+#include <algorithm>
+
+#include "actors/monitor/monitor_actor.hpp"
+
 namespace shardwire {
+
+Monitor& Runtime::monitor(Role role, Loop& loop) {
+  const auto [entry, is_new] = monitors_.try_emplace(role, loop, extensions(), role);
+  Monitor& monitor = entry->second;
+  if (is_new && monitor.has_hooks())
+    loop.run([&] { monitor.start(make<MonitorActor>(loop, monitor)); });
+  return monitor;
+}
+
+bool Runtime::is_in_hook() const {
+  return std::ranges::any_of(monitors_, [](const auto& it) { return it.second.is_in_hook(); });
+}
+
+void Runtime::serve_metrics(const Mailbox& census) {
+  metrics_address_ = metrics_.emplace(settings_, census).address();
+  log_.info("serving metrics at {}", metrics_address_);
+}
+
+Statistics Runtime::statistics(Role role) const {
+  const Monitor& monitor = monitors_.at(role);
+  return {{}, broker_counters(), monitor.retries(), monitor.dropped_events()};
+}
 
 CountersByBroker Runtime::broker_counters() const {
   CountersByBroker all{{"tcp", {}}, {"shm", {}}, {"rdma", {}}};
@@ -30,8 +56,10 @@ void Runtime::log_counters() const {
 }
 
 void Runtime::stop() {
-  if (!actors_.empty() && *settings_.log_level == "info") log_counters();
+  metrics_.reset();
+  if (!actors_.empty() && log_.shows_info()) log_counters();
   for (; !actors_.empty(); actors_.pop_back()) quit_actor(actors_.back());
+  for (auto& [role, monitor] : monitors_) monitor.finish();
   for (const auto& loop : loops_) loop->stop();
 }
 

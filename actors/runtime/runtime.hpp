@@ -1,9 +1,11 @@
 #pragma once
 
-#include <shardwire/broker_counters.hpp>
+#include <shardwire/statistics.hpp>
 
 #include <vector>
 
+#include "actors/monitor/metrics_endpoint.hpp"
+#include "actors/monitor/monitor.hpp"
 #include "actors/runtime/actor_system.hpp"
 
 namespace shardwire {
@@ -15,7 +17,7 @@ class Runtime {
   Runtime(Platform platform, Settings settings)
       : platform_(std::move(platform)),
         settings_(std::move(settings)),
-        log_(*settings_.log_level) {}
+        log_(platform_.extensions.logger(), *settings_.log_level) {}
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime() { stop(); }
@@ -31,28 +33,46 @@ class Runtime {
   Mailbox spawn(Loop& loop, Args&&... args) {
     const std::size_t place = actors_.size();  // Before any actors that this one spawns.
     loop.run([&] {
-      const Mailbox actor = spawn_actor(loop, [&](const Mailbox& self) {
-        return std::make_unique<A>(Context{loop, platform_, settings_, log_, self}, args...);
-      });
+      const Mailbox actor = make<A>(loop, args...);
       actors_.insert(actors_.begin() + static_cast<std::ptrdiff_t>(place), actor);
     });
     return actors_[place];
   }
 
-  /// Of the brokers that the transport setting can name.
-  CountersByBroker broker_counters() const;
+  /// That of a role. The first call makes it, on `loop`.
+  Monitor& monitor(Role role, Loop& loop);
+  bool is_in_hook() const;
+
+  /// Throws `Error` if it cannot listen.
+  void serve_metrics(const Mailbox& census);
+  std::string metrics_address() const { return metrics_address_; }
+
+  /// Without any calls.
+  Statistics statistics(Role role) const;
 
   /// Destroys the actors, the last first, and ends the loops' threads. Not from a loop.
   void stop();
 
  private:
+  template <class A, class... Args>
+  Mailbox make(Loop& loop, Args&... args) {
+    return spawn_actor(loop, urgencies_[&loop], [&](const Mailbox& self) {
+      return std::make_unique<A>(Context{loop, platform_, settings_, log_, self}, args...);
+    });
+  }
+
+  CountersByBroker broker_counters() const;
   void log_counters() const;
 
   Platform platform_;
   Settings settings_;
   Log log_;
+  std::map<const Loop*, Urgencies> urgencies_;
   std::vector<std::unique_ptr<Loop>> loops_;
+  std::map<Role, Monitor> monitors_;
   std::vector<Mailbox> actors_;
+  std::optional<MetricsEndpoint> metrics_;
+  std::string metrics_address_;
 };
 
 }  // namespace shardwire

@@ -2,35 +2,36 @@
 
 #include <algorithm>
 
-#include "actors/scheduler/roster.hpp"
+#include "actors/report.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
 namespace {
 
-Status gave_up(std::uint32_t rank, const wire::Failure& cause) {
-  return within(fmt::format("worker {} gave up", rank), from_wire(cause));
-}
-
-std::string describe_count(std::uint32_t count) {
-  return count == 0 ? "all workers" : fmt::format("{} callers", count);
+Status gave_up(const Host& node, const wire::Failure& cause) {
+  return within(node_name(node) + " gave up", from_wire(cause));
 }
 
 }  // namespace
 
 void BarrierActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
-  const auto rank = ranks_.find(request.from.peer);
-  if (rank != ranks_.end() && header.has_enter_barrier()) {
-    enter(rank->second, request.from, header.enter_barrier());
+  const auto node = nodes_.find(request.from.peer);
+  if (node != nodes_.end() && header.has_enter_barrier()) {
+    enter(node->second, {header.enter_barrier().call(), request.from}, header.enter_barrier());
     retire(header.enter_barrier().name());
-  } else if (rank != ranks_.end() && header.has_abort_barrier()) {
-    abort(rank->second, header.abort_barrier());
+  } else if (node != nodes_.end() && header.has_abort_barrier()) {
+    abort(node->second, header.abort_barrier());
     retire(header.abort_barrier().name());
     endpoint_.reply(request.from);
   } else {
-    endpoint_.reply(request.from, Status(Code::refused, "only workers may use barriers"));
+    endpoint_.reply(request.from, Status(Code::refused, "only the job's nodes may use barriers"));
   }
+}
+
+void BarrierActor::on(EnterBarrier& own) {
+  enter({Role::scheduler}, {0, {.answer_by = own.deadline}, own.outcome}, own.entry);
+  retire(own.entry.name());
 }
 
 void BarrierActor::on(Alarm& alarm) {
@@ -42,87 +43,90 @@ void BarrierActor::on(Alarm& alarm) {
   retire(name);
 }
 
-void BarrierActor::on(WorkerJoined& joined) {
-  ranks_[joined.peer] = joined.rank;
-  absent_.erase(joined.rank);
-  replacements_ = std::move(joined.replacements);
+void BarrierActor::on(NodeAdmitted& admitted) {
+  if (admitted.node.shard != 0) return;
+  nodes_[admitted.peer] = admitted.node;
+  absent_.erase(admitted.node);
+  if (admitted.node.role == Role::worker) replacements_ = std::move(admitted.replacements);
 }
 
-void BarrierActor::on(WorkerGone& gone) {
-  const std::uint32_t rank = ranks_.extract(gone.peer).mapped();
-  absent_[rank] = gone.cause;
+void BarrierActor::on(NodeGone& gone) {
+  const auto known = nodes_.extract(gone.peer);
+  if (!known) return;
+  const Host node = known.mapped();
+  const Status& cause = absent_[node] = gone.cause.ok() ? left_the_job(node) : gone.cause;
   for (auto next = barriers_.begin(); next != barriers_.end();) {
     auto& [name, barrier] = *next++;
     for (Generation& generation : barrier) {
-      if (is_out_of_reach(generation.count) || generation.entries.contains(rank))
-        fail(generation, gone.cause);
+      if (!generation.quorum.includes(node.role)) continue;
+      if (!out_of_reach(generation.quorum).ok() || generation.entries.contains(node))
+        fail(generation, cause);
       // Only the others are still to be told.
-      if (generation.count == 0 && !generation.entries.contains(rank))
-        generation.entries.emplace(rank, Entry{});
+      if (generation.quorum.count == 0 && !generation.entries.contains(node))
+        generation.entries.emplace(node, Entry{});
     }
     retire(std::string(name));
   }
 }
 
 void BarrierActor::on(Stop& stop) {
+  if (stop.cause.code() == Code::closed) stopped_ = stop.cause;
   for (auto& [name, barrier] : barriers_) {
     for (Generation& generation : barrier) fail(generation, stop.cause);
   }
 }
 
-void BarrierActor::enter(std::uint32_t rank, const ReturnAddress& from,
-                         const wire::EnterBarrier& message) {
-  const std::uint32_t count = message.count();
+void BarrierActor::enter(const Host& node, const Entry& entry, const wire::EnterBarrier& message) {
+  const Quorum quorum{message.count(), message.roles()};
   Barrier& barrier = barriers_[message.name()];
-  if (count == 0 && workers_ == 0) {
-    return endpoint_.reply(
-        from,
-        Status(Code::invalid_argument, "a standing cluster has no fixed workers, so give a count"));
-  }
-  if (!barrier.empty() && barrier.front().count != count) {
-    if (const Status conflict = start_afresh(barrier, count); !conflict.ok())
-      return endpoint_.reply(from, conflict);
-  }
-  auto open = std::ranges::find_if(
-      barrier, [&](const Generation& it) { return count != 0 || !it.entries.contains(rank); });
+  Status verdict = check(node, quorum);
+  if (verdict.ok() && !barrier.empty() && barrier.front().quorum != quorum)
+    verdict = start_afresh(barrier, quorum);
+  auto open = std::ranges::find_if(barrier, [&](const Generation& it) {
+    return quorum.count != 0 || !it.entries.contains(node);
+  });
+  if (verdict.ok() && open == barrier.end()) verdict = out_of_reach(quorum);
+  if (!verdict.ok()) return answer(entry, verdict);
   if (open == barrier.end()) {
-    if (is_out_of_reach(count)) return endpoint_.reply(from, absent_.begin()->second);
-    open = barrier.insert(open, {.id = ++last_generation_, .count = count});
+    open = barrier.insert(open, {.id = ++last_generation_, .quorum = quorum});
     names_[open->id] = message.name();
   }
-  if (message.has_cause()) fail(*open, gave_up(rank, message.cause()));
-  open->entries.emplace(rank, Entry{message.call(), from});
+  if (message.has_cause()) fail(*open, gave_up(node, message.cause()));
+  open->entries.emplace(node, entry);
+  if (!open->failure.ok()) return answer(entry, open->failure);
 
-  if (!open->failure.ok()) {
-    endpoint_.reply(from, open->failure);
-  } else if (open->entries.size() == (count == 0 ? workers_ : count)) {
-    Frame release;
-    if (count == 0 && replacements_.news_size() != 0)
-      *release.header.mutable_directory() = replacements_;
-    for (const auto& [its_rank, entry] : open->entries) endpoint_.reply(entry.from, Frame(release));
-  } else if (from.answer_by < open->deadline) {
-    open->deadline = from.answer_by;
+  census_.send(Announcement{BarrierEntered{message.name(), node}, open->id, quorum});
+  if (is_full(*open)) return release(*open, {});
+  if (entry.from.answer_by < open->deadline) {
+    open->deadline = entry.from.answer_by;
     open->timer = alarm_at(open->deadline, open->id);
   }
 }
 
-void BarrierActor::abort(std::uint32_t rank, const wire::AbortBarrier& message) {
+void BarrierActor::abort(const Host& node, const wire::AbortBarrier& message) {
   for (Generation& generation : barriers_[message.name()]) {
-    const auto [first, last] = generation.entries.equal_range(rank);
+    const auto [first, last] = generation.entries.equal_range(node);
     if (std::any_of(first, last,
                     [&](const auto& it) { return it.second.call == message.call(); })) {
-      fail(generation, gave_up(rank, message.cause()));
+      fail(generation, gave_up(node, message.cause()));
     }
   }
 }
 
-// A caller came with another count. Nobody can tell who is right, so all who wait fail with it.
-Status BarrierActor::start_afresh(Barrier& barrier, std::uint32_t count) {
+Status BarrierActor::check(const Host& node, const Quorum& quorum) const {
+  if (!quorum.includes(node.role)) return {Code::protocol_error, "the barrier is for other roles"};
+  if (quorum.count == 0 && quorum.includes(Role::worker) && shape_.is_standing())
+    return {Code::invalid_argument, "a standing cluster has no fixed workers, so give a count"};
+  return stopped_;
+}
+
+// A caller came with another quorum. Nobody can tell who is right, so all who wait fail with it.
+Status BarrierActor::start_afresh(Barrier& barrier, const Quorum& quorum) {
   Status conflict;
   for (Generation& generation : std::exchange(barrier, {})) {
     if (generation.failure.ok()) {
       conflict = failure(Code::conflict, "one caller waits for {}, another for {}",
-                         describe_count(generation.count), describe_count(count));
+                         describe(generation.quorum), describe(quorum));
       fail(generation, conflict);
     }
     names_.erase(generation.id);
@@ -130,36 +134,56 @@ Status BarrierActor::start_afresh(Barrier& barrier, std::uint32_t count) {
   return conflict;
 }
 
-// A count above the job's size must mean several callers on one worker, and may still be met.
-bool BarrierActor::is_out_of_reach(std::uint32_t count) const {
-  return !absent_.empty() && (count == 0 || (count <= workers_ && count > ranks_.size()));
+// A count above the roles' size must mean several callers on one node, and may still be met.
+Status BarrierActor::out_of_reach(const Quorum& quorum) const {
+  const auto counts = [&](const auto& it) { return quorum.includes(it.first.role); };
+  const auto first = std::ranges::find_if(absent_, counts);
+  if (first == absent_.end() || (shape_.is_standing() && quorum.includes(Role::worker))) return {};
+  const std::size_t size = shape_.size_of(quorum);
+  const std::size_t left = size - std::ranges::count_if(absent_, counts);
+  return quorum.count == 0 || (quorum.count <= size && quorum.count > left) ? first->second
+                                                                            : Status();
+}
+
+bool BarrierActor::is_full(const Generation& generation) const {
+  const Quorum& quorum = generation.quorum;
+  return generation.entries.size() == (quorum.count == 0 ? shape_.size_of(quorum) : quorum.count);
+}
+
+void BarrierActor::answer(const Entry& entry, const Status& status, const Frame& release) {
+  if (entry.outcome) return entry.outcome->end(status);
+  status.ok() ? endpoint_.reply(entry.from, Frame(release)) : endpoint_.reply(entry.from, status);
+}
+
+void BarrierActor::release(const Generation& generation, const Status& status) {
+  Frame frame;
+  if (generation.quorum.count == 0 && replacements_.news_size() != 0)
+    *frame.header.mutable_directory() = replacements_;
+  for (const auto& [node, entry] : generation.entries) answer(entry, status, frame);
+  census_.send(Announcement{BarrierReleased{names_.at(generation.id), status}, generation.id});
 }
 
 void BarrierActor::fail(Generation& generation, const Status& cause) {
   if (!generation.failure.ok()) return;
   generation.failure = cause;
   generation.timer = {};
-  for (const auto& [rank, entry] : generation.entries) endpoint_.reply(entry.from, cause);
+  release(generation, cause);
 }
 
 std::string BarrierActor::absentees(const Generation& generation) const {
-  if (generation.count != 0) {
+  if (generation.quorum.count != 0) {
     return fmt::format("only {} of {} callers came in time", generation.entries.size(),
-                       generation.count);
+                       generation.quorum.count);
   }
-  std::vector<std::uint32_t> absent;
-  for (std::uint32_t rank = 0; rank < workers_; ++rank) {
-    if (!generation.entries.contains(rank)) absent.push_back(rank);
-  }
-  return list_ranks("worker", absent) + " did not come in time";
+  const auto has_come = [&](const Host& node) { return generation.entries.contains(node); };
+  return list_nodes(shape_.absent_from(generation.quorum, has_come)) + " did not come in time";
 }
 
 // Forgets the generations that nobody will enter any more.
 void BarrierActor::retire(const std::string& name) {
   Barrier& barrier = barriers_[name];
   const auto is_over = [&](const Generation& it) {
-    if (it.count != 0) return it.entries.size() == it.count || !it.failure.ok();
-    return it.entries.size() == workers_;
+    return is_full(it) || (it.quorum.count != 0 && !it.failure.ok());
   };
   for (; !barrier.empty() && is_over(barrier.front()); barrier.pop_front()) {
     names_.erase(barrier.front().id);

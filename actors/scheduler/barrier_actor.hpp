@@ -4,59 +4,68 @@
 #include <map>
 
 #include "actors/runtime/actor.hpp"
+#include "actors/scheduler/roster.hpp"
 #include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {
 
 /// Holds callers at named barriers until their generation is full, or has failed.
 ///
-/// At a barrier for all workers, a worker's nth entry belongs to the nth generation. A failed
-/// generation therefore stays until every worker has had its error, which keeps them in step.
+/// At a barrier for all nodes of some roles, a node's nth entry belongs to the nth generation. A
+/// failed generation therefore stays until every node has had its error, which keeps them in step.
 class BarrierActor final : public Actor {
  public:
-  /// Answers through the scheduler's endpoint. `workers` is 0 in a standing cluster.
-  BarrierActor(Context context, Endpoint& endpoint, std::uint32_t workers)
-      : Actor(std::move(context)), endpoint_(endpoint), workers_(workers) {}
+  /// Answers through the scheduler's endpoint.
+  BarrierActor(Context context, Endpoint& endpoint, JobShape shape, Mailbox census)
+      : Actor(std::move(context)), endpoint_(endpoint), shape_(shape), census_(std::move(census)) {}
 
   using Actor::on;
   void on(Request& request) override;
+  void on(EnterBarrier& own) override;
   void on(Alarm& alarm) override;
-  void on(WorkerJoined& joined) override;
-  void on(WorkerGone& gone) override;
+  void on(NodeAdmitted& admitted) override;
+  void on(NodeGone& gone) override;
   void on(Stop& stop) override;
 
  private:
   struct Entry {
-    std::uint64_t call;
-    ReturnAddress from;
+    std::uint64_t call = 0;
+    ReturnAddress from{};
+    std::shared_ptr<Report> outcome{};  // In place of a reply, for the scheduler's own.
   };
 
   struct Generation {
     std::uint64_t id = 0;
-    std::uint32_t count = 0;                        // 0 for all workers.
-    std::multimap<std::uint32_t, Entry> entries{};  // By rank.
+    Quorum quorum;
+    std::multimap<Host, Entry> entries{};
     Status failure{};
     Time deadline = never;
     Timer timer{};
   };
   using Barrier = std::deque<Generation>;  // The generations that are open, oldest first.
 
-  void enter(std::uint32_t rank, const ReturnAddress& from, const wire::EnterBarrier& message);
-  void abort(std::uint32_t rank, const wire::AbortBarrier& message);
-  Status start_afresh(Barrier& barrier, std::uint32_t count);
-  bool is_out_of_reach(std::uint32_t count) const;
+  void enter(const Host& node, const Entry& entry, const wire::EnterBarrier& message);
+  void abort(const Host& node, const wire::AbortBarrier& message);
+  Status check(const Host& node, const Quorum& quorum) const;
+  Status start_afresh(Barrier& barrier, const Quorum& quorum);
+  Status out_of_reach(const Quorum& quorum) const;
+  bool is_full(const Generation& generation) const;
+  void answer(const Entry& entry, const Status& status, const Frame& release = {});
+  void release(const Generation& generation, const Status& status);
   void fail(Generation& generation, const Status& cause);
   std::string absentees(const Generation& generation) const;
   void retire(const std::string& name);
 
   Endpoint& endpoint_;
-  std::uint32_t workers_;
-  std::map<PeerId, std::uint32_t> ranks_;
+  JobShape shape_;
+  Mailbox census_;
+  std::map<PeerId, Host> nodes_;  // Workers and first shards.
   std::map<std::string, Barrier> barriers_;
   std::map<std::uint64_t, std::string> names_;  // Of the open generations' barriers.
   wire::Directory replacements_;                // Collectives count them in from a barrier of all.
   std::uint64_t last_generation_ = 0;
-  std::map<std::uint32_t, Status> absent_;  // Ranks whose worker has gone, and why.
+  std::map<Host, Status> absent_;  // Places whose node has gone, and why.
+  Status stopped_;
 };
 
 }  // namespace shardwire

@@ -59,7 +59,7 @@ class LoadTask final : public JobTask {
     wire::Header news;
     for (int i = 0; i < plan_.tables_size(); ++i) {
       job().catalog.adopt(plan_.tables(i));
-      if (!plan_.tables(i).definition().has_adam()) continue;
+      if (!counts_steps(from_wire(plan_.tables(i).definition()).value().optimizer)) continue;
       wire::Steps::Table& steps = *news.mutable_resume_steps()->add_tables();
       steps.set_id(plan_.tables(i).id());
       *steps.mutable_by_rank() = plan_.generation().tables(i).steps();

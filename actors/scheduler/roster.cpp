@@ -14,6 +14,8 @@ namespace {
 // Shards never move yet, so there is one routing.
 constexpr std::uint64_t routing_epoch = 1;
 
+constexpr std::array all_roles{Role::scheduler, Role::server, Role::worker};
+
 Result<std::uint32_t> pick_rank(std::string_view role, const auto& join, const auto& taken,
                                 std::uint32_t count) {
   if (taken.size() >= count) {
@@ -43,6 +45,46 @@ std::string list_ranks(std::string_view role, const std::vector<std::uint32_t>& 
       fmt::format("{}{} {}", role, ranks.size() == 1 ? "" : "s", fmt::join(shown, ", "));
   if (shown.size() < ranks.size()) text += fmt::format(" and {} more", ranks.size() - shown.size());
   return text;
+}
+
+std::uint32_t JobShape::size_of(const Quorum& quorum) const {
+  std::uint32_t size = 0;
+  for (const Role role : all_roles) size += quorum.includes(role) ? size_of(role) : 0;
+  return size;
+}
+
+std::vector<Host> JobShape::absent_from(const Quorum& quorum,
+                                        const std::function<bool(const Host&)>& is_present) const {
+  std::vector<Host> absent;
+  for (const Role role : all_roles) {
+    for (Host node{role}; quorum.includes(role) && std::cmp_less(node.rank, size_of(role));
+         ++node.rank) {
+      if (!is_present(node)) absent.push_back(node);
+    }
+  }
+  return absent;
+}
+
+std::string node_name(const Host& node) {
+  if (node.role == Role::scheduler) return "scheduler";
+  return fmt::format("{} {}", node.role == Role::server ? "server" : "worker", node.rank);
+}
+
+Status left_the_job(const Host& node) {
+  return {Code::unreachable, node_name(node) + " has left the job"};
+}
+
+std::string list_nodes(const std::vector<Host>& nodes) {
+  std::map<Role, std::vector<std::uint32_t>> ranks;
+  for (const Host& node : nodes) ranks[node.role].push_back(node.rank);
+  std::vector<std::string> lists;
+  lists.reserve(ranks.size());
+  for (const auto& [role, its] : ranks) {
+    lists.push_back(role == Role::scheduler
+                        ? "the scheduler"
+                        : list_ranks(role == Role::server ? "server" : "worker", its));
+  }
+  return fmt::format("{}", fmt::join(lists, " and "));
 }
 
 Result<std::uint32_t> Roster::add_shard(PeerId peer, const wire::JoinShard& join) {
@@ -117,20 +159,12 @@ bool Roster::has_all_servers() const {
 }
 
 std::string Roster::missing() const {
-  std::vector<std::uint32_t> servers;
-  for (std::uint32_t rank = 0; rank < shape_.servers; ++rank) {
-    const auto server = servers_.find(rank);
-    if (server == servers_.end() || server->second.shards.size() < server->second.shard_count) {
-      servers.push_back(rank);
-    }
-  }
-  std::vector<std::uint32_t> workers;
-  for (std::uint32_t rank = 0; rank < shape_.workers; ++rank) {
-    if (!worker_ranks_.contains(rank)) workers.push_back(rank);
-  }
-  if (workers.empty()) return list_ranks("server", servers);
-  if (servers.empty()) return list_ranks("worker", workers);
-  return list_ranks("server", servers) + " and " + list_ranks("worker", workers);
+  const Quorum all{0, Quorum::bit_of(Role::server) | Quorum::bit_of(Role::worker)};
+  return list_nodes(shape_.absent_from(all, [this](const Host& node) {
+    if (node.role == Role::worker) return worker_ranks_.contains(node.rank);
+    const auto server = servers_.find(node.rank);
+    return server != servers_.end() && server->second.shards.size() == server->second.shard_count;
+  }));
 }
 
 std::vector<PeerId> Roster::shards() const {

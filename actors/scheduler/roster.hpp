@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "actors/quorum.hpp"
 #include "transport/delivery/mail.hpp"
 
 namespace shardwire {
@@ -19,7 +20,22 @@ struct JobShape {
   Duration dead_after{};  ///< Zero for no heartbeats.
 
   bool is_standing() const { return workers == 0; }
+  std::uint32_t size_of(Role role) const {
+    if (role == Role::scheduler) return 1;
+    return role == Role::server ? servers : workers;
+  }
+  /// How many nodes the quorum's roles have.
+  std::uint32_t size_of(const Quorum& quorum) const;
+  /// Those of them for which `is_present` does not hold.
+  std::vector<Host> absent_from(const Quorum& quorum,
+                                const std::function<bool(const Host&)>& is_present) const;
 };
+
+/// Such as "server 1", whatever the shard.
+std::string node_name(const Host& node);
+Status left_the_job(const Host& node);
+/// Such as "server 0 and workers 1, 2".
+std::string list_nodes(const std::vector<Host>& nodes);
 
 /// "worker 2", or "workers 1, 2, 5", with a long list cut short.
 std::string list_ranks(std::string_view role, const std::vector<std::uint32_t>& ranks);

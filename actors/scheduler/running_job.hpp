@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/runtime/log.hpp"
+#include "actors/runtime/actor.hpp"
 #include "actors/scheduler/catalog.hpp"
 #include "actors/scheduler/roster.hpp"
 #include "actors/scheduler/rounds.hpp"
@@ -13,6 +13,7 @@ struct RunningJob {
   const Log& log;
   Endpoint& endpoint;
   const Roster& roster;
+  const Mailbox& census;
   Catalog catalog;
   Rounds rounds{endpoint};
   /// Why some shard is missing, from a server's death until every worker knows its replacement.

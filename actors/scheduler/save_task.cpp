@@ -2,6 +2,7 @@
 // scheduler itself need not see the folder.
 #include "actors/scheduler/task.hpp"
 #include "storage/checkpoint/folder.hpp"
+#include "storage/definition.hpp"
 
 namespace shardwire {
 namespace {
@@ -63,6 +64,7 @@ class SaveTask final : public JobTask {
     request.mutable_publish()->set_keep(request_.keep());
     ask({{shards().front(), request}}, [this](Rounds::Replies&) {
       job().log.info("saved generation {} in {:?}", generation_.number(), request_.folder());
+      job().census.send(Announcement{CheckpointSaved{request_.folder(), generation_.number()}});
       finish({});
     });
   }
@@ -72,7 +74,7 @@ class SaveTask final : public JobTask {
     wire::Generation::Table entry;
     *entry.mutable_definition() = table.definition();
     auto& steps = *entry.mutable_steps();
-    if (table.definition().has_adam())
+    if (counts_steps(from_wire(table.definition()).value().optimizer))
       steps.Resize(static_cast<int>(job().roster.shape().workers), 0);
     for (const Reply& reply : replies) {
       const auto& written = reply.frame.header.layer_written().tables();

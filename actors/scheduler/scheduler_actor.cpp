@@ -1,6 +1,7 @@
 #include "actors/scheduler/scheduler_actor.hpp"
 
 #include "actors/addresses.hpp"
+#include "actors/monitor/census_actor.hpp"
 #include "actors/scheduler/barrier_actor.hpp"
 #include "proto/failure.hpp"
 
@@ -28,13 +29,22 @@ SchedulerActor::SchedulerActor(Context context, Runtime& runtime, const Address&
       shape_(shape),
       report_(std::move(report)),
       endpoint_(loop(), *settings().token, self()),
-      barrier_(runtime.spawn<BarrierActor>(loop(), endpoint_, shape.workers)),
-      services_(runtime, loop(), endpoint_, Role::scheduler),
+      services_(runtime, loop(), endpoint_, Role::scheduler, served_),
+      census_(runtime.spawn<CensusActor>(loop(), endpoint_, shape,
+                                         runtime.monitor(Role::scheduler, loop()), served_)),
+      barrier_(runtime.spawn<BarrierActor>(loop(), endpoint_, shape, census_)),
       roster_(shape),
       directory_(endpoint_) {
   endpoint_.route(barrier_stream, barrier_);
+  endpoint_.route(survey_stream, census_);
   endpoint_.watch_peers(shape.dead_after);
   report_->address = listen(endpoint_, address, settings());
+  if (!settings().metrics->empty()) runtime.serve_metrics(census_);
+}
+
+void SchedulerActor::tell_barrier_and_census(const auto& news) const {
+  census_.send(std::decay_t<decltype(news)>(news));
+  barrier_.send(std::decay_t<decltype(news)>(news));
 }
 
 void SchedulerActor::on(Request& request) {
@@ -141,6 +151,8 @@ Status SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard joi
   const std::string name = fmt::format("server {} (shard {})", rank.value(), join.index());
   endpoint_.rename(from.peer, name);
   log().info("{} joined, at {}", name, *join.offer().addresses().rbegin());
+  const Host shard{Role::server, static_cast<int>(rank.value()), static_cast<int>(join.index())};
+  tell_barrier_and_census(NodeAdmitted{from.peer, shard, join.wanted_events()});
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(false);
   welcome.header.mutable_roster()->set_rank(rank.value());
@@ -157,13 +169,14 @@ Status SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWo
   endpoint_.rename(from.peer, name);
   log().info("{} joined", name);
   if (!shape_.is_standing()) report_->joined.add(loop().now(), name);
-  joiners_[from.peer] = {from, alarm_at(from.answer_by, from.peer)};
+  joiners_[from.peer] = {from, alarm_at(from.answer_by, from.peer), {}, join.wanted_events()};
   return {};
 }
 
 void SchedulerActor::start_running() {
   const auto set_alarm = [this](Time time) { return alarm_at(time, deadline_alarm); };
-  job_.emplace(loop(), log(), endpoint_, roster_, Catalog(endpoint_, roster_.shards(), set_alarm));
+  job_.emplace(loop(), log(), endpoint_, roster_, census_,
+               Catalog(endpoint_, roster_.shards(), set_alarm));
   tasks_.emplace(*job_, set_alarm);
   recovery_.emplace(
       *job_,
@@ -203,6 +216,7 @@ void SchedulerActor::admit_joiners() {
   }
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(true);
+  welcome.header.mutable_roster()->set_is_surveyed(!settings().metrics->empty());
   for (const auto& [table, steps] : job_->loaded_steps)
     *welcome.header.mutable_roster()->mutable_steps()->add_tables() = steps;
   std::erase_if(joiners_, [&](const auto& entry) {
@@ -215,7 +229,10 @@ void SchedulerActor::admit_joiners() {
     }
     directory_.on_admitted(rank);
     *welcome.header.mutable_roster()->mutable_replacements() = directory_.replacements();
-    barrier_.send(WorkerJoined{peer, rank, directory_.replacements()});
+    tell_barrier_and_census(NodeAdmitted{peer,
+                                         {Role::worker, static_cast<int>(rank)},
+                                         joiner.wanted_events,
+                                         directory_.replacements()});
     welcome.header.mutable_roster()->set_rank(rank);
     endpoint_.reply(joiner.from, Frame(welcome));
     return true;
@@ -286,8 +303,8 @@ void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave)
   roster_.remove_worker(gone.peer);
   note_departure(worker_name(rank), gone);
   const Status cause =
-      gone.cause.ok() ? failure(Code::unreachable, "worker {} has left the job", rank) : gone.cause;
-  barrier_.send(WorkerGone{gone.peer, cause});
+      gone.cause.ok() ? left_the_job({Role::worker, static_cast<int>(rank)}) : gone.cause;
+  tell_barrier_and_census(NodeGone{gone.peer, gone.cause});
   if (phase_ == Phase::running) tasks_->on_worker_gone(gone.peer);
   advance_tasks();
   if (!shape_.is_standing()) directory_.on_gone(rank, gone.peer, cause, leave);
@@ -312,8 +329,10 @@ void SchedulerActor::end_if_deserted() {
 }
 
 void SchedulerActor::server_gone(std::uint32_t rank, const PeerLost& gone) {
-  for (const PeerId shard : roster_.remove_server(rank, phase_ != Phase::gathering))
+  for (const PeerId shard : roster_.remove_server(rank, phase_ != Phase::gathering)) {
     endpoint_.expel(shard, gone.cause);
+    tell_barrier_and_census(NodeGone{shard, gone.cause});
+  }
   if (phase_ == Phase::gathering) return;
   note_departure(fmt::format("server {}", rank), gone);
   recovery_->on_death(rank, gone.cause);
@@ -338,6 +357,7 @@ void SchedulerActor::shut_down(const Status& cause) {
   phase_ = Phase::ending;
   outcome_ = cause;
   joiners_.clear();
+  tell_barrier_and_census(Stop{{Code::closed, "the job has ended"}});
   Outgoing shutdown{.deadline = loop().now() + shutdown_time, .tag = {shutdown_tag}};
   wire::Shutdown& message = *shutdown.frame.header.mutable_shutdown();
   if (!cause.ok()) *message.mutable_cause() = to_wire(cause);

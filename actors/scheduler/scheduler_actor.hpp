@@ -13,7 +13,7 @@ namespace shardwire {
 /// nodes dead, and ends the job when its last worker has gone. No call for rows passes through it.
 class SchedulerActor final : public Actor {
  public:
-  /// Spawns the barrier actor too. Throws `Error` if it cannot listen.
+  /// Spawns the barrier and the census too. Throws `Error` if it cannot listen.
   SchedulerActor(Context context, Runtime& runtime, const Address& address, JobShape shape,
                  std::shared_ptr<Report> report);
 
@@ -21,6 +21,8 @@ class SchedulerActor final : public Actor {
   void on(Request& request) override;
   void on(Reply& reply) override;
   void on(PeerLost& lost) override;
+  void on(LinkChanged& change) override { census_.send(std::move(change)); }
+  void on(EnterBarrier& own) override { barrier_.send(std::move(own)); }
   void on(Alarm& alarm) override;
   void on(Stop& stop) override;
 
@@ -33,6 +35,7 @@ class SchedulerActor final : public Actor {
     Timer alarm;
     /// Set while it has no rank, because the node that it would replace may yet come back.
     std::optional<wire::Header> postponed{};
+    EventKinds wanted_events = 0;
   };
 
   Status complete_offer(PeerId peer, wire::Addresses& offer);
@@ -49,6 +52,7 @@ class SchedulerActor final : public Actor {
   void worker_gone(const PeerLost& gone, const wire::Leave& leave = {});
   void server_gone(std::uint32_t rank, const PeerLost& gone);
   void note_departure(const std::string& node, const PeerLost& gone);
+  void tell_barrier_and_census(const auto& news) const;
   void end_if_deserted();
   void shut_down(const Status& cause);
   void finish_if_all_know();
@@ -56,8 +60,11 @@ class SchedulerActor final : public Actor {
   JobShape shape_;
   std::shared_ptr<Report> report_;
   Endpoint endpoint_;
-  Mailbox barrier_;
+  std::shared_ptr<wire::NodeSurvey> served_ =
+      std::make_shared<wire::NodeSurvey>();  // By its services.
   HostedServices services_;
+  Mailbox census_;
+  Mailbox barrier_;
   Phase phase_ = Phase::gathering;
   Roster roster_;
   Directory directory_;

@@ -18,6 +18,7 @@ AnyClient::AnyClient(std::shared_ptr<Session> session, std::string name, KeyRout
 AnyServiceRpc AnyClient::start(const Hosts& hosts, const std::string& request, const Bytes& payload,
                                const ServiceOptions& options) const {
   const auto call = make_recycled<ServiceCall>(session_, name_, options);
+  call->priority = priority_;
   const auto prepare = [&] { call->address(hosts, request, payload); };
   return ServiceCall::start(call, std::cref(prepare));
 }
@@ -25,6 +26,7 @@ AnyServiceRpc AnyClient::start(const Hosts& hosts, const std::string& request, c
 AnyServiceRpc AnyClient::start(std::span<const Key> keys, const std::string& request,
                                const Values& values, const ServiceOptions& options) const {
   const auto call = make_recycled<ServiceCall>(session_, name_, options);
+  call->priority = priority_;
   const auto prepare = [&] { call->split(keys, routing_, request, values); };
   return ServiceCall::start(call, std::cref(prepare));
 }

@@ -74,8 +74,12 @@ void AnyInquiry::send(std::string message, const Values& values) const {
 }
 
 ServiceActor::ServiceActor(Context context, Endpoint& endpoint,
-                           const Extensions::ServiceMaker& maker)
-    : Actor(std::move(context)), endpoint_(endpoint), service_(maker.make()) {
+                           const Extensions::ServiceMaker& maker,
+                           std::shared_ptr<wire::NodeSurvey::Service> served)
+    : Actor(std::move(context)),
+      endpoint_(endpoint),
+      served_(std::move(served)),
+      service_(maker.make()) {
   door_->actor = self();
 }
 
@@ -95,6 +99,8 @@ void ServiceActor::on(Request& request) {
       !check_values(state->values, state->keys.size()).ok()) {
     return state->fail({Code::protocol_error, "a service cannot make sense of the request"});
   }
+  served_->set_requests(served_->requests() + 1);
+  served_->set_keys(served_->keys() + state->keys.size());
   // A handler that drops an Rpc runs the loop, and so perhaps another service's handler.
   const auto outer = std::exchange(AnyInquiry::State::being_handled, {state.get(), &endpoint_});
   Status thrown;
@@ -117,14 +123,17 @@ void ServiceActor::on(Request& request) {
       });
 }
 
-HostedServices::HostedServices(Runtime& runtime, Loop& loop, Endpoint& endpoint, Role role) {
+HostedServices::HostedServices(Runtime& runtime, Loop& loop, Endpoint& endpoint, Role role,
+                               const std::shared_ptr<wire::NodeSurvey>& served) {
   for (const Extensions::ServiceMaker& maker : runtime.extensions().services()) {
     if (maker.role != role) continue;
     validate_name("service", maker.name).value();
     const std::uint64_t stream = stream_of_service(maker.name);
     if (actors_.contains(stream))
       fail(Code::invalid_argument, "service {:?} is added twice for one role", maker.name);
-    const Mailbox actor = runtime.spawn<ServiceActor>(loop, endpoint, maker);
+    const std::shared_ptr<wire::NodeSurvey::Service> its(served, served->add_services());
+    its->set_name(printable(maker.name));
+    const Mailbox actor = runtime.spawn<ServiceActor>(loop, endpoint, maker, its);
     endpoint.route(stream, actors_.emplace(stream, actor).first->second);
   }
 }

@@ -16,7 +16,8 @@ class ServiceActor final : public Actor {
     std::optional<Mailbox> actor;
   };
 
-  ServiceActor(Context context, Endpoint& endpoint, const Extensions::ServiceMaker& maker);
+  ServiceActor(Context context, Endpoint& endpoint, const Extensions::ServiceMaker& maker,
+               std::shared_ptr<wire::NodeSurvey::Service> served);
   ~ServiceActor() override;
 
   using Actor::on;
@@ -26,6 +27,7 @@ class ServiceActor final : public Actor {
 
  private:
   Endpoint& endpoint_;
+  std::shared_ptr<wire::NodeSurvey::Service> served_;
   std::shared_ptr<Door> door_ = std::make_shared<Door>();
   std::unique_ptr<AnyService> service_;
   /// Of the calls that it keeps, by peer and number. Each holds credit until it is answered.
@@ -36,8 +38,9 @@ class ServiceActor final : public Actor {
 class HostedServices {
  public:
   /// Spawns those that the extensions have for the role. Throws `Error`, or what a service's
-  /// constructor throws.
-  HostedServices(Runtime& runtime, Loop& loop, Endpoint& endpoint, Role role);
+  /// constructor throws. They count their requests in `served`.
+  HostedServices(Runtime& runtime, Loop& loop, Endpoint& endpoint, Role role,
+                 const std::shared_ptr<wire::NodeSurvey>& served);
 
   bool empty() const { return actors_.empty(); }
 

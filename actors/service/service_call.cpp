@@ -47,7 +47,9 @@ std::size_t destination_of(const Host& host, const wire::Roster& roster) {
 ServiceCall::ServiceCall(std::shared_ptr<Session> session, const std::string& name,
                          const ServiceOptions& options)
     : Call(std::move(session), options.read_only ? Kind::read : Kind::write, options.timeout),
-      name_(name.substr(0, max_name_bytes + 1)) {}
+      name_(name.substr(0, max_name_bytes + 1)) {
+  label = {"service", name_};
+}
 
 std::string ServiceCall::subject() const { return fmt::format("call of service {:?}", name_); }
 
@@ -71,6 +73,7 @@ Frame& ServiceCall::add_request(const Host& host, const std::string& message, st
   Outgoing& request = add_part(destination_of(host, session().roster()));
   answers_.push_back({host, {Code::pending, ""}});
   request.bytes = std::max<std::size_t>(message.size() + bytes, 1);  // So that it can be withdrawn.
+  label.bytes += message.size() + bytes;
   request.frame.header.set_stream(stream_of_service(name_));
   wire::ServiceCall& call = *request.frame.header.mutable_service_call();
   call.set_message(message);
@@ -157,6 +160,7 @@ Status ServiceCall::absorb(std::size_t part, Frame& reply) {
       !check_values(values, chunks_.empty() ? 0 : chunks_[part].slots.size()).ok()) {
     return answer.status = {Code::protocol_error, "an answer makes no sense"};
   }
+  label.bytes += reply.header.service_reply().size() + values.bytes().size();
   answer = {answer.host, {}, std::move(*reply.header.mutable_service_reply()), values.bytes()};
   if (!chunks_.empty()) chunks_[part].answered = values;
   return {};

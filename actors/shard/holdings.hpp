@@ -1,7 +1,10 @@
 #pragma once
 
+#include <shardwire/extensions.hpp>
+
 #include <map>
 
+#include "proto/failure.hpp"
 #include "storage/row_table.hpp"
 #include "transport/delivery/mail.hpp"
 
@@ -13,18 +16,35 @@ struct HeldTable {
   /// Null while they are being loaded, and else if they were lost.
   std::unique_ptr<RowTable> rows{};
   bool is_loading = false;
-  /// For Adam: by rank, the step number of each worker's last update.
+  /// If the optimizer counts steps: by rank, the step number of each worker's last update.
   std::vector<std::uint64_t> steps{};
+  /// Of the batches that it has served.
+  struct {
+    std::uint64_t requests = 0;
+    std::uint64_t keys = 0;
+    std::uint64_t bytes = 0;
+  } served{};
 };
 
 /// All that a shard holds.
 struct Holdings {
   std::string data_dir;
+  const Extensions& extensions;
   std::uint32_t partitions = 0;
   std::map<std::uint64_t, HeldTable> tables{};
 
+  /// Throws std::bad_alloc or `Error`.
   std::unique_ptr<RowTable> new_rows(const TableDefinition& definition) const {
-    return std::make_unique<RowTable>(definition, partitions, data_dir);
+    return std::make_unique<RowTable>(definition, partitions, data_dir, rule_of(definition));
+  }
+
+  UpdateRule rule_of(const TableDefinition& definition) const {
+    const auto* custom = std::get_if<CustomOptimizer>(&definition.optimizer);
+    if (custom == nullptr) return nullptr;
+    const auto found = extensions.optimizers().find(custom->name);
+    if (found == extensions.optimizers().end())
+      fail(Code::not_found, "it has no optimizer called {:?}", custom->name);
+    return found->second;
   }
 };
 

@@ -46,8 +46,8 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
       request.shard() >= request.shards() || request.shards() > holdings_.partitions) {
     fail(Code::protocol_error, "a shard cannot make sense of the load");
   }
-  const auto loading =
-      std::make_shared<Loading>(Holdings{holdings_.data_dir, holdings_.partitions});
+  const auto loading = std::make_shared<Loading>(
+      Holdings{holdings_.data_dir, holdings_.extensions, holdings_.partitions});
   loading->share.emplace(
       *context_.platform.disk, Generation(request.folder(), request.generation()),
       Share::Taker{request.shard(), request.shards(), holdings_.partitions}, loading->stop);
@@ -59,6 +59,7 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
          {.definition = from_wire(request.tables(i).definition()).value(),
           .steps = {steps.begin(), steps.end()}},
          old == holdings_.tables.end() || !old->second.rows || old->second.rows->size() == 0});
+    holdings_.rule_of(loading->tables.back().held.definition);  // Throws before anything changes.
   }
   loading_ = loading;
   stage_ = Stage::preparing;
@@ -95,7 +96,7 @@ void Loader::commit(const ReturnAddress& from, Task then) {
   try {
     for (NewTable& table : loading_->tables) {
       HeldTable next{table.held.definition, std::move(table.held.rows), !table.builds_early,
-                     std::move(table.held.steps)};
+                     std::move(table.held.steps), holdings_.tables[table.id].served};
       table.replaced = std::exchange(holdings_.tables[table.id], std::move(next)).rows;
     }
     errands_.run([loading = loading_] { loading->build_the_rest(); },

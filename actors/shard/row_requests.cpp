@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "actors/settings.hpp"
+#include "storage/definition.hpp"
 #include "storage/element_kernels.hpp"
 
 namespace shardwire {
@@ -108,6 +109,12 @@ Status run_scan(RowTable& table, Place place, Frame& reply) {
 
 Status nonsense() { return {Code::protocol_error, "a shard cannot make sense of the request"}; }
 
+std::size_t bytes_of(const Batch& batch, std::size_t keys, std::size_t dim) {
+  std::size_t rows = batch.operation() == Batch::UPDATE_AND_PULL ? 2 : 1;
+  if (batch.operation() == Batch::ERASE) rows = 0;
+  return keys * (sizeof(Key) + (rows * dim * (batch.narrow() ? sizeof(BFloat16) : sizeof(float))));
+}
+
 Status serve_rows(HeldTable& table, const Request& request, Frame& reply) {
   const wire::Header& header = request.frame.header;
   if (header.has_count_rows()) {
@@ -117,7 +124,7 @@ Status serve_rows(HeldTable& table, const Request& request, Frame& reply) {
   if (header.has_scan_from()) return run_scan(*table.rows, header.scan_from(), reply);
   const Batch& batch = header.batch();
   if (!header.has_batch() || batch.rank() >= max_workers) return nonsense();
-  if (batch.step() != 0 && std::holds_alternative<Adam>(table.definition.optimizer)) {
+  if (batch.step() != 0 && counts_steps(table.definition.optimizer)) {
     if (table.steps.size() <= batch.rank()) table.steps.resize(batch.rank() + 1);
     if (!request.earlier_reply) table.steps[batch.rank()] = batch.step();
   }

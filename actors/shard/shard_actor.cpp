@@ -2,6 +2,7 @@
 
 #include "actors/addresses.hpp"
 #include "actors/shard/row_requests.hpp"
+#include "actors/streams.hpp"
 #include "storage/definition.hpp"
 
 namespace shardwire {
@@ -10,12 +11,14 @@ ShardActor::ShardActor(Context context, Runtime& runtime, const ShardPlace& plac
                        std::shared_ptr<Report> report)
     : Actor(std::move(context)),
       report_(std::move(report)),
+      monitor_(runtime.monitor(Role::server, loop())),
+      is_first_(place.index == 0),
       endpoint_(loop(), *settings().token, self()),
-      holdings_{*settings().data_dir},
+      holdings_{*settings().data_dir, runtime.extensions()},
       errands_(this->context(), endpoint_),
       saver_(this->context(), endpoint_, errands_, holdings_),
       loader_(this->context(), endpoint_, errands_, holdings_),
-      services_(runtime, loop(), endpoint_, Role::server) {
+      services_(runtime, loop(), endpoint_, Role::server, served_) {
   std::vector<Address> offer = listen_for_rows(endpoint_, place.listen, this->context());
   report_->address = offer.back();
   advertise(offer.back(), place.advertise);
@@ -27,6 +30,7 @@ ShardActor::ShardActor(Context context, Runtime& runtime, const ShardPlace& plac
   join.set_index(place.index);
   join.set_shard_count(*settings().shards);
   *join.mutable_offer() = to_wire(offer);
+  if (is_first_) join.set_wanted_events(monitor_.listen_on(endpoint_));
   scheduler_ =
       endpoint_.connect(place.scheduler, "the scheduler", Lifeline::Patience::listener_may_be_late);
   endpoint_.request(scheduler_, std::move(request));
@@ -38,14 +42,29 @@ void ShardActor::on(Request& request) try {
   refuse(request, failure_from(error));
 }
 
-// The only request that a shard makes is to join.
 void ShardActor::on(Reply& reply) {
+  if (reply.tag.call == 0) return on_joined(reply);
+  if (const auto entry = barriers_.extract(reply.tag.call)) entry.mapped()->end(reply.status);
+}
+
+void ShardActor::on(EnterBarrier& entry) {
+  if (holdings_.partitions == 0 && !report_->ended())
+    return early_entries_.push_back(std::move(entry));
+  barriers_[++last_barrier_] = std::move(entry.outcome);
+  Outgoing request{.deadline = entry.deadline, .tag = {last_barrier_}};
+  request.frame.header.set_stream(barrier_stream);
+  *request.frame.header.mutable_enter_barrier() = std::move(entry.entry);
+  endpoint_.request(scheduler_, std::move(request));
+}
+
+void ShardActor::on_joined(const Reply& reply) {
   if (!reply.status.ok()) return end(reply.status);
   const wire::Roster& roster = reply.frame.header.roster();
   holdings_.partitions = std::min(roster.partitions(), max_partitions);
   routing_epoch_ = roster.routing_epoch();
   log().info("joined as server {}, with a shard at {}", roster.rank(), to_string(report_->address));
   serve_parked();
+  for (EnterBarrier& entry : std::exchange(early_entries_, {})) on(entry);
 }
 
 void ShardActor::on(PeerLost& lost) {
@@ -90,6 +109,11 @@ void ShardActor::obey_scheduler(Request& request) {
         if (!table.rows) table.rows = holdings_.new_rows(table.definition);
       }
       break;
+    case Body::kSurvey: {
+      Frame reply;
+      *reply.header.mutable_node_survey() = survey();
+      return endpoint_.reply(from, std::move(reply));
+    }
     case Body::kLockFolder:
       return saver_.lock_folder(from, header.lock_folder());
     case Body::kWriteLayer:
@@ -142,7 +166,31 @@ void ShardActor::answer_worker(Request& request) {
   }
   Frame reply;
   const Status status = serve_rows(table, request, reply);
+  if (header.has_batch() && !request.earlier_reply) {
+    const std::size_t keys = request.frame.parts[0].size() / sizeof(Key);
+    ++table.served.requests;
+    table.served.keys += keys;
+    table.served.bytes += bytes_of(header.batch(), keys, table.definition.dim);
+  }
   status.ok() ? endpoint_.reply(request.from, std::move(reply)) : refuse(request, status);
+}
+
+wire::NodeSurvey ShardActor::survey() const {
+  wire::NodeSurvey survey = survey_of(endpoint_);
+  if (is_first_) monitor_.add_to(survey);
+  survey.MergeFrom(*served_);
+  for (const auto& [id, table] : holdings_.tables) {
+    wire::NodeSurvey::Table& entry = *survey.add_tables();
+    const std::size_t dim = table.definition.dim;
+    entry.set_name(printable(table.definition.name));
+    entry.set_rows(table.rows ? table.rows->size() : 0);
+    entry.set_stored_bytes(entry.rows() * (dim + state_width(table.definition.optimizer, dim)) *
+                           sizeof(float));
+    entry.set_requests(table.served.requests);
+    entry.set_keys(table.served.keys);
+    entry.set_moved_bytes(table.served.bytes);
+  }
+  return survey;
 }
 
 void ShardActor::serve_parked() {
@@ -154,7 +202,8 @@ void ShardActor::serve_parked() {
 
 void ShardActor::refuse(const Request& request, const Status& cause) {
   endpoint_.reply(request.from,
-                  Status(cause.code(), cause.message(), request.earlier_reply != nullptr));
+                  Status(cause.code(), cause.message(),
+                         cause.may_have_applied() || request.earlier_reply != nullptr));
 }
 
 void ShardActor::end(const Status& outcome) {
@@ -162,6 +211,7 @@ void ShardActor::end(const Status& outcome) {
   loader_.stop();
   endpoint_.close({Code::closed, "the shard has stopped"});
   report_->end(outcome);
+  for (EnterBarrier& entry : std::exchange(early_entries_, {})) on(entry);
 }
 
 }  // namespace shardwire

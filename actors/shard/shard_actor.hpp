@@ -28,6 +28,8 @@ class ShardActor final : public Actor {
   void on(Request& request) override;
   void on(Reply& reply) override;
   void on(PeerLost& lost) override;
+  void on(LinkChanged& change) override { monitor_.note(change); }
+  void on(EnterBarrier& entry) override;
   void on(Alarm& alarm) override;
   void on(ErrandDone& done) override;
   void on(Stop& stop) override;
@@ -37,11 +39,15 @@ class ShardActor final : public Actor {
 
   void create_table(const wire::TableEntry& entry);
   void answer_worker(Request& request);
+  void on_joined(const Reply& reply);
+  wire::NodeSurvey survey() const;
   void serve_parked();
   void refuse(const Request& request, const Status& cause);
   void end(const Status& outcome);
 
   std::shared_ptr<Report> report_;
+  Monitor& monitor_;
+  bool is_first_;
   Endpoint endpoint_;
   PeerId scheduler_ = 0;
   std::uint64_t routing_epoch_ = 0;
@@ -49,8 +55,13 @@ class ShardActor final : public Actor {
   Errands errands_;
   Saver saver_;
   Loader loader_;
+  std::shared_ptr<wire::NodeSurvey> served_ =
+      std::make_shared<wire::NodeSurvey>();  // By its services.
   HostedServices services_;
-  std::vector<Request> parked_;    // Mostly for tables that are loading.
+  std::vector<Request> parked_;              // Mostly for tables that are loading.
+  std::vector<EnterBarrier> early_entries_;  // Until it has joined.
+  std::map<std::uint64_t, std::shared_ptr<Report>> barriers_;  // Its open entries, by number.
+  std::uint64_t last_barrier_ = 0;
   std::optional<Status> verdict_;  // How the job ended.
 };
 

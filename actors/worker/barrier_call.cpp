@@ -16,12 +16,11 @@ static_assert(max_open_barriers < stream_credit_bytes / request_overhead_bytes);
 
 Rpc BarrierCall::start(const std::shared_ptr<Session>& session, std::string_view name,
                        const BarrierOptions& options) {
-  const auto call = std::make_shared<BarrierCall>(session, name.substr(0, max_name_bytes), options);
-  Status verdict = validate_name("barrier", name);
-  if (options.count && *options.count < 1) {
-    verdict =
-        failure(Code::invalid_argument, "count is {}, but must be at least 1", *options.count);
-  }
+  const auto entry = barrier_entry(Role::worker, name, options);
+  const auto call = std::make_shared<BarrierCall>(session, name.substr(0, max_name_bytes),
+                                                  CallOptions{options.timeout});
+  Status verdict = entry.status();
+  if (verdict.ok()) call->enter(entry.value());
   if (++session->barriers().open > max_open_barriers) {
     verdict = failure(Code::limit_reached, "a worker may wait at {} barriers", max_open_barriers);
   }
@@ -29,12 +28,15 @@ Rpc BarrierCall::start(const std::shared_ptr<Session>& session, std::string_view
 }
 
 BarrierCall::BarrierCall(const std::shared_ptr<Session>& session, std::string_view name,
-                         const BarrierOptions& options)
-    : ControlCall(session, Kind::flush, fmt::format("barrier {:?}", name), {options.timeout}) {
+                         CallOptions options)
+    : ControlCall(session, Kind::flush, fmt::format("barrier {:?}", name), options) {
+  label = {"barrier"};
+}
+
+void BarrierCall::enter(const wire::EnterBarrier& entry) {
   entry_.set_stream(barrier_stream);
-  entry_.mutable_enter_barrier()->set_name(std::string(name));
-  entry_.mutable_enter_barrier()->set_count(options.count.value_or(0));
-  entry_.mutable_enter_barrier()->set_call(++session->barriers().entered);
+  *entry_.mutable_enter_barrier() = entry;
+  entry_.mutable_enter_barrier()->set_call(++session().barriers().entered);
   ask_scheduler(entry_);
 }
 

@@ -13,14 +13,14 @@ class BarrierCall final : public ControlCall {
   static Rpc start(const std::shared_ptr<Session>& session, std::string_view name,
                    const BarrierOptions& options);
 
-  BarrierCall(const std::shared_ptr<Session>& session, std::string_view name,
-              const BarrierOptions& options);
+  BarrierCall(const std::shared_ptr<Session>& session, std::string_view name, CallOptions options);
 
   std::optional<Frame> retraction(const Status& cause, bool started) const override;
 
   Status absorb(std::size_t part, Frame& reply) override;
 
  private:
+  void enter(const wire::EnterBarrier& entry);
   void conclude(const Status& status) override;
 
   wire::Header entry_;

@@ -41,8 +41,9 @@ bool overlaps_askew(std::span<const float> input, std::span<const float> output)
 }  // namespace
 
 Rpc BatchCall::start(const std::shared_ptr<Session>& session, std::shared_ptr<OpenTable> table,
-                     BatchArguments&& arguments) {
+                     std::uint8_t priority, BatchArguments&& arguments) {
   const auto call = make_recycled<BatchCall>(session, std::move(table), std::move(arguments));
+  call->priority = priority;
   return session->submit(call, call->prepare());
 }
 
@@ -57,7 +58,11 @@ BatchCall::BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable
       keys_(arguments.keys),
       input_(std::move(arguments.input)),
       output_(std::move(arguments.output)),
-      found_(arguments.found) {}
+      found_(arguments.found) {
+  constexpr std::array<std::string_view, 7> names{
+      "pull", "pull", "put", "add", "update", "update_and_pull", "erase"};
+  label = {names.at(operation_), table_->definition.name};
+}
 
 bool BatchCall::takes_rows() const { return !is_pull(operation_) && operation_ != Batch::ERASE; }
 
@@ -79,7 +84,8 @@ std::string BatchCall::subject() const {
 Status BatchCall::prepare() try {
   if (Status status = claim_slots(); !status.ok()) return status;
   if (Status status = check_sizes(); !status.ok()) return status;
-  const std::size_t bytes = call_overhead_bytes + (keys_.size() * bytes_per_key());
+  label.bytes = keys_.size() * bytes_per_key();
+  const std::size_t bytes = call_overhead_bytes + label.bytes;
   if (Status status = session().reserve(bytes, deadline()); !status.ok()) return status;
   reserved_bytes_ = bytes;
   cut();

@@ -24,7 +24,7 @@ class BatchCall final : public Call {
  public:
   /// Checks, prepares and submits the call.
   static Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<OpenTable> table,
-                   BatchArguments&& arguments);
+                   std::uint8_t priority, BatchArguments&& arguments);
 
   BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
             BatchArguments&& arguments);

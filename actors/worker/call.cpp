@@ -9,7 +9,8 @@ Call::Call(std::shared_ptr<Session> session, Kind kind,
            std::optional<std::chrono::milliseconds> timeout)
     : session_(std::move(session)),
       kind_(kind),
-      deadline_(after(session_->loop().now(), timeout.value_or(*session_->settings().timeout))),
+      started_(session_->loop().now()),
+      deadline_(after(started_, timeout.value_or(*session_->settings().timeout))),
       must_be_seen_(kind == Kind::write || kind == Kind::save) {}
 
 Call::~Call() { session_->forget(id_); }
@@ -51,6 +52,7 @@ void Call::end(Status status) {
     status = take_unseen_failure();
   }
   conclude(status);
+  if (!label.call.empty()) session_->record(id_, label, session_->loop().now() - started_, status);
 
   std::vector<std::function<void(Status)>> continuations;
   {
@@ -65,13 +67,7 @@ void Call::end(Status status) {
 
 void Call::run_later(std::function<void(Status)> continuation) {
   session_->run_callback([self = shared_from_this(), continuation = std::move(continuation)] {
-    try {
-      continuation(self->status_);
-    } catch (const std::exception& error) {
-      self->session_->log().error("a continuation threw: {}", error.what());
-    } catch (...) {
-      self->session_->log().error("a continuation threw");
-    }
+    continuation(self->status_);
   });
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "actors/monitor/call_tally.hpp"
 #include "storage/recycler.hpp"
 #include "transport/delivery/endpoint.hpp"
 
@@ -52,6 +53,10 @@ class Call : public std::enable_shared_from_this<Call> {
   Time deadline() const { return deadline_; }
   /// Opens error messages: `pull from table "items"`.
   virtual std::string subject() const = 0;
+
+  /// Whoever makes the call sets these. One that has no label is not counted.
+  CallLabel label;
+  std::uint8_t priority = 0;
 
   // For Rpc, from any thread.
 
@@ -108,6 +113,7 @@ class Call : public std::enable_shared_from_this<Call> {
   std::shared_ptr<Session> session_;
   std::uint64_t id_ = 0;
   Kind kind_;
+  Time started_;
   Time deadline_;
   RecycledVector<Part> parts_;
   std::atomic<bool> ended_ = false;

@@ -49,6 +49,7 @@ std::string subject_of(std::string_view verb, const std::filesystem::path& folde
 Rpc Worker::save(const std::filesystem::path& folder, const SaveOptions& options) const {
   const auto call = std::make_shared<TaskCall>(
       session_, Call::Kind::save, subject_of("save to", folder), CallOptions{options.timeout});
+  call->label = {"save"};
   if (options.blob.size() > max_blob_bytes) {
     return session_->submit(
         call, failure(Code::invalid_argument, "a blob may have {} bytes, not {}", max_blob_bytes,
@@ -73,6 +74,7 @@ Result<Loaded> Worker::load(const std::filesystem::path& folder, const LoadOptio
   const std::string subject = subject_of("load from", folder);
   const auto call = std::make_shared<TaskCall>(session_, Call::Kind::after_writes, subject,
                                                CallOptions{options.timeout});
+  call->label = {"load"};
   wire::Header request;
   wire::Load& load = *request.mutable_load();
   load.set_task(call->task());

@@ -27,8 +27,23 @@ Session::Session(Platform platform, const Settings& settings)
     : pool_(pool_bytes),
       runtime_(std::move(platform), resolve(settings).value()),
       loop_(runtime_.add_loop()),
+      monitor_(runtime_.monitor(Role::worker, loop_)),
       actor_(runtime_.spawn<WorkerActor>(loop_, runtime_, find_scheduler(runtime_, loop_),
                                          findings_)) {}
+
+Statistics Session::statistics() const {
+  Statistics statistics = runtime_.statistics(Role::worker);
+  statistics.calls = findings_.calls.statistics();
+  return statistics;
+}
+
+void Session::record(std::uint64_t id, const CallLabel& label, Duration latency,
+                     const Status& status) {
+  findings_.calls.add(label, latency, status.code());
+  if (!monitor_.wants<CallFinished>()) return;
+  monitor_.publish(CallFinished{id, std::string(label.call), std::string(label.target), latency,
+                                label.bytes, status});
+}
 
 bool Session::shares_memory() const {
   return std::ranges::any_of(findings_.sharing, [](Sharing it) { return it != Sharing::none; });
@@ -49,6 +64,7 @@ std::shared_ptr<Session> Session::start(Platform platform, const Settings& setti
   const Settings& all = session->settings();
   join.set_has_services(std::ranges::count(session->runtime_.extensions().services(), Role::worker,
                                            &Extensions::ServiceMaker::role) != 0);
+  join.set_wanted_events(session->findings_.wanted_events);
   if (all.rank && !all.scheduler->empty()) join.set_rank(*all.rank);
   session->joining_ =
       std::make_shared<ControlCall>(session, Call::Kind::read, "join", CallOptions());
@@ -173,15 +189,25 @@ Status Session::take_unseen_failure(bool for_save) {
 }
 
 void Session::run_callback(Task callback) {
+  Task guarded = [this, callback = std::move(callback)] {
+    try {
+      callback();
+    } catch (const std::exception& error) {
+      log().error("a continuation threw: {}", error.what());
+    } catch (...) {
+      log().error("a continuation threw");
+    }
+  };
   {
     const std::scoped_lock lock(mutex_);
-    if (!loop_stopped_) return loop_.post_callback(std::move(callback));
+    if (!loop_stopped_) return loop_.post_callback(std::move(guarded));
   }
-  callback();
+  guarded();
 }
 
 Status Session::close(CallOptions options) {
-  if (loop_.is_current()) return within("close", would_deadlock());
+  if (is_inside())
+    return {Code::would_deadlock, "close: a continuation or a hook cannot wait for it"};
   const std::scoped_lock closing(closing_mutex_);
   if (closed_) return {};
   wire::Header request;

@@ -24,7 +24,12 @@ class Session : public std::enable_shared_from_this<Session> {
   const Settings& settings() const { return runtime_.settings(); }
   const Log& log() const { return runtime_.log(); }
   const wire::Roster& roster() const { return roster_; }
-  CountersByBroker broker_counters() const { return runtime_.broker_counters(); }
+  Statistics statistics() const;
+  std::string metrics_address() const { return runtime_.metrics_address(); }
+  /// Counts a call that has ended, and tells the hooks.
+  void record(std::uint64_t id, const CallLabel& label, Duration latency, const Status& status);
+  /// Whether this thread is one that closing would have to wait for.
+  bool is_inside() const { return loop_.is_current() || runtime_.is_in_hook(); }
 
   Sharing sharing_with(std::size_t shard) const { return findings_.sharing[shard]; }
   /// Whether any link can use segments.
@@ -64,7 +69,7 @@ class Session : public std::enable_shared_from_this<Session> {
   /// A save is kept from starting by a write's failure, but not by an earlier save's.
   Status take_unseen_failure(bool for_save = false);
 
-  /// Runs users' code on the loop or, once that has stopped, right here.
+  /// Runs users' code on the loop or, once that has stopped, right here. Logs what it throws.
   void run_callback(Task callback);
 
   OpenTables& tables() { return findings_.tables; }
@@ -89,6 +94,7 @@ class Session : public std::enable_shared_from_this<Session> {
   SegmentPool pool_;
   Runtime runtime_;
   Loop& loop_;
+  Monitor& monitor_;
   Mailbox actor_;
   std::shared_ptr<ControlCall> joining_;
   Rpc joined_;

@@ -10,9 +10,12 @@ using wire::Batch;
 
 std::shared_ptr<ControlCall> table_call(const std::shared_ptr<Session>& session, Call::Kind kind,
                                         std::string_view verb, const OpenTable& table,
-                                        CallOptions options) {
-  return std::make_shared<ControlCall>(
+                                        std::uint8_t priority, CallOptions options) {
+  auto call = std::make_shared<ControlCall>(
       session, kind, fmt::format("{} of table {:?}", verb, table.definition.name), options);
+  call->label = {verb, table.definition.name};
+  call->priority = priority;
+  return call;
 }
 
 class ScanCall final : public ControlCall {
@@ -22,6 +25,7 @@ class ScanCall final : public ControlCall {
       : ControlCall(session, Kind::read, fmt::format("scan of table {:?}", table.definition.name),
                     options),
         dim_(table.definition.dim) {
+    label = {"scan", table.definition.name};
     wire::Header& request = add_part(shard).frame.header;
     request.set_stream(table.id);
     request.set_scan_from(place);
@@ -31,6 +35,7 @@ class ScanCall final : public ControlCall {
     batch_ = {reply.parts[1].as<const Key>(), reply.parts[0].as<const float>()};
     if (batch_.rows.size() != batch_.keys.size() * dim_)
       return {Code::protocol_error, "a shard's reply has the wrong size"};
+    label.bytes = reply.payload_bytes();
     return ControlCall::absorb(part, reply);
   }
 
@@ -45,8 +50,14 @@ class ScanCall final : public ControlCall {
 
 const TableDefinition& Table::definition() const { return table_->definition; }
 
+Table Table::with_priority(std::uint8_t priority) const {
+  Table handle = *this;
+  handle.priority_ = priority;
+  return handle;
+}
+
 Rpc Table::pull(std::span<const Key> keys, Rows<float> rows, const PullOptions& options) const {
-  return BatchCall::start(session_, table_,
+  return BatchCall::start(session_, table_, priority_,
                           {.operation = options.create ? Batch::PULL : Batch::PEEK,
                            .keys = keys,
                            .output = std::move(rows),
@@ -56,18 +67,18 @@ Rpc Table::pull(std::span<const Key> keys, Rows<float> rows, const PullOptions& 
 }
 
 Rpc Table::put(std::span<const Key> keys, Rows<const float> rows, CallOptions options) const {
-  return BatchCall::start(session_, table_,
+  return BatchCall::start(session_, table_, priority_,
                           {Batch::PUT, keys, std::move(rows), {}, {}, options.timeout});
 }
 
 Rpc Table::add(std::span<const Key> keys, Rows<const float> deltas, CallOptions options) const {
-  return BatchCall::start(session_, table_,
+  return BatchCall::start(session_, table_, priority_,
                           {Batch::ADD, keys, std::move(deltas), {}, {}, options.timeout});
 }
 
 Rpc Table::update(std::span<const Key> keys, Rows<const float> gradients,
                   const WireOptions& options) const {
-  return BatchCall::start(session_, table_,
+  return BatchCall::start(session_, table_, priority_,
                           {Batch::UPDATE,
                            keys,
                            std::move(gradients),
@@ -79,7 +90,7 @@ Rpc Table::update(std::span<const Key> keys, Rows<const float> gradients,
 
 Rpc Table::update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,
                            const WireOptions& options) const {
-  return BatchCall::start(session_, table_,
+  return BatchCall::start(session_, table_, priority_,
                           {Batch::UPDATE_AND_PULL,
                            keys,
                            std::move(gradients),
@@ -90,11 +101,12 @@ Rpc Table::update_and_pull(std::span<const Key> keys, Rows<const float> gradient
 }
 
 Rpc Table::erase(std::span<const Key> keys, CallOptions options) const {
-  return BatchCall::start(session_, table_, {Batch::ERASE, keys, {}, {}, {}, options.timeout});
+  return BatchCall::start(session_, table_, priority_,
+                          {Batch::ERASE, keys, {}, {}, {}, options.timeout});
 }
 
 Rpc Table::clear(CallOptions options) const {
-  const auto call = table_call(session_, Call::Kind::write, "clear", *table_, options);
+  const auto call = table_call(session_, Call::Kind::write, "clear", *table_, priority_, options);
   wire::Header request;
   request.set_stream(table_->id);
   request.mutable_clear_rows();
@@ -103,7 +115,7 @@ Rpc Table::clear(CallOptions options) const {
 }
 
 Result<std::uint64_t> Table::count(CallOptions options) const {
-  const auto call = table_call(session_, Call::Kind::read, "count", *table_, options);
+  const auto call = table_call(session_, Call::Kind::read, "count", *table_, priority_, options);
   wire::Header request;
   request.set_stream(table_->id);
   request.mutable_count_rows();
@@ -122,6 +134,7 @@ Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
   }
   const auto call =
       std::make_shared<ScanCall>(session_, *table_, cursor.shard_, cursor.place_, options);
+  call->priority = priority_;
   if (Status status = session_->run(call); !status.ok()) return status;
   cursor.place_ = call->replies().front().scan_next();
   cursor.done_ = cursor.place_ == 0 && ++cursor.shard_ == shards;
@@ -129,7 +142,8 @@ Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
 }
 
 Status Table::drop(CallOptions options) const {
-  const auto call = table_call(session_, Call::Kind::after_writes, "drop", *table_, options);
+  const auto call =
+      table_call(session_, Call::Kind::after_writes, "drop", *table_, priority_, options);
   wire::Header request;
   request.set_drop_table(table_->id);
   call->ask_scheduler(request);

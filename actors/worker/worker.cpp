@@ -55,8 +55,8 @@ Worker& Worker::operator=(Worker&& other) noexcept {
 
 Worker::~Worker() {
   if (!session_) return;
-  if (session_->loop().is_current()) {
-    // Closing needs the loop, which is running the continuation that got us here.
+  if (session_->is_inside()) {
+    // Closing waits for the continuation or the hook that got us here.
     std::thread(close_and_log, std::move(session_)).detach();
   } else {
     close_and_log(session_);
@@ -125,8 +125,9 @@ Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
 }
 
 Rpc Worker::flush(CallOptions options) const {
-  return session_->submit(
-      std::make_shared<ControlCall>(session_, Call::Kind::flush, "flush", options));
+  const auto call = std::make_shared<ControlCall>(session_, Call::Kind::flush, "flush", options);
+  call->label = {"flush"};
+  return session_->submit(call);
 }
 
 Rpc Worker::barrier(std::string_view name, const BarrierOptions& options) const {
@@ -155,7 +156,13 @@ Result<Group> Worker::group(std::vector<int> ranks) const {
 
 Result<Rpc> Worker::find(std::uint64_t id) const { return session_->find(id); }
 
-CountersByBroker Worker::broker_counters() const { return session_->broker_counters(); }
+void Worker::post(std::function<void()> task) const {
+  session_->run_callback([session = session_, task = std::move(task)] { task(); });
+}
+
+Statistics Worker::statistics() const { return session_->statistics(); }
+
+std::string Worker::metrics_address() const { return session_->metrics_address(); }
 
 Status Worker::close(CallOptions options) { return session_->close(options); }
 

@@ -12,13 +12,16 @@ namespace shardwire {
 WorkerActor::WorkerActor(Context context, Runtime& runtime, const Address& scheduler,
                          Findings& findings)
     : Actor(std::move(context)),
+      monitor_(runtime.monitor(Role::worker, loop())),
       endpoint_(loop(), *settings().token, self()),
       scheduler_(
           endpoint_.connect(scheduler, "the scheduler", Lifeline::Patience::listener_may_be_late)),
       hosts_(this->context(), endpoint_, scheduler_),
       findings_(findings) {
   if (scheduler.scheme != "local") check_transport(this->context());
-  findings.collectives = runtime.spawn<CollectiveActor>(loop(), runtime, endpoint_, scheduler_);
+  findings.collectives =
+      runtime.spawn<CollectiveActor>(loop(), runtime, endpoint_, scheduler_, served_);
+  findings.wanted_events = monitor_.listen_on(endpoint_);
   endpoint_.route(directory_stream, *findings.collectives);
 }
 
@@ -92,6 +95,8 @@ void WorkerActor::on(Alarm& alarm) {
 void WorkerActor::on(Request& request) {
   const wire::Header& news = request.frame.header;
   if (request.from.peer == scheduler_ && news.has_host_died()) return hosts_.on(news.host_died());
+  if (request.from.peer == scheduler_ && news.has_survey())
+    return endpoint_.reply(request.from, survey());
   Status status;
   if (request.from.peer != scheduler_) {
     status = {Code::protocol_error, "a worker knows no such request"};
@@ -147,6 +152,13 @@ void WorkerActor::start(Active& active) {
   active.open_parts = parts.size();
   active.tickets.reserve(parts.size());
   for (Part& part : parts) {
+    if (is_surveyed_ && part.request.frame.header.has_leave()) {
+      Outgoing last{survey()};
+      last.frame.header.set_stream(survey_stream);
+      last.frame.header.set_is_post(true);
+      endpoint_.request(scheduler_, std::move(last));
+    }
+    part.request.frame.header.set_priority(active.call->priority);
     part.request.deadline = active.call->deadline();
     part.request.tag = {active.call->id(), active.tickets.size()};
     const bool is_for_worker = part.shard >= Part::first_worker && part.shard != Part::scheduler;
@@ -224,6 +236,7 @@ Status WorkerActor::enter_job(const wire::Roster& roster) {
     return {Code::protocol_error, "the roster makes no sense"};
   }
   rank_ = roster.rank();
+  is_surveyed_ = roster.is_surveyed();
   findings_.collectives->send(WorkerJoined{});
   findings_.tables.resume(roster.steps(), rank_);
   findings_.sharing = std::vector<std::atomic<Sharing>>(roster.shards_size());
@@ -243,6 +256,15 @@ Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
     if (status.ok()) status = peer.status();
   }
   return status;
+}
+
+Frame WorkerActor::survey() const {
+  Frame frame;
+  wire::NodeSurvey& survey = *frame.header.mutable_node_survey() = survey_of(endpoint_);
+  survey.MergeFrom(*served_);
+  monitor_.add_to(survey);
+  findings_.calls.add_to(survey);
+  return frame;
 }
 
 void WorkerActor::forget_server(const wire::ServerDied& news) {

@@ -17,6 +17,8 @@ class WorkerActor final : public Actor {
     /// By shard, and set before that one's first reply counts. Its size is fixed on joining.
     std::vector<std::atomic<Sharing>> sharing;
     OpenTables tables;
+    CallTally calls;
+    EventKinds wanted_events = 0;
   };
 
   /// Throws `Error`.
@@ -31,6 +33,7 @@ class WorkerActor final : public Actor {
   void on(Request& request) override;
   void on(PeerLost& lost) override;
   void on(LinkChosen& choice) override;
+  void on(LinkChanged& change) override { monitor_.note(change); }
   void on(Stop& stop) override;
 
  private:
@@ -61,11 +64,16 @@ class WorkerActor final : public Actor {
   PeerId peer_for(const Part& part) const;
   Status enter_job(const wire::Roster& roster);
   Status connect_to_shards(const wire::Roster& roster);
+  Frame survey() const;
   void forget_server(const wire::ServerDied& news);
 
+  Monitor& monitor_;
   Endpoint endpoint_;
   PeerId scheduler_;
   WorkerHosts hosts_;
+  std::shared_ptr<wire::NodeSurvey> served_ =
+      std::make_shared<wire::NodeSurvey>();  // By its services.
+  bool is_surveyed_ = false;
   std::uint32_t rank_ = 0;
   std::vector<Shard> shards_;
   Findings& findings_;

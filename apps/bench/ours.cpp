@@ -47,7 +47,7 @@ std::unique_ptr<Child> start_job(const std::string& transport) {
     parent.say(scheduler.address());
     while (true) {
       const std::string broker = parent.hear();
-      const BrokerCounters it = server.broker_counters().at(broker);
+      const BrokerCounters it = server.statistics().brokers.at(broker);
       parent.say(fmt::format("{} {} {}", it.copied_bytes, it.work_requests, it.registrations));
     }
   });
@@ -91,7 +91,7 @@ BrokerCounters Ours::counters() const {
     std::istringstream(server_->hear()) >> theirs.copied_bytes >> theirs.work_requests >>
         theirs.registrations;
   }
-  const BrokerCounters ours = worker_.broker_counters()[way_];
+  const BrokerCounters ours = worker_.statistics().brokers[way_];
   return {.copied_bytes = ours.copied_bytes + theirs.copied_bytes,
           .work_requests = ours.work_requests + theirs.work_requests,
           .registrations = ours.registrations + theirs.registrations};

@@ -108,7 +108,8 @@ std::string make_token() {
 int launch(int servers, int workers, const std::vector<std::string>& program,
            const std::string& server_program) {
   ProcessGroup group;
-  setenv("SHARDWIRE_TOKEN", make_token().c_str(), 1);
+  const char* token = std::getenv("SHARDWIRE_TOKEN");
+  if (token == nullptr || *token == 0) setenv("SHARDWIRE_TOKEN", make_token().c_str(), 1);
   setenv("PYTHONUNBUFFERED", "1", 0);  // Its output goes to a pipe now.
   unsetenv("SHARDWIRE_LISTEN");
   unsetenv("SHARDWIRE_ADVERTISE");
@@ -119,6 +120,8 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
                                           .log_level = "error"})
                              .value();
   setenv("SHARDWIRE_SCHEDULER", scheduler.address().c_str(), 1);
+  if (const std::string metrics = scheduler.metrics_address(); !metrics.empty())
+    fmt::print(stderr, "shardwire: serving metrics at {}\n", metrics);
 
   const auto spawn = [&](const char* role, int count, const std::vector<std::string>& command) {
     for (int rank = 0; rank < count; ++rank) {

@@ -13,6 +13,7 @@
 #include "export.hpp"
 #include "inspect.hpp"
 #include "launcher.hpp"
+#include "top.hpp"
 
 namespace sw = shardwire;
 
@@ -86,14 +87,15 @@ int run(int argc, char** argv) {
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
   run.add_option("--server-program", server_program, "Your own, to run as each server");
-  add_settings(run, {"shards", "partitions", "data-dir", "transport", "rdma-device", "timeout",
-                     "dead-after", "chunk-bytes", "in-flight-bytes", "wire", "log-level"});
+  add_settings(
+      run, {"shards", "partitions", "data-dir", "transport", "rdma-device", "timeout", "dead-after",
+            "chunk-bytes", "in-flight-bytes", "wire", "log-level", "metrics", "insecure"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 
   bool quiet = false;
   CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
-  add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after"});
+  add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after", "metrics"});
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
   add_settings(server, {"scheduler", "shards", "data-dir", "listen", "advertise", "rank", "timeout",
                         "transport"});
@@ -106,6 +108,17 @@ int run(int argc, char** argv) {
   CLI::App& bench = *app.add_subcommand("bench", "Time table calls beside a bare socket");
   sw::bench::add_flags(bench, bench_options);
   add_settings(bench, {"chunk-bytes", "rdma-device"});
+
+  sw::command::TopOptions view;
+  CLI::App& top = *app.add_subcommand("top", "Watch a job that was started with --metrics");
+  top.add_option("address", view.address, "Its metrics' HOST:PORT")
+      ->envname("SHARDWIRE_METRICS")
+      ->required();
+  top.add_option("--interval", view.interval_seconds, "Seconds over which rates are taken")
+      ->check(CLI::Range(0.01, 3600.0))
+      ->capture_default_str();
+  top.add_flag("--once", view.once, "Print one view and end");
+  top.add_flag("--json", view.json, "Print each view as a line of JSON");
 
   CLI::App& doctor = *app.add_subcommand("doctor", "Say which brokers work on this host");
   add_settings(doctor, {"transport", "rdma-device"});
@@ -138,6 +151,7 @@ int run(int argc, char** argv) {
   if (run.parsed()) return sw::command::launch(servers, workers, program, server_program);
   if (scheduler.parsed()) return serve(sw::start_scheduler, quiet);
   if (server.parsed()) return serve(sw::start_server, quiet);
+  if (top.parsed()) return sw::command::top(view);
   if (doctor.parsed()) return sw::command::doctor();
   if (inspect.parsed()) return sw::command::inspect(folder, generation, !quick);
   if (exporter.parsed()) return sw::command::export_table(folder, generation, table, output);

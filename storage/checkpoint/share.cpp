@@ -5,7 +5,11 @@
 namespace shardwire {
 
 Status check_fit(const TableDefinition& saved, const TableDefinition& table) {
-  if (saved.dim == table.dim && saved.optimizer.index() == table.optimizer.index() &&
+  const auto kind_of = [](const Optimizer& optimizer) {
+    const auto* custom = std::get_if<CustomOptimizer>(&optimizer);
+    return std::pair(optimizer.index(), custom == nullptr ? "" : custom->name);
+  };
+  if (saved.dim == table.dim && kind_of(saved.optimizer) == kind_of(table.optimizer) &&
       state_width(saved.optimizer, saved.dim) == state_width(table.optimizer, table.dim)) {
     return {};
   }

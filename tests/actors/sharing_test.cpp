@@ -130,12 +130,12 @@ struct Segments : testing::TestWithParam<Way> {
   BrokerCounters cost_of_a_step(Job& job, const Table& table, Buffer& buffer) const {
     BrokerCounters before;
     for (int step = 0; step < 2; ++step) {
-      before = job.worker().broker_counters().at(name_of(GetParam()));
+      before = job.worker().statistics().brokers.at(name_of(GetParam()));
       table.pull(keys, buffer.rows<float>()).wait().value();
       EXPECT_TRUE(holds_only(buffer.values(), {step == 0 ? 1.0F : 0.0F}));
       table.update(keys, buffer.rows<const float>()).wait().value();
     }
-    const BrokerCounters after = job.worker().broker_counters().at(name_of(GetParam()));
+    const BrokerCounters after = job.worker().statistics().brokers.at(name_of(GetParam()));
     return {.copied_bytes = after.copied_bytes - before.copied_bytes,
             .registrations = after.registrations - before.registrations};
   }
@@ -185,7 +185,7 @@ TEST_P(Segments, WritesThatAreAlwaysDroppedSettleDown) {
     buffer.fill(1000);
     job.worker().flush().wait().value();
   }
-  EXPECT_LT(job.worker().broker_counters().at("rdma").registrations, 8);
+  EXPECT_LT(job.worker().statistics().brokers.at("rdma").registrations, 8);
   EXPECT_LT(segments_mapped_by(job.processes.front().pid()), 8);
   EXPECT_TRUE(holds_only(pull(table, keys), {31}));
 }

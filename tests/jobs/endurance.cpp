@@ -1,6 +1,7 @@
 // A worker for long or large runs under `shardwire run`. Its argument says which.
 #include <shardwire/shardwire.hpp>
 
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <iostream>
 #include <numeric>
 #include <semaphore>
+#include <thread>
 
 namespace sw = shardwire;
 
@@ -106,10 +108,54 @@ bool reduce_a_gib(const sw::Worker& worker) {
   return beyond < 64 * mib && std::ranges::all_of(values, [=](float it) { return it == expected; });
 }
 
+/// A job in one piece or, every other time, of three nodes with links between them.
+void run_a_job(int number) {
+  std::atomic<int> heard = 0;
+  const auto extensions = sw::Extensions().add_hook<sw::CallFinished>(
+      sw::Role::worker, [&](const sw::CallFinished&) { ++heard; });
+  sw::Settings settings{.servers = 1, .workers = 1, .shards = 2, .metrics = "127.0.0.1:0"};
+  std::vector<sw::Node> nodes;
+  if (number % 2 == 1) {
+    settings.scheduler = nodes.emplace_back(sw::start_scheduler(settings).value()).address();
+    nodes.push_back(sw::start_server(settings).value());
+  }
+  sw::Worker worker = sw::join(settings, extensions).value();
+  const std::array<sw::Key, 3> keys{1, 2, 3};
+  sw::Slots rows = worker.slots(keys.size(), 4096).value();
+  worker.table({.name = "t", .dim = 4096}).value().pull(keys, rows).wait().value();
+  worker.close().value();
+  for (const sw::Node& node : nodes) node.wait().value();
+  if (heard != 1) throw std::runtime_error("the hook did not hear of the call");
+}
+
+bool a_thousand_jobs() {
+  const auto count = [](const char* folder) {
+    return std::ranges::distance(std::filesystem::directory_iterator(folder));
+  };
+  const auto measure = [&] {
+    std::ifstream maps("/proc/self/maps");
+    const auto mappings = std::count(std::istreambuf_iterator(maps), {}, '\n');
+    const auto heap = static_cast<std::ptrdiff_t>(mallinfo2().uordblks + mallinfo2().hblkhd);
+    const std::array all{count("/proc/self/task"), count("/proc/self/fd"), mappings, heap};
+    std::cout << all[0] << " threads, " << all[1] << " descriptors, " << all[2] << " mappings, "
+              << all[3] << " bytes of heap\n";
+    return all;
+  };
+  const auto at_first = measure();
+  for (int i = 0; i < 300; ++i) run_a_job(i);  // The allocator's and the libraries' caches fill.
+  const auto before = measure();
+  for (int i = 0; i < 1000; ++i) run_a_job(i);
+  while (count("/proc/self/task") != at_first[0])
+    std::this_thread::yield();  // Joined, but still listed.
+  const auto after = measure();
+  return after[1] == at_first[1] && after[2] < before[2] + 16 && after[3] < before[3] + 64'000;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::string_view mode = argc == 2 ? argv[1] : "";
+  if (mode == "restarts") return a_thousand_jobs() ? 0 : 1;
   const sw::Worker worker = sw::join().value();
   if (mode == "calls") return ten_million_calls(worker) ? 0 : 1;
   if (mode == "reduce") return reduce_a_gib(worker) ? 0 : 1;

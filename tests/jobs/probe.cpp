@@ -125,6 +125,33 @@ int survive(const sw::Worker& worker) {
   return sum(worker);
 }
 
+/// Makes a known number of calls on a table with an awkward name, and stays.
+int be_counted(const sw::Worker& worker) {
+  const sw::Table table = worker.table({.name = "a\"b\\c\n\x1b[31m\u00e9", .dim = 2}).value();
+  for (const char* name : {"\x7f", "\xff"}) worker.table({.name = name, .dim = 1}).value();
+  const std::vector<sw::Key> keys{1, 2, 3, 4, 5};
+  std::vector<float> rows(2 * keys.size());
+  for (int i = 0; i < 100; ++i) table.pull(keys, rows).wait().value();
+  for (int i = 0; i < 30; ++i) table.update(keys, rows).wait().value();
+  worker.barrier("counted").wait().value();
+  if (worker.rank() == 1) return 0;
+  std::cout << "counted\n" << std::flush;
+  std::ignore = worker.barrier("\x1b[2J\"", {.count = 3}).wait();
+  return 1;
+}
+
+/// The last worker never comes to the barrier, and most keys are those of the last of 4 shards.
+int be_lopsided(const sw::Worker& worker) {
+  const sw::Table table =
+      worker.table({.name = "items", .dim = 32, .routing = sw::ByModulo{}}).value();
+  std::vector<sw::Key> keys(1024);
+  for (sw::Key i = 0; i < keys.size(); ++i) keys[i] = i % 4 == 0 ? i / 4 : (4 * i) + 3;
+  std::vector<float> rows(32 * keys.size());
+  const sw::Rpc barrier = worker.rank() + 1 == worker.size() ? sw::Rpc() : worker.barrier("step");
+  std::cout << "running\n" << std::flush;
+  while (true) table.pull(keys, rows).wait().value();
+}
+
 int count_sockets() {
   int sockets = 0;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
@@ -170,6 +197,8 @@ int main(int argc, char** argv) try {
   if (mode == "hang") return hang(worker);
   if (mode == "count") return count(worker);
   if (mode == "survive") return survive(worker);
+  if (mode == "counted") return be_counted(worker);
+  if (mode == "lopsided") return be_lopsided(worker);
   if (mode == "idle") return pause();
   if (mode == "sockets") return count_sockets();
   if (mode == "exhaust") return exhaust_memory(worker);

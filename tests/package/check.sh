@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the build in $1 outside the checkout, and builds and runs another project against it.
 set -euo pipefail
-example=$(realpath "$(dirname "$0")/../../apps/vector_store")
+apps=$(realpath "$(dirname "$0")/../../apps")
 outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
 
@@ -16,13 +16,20 @@ prefix/bin/shardwire run --servers 2 --workers 2 -- build/trainer | sort >output
 diff output - <<<$'[worker 0] ok, 2 rows\n[worker 1] ok, 2 rows'
 build/trainer_test
 
-cp -r "$example" example
+cp -r "$apps/vector_store" example
 cmake -S example -B example/build -G Ninja -DCMAKE_PREFIX_PATH="$outside/prefix" >/dev/null
 cmake --build example/build
 example/build/store_test
 diff <(example/build/store_worker) - <<<'1 2 3 | 1 | '
 prefix/bin/shardwire run --servers 2 --workers 2 --server-program example/build/store_server \
   -- example/build/store_worker | sort | diff - <(printf '[worker %s] 2 4 6 | 2 | \n' 0 1)
+
+cp -r "$apps/caf_host" host
+cmake -S host -B host/build -G Ninja -DCMAKE_PREFIX_PATH="$outside/prefix" >/dev/null
+cmake --build host/build
+host/build/caf_host 2>log | sort |
+  diff - <(echo '3 pull, 60 update_and_pull' && printf 'row %s is %s.000: ok\n' 1 1 2 2 3 3)
+grep -q '\[host\] .*worker 0 joined' log
 
 # Nothing is linked to rdma-core, and a job runs where it cannot be loaded.
 ldd prefix/bin/shardwire build/trainer | grep -E 'ibverbs|rdmacm' && exit 1

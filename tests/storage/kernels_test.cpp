@@ -30,7 +30,7 @@ struct ReferenceRow {
         return g[i] / (std::sqrt(it.initial_accumulator + v[i]) + it.eps);
       };
       w[i] -= lr * match(
-                       optimizer,
+                       optimizer, [](const CustomOptimizer&) { return std::nan(""); },
                        [&](Sgd it) {
                          return m[i] = (it.momentum * m[i]) + g[i] + (it.weight_decay * w[i]);
                        },

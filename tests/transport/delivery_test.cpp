@@ -12,6 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Inbox : Recipient {
+  void deliver(LinkChanged&& /*change*/) const override {}
   void deliver(Request&& request) const override { requests.push_back(std::move(request)); }
   void deliver(Reply&& reply) const override { replies.push_back(std::move(reply)); }
   void deliver(PeerLost&& lost) const override { losses.push_back(std::move(lost)); }

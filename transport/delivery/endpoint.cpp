@@ -104,6 +104,12 @@ bool Endpoint::awaits_comeback() const {
       accepted_, [this](const auto& it) { return find(it.second)->lifeline().link() == nullptr; });
 }
 
+Backlog Endpoint::backlog() const {
+  Backlog backlog;
+  for (const auto& [id, peer] : peers_) peer->add_to(backlog);
+  return backlog;
+}
+
 Ticket Endpoint::request(PeerId peer, Outgoing&& request) {
   if (Peer* found = find(peer)) return {peer, found->request(std::move(request))};
   if (request.frame.header.is_post()) return {};

@@ -34,6 +34,13 @@ struct PeerInfo {
   Sharing sharing = Sharing::none;
 };
 
+/// How many requests an endpoint has open.
+struct Backlog {
+  std::size_t waiting = 0;     ///< Its own, for credit or for a link.
+  std::size_t under_way = 0;   ///< Its own, for their replies.
+  std::size_t unanswered = 0;  ///< Its peers'.
+};
+
 /// Links that have not finished their handshake. One more pushes out the oldest.
 inline constexpr std::size_t max_strangers = 512;
 inline constexpr std::size_t max_accepted_peers = std::size_t{1} << 17U;
@@ -69,6 +76,7 @@ class Endpoint {
   std::optional<PeerId> find_incarnation(std::uint64_t incarnation) const;
   /// Whether one of them has no link just now, and so may soon be lost.
   bool awaits_comeback() const;
+  Backlog backlog() const;
 
   /// If the header says `is_post`, it brings no `Reply`, and must have no deadline and no memory
   /// that is borrowed or shared.

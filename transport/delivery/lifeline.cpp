@@ -77,6 +77,7 @@ void Lifeline::on_frame(Frame&& frame) {
 }
 
 void Lifeline::on_broken(const Status& cause) {
+  if (link() != nullptr) owner_.on_trouble(LinkChanged::State::broken, cause);
   connection_.reset();
   if (const std::size_t tried = route_;
       dials() && !was_up_ && cause.code() != Code::refused && take_route_from(tried + 1)) {
@@ -120,11 +121,17 @@ void Lifeline::await_beat() {
 // Silence is counted in beats, not read off the clock. So a node that was itself held up, or a
 // whole job that was suspended, accuses nobody when it goes on.
 void Lifeline::beat() {
-  if (++silent_beats_ >= beats_per_limit) {
-    Status silent = failure(Code::unreachable, "it was silent for {} s",
-                            std::chrono::duration<double>(silence_limit_).count());
+  const auto silence = [this] {
+    return failure(
+        Code::unreachable, "it was silent for {} s",
+        std::chrono::duration<double>(silence_limit_ * silent_beats_ / beats_per_limit).count());
+  };
+  if (++silent_beats_ == beats_per_limit / 2)
+    owner_.on_trouble(LinkChanged::State::silent, silence());
+  if (silent_beats_ >= beats_per_limit) {
+    if (link() != nullptr) owner_.on_trouble(LinkChanged::State::ended, silence());
     close({Code::refused, "it heard nothing from this node, and took it for dead"});
-    return lose(std::move(silent));
+    return lose(silence());
   }
   if (link() != nullptr) {
     Frame frame;
@@ -136,6 +143,7 @@ void Lifeline::beat() {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the owner may destroy the original.
 void Lifeline::lose(Status cause) {
+  if (link() != nullptr) owner_.on_trouble(LinkChanged::State::ended, cause);
   close({});
   owner_.on_lost(cause, std::min(down_since_, loop_.now()));
 }

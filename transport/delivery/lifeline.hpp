@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "transport/delivery/connection.hpp"
-#include "transport/delivery/route.hpp"
+#include "transport/delivery/mail.hpp"
 
 namespace shardwire {
 
@@ -20,6 +20,8 @@ class Lifeline final : Connection::Owner {
     virtual ~Owner() = default;
     /// Comes for each new link.
     virtual void on_up() = 0;
+    /// A link that was up has broken, or has long been silent.
+    virtual void on_trouble(LinkChanged::State state, const Status& cause) = 0;
     /// These two may destroy the lifeline. After `on_lost` it does nothing more.
     virtual void on_frame(Frame&& frame) = 0;
     virtual void on_lost(const Status& cause, Time since) = 0;

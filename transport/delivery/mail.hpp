@@ -21,6 +21,7 @@ struct ReturnAddress {
   std::uint64_t loan = 0;
   /// The last moment at which an answer is likely to find the sender still waiting.
   Time answer_by = never;
+  std::uint32_t priority = 0;
 };
 
 struct Request {
@@ -65,6 +66,22 @@ struct LinkChosen {
   std::vector<Route> passed_over;
 };
 
+/// Any link has come up or gone down, or a watched peer has been silent for half of its limit.
+struct LinkChanged {
+  enum class State : std::uint8_t {
+    up,
+    silent,
+    broken,  ///< The peer may come back.
+    ended,
+  };
+
+  PeerId peer = 0;
+  std::string name;
+  State state = State::up;
+  Status cause;            ///< Unless it is up.
+  std::size_t resent = 0;  ///< Requests that were sent again, now that it is up.
+};
+
 /// Takes mail for an actor, and must not act on it before returning.
 class Recipient {
  public:
@@ -73,6 +90,7 @@ class Recipient {
   virtual void deliver(Reply&& reply) const = 0;
   virtual void deliver(PeerLost&& lost) const = 0;
   virtual void deliver(LinkChosen&& choice) const = 0;
+  virtual void deliver(LinkChanged&& change) const = 0;
 };
 
 }  // namespace shardwire

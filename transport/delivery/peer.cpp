@@ -124,6 +124,7 @@ void Peer::reply(const ReturnAddress& to, Frame&& frame) {
   frame.header.set_stream(to.stream);
   frame.header.set_sequence(to.sequence);
   frame.header.set_loan(to.loan);
+  frame.header.set_priority(to.priority);
   if (Link* link = lifeline_.link()) link->send(frame);
   receiving_[to.stream].keep(std::move(frame));
 }
@@ -134,10 +135,25 @@ void Peer::on_up() {
     endpoint_.recipient_.deliver(
         LinkChosen{id_, name_, lifeline_.address().scheme, {passed.begin(), passed.end()}});
   }
+  LinkChanged change{id_, name_, LinkChanged::State::up, {}};
   for (auto& [id, stream] : sending_) {
+    change.resent += stream.under_way.size();
     for (const auto& [sequence, number] : stream.under_way) transmit(number, pending_.at(number));
     send_waiting(stream);
   }
+  endpoint_.recipient_.deliver(std::move(change));
+}
+
+void Peer::on_trouble(LinkChanged::State state, const Status& cause) {
+  endpoint_.recipient_.deliver(LinkChanged{id_, name_, state, cause});
+}
+
+void Peer::add_to(Backlog& backlog) const {
+  for (const auto& [id, stream] : sending_) {
+    backlog.waiting += stream.waiting.size();
+    backlog.under_way += stream.under_way.size();
+  }
+  for (const auto& [id, stream] : receiving_) backlog.unanswered += stream.unanswered();
 }
 
 void Peer::on_frame(Frame&& frame) {
@@ -159,8 +175,12 @@ void Peer::receive_request(Frame&& frame) {
   if (header.is_post()) count_post(frame);
   if (kind == Kind::repeat && answer == nullptr) return;
 
-  const ReturnAddress from{id_, header.stream(), header.sequence(), header.loan(),
-                           answer_by(endpoint_.loop_, header.patience_us())};
+  const ReturnAddress from{id_,
+                           header.stream(),
+                           header.sequence(),
+                           header.loan(),
+                           answer_by(endpoint_.loop_, header.patience_us()),
+                           header.priority()};
   if (header.has_withdrawn()) return reply(from, {});
   if (answer != nullptr && !answer->had_rows) return lifeline_.link()->send(answer->reply);
   auto earlier = answer != nullptr ? std::make_shared<const Frame>(answer->reply) : nullptr;

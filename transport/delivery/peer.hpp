@@ -23,6 +23,8 @@ class Peer final : Lifeline::Owner {
   void revoke_loan(std::uint64_t number);
   void reply(const ReturnAddress& to, Frame&& frame);
 
+  void add_to(Backlog& backlog) const;
+
   /// Open requests end with `cause`, as later ones do. The peer is told `farewell`, unless it is
   /// ok.
   void end(const Status& cause, const Status& farewell);
@@ -41,6 +43,7 @@ class Peer final : Lifeline::Owner {
   };
 
   void on_up() override;
+  void on_trouble(LinkChanged::State state, const Status& cause) override;
   void on_frame(Frame&& frame) override;
   void on_lost(const Status& cause, Time since) override;
 

@@ -6,6 +6,7 @@
 
 #include <shardwire/broker/frame.hpp>
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -96,6 +97,10 @@ class ReceivingEnd {
   std::uint64_t acknowledge_posts() {
     unacknowledged_ = 0;
     return last_received_;
+  }
+
+  std::size_t unanswered() const {
+    return std::ranges::count_if(kept_, [](const auto& it) { return !it.second; });
   }
 
   void keep(Frame&& reply) {

@@ -209,6 +209,7 @@ void RdmaLink::send(const Frame& frame) {
   const bool is_reply = frame.header.is_reply();
   const MutableBytes loan = is_reply ? MutableBytes() : loans().find(frame.header.loan());
   if (domain_) domain_->sweep();
+  FrameWriter::Extent queued{};
   if (const Registration* registered = domain_ && trusted() ? domain_->find(loan) : nullptr) {
     Frame placed{frame.header, frame.parts};
     wire::Window& window = *placed.header.mutable_placement()->mutable_loan();
@@ -216,15 +217,19 @@ void RdmaLink::send(const Frame& frame) {
     window.set_offset(reinterpret_cast<std::uintptr_t>(loan.data()));
     window.set_size(loan.size());
     exposures_.add(frame.header, loan);
-    writer().push(placed);
+    queued = writer().push(placed);
   } else {
-    writer().push(frame);
+    queued = writer().push(frame);
   }
+  const std::uint64_t start = position_ + queued.first;
+  auto passed = landings_.end();
+  while (passed != landings_.begin() && std::prev(passed)->position >= start)
+    (--passed)->position += queued.size;
   if (const auto theirs = their_loans_.extract(is_reply ? frame.header.loan() : 0)) {
-    const std::uint64_t position = position_ + writer().pending_bytes() - frame.payload_bytes();
+    const std::uint64_t position = start + queued.size - frame.payload_bytes();
     const std::size_t size = frame.parts[0].size();
     if (size != 0 && size == theirs.mapped().size())
-      landings_.push_back({position, theirs.mapped()});
+      landings_.insert(passed, {position, theirs.mapped()});
   }
 
   // Small frames wait for the end of the round, to share a batch.

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <shardwire/broker_counters.hpp>
-#include <shardwire/service.hpp>
+#include <shardwire/barrier_options.hpp>
+#include <shardwire/extensions.hpp>
 #include <shardwire/settings.hpp>
+#include <shardwire/statistics.hpp>
 
 #include <memory>
 #include <string>
@@ -23,6 +24,8 @@ class Node {
 
   /// Where it listens, with the port that it got. For a server, its first shard's.
   std::string address() const;
+  /// Where a scheduler serves the job's metrics. Empty if it was not asked to.
+  std::string metrics_address() const;
 
   /// Blocks until the node's part in the job is over, and says how the job ended.
   Status wait() const;
@@ -30,8 +33,12 @@ class Node {
   /// Whether `wait` would return at once.
   bool ended() const;
 
-  /// What its brokers have done so far.
-  CountersByBroker broker_counters() const;
+  /// Blocks at a barrier, as `Worker::barrier` does. It fails if the job ends first.
+  ///
+  ///     server.barrier("ready", {.roles = {sw::Role::server, sw::Role::worker}});
+  Status barrier(std::string_view name, const BarrierOptions& options = {}) const;
+
+  Statistics statistics() const;
 
   /// Asks the node to end. A scheduler first tells its servers to. Returns at once.
   void stop() const;

@@ -2,27 +2,13 @@
 // callers' side, and docs/services.md the guide.
 #pragma once
 
+#include <shardwire/host.hpp>
 #include <shardwire/resource.hpp>
 #include <shardwire/table_definition.hpp>
 
 #include <algorithm>
-#include <functional>
-#include <vector>
 
 namespace shardwire {
-
-enum class Role : std::uint8_t { scheduler, server, worker };
-
-/// Where an instance of a service runs. A server has one on each of its shards.
-struct Host {
-  Role role = Role::scheduler;
-  int rank = 0;
-  int shard = 0;
-  bool operator==(const Host&) const = default;
-};
-
-/// Such as "server 1 (shard 0)".
-std::string to_string(const Host& host);
 
 /// Runs of bytes of any lengths, one for each key of a batch.
 class Values {
@@ -138,29 +124,6 @@ class Service : public AnyService {
     if (request.ParseFromString(bytes)) return on(request, Inquiry<Reply>(inquiry));
     inquiry.fail({Code::invalid_argument, "the request is no " + request.GetTypeName()});
   }
-};
-
-/// What a program adds to its nodes. A node takes what is meant for its role, so one list serves
-/// `join`, `start_server`, `start_scheduler` and the harness alike.
-class Extensions {
- public:
-  struct ServiceMaker {
-    Role role;
-    std::string name;
-    std::function<std::unique_ptr<AnyService>()> make;
-  };
-
-  /// Each host of that role makes an `S(arguments...)` when it starts. Names have 1 to 255 bytes.
-  template <class S, class... Arguments>
-  Extensions& add_service(Role role, std::string name, Arguments... arguments) {
-    services_.push_back({role, std::move(name), [=] { return std::make_unique<S>(arguments...); }});
-    return *this;
-  }
-
-  const std::vector<ServiceMaker>& services() const { return services_; }
-
- private:
-  std::vector<ServiceMaker> services_;
 };
 
 }  // namespace shardwire

@@ -83,10 +83,13 @@ class AnyClient {
   AnyServiceRpc start(std::span<const Key> keys, const std::string& request, const Values& values,
                       const ServiceOptions& options) const;
 
+  void set_priority(std::uint8_t priority) { priority_ = priority; }
+
  private:
   std::shared_ptr<Session> session_;
   std::string name_;
   KeyRouting routing_;
+  std::uint8_t priority_ = 0;
 };
 
 /// A handle to a service. Any thread may use it. Calls have deadlines, arrive once and in order,
@@ -97,6 +100,13 @@ class AnyClient {
 template <class Request, class Reply>
 class Client : AnyClient {
  public:
+  /// As `Table::with_priority`.
+  Client with_priority(std::uint8_t priority) const {
+    Client handle = *this;
+    handle.set_priority(priority);
+    return handle;
+  }
+
   ///     auto rpc = counter.call(sw::Role::server, add);
   ///     rpc.wait().value();
   ///     for (const sw::Answer<Total>& answer : rpc.answers()) ...

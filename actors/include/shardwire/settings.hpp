@@ -34,6 +34,7 @@ struct Settings {
   std::optional<std::size_t> in_flight_bytes{};
   std::optional<std::string> wire{};
   std::optional<std::string> log_level{};
+  std::optional<std::string> metrics{};
 
   /// Sets a field as its flag would: `set("chunk-bytes", "65536")`.
   Status set(std::string_view name, std::string_view text);

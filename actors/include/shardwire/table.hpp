@@ -30,6 +30,12 @@ class Table {
  public:
   const TableDefinition& definition() const;
 
+  /// A handle whose calls overtake queued ones of lower priority, to other tables and services. The
+  /// default is 0.
+  ///
+  ///     items.with_priority(1).pull(keys, rows);
+  Table with_priority(std::uint8_t priority) const;
+
   /// Fills `rows` in the order of `keys`.
   ///
   ///     sw::Status status = items.pull(keys, rows).wait();
@@ -77,6 +83,7 @@ class Table {
 
   std::shared_ptr<Session> session_;
   std::shared_ptr<OpenTable> table_;
+  std::uint8_t priority_ = 0;
 };
 
 }  // namespace shardwire

@@ -1,9 +1,11 @@
 #pragma once
 
-#include <shardwire/broker_counters.hpp>
+#include <shardwire/barrier_options.hpp>
+#include <shardwire/extensions.hpp>
 #include <shardwire/group.hpp>
 #include <shardwire/service_client.hpp>
 #include <shardwire/settings.hpp>
+#include <shardwire/statistics.hpp>
 #include <shardwire/table.hpp>
 
 #include <filesystem>
@@ -11,13 +13,6 @@
 #include <vector>
 
 namespace shardwire {
-
-struct BarrierOptions {
-  /// Release as soon as this many callers wait. Later ones form the next generation. By default
-  /// the barrier waits for every worker.
-  std::optional<int> count{};
-  std::optional<std::chrono::milliseconds> timeout{};
-};
 
 struct SaveOptions {
   /// Whatever you need to resume, such as a step number. At most 1 MiB.
@@ -122,8 +117,12 @@ class Worker {
   /// The call with this id, while it is pending or an Rpc holds it. Else `not_found`.
   Result<Rpc> find(std::uint64_t id) const;
 
-  /// What its brokers have done so far.
-  CountersByBroker broker_counters() const;
+  /// Has the worker's loop run `task` as it does a continuation. Never blocks.
+  void post(std::function<void()> task) const;
+
+  Statistics statistics() const;
+  /// Where a job inside this process serves its metrics, with the port that it got. Else empty.
+  std::string metrics_address() const;
 
   /// Flushes and leaves the job. Calls that are still open end with `closed`. Closing again does
   /// nothing.

@@ -32,7 +32,7 @@ enum class Code : std::int32_t {
   data_lost = 17,        ///< The rows died with a server. Load a checkpoint, or accept the loss.
   damaged = 18,          ///< Stored data is cut, changed or missing.
   unsupported = 19,      ///< Stored data is of a newer format.
-  service_error = 20,    ///< A service's handler threw, or gave no proper answer.
+  service_error = 20,    ///< A service or a custom optimizer threw, or gave no proper answer.
 };
 
 /// The enumerator's name, such as "timed_out".

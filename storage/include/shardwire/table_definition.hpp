@@ -2,9 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <span>
 #include <string>
 #include <variant>
+#include <vector>
 
 namespace shardwire {
 
@@ -49,7 +52,29 @@ struct Adam {
   bool operator==(const Adam&) const = default;
 };
 
-using Optimizer = std::variant<Sgd, Adagrad, RowWiseAdagrad, Adam>;
+/// One of your own, which every server has under this name from `Extensions::add_optimizer`.
+struct CustomOptimizer {
+  std::string name{};
+  float lr = 0.01F;
+  /// Floats of state for each row, at most 262,144. They start as 0, and are saved with the row.
+  std::size_t state_width = 0;
+  std::vector<float> parameters{};  ///< Yours to define. At most 64.
+  bool operator==(const CustomOptimizer&) const = default;
+};
+
+/// What a custom optimizer gets for each row of an update.
+struct RowUpdate {
+  std::span<float> row;
+  std::span<float> state;
+  std::span<const float> gradient;
+  float lr;
+  std::uint64_t step;  ///< As Adam's t.
+  std::span<const float> parameters;
+};
+
+using UpdateRule = std::function<void(const RowUpdate&)>;
+
+using Optimizer = std::variant<Sgd, Adagrad, RowWiseAdagrad, Adam, CustomOptimizer>;
 
 // Initializers give a new row its value, from the table's seed and name and the key alone.
 

@@ -27,7 +27,8 @@ enum class Sharing : std::uint8_t {
   mapped,      ///< The peer gets views of the same bytes.
 };
 
-/// An ordered, two-way stream of frames.
+/// A two-way stream of frames. It keeps their order, but may let one with a higher `priority` pass
+/// those of other streams.
 class Link {
  public:
   class Observer {

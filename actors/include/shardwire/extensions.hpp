@@ -1,0 +1,80 @@
+#pragma once
+
+#include <shardwire/events.hpp>
+#include <shardwire/service.hpp>
+
+#include <functional>
+#include <map>
+#include <vector>
+
+namespace spdlog {
+class logger;
+}
+
+namespace shardwire {
+
+/// What a program adds to its nodes. A node takes what is meant for its role, so one list serves
+/// `join`, `start_server`, `start_scheduler` and the harness alike.
+class Extensions {
+ public:
+  struct ServiceMaker {
+    Role role;
+    std::string name;
+    std::function<std::unique_ptr<AnyService>()> make;
+  };
+
+  struct Hook {
+    Role role;
+    std::size_t kind;  ///< Its index in `Event`.
+    std::function<void(const Event&)> run;
+  };
+
+  /// Each host of that role makes an `S(arguments...)` when it starts. Names have 1 to 255 bytes.
+  template <class S, class... Arguments>
+  Extensions& add_service(Role role, std::string name, Arguments... arguments) {
+    services_.push_back({role, std::move(name), [=] { return std::make_unique<S>(arguments...); }});
+    return *this;
+  }
+
+  /// For tables whose `CustomOptimizer` has this name. Each table on each shard gets a copy of the
+  /// rule, and runs it on that shard's loop. If it throws, that call fails.
+  ///
+  ///     add_optimizer("sign", [](const sw::RowUpdate& it) {
+  ///       for (std::size_t i = 0; i < it.row.size(); ++i)
+  ///         it.row[i] -= std::copysign(it.lr, it.gradient[i]);
+  ///     });
+  Extensions& add_optimizer(const std::string& name, UpdateRule rule) {
+    optimizers_[name] = std::move(rule);
+    return *this;
+  }
+
+  /// Each node of that role runs its hooks on one thread of their own, in the order of the events.
+  /// A hook may be slow, throw or make calls, but must not destroy its `Node`.
+  ///
+  ///     add_hook<sw::NodeLeft>(sw::Role::worker, [](const sw::NodeLeft& left) { ... });
+  template <class E>
+  Extensions& add_hook(Role role, std::type_identity_t<std::function<void(const E&)>> hook) {
+    hooks_.push_back({role, Event(E{}).index(),
+                      [hook = std::move(hook)](const Event& event) { hook(std::get<E>(event)); }});
+    return *this;
+  }
+
+  /// In place of standard error. Its own level counts, and not the `log_level` setting.
+  Extensions& set_logger(std::shared_ptr<spdlog::logger> logger) {
+    logger_ = std::move(logger);
+    return *this;
+  }
+
+  const std::vector<ServiceMaker>& services() const { return services_; }
+  const std::map<std::string, UpdateRule>& optimizers() const { return optimizers_; }
+  const std::vector<Hook>& hooks() const { return hooks_; }
+  const std::shared_ptr<spdlog::logger>& logger() const { return logger_; }
+
+ private:
+  std::vector<ServiceMaker> services_;
+  std::map<std::string, UpdateRule> optimizers_;
+  std::vector<Hook> hooks_;
+  std::shared_ptr<spdlog::logger> logger_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+
+namespace shardwire {
+
+enum class Role : std::uint8_t { scheduler, server, worker };
+
+/// A node, or one shard of a server.
+struct Host {
+  Role role = Role::scheduler;
+  int rank = 0;
+  int shard = 0;
+  auto operator<=>(const Host&) const = default;
+};
+
+/// Such as "server 1 (shard 0)".
+std::string to_string(const Host& host);
+
+}  // namespace shardwire

@@ -1,0 +1,47 @@
+#include "actors/monitor/event_wire.hpp"
+
+#include <array>
+
+#include "proto/failure.hpp"
+#include "storage/overloaded.hpp"
+
+namespace shardwire {
+
+wire::Event to_wire(const Event& event) {
+  wire::Event message;
+  message.set_kind(static_cast<std::uint32_t>(event.index()));
+  const auto write = [&](const Host& node, const std::string& name, const Status& status) {
+    message.set_role(static_cast<std::uint32_t>(node.role));
+    message.set_rank(node.rank);
+    message.set_name(name);
+    if (!status.ok()) *message.mutable_status() = to_wire(status);
+  };
+  match(
+      event, [&](const NodeJoined& it) { write(it.node, "", {}); },
+      [&](const NodeLeft& it) { write(it.node, "", it.cause); },
+      [&](const NodeSuspected& it) { write(it.node, "", it.cause); },
+      [&](const BarrierEntered& it) { write(it.node, it.name, {}); },
+      [&](const BarrierReleased& it) { write({}, it.name, it.status); },
+      [&](const CheckpointSaved& it) {
+        write({}, it.folder, {});
+        message.set_generation(it.generation);
+      },
+      [](const auto& /*of one node*/) {});
+  return message;
+}
+
+std::optional<Event> from_wire(const wire::Event& message) {
+  const Host node{static_cast<Role>(message.role()), static_cast<int>(message.rank())};
+  const Status status = message.has_status() ? from_wire(message.status()) : Status();
+  const std::string& name = message.name();
+  const std::array<Event, 6> kinds{NodeJoined{node},
+                                   NodeLeft{node, status},
+                                   NodeSuspected{node, status},
+                                   BarrierEntered{name, node},
+                                   BarrierReleased{name, status},
+                                   CheckpointSaved{name, message.generation()}};
+  if (message.kind() >= kinds.size()) return std::nullopt;
+  return kinds.at(message.kind());
+}
+
+}  // namespace shardwire

@@ -1,0 +1,79 @@
+#include "actors/monitor/monitor.hpp"
+
+#include <google/protobuf/stubs/strutil.h>
+
+#include "actors/runtime/actor_system.hpp"
+#include "actors/streams.hpp"
+
+namespace shardwire {
+
+std::string printable(std::string_view text) {
+  // fmt gives some bytes that are not UTF-8 the same escape, and two tables would share a series.
+  if (!google::protobuf::internal::IsStructurallyValidUTF8(text.data(),
+                                                           static_cast<int>(text.size())))
+    return google::protobuf::CEscape(std::string(text));
+  const std::string quoted = fmt::format("{:?}", text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+wire::NodeSurvey survey_of(const Endpoint& endpoint) {
+  const Backlog backlog = endpoint.backlog();
+  wire::NodeSurvey survey;
+  survey.set_waiting(backlog.waiting);
+  survey.set_under_way(backlog.under_way);
+  survey.set_unanswered(backlog.unanswered);
+  return survey;
+}
+
+Monitor::Monitor(Loop& loop, const Extensions& extensions, Role role) : loop_(loop) {
+  for (const Extensions::Hook& hook : extensions.hooks()) {
+    if (hook.role != role) continue;
+    hooks_.push_back(hook);
+    kinds_ |= 1U << hook.kind;
+  }
+}
+
+void Monitor::finish() {
+  if (!actor_ || is_finishing_) return;
+  loop_.run([this] { is_finishing_ = true; });  // Behind the events that came over links.
+  const auto caught_up = [this] { return backlog_ == 0; };
+  loop_.run_until(caught_up, loop_.now() + std::chrono::seconds(1));
+  is_out_of_time_ = true;
+  loop_.run_until(caught_up, never);
+  quit_actor(*actor_);
+}
+
+EventKinds Monitor::listen_on(Endpoint& endpoint) const {
+  if (actor_) endpoint.route(event_stream, *actor_);
+  return kinds_;
+}
+
+bool Monitor::admit() {
+  if (is_finishing_) return false;
+  if (backlog_ >= max_backlog) {
+    ++dropped_;
+    return false;
+  }
+  ++backlog_;
+  return true;
+}
+
+void Monitor::publish(Event event) {
+  if (wants(event.index()) && admit()) actor_->send(Announcement{std::move(event)});
+}
+
+void Monitor::note(const LinkChanged& change) {
+  retries_ += change.resent;
+  if (change.state == LinkChanged::State::up) return publish(LinkUp{change.name});
+  if (change.state == LinkChanged::State::silent) return;
+  ++broken_links_;
+  publish(LinkDown{change.name, change.cause});
+}
+
+void Monitor::add_to(wire::NodeSurvey& survey) const {
+  survey.set_retries(retries_);
+  survey.set_broken_links(broken_links_);
+  survey.set_dropped_events(dropped_);
+}
+
+}  // namespace shardwire

@@ -1,0 +1,131 @@
+#include "actors/monitor/prometheus.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <map>
+
+namespace shardwire {
+namespace {
+
+/// `value` is printable already, so only these two characters need escaping.
+std::string label(std::string_view name, std::string_view value) {
+  std::string text = fmt::format("{}=\"", name);
+  for (const char c : value) {
+    if (c == '\\' || c == '"') text += '\\';
+    text += c;
+  }
+  return text + '"';
+}
+
+double in_seconds(std::uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+
+/// Keeps each metric's samples together, as the format asks.
+class Page {
+ public:
+  /// A name that ends in "_total" makes a counter, and any other a gauge.
+  void add(std::string_view name, std::string_view help, const std::string& labels, auto value) {
+    family(name, name.ends_with("_total") ? "counter" : "gauge", help) +=
+        fmt::format("shardwire_{}{{{}}} {}\n", name, labels, value);
+  }
+
+  void add_latencies(const std::string& labels, const wire::NodeSurvey::Latencies& latencies) {
+    constexpr std::string_view name = "call_duration_seconds";
+    std::string& text = family(name, "histogram", "How long calls took.");
+    std::uint64_t count = 0;
+    for (int i = 0; i < latencies.buckets_size(); ++i) {
+      const bool is_last = i + 1 == latencies.buckets_size();
+      text += fmt::format("shardwire_{}_bucket{{{},le=\"{}\"}} {}\n", name, labels,
+                          is_last ? "+Inf" : fmt::to_string(std::ldexp(1.0, i) / 1e6),
+                          count += latencies.buckets(i));
+    }
+    text +=
+        fmt::format("shardwire_{}_sum{{{}}} {}\n", name, labels, in_seconds(latencies.total_ns()));
+    text += fmt::format("shardwire_{}_count{{{}}} {}\n", name, labels, count);
+  }
+
+  std::string text() const {
+    std::string all;
+    for (const auto& [name, text] : families_) all += text;
+    return all;
+  }
+
+ private:
+  std::string& family(std::string_view name, std::string_view type, std::string_view help) {
+    std::string& text = families_[name];
+    if (text.empty())
+      text = fmt::format("# HELP shardwire_{0} {1}\n# TYPE shardwire_{0} {2}\n", name, help, type);
+    return text;
+  }
+
+  std::map<std::string_view, std::string> families_;
+};
+
+void add_calls(Page& page, const std::string& place, const wire::NodeSurvey& node) {
+  for (const auto& it : node.calls()) {
+    const std::string labels =
+        fmt::format("{},{},{},{}", place, label("call", it.call()), label("target", it.target()),
+                    label("status", it.status()));
+    page.add("calls_total", "Calls that have ended.", labels, it.count());
+    page.add("call_bytes_total", "Bytes that calls gave and got.", labels, it.bytes());
+  }
+  for (const auto& it : node.latencies())
+    page.add_latencies(place + "," + label("call", it.call()), it);
+}
+
+void add_holdings(Page& page, const std::string& place, const wire::NodeSurvey& node) {
+  for (const auto& it : node.tables()) {
+    const std::string labels = place + "," + label("table", it.name());
+    page.add("table_rows", "Rows that a shard holds.", labels, it.rows());
+    page.add("table_stored_bytes", "Bytes of a shard's rows and optimizer state.", labels,
+             it.stored_bytes());
+    page.add("table_requests_total", "Chunks of calls that a shard has served.", labels,
+             it.requests());
+    page.add("table_keys_total", "Keys in those chunks.", labels, it.keys());
+    page.add("table_moved_bytes_total", "Bytes of keys and rows in and out.", labels,
+             it.moved_bytes());
+  }
+  for (const auto& it : node.services()) {
+    const std::string labels = place + "," + label("service", it.name());
+    page.add("service_requests_total", "Calls of a service's handler.", labels, it.requests());
+    page.add("service_keys_total", "Keys in those calls.", labels, it.keys());
+  }
+}
+
+void add_node(Page& page, const wire::NodeSurvey& node) {
+  const std::string name = label("node", node.node());
+  const std::string place =
+      node.has_shard() ? name + "," + label("shard", fmt::to_string(node.shard())) : name;
+  page.add("up", "Whether a node or a shard answered.", place,
+           node.state() == wire::NodeSurvey::UP ? 1 : 0);
+  for (const auto& [queue, depth] :
+       {std::pair("waiting", node.waiting()), std::pair("under_way", node.under_way()),
+        std::pair("unanswered", node.unanswered())}) {
+    page.add("queued_requests", "Requests that are open.", place + "," + label("queue", queue),
+             depth);
+  }
+  add_calls(page, place, node);
+  add_holdings(page, place, node);
+  if (node.shard() != 0) return;
+  page.add("retries_total", "Requests sent again over a new link.", name, node.retries());
+  page.add("links_down_total", "Links that have broken or were closed by the peer.", name,
+           node.broken_links());
+  page.add("dropped_events_total", "Events that hooks were too slow for.", name,
+           node.dropped_events());
+  page.add("barrier_delay_seconds_total", "Time for which only this node was missing at barriers.",
+           name, in_seconds(node.barrier_delay_ns()));
+}
+
+}  // namespace
+
+std::string as_metrics(const wire::Survey& survey) {
+  Page page;
+  page.add("healthy", "Whether all nodes have joined and answer.", "",
+           survey.troubles().empty() ? 1 : 0);
+  page.add("barrier_wait_seconds", "Age of the oldest open barrier.", "",
+           survey.barriers().empty() ? 0 : in_seconds(survey.barriers(0).waited_ns()));
+  for (const wire::NodeSurvey& node : survey.nodes()) add_node(page, node);
+  return page.text();
+}
+
+}  // namespace shardwire

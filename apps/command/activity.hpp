@@ -1,0 +1,51 @@
+// What a job did between two surveys.
+#pragma once
+
+#include <shardwire/survey.pb.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace shardwire::command {
+
+/// Rates are per second.
+struct WorkerActivity {
+  std::string node;
+  std::string state;
+  double calls = 0;
+  double failures = 0;
+  double bytes = 0;
+  double p50_seconds = 0;  ///< Of all calls but barriers.
+  double p99_seconds = 0;
+  std::uint64_t open_requests = 0;
+  std::uint64_t retries = 0;
+  double barrier_delay = 0;  ///< The share of the time in which only this one was missing.
+};
+
+/// Of a shard, or of a table on all shards.
+struct Load {
+  std::string name;
+  std::string state{};
+  double requests = 0;
+  double keys = 0;
+  double bytes = 0;
+  std::uint64_t rows = 0;
+  std::uint64_t stored_bytes = 0;
+
+  double heat() const { return requests + keys; }
+};
+
+struct Activity {
+  wire::Survey now;
+  std::vector<WorkerActivity> workers{};
+  std::vector<Load> shards{};
+  std::vector<Load> tables{};
+  std::optional<std::size_t> hottest{};  ///< Among the shards, if any had work.
+  double hottest_share = 0;
+  std::vector<std::string> late{};
+};
+
+Activity compare(const wire::Survey& before, const wire::Survey& now);
+
+}  // namespace shardwire::command

@@ -1,0 +1,213 @@
+#include "top.hpp"
+
+#include <shardwire/broker/address.hpp>
+
+#include <fmt/format.h>
+#include <httplib.h>
+#include <nlohmann/json.hpp>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "activity.hpp"
+
+namespace shardwire::command {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Result<wire::Survey> fetch_survey(const Address& address) {
+  httplib::Client client(address.host, address.port);
+  client.set_connection_timeout(5);
+  if (const char* token = std::getenv("SHARDWIRE_TOKEN")) client.set_bearer_token_auth(token);
+  const httplib::Result response = client.Get("/survey");
+  const std::string where = to_string(address);
+  if (!response)
+    return Status(Code::unreachable,
+                  "no job serves metrics at " + where + "; start one with --metrics");
+  if (response->status == 401)
+    return Status(Code::refused, where + " wants the job's token in SHARDWIRE_TOKEN");
+  wire::Survey survey;
+  if (response->status == 200 && survey.ParseFromString(response->body) && survey.nodes_size() != 0)
+    return survey;
+  return Status(Code::protocol_error, where + " is not a job's metrics endpoint");
+}
+
+/// Such as "12.3k".
+std::string brief(double number) {
+  const char* unit = "";
+  for (const char* next : {"k", "M", "G", "T"}) {
+    if (number < 999.5) break;
+    number /= 1000;
+    unit = next;
+  }
+  return fmt::format("{:.3g}{}", number, unit);
+}
+
+std::string brief(std::uint64_t number) { return brief(static_cast<double>(number)); }
+
+std::string brief_time(double seconds) {
+  if (seconds == 0) return "-";
+  if (seconds < 0.9995e-3) return fmt::format("{:.3g}us", seconds * 1e6);
+  return seconds < 0.9995 ? fmt::format("{:.3g}ms", seconds * 1e3)
+                          : fmt::format("{:.1f}s", seconds);
+}
+
+class Screen {
+ public:
+  /// A list is cut to `most_rows`.
+  Screen(bool in_colour, std::size_t most_rows) : in_colour_(in_colour), most_rows_(most_rows) {}
+
+  std::string draw(Activity activity) {
+    headline(activity);
+    const auto is_late = [&](const WorkerActivity& it) {
+      return std::ranges::count(activity.late, it.node) != 0;
+    };
+    std::ranges::stable_partition(activity.workers, is_late);
+    list(
+        "WORKER                STATE   CALLS/S FAILS/S BYTES/S     P50     P99  OPEN RETRIES DELAY",
+        activity.workers, [&](const WorkerActivity& it) {
+          line(fmt::format("{:<22}{:<7}{:>8}{:>8}{:>8}{:>8}{:>8}{:>6}{:>8}{:>5.0f}%{}", it.node,
+                           it.state, brief(it.calls), brief(it.failures), brief(it.bytes),
+                           brief_time(it.p50_seconds), brief_time(it.p99_seconds), it.open_requests,
+                           it.retries, 100 * it.barrier_delay, is_late(it) ? "  late" : ""),
+               is_late(it) || it.state == "silent" || it.state == "dead" ? warning : plain);
+        });
+    std::ranges::stable_sort(activity.shards, std::greater(), &Load::heat);
+    list("SHARD                 STATE    REQS/S  KEYS/S BYTES/S    ROWS  STORED", activity.shards,
+         [&](const Load& it) {
+           const bool is_hottest =
+               activity.hottest && activity.shards.size() > 1 && &it == activity.shards.data();
+           line(fmt::format("{:<22}{:<7}{}{}", it.name, it.state, columns(it),
+                            is_hottest ? "  hottest" : ""),
+                is_hottest || it.state != "up" ? warning : plain);
+         });
+    std::ranges::stable_sort(activity.tables, std::greater(), &Load::heat);
+    list("TABLE                          REQS/S  KEYS/S BYTES/S    ROWS  STORED", activity.tables,
+         [&](const Load& it) { line(fmt::format("{:<28} {}", it.name, columns(it))); });
+    return std::exchange(text_, {});
+  }
+
+ private:
+  static constexpr int plain = 0;
+  static constexpr int bold = 1;
+  static constexpr int warning = 33;
+
+  static std::string columns(const Load& it) {
+    return fmt::format("{:>8}{:>8}{:>8}{:>8}{:>8}", brief(it.requests), brief(it.keys),
+                       brief(it.bytes), brief(it.rows), brief(it.stored_bytes));
+  }
+
+  void line(const std::string& text, int style = plain) {
+    text_ += in_colour_ && style != plain ? fmt::format("\x1b[{}m{}\x1b[0m\n", style, text)
+                                          : text + "\n";
+  }
+
+  void headline(const Activity& activity) {
+    const wire::Survey& now = activity.now;
+    line(fmt::format("Up for {} s, {}", now.uptime_ns() / 1'000'000'000,
+                     now.troubles().empty() ? "healthy" : "unhealthy"),
+         bold);
+    for (const std::string& trouble : now.troubles()) line(trouble, warning);
+    if (activity.hottest) {
+      line(fmt::format("Hottest shard: {}, with {:.0f}% of the load",
+                       activity.shards[*activity.hottest].name, 100 * activity.hottest_share));
+    }
+    const auto shown =
+        std::span(activity.late).first(std::min<std::size_t>(activity.late.size(), 6));
+    line(fmt::format("Late for barriers: {}{}",
+                     shown.empty() ? "nobody" : fmt::to_string(fmt::join(shown, ", ")),
+                     shown.size() < activity.late.size() ? " and more" : ""));
+    if (now.barriers().empty()) return;
+    const wire::Survey::Barrier& oldest = now.barriers(0);
+    line(fmt::format("Barrier \"{}\": {} of {} have come, the first {} ago", oldest.name(),
+                     oldest.entered(), oldest.expected(),
+                     brief_time(static_cast<double>(oldest.waited_ns()) / 1e9)));
+  }
+
+  void list(const std::string& heading, const auto& rows, const auto& draw_row) {
+    if (rows.empty()) return;
+    line("");
+    line(heading, bold);
+    std::ranges::for_each(std::span(rows).first(std::min(rows.size(), most_rows_)), draw_row);
+    if (rows.size() > most_rows_) line(fmt::format("and {} more", rows.size() - most_rows_));
+  }
+
+  bool in_colour_;
+  std::size_t most_rows_;
+  std::string text_;
+};
+
+Json json_of(const Load& it) {
+  Json json{{"name", it.name},
+            {"requests_per_second", it.requests},
+            {"keys_per_second", it.keys},
+            {"bytes_per_second", it.bytes},
+            {"rows", it.rows},
+            {"stored_bytes", it.stored_bytes}};
+  if (!it.state.empty()) json["state"] = it.state;
+  return json;
+}
+
+Json json_of(const Activity& activity) {
+  const wire::Survey& now = activity.now;
+  Json json{
+      {"uptime_seconds", static_cast<double>(now.uptime_ns()) / 1e9},
+      {"troubles", now.troubles()},
+      {"hottest_shard", activity.hottest ? Json(activity.shards[*activity.hottest].name) : Json()},
+      {"late", activity.late}};
+  for (const char* list : {"barriers", "workers", "shards", "tables"}) json[list] = Json::array();
+  for (const wire::Survey::Barrier& it : now.barriers()) {
+    json["barriers"].push_back({{"name", it.name()},
+                                {"waited_seconds", static_cast<double>(it.waited_ns()) / 1e9},
+                                {"entered", it.entered()},
+                                {"expected", it.expected()},
+                                {"missing", it.late()}});
+  }
+  for (const WorkerActivity& it : activity.workers) {
+    json["workers"].push_back({{"name", it.node},
+                               {"state", it.state},
+                               {"calls_per_second", it.calls},
+                               {"failures_per_second", it.failures},
+                               {"bytes_per_second", it.bytes},
+                               {"p50_seconds", it.p50_seconds},
+                               {"p99_seconds", it.p99_seconds},
+                               {"open_requests", it.open_requests},
+                               {"retries", it.retries},
+                               {"barrier_delay_share", it.barrier_delay}});
+  }
+  for (const Load& it : activity.shards) json["shards"].push_back(json_of(it));
+  for (const Load& it : activity.tables) json["tables"].push_back(json_of(it));
+  return json;
+}
+
+std::string render(const Activity& activity, const TopOptions& options) {
+  if (options.json) return json_of(activity).dump() + "\n";
+  winsize size{};
+  const bool is_terminal = ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0;
+  if (!is_terminal || options.once) return Screen(is_terminal, -1).draw(activity);
+  constexpr int other_lines = 15;
+  return "\x1b[H\x1b[J" + Screen(true, std::max((size.ws_row - other_lines) / 3, 3)).draw(activity);
+}
+
+}  // namespace
+
+int top(const TopOptions& options) {
+  const Address address = parse_address(options.address).value();
+  wire::Survey before = fetch_survey(address).value();
+  do {
+    std::this_thread::sleep_for(std::chrono::duration<double>(options.interval_seconds));
+    const Result<wire::Survey> now = fetch_survey(address);
+    if (!options.once && now.status().code() == Code::unreachable) {
+      fmt::print(stderr, "shardwire: the job has ended, or cannot be reached\n");
+      return 0;
+    }
+    fmt::print("{}", render(compare(before, now.value()), options));
+    std::fflush(stdout);
+    before = now.value();
+  } while (!options.once);
+  return 0;
+}
+
+}  // namespace shardwire::command

@@ -1,0 +1,133 @@
+#include <google/protobuf/empty.pb.h>
+
+#include "tests/actors/job.hpp"
+#include "transport/precedence.hpp"
+
+namespace shardwire {
+namespace {
+
+using Nothing = google::protobuf::Empty;
+/// One letter for each request, in the order in which the shard got to them.
+using Diary = std::shared_ptr<std::string>;
+
+struct Diarist : Service<Nothing, Nothing> {
+  Diarist(Diary its_diary, char its_letter) : diary(std::move(its_diary)), letter(its_letter) {}
+  void on(const Nothing& /*request*/, const Inquiry<Nothing>& call) override {
+    *diary += letter;
+    call.answer();
+  }
+  Diary diary;
+  char letter;
+};
+
+/// A job whose tables and services write in the diary.
+class Priority : public testing::TestWithParam<Way> {
+ protected:
+  Table table(const std::string& name, std::size_t dim = 1) {
+    return job.table({.name = name, .dim = dim, .optimizer = CustomOptimizer{"diarist"}});
+  }
+  static void write(const Table& table, char letter, std::size_t rows = 1) {
+    (void)table.update(first_keys(rows), Floats(rows * table.definition().dim, letter));
+  }
+  void call(const std::string& service, std::uint8_t priority) {
+    (void)job.worker().service<Nothing, Nothing>(service).with_priority(priority).call(Role::server,
+                                                                                       {});
+  }
+
+  /// Has what `start` starts leave in one go, and queue up before a shard that is frozen.
+  std::string diary_of(const std::function<void()>& start) {
+    {
+      const auto frozen = job.freeze_shard();
+      std::promise<void> started;
+      job.worker().post([&] {
+        start();
+        started.set_value();
+      });
+      started.get_future().wait();
+      job.worker().dead_nodes().value();  // So all has left that can.
+    }
+    job.worker().flush().wait().value();
+    return std::exchange(*diary, {});
+  }
+
+  Diary diary = std::make_shared<std::string>();
+  Job job{{.way = GetParam(),
+           .extensions = Extensions()
+                             .add_service<Diarist>(Role::server, "s", diary, 's')
+                             .add_service<Diarist>(Role::server, "u", diary, 'u')
+                             .add_optimizer("diarist", [its = diary](const RowUpdate& it) {
+                               *its += static_cast<char>(it.gradient[0]);
+                             })}};
+};
+
+INSTANTIATE_TEST_SUITE_P(Brokers, Priority, testing::Values(Way::tcp, Way::shm, Way::rdma),
+                         [](const auto& it) { return name_of(it.param); });
+
+TEST_P(Priority, OvertakesOtherTablesButKeepsEachTablesOrder) {
+  const Table a = table("a");
+  const Table b = table("b");
+  const Table c = table("c");
+  const auto start = [&](std::uint8_t scale) {
+    for (int i = 0; i < 8; ++i) write(a, 'a');
+    write(b.with_priority(scale), 'b');
+    write(c.with_priority(static_cast<std::uint8_t>(2 * scale)), 'c');
+    write(a.with_priority(static_cast<std::uint8_t>(3 * scale)), 'A');
+  };
+  EXPECT_EQ(diary_of([&] { start(0); }), "aaaaaaaabcA");
+  EXPECT_EQ(diary_of([&] { start(1); }), "cbaaaaaaaaA");
+}
+
+TEST(Precedence, NobodyIsPassedForEver) {
+  Precedence low{.stream = 1};
+  int passes = 0;
+  while (low.lets_pass({.stream = 2, .priority = 1})) ++passes;
+  EXPECT_EQ(passes, 1024);
+}
+
+TEST_P(Priority, OvertakesOtherServices) {
+  const std::string order = diary_of([&] {
+    for (int i = 0; i < 8; ++i) call("s", 0);
+    for (int i = 0; i < 4; ++i) call("u", 1);
+  });
+  EXPECT_EQ(order, "suuuusssssss");  // An actor whose turn has come handles one message.
+}
+
+TEST_P(Priority, PassesBulkThatWaitsForTheLink) {
+  constexpr std::size_t rows = 48;
+  std::vector<Table> bulk;
+  for (const char* name : {"0", "1", "2", "3", "4", "5", "6", "7"})
+    bulk.push_back(table(name, 16'384));
+  const Table small = table("small");
+  const Table urgent = table("urgent").with_priority(1);
+  const std::string order = diary_of([&] {
+    for (const Table& it : bulk) write(it, 'b', rows);
+    write(small, 'n');
+    write(urgent, 'u');
+  });
+  EXPECT_EQ(order.size(), (bulk.size() * rows) + 2);
+  EXPECT_EQ(order.back(), 'n');
+  EXPECT_LT(order.find('u'), order.size() / 2) << order;
+}
+
+TEST_P(Priority, RepliesThatPassEachOtherLandInTheirOwnSlots) {
+  constexpr std::size_t dim = 4096;
+  const Keys keys = first_keys(128);
+  std::vector<Table> tables;
+  std::vector<Slots> slots;
+  for (std::uint8_t i = 0; i < 4; ++i) {
+    tables.push_back(
+        job.table(
+               {.name = std::to_string(i), .dim = dim, .init = Constant{static_cast<float>(i + 1)}})
+            .with_priority(i));
+    slots.push_back(job.worker().slots(keys.size(), dim).value());
+  }
+  std::vector<Rpc> calls;
+  calls.reserve(tables.size());
+  for (std::size_t i = 0; i < tables.size(); ++i) calls.push_back(tables[i].pull(keys, slots[i]));
+  wait_all(calls).value();
+  for (std::size_t i = 0; i < tables.size(); ++i)
+    EXPECT_EQ(std::ranges::count(slots[i].values(), static_cast<float>(i + 1)), keys.size() * dim);
+}
+
+}  // namespace
+}  // namespace shardwire
