@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "actors/addresses.hpp"
+#include "actors/launch.hpp"
+#include "actors/runtime/waiting.hpp"
 #include "actors/scheduler/scheduler_actor.hpp"
 #include "actors/settings.hpp"
 #include "actors/shard/shard_actor.hpp"
@@ -55,6 +57,15 @@ struct Node::State {
   State(Role its_role, Platform platform, const Settings& settings)
       : role(its_role), runtime(std::move(platform), resolve(settings).value()) {}
 
+  static Code await_end(const Node& node, Time deadline) {
+    for (const Member& member : node.state_->members) {
+      const Code waited =
+          wait_until(*member.loop, [&] { return member.report->ended(); }, deadline);
+      if (waited != Code::ok) return waited;
+    }
+    return Code::ok;
+  }
+
   Role role;
   Runtime runtime;
   std::vector<Member> members;
@@ -67,13 +78,14 @@ Node::~Node() = default;
 
 std::string Node::address() const { return to_string(state_->members.front().report->address); }
 
+Code await_end(const Node& node, Time deadline) { return Node::State::await_end(node, deadline); }
+
 Status Node::wait() const {
-  Status outcome;
+  if (await_end(*this, never) == Code::cancelled) return interrupted();
   for (const Member& member : state_->members) {
-    member.loop->run_until([&] { return member.report->ended(); }, never);
-    if (outcome.ok()) outcome = member.report->outcome();
+    if (!member.report->outcome().ok()) return member.report->outcome();
   }
-  return outcome;
+  return {};
 }
 
 bool Node::ended() const {
@@ -94,10 +106,12 @@ Status Node::barrier(std::string_view name, const BarrierOptions& options) const
   const auto outcome = std::make_shared<Report>();
   first.mailbox.send(EnterBarrier{entry.value(), deadline, outcome});
   // The actor's own deadline gives the better reason, unless the server has not joined by then.
-  const bool ended = first.loop->run_until([&] { return outcome->ended(); },
-                                           deadline + std::chrono::milliseconds(100));
-  return within(subject, ended ? outcome->outcome()
-                               : Status(Code::timed_out, "the server did not join in time"));
+  const Code waited = wait_until(
+      *first.loop, [&] { return outcome->ended(); }, deadline + std::chrono::milliseconds(100));
+  if (waited == Code::cancelled) return within(subject, interrupted());
+  return within(subject, waited == Code::ok
+                             ? outcome->outcome()
+                             : Status(Code::timed_out, "the server did not join in time"));
 }
 
 Statistics Node::statistics() const { return state_->runtime.statistics(state_->role); }
@@ -156,13 +170,18 @@ Address embed_job(Runtime& runtime, Loop& worker_loop) {
 }
 
 Result<Node> start_scheduler(const Settings& settings, const Extensions& extensions) try {
-  return start_scheduler(real_platform(settings, extensions), settings);
+  const Launch launch = find_launch(settings);
+  const bool is_launched = launch.role == Role::scheduler && !settings.listen;
+  return start_scheduler(real_platform(settings, extensions),
+                         is_launched ? launch.scheduler_settings : settings);
 } catch (const std::exception& error) {
   return failure_from(error);
 }
 
 Result<Node> start_server(const Settings& settings, const Extensions& extensions) try {
-  return start_server(real_platform(settings, extensions), settings);
+  const Launch launch = find_launch(settings);
+  return start_server(real_platform(settings, extensions),
+                      launch.role == Role::server ? launch.settings : settings);
 } catch (const std::exception& error) {
   return failure_from(error);
 }

@@ -11,6 +11,9 @@ namespace shardwire {
 Node start_scheduler(Platform platform, const Settings& settings);
 Node start_server(Platform platform, const Settings& settings);
 
+/// As `wait_until`.
+Code await_end(const Node& node, Time deadline);
+
 /// Starts a job for one worker, whose links stay inside the runtime. Its scheduler and its first
 /// shard run on the worker's loop. Returns the scheduler's address.
 Address embed_job(Runtime& runtime, Loop& worker_loop);

@@ -49,6 +49,10 @@ constexpr std::array declarations{
                 .is_address = true},
     Declaration{"advertise", &Settings::advertise, "",
                 "The HOST or HOST:PORT at which workers reach this server, if not the bound one"},
+    Declaration{
+        "port", &Settings::port, "0",
+        "The scheduler's port under torchrun, mpirun or srun. With 0 it comes from the job's id", 0,
+        65'535},
     Declaration{"token", &Settings::token, "", "The secret that admits nodes to the job"},
     Declaration{"insecure", &Settings::insecure, "false", "Listen beyond loopback with no token"},
     Declaration{.name = "transport",

@@ -4,6 +4,7 @@ shardwire_layer(storage
   arena.cpp buddy_allocator.cpp byte_stream.cpp definition.cpp definition_wire.cpp disk.cpp
   element_kernels.cpp files.cpp fold.cpp kernels.cpp key_index.cpp paging.cpp recycler.cpp
   resource.cpp row_store.cpp row_table.cpp segment.cpp segment_pool.cpp shareable_pages.cpp
+  staged_updates.cpp
   checkpoint/checkpoint.cpp checkpoint/folder.cpp checkpoint/generation.cpp checkpoint/layer.cpp
   checkpoint/layer_writer.cpp checkpoint/layered_table.cpp checkpoint/share.cpp)
 target_include_directories(shardwire_storage SYSTEM PUBLIC $<BUILD_INTERFACE:${XXHASH_INCLUDE_DIR}>)

@@ -166,10 +166,11 @@ bool counts_steps(const Optimizer& optimizer) {
 std::string to_string(const TableDefinition& definition) {
   return fmt::format(
       "{{name={:?}, dim={}, optimizer={}, init={}, seed={}, routing={}, max_rows_per_shard={}, "
-      "storage={}}}",
+      "storage={}{}}}",
       definition.name, definition.dim, describe(definition.optimizer), describe(definition.init),
       definition.seed, describe(definition.routing), definition.max_rows_per_shard,
-      definition.storage == Storage::files ? "files" : "memory");
+      definition.storage == Storage::files ? "files" : "memory",
+      definition.consistency == Consistency::synchronous ? ", synchronous" : "");
 }
 
 }  // namespace shardwire

@@ -107,6 +107,7 @@ wire::TableDefinition to_wire(const TableDefinition& definition) {
   message.set_seed(definition.seed);
   message.set_max_rows_per_shard(definition.max_rows_per_shard);
   message.set_in_files(definition.storage == Storage::files);
+  message.set_synchronous(definition.consistency == Consistency::synchronous);
   write(definition.optimizer, message);
   write(definition.init, message);
   write(definition.routing, message);
@@ -121,14 +122,16 @@ Result<TableDefinition> from_wire(const wire::TableDefinition& message) {
     return failure(Code::protocol_error, "table {:?} is of a kind that this version does not know",
                    message.name());
   }
-  TableDefinition definition{.name = message.name(),
-                             .dim = message.dim(),
-                             .optimizer = *optimizer,
-                             .init = *init,
-                             .seed = message.seed(),
-                             .routing = *routing,
-                             .max_rows_per_shard = message.max_rows_per_shard(),
-                             .storage = message.in_files() ? Storage::files : Storage::memory};
+  TableDefinition definition{
+      .name = message.name(),
+      .dim = message.dim(),
+      .optimizer = *optimizer,
+      .init = *init,
+      .seed = message.seed(),
+      .routing = *routing,
+      .max_rows_per_shard = message.max_rows_per_shard(),
+      .storage = message.in_files() ? Storage::files : Storage::memory,
+      .consistency = message.synchronous() ? Consistency::synchronous : Consistency::asynchronous};
   if (Status status = validate(definition); !status.ok()) return status;
   return definition;
 }

@@ -147,6 +147,36 @@ void adam(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradi
              });
 }
 
+/// Calls `lanes(tag, row, vector, weight)` for matching places, in the order of the entries.
+HWY_INLINE void each_entry(const Bagging& bags, std::size_t width, auto* rows, auto* vectors,
+                           auto lanes) {
+  std::size_t entry = 0;
+  for (const std::uint32_t end : bags.ends) {
+    for (; entry < end; ++entry) {
+      auto* row = rows + ((bags.rows.empty() ? entry : bags.rows[entry]) * width);
+      const float weight = bags.weights.empty() ? 1 : bags.weights[entry];
+      each_vector(width, [&](auto d, std::size_t at)
+                             HWY_ATTR { lanes(d, row + at, vectors + at, hn::Set(d, weight)); });
+    }
+    vectors += width;
+  }
+}
+
+void pool(const Bagging& bags, std::size_t width, const float* rows, float* vectors) {
+  std::fill_n(vectors, bags.ends.size() * width, 0.0F);
+  each_entry(bags, width, rows, vectors,
+             [](auto d, const float* row, float* vector, auto weight) HWY_ATTR {
+               hn::StoreU(hn::LoadU(d, vector) + (weight * hn::LoadU(d, row)), d, vector);
+             });
+}
+
+void spread(const Bagging& bags, std::size_t width, const float* vectors, float* rows) {
+  each_entry(bags, width, rows, vectors,
+             [](auto d, float* row, const float* vector, auto weight) HWY_ATTR {
+               hn::StoreU(hn::LoadU(d, row) + (weight * hn::LoadU(d, vector)), d, row);
+             });
+}
+
 // Random rows use only operations that IEEE 754 rounds exactly, since libm's log and sin differ
 // between machines. The loops are plain, and the compiler turns them into vector code.
 
@@ -212,6 +242,8 @@ HWY_EXPORT(sgd);
 HWY_EXPORT(adagrad);
 HWY_EXPORT(row_wise_adagrad);
 HWY_EXPORT(adam);
+HWY_EXPORT(pool);
+HWY_EXPORT(spread);
 HWY_EXPORT(fill_uniform);
 HWY_EXPORT(fill_normal);
 
@@ -280,6 +312,14 @@ void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const flo
                 it.parameters});
         }
       });
+}
+
+void pool_rows(const Bagging& bags, std::size_t width, const float* rows, float* vectors) {
+  HWY_DYNAMIC_DISPATCH(pool)(bags, width, rows, vectors);
+}
+
+void spread_to_rows(const Bagging& bags, std::size_t width, const float* vectors, float* rows) {
+  HWY_DYNAMIC_DISPATCH(spread)(bags, width, vectors, rows);
 }
 
 void initialize_row(std::span<float> row, const Initializer& init, std::uint64_t seed) {

@@ -26,6 +26,13 @@ struct BatchRows {
   }
 };
 
+/// Which rows each bag holds. Entries are numbered through all bags.
+struct Bagging {
+  std::span<const std::uint32_t> ends;  ///< The entry after each bag's last.
+  std::span<const std::uint32_t> rows;  ///< Each entry's. If empty, entry `i` is row `i`.
+  std::span<const float> weights;       ///< Each entry's. If empty, 1.
+};
+
 /// What an update brings besides its gradients.
 struct Step {
   float learning_rate = 0;
@@ -42,6 +49,11 @@ void add_to_rows(ScatteredRows rows, BatchRows<const float> values);
 /// `rule` is for a custom optimizer, and may throw.
 void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
                    const Optimizer& optimizer, Step step, const UpdateRule& rule = nullptr);
+
+/// Sets each bag's vector to the weighted sum of its rows, which lie one after the other.
+void pool_rows(const Bagging& bags, std::size_t width, const float* rows, float* vectors);
+/// The reverse: adds each bag's vector, weighted, to its rows.
+void spread_to_rows(const Bagging& bags, std::size_t width, const float* vectors, float* rows);
 
 /// Gives the same bits for the same seed on every machine.
 void initialize_row(std::span<float> row, const Initializer& init, std::uint64_t seed);

@@ -1,5 +1,6 @@
 #include <shardwire/resource.hpp>
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -48,6 +49,12 @@ class BlockPool {
   }
 
  private:
+  // So that a forked child does not find it locked by a thread that it lacks.
+  BlockPool() {
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
   struct Block {
     Block* next;
   };

@@ -31,6 +31,7 @@ shardwire_test(library_tests
   storage/segment_test.cpp storage/view_test.cpp
   transport/address_test.cpp transport/delivery_test.cpp transport/frame_test.cpp
   transport/loop_test.cpp
+  actors/bags_test.cpp actors/launch_test.cpp actors/synchronous_test.cpp
   actors/barrier_test.cpp actors/checkpoint_faults_test.cpp actors/checkpoint_test.cpp
   actors/collective_faults_test.cpp actors/collectives_test.cpp actors/conformance_test.cpp
   actors/custom_optimizer_test.cpp actors/embedding_test.cpp actors/exactly_once_test.cpp

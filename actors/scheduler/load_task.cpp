@@ -64,6 +64,8 @@ class LoadTask final : public JobTask {
       steps.set_id(plan_.tables(i).id());
       *steps.mutable_by_rank() = plan_.generation().tables(i).steps();
       job().loaded_steps[steps.id()] = steps;
+      job().step_numbers[steps.id()] =
+          steps.by_rank().empty() ? 0 : std::ranges::max(steps.by_rank());
     }
     news.has_resume_steps() ? tell_workers(news, [this] { commit(); }) : commit();
   }

@@ -20,6 +20,8 @@ struct RunningJob {
   Status outage{};
   /// By table, for workers that join after a load.
   std::map<std::uint64_t, wire::Steps::Table> loaded_steps{};
+  /// By synchronous table, how many steps it has taken.
+  std::map<std::uint64_t, std::uint64_t> step_numbers{};
 };
 
 }  // namespace shardwire

@@ -93,6 +93,7 @@ void SchedulerActor::on(Alarm& alarm) {
   if (alarm.id == deadline_alarm) {
     job_->catalog.expire(loop().now());
     tasks_->expire(loop().now());
+    stepper_->expire(loop().now());
     return advance_tasks();
   }
   const auto entry = joiners_.extract(alarm.id);
@@ -178,6 +179,7 @@ void SchedulerActor::start_running() {
   job_.emplace(loop(), log(), endpoint_, roster_, census_,
                Catalog(endpoint_, roster_.shards(), set_alarm));
   tasks_.emplace(*job_, set_alarm);
+  stepper_.emplace(*job_, set_alarm);
   recovery_.emplace(
       *job_,
       [this](PeerId shard, const Status& cause) {
@@ -194,6 +196,8 @@ void SchedulerActor::start_running() {
 Result<std::uint32_t> SchedulerActor::seat_worker(PeerId peer, wire::JoinWorker join) {
   if (shape_.is_standing() && job_ && !job_->outage.ok()) return job_->outage;
   if (phase_ == Phase::ending) return too_late();
+  if (!join.has_rank() && !shape_.is_standing() && join.launched_size() == shape_.workers)
+    join.set_rank(join.launched_rank());
   if (phase_ == Phase::running && !shape_.is_standing()) {  // It can only replace a dead one.
     std::set<std::uint32_t> free = vacant_ranks_;
     for (const auto& [other, joiner] : joiners_) {
@@ -228,6 +232,7 @@ void SchedulerActor::admit_joiners() {
       std::erase_if(dead_, [&](const auto& it) { return it.first == worker_name(rank); });
     }
     directory_.on_admitted(rank);
+    stepper_->on_admitted(rank);
     *welcome.header.mutable_roster()->mutable_replacements() = directory_.replacements();
     tell_barrier_and_census(NodeAdmitted{peer,
                                          {Role::worker, static_cast<int>(rank)},
@@ -267,11 +272,12 @@ void SchedulerActor::serve_worker(Request& request) {
     for (const auto& [name, cause] : dead_) names.add_names(name);
     return endpoint_.reply(request.from, std::move(reply));
   }
-  if (!tasks_->take(request)) held_.push_back(std::move(request));
+  if (!stepper_->take(request) && !tasks_->take(request)) held_.push_back(std::move(request));
 }
 
 void SchedulerActor::advance_tasks() {
   if (phase_ != Phase::running) return;
+  stepper_->advance();
   tasks_->advance();
   if (tasks_->holds_catalog()) return;
   for (const Request& request : std::exchange(held_, {})) ask_catalog(request);
@@ -306,6 +312,7 @@ void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave)
       gone.cause.ok() ? left_the_job({Role::worker, static_cast<int>(rank)}) : gone.cause;
   tell_barrier_and_census(NodeGone{gone.peer, gone.cause});
   if (phase_ == Phase::running) tasks_->on_worker_gone(gone.peer);
+  stepper_->on_worker_gone(rank, gone.cause, leave.staged());
   advance_tasks();
   if (!shape_.is_standing()) directory_.on_gone(rank, gone.peer, cause, leave);
   if (!gone.cause.ok()) {

@@ -4,6 +4,7 @@
 #include "actors/runtime/runtime.hpp"
 #include "actors/scheduler/directory.hpp"
 #include "actors/scheduler/recovery.hpp"
+#include "actors/scheduler/stepper.hpp"
 #include "actors/scheduler/task_queue.hpp"
 #include "actors/service/service_actor.hpp"
 
@@ -73,6 +74,7 @@ class SchedulerActor final : public Actor {
   std::optional<RunningJob> job_;
   std::optional<Recovery> recovery_;
   std::optional<TaskQueue> tasks_;
+  std::optional<Stepper> stepper_;
   std::vector<Request> held_;  // For the catalog, once a load lets go of it.
 
   std::map<PeerId, std::uint64_t> incarnations_;      // Of the workers that were admitted.

@@ -64,11 +64,6 @@ AnyServiceRpc ServiceCall::start(const std::shared_ptr<ServiceCall>& call, const
   return {call->session().submit(call, std::move(verdict)), call};
 }
 
-void ServiceCall::reserve(std::size_t bytes) {
-  session().reserve(bytes, deadline()).value();
-  reserved_bytes_ = bytes;
-}
-
 Frame& ServiceCall::add_request(const Host& host, const std::string& message, std::size_t bytes) {
   Outgoing& request = add_part(destination_of(host, session().roster()));
   answers_.push_back({host, {Code::pending, ""}});
@@ -88,7 +83,7 @@ void ServiceCall::address(const Hosts& hosts, const std::string& message, const 
   const Values values(payload, {});
   check_size(message, values).value();
   const auto send_to = [&](std::span<const Host> all) {
-    reserve(payload.size() + (all.size() * (call_overhead_bytes + message.size())));
+    reserve(payload.size() + (all.size() * (call_overhead_bytes + message.size()))).value();
     for (const Host& host : all) attach(values, add_request(host, message, payload.size()));
   };
   match(
@@ -114,7 +109,7 @@ void ServiceCall::split(std::span<const Key> keys, const KeyRouting& routing,
         };
       },
       [](const std::function<std::size_t(Key, std::size_t)>& theirs) { return theirs; });
-  reserve(call_overhead_bytes + message.size() + keys.size_bytes() + values.bytes().size());
+  reserve(call_overhead_bytes + message.size() + keys.size_bytes() + values.bytes().size()).value();
 
   key_count_ = keys.size();
   std::vector<Chunk> open(shards);
@@ -175,7 +170,6 @@ void ServiceCall::conclude(const Status& status) {
   for (Answer<std::string>& answer : answers_) {
     if (answer.status.code() == Code::pending) answer.status = status;
   }
-  session().unreserve(reserved_bytes_);
 }
 
 Values ServiceCall::values() const {

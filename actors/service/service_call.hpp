@@ -37,13 +37,12 @@ class ServiceCall final : public Call {
   std::string subject() const override;
   void conclude(const Status& status) override;
 
-  void reserve(std::size_t bytes);
   Frame& add_request(const Host& host, const std::string& message, std::size_t bytes);
   void send_chunk(std::size_t shard, Chunk chunk, std::span<const Key> keys,
                   const std::string& message, const Values& values);
 
   std::string name_;
-  std::size_t reserved_bytes_ = 0;
+
   std::size_t key_count_ = 0;
   RecycledVector<Answer<std::string>> answers_;
   std::vector<Chunk> chunks_;  // Of a keyed call.

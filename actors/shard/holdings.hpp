@@ -5,7 +5,7 @@
 #include <map>
 
 #include "proto/failure.hpp"
-#include "storage/row_table.hpp"
+#include "storage/staged_updates.hpp"
 #include "transport/delivery/mail.hpp"
 
 namespace shardwire {
@@ -24,6 +24,7 @@ struct HeldTable {
     std::uint64_t keys = 0;
     std::uint64_t bytes = 0;
   } served{};
+  StagedUpdates staged{};
 };
 
 /// All that a shard holds.

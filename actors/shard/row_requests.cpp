@@ -33,7 +33,8 @@ std::size_t rows_spanned(std::span<const std::uint32_t> slots) {
   return rise ? std::size_t{slots.back()} - slots.front() + 1 : 0;
 }
 
-Status run_batch(RowTable& table, const Request& request, Frame& reply) {
+Status run_batch(HeldTable& held, const Request& request, Frame& reply) {
+  RowTable& table = *held.rows;
   const auto& [header, parts, loan] = request.frame;
   const Batch& batch = header.batch();
   const auto keys = parts[0].span_of<const Key>();
@@ -67,7 +68,11 @@ Status run_batch(RowTable& table, const Request& request, Frame& reply) {
   }
   if (kind) {
     const Step step{batch.learning_rate(), batch.step()};
-    return table.apply({*kind, keys, values, step, slots_in(parts[1].size())}, read);
+    const Write write{*kind, keys, values, step, slots_in(parts[1].size())};
+    const bool is_staged =
+        kind == Write::Kind::update && held.definition.consistency == Consistency::synchronous;
+    if (!is_staged) return table.apply(write, read);
+    return gives_rows ? nonsense() : held.staged.add(batch.rank(), held.definition.dim, write);
   }
   if (batch.report_found()) {
     MutableBytes found = allocate_bytes(keys.size());
@@ -77,18 +82,71 @@ Status run_batch(RowTable& table, const Request& request, Frame& reply) {
   return table.pull(keys, batch.operation() == Batch::PULL, read);
 }
 
-Status run_narrow_batch(RowTable& table, const Request& request, Frame& reply) {
-  const auto& [keys, halves, slots] = request.frame.parts;
-  const std::size_t count = keys.size() / sizeof(Key) * table.definition().dim;
-  if (!slots.empty() || count * sizeof(float) > max_part_bytes) return nonsense();
+/// Nothing unless every entry lies in a bag and names one of the keys.
+std::optional<Bagging> read_bags(const wire::Bags& header, const Bytes& part, std::size_t keys) {
+  const auto numbers = part.span_of<const std::uint32_t>();
+  if (header.count() == 0 || numbers.size() < header.count()) return std::nullopt;
+  const auto ends = numbers.first(header.count());
+  const std::size_t indices = header.has_indices() ? ends.back() : 0;
+  const std::size_t weights = header.has_weights() ? ends.back() : 0;
+  if (numbers.size() != ends.size() + indices + weights) return std::nullopt;
+  const Bagging bags{ends, numbers.subspan(ends.size(), indices),
+                     part.span_of<const float>().last(weights)};
+  const bool fits =
+      header.has_indices()
+          ? std::ranges::all_of(bags.rows, [=](std::size_t row) { return row < keys; })
+          : ends.back() == keys;
+  return fits && std::ranges::is_sorted(ends) ? std::optional(bags) : std::nullopt;
+}
+
+Status run_bags(HeldTable& table, const Request& request, Frame& reply) {
+  const auto& [keys, vectors, entries] = request.frame.parts;
+  const Batch& batch = request.frame.header.batch();
+  const std::size_t dim = table.definition.dim;
+  const std::size_t key_count = keys.size() / sizeof(Key);
+  const std::size_t vector_floats = batch.bags().count() * dim;
+  const auto bags = read_bags(batch.bags(), entries, key_count);
+  const bool updates = batch.operation() == Batch::UPDATE;
+  if (!bags || (!updates && write_kind(batch.operation())) ||
+      vectors.size() != (updates ? vector_floats * sizeof(float) : 0) ||
+      std::max(key_count * dim, vector_floats) * sizeof(float) > max_part_bytes) {
+    return nonsense();
+  }
+  const View<float> made = allocate<float>(updates ? key_count * dim : vector_floats);
+  Request by_rows{request.from, {request.frame.header, {keys}}, request.earlier_reply};
+  if (updates) {
+    std::ranges::fill(made.span(), 0.0F);
+    spread_to_rows(*bags, dim, vectors.span_of<const float>().data(), made.data());
+    by_rows.frame.parts[1] = made.as<const std::byte>();
+  }
+  Status status = run_batch(table, by_rows, reply);
+  if (status.ok() && !updates) {
+    pool_rows(*bags, dim, reply.parts[0].span_of<const float>().data(), made.data());
+    reply.parts[0] = made.as<const std::byte>();
+  }
+  return status;
+}
+
+Status run_wide_batch(HeldTable& table, const Request& request, Frame& reply) {
+  return request.frame.header.batch().has_bags() ? run_bags(table, request, reply)
+                                                 : run_batch(table, request, reply);
+}
+
+Status run_narrow_batch(HeldTable& table, const Request& request, Frame& reply) {
+  const auto& [keys, halves, entries] = request.frame.parts;
+  const Batch& batch = request.frame.header.batch();
+  const std::size_t count =
+      (batch.has_bags() ? batch.bags().count() : keys.size() / sizeof(Key)) * table.definition.dim;
+  if ((!entries.empty() && !batch.has_bags()) || count * sizeof(float) > max_part_bytes)
+    return nonsense();
   const View<float> values = allocate<float>(halves.size() / sizeof(BFloat16));
   widen(Type::bfloat16, halves.data(), values.data(), values.size());
   MutableBytes narrowed = allocate_bytes(count * sizeof(BFloat16));  // Before any row changes.
 
   const Request widened{request.from,
-                        {request.frame.header, {keys, values.as<const std::byte>()}},
+                        {request.frame.header, {keys, values.as<const std::byte>(), entries}},
                         request.earlier_reply};
-  Status status = run_batch(table, widened, reply);
+  Status status = run_wide_batch(table, widened, reply);
   if (status.ok() && !reply.parts[0].empty()) {
     narrow(Type::bfloat16, reply.parts[0].span_of<const float>().data(), narrowed.data(), count);
     reply.parts[0] = std::move(narrowed);
@@ -112,7 +170,8 @@ Status nonsense() { return {Code::protocol_error, "a shard cannot make sense of 
 std::size_t bytes_of(const Batch& batch, std::size_t keys, std::size_t dim) {
   std::size_t rows = batch.operation() == Batch::UPDATE_AND_PULL ? 2 : 1;
   if (batch.operation() == Batch::ERASE) rows = 0;
-  return keys * (sizeof(Key) + (rows * dim * (batch.narrow() ? sizeof(BFloat16) : sizeof(float))));
+  rows *= batch.has_bags() ? batch.bags().count() : keys;
+  return (keys * sizeof(Key)) + (rows * dim * (batch.narrow() ? sizeof(BFloat16) : sizeof(float)));
 }
 
 Status serve_rows(HeldTable& table, const Request& request, Frame& reply) {
@@ -128,8 +187,8 @@ Status serve_rows(HeldTable& table, const Request& request, Frame& reply) {
     if (table.steps.size() <= batch.rank()) table.steps.resize(batch.rank() + 1);
     if (!request.earlier_reply) table.steps[batch.rank()] = batch.step();
   }
-  return batch.narrow() ? run_narrow_batch(*table.rows, request, reply)
-                        : run_batch(*table.rows, request, reply);
+  return batch.narrow() ? run_narrow_batch(table, request, reply)
+                        : run_wide_batch(table, request, reply);
 }
 
 }  // namespace shardwire

@@ -109,6 +109,8 @@ void ShardActor::obey_scheduler(Request& request) {
         if (!table.rows) table.rows = holdings_.new_rows(table.definition);
       }
       break;
+    case Body::kStep:
+      return endpoint_.reply(from, take_step(header.step()));
     case Body::kSurvey: {
       Frame reply;
       *reply.header.mutable_node_survey() = survey();
@@ -145,6 +147,22 @@ void ShardActor::create_table(const wire::TableEntry& entry) {
                                HeldTable{definition, entry.lost() ? nullptr : std::move(rows)});
 }
 
+Status ShardActor::take_step(const wire::Step& step) {
+  Status first;
+  for (const wire::Step::Table& entry : step.tables()) {
+    const auto found = holdings_.tables.find(entry.id());
+    if (found == holdings_.tables.end()) continue;
+    HeldTable& table = found->second;
+    const Status status =
+        table.rows ? table.staged.apply_to(*table.rows, {entry.learning_rate(), entry.number()})
+                   : rows_lost();
+    if (counts_steps(table.definition.optimizer)) table.steps = {entry.number()};
+    if (first.ok() && !status.ok())
+      first = within(fmt::format("table {:?}", table.definition.name), status);
+  }
+  return first;
+}
+
 void ShardActor::answer_worker(Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_ping()) return endpoint_.reply(request.from);
@@ -156,6 +174,7 @@ void ShardActor::answer_worker(Request& request) {
   if (table.is_loading) return parked_.push_back(std::move(request));
   if (header.has_clear_rows()) {
     table.rows = holdings_.new_rows(table.definition);
+    table.staged = {};
     return endpoint_.reply(request.from);
   }
   if (!table.rows) return refuse(request, rows_lost());

@@ -38,6 +38,7 @@ class ShardActor final : public Actor {
   void obey_scheduler(Request& request);
 
   void create_table(const wire::TableEntry& entry);
+  Status take_step(const wire::Step& step);
   void answer_worker(Request& request);
   void on_joined(const Reply& reply);
   wire::NodeSurvey survey() const;

@@ -15,10 +15,6 @@ namespace {
 
 using wire::Batch;
 
-bool is_pull(Batch::Operation operation) {
-  return operation == Batch::PULL || operation == Batch::PEEK;
-}
-
 Status check_rows(std::string_view what, std::size_t floats, const SlotsMemory* slots,
                   std::size_t keys, std::size_t dim) {
   if (slots == nullptr) {
@@ -40,17 +36,9 @@ bool overlaps_askew(std::span<const float> input, std::span<const float> output)
 
 }  // namespace
 
-Rpc BatchCall::start(const std::shared_ptr<Session>& session, std::shared_ptr<OpenTable> table,
-                     std::uint8_t priority, BatchArguments&& arguments) {
-  const auto call = make_recycled<BatchCall>(session, std::move(table), std::move(arguments));
-  call->priority = priority;
-  return session->submit(call, call->prepare());
-}
-
 BatchCall::BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
-                     BatchArguments&& arguments)
-    : Call(std::move(session), is_pull(arguments.operation) ? Kind::read : Kind::write,
-           arguments.timeout),
+                     std::uint8_t its_priority, BatchArguments&& arguments)
+    : RowCall(std::move(session), kind_of(arguments.operation), arguments.timeout),
       table_(std::move(table)),
       dim_(table_->definition.dim),
       operation_(arguments.operation),
@@ -62,12 +50,15 @@ BatchCall::BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable
   constexpr std::array<std::string_view, 7> names{
       "pull", "pull", "put", "add", "update", "update_and_pull", "erase"};
   label = {names.at(operation_), table_->definition.name};
+  priority = its_priority;
+  is_synchronous = table_->is_synchronous();
+  if (arguments.plan != nullptr) plan_ = *arguments.plan;
 }
 
-bool BatchCall::takes_rows() const { return !is_pull(operation_) && operation_ != Batch::ERASE; }
+bool BatchCall::takes_rows() const { return kind() == Kind::write && operation_ != Batch::ERASE; }
 
 bool BatchCall::gives_rows() const {
-  return is_pull(operation_) || operation_ == Batch::UPDATE_AND_PULL;
+  return kind() == Kind::read || operation_ == Batch::UPDATE_AND_PULL;
 }
 
 std::size_t BatchCall::bytes_per_key() const {
@@ -81,17 +72,11 @@ std::string BatchCall::subject() const {
   return fmt::format("{} table {:?}", verbs.at(operation_), table_->definition.name);
 }
 
-Status BatchCall::prepare() try {
+Status BatchCall::check() {
   if (Status status = claim_slots(); !status.ok()) return status;
   if (Status status = check_sizes(); !status.ok()) return status;
   label.bytes = keys_.size() * bytes_per_key();
-  const std::size_t bytes = call_overhead_bytes + label.bytes;
-  if (Status status = session().reserve(bytes, deadline()); !status.ok()) return status;
-  reserved_bytes_ = bytes;
-  cut();
   return {};
-} catch (const std::bad_alloc& error) {
-  return failure_from(error);
 }
 
 Status BatchCall::claim_slots() {
@@ -108,10 +93,7 @@ Status BatchCall::claim_slots() {
 
 Status BatchCall::check_sizes() const {
   const std::size_t keys = keys_.size();
-  if (keys > max_batch_keys) {
-    return failure(Code::invalid_argument, "{} keys are more than the {} that a call may have",
-                   keys, max_batch_keys);
-  }
+  if (Status status = check_operation(*table_, operation_, keys); !status.ok()) return status;
   if (!found_.empty() && found_.size() != keys) {
     return failure(Code::invalid_argument, "{} keys need as many found flags, not {}", keys,
                    found_.size());
@@ -133,33 +115,20 @@ View<float> BatchCall::lendable(const SlotsMemory* slots) const {
   return is_worth_it ? slots->lendable() : View<float>();
 }
 
-Batch BatchCall::make_batch() const {
-  Batch batch;
-  batch.set_operation(operation_);
-  batch.set_routing_epoch(session().roster().routing_epoch());
-  batch.set_narrow(narrow_);
-  batch.set_report_found(!found_.empty());
-  if (operation_ == Batch::UPDATE || operation_ == Batch::UPDATE_AND_PULL) {
-    batch.set_learning_rate(table_->learning_rate);
-    // The shards' record of steps is what a save keeps, and no shard sees a call without keys.
-    if (!keys_.empty()) batch.set_step(++table_->updates);
-    batch.set_rank(session().roster().rank());
-  }
-  return batch;
-}
-
 void BatchCall::cut() {
   const wire::Roster& roster = session().roster();
   // A shard at hand fills a repeated slot faster than the repeat can be found here.
-  const bool verbatim = session().one_shard_is_at_hand() && is_pull(operation_) && found_.empty();
-  plan_ = verbatim ? plan_verbatim(keys_)
-                   : plan_batch(keys_, table_->definition.routing, roster.partitions(),
-                                roster.shards_size());
+  const bool verbatim = session().one_shard_is_at_hand() && kind() == Kind::read && found_.empty();
+  if (plan_.shard_ends.empty())
+    plan_ = verbatim ? plan_verbatim(keys_)
+                     : plan_batch(keys_, table_->definition.routing, roster.partitions(),
+                                  roster.shards_size());
 
   BatchInput input(layout(), input_.values_, lendable(input_.slots_.get()),
                    !overlaps_askew(input_.values_, output_.values_), operation_ == Batch::PUT);
   BatchLoans loans(layout(), output_.values_, lendable(output_.slots_.get()));
-  const Batch batch = make_batch();
+  Batch batch = make_batch(*table_, operation_, narrow_, keys_.size());
+  batch.set_report_found(!found_.empty());
 
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
   const std::size_t chunk_rows =
@@ -176,6 +145,7 @@ void BatchCall::cut() {
       Outgoing& request = add_part(shard, chunk.sharing);
       request.bytes = count * bytes_per_key();
       request.frame.header.set_stream(table_->id);
+
       request.frame.header.mutable_batch()->MergeFrom(batch);
       request.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
       if (takes_rows()) chunk.borrowed = input.attach(chunk, request.frame);
@@ -221,7 +191,7 @@ void BatchCall::conclude(const Status& status) {
     }
   }
   plan_ = {};
-  session().unreserve(reserved_bytes_);
+
   settle_slots(status.code());
 }
 

@@ -3,8 +3,7 @@
 #include <shardwire/table.hpp>
 
 #include "actors/worker/batch_rows.hpp"
-#include "actors/worker/call.hpp"
-#include "actors/worker/open_tables.hpp"
+#include "actors/worker/row_call.hpp"
 
 namespace shardwire {
 
@@ -16,19 +15,18 @@ struct BatchArguments {
   Rows<float> output{};
   std::span<std::uint8_t> found{};
   std::optional<std::chrono::milliseconds> timeout{};
-  bool narrow = false;  ///< Rows travel as bfloat16.
+  bool narrow = false;              ///< Rows travel as bfloat16.
+  const BatchPlan* plan = nullptr;  ///< If the keys have one already.
 };
 
 /// Cuts a batch into chunks for the shards, and collapses their replies into the caller's rows.
-class BatchCall final : public Call {
+class BatchCall final : public RowCall {
  public:
-  /// Checks, prepares and submits the call.
-  static Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<OpenTable> table,
-                   std::uint8_t priority, BatchArguments&& arguments);
-
   BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
-            BatchArguments&& arguments);
+            std::uint8_t its_priority, BatchArguments&& arguments);
 
+  Status check() override;
+  void cut() override;
   Status absorb(std::size_t part, Frame& reply) override;
 
  private:
@@ -44,11 +42,10 @@ class BatchCall final : public Call {
   bool takes_rows() const;
   bool gives_rows() const;
   std::size_t bytes_per_key() const;
-  Status prepare();
+
   Status claim_slots();
   Status check_sizes() const;
-  void cut();
-  wire::Batch make_batch() const;
+
   BatchLayout layout() const;
   View<float> lendable(const SlotsMemory* slots) const;
   void settle_slots(Code code);
@@ -63,7 +60,7 @@ class BatchCall final : public Call {
   std::span<std::uint8_t> found_;
   std::shared_ptr<SlotsMemory> claimed_input_;
   std::shared_ptr<SlotsMemory> claimed_output_;
-  std::size_t reserved_bytes_ = 0;
+
   BatchPlan plan_;
   RecycledVector<SentChunk> chunks_;
 };

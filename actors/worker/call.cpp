@@ -11,9 +11,15 @@ Call::Call(std::shared_ptr<Session> session, Kind kind,
       kind_(kind),
       started_(session_->loop().now()),
       deadline_(after(started_, timeout.value_or(*session_->settings().timeout))),
-      must_be_seen_(kind == Kind::write || kind == Kind::save) {}
+      must_be_seen_(writes() || kind == Kind::save) {}
 
 Call::~Call() { session_->forget(id_); }
+
+Status Call::reserve(std::size_t bytes) {
+  Status status = session_->reserve(bytes, deadline_);
+  if (status.ok()) reserved_bytes_ = bytes;
+  return status;
+}
 
 void Call::release() {
   if (ended_ && status_.ok()) return;  // Who holds it matters no more.
@@ -48,11 +54,12 @@ void Call::end(Status status) {
   parts_.clear();
   if (!status.ok()) {
     status = within(subject(), status);
-  } else if (kind_ == Kind::flush) {
+  } else if (kind_ == Kind::flush || kind_ == Kind::step) {
     status = take_unseen_failure();
   }
+  session_->unreserve(reserved_bytes_);
   conclude(status);
-  if (!label.call.empty()) session_->record(id_, label, session_->loop().now() - started_, status);
+  record(*this, status);
 
   std::vector<std::function<void(Status)>> continuations;
   {
@@ -63,6 +70,17 @@ void Call::end(Status status) {
     ended_.store(true, std::memory_order_release);
   }
   for (auto& continuation : continuations) run_later(std::move(continuation));
+}
+
+void Call::end_within(const Call& whole, const Status& status) {
+  parts_.clear();
+  conclude(status);
+  record(whole, status);
+}
+
+void Call::record(const Call& whole, const Status& status) const {
+  if (!label.call.empty())
+    session_->record(whole.id_, label, session_->loop().now() - whole.started_, status);
 }
 
 void Call::run_later(std::function<void(Status)> continuation) {

@@ -34,9 +34,10 @@ class Call : public std::enable_shared_from_this<Call> {
  public:
   enum class Kind : std::uint8_t {
     read,
-    write,         ///< Outlives its Rpc, and is waited for by the next three kinds.
-    flush,         ///< Starts when the earlier writes have ended. Reports an error that nobody saw.
-    save,          ///< Starts then too, unless there is such an error. Outlives its Rpc.
+    write,  ///< Outlives its Rpc, and is waited for by the next four kinds.
+    step,   ///< A write that starts when the earlier ones, and synchronous reads, have ended.
+    flush,  ///< Starts when the earlier writes have ended. Reports an error that nobody saw.
+    save,   ///< Starts then too, unless there is such an error. Outlives its Rpc.
     after_writes,  ///< Starts when the earlier writes and saves have ended.
     collective,    ///< Goes to the collective actor, which alone calls the methods below.
   };
@@ -57,6 +58,11 @@ class Call : public std::enable_shared_from_this<Call> {
   /// Whoever makes the call sets these. One that has no label is not counted.
   CallLabel label;
   std::uint8_t priority = 0;
+  bool is_synchronous = false;  ///< It is on such a table, and so waits for earlier steps.
+
+  bool writes() const { return kind_ == Kind::write || kind_ == Kind::step; }
+  /// Takes room in the in-flight budget until it ends, and waits for that if need be.
+  Status reserve(std::size_t bytes);
 
   // For Rpc, from any thread.
 
@@ -83,13 +89,15 @@ class Call : public std::enable_shared_from_this<Call> {
     return std::nullopt;
   }
   /// Whether a failure must say if it took effect.
-  virtual bool changes_things() const { return kind_ == Kind::write; }
+  virtual bool changes_things() const { return writes(); }
   /// That of an earlier write, which this call then reports.
   Status take_unseen_failure();
   /// Goes on without the caller's memory.
   void let_go();
   /// Also for the caller's thread, in place of submitting the call.
   void end(Status status);
+  /// Ends a call that another has carried, and that nobody holds.
+  void end_within(const Call& whole, const Status& status);
 
  protected:
   virtual void return_buffers() {}
@@ -107,6 +115,7 @@ class Call : public std::enable_shared_from_this<Call> {
  private:
   friend class Session;
 
+  void record(const Call& whole, const Status& status) const;
   void run_later(std::function<void(Status)> continuation);
   void report_if_unseen();
 
@@ -115,6 +124,7 @@ class Call : public std::enable_shared_from_this<Call> {
   Kind kind_;
   Time started_;
   Time deadline_;
+  std::size_t reserved_bytes_ = 0;
   RecycledVector<Part> parts_;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> has_let_go_ = false;

@@ -23,6 +23,9 @@ struct OpenTable {
   const TableDefinition definition;
   std::atomic<float> learning_rate;
   std::atomic<std::uint64_t> updates;
+  std::atomic<bool> has_staged = false;  ///< Since the last step.
+
+  bool is_synchronous() const { return definition.consistency == Consistency::synchronous; }
 };
 
 /// The tables that a worker has opened, by id. Any thread may use it.
@@ -47,6 +50,24 @@ class OpenTables {
       if (const auto open = tables_.find(id); open != tables_.end())
         open->second->updates = updates;
     }
+  }
+
+  /// Those that were updated since this was last asked.
+  wire::Step take_staged() {
+    wire::Step step;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [id, table] : tables_) {
+      if (!table->has_staged.exchange(false)) continue;
+      wire::Step::Table& entry = *step.add_tables();
+      entry.set_id(id);
+      entry.set_learning_rate(table->learning_rate);
+    }
+    return step;
+  }
+
+  void put_back(const wire::Step& step) {
+    const std::scoped_lock lock(mutex_);
+    for (const wire::Step::Table& table : step.tables()) tables_.at(table.id())->has_staged = true;
   }
 
  private:

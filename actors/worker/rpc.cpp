@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/runtime/waiting.hpp"
 #include "actors/worker/session.hpp"
 
 namespace shardwire {
@@ -13,8 +14,7 @@ Status block_until(const Call& call, const Condition& done) {
   if (loop.is_current()) {
     return {Code::would_deadlock, "a continuation must not wait for a call; use then or co_await"};
   }
-  loop.run_until(done, never);
-  return {};
+  return wait_until(loop, done, never) == Code::cancelled ? interrupted() : Status();
 }
 
 }  // namespace

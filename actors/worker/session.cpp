@@ -5,6 +5,7 @@
 
 #include "actors/collective/collective_call.hpp"
 #include "actors/node.hpp"
+#include "actors/runtime/waiting.hpp"
 #include "actors/settings.hpp"
 
 namespace shardwire {
@@ -45,6 +46,15 @@ void Session::record(std::uint64_t id, const CallLabel& label, Duration latency,
                                 label.bytes, status});
 }
 
+std::string Session::metrics_address() const {
+  return hosted_metrics_.empty() ? runtime_.metrics_address() : hosted_metrics_;
+}
+
+Status Session::check_fixed_workers() const {
+  if (roster_.workers() != 0) return {};
+  return {Code::invalid_argument, "a standing cluster has no fixed workers"};
+}
+
 bool Session::shares_memory() const {
   return std::ranges::any_of(findings_.sharing, [](Sharing it) { return it != Sharing::none; });
 }
@@ -57,7 +67,8 @@ void Session::warn_of_private_slots() {
   });
 }
 
-std::shared_ptr<Session> Session::start(Platform platform, const Settings& settings) {
+std::shared_ptr<Session> Session::start(Platform platform, const Settings& settings,
+                                        const Launch& launch) {
   auto session = std::make_shared<Session>(std::move(platform), settings);
   wire::Header request;
   wire::JoinWorker& join = *request.mutable_join_worker();
@@ -66,6 +77,8 @@ std::shared_ptr<Session> Session::start(Platform platform, const Settings& setti
                                            &Extensions::ServiceMaker::role) != 0);
   join.set_wanted_events(session->findings_.wanted_events);
   if (all.rank && !all.scheduler->empty()) join.set_rank(*all.rank);
+  join.set_launched_rank(launch.rank);
+  join.set_launched_size(launch.size);
   session->joining_ =
       std::make_shared<ControlCall>(session, Call::Kind::read, "join", CallOptions());
   session->joining_->ask_scheduler(request);
@@ -90,7 +103,9 @@ Status Session::finish_joining() {
     ping->ask_shards(request, roster_.shards_size());
     status = run(ping);
   }
-  if (!status.ok()) shut();
+  if (status.ok()) return status;
+  shut();
+  hosted_.clear();
   return status;
 }
 
@@ -161,11 +176,11 @@ Status Session::reserve(std::size_t bytes, Time deadline) {
     }
     if (loop_.is_current())
       return {Code::busy, "too much is in flight, and a continuation cannot wait"};
-    // It also gives false if another thread took the room as soon as there was some.
-    if (!loop_.run_until([&] { return fits(in_flight_bytes_); }, deadline) &&
-        loop_.now() >= deadline) {
+    // It also times out if another thread took the room as soon as there was some.
+    const Code waited = wait_until(loop_, [&] { return fits(in_flight_bytes_); }, deadline);
+    if (waited == Code::cancelled) return interrupted();
+    if (waited != Code::ok && loop_.now() >= deadline)
       return {Code::timed_out, "earlier calls did not make room in time"};
-    }
   }
 }
 
@@ -212,6 +227,8 @@ Status Session::close(CallOptions options) {
   if (closed_) return {};
   wire::Header request;
   const Status parted = take_leave_of_groups(*request.mutable_leave(), options);
+  *request.mutable_leave()->mutable_staged() = tables().take_staged();
+  const CallOptions given = options;
   if (!options.timeout) {  // A save may have been given longer than the default.
     const std::scoped_lock lock(mutex_);
     options.timeout =
@@ -221,11 +238,27 @@ Status Session::close(CallOptions options) {
   const auto leave =
       std::make_shared<ControlCall>(shared_from_this(), Call::Kind::after_writes, "close", options);
   leave->ask_scheduler(request);
-  const Status left = run(leave);
+  Status left = run(leave);
   shut();
+  if (left.ok()) left = outlast_job(given);
+  hosted_.clear();
   Status unseen = take_unseen_failure();
   if (!unseen.ok()) return unseen;
   return parted.ok() ? left : parted;
+}
+
+// The others still need the nodes in this process. They are not kept waiting by one that is
+// failing.
+Status Session::outlast_job(CallOptions options) {
+  if (std::uncaught_exceptions() > 0) options.timeout = std::chrono::seconds(1);
+  const Time deadline = options.timeout ? after(loop_.now(), *options.timeout) : never;
+  for (const Node& node : hosted_) {
+    const Code waited = await_end(node, deadline);
+    if (waited == Code::cancelled) return within("close", interrupted());
+    if (waited != Code::ok)
+      return {waited, "close: the other workers, who need this one's nodes, did not leave in time"};
+  }
+  return {};
 }
 
 Status Session::take_leave_of_groups(wire::Leave& leave, CallOptions options) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <shardwire/node.hpp>
+
 #include "actors/collective/membership.hpp"
+#include "actors/launch.hpp"
 #include "actors/runtime/runtime.hpp"
 #include "actors/worker/control_call.hpp"
 #include "actors/worker/worker_actor.hpp"
@@ -14,7 +17,8 @@ namespace shardwire {
 class Session : public std::enable_shared_from_this<Session> {
  public:
   /// Starts to join. Throws `Error`. Whoever gets the session must close it.
-  static std::shared_ptr<Session> start(Platform platform, const Settings& settings);
+  static std::shared_ptr<Session> start(Platform platform, const Settings& settings,
+                                        const Launch& launch = {});
   /// Blocks until the job is complete and every shard has answered. Closes the session if not.
   Status finish_joining();
 
@@ -25,11 +29,19 @@ class Session : public std::enable_shared_from_this<Session> {
   const Log& log() const { return runtime_.log(); }
   const wire::Roster& roster() const { return roster_; }
   Statistics statistics() const;
-  std::string metrics_address() const { return runtime_.metrics_address(); }
+  std::string metrics_address() const;
+  /// Keeps nodes of its job, the scheduler first if it is among them, until it closes.
+  void host(std::vector<Node> nodes) {
+    hosted_ = std::move(nodes);
+    hosted_metrics_ = hosted_.empty() ? "" : hosted_.front().metrics_address();
+  }
   /// Counts a call that has ended, and tells the hooks.
   void record(std::uint64_t id, const CallLabel& label, Duration latency, const Status& status);
   /// Whether this thread is one that closing would have to wait for.
   bool is_inside() const { return loop_.is_current() || runtime_.is_in_hook(); }
+
+  /// A failure in a standing cluster.
+  Status check_fixed_workers() const;
 
   Sharing sharing_with(std::size_t shard) const { return findings_.sharing[shard]; }
   /// Whether any link can use segments.
@@ -88,8 +100,11 @@ class Session : public std::enable_shared_from_this<Session> {
   const Mailbox& actor_for(const Call& call) const {
     return call.kind() == Call::Kind::collective ? *findings_.collectives : actor_;
   }
+  Status outlast_job(CallOptions options);
   Status take_leave_of_groups(wire::Leave& leave, CallOptions options);
 
+  std::vector<Node> hosted_;
+  std::string hosted_metrics_;
   WorkerActor::Findings findings_;
   SegmentPool pool_;
   Runtime runtime_;

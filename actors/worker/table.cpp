@@ -1,5 +1,6 @@
 #include <shardwire/table.hpp>
 
+#include "actors/worker/bag_call.hpp"
 #include "actors/worker/batch_call.hpp"
 #include "actors/worker/session.hpp"
 
@@ -15,7 +16,13 @@ std::shared_ptr<ControlCall> table_call(const std::shared_ptr<Session>& session,
       session, kind, fmt::format("{} of table {:?}", verb, table.definition.name), options);
   call->label = {verb, table.definition.name};
   call->priority = priority;
+  call->is_synchronous = table.is_synchronous();
   return call;
+}
+
+Rpc start_batch(const std::shared_ptr<Session>& session, const std::shared_ptr<OpenTable>& table,
+                std::uint8_t priority, BatchArguments&& arguments) {
+  return RowCall::start(make_recycled<BatchCall>(session, table, priority, std::move(arguments)));
 }
 
 class ScanCall final : public ControlCall {
@@ -26,6 +33,7 @@ class ScanCall final : public ControlCall {
                     options),
         dim_(table.definition.dim) {
     label = {"scan", table.definition.name};
+    is_synchronous = table.is_synchronous();
     wire::Header& request = add_part(shard).frame.header;
     request.set_stream(table.id);
     request.set_scan_from(place);
@@ -57,52 +65,61 @@ Table Table::with_priority(std::uint8_t priority) const {
 }
 
 Rpc Table::pull(std::span<const Key> keys, Rows<float> rows, const PullOptions& options) const {
-  return BatchCall::start(session_, table_, priority_,
-                          {.operation = options.create ? Batch::PULL : Batch::PEEK,
-                           .keys = keys,
-                           .output = std::move(rows),
-                           .found = options.found,
-                           .timeout = options.timeout,
-                           .narrow = session_->narrows(options.wire)});
+  return start_batch(session_, table_, priority_,
+                     {.operation = options.create ? Batch::PULL : Batch::PEEK,
+                      .keys = keys,
+                      .output = std::move(rows),
+                      .found = options.found,
+                      .timeout = options.timeout,
+                      .narrow = session_->narrows(options.wire)});
 }
 
 Rpc Table::put(std::span<const Key> keys, Rows<const float> rows, CallOptions options) const {
-  return BatchCall::start(session_, table_, priority_,
-                          {Batch::PUT, keys, std::move(rows), {}, {}, options.timeout});
+  return start_batch(session_, table_, priority_,
+                     {Batch::PUT, keys, std::move(rows), {}, {}, options.timeout});
 }
 
 Rpc Table::add(std::span<const Key> keys, Rows<const float> deltas, CallOptions options) const {
-  return BatchCall::start(session_, table_, priority_,
-                          {Batch::ADD, keys, std::move(deltas), {}, {}, options.timeout});
+  return start_batch(session_, table_, priority_,
+                     {Batch::ADD, keys, std::move(deltas), {}, {}, options.timeout});
 }
 
 Rpc Table::update(std::span<const Key> keys, Rows<const float> gradients,
                   const WireOptions& options) const {
-  return BatchCall::start(session_, table_, priority_,
-                          {Batch::UPDATE,
-                           keys,
-                           std::move(gradients),
-                           {},
-                           {},
-                           options.timeout,
-                           session_->narrows(options.wire)});
+  return start_batch(session_, table_, priority_,
+                     {Batch::UPDATE,
+                      keys,
+                      std::move(gradients),
+                      {},
+                      {},
+                      options.timeout,
+                      session_->narrows(options.wire)});
+}
+
+Rpc Table::pull_bags(const Bags& bags, std::span<float> vectors, const PullOptions& options) const {
+  return RowCall::start(BagCall::make(session_, table_, priority_, bags, vectors, options));
+}
+
+Rpc Table::update_bags(const Bags& bags, std::span<const float> gradients,
+                       const WireOptions& options) const {
+  return RowCall::start(BagCall::make(session_, table_, priority_, bags, gradients, options));
 }
 
 Rpc Table::update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,
                            const WireOptions& options) const {
-  return BatchCall::start(session_, table_, priority_,
-                          {Batch::UPDATE_AND_PULL,
-                           keys,
-                           std::move(gradients),
-                           std::move(rows),
-                           {},
-                           options.timeout,
-                           session_->narrows(options.wire)});
+  return start_batch(session_, table_, priority_,
+                     {Batch::UPDATE_AND_PULL,
+                      keys,
+                      std::move(gradients),
+                      std::move(rows),
+                      {},
+                      options.timeout,
+                      session_->narrows(options.wire)});
 }
 
 Rpc Table::erase(std::span<const Key> keys, CallOptions options) const {
-  return BatchCall::start(session_, table_, priority_,
-                          {Batch::ERASE, keys, {}, {}, {}, options.timeout});
+  return start_batch(session_, table_, priority_,
+                     {Batch::ERASE, keys, {}, {}, {}, options.timeout});
 }
 
 Rpc Table::clear(CallOptions options) const {

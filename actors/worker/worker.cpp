@@ -40,14 +40,6 @@ void close_and_log(const std::shared_ptr<Session>& session) {
 
 }  // namespace
 
-Result<Worker> join(const Settings& settings, const Extensions& extensions) try {
-  std::shared_ptr<Session> session = Session::start(real_platform(settings, extensions), settings);
-  if (Status status = session->finish_joining(); !status.ok()) return status;
-  return Worker(std::move(session));
-} catch (const std::exception& error) {
-  return failure_from(error);
-}
-
 Worker& Worker::operator=(Worker&& other) noexcept {
   const Worker old(std::exchange(session_, std::move(other.session_)));
   return *this;

@@ -31,10 +31,14 @@ void WorkerActor::on(Submit& submit) {
   const Call::Kind kind = submit.call->kind();
   Active& active = calls_[id];
   active.call = std::move(submit.call);
-  if (kind == Call::Kind::write) writes_.insert(id);
+  const bool is_synchronous = active.call->is_synchronous;
+  if (active.call->writes()) writes_.insert(id);
   if (kind == Call::Kind::save) saves_.insert(id);
-  if (kind == Call::Kind::read || kind == Call::Kind::write ||
-      (parked_.empty() && blocker_of(*active.call) == nullptr)) {
+  if (kind == Call::Kind::step) steps_.insert(id);
+  if (is_synchronous) synchronous_.insert(id);
+  const bool waits_for_nothing =
+      (kind == Call::Kind::read || kind == Call::Kind::write) && !is_synchronous;
+  if (waits_for_nothing || (parked_.empty() && blocker_of(*active.call) == nullptr)) {
     start(active);
   } else {
     parked_.insert(id);
@@ -77,7 +81,7 @@ void WorkerActor::on(Cancel& cancel) {
 void WorkerActor::on(Abandon& abandon) {
   Active* active = find(abandon.call);
   if (active == nullptr) return;
-  if (active->call->kind() != Call::Kind::write && active->call->kind() != Call::Kind::save) {
+  if (!active->call->writes() && active->call->kind() != Call::Kind::save) {
     return give_up(abandon.call, {Code::cancelled, "the call's Rpc was destroyed"});
   }
   for (const auto& ticket : active->tickets) {
@@ -139,10 +143,12 @@ WorkerActor::Active* WorkerActor::find(std::uint64_t id) {
 
 const Call* WorkerActor::blocker_of(const Call& call) const {
   const auto oldest = [&](const auto& ids) {
-    return ids.empty() || *ids.begin() > call.id() ? nullptr : calls_.at(*ids.begin()).call.get();
+    return ids.empty() || *ids.begin() >= call.id() ? nullptr : calls_.at(*ids.begin()).call.get();
   };
-  const Call* write = oldest(writes_);
-  return write == nullptr && call.kind() == Call::Kind::after_writes ? oldest(saves_) : write;
+  if (call.kind() == Call::Kind::read || call.kind() == Call::Kind::write) return oldest(steps_);
+  if (const Call* write = oldest(writes_)) return write;
+  if (call.kind() == Call::Kind::step) return oldest(synchronous_);
+  return call.kind() == Call::Kind::after_writes ? oldest(saves_) : nullptr;
 }
 
 void WorkerActor::start(Active& active) {
@@ -158,7 +164,7 @@ void WorkerActor::start(Active& active) {
       last.frame.header.set_is_post(true);
       endpoint_.request(scheduler_, std::move(last));
     }
-    part.request.frame.header.set_priority(active.call->priority);
+    if (active.call->priority != 0) part.request.frame.header.set_priority(active.call->priority);
     part.request.deadline = active.call->deadline();
     part.request.tag = {active.call->id(), active.tickets.size()};
     const bool is_for_worker = part.shard >= Part::first_worker && part.shard != Part::scheduler;
@@ -214,11 +220,17 @@ void WorkerActor::end(Active& active) {
               active.may_have_applied || status.may_have_applied()};
   }
   calls_.erase(call->id());
-  if (call->kind() == Call::Kind::write) {
-    writes_.erase(call->id());
-  } else if (call->kind() != Call::Kind::read) {
-    parked_.erase(call->id());
-    saves_.erase(call->id());
+  if (call->writes()) writes_.erase(call->id());
+  if (call->is_synchronous) synchronous_.erase(call->id());
+  if (!parked_.empty()) parked_.erase(call->id());
+  if (call->kind() == Call::Kind::save) saves_.erase(call->id());
+  if (call->kind() == Call::Kind::step) {
+    steps_.erase(call->id());
+    // The calls that wait for it would find rows that lack it, or add to the wrong step.
+    for (auto it = synchronous_.upper_bound(call->id()); !status.ok() && it != synchronous_.end();
+         ++it)
+      calls_.at(*it).status =
+          failure(status.code(), "the step before failed: {}", status.message());
   }
   call->end(std::move(status));
 }

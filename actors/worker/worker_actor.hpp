@@ -81,6 +81,8 @@ class WorkerActor final : public Actor {
   // Ids rise in the order of submission.
   RecycledSet<std::uint64_t> writes_;
   std::set<std::uint64_t> saves_;
+  std::set<std::uint64_t> steps_;
+  RecycledSet<std::uint64_t> synchronous_;
   std::set<std::uint64_t> parked_;  // Calls that wait for earlier ones.
   std::map<std::uint64_t, Frame> retractions_;
   Status stopped_;

@@ -161,5 +161,18 @@ TEST(Rpc, AContinuationMayDestroyItsWorker) {
   EXPECT_TRUE(succeeds(job.scheduler->wait()));
 }
 
+TEST(Interrupts, EndTheWaitAndNotTheCall) {
+  Job job({.workers = 2});
+  const Rpc barrier = job.worker().barrier("b");
+  {
+    int asked = 0;
+    const InterruptCheck check([&] { return ++asked == 3; });
+    EXPECT_TRUE(fails(barrier.wait(), Code::cancelled, "interrupted"));
+    EXPECT_TRUE(check.has_fired());
+  }
+  EXPECT_TRUE(succeeds(job.workers[1].barrier("b").wait()));
+  EXPECT_TRUE(succeeds(barrier.wait()));
+}
+
 }  // namespace
 }  // namespace shardwire

@@ -44,6 +44,21 @@ TEST(ByHand, TheSchedulerMayComeLastAndAllEndWithTheWorkers) {
   EXPECT_EQ(worker.output(), "rank 0 of 1 sees 8\n");
 }
 
+TEST(ByHand, OneProgramPlaysEachRoleOfAPsLiteScript) {
+  const ReservedPort port;
+  const std::string env =
+      "env DMLC_NUM_WORKER=2 DMLC_NUM_SERVER=1 DMLC_INTERFACE=lo DMLC_PS_ROOT_URI=127.0.0.1 "
+      "DMLC_PS_ROOT_PORT=" +
+      port.address().substr(port.address().find(':') + 1) + " DMLC_ROLE=";
+  Process scheduler(env + "scheduler probe");
+  Process server(env + "server shardwire server");
+  Process first(env + "worker probe");
+  EXPECT_TRUE(exits(env + "worker probe", 0, "of 2 sees 24"));
+  EXPECT_EQ(first.wait(), 0) << first.output();
+  EXPECT_EQ(server.wait(), 0) << server.output();
+  scheduler.await("made this process the scheduler, and its job has ended well");
+}
+
 TEST(ByHand, ASchedulerThatNeverComesIsNamed) {
   const ReservedPort port;
   const std::string error = "could not reach the scheduler at " + port.address();

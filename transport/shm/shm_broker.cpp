@@ -21,6 +21,10 @@ class ShmListener final : public Listener {
     await_link();
   }
 
+  ShmListener(const ShmListener&) = delete;
+  ShmListener& operator=(const ShmListener&) = delete;
+  ~ShmListener() override { shutdown(socket_.get(), SHUT_RDWR); }  // For forked children too.
+
   Address address() const override { return address_; }
 
  private:

@@ -57,6 +57,9 @@ Result<Descriptor> SideChannel::connect(const Address& address) {
   return open_socket(address, ::connect);
 }
 
+// Closing would tell the peer nothing while a forked child has the socket too.
+SideChannel::~SideChannel() { shutdown(socket_.get(), SHUT_RDWR); }
+
 Status SideChannel::send(std::uint64_t segment, const Descriptor& file) const {
   Envelope envelope(segment);
   cmsghdr* rights = CMSG_FIRSTHDR(&envelope.message);

@@ -25,6 +25,9 @@ class SideChannel {
 
   SideChannel(AsioLoop& loop, Descriptor socket)
       : socket_(std::move(socket)), watch_(loop, socket_.get()) {}
+  SideChannel(const SideChannel&) = delete;
+  SideChannel& operator=(const SideChannel&) = delete;
+  ~SideChannel();
 
   void when_readable(Task task) { watch_.when_readable(std::move(task)); }
 

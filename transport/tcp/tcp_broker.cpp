@@ -28,6 +28,9 @@ class TcpListener final : public Listener {
     await_link();
   }
 
+  // A forked child may hold it open.
+  ~TcpListener() override { shutdown(acceptor_.native_handle(), SHUT_RDWR); }
+
   Address address() const override { return address_; }
 
  private:

@@ -81,6 +81,7 @@ void TcpLink::begin() {
 
 void TcpLink::shut() {
   write();
+  shutdown(socket_.native_handle(), SHUT_RDWR);  // A forked child may hold it open.
   error_code ignored;
   socket_.close(ignored);
 }

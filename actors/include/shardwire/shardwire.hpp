@@ -3,6 +3,7 @@
 
 #include <shardwire/byte_stream.hpp>
 #include <shardwire/checkpoint.hpp>
+#include <shardwire/interrupt.hpp>
 #include <shardwire/node.hpp>
 #include <shardwire/rpc.hpp>
 #include <shardwire/settings.hpp>

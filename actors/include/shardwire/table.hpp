@@ -19,6 +19,18 @@ struct PullOptions {
   std::optional<Wire> wire{};  ///< As in `WireOptions`.
 };
 
+enum class Pooling : std::uint8_t { sum, mean };
+
+/// Groups of keys, each of which stands for one vector: the sum or the mean of its weighted rows.
+/// An empty bag gives zeros. All of it is copied at once.
+struct Bags {
+  std::span<const Key> keys;
+  /// Where each bag starts among the keys, from 0 on. The last one ends with them.
+  std::span<const std::uint64_t> offsets;
+  std::span<const float> weights{};  ///< One for each key, or none.
+  Pooling pooling = Pooling::sum;
+};
+
 /// A handle to a sharded table, from `Worker::table`. Cheap to copy; any thread may use it.
 ///
 /// Keys are any 64-bit values, in any order and with repeats, and are copied at once. Rows are
@@ -51,7 +63,18 @@ class Table {
   Rpc update(std::span<const Key> keys, Rows<const float> gradients,
              const WireOptions& options = {}) const;
 
+  /// Fills `vectors` with one for each bag, and takes no `found`. The shards pool where that moves
+  /// fewer bytes, unless the table is synchronous.
+  ///
+  ///     items.pull_bags({keys, offsets}, vectors).wait().value();
+  Rpc pull_bags(const Bags& bags, std::span<float> vectors, const PullOptions& options = {}) const;
+
+  /// Takes one optimizer step on each row, given the gradients of those vectors.
+  Rpc update_bags(const Bags& bags, std::span<const float> gradients,
+                  const WireOptions& options = {}) const;
+
   /// Updates, and fills `rows` with the outcome in the same round trip. `rows` may be `gradients`.
+  /// Not for a synchronous table.
   Rpc update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,
                       const WireOptions& options = {}) const;
 
@@ -76,6 +99,7 @@ class Table {
   Status set_learning_rate(float rate) const;
 
  private:
+  friend class JointCall;
   friend class Worker;
 
   Table(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table)
@@ -84,6 +108,14 @@ class Table {
   std::shared_ptr<Session> session_;
   std::shared_ptr<OpenTable> table_;
   std::uint8_t priority_ = 0;
+};
+
+/// One table's share of `Worker::pull` or `Worker::update`.
+template <class Float>
+struct TableBatch {
+  Table table;
+  std::variant<std::span<const Key>, Bags> keys;
+  std::span<Float> rows;  ///< One for each key, or for each bag.
 };
 
 }  // namespace shardwire

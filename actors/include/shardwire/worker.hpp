@@ -76,7 +76,20 @@ class Worker {
   /// `count` slots of `dim` zeros each.
   Result<Slots> slots(std::size_t count, std::size_t dim) const;
 
-  /// Ends when this worker's earlier writes have.
+  /// One call on several tables. If any batch is wrong, none is sent. It takes no `found`.
+  ///
+  ///     worker.pull({{users, ids, rows}, {tags, sw::Bags{keys, offsets}, vectors}});
+  Rpc pull(const std::vector<TableBatch<float>>& batches, const PullOptions& options = {}) const;
+  Rpc update(const std::vector<TableBatch<const float>>& batches,
+             const WireOptions& options = {}) const;
+
+  /// Flushes, and ends when every worker has stepped or left, and all their updates to synchronous
+  /// tables are summed in the order of the ranks and applied. Each table takes the learning rate
+  /// that it has at this call, on the lowest rank that updated it. Later calls on such tables wait
+  /// for the step, and fail if it does. Unless it `may_have_applied`, it can then be called again.
+  Rpc step(CallOptions options = {}) const;
+
+  /// Ends when this worker's earlier writes and steps have.
   Rpc flush(CallOptions options = {}) const;
 
   /// Flushes, then waits for the others at the barrier of this name, which can be used again and
@@ -121,11 +134,12 @@ class Worker {
   void post(std::function<void()> task) const;
 
   Statistics statistics() const;
-  /// Where a job inside this process serves its metrics, with the port that it got. Else empty.
+  /// Where a scheduler that `join` started serves metrics, with the port that it got. Else empty.
   std::string metrics_address() const;
 
   /// Flushes and leaves the job. Calls that are still open end with `closed`. Closing again does
-  /// nothing.
+  /// nothing. If this process hosts nodes for a launcher, it then waits for the other workers to
+  /// leave, however long unless a timeout is given.
   Status close(CallOptions options = {});
 
  private:
@@ -133,7 +147,9 @@ class Worker {
 };
 
 /// Joins the job whose scheduler the settings or the environment name, and waits until all its
-/// nodes are there. With no scheduler named, runs a whole job inside this process.
+/// nodes are there. Under torchrun, mpirun or srun, each process brings a server and rank 0 the
+/// scheduler. With no scheduler and no launcher, runs a whole job inside this process. If DMLC_ROLE
+/// names another role, it plays that one, and gives `closed` when the job has ended well.
 ///
 ///     sw::Worker worker = sw::join().value();
 Result<Worker> join(const Settings& settings = {}, const Extensions& extensions = {});

@@ -44,6 +44,7 @@ struct RowWiseAdagrad {
 /// m = beta1 * m + (1 - beta1) * g;  v = beta2 * v + (1 - beta2) * g * g;
 /// w -= lr * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + eps),
 /// where t counts the calling worker's updates to the table, other than those with no keys.
+/// For a synchronous table it counts the steps in which any worker updated it.
 struct Adam {
   float lr = 0.001F;
   float beta1 = 0.9F;
@@ -128,6 +129,12 @@ enum class Storage : std::uint8_t {
   files,  ///< Mapped, in each server's `data_dir`, so that the table can outgrow memory.
 };
 
+/// When updates take effect.
+enum class Consistency : std::uint8_t {
+  asynchronous,  ///< As they arrive.
+  synchronous,   ///< Together, at the next `Worker::step`.
+};
+
 /// Everything about a table that its workers must agree on. Rows are `dim` float32 values.
 struct TableDefinition {
   std::string name{};   ///< 1 to 255 bytes.
@@ -139,6 +146,7 @@ struct TableDefinition {
   /// A shard refuses, with `limit_reached`, to hold more of the table's rows. 0 sets no limit.
   std::uint64_t max_rows_per_shard = 0;
   Storage storage = Storage::memory;
+  Consistency consistency = Consistency::asynchronous;
   bool operator==(const TableDefinition&) const = default;
 };
 

@@ -1,0 +1,34 @@
+#include "actors/runtime/waiting.hpp"
+
+#include <shardwire/interrupt.hpp>
+
+#include <utility>
+
+namespace shardwire {
+
+class Waiting {
+ public:
+  static inline thread_local InterruptCheck* check = nullptr;
+
+  static Code until(Loop& loop, const Condition& done, Time deadline) {
+    if (check == nullptr) return loop.run_until(done, deadline) ? Code::ok : Code::timed_out;
+    while (!check->has_fired_) {
+      const Time next_look = std::min(deadline, loop.now() + std::chrono::milliseconds(100));
+      if (loop.run_until(done, next_look)) return Code::ok;
+      if (next_look == deadline) return Code::timed_out;
+      check->has_fired_ = check->should_stop_();
+    }
+    return done() ? Code::ok : Code::cancelled;
+  }
+};
+
+InterruptCheck::InterruptCheck(std::function<bool()> should_stop)
+    : should_stop_(std::move(should_stop)), outer_(std::exchange(Waiting::check, this)) {}
+
+InterruptCheck::~InterruptCheck() { Waiting::check = outer_; }
+
+Code wait_until(Loop& loop, const Condition& done, Time deadline) {
+  return Waiting::until(loop, done, deadline);
+}
+
+}  // namespace shardwire

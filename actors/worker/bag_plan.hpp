@@ -1,0 +1,53 @@
+#pragma once
+
+#include <shardwire/broker/frame.hpp>
+#include <shardwire/table.hpp>
+
+#include "actors/worker/batch_plan.hpp"
+#include "storage/kernels.hpp"
+
+namespace shardwire {
+
+/// Bags, copied, with each key as its place in a plan.
+struct BagPlan {
+  /// The bags must be valid. Throws std::bad_alloc.
+  BagPlan(const Bags& bags, BatchPlan its_batch);
+
+  Bagging bagging() const { return {ends, places, weights}; }
+  /// What a bag's sum is multiplied by.
+  float scale_of(std::size_t bag) const;
+  /// Puts the scales in the weights.
+  void fold_scales();
+
+  std::size_t shard_of(std::uint32_t place) const;
+  /// How many vectors would travel each way if the shards pooled.
+  std::size_t count_vectors() const;
+
+  BatchPlan batch;
+  Pooling pooling;
+  std::vector<std::uint32_t> ends;
+  std::vector<std::uint32_t> places;
+  std::vector<float> weights;
+};
+
+/// What one request tells one shard of some bags.
+struct BagChunk {
+  std::size_t shard = 0;
+  std::vector<std::uint32_t> bags{};  ///< Their numbers among the caller's.
+  std::vector<Key> keys{};            ///< Each once.
+  std::vector<std::uint32_t> ends{};
+  std::vector<std::uint32_t> indices{};
+  std::vector<float> weights{};
+
+  /// Fills in the header and all parts but the vectors. With `may_repeat`, keys travel once only
+  /// where that saves bytes.
+  void write(Frame& request, bool may_repeat) const;
+};
+
+/// A chunk ends with the bag that brings it to `most_keys` or `most_bags`. A bag is only split if
+/// it would take one to twice `most_keys`.
+std::vector<BagChunk> cut_bags(const BagPlan& plan, std::size_t most_keys, std::size_t most_bags);
+
+Status check_bags(const Bags& bags);
+
+}  // namespace shardwire

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "actors/worker/call.hpp"
+#include "actors/worker/open_tables.hpp"
+
+namespace shardwire {
+
+/// A call on rows. The caller's thread prepares it in two steps, so that one made of several is
+/// checked whole, and waits for room once.
+class RowCall : public Call {
+ public:
+  using Call::Call;
+
+  /// Prepares and submits the call.
+  static Rpc start(const std::shared_ptr<RowCall>& call);
+
+  /// Sets the label's bytes too.
+  virtual Status check() = 0;
+  /// Makes its parts. Throws std::bad_alloc.
+  virtual void cut() = 0;
+
+ protected:
+  static Kind kind_of(wire::Batch::Operation operation);
+  Status check_operation(const OpenTable& table, wire::Batch::Operation operation,
+                         std::size_t keys) const;
+  /// What all its chunks say. An update with keys takes its step number here.
+  wire::Batch make_batch(OpenTable& table, wire::Batch::Operation operation, bool narrow,
+                         std::size_t keys) const;
+};
+
+}  // namespace shardwire
