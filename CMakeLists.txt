@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(shardwire VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHARDWIRE_APPS "Build the shardwire command and the examples" ON)
+option(SHARDWIRE_PYTHON "Build the Python package, which needs the apps and nanobind" OFF)
 option(SHARDWIRE_TESTS "Build the tests" OFF)
 option(SHARDWIRE_FUZZER "Link the fuzz target with libFuzzer, which needs Clang" OFF)
 option(SHARDWIRE_PEER_BENCHMARKS "Build the benchmarks that link other products' clients" OFF)

@@ -1,5 +1,4 @@
 find_package(CLI11 REQUIRED)
-find_package(ICU REQUIRED COMPONENTS uc)
 find_package(nlohmann_json REQUIRED)
 
 # Apps include their own headers by relative path, and so can see only the libraries' public ones.
@@ -19,6 +18,14 @@ target_compile_definitions(shardwire_command PRIVATE SHARDWIRE_VERSION="${PROJEC
 set_target_properties(shardwire_command PROPERTIES OUTPUT_NAME shardwire)
 install(TARGETS shardwire_command)
 
+if(SHARDWIRE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(SKBUILD)
+  return()
+endif()
+
+find_package(ICU REQUIRED COMPONENTS uc)
 add_executable(word2vec word2vec/corpus.cpp word2vec/main.cpp word2vec/skip_gram.cpp
                         word2vec/vectors.cpp)
 target_link_libraries(word2vec PRIVATE ICU::uc)
@@ -37,6 +44,8 @@ if(SHARDWIRE_PEER_BENCHMARKS)
   target_link_libraries(bench_collectives PRIVATE shardwire_bench MPI::MPI_CXX ${GLOO_LIBRARY})
   add_executable(bench_extensions bench/extensions_main.cpp)
   target_link_libraries(bench_extensions PRIVATE shardwire_bench PkgConfig::httplib protobuf::libprotobuf)
+  add_executable(bench_pull bench/pull_main.cpp)
+  target_link_libraries(bench_pull PRIVATE shardwire_bench)
   add_executable(bench_storage bench/storage_main.cpp)
   target_link_libraries(bench_storage PRIVATE shardwire_bench)
   add_executable(bench_wire bench/wire_main.cpp)

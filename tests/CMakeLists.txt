@@ -138,3 +138,14 @@ if(SHARDWIRE_APPS)
   add_test(NAME Package.AnotherProjectFindsAndRunsIt
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR})
 endif()
+
+if(SHARDWIRE_PYTHON)
+  cmake_path(GET Python_EXECUTABLE PARENT_PATH python_bin)
+  set(paths PATH=path_list_prepend:${python_bin} PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+            PYTHONPATH=set:${PROJECT_BINARY_DIR}/python)
+  foreach(name IN ITEMS arrays groups process recommender tables torch)
+    add_test(NAME Python.${name}
+             COMMAND ${Python_EXECUTABLE} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
+    set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT_MODIFICATION "${paths}" TIMEOUT 600)
+  endforeach()
+endif()

@@ -1,0 +1,152 @@
+"""Times Python's pull beside C++'s, and a training step beside PyTorch's own embeddings.
+
+It also counts the bytes that pooling saves. `shardwire` and `bench_pull` must be on the PATH.
+"""
+
+import contextlib
+import os
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+import shardwire as sw
+import shardwire.torch
+
+PAIRS = 15
+random = np.random.default_rng(0)
+
+
+@contextlib.contextmanager
+def cluster(transport: str, shards: int = 1) -> Iterator[sw.Worker]:
+    """A worker of a standing cluster, whose scheduler and server are processes of their own."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    os.environ.update(
+        SHARDWIRE_SCHEDULER=address, SHARDWIRE_TRANSPORT=transport, SHARDWIRE_LOG_LEVEL="error"
+    )
+    scheduler = subprocess.Popen(
+        ["shardwire", "scheduler", "--listen", address], stdout=subprocess.DEVNULL
+    )
+    server = subprocess.Popen(
+        ["shardwire", "server", "--shards", str(shards)], stdout=subprocess.DEVNULL
+    )
+    with scheduler, server:
+        try:
+            with sw.join() as worker:
+                yield worker
+        finally:
+            scheduler.terminate()
+
+
+def median_seconds(action: Callable[[Any], object], inputs: Sequence[Any]) -> float:
+    times = []
+    for given in inputs:
+        started = time.perf_counter()
+        action(given)
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def race(label: str, unit: float, ours: Callable[[], float], theirs: Callable[[], float]) -> None:
+    pairs = [(ours(), theirs()) for _ in range(PAIRS + 1)][1:]
+    first, second = (statistics.median(times) / unit for times in zip(*pairs, strict=True))
+    ratio = statistics.median(a / b for a, b in pairs)
+    print(f"| {label} | {first:,.1f} | {second:,.1f} | {ratio:.2f} |", flush=True)
+
+
+def zipf(rows: int, *shape: int) -> NDArray[np.int64]:
+    """Id i is about as likely as 1 / i."""
+    return np.exp(random.uniform(0, np.log(rows), shape)).astype(np.int64) - 1
+
+
+def pulls(transport: str, dim: int) -> None:
+    keys = random.integers(-(2**63), 2**63, (512, 4096))
+    batches = random.permutation(keys.ravel()).reshape(keys.shape)
+    with cluster(transport) as worker, tempfile.NamedTemporaryFile() as file:
+        table = worker.table("rows", dim)
+        for batch in keys:
+            table.put(batch, np.ones((len(batch), dim)))
+        batches.tofile(file.name)
+        command = ["bench_pull", file.name, "4096"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
+
+            def in_cpp() -> float:
+                assert peer.stdin and peer.stdout
+                os.write(peer.stdin.fileno(), b"\n")
+                return float(peer.stdout.readline()) / 1e6
+
+            in_python = partial(median_seconds, table.pull, list(batches))
+            race(f"{dim} floats, {transport}", 1e-6, in_python, in_cpp)
+
+
+def train(model: torch.nn.ModuleList, optimizer: torch.optim.Optimizer, ids: torch.Tensor) -> None:
+    optimizer.zero_grad()
+    vectors = torch.cat([bag(its) for bag, its in zip(model, ids, strict=True)], dim=1)
+    vectors.square().mean().backward()
+    optimizer.step()
+
+
+def steps(transport: str, bag_size: int) -> None:
+    tables, rows, dim = 26, 200_000, 32
+    theirs = torch.nn.ModuleList(
+        torch.nn.EmbeddingBag(rows, dim, mode="sum", sparse=True) for _ in range(tables)
+    )
+    batches = list(torch.from_numpy(zipf(rows, 8, tables, 2048, bag_size)))
+    with cluster(transport) as worker:
+        ours = torch.nn.ModuleList(
+            sw.torch.EmbeddingBag.from_pretrained(
+                worker.table(name, dim, optimizer=sw.Adagrad()), weight, freeze=False, mode="sum"
+            )
+            for name, weight in theirs.named_parameters()
+        )
+        our_step = partial(train, ours, sw.torch.Optimizer(ours))
+        their_step = partial(train, theirs, torch.optim.Adagrad(theirs.parameters()))
+        race(
+            f"bags of {bag_size}, {transport}",
+            1e-3,
+            partial(median_seconds, our_step, batches),
+            partial(median_seconds, their_step, batches),
+        )
+
+
+def pooling(shards: int, label: str, keys: NDArray[np.int64]) -> None:
+    with cluster("tcp", shards) as worker:
+        table = worker.table("rows", 32)
+
+        def bytes_of(action: Callable[[], object]) -> int:
+            before = worker.statistics().brokers["tcp"].copied_bytes
+            action()
+            return worker.statistics().brokers["tcp"].copied_bytes - before
+
+        bags = sw.Bags(keys, np.arange(0, len(keys), 20))
+        pooled, plain = bytes_of(lambda: table.pull_bags(bags)), bytes_of(lambda: table.pull(keys))
+        print(f"| {label} | {shards} | {pooled:,} | {plain:,} | {1 - pooled / plain:.0%} |")
+
+
+def main() -> None:
+    print("| Pull of 4,096 rows | Python, us | C++, us | Ratio |\n|---|---|---|---|")
+    for transport in ("shm", "tcp"):
+        for dim in (16, 64):
+            pulls(transport, dim)
+    print("\n| Training step | Ours, ms | PyTorch, ms | Ratio |\n|---|---|---|---|")
+    for transport, bag_size in (("shm", 1), ("tcp", 1), ("shm", 20)):
+        steps(transport, bag_size)
+    print(
+        "\n| 2,048 bags of 20 | Shards | Bytes, pooled | As rows | Saved |\n|---|---|---|---|---|"
+    )
+    for shards in (1, 4):
+        pooling(shards, "uniform ids", random.integers(2**21, size=2048 * 20))
+        pooling(shards, "Zipf ids", zipf(2**21, 2048 * 20))
+
+
+if __name__ == "__main__":
+    main()

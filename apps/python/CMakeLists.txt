@@ -1,0 +1,28 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+  core/calls.cpp core/groups.cpp core/interpreter.cpp core/module.cpp core/records.cpp
+  core/slots_cache.cpp core/tables.cpp core/workers.cpp)
+# Not ours to warn of, to lint or to compile in batches.
+target_compile_options(nanobind-static PRIVATE -w)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+target_compile_definitions(_core PRIVATE SHARDWIRE_VERSION="${PROJECT_VERSION}")
+# PyTorch brings a Protobuf of its own, so nothing but the entry point is exported.
+target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)
+
+if(SKBUILD)
+  install(TARGETS _core DESTINATION shardwire COMPONENT python)
+  install(TARGETS shardwire_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+else()
+  # The package can be imported from python/ in the build folder.
+  set(package ${PROJECT_BINARY_DIR}/python/shardwire)
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shardwire shardwire/*)
+  foreach(source IN LISTS sources)
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/shardwire/${source} ${package}/${source} SYMBOLIC)
+  endforeach()
+endif()

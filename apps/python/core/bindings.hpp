@@ -1,0 +1,15 @@
+// The module `shardwire._core`. Only the package calls it, and _core.pyi gives its types.
+#pragma once
+
+#include <shardwire/worker.hpp>
+
+#include "interpreter.hpp"
+
+namespace shardwire::python {
+
+void bind_tables(nb::module_& module);
+void bind_groups(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
+void bind_workers(nb::module_& module);
+
+}  // namespace shardwire::python

@@ -1,0 +1,55 @@
+#include "interpreter.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "records.hpp"
+
+namespace shardwire::python {
+namespace {
+
+std::uint64_t forks_behind = 0;
+
+}  // namespace
+
+// An interpreter that is ending unwinds any daemon thread that asks for the GIL. Through our
+// destructors that would abort the process, so the thread sleeps until the end.
+void Unlocked::lock() const {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+bool Unlocked::a_handler_raises() {
+  lock();
+  const bool raised = PyErr_CheckSignals() != 0;
+  thread_ = PyEval_SaveThread();
+  return raised;
+}
+
+std::uint64_t fork_depth() { return forks_behind; }
+
+std::shared_ptr<nb::object> share(nb::object object) {
+  return {new nb::object(std::move(object)), [](const nb::object* it) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire gil;
+            delete it;
+          }};
+}
+
+void adapt_to_interpreter() {
+  pthread_atfork(nullptr, nullptr, [] { ++forks_behind; });
+  nb::set_leak_warnings(false);  // Daemon threads and hooks may hold handles to the end.
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      const nb::object raised = to_python(error.status());
+      PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    }
+  });
+}
+
+}  // namespace shardwire::python

@@ -1,0 +1,32 @@
+// The library's plain structs are the package's dataclasses of the same names, and its enums are
+// strings.
+#pragma once
+
+#include <shardwire/shardwire.hpp>
+
+#include <nanobind/nanobind.h>
+
+namespace shardwire::python {
+
+namespace nb = nanobind;
+
+/// Bytes that are not UTF-8 become escapes.
+nb::object to_python(const std::string& text);
+/// The double that prints as this float does, so that 0.05 comes back as 0.05.
+nb::object to_python(float number);
+/// None, or an `Error`.
+nb::object to_python(const Status& status);
+nb::object to_python(const TableDefinition& definition);
+nb::object to_python(const Statistics& statistics);
+nb::object to_python(const Event& event);
+
+/// These raise TypeError or ValueError.
+TableDefinition definition_from(nb::handle given);
+template <class Enum>
+Enum enum_from(nb::handle name);
+
+/// Has the worker call `hook` with each event of this class.
+void add_hook(Extensions& extensions, nb::handle type,
+              const std::function<void(const Event&)>& hook);
+
+}  // namespace shardwire::python

@@ -1,0 +1,93 @@
+#include "slots_cache.hpp"
+
+#include <nanobind/ndarray.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <list>
+
+namespace shardwire::python {
+namespace {
+
+constexpr std::size_t least_bytes = std::size_t{32} << 10U;
+constexpr std::size_t most_bytes = std::size_t{128} << 20U;
+constexpr std::size_t most_blocks = 64;  // Each holds a descriptor.
+
+struct Block {
+  Slots slots;
+  const Worker* owner;  // Null once retired.
+  bool is_lent = false;
+};
+
+/// The one that was lent last comes first. Never destroyed, since arrays may outlive statics.
+std::list<Block>& blocks() {
+  static auto& all = *new std::list<Block>;
+  return all;
+}
+
+void free_retired() {
+  blocks().remove_if([](const Block& it) { return it.owner == nullptr && !it.is_lent; });
+}
+
+bool make_room(std::size_t bytes) {
+  for (const Block& block : blocks()) bytes += block.slots.values().size_bytes();
+  for (auto it = blocks().end(); bytes > most_bytes || blocks().size() == most_blocks;) {
+    if (it == blocks().begin()) return false;
+    if ((--it)->is_lent) continue;
+    bytes -= it->slots.values().size_bytes();
+    it = blocks().erase(it);
+  }
+  return true;
+}
+
+void make_private(std::span<float> values) {
+  const std::size_t size = values.size_bytes();
+  void* copy = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) throw std::bad_alloc();
+  std::memcpy(copy, values.data(), size);
+  if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, values.data()) == MAP_FAILED)
+    throw std::bad_alloc();
+}
+
+}  // namespace
+
+LentSlots lend_slots(const Worker& worker, std::size_t count, std::size_t dim) {
+  const std::size_t capacity = std::bit_ceil(count);
+  const std::size_t bytes = capacity * dim * sizeof(float);
+  if (bytes < least_bytes || bytes > most_bytes / 2) return {};
+  auto block = std::ranges::find_if(blocks(), [&](const Block& it) {
+    return !it.is_lent && it.owner == &worker && it.slots.size() == capacity &&
+           it.slots.dim() == dim;
+  });
+  if (block == blocks().end()) {
+    if (!make_room(bytes)) return {};
+    block = blocks().insert(blocks().end(), {worker.slots(capacity, dim).value(), &worker});
+  }
+  blocks().splice(blocks().begin(), blocks(), block);
+  block->is_lent = true;
+  const nb::capsule loan(&*block, [](void* returned) noexcept {
+    static_cast<Block*>(returned)->is_lent = false;
+    free_retired();
+  });
+  return {&block->slots,
+          nb::ndarray<nb::numpy, float>(block->slots.values().data(), {count, dim}, loan).cast()};
+}
+
+void retire_slots(const Worker& worker) {
+  for (Block& block : blocks()) {
+    if (block.owner == &worker) block.owner = nullptr;
+  }
+  free_retired();
+}
+
+void retire_slots_after_fork(bool in_child) {
+  for (Block& block : blocks()) {
+    if (block.is_lent || in_child) block.owner = nullptr;
+    if (block.is_lent && in_child) make_private(block.slots.values());
+  }
+  free_retired();
+}
+
+}  // namespace shardwire::python

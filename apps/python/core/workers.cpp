@@ -1,0 +1,150 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "arguments.hpp"
+#include "bindings.hpp"
+#include "calls.hpp"
+#include "slots_cache.hpp"
+
+namespace shardwire::python {
+namespace {
+
+using WorkerHandle = Owned<Worker>;
+
+WorkerHandle join_job(const std::map<std::string, std::string>& texts, const nb::dict& hooks) {
+  Settings settings;
+  for (const auto& [name, text] : texts) settings.set(name, text).value();
+  Extensions extensions;
+  for (const auto [type, hook] : hooks) {
+    add_hook(extensions, type, [hook = share(nb::borrow(hook))](const Event& event) {
+      const nb::gil_scoped_acquire gil;
+      try {
+        (*hook)(to_python(event));
+      } catch (nb::python_error& error) {
+        error.discard_as_unraisable(*hook);
+      }
+    });
+  }
+  return WorkerHandle(unlocked([&] { return join(settings, extensions); }).value());
+}
+
+template <class Array>
+using GivenBatches = std::vector<std::tuple<const Owned<Table>*, BagArrays, Array>>;
+
+template <class Float, class Array>
+std::vector<TableBatch<Float>> batches_of(const GivenBatches<Array>& given) {
+  std::vector<TableBatch<Float>> batches;
+  for (const auto& [table, arrays, rows] : given) {
+    const Bags bags = bags_of(arrays);
+    batches.push_back({table->get(), bags, span_of<Float>(rows)});
+    if (!std::get<1>(arrays)) batches.back().keys = bags.keys;
+  }
+  return batches;
+}
+
+PendingCall pull_several(const WorkerHandle& self, const GivenBatches<Output>& given, bool create,
+                         Seconds timeout, const Name& wire) {
+  const auto batches = batches_of<float>(given);
+  const PullOptions options = options_of(timeout, wire, create);
+  return PendingCall([&] { return self.get().pull(batches, options); }, given);
+}
+
+PendingCall update_several(const WorkerHandle& self, const GivenBatches<Input>& given,
+                           Seconds timeout, const Name& wire) {
+  const auto batches = batches_of<const float>(given);
+  const WireOptions options = options_of(timeout, wire);
+  return PendingCall([&] { return self.get().update(batches, options); }, given);
+}
+
+PendingCall enter_barrier(const WorkerHandle& self, const std::string& name,
+                          std::optional<int> count, const std::vector<nb::str>& roles,
+                          Seconds timeout) {
+  BarrierOptions options{.count = count, .timeout = timeout_of(timeout)};
+  for (const nb::str& role : roles) options.roles.push_back(enum_from<Role>(role));
+  return PendingCall([&] { return self.get().barrier(name, options); });
+}
+
+PendingCall save_tables(const WorkerHandle& self, const std::filesystem::path& folder,
+                        const nb::bytes& blob, bool incremental, int keep, Seconds timeout) {
+  const SaveOptions options{{blob.c_str(), blob.size()}, incremental, keep, timeout_of(timeout)};
+  return PendingCall([&] { return self.get().save(folder, options); });
+}
+
+std::pair<std::uint64_t, nb::bytes> load_tables(const WorkerHandle& self,
+                                                const std::filesystem::path& folder,
+                                                std::optional<std::uint64_t> generation,
+                                                Seconds timeout) {
+  const Loaded loaded =
+      unlocked([&] { return self.get().load(folder, {generation, timeout_of(timeout)}); }).value();
+  return {loaded.generation, nb::bytes(loaded.blob.data(), loaded.blob.size())};
+}
+
+/// Binds a method that takes only a timeout, and blocks.
+template <auto method>
+auto ask(const WorkerHandle& self, Seconds timeout) {
+  return unlocked([&] { return (self.get().*method)(options_of(timeout)); }).value();
+}
+
+/// The same, for one that gives an Rpc.
+template <auto method>
+PendingCall start(const WorkerHandle& self, Seconds timeout) {
+  return PendingCall([&] { return (self.get().*method)(options_of(timeout)); });
+}
+
+}  // namespace
+
+void bind_workers(nb::module_& module) {
+  nb::class_<WorkerHandle>(module, "Worker")
+      .def_static("join", join_job)
+      .def("rank", [](const WorkerHandle& self) { return self.get().rank(); })
+      .def("size", [](const WorkerHandle& self) { return self.get().size(); })
+      .def("table",
+           [](const WorkerHandle& self, nb::handle given, Seconds timeout) {
+             const TableDefinition definition = definition_from(given);
+             return Owned(unlocked([&] {
+                            return self.get().table(definition, options_of(timeout));
+                          }).value());
+           })
+      .def("find_table",
+           [](const WorkerHandle& self, const std::string& name, Seconds timeout) {
+             return Owned(unlocked([&] {
+                            return self.get().find_table(name, options_of(timeout));
+                          }).value());
+           })
+      .def("tables",
+           [](const WorkerHandle& self, Seconds timeout) {
+             nb::list tables;
+             for (const auto& table : ask<&Worker::tables>(self, timeout))
+               tables.append(to_python(table));
+             return tables;
+           })
+      .def("pull", pull_several)
+      .def("update", update_several)
+      .def("step", start<&Worker::step>)
+      .def("flush", start<&Worker::flush>)
+      .def("barrier", enter_barrier)
+      .def("save", save_tables)
+      .def("load", load_tables)
+      .def("accept_loss", ask<&Worker::accept_loss>)
+      .def("dead_nodes", ask<&Worker::dead_nodes>)
+      .def("world", [](const WorkerHandle& self) { return Owned(self.get().world()); })
+      .def("group",
+           [](const WorkerHandle& self, std::vector<int> ranks) {
+             return Owned(self.get().group(std::move(ranks)).value());
+           })
+      .def("statistics",
+           [](const WorkerHandle& self) {
+             return to_python(unlocked([&] { return self.get().statistics(); }));
+           })
+      .def("metrics_address", [](const WorkerHandle& self) { return self.get().metrics_address(); })
+      .def("close", [](const WorkerHandle& self, Seconds timeout) {
+        if (self.is_inherited()) return;
+        retire_slots(self.get());
+        ask<&Worker::close>(self, timeout);
+      });
+}
+
+}  // namespace shardwire::python

@@ -1,0 +1,84 @@
+"""Sharded embedding tables, collectives and barriers for distributed training.
+
+Start with `join`. The PyTorch modules are in `shardwire.torch`.
+"""
+
+from . import _core
+from ._arrays import Bags
+from ._checkpoint import Checkpoint, SavedTable
+from ._definitions import (
+    Adagrad,
+    Adam,
+    ByHash,
+    ByModulo,
+    ByRange,
+    Constant,
+    CustomOptimizer,
+    Normal,
+    RowWiseAdagrad,
+    Sgd,
+    TableDefinition,
+    Uniform,
+    Zeros,
+)
+from ._error import Error
+from ._group import Group
+from ._monitoring import (
+    BarrierEntered,
+    BarrierReleased,
+    BrokerCounters,
+    CallFinished,
+    CallStatistics,
+    CheckpointSaved,
+    Host,
+    LinkDown,
+    LinkUp,
+    NodeJoined,
+    NodeLeft,
+    NodeSuspected,
+    Statistics,
+)
+from ._rpc import Rpc
+from ._table import Table
+from ._worker import Loaded, Worker, join
+
+__version__ = _core.version
+
+__all__ = [
+    "Adagrad",
+    "Adam",
+    "Bags",
+    "BarrierEntered",
+    "BarrierReleased",
+    "BrokerCounters",
+    "ByHash",
+    "ByModulo",
+    "ByRange",
+    "CallFinished",
+    "CallStatistics",
+    "Checkpoint",
+    "CheckpointSaved",
+    "Constant",
+    "CustomOptimizer",
+    "Error",
+    "Group",
+    "Host",
+    "LinkDown",
+    "LinkUp",
+    "Loaded",
+    "NodeJoined",
+    "NodeLeft",
+    "NodeSuspected",
+    "Normal",
+    "RowWiseAdagrad",
+    "Rpc",
+    "SavedTable",
+    "Sgd",
+    "Statistics",
+    "Table",
+    "TableDefinition",
+    "Uniform",
+    "Worker",
+    "Zeros",
+    "join",
+]

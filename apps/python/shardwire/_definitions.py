@@ -1,0 +1,117 @@
+"""What defines a table. The fields are the C++ structs', in their order.
+
+In the formulas, w is a row and g the sum of its gradients in one update.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Sgd:
+    """g += weight_decay * w;  m = momentum * m + g;  w -= lr * m"""
+
+    lr: float = 0.01
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Adagrad:
+    """s += g * g;  w -= lr * g / (sqrt(s) + eps)"""
+
+    lr: float = 0.01
+    eps: float = 1e-10
+    initial_accumulator: float = 0.0
+
+
+@dataclass(frozen=True)
+class RowWiseAdagrad:
+    """Adagrad with one accumulator for the whole row: s += mean(g * g)"""
+
+    lr: float = 0.01
+    eps: float = 1e-10
+    initial_accumulator: float = 0.0
+
+
+@dataclass(frozen=True)
+class Adam:
+    """As `torch.optim.SparseAdam`: only the rows of an update move."""
+
+    lr: float = 0.001
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+
+
+@dataclass(frozen=True)
+class CustomOptimizer:
+    """One that a server program of your own has under this name."""
+
+    name: str
+    lr: float = 0.01
+    state_width: int = 0
+    parameters: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """New rows are zeros."""
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float = 0.0
+
+
+@dataclass(frozen=True)
+class Uniform:
+    low: float = 0.0
+    high: float = 1.0
+
+
+@dataclass(frozen=True)
+class Normal:
+    mean: float = 0.0
+    std: float = 1.0
+
+
+@dataclass(frozen=True)
+class ByHash:
+    """Spreads any keys evenly."""
+
+
+@dataclass(frozen=True)
+class ByModulo:
+    """Deals consecutive keys to the shards in turn."""
+
+
+@dataclass(frozen=True)
+class ByRange:
+    """Gives each shard one stretch of [first, last]. Negative keys count as 2**64 more."""
+
+    first: int = 0
+    last: int = 2**64 - 1
+
+
+Optimizer = Sgd | Adagrad | RowWiseAdagrad | Adam | CustomOptimizer
+Initializer = Zeros | Constant | Uniform | Normal
+Routing = ByHash | ByModulo | ByRange
+Storage = Literal["memory", "files"]
+Consistency = Literal["asynchronous", "synchronous"]
+
+
+@dataclass(frozen=True)
+class TableDefinition:
+    """Everything about a table that its workers must agree on. `Worker.table` explains it."""
+
+    name: str
+    dim: int
+    optimizer: Optimizer
+    init: Initializer
+    seed: int
+    routing: Routing
+    max_rows_per_shard: int
+    storage: Storage
+    consistency: Consistency

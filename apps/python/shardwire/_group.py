@@ -1,0 +1,178 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _arrays, _core
+from ._arrays import Array, Wire
+from ._rpc import Rpc, blocking
+
+if TYPE_CHECKING:
+    from ._worker import Worker
+
+Op = Literal["sum", "product", "min", "max", "average"]
+
+_TYPES = ("float32", "float64", "bfloat16", "float16", "int32", "int64")
+
+
+def _typed(given: ArrayLike, name: str, *, written: bool) -> tuple[Array, str]:
+    array, its_type = _arrays.elements(given, name, written=written)
+    if its_type in _TYPES:
+        return array, its_type
+    if array.itemsize == 1:
+        return array.view(np.uint8), "bytes"
+    raise TypeError(f"{name} must be bytes or of type {', '.join(_TYPES)}, not {its_type}")
+
+
+def _input(given: ArrayLike, name: str) -> tuple[Array, str]:
+    return _typed(given, name, written=False)
+
+
+def _output(given: ArrayLike, name: str) -> tuple[Array, str]:
+    return _typed(given, name, written=True)
+
+
+class Group:
+    """Some of a job's workers, from `Worker.world` or `Worker.group`. Any thread may use it.
+
+    A member's place is its index in `ranks`. All members must make the same calls in the same
+    order. Calls work in place, on arrays and tensors of any shape, which they take as flat. If
+    members disagree, or one times out or dies, the call fails for all that have not finished it.
+    """
+
+    def __init__(self, worker: "Worker", core: _core.Group) -> None:
+        self._worker = worker
+        self._core = core
+
+    @property
+    def ranks(self) -> list[int]:
+        return self._core.ranks()
+
+    @property
+    def size(self) -> int:
+        return len(self.ranks)
+
+    @property
+    def place(self) -> int:
+        """This worker's."""
+        return self._core.place()
+
+    def block(self, count: int, place: int) -> slice:
+        """A member's share of `count` elements. If they cannot be equal, earlier ones get more."""
+        return slice(*self._core.block(count, place))
+
+    def all_reduce_async(
+        self,
+        values: ArrayLike,
+        op: Op = "sum",
+        *,
+        timeout: float | None = None,
+        wire: Wire | None = None,
+    ) -> Rpc[None]:
+        """Every member gets the same bits."""
+        call = self._core.all_reduce(_output(values, "values"), op, timeout, wire)
+        return Rpc(self._worker, call, None)
+
+    def reduce_scatter_async(
+        self,
+        values: ArrayLike,
+        op: Op = "sum",
+        *,
+        out: ArrayLike | None = None,
+        timeout: float | None = None,
+        wire: Wire | None = None,
+    ) -> Rpc[None]:
+        """Each member gets its block of the reduced values: in `out`, or else where it lies."""
+        if out is None:
+            call = self._core.reduce_scatter_in_place(_output(values, "values"), op, timeout, wire)
+        else:
+            call = self._core.reduce_scatter(
+                _input(values, "values"), _output(out, "out"), op, timeout, wire
+            )
+        return Rpc(self._worker, call, None)
+
+    def all_gather_async(
+        self,
+        block: ArrayLike,
+        out: ArrayLike,
+        *,
+        timeout: float | None = None,
+        wire: Wire | None = None,
+    ) -> Rpc[None]:
+        """Each member gives its block of `out`, and gets all."""
+        call = self._core.all_gather(_input(block, "block"), _output(out, "out"), timeout, wire)
+        return Rpc(self._worker, call, None)
+
+    def broadcast_async(
+        self,
+        values: ArrayLike,
+        root: int,
+        *,
+        timeout: float | None = None,
+        wire: Wire | None = None,
+    ) -> Rpc[None]:
+        """`root` is a place."""
+        call = self._core.broadcast(_output(values, "values"), root, timeout, wire)
+        return Rpc(self._worker, call, None)
+
+    def reduce_async(
+        self,
+        values: ArrayLike,
+        root: int,
+        op: Op = "sum",
+        *,
+        timeout: float | None = None,
+        wire: Wire | None = None,
+    ) -> Rpc[None]:
+        """Only the root's values change."""
+        call = self._core.reduce(_output(values, "values"), root, op, timeout, wire)
+        return Rpc(self._worker, call, None)
+
+    def all_to_all_async(
+        self,
+        values: ArrayLike,
+        send_counts: Sequence[int],
+        out: ArrayLike,
+        receive_counts: Sequence[int],
+        *,
+        timeout: float | None = None,
+        wire: Wire | None = None,
+    ) -> Rpc[None]:
+        """The next `send_counts[p]` values go to place p, and `receive_counts[p]` come from it."""
+        call = self._core.all_to_all(
+            _input(values, "values"),
+            send_counts,
+            _output(out, "out"),
+            receive_counts,
+            timeout,
+            wire,
+        )
+        return Rpc(self._worker, call, None)
+
+    def send_async(
+        self, values: ArrayLike, to: int, *, timeout: float | None = None, wire: Wire | None = None
+    ) -> Rpc[None]:
+        """Does not end before that place has called `receive`."""
+        return Rpc(self._worker, self._core.send(_input(values, "values"), to, timeout, wire), None)
+
+    def receive_async(
+        self, out: ArrayLike, source: int, *, timeout: float | None = None, wire: Wire | None = None
+    ) -> Rpc[None]:
+        """A member's nth receive from a place meets that one's nth send to it."""
+        call = self._core.receive(_output(out, "out"), source, timeout, wire)
+        return Rpc(self._worker, call, None)
+
+    def barrier_async(self, *, timeout: float | None = None) -> Rpc[None]:
+        """Unlike `Worker.barrier`, it waits for no writes to tables."""
+        return Rpc(self._worker, self._core.barrier(timeout), None)
+
+    all_reduce = blocking(all_reduce_async)
+    reduce_scatter = blocking(reduce_scatter_async)
+    all_gather = blocking(all_gather_async)
+    broadcast = blocking(broadcast_async)
+    reduce = blocking(reduce_async)
+    all_to_all = blocking(all_to_all_async)
+    send = blocking(send_async)
+    receive = blocking(receive_async)
+    barrier = blocking(barrier_async)

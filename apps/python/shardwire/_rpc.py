@@ -1,0 +1,145 @@
+"""The future of a call, and the ways to wait for it."""
+
+import asyncio
+import concurrent.futures
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Generator
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from . import _core
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Rpc(Generic[Result]):
+    """A call under way. `wait()` and `await` give its result, or raise `Error`.
+
+    Leave the call's arrays alone until it has ended. Dropping an unfinished `Rpc` lets a write or
+    a save finish, and cancels any other call.
+    """
+
+    __slots__ = ("_call", "_result", "_worker")
+
+    def __init__(self, worker: object, call: _core.Call, result: Result) -> None:
+        self._worker = worker  # It closes when nothing refers to it.
+        self._call = call
+        self._result = result
+
+    @property
+    def id(self) -> int:
+        """As in `CallFinished`."""
+        return self._call.id()
+
+    def ready(self) -> bool:
+        return self._call.ready()
+
+    def wait(self) -> Result:
+        self._call.wait()
+        return self._result
+
+    def cancel(self) -> None:
+        """Ends the call with "cancelled", unless it has ended."""
+        self._call.cancel()
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        if not self.ready():
+            try:
+                yield from self._ended()
+            except asyncio.CancelledError:
+                self.cancel()
+                raise
+        return self.wait()
+
+    def _ended(self) -> "asyncio.Future[Any]":
+        loop = asyncio.get_running_loop()
+        if loop not in _watchers:
+            _watchers[loop] = _Watcher(loop)
+        return _watchers[loop].watch(self._call)
+
+
+class ThreadRpc(Rpc[Result]):
+    """A blocking call on a thread of its own. It has no id, and cannot be cancelled."""
+
+    def __init__(self, work: Callable[[], Result]) -> None:
+        self._future: concurrent.futures.Future[Result] = concurrent.futures.Future()
+        self._future.set_running_or_notify_cancel()
+        threading.Thread(target=self._run, args=(work,)).start()
+
+    def _run(self, work: Callable[[], Result]) -> None:
+        try:
+            self._future.set_result(work())
+        except Exception as error:
+            self._future.set_exception(error)
+
+    @property
+    def id(self) -> int:
+        return 0
+
+    def ready(self) -> bool:
+        return self._future.done()
+
+    def wait(self) -> Result:
+        return self._future.result()
+
+    def cancel(self) -> None:
+        pass
+
+    def _ended(self) -> "asyncio.Future[Any]":
+        return asyncio.wrap_future(self._future)
+
+
+class _Watcher:
+    """Wakes the tasks of one asyncio loop as their calls end."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._notifier = _core.Notifier()
+        self._tokens = itertools.count()
+        self._waiting: dict[int, asyncio.Future[None]] = {}
+        loop.add_reader(self._notifier.fileno(), self._wake)
+
+    def watch(self, call: _core.Call) -> "asyncio.Future[None]":
+        token = next(self._tokens)
+        future = self._waiting[token] = asyncio.get_running_loop().create_future()
+        future.add_done_callback(lambda _: self._waiting.pop(token))
+        call.notify(self._notifier, token)
+        return future
+
+    def _wake(self) -> None:
+        for token in self._notifier.take():
+            future = self._waiting.get(token)
+            if future is not None and not future.done():
+                future.set_result(None)
+
+
+_watchers: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Watcher]
+_watchers = weakref.WeakKeyDictionary()
+
+
+def blocking(start: Callable[Arguments, Rpc[Result]]) -> Callable[Arguments, Result]:
+    """The twin of a `*_async` method that waits."""
+
+    @functools.wraps(start)
+    def twin(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        rpc = start(*args, **kwargs)
+        rpc._call.finish()
+        return rpc._result
+
+    twin.__name__ = start.__name__.removesuffix("_async")
+    twin.__qualname__ = start.__qualname__.removesuffix("_async")
+    return twin
+
+
+def threaded(work: Callable[Arguments, Result]) -> Callable[Arguments, Rpc[Result]]:
+    """The `*_async` twin of a method that blocks."""
+
+    @functools.wraps(work)
+    def twin(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Rpc[Result]:
+        return ThreadRpc(functools.partial(work, *args, **kwargs))
+
+    twin.__name__ += "_async"
+    twin.__qualname__ += "_async"
+    return twin

@@ -1,0 +1,252 @@
+import contextlib
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _arrays, _core
+from ._arrays import Bags, Rows, Wire
+from ._definitions import (
+    ByHash,
+    Consistency,
+    Initializer,
+    Optimizer,
+    Routing,
+    Sgd,
+    Storage,
+    TableDefinition,
+    Zeros,
+)
+from ._error import Error
+from ._group import Group
+from ._monitoring import Role, Statistics
+from ._rpc import Rpc, blocking, threaded
+from ._table import Table
+
+os.register_at_fork(
+    after_in_parent=lambda: _core.after_fork(False), after_in_child=lambda: _core.after_fork(True)
+)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    generation: int
+    blob: bytes
+
+
+def _leave(core: _core.Worker, failure: BaseException | None) -> None:
+    if failure is None or (isinstance(failure, SystemExit) and not failure.code):
+        core.close(None)
+        return
+    # The failure at hand is the one to report, and a launcher waits for the exit to act on it.
+    with contextlib.suppress(Error):
+        core.close(0.5)
+
+
+class Worker:
+    """A member of a job, from `join`. Any thread may use it.
+
+    It leaves the job on `close`, at the end of a `with` block or of the program, or when nothing
+    refers to it or to its handles. Timeouts are seconds, and by default the `timeout` setting.
+    """
+
+    def __init__(self, core: _core.Worker) -> None:
+        self._core = core
+        weakref.finalize(self, lambda: _leave(core, getattr(sys, "last_value", None)))
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, _type: object, failure: BaseException | None, _trace: object) -> None:
+        _leave(self._core, failure)
+
+    @property
+    def rank(self) -> int:
+        return self._core.rank()
+
+    @property
+    def size(self) -> int:
+        """How many workers the job has. 0 in a standing cluster."""
+        return self._core.size()
+
+    @property
+    def world(self) -> Group:
+        """All workers, in the order of their ranks."""
+        return Group(self, self._core.world())
+
+    def group(self, ranks: Iterable[int]) -> Group:
+        """The workers with these ranks, in this order. This one must be among them."""
+        return Group(self, self._core.group(list(ranks)))
+
+    def table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        optimizer: Optimizer = Sgd(),
+        init: Initializer = Zeros(),
+        seed: int = 0,
+        routing: Routing = ByHash(),
+        max_rows_per_shard: int = 0,
+        storage: Storage = "memory",
+        consistency: Consistency = "asynchronous",
+        timeout: float | None = None,
+    ) -> Table:
+        """Opens a table of `dim` float32 values a row, and creates it if it is the first to.
+
+        Raises "conflict" if the name has another definition. A new row depends only on `init`,
+        `seed`, the name and its key. A `max_rows_per_shard` of 0 sets no limit. Updates to a
+        synchronous table take effect at the next `step`.
+        """
+        definition = TableDefinition(
+            name, dim, optimizer, init, seed, routing, max_rows_per_shard, storage, consistency
+        )
+        return Table(self, self._core.table(definition, timeout))
+
+    def find_table(self, name: str, *, timeout: float | None = None) -> Table:
+        """Opens a table that exists, or raises "not_found"."""
+        return Table(self, self._core.find_table(name, timeout))
+
+    def tables(self, *, timeout: float | None = None) -> list[TableDefinition]:
+        """The job's tables, by name."""
+        return self._core.tables(timeout)
+
+    def pull_async(
+        self,
+        batches: Iterable[tuple[Table, ArrayLike | Bags]],
+        *,
+        create: bool = True,
+        timeout: float | None = None,
+        wire: Wire | None = None,
+    ) -> Rpc[list[Rows]]:
+        """One call on several tables: the rows of each one's keys, or the vectors of its bags."""
+        given = []
+        for table, keys in batches:
+            batch, shape = _arrays.batch(keys, table._dim)
+            given.append((table._core, batch, np.empty(shape, np.float32)))
+        call = self._core.pull(given, create, timeout, wire)
+        return Rpc(self, call, [rows for _, _, rows in given])
+
+    def update_async(
+        self,
+        batches: Iterable[tuple[Table, ArrayLike | Bags, ArrayLike]],
+        *,
+        timeout: float | None = None,
+        wire: Wire | None = None,
+    ) -> Rpc[None]:
+        """One call on several tables, each with its gradients. If any is wrong, none is sent."""
+        given = []
+        for table, keys, gradients in batches:
+            batch, shape = _arrays.batch(keys, table._dim)
+            given.append((table._core, batch, _arrays.floats(gradients, shape, "gradients")))
+        return Rpc(self, self._core.update(given, timeout, wire), None)
+
+    def step_async(self, *, timeout: float | None = None) -> Rpc[None]:
+        """Applies all updates to synchronous tables, once every worker has stepped or left."""
+        return Rpc(self, self._core.step(timeout), None)
+
+    def flush_async(self, *, timeout: float | None = None) -> Rpc[None]:
+        """Ends when earlier writes have, and reports the first failure that nobody saw."""
+        return Rpc(self, self._core.flush(timeout), None)
+
+    def barrier_async(
+        self,
+        name: str,
+        *,
+        count: int | None = None,
+        roles: Sequence[Role] = (),
+        timeout: float | None = None,
+    ) -> Rpc[None]:
+        """Flushes, then waits for all workers, for all nodes of `roles`, or for `count` callers."""
+        return Rpc(self, self._core.barrier(name, count, roles, timeout), None)
+
+    def save_async(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        blob: bytes = b"",
+        incremental: bool = False,
+        keep: int = 2,
+        timeout: float | None = None,
+    ) -> Rpc[None]:
+        """Writes all tables as a new generation of a folder that every server sees.
+
+        One worker calls it. The generation appears whole or not at all, and the folder keeps the
+        newest `keep`. `blob` is whatever you need to resume, up to 1 MiB. For an exact cut, save
+        between two barriers.
+        """
+        if not isinstance(blob, bytes):
+            raise TypeError(f"blob must be bytes, not {type(blob).__name__}")
+        return Rpc(self, self._core.save(folder, blob, incremental, keep, timeout), None)
+
+    def load(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        generation: int | None = None,
+        timeout: float | None = None,
+    ) -> Loaded:
+        """Gives the saved tables their rows and optimizer state, on any number of shards.
+
+        One worker calls it. Raises "not_found" if no save has finished there.
+        """
+        return Loaded(*self._core.load(folder, generation, timeout))
+
+    pull = blocking(pull_async)
+    update = blocking(update_async)
+    step = blocking(step_async)
+    flush = blocking(flush_async)
+    barrier = blocking(barrier_async)
+    save = blocking(save_async)
+    load_async = threaded(load)
+
+    def accept_loss(self, *, timeout: float | None = None) -> None:
+        """Has replacement servers stop raising "data_lost", and start their rows afresh."""
+        self._core.accept_loss(timeout)
+
+    def dead_nodes(self, *, timeout: float | None = None) -> list[str]:
+        """Those that have died and not been replaced, such as "worker 2"."""
+        return self._core.dead_nodes(timeout)
+
+    def statistics(self) -> Statistics:
+        return self._core.statistics()
+
+    @property
+    def metrics_address(self) -> str:
+        """Where a scheduler that `join` started serves metrics. Else empty."""
+        return self._core.metrics_address()
+
+    def close(self, *, timeout: float | None = None) -> None:
+        """Flushes and leaves. If the process hosts nodes for a launcher, waits for the others."""
+        self._core.close(timeout)
+
+
+def join(
+    *,
+    hooks: Mapping[type, Callable[[Any], object]] | None = None,
+    **settings: str | float | os.PathLike[str] | None,
+) -> Worker:
+    """Joins the job that the settings, the environment or a launcher describe.
+
+    With none, it runs a whole job inside this process. Settings are named as the flags are, with
+    underscores. `hooks` maps classes of events to functions, which a thread of their own calls.
+    If DMLC_ROLE names a server or the scheduler, the process plays that role and then exits.
+
+        with sw.join(timeout=30, hooks={sw.NodeLeft: print}) as worker: ...
+    """
+    texts = {
+        name.replace("_", "-"): str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in settings.items()
+        if value is not None
+    }
+    try:
+        return Worker(_core.Worker.join(texts, dict(hooks or {})))
+    except Error as error:
+        if error.code == "closed" and os.environ.get("DMLC_ROLE") in ("server", "scheduler"):
+            raise SystemExit(0) from None
+        raise

@@ -1,0 +1,44 @@
+"""Hooks for DistributedDataParallel, which checks their annotations and parameter names."""
+
+import concurrent.futures
+
+import torch
+from torch._C._distributed_c10d import GradBucket  # torch.distributed has it too, but untyped.
+
+from .._arrays import Wire
+from .._group import Group
+
+_waiter = concurrent.futures.ThreadPoolExecutor(1, "shardwire-ddp")
+
+
+def _average(group: Group, bucket: GradBucket, wire: Wire) -> torch.futures.Future[torch.Tensor]:
+    gradients: torch.Tensor = bucket.buffer()
+    on_cpu = gradients.cpu()
+    rpc = group.all_reduce_async(on_cpu, "average", wire=wire)
+
+    def finish(_: object) -> torch.Tensor:
+        rpc.wait()
+        return gradients if on_cpu is gradients else gradients.copy_(on_cpu)
+
+    # Only an exception from a callback reaches DistributedDataParallel as a failure.
+    gate: torch.futures.Future[None] = torch.futures.Future()
+    averaged = gate.then(finish)
+    if bucket.is_last():  # Backward has no more to do, and here Ctrl-C can end the wait.
+        rpc.wait()
+        gate.set_result(None)
+    else:
+        _waiter.submit(gate.set_result, None)
+    return averaged
+
+
+def all_reduce_hook(group: Group, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """Averages dense gradients over a group, while backward goes on.
+
+    ddp.register_comm_hook(worker.world, sw.torch.all_reduce_hook)
+    """
+    return _average(group, bucket, "float32")
+
+
+def bf16_all_reduce_hook(group: Group, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """The same, with float32 gradients rounded to bf16 on the wire."""
+    return _average(group, bucket, "bf16")

@@ -1,0 +1,141 @@
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .. import _arrays
+from .._table import Table
+from ._lookup import Lookup
+from ._table_module import TableModule
+
+
+def _flat_copy(ids: torch.Tensor, name: str) -> NDArray[np.int64]:
+    if not isinstance(ids, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(ids).__name__}")
+    return _arrays.integers(ids.cpu(), name).flatten()
+
+
+class Embedding(TableModule):
+    """As `torch.nn.Embedding`, with a table for its weight. Any 64-bit id is valid.
+
+    An id gets its row when it is first seen in training. In `eval()`, or if frozen, an id that has
+    none gives zeros. `padding_idx` gets no gradient, and no row unless one is imported.
+    """
+
+    def __init__(
+        self, table: Table, padding_idx: int | None = None, *, freeze: bool = False
+    ) -> None:
+        super().__init__(table, padding_idx, freeze)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        lookup = self._lookup(input)
+        rows = self._rows(lookup)
+        if lookup.offsets is not None and self.padding_idx is not None:
+            is_padding = np.diff(lookup.offsets, append=len(lookup.keys)) == 0
+            rows[is_padding] = self.table.pull(self.padding_idx, create=False)
+        rows = rows.reshape(*input.shape, self.embedding_dim)
+        return self._traced(lookup, rows).to(input.device)
+
+    def prefetch(self, input: torch.Tensor) -> None:
+        """Starts the pull for a later call with equal ids."""
+        self._prefetch(self._lookup(input))
+
+    def _lookup(self, input: torch.Tensor) -> Lookup:
+        lookup = Lookup(_flat_copy(input, "input"))
+        if self.padding_idx is None or self.padding_idx not in lookup.keys:
+            return lookup
+        return lookup.kept(lookup.keys != self.padding_idx)
+
+
+class EmbeddingBag(TableModule):
+    """As `torch.nn.EmbeddingBag`, with a table for its weight. Ids are as in `Embedding`."""
+
+    def __init__(
+        self,
+        table: Table,
+        mode: Literal["sum", "mean", "max"] = "mean",
+        *,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        freeze: bool = False,
+    ) -> None:
+        if mode not in ("sum", "mean", "max"):
+            raise ValueError(f"mode must be sum, mean or max, not {mode!r}")
+        super().__init__(table, padding_idx, freeze)
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+
+    def forward(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        bags, weights = self._bags(input, offsets, per_sample_weights)
+        lookup = self._lookup(bags, weights)
+        pulled = self._traced(lookup, self._rows(lookup))
+        if lookup.offsets is None:
+            pulled = torch.nn.functional.embedding_bag(
+                torch.arange(len(pulled), device="cpu"),
+                pulled,
+                torch.from_numpy(bags.starts()),
+                mode=self.mode,
+                per_sample_weights=weights,
+            )
+        return pulled.to(input.device)
+
+    def prefetch(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> None:
+        """Starts the pull for a later call with equal arguments."""
+        self._prefetch(self._lookup(*self._bags(input, offsets, per_sample_weights)))
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, mode={self.mode!r}"
+
+    def _lookup(self, bags: Lookup, weights: torch.Tensor | None) -> Lookup:
+        """The rows themselves if backward needs them, else the bags' vectors."""
+        if self.mode == "max" or (weights is not None and weights.requires_grad):
+            return Lookup(bags.keys)
+        copy = None if weights is None else weights.numpy().copy()
+        return Lookup(bags.keys, bags.offsets, copy, self.mode)
+
+    def _bags(
+        self, input: torch.Tensor, offsets: torch.Tensor | None, weights: torch.Tensor | None
+    ) -> tuple[Lookup, torch.Tensor | None]:
+        """The bags and their flat weights, with no padding."""
+        keys = _flat_copy(input, "input")
+        bags = Lookup(keys, self._starts(input, offsets))
+        if weights is not None:
+            if self.mode != "sum":
+                raise ValueError(f"per_sample_weights need the mode 'sum', not {self.mode!r}")
+            if weights.shape != input.shape:
+                raise ValueError(
+                    f"per_sample_weights must have the input's shape {tuple(input.shape)}, "
+                    f"not {tuple(weights.shape)}"
+                )
+            weights = weights.to("cpu", torch.float32).reshape(-1)
+        if self.padding_idx is None:
+            return bags, weights
+        keep = keys != self.padding_idx
+        return bags.kept(keep), None if weights is None else weights[torch.from_numpy(keep)]
+
+    def _starts(self, input: torch.Tensor, offsets: torch.Tensor | None) -> NDArray[np.int64]:
+        if input.dim() == 2 and offsets is None:
+            return np.arange(len(input), dtype=np.int64) * input.shape[1]
+        if input.dim() != 1 or offsets is None or offsets.dim() != 1:
+            raise ValueError("input must have 2 dimensions and no offsets, or 1 and flat offsets")
+        starts = _flat_copy(offsets, "offsets")
+        if self.include_last_offset:
+            if len(starts) == 0 or starts[-1] != len(input):
+                raise ValueError(f"the last offset must be the input's length, {len(input)}")
+            starts = starts[:-1]
+        if starts[:1].any() or (starts[1:] < starts[:-1]).any() or (starts[-1:] > len(input)).any():
+            raise ValueError(
+                f"offsets must rise from 0 to at most the input's length, {len(input)}"
+            )
+        return starts

@@ -1,0 +1,144 @@
+"""Ratings from a file, as MovieLens ships them or a spreadsheet saves them, or made up."""
+
+import csv
+import hashlib
+import io
+import itertools
+import json
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+# How the headings of the three columns start.
+HEADINGS = (("user", "customer"), ("movie", "item", "product"), ("rating", "score", "stars"))
+DELIMITERS = ("\t", ";", "|", ",", " ")
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)")
+TITLE_LINES = 20
+
+
+class RatingsError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Ratings:
+    users: NDArray[np.int64]
+    items: NDArray[np.int64]
+    scores: NDArray[np.float32]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, which: slice | NDArray[np.int64]) -> "Ratings":
+        return Ratings(self.users[which], self.items[which], self.scores[which])
+
+    def fingerprint(self) -> str:
+        columns = (self.users, self.items, self.scores)
+        return hashlib.sha256(b"".join(column.tobytes() for column in columns)).hexdigest()
+
+
+def synthetic(count: int) -> Ratings:
+    """Stars from hidden tastes of 4 dimensions, plus noise."""
+    random = np.random.default_rng(0)
+    user_count, item_count = count // 100 + 1, count // 200 + 1
+    users, items = random.integers(user_count, size=count), random.integers(item_count, size=count)
+    tastes, traits = random.normal(size=(user_count, 4)), random.normal(size=(item_count, 4))
+    liking = (tastes[users] * traits[items]).sum(axis=1) / 2 + random.normal(0, 0.3, count)
+    return Ratings(users, items, np.clip(np.round(3 + liking), 1, 5).astype(np.float32))
+
+
+def key_of(text: str) -> int:
+    """A whole number is its own key. Other text is hashed."""
+    if re.fullmatch(r"[-+]?\d{1,19}([.,]0)?", text):
+        number = int(re.split("[.,]", text)[0])
+        if abs(number) < 2**63:
+            return number
+    if not text:
+        raise ValueError("an id is missing")
+    if re.fullmatch(r"\d[.,]\d+E\+\d+", text):
+        raise ValueError(f"a spreadsheet has rounded the id {text}. Format its column as text")
+    digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
+
+
+def score_of(text: str) -> float:
+    if not NUMBER.fullmatch(text):
+        raise ValueError(f"the rating {text!r} is not a number")
+    score = float(text.replace(",", "."))
+    if abs(score) > 1e6:
+        raise ValueError(f"the rating {text} is too large. Is it another column?")
+    return score
+
+
+def rows_of(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each line that has any, with its number."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            yield reader.line_num, cells
+
+
+def headed_columns(cells: list[str]) -> list[int] | None:
+    """Of several headings that fit, such as "rating" and "rating date", the shortest counts."""
+    columns = []
+    for starts in HEADINGS:
+        fits = [cell for cell in cells if cell.lower().startswith(starts)]
+        if not fits:
+            return None
+        ids = [cell for cell in fits if cell.lower().endswith("id")]
+        columns.append(cells.index(min(ids or fits, key=len)))
+    return columns
+
+
+def plain_columns(cells: list[str]) -> list[int] | None:
+    """With no heading, the first three that are in use."""
+    first = next(index for index, cell in enumerate(cells) if cell)
+    if len(cells) < first + 3 or not NUMBER.fullmatch(cells[first + 2]):
+        return None
+    return [first, first + 1, first + 2]
+
+
+def find_table(text: str) -> tuple[Iterator[tuple[int, list[str]]], list[int]]:
+    """The rows of ratings, and their columns for user, item and rating."""
+    start = text[: 1 << 16]
+    for find_columns in (headed_columns, plain_columns):
+        for delimiter in DELIMITERS:
+            for index, (_, cells) in enumerate(
+                itertools.islice(rows_of(start, delimiter), TITLE_LINES)
+            ):
+                if columns := find_columns(cells):
+                    first = index + (find_columns is headed_columns)
+                    return itertools.islice(rows_of(text, delimiter), first, None), columns
+    raise RatingsError(
+        "found no ratings. They need the columns user, item and rating, in that order or under "
+        "those headings, in a text file such as CSV"
+    )
+
+
+def read(path: Path) -> Ratings:
+    data = path.read_bytes()
+    text = data.decode(json.detect_encoding(data), "backslashreplace").replace("::", "\t")
+    users, items, scores = array("q"), array("q"), array("f")
+    try:
+        rows, columns = find_table(text)
+        for line, cells in rows:
+            try:
+                if len(cells) <= max(columns):
+                    raise ValueError(f"it has {len(cells)} of {max(columns) + 1} columns")
+                user, item, score = (cells[column] for column in columns)
+                users.append(key_of(user))
+                items.append(key_of(item))
+                scores.append(score_of(score))
+            except ValueError as error:
+                if headed_columns(cells) != columns:  # Files that were joined repeat the heading.
+                    raise RatingsError(f"line {line}: {error}") from None
+                del users[len(scores) :], items[len(scores) :]
+    except csv.Error as error:
+        raise RatingsError(f"it is not a table in text: {error}") from None
+    return Ratings(np.array(users), np.array(items), np.array(scores))

@@ -1,0 +1,35 @@
+import concurrent.futures
+import contextlib
+import subprocess
+
+import pytest
+
+import shardwire as sw
+from programs import free_address
+
+
+@pytest.fixture
+def worker():
+    with sw.join(shards=3) as worker:
+        yield worker
+
+
+@pytest.fixture
+def items(worker):
+    return worker.table("items", dim=4, optimizer=sw.Sgd(lr=0.5), init=sw.Normal())
+
+
+@pytest.fixture
+def pair():
+    """The two workers of a job whose scheduler and server are other processes."""
+    address = free_address()
+    with contextlib.ExitStack() as stack:
+        for role in (
+            ["scheduler", "--listen", address, "--workers", "2"],
+            ["server", "--scheduler", address, "--shards", "2"],
+        ):
+            node = stack.enter_context(subprocess.Popen(["shardwire", *role]))
+            stack.callback(node.kill)
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            workers = list(pool.map(lambda rank: sw.join(scheduler=address, rank=rank), (0, 1)))
+        yield [stack.enter_context(worker) for worker in workers]

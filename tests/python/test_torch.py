@@ -1,0 +1,197 @@
+import concurrent.futures
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import shardwire as sw
+import shardwire.torch
+from programs import output_of, torchrun
+
+ROWS, DIM = 40, 6
+OPTIMIZERS = {
+    "sgd": (sw.Sgd(lr=0.05), torch.optim.SGD),
+    "adagrad": (sw.Adagrad(lr=0.05), torch.optim.Adagrad),
+    "adam": (sw.Adam(lr=0.01), torch.optim.SparseAdam),
+}
+
+
+def ids(*shape):
+    return torch.randint(ROWS, shape)
+
+
+def offsets(*last):
+    return torch.tensor([0, *sorted(torch.randint(31, (7,)).tolist()), *last])
+
+
+# The class, its arguments, and those of a call. Ids repeat, and bags may be empty.
+MODULES = {
+    "embedding": ("Embedding", {}, lambda: (ids(5, 6),)),
+    "padded embedding": ("Embedding", {"padding_idx": -3}, lambda: (ids(30),)),
+    "sum": ("EmbeddingBag", {"mode": "sum"}, lambda: (ids(30), offsets())),
+    "mean": ("EmbeddingBag", {}, lambda: (ids(4, 9),)),
+    "padded mean": ("EmbeddingBag", {"padding_idx": 3}, lambda: (ids(30), offsets())),
+    "weighted": (
+        "EmbeddingBag",
+        {"mode": "sum", "include_last_offset": True, "padding_idx": 3},
+        lambda: (ids(30), offsets(30), torch.rand(30)),
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+
+
+def twins(table, kind, sparse=True, **arguments):
+    weights = torch.randn(ROWS, DIM)
+    ours = getattr(sw.torch, kind).from_pretrained(table, weights, freeze=False, **arguments)
+    theirs = getattr(torch.nn, kind).from_pretrained(
+        weights, freeze=False, sparse=sparse, **arguments
+    )
+    return ours, theirs
+
+
+def assert_same_weights(table, module):
+    assert_close(torch.from_numpy(table.pull(range(ROWS))), module.weight.data, rtol=0, atol=1e-5)
+
+
+def loss_of(vectors):
+    return (vectors - 3).square().mean()
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("module", MODULES)
+def test_weights_match_torch_after_100_steps(worker, module, optimizer):
+    kind, arguments, call = MODULES[module]
+    rule, their_class = OPTIMIZERS[optimizer]
+    ours, theirs = twins(worker.table("t", DIM, optimizer=rule), kind, **arguments)
+    optimizers = [sw.torch.Optimizer(ours), their_class(list(theirs.parameters()), lr=rule.lr)]
+    schedulers = [torch.optim.lr_scheduler.StepLR(it, 30, 0.5) for it in optimizers]
+    for step in range(100):
+        first, second, third = call(), call(), call()
+        for model, its, scheduler in zip((ours, theirs), optimizers, schedulers, strict=True):
+            loss_of(model(*third)).backward()
+            its.zero_grad()
+            if step % 3 == 0:  # Used twice in one step.
+                (loss_of(model(*first)) + loss_of(model(*second))).backward()
+            if step % 3 != 0:
+                loss_of(model(*first)).backward()
+            if step % 3 == 1:  # Accumulated.
+                loss_of(model(*second)).backward()
+            its.step()
+            scheduler.step()
+    assert_same_weights(ours.table, theirs)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_two_synchronous_workers_match_one_process(pair, optimizer):
+    rule, their_class = OPTIMIZERS[optimizer]
+    theirs = torch.nn.EmbeddingBag(ROWS, DIM, sparse=True)
+    batches = ids(100, 8, 3)
+
+    def train(worker):
+        table = worker.table("t", DIM, optimizer=rule, consistency="synchronous")
+        model = sw.torch.EmbeddingBag.from_pretrained(table, theirs.weight, freeze=False)
+        its = sw.torch.Optimizer(model, average=True)
+        own = batches[:, worker.rank :: 2]
+        for step, batch in enumerate(own):
+            loss = loss_of(model(batch))
+            model.prefetch(own[(step + 1) % 100])
+            loss.backward()
+            its.step()
+        return table
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        table, _ = pool.map(train, pair)
+    its = their_class(list(theirs.parameters()), lr=rule.lr)
+    for batch in batches:
+        its.zero_grad()
+        loss_of(theirs(batch)).backward()
+        its.step()
+    assert_same_weights(table, theirs)
+
+
+@pytest.mark.parametrize("mode", ["max", "sum"])
+def test_pooling_that_backward_needs_the_rows_for(worker, mode):
+    table = worker.table("t", DIM, optimizer=sw.Sgd(lr=1))
+    ours, theirs = twins(table, "EmbeddingBag", sparse=False, mode=mode, padding_idx=3)
+    call = ids(30), offsets()
+    weights = [torch.ones(30, requires_grad=True) if mode == "sum" else None for _ in range(2)]
+    loss_of(ours(*call, weights[0])).backward()
+    loss_of(theirs(*call, weights[1])).backward()
+    sw.torch.Optimizer(ours).step()
+    torch.optim.SGD(theirs.parameters(), lr=1).step()
+    assert_same_weights(table, theirs)
+    assert_close(*(getattr(it, "grad", None) for it in weights))
+
+
+def test_modules_that_share_a_table_take_one_step(worker):
+    first, second = (worker.table("t", 1, optimizer=sw.Adagrad(lr=1)) for _ in range(2))
+    model = torch.nn.ModuleList([sw.torch.Embedding(first), sw.torch.EmbeddingBag(second)])
+    keys = torch.tensor([[-7, -7]])
+    vectors = model[0](keys).sum(1)
+    vectors += model[1](keys)
+    keys.zero_()
+    vectors.sum().backward()
+    sw.torch.Optimizer(model).step()
+    assert first.pull([-7, 0]).tolist() == [[-1], [0]]
+
+
+def test_only_training_creates_rows(items):
+    module = sw.torch.Embedding(items, padding_idx=0)
+    keys = torch.tensor([0, 2**62])
+    module.prefetch(keys[:1])
+    assert not module.eval()(keys).any()
+    assert not sw.torch.Embedding(items, freeze=True)(keys).requires_grad
+    assert items.count() == 0
+    assert module.train()(keys).any(1).tolist() == [False, True]
+    assert items.count() == 1
+
+
+def test_a_prefetch_serves_the_call_with_equal_ids(worker, items):
+    module = sw.torch.Embedding(items)
+    keys = torch.tensor([1, 2])
+    module.prefetch(keys)
+    other = module(keys.flip(0))
+    assert_close(module(keys.clone()), other.flip(0))
+    assert [it.count for it in worker.statistics().calls if it.call == "pull"] == [2]
+
+
+def test_wrong_arguments_are_named(items):
+    bag, keys = sw.torch.EmbeddingBag(items), ids(4)
+    for call, words in (
+        ((keys,), "offsets"),
+        ((keys, torch.tensor([1])), "from 0"),
+        ((keys, torch.tensor([0, 5])), "at most"),
+        ((keys, torch.tensor([0]), torch.ones(4)), "mode 'sum'"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            bag(*call)
+    with pytest.raises(TypeError, match="integers"):
+        bag(torch.ones(2, 2))
+    with pytest.raises(TypeError, match="model itself"):
+        sw.torch.Optimizer(bag.parameters())
+    with pytest.raises(ValueError, match="rows of 4"):
+        sw.torch.Embedding.from_pretrained(items, torch.ones(2, 5))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_results_are_on_the_device_of_the_input(worker):
+    ours, theirs = twins(worker.table("t", DIM, optimizer=sw.Sgd(lr=1)), "EmbeddingBag")
+    keys = ids(4, 9)
+    vectors = ours(keys.cuda())
+    assert vectors.is_cuda
+    loss_of(vectors).backward()
+    loss_of(theirs(keys)).backward()
+    sw.torch.Optimizer(ours).step()
+    torch.optim.SGD(theirs.parameters(), lr=1).step()
+    assert_same_weights(ours.table, theirs)
+
+
+def test_dense_gradients_go_through_our_all_reduce():
+    script = Path(__file__).with_name("data_parallel.py")
+    assert output_of(torchrun(script), GLOO_SOCKET_IFNAME="lo").count("as with Gloo") == 2
