@@ -58,8 +58,10 @@ interrupted(lambda: table.add(keys, ones))
 interrupted(lambda: table.add_async(keys, ones))  # It waits for room.
 interrupted(worker.flush)
 nodes[1].send_signal(signal.SIGCONT)
-worker.flush()
-print("the interrupted add was applied", table.pull(keys).min(), "time")
+try:
+    worker.flush()
+except sw.Error as error:
+    print("adds applied:", table.pull(keys).min(), "and reported:", error.code)
 nodes[1].send_signal(signal.SIGSTOP)
 os.waitpid(nodes[1].pid, os.WUNTRACED)
 table.add_async([1], np.ones((1, 64)))
@@ -79,7 +81,7 @@ def test_ctrl_c_ends_every_blocking_call(items, worker, tmp_path):
             os.killpg(it.pid, signal.SIGKILL)
             raise
     assert output.count("interrupted\n") == 16
-    assert "applied 1.0 time" in output
+    assert "applied: 1.0 and reported: cancelled" in output
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
