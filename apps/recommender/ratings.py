@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 # How the headings of the three columns start.
 HEADINGS = (("user", "customer"), ("movie", "item", "product"), ("rating", "score", "stars"))
 DELIMITERS = ("\t", ";", "|", ",", " ")
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)")
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+WHOLE_NUMBER = re.compile(r"([-+]?\d{1,19}|[-+]?\d{1,3}(?:[,.'\s]\d{3}){1,6})(?:[.,]00?)?")
+MISSING = ("", "nan", "null", "n/a", "#n/a", "#ref!", "#value!", "#div/0!", "#name?")
 TITLE_LINES = 20
 
 
@@ -54,12 +56,12 @@ def synthetic(count: int) -> Ratings:
 
 def key_of(text: str) -> int:
     """A whole number is its own key. Other text is hashed."""
-    if re.fullmatch(r"[-+]?\d{1,19}([.,]0)?", text):
-        number = int(re.split("[.,]", text)[0])
+    if whole := WHOLE_NUMBER.fullmatch(text):
+        number = int(re.sub(r"[^-\d]", "", whole[1]))
         if abs(number) < 2**63:
             return number
-    if not text:
-        raise ValueError("an id is missing")
+    if text.lower() in MISSING:
+        raise ValueError(f"an id is missing: {text!r}")
     if re.fullmatch(r"\d[.,]\d+E\+\d+", text):
         raise ValueError(f"a spreadsheet has rounded the id {text}. Format its column as text")
     digest = hashlib.blake2b(text.encode(), digest_size=8).digest()

@@ -58,6 +58,7 @@ def test_it_trains_across_two_hosts(alone):
         b"\xef\xbb\xbfsep=;\nMy ratings;;\n;;\nRating;User;Item\n3;196;242\n\n4,5;7;30\n;;\n",
         b'User ID,Movie,Movie ID,Rating\r196,"Am\xe9lie, 2001",242,3\r"7",Up,30.0,"4,5"\r',
         "user\titem\trating\r\n196\t242\t3\r\n7\t30\t4.5\r\n".encode("utf-16"),
+        b"196 242.00 3.0E+00\n7   30 4.5\n",
         b"user,item,rating\n196,242,3\nuser,item,rating\n7,30,4.5\n",
     ],
 )
@@ -86,3 +87,8 @@ def test_a_wrong_file_is_explained(data, words, tmp_path):
     (tmp_path / "file").write_bytes(data)
     with pytest.raises(ratings.RatingsError, match=words):
         ratings.read(tmp_path / "file")
+
+
+def test_an_id_is_its_number_however_that_is_grouped():
+    assert set(map(ratings.key_of, ("149214", "149,214", "149.214", "149\u00a0214"))) == {149214}
+    assert ratings.key_of("ann") != ratings.key_of("bob")
