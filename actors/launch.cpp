@@ -70,6 +70,8 @@ void meet_at(Launch& launch, const std::string& host, int port) {
   const Address scheduler =
       parse_address(fmt::format("{}:{}", in_brackets_if_v6(host), port)).value();
   std::string bound = host.find(':') == std::string::npos ? "0.0.0.0" : "::";
+  const std::string given = launch.settings.listen.value_or(text_in("SHARDWIRE_LISTEN"));
+  if (!given.empty()) bound = parse_address(given).value().host;
   if (scheduler.is_loopback()) bound = scheduler.host;
   launch.scheduler_settings = launch.settings;
   launch.scheduler_settings.listen = to_string(Address{"tcp", bound, scheduler.port});
@@ -90,6 +92,10 @@ std::string address_of_interface(const std::string& name) {
   }
   fail(Code::invalid_argument, "DMLC_INTERFACE is {:?}, but no such interface has an IPv4 address",
        name);
+}
+
+bool is_under_ps_lite(const Settings& given) {
+  return is_set("DMLC_ROLE") && !given.scheduler && !is_set("SHARDWIRE_SCHEDULER");
 }
 
 void follow_ps_lite(Launch& launch) {
@@ -178,10 +184,19 @@ std::string first_host_of(std::string_view list) {
   return host;
 }
 
+Settings settings_for(Role role, const Settings& given) {
+  const bool is_server = role == Role::server;
+  if (!is_under_ps_lite(given) || text_in("DMLC_ROLE") != (is_server ? "server" : "scheduler"))
+    return given;
+  const Launch launch = find_launch(given);
+  if (is_server) return launch.settings;
+  return given.listen ? given : launch.scheduler_settings;
+}
+
 Launch find_launch(const Settings& given) {
   Launch launch{.settings = given};
   if (given.scheduler == "") return launch;
-  if (is_set("DMLC_ROLE") && !given.scheduler) {
+  if (is_under_ps_lite(given)) {
     follow_ps_lite(launch);
     return launch;
   }

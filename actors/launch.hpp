@@ -1,7 +1,7 @@
 // What the cluster tools that start our processes tell them, through their own variables.
 #pragma once
 
-#include <shardwire/host.hpp>
+#include <shardwire/node_id.hpp>
 #include <shardwire/settings.hpp>
 
 namespace shardwire {
@@ -21,6 +21,9 @@ struct Launch {
 /// Settings that are given, as fields or as SHARDWIRE_* variables, beat a launcher's. Throws
 /// `Error`.
 Launch find_launch(const Settings& given);
+
+/// For a scheduler or a server that is started as such. Only ps-lite's variables speak of those.
+Settings settings_for(Role role, const Settings& given);
 
 /// The first name of a Slurm host list, such as "gpu07" of "gpu[07-09,12],cpu1".
 std::string first_host_of(std::string_view list);

@@ -120,15 +120,10 @@ void Node::stop() const {
   for (const Member& member : state_->members) member.mailbox.send(Stop{});
 }
 
-std::vector<std::string> Node::joined() const {
-  return state_->members.front().report->joined.read();
-}
-
-std::vector<std::string> Node::died() const { return state_->members.front().report->died.read(); }
-
-std::vector<std::string> Node::departed() const {
-  return state_->members.front().report->departed.read();
-}
+detail::Attendance::Attendance(const Node& scheduler)
+    : joined(scheduler.state_->members.front().report->joined.read()),
+      departed(scheduler.state_->members.front().report->departed.read()),
+      died(scheduler.state_->members.front().report->died.read()) {}
 
 Node start_scheduler(Platform platform, const Settings& settings) {
   auto state = std::make_unique<Node::State>(Role::scheduler, std::move(platform), settings);
@@ -170,18 +165,14 @@ Address embed_job(Runtime& runtime, Loop& worker_loop) {
 }
 
 Result<Node> start_scheduler(const Settings& settings, const Extensions& extensions) try {
-  const Launch launch = find_launch(settings);
-  const bool is_launched = launch.role == Role::scheduler && !settings.listen;
   return start_scheduler(real_platform(settings, extensions),
-                         is_launched ? launch.scheduler_settings : settings);
+                         settings_for(Role::scheduler, settings));
 } catch (const std::exception& error) {
   return failure_from(error);
 }
 
 Result<Node> start_server(const Settings& settings, const Extensions& extensions) try {
-  const Launch launch = find_launch(settings);
-  return start_server(real_platform(settings, extensions),
-                      launch.role == Role::server ? launch.settings : settings);
+  return start_server(real_platform(settings, extensions), settings_for(Role::server, settings));
 } catch (const std::exception& error) {
   return failure_from(error);
 }

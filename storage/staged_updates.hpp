@@ -13,6 +13,8 @@ class StagedUpdates {
   /// Changes nothing if it fails or throws std::bad_alloc.
   Status add(std::uint32_t rank, std::size_t dim, Write update);
 
+  void discard(std::uint32_t rank) { by_rank_.erase(rank); }
+
   /// Sums them in the order of the ranks, and takes one step on each row. They are gone afterwards,
   /// even if that fails.
   Status apply_to(RowTable& table, Step step);

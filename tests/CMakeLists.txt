@@ -102,9 +102,15 @@ if(SHARDWIRE_APPS)
   find_package(nlohmann_json REQUIRED)
   shardwire_test(job_tests
     jobs/bench_test.cpp jobs/by_hand_test.cpp jobs/faults_test.cpp jobs/launcher_test.cpp
-    jobs/brokers_test.cpp jobs/checkpoints_test.cpp jobs/views_test.cpp jobs/word2vec_test.cpp)
+    jobs/brokers_test.cpp jobs/checkpoints_test.cpp jobs/views_test.cpp jobs/word2vec_test.cpp
+    soak/soak_test.cpp)
   target_link_libraries(job_tests PRIVATE PkgConfig::httplib nlohmann_json::nlohmann_json)
-  add_dependencies(job_tests probe shardwire_command word2vec)
+  add_dependencies(job_tests probe shardwire_command soak_node word2vec)
+
+  add_executable(soak_node soak/node.cpp)
+  target_compile_options(soak_node PRIVATE -O1)
+  target_include_directories(soak_node PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(soak_node PRIVATE shardwire::shardwire fmt::fmt)
 
   add_executable(every_float storage/every_float.cpp)
   target_compile_options(every_float PRIVATE -O3)
@@ -143,7 +149,7 @@ if(SHARDWIRE_PYTHON)
   cmake_path(GET Python_EXECUTABLE PARENT_PATH python_bin)
   set(paths PATH=path_list_prepend:${python_bin} PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
             PYTHONPATH=set:${PROJECT_BINARY_DIR}/python)
-  foreach(name IN ITEMS arrays groups process recommender tables torch)
+  foreach(name IN ITEMS arrays groups layers process recommender tables torch)
     add_test(NAME Python.${name}
              COMMAND ${Python_EXECUTABLE} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
     set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT_MODIFICATION "${paths}" TIMEOUT 600)

@@ -94,7 +94,8 @@ void CollectiveActor::on(Request& request) {
   if (header.has_piece()) return on_piece(request);
   if (header.has_service_call())
     return neighbours_.endpoint().reply(request.from, HostedServices::no_such_service());
-  if (header.has_fence_worker()) return shut_out(neighbours_.endpoint(), header.fence_worker());
+  if (header.has_fence_worker())
+    return shut_out(neighbours_.endpoint(), header.fence_worker().incarnation());
   if (header.stream() != directory_stream) return neighbours_.acknowledge(request);  // A farewell.
   const wire::WorkerNews& news = header.worker_news();
   const auto rank = static_cast<int>(news.rank());

@@ -41,7 +41,7 @@ void CensusActor::on(NodeGone& gone) {
   member->last.clear_under_way();
   member->last.clear_unanswered();
   listeners_.erase(gone.peer);
-  const Host node = hosts_.extract(gone.peer).mapped();
+  const NodeId node = hosts_.extract(gone.peer).mapped();
   if (node.shard == 0) announce(NodeLeft{node, gone.cause});
 }
 
@@ -55,7 +55,7 @@ void CensusActor::on(LinkChanged& change) {
 
 void CensusActor::on(Announcement& announcement) {
   if (!settings().metrics->empty()) lateness_.note(announcement, loop().now());
-  announce(announcement.event);
+  if (announcement.generation != Announcement::of_step) announce(announcement.event);
 }
 
 void CensusActor::on(SurveyWanted& wanted) {
@@ -114,7 +114,7 @@ CensusActor::Member* CensusActor::member_at(PeerId peer) {
 wire::Survey CensusActor::sum_up() const {
   wire::Survey survey;
   survey.set_uptime_ns((loop().now() - started_).count());
-  const auto add = [&](const Host& host, const NodeSurvey& its) {
+  const auto add = [&](const NodeId& host, const NodeSurvey& its) {
     NodeSurvey& node = *survey.add_nodes() = its;
     node.set_node(node_name(host));
     if (host.role == Role::server) node.set_shard(host.shard);
@@ -134,7 +134,7 @@ void CensusActor::list_troubles(wire::Survey& survey) const {
   if (has_ended_) return survey.add_troubles("the job has ended");
   const Quorum all{0, Quorum::bit_of(Role::server) | Quorum::bit_of(Role::worker)};
   const auto absent =
-      shape_.absent_from(all, [this](const Host& it) { return members_.contains(it); });
+      shape_.absent_from(all, [this](const NodeId& it) { return members_.contains(it); });
   if (!absent.empty()) survey.add_troubles("waiting for " + list_nodes(absent));
   for (const auto& [host, member] : members_) {
     if (host.role == Role::worker && shape_.is_standing()) continue;  // Clients come and go.

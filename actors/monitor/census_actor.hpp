@@ -46,8 +46,8 @@ class CensusActor final : public Actor {
   Monitor& monitor_;
   std::shared_ptr<const wire::NodeSurvey> served_;
   Time started_ = loop().now();
-  std::map<Host, Member> members_;  // Each place's latest, even if it has gone.
-  std::map<PeerId, Host> hosts_;    // Of those that have not.
+  std::map<NodeId, Member> members_;  // Each place's latest, even if it has gone.
+  std::map<PeerId, NodeId> hosts_;    // Of those that have not.
   std::map<PeerId, EventKinds> listeners_;
   Lateness lateness_{shape_};
   std::map<std::uint64_t, Round> rounds_;

@@ -10,7 +10,7 @@ namespace shardwire {
 wire::Event to_wire(const Event& event) {
   wire::Event message;
   message.set_kind(static_cast<std::uint32_t>(event.index()));
-  const auto write = [&](const Host& node, const std::string& name, const Status& status) {
+  const auto write = [&](const NodeId& node, const std::string& name, const Status& status) {
     message.set_role(static_cast<std::uint32_t>(node.role));
     message.set_rank(node.rank);
     message.set_name(name);
@@ -31,7 +31,7 @@ wire::Event to_wire(const Event& event) {
 }
 
 std::optional<Event> from_wire(const wire::Event& message) {
-  const Host node{static_cast<Role>(message.role()), static_cast<int>(message.rank())};
+  const NodeId node{static_cast<Role>(message.role()), static_cast<int>(message.rank())};
   const Status status = message.has_status() ? from_wire(message.status()) : Status();
   const std::string& name = message.name();
   const std::array<Event, 6> kinds{NodeJoined{node},

@@ -17,7 +17,7 @@ void Lateness::note(const Announcement& announcement, Time now) {
   }
 }
 
-Duration Lateness::delay_by(const Host& node) const {
+Duration Lateness::delay_by(const NodeId& node) const {
   const auto found = delays_.find(node);
   return found == delays_.end() ? Duration() : found->second;
 }
@@ -30,10 +30,10 @@ void Lateness::add_to(wire::Survey& survey, Time now) const {
     barrier.set_entered(open.entered.size());
     barrier.set_expected(open.quorum.count == 0 ? shape_.size_of(open.quorum) : open.quorum.count);
     if (open.quorum.count != 0) continue;
-    const auto has_come = [&entered = open.entered](const Host& node) {
+    const auto has_come = [&entered = open.entered](const NodeId& node) {
       return entered.contains(node);
     };
-    for (const Host& node : shape_.absent_from(open.quorum, has_come))
+    for (const NodeId& node : shape_.absent_from(open.quorum, has_come))
       barrier.add_late(node_name(node));
   }
 }

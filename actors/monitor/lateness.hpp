@@ -15,7 +15,7 @@ class Lateness {
   void note(const Announcement& announcement, Time now);
 
   /// The sum of the times from the last entry but one of a generation to this node's last.
-  Duration delay_by(const Host& node) const;
+  Duration delay_by(const NodeId& node) const;
   void add_to(wire::Survey& survey, Time now) const;
 
  private:
@@ -25,13 +25,13 @@ class Lateness {
     Time since;
     Time last_entry = since;
     Duration last_gap{};
-    Host last{};
-    std::multiset<Host> entered{};
+    NodeId last{};
+    std::multiset<NodeId> entered{};
   };
 
   JobShape shape_;
   std::map<std::uint64_t, Open> open_;  // By generation.
-  std::map<Host, Duration> delays_;
+  std::map<NodeId, Duration> delays_;
 };
 
 }  // namespace shardwire

@@ -25,8 +25,8 @@ wire::NodeSurvey survey_of(const Endpoint& endpoint) {
   return survey;
 }
 
-Monitor::Monitor(Loop& loop, const Extensions& extensions, Role role) : loop_(loop) {
-  for (const Extensions::Hook& hook : extensions.hooks()) {
+Monitor::Monitor(Loop& loop, const detail::Additions& extensions, Role role) : loop_(loop) {
+  for (const detail::Additions::Hook& hook : extensions.hooks) {
     if (hook.role != role) continue;
     hooks_.push_back(hook);
     kinds_ |= 1U << hook.kind;

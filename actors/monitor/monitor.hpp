@@ -21,7 +21,7 @@ class Monitor {
   /// Past this many events that the hooks have not had yet, more are dropped.
   static constexpr std::size_t max_backlog = 16'384;
 
-  Monitor(Loop& loop, const Extensions& extensions, Role role);
+  Monitor(Loop& loop, const detail::Additions& extensions, Role role);
 
   bool has_hooks() const { return !hooks_.empty(); }
   void start(const Mailbox& actor) { actor_ = actor; }
@@ -52,7 +52,7 @@ class Monitor {
   bool admit();
 
   Loop& loop_;
-  std::vector<Extensions::Hook> hooks_;
+  std::vector<detail::Additions::Hook> hooks_;
   EventKinds kinds_ = 0;
   std::optional<Mailbox> actor_;
   std::atomic<std::size_t> backlog_ = 0;

@@ -68,7 +68,7 @@ void MonitorActor::run_hooks() {
       ++monitor_.dropped_;
       continue;
     }
-    for (const Extensions::Hook& hook : monitor_.hooks_) {
+    for (const detail::Additions::Hook& hook : monitor_.hooks_) {
       try {
         if (hook.kind == event.index()) hook.run(event);
       } catch (const std::exception& error) {

@@ -61,7 +61,7 @@ struct WorkerJoined {};
 
 struct NodeAdmitted {
   PeerId peer = 0;
-  Host node;
+  NodeId node;
   EventKinds wanted_events = 0;
   wire::Directory replacements{};  ///< All workers' so far.
 };
@@ -80,6 +80,9 @@ struct EnterBarrier {
 
 /// To the monitor, or to the census, which tells the monitors of the whole job.
 struct Announcement {
+  /// In place of a generation. A step counts as a barrier for who is late, but hooks hear nothing.
+  static constexpr std::uint64_t of_step = -1;
+
   Event event;
   /// Of a barrier's event: its generation, and whom that waits for.
   std::uint64_t generation = 0;

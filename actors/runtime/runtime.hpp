@@ -17,14 +17,14 @@ class Runtime {
   Runtime(Platform platform, Settings settings)
       : platform_(std::move(platform)),
         settings_(std::move(settings)),
-        log_(platform_.extensions.logger(), *settings_.log_level) {}
+        log_(extensions().logger, *settings_.log_level) {}
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime() { stop(); }
 
   const Settings& settings() const { return settings_; }
   const Log& log() const { return log_; }
-  const Extensions& extensions() const { return platform_.extensions; }
+  const detail::Additions& extensions() const { return platform_.extensions.additions_; }
 
   Loop& add_loop() { return *loops_.emplace_back(platform_.make_loop()); }
 

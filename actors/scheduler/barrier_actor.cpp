@@ -8,7 +8,7 @@
 namespace shardwire {
 namespace {
 
-Status gave_up(const Host& node, const wire::Failure& cause) {
+Status gave_up(const NodeId& node, const wire::Failure& cause) {
   return within(node_name(node) + " gave up", from_wire(cause));
 }
 
@@ -53,7 +53,7 @@ void BarrierActor::on(NodeAdmitted& admitted) {
 void BarrierActor::on(NodeGone& gone) {
   const auto known = nodes_.extract(gone.peer);
   if (!known) return;
-  const Host node = known.mapped();
+  const NodeId node = known.mapped();
   const Status& cause = absent_[node] = gone.cause.ok() ? left_the_job(node) : gone.cause;
   for (auto next = barriers_.begin(); next != barriers_.end();) {
     auto& [name, barrier] = *next++;
@@ -76,7 +76,8 @@ void BarrierActor::on(Stop& stop) {
   }
 }
 
-void BarrierActor::enter(const Host& node, const Entry& entry, const wire::EnterBarrier& message) {
+void BarrierActor::enter(const NodeId& node, const Entry& entry,
+                         const wire::EnterBarrier& message) {
   const Quorum quorum{message.count(), message.roles()};
   Barrier& barrier = barriers_[message.name()];
   Status verdict = check(node, quorum);
@@ -103,7 +104,7 @@ void BarrierActor::enter(const Host& node, const Entry& entry, const wire::Enter
   }
 }
 
-void BarrierActor::abort(const Host& node, const wire::AbortBarrier& message) {
+void BarrierActor::abort(const NodeId& node, const wire::AbortBarrier& message) {
   for (Generation& generation : barriers_[message.name()]) {
     const auto [first, last] = generation.entries.equal_range(node);
     if (std::any_of(first, last,
@@ -113,7 +114,7 @@ void BarrierActor::abort(const Host& node, const wire::AbortBarrier& message) {
   }
 }
 
-Status BarrierActor::check(const Host& node, const Quorum& quorum) const {
+Status BarrierActor::check(const NodeId& node, const Quorum& quorum) const {
   if (!quorum.includes(node.role)) return {Code::protocol_error, "the barrier is for other roles"};
   if (quorum.count == 0 && quorum.includes(Role::worker) && shape_.is_standing())
     return {Code::invalid_argument, "a standing cluster has no fixed workers, so give a count"};
@@ -175,7 +176,7 @@ std::string BarrierActor::absentees(const Generation& generation) const {
     return fmt::format("only {} of {} callers came in time", generation.entries.size(),
                        generation.quorum.count);
   }
-  const auto has_come = [&](const Host& node) { return generation.entries.contains(node); };
+  const auto has_come = [&](const NodeId& node) { return generation.entries.contains(node); };
   return list_nodes(shape_.absent_from(generation.quorum, has_come)) + " did not come in time";
 }
 

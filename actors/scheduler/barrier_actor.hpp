@@ -37,16 +37,16 @@ class BarrierActor final : public Actor {
   struct Generation {
     std::uint64_t id = 0;
     Quorum quorum;
-    std::multimap<Host, Entry> entries{};
+    std::multimap<NodeId, Entry> entries{};
     Status failure{};
     Time deadline = never;
     Timer timer{};
   };
   using Barrier = std::deque<Generation>;  // The generations that are open, oldest first.
 
-  void enter(const Host& node, const Entry& entry, const wire::EnterBarrier& message);
-  void abort(const Host& node, const wire::AbortBarrier& message);
-  Status check(const Host& node, const Quorum& quorum) const;
+  void enter(const NodeId& node, const Entry& entry, const wire::EnterBarrier& message);
+  void abort(const NodeId& node, const wire::AbortBarrier& message);
+  Status check(const NodeId& node, const Quorum& quorum) const;
   Status start_afresh(Barrier& barrier, const Quorum& quorum);
   Status out_of_reach(const Quorum& quorum) const;
   bool is_full(const Generation& generation) const;
@@ -59,12 +59,12 @@ class BarrierActor final : public Actor {
   Endpoint& endpoint_;
   JobShape shape_;
   Mailbox census_;
-  std::map<PeerId, Host> nodes_;  // Workers and first shards.
+  std::map<PeerId, NodeId> nodes_;  // Workers and first shards.
   std::map<std::string, Barrier> barriers_;
   std::map<std::uint64_t, std::string> names_;  // Of the open generations' barriers.
   wire::Directory replacements_;                // Collectives count them in from a barrier of all.
   std::uint64_t last_generation_ = 0;
-  std::map<Host, Status> absent_;  // Places whose node has gone, and why.
+  std::map<NodeId, Status> absent_;  // Places whose node has gone, and why.
   Status stopped_;
 };
 

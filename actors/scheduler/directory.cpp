@@ -43,7 +43,7 @@ void Directory::on_death(std::uint32_t rank, std::uint64_t incarnation, const St
   *news.frame.header.mutable_host_died()->mutable_cause() = to_wire(cause);
   for (const PeerId caller : callers_) endpoint_.request(caller, Outgoing(news));
   news.frame.header.set_stream(directory_stream);
-  news.frame.header.set_fence_worker(incarnation);
+  news.frame.header.mutable_fence_worker()->set_incarnation(incarnation);
   for (const auto& [its_rank, host] : hosts_) endpoint_.request(host, Outgoing(news));
 }
 

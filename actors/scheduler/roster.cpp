@@ -53,11 +53,11 @@ std::uint32_t JobShape::size_of(const Quorum& quorum) const {
   return size;
 }
 
-std::vector<Host> JobShape::absent_from(const Quorum& quorum,
-                                        const std::function<bool(const Host&)>& is_present) const {
-  std::vector<Host> absent;
+std::vector<NodeId> JobShape::absent_from(
+    const Quorum& quorum, const std::function<bool(const NodeId&)>& is_present) const {
+  std::vector<NodeId> absent;
   for (const Role role : all_roles) {
-    for (Host node{role}; quorum.includes(role) && std::cmp_less(node.rank, size_of(role));
+    for (NodeId node{role}; quorum.includes(role) && std::cmp_less(node.rank, size_of(role));
          ++node.rank) {
       if (!is_present(node)) absent.push_back(node);
     }
@@ -65,18 +65,18 @@ std::vector<Host> JobShape::absent_from(const Quorum& quorum,
   return absent;
 }
 
-std::string node_name(const Host& node) {
+std::string node_name(const NodeId& node) {
   if (node.role == Role::scheduler) return "scheduler";
   return fmt::format("{} {}", node.role == Role::server ? "server" : "worker", node.rank);
 }
 
-Status left_the_job(const Host& node) {
+Status left_the_job(const NodeId& node) {
   return {Code::unreachable, node_name(node) + " has left the job"};
 }
 
-std::string list_nodes(const std::vector<Host>& nodes) {
+std::string list_nodes(const std::vector<NodeId>& nodes) {
   std::map<Role, std::vector<std::uint32_t>> ranks;
-  for (const Host& node : nodes) ranks[node.role].push_back(node.rank);
+  for (const NodeId& node : nodes) ranks[node.role].push_back(node.rank);
   std::vector<std::string> lists;
   lists.reserve(ranks.size());
   for (const auto& [role, its] : ranks) {
@@ -160,7 +160,7 @@ bool Roster::has_all_servers() const {
 
 std::string Roster::missing() const {
   const Quorum all{0, Quorum::bit_of(Role::server) | Quorum::bit_of(Role::worker)};
-  return list_nodes(shape_.absent_from(all, [this](const Host& node) {
+  return list_nodes(shape_.absent_from(all, [this](const NodeId& node) {
     if (node.role == Role::worker) return worker_ranks_.contains(node.rank);
     const auto server = servers_.find(node.rank);
     return server != servers_.end() && server->second.shards.size() == server->second.shard_count;

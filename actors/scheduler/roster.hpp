@@ -27,15 +27,15 @@ struct JobShape {
   /// How many nodes the quorum's roles have.
   std::uint32_t size_of(const Quorum& quorum) const;
   /// Those of them for which `is_present` does not hold.
-  std::vector<Host> absent_from(const Quorum& quorum,
-                                const std::function<bool(const Host&)>& is_present) const;
+  std::vector<NodeId> absent_from(const Quorum& quorum,
+                                  const std::function<bool(const NodeId&)>& is_present) const;
 };
 
 /// Such as "server 1", whatever the shard.
-std::string node_name(const Host& node);
-Status left_the_job(const Host& node);
+std::string node_name(const NodeId& node);
+Status left_the_job(const NodeId& node);
 /// Such as "server 0 and workers 1, 2".
-std::string list_nodes(const std::vector<Host>& nodes);
+std::string list_nodes(const std::vector<NodeId>& nodes);
 
 /// "worker 2", or "workers 1, 2, 5", with a long list cut short.
 std::string list_ranks(std::string_view role, const std::vector<std::uint32_t>& ranks);

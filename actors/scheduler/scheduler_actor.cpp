@@ -14,12 +14,7 @@ constexpr Duration shutdown_time = std::chrono::seconds(3);
 
 // Other tags are the rounds', or the catalog's, which count from 1.
 constexpr std::uint64_t shutdown_tag = -1;
-constexpr std::uint64_t fence_tag = -2;
 constexpr std::uint64_t deadline_alarm = 0;  // The others are named by a peer.
-
-Status too_late() { return {Code::refused, "the job has started without this node"}; }
-
-std::string worker_name(std::uint32_t rank) { return fmt::format("worker {}", rank); }
 
 }  // namespace
 
@@ -42,11 +37,6 @@ SchedulerActor::SchedulerActor(Context context, Runtime& runtime, const Address&
   if (!settings().metrics->empty()) runtime.serve_metrics(census_);
 }
 
-void SchedulerActor::tell_barrier_and_census(const auto& news) const {
-  census_.send(std::decay_t<decltype(news)>(news));
-  barrier_.send(std::decay_t<decltype(news)>(news));
-}
-
 void SchedulerActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_join_shard() || header.has_join_worker()) return join(request.from, header, true);
@@ -62,10 +52,6 @@ void SchedulerActor::on(Reply& reply) {
     if (outcome_.ok()) outcome_ = reply.status;
     --open_shutdowns_;
     finish_if_all_know();
-  } else if (reply.tag.call == fence_tag) {
-    --open_fences_;
-    admit_joiners();
-    end_if_deserted();
   } else if (phase_ == Phase::running) {
     Rounds::owns(reply) ? job_->rounds.on(reply) : job_->catalog.on(reply);
     advance_tasks();
@@ -90,88 +76,15 @@ void SchedulerActor::on(PeerLost& lost) {
 }
 
 void SchedulerActor::on(Alarm& alarm) {
-  if (alarm.id == deadline_alarm) {
-    job_->catalog.expire(loop().now());
-    tasks_->expire(loop().now());
-    stepper_->expire(loop().now());
-    return advance_tasks();
-  }
-  const auto entry = joiners_.extract(alarm.id);
-  if (!entry) return;
-  const Joiner& joiner = entry.mapped();
-  if (joiner.postponed) {
-    join(joiner.from, *joiner.postponed, false);
-  } else {
-    endpoint_.reply(joiner.from, Status(Code::timed_out, why_joiners_wait()));
-    roster_.remove_worker(alarm.id);
-  }
-  end_if_deserted();
-}
-
-std::string SchedulerActor::why_joiners_wait() const {
-  if (phase_ == Phase::gathering || !roster_.has_all_servers())
-    return roster_.missing() + " did not join in time";
-  return "a shard did not shut a dead worker out in time";
+  if (alarm.id != deadline_alarm) return expire_joiner(alarm.id);
+  job_->catalog.expire(loop().now());
+  tasks_->expire(loop().now());
+  stepper_->expire(loop().now());
+  advance_tasks();
 }
 
 void SchedulerActor::on(Stop& stop) {
   if (phase_ != Phase::ending) shut_down(stop.cause);
-}
-
-Status SchedulerActor::complete_offer(PeerId peer, wire::Addresses& offer) {
-  if (offer.addresses().empty()) offer.add_addresses();
-  std::string& furthest = *offer.mutable_addresses()->rbegin();
-  auto address = parse_address(furthest);
-  if (!address.ok()) return address.status();
-  const Origin origin = endpoint_.describe(peer).origin;
-  if (address.value().is_wildcard()) {  // Of its interfaces, the one that routes to the scheduler.
-    address.value().host = origin.host;
-    furthest = to_string(address.value());
-  }
-  return roster_.check_reach(origin, address.value());
-}
-
-void SchedulerActor::join(const ReturnAddress& from, const wire::Header& request,
-                          bool may_postpone) {
-  if (joiners_.contains(from.peer))
-    return endpoint_.reply(from, Status(Code::protocol_error, "that node has joined already"));
-  const Status status = request.has_join_shard() ? join_shard(from, request.join_shard())
-                                                 : join_worker(from, request.join_worker());
-  if (status.ok()) return admit_joiners();
-  if (!may_postpone || !endpoint_.awaits_comeback()) return endpoint_.reply(from, status);
-  joiners_[from.peer] = {from, alarm_at(loop().now() + reconnect_time, from.peer), request};
-}
-
-Status SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join) {
-  if (phase_ == Phase::ending || (phase_ == Phase::running && roster_.has_all_servers()))
-    return too_late();
-  const Status reach = complete_offer(from.peer, *join.mutable_offer());
-  const auto rank = reach.ok() ? roster_.add_shard(from.peer, join) : reach;
-  if (!rank.ok()) return rank.status();
-
-  const std::string name = fmt::format("server {} (shard {})", rank.value(), join.index());
-  endpoint_.rename(from.peer, name);
-  log().info("{} joined, at {}", name, *join.offer().addresses().rbegin());
-  const Host shard{Role::server, static_cast<int>(rank.value()), static_cast<int>(join.index())};
-  tell_barrier_and_census(NodeAdmitted{from.peer, shard, join.wanted_events()});
-  Frame welcome;
-  *welcome.header.mutable_roster() = roster_.describe(false);
-  welcome.header.mutable_roster()->set_rank(rank.value());
-  endpoint_.reply(from, std::move(welcome));
-  if (phase_ == Phase::running) recovery_->on_join();
-  return {};
-}
-
-Status SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWorker& join) {
-  const auto rank = seat_worker(from.peer, join);
-  if (!rank.ok()) return rank.status();
-  directory_.note_services(rank.value(), from.peer, join.has_services());
-  const std::string name = worker_name(rank.value());
-  endpoint_.rename(from.peer, name);
-  log().info("{} joined", name);
-  if (!shape_.is_standing()) report_->joined.add(loop().now(), name);
-  joiners_[from.peer] = {from, alarm_at(from.answer_by, from.peer), {}, join.wanted_events()};
-  return {};
 }
 
 void SchedulerActor::start_running() {
@@ -187,61 +100,10 @@ void SchedulerActor::start_running() {
       },
       [this] {
         log().info("every dead server has been replaced");
-        std::erase_if(dead_, [](const auto& it) { return it.first.starts_with("server"); });
+        std::erase_if(dead_, [](const auto& it) { return it.first.role == Role::server; });
         admit_joiners();
       });
   phase_ = Phase::running;
-}
-
-Result<std::uint32_t> SchedulerActor::seat_worker(PeerId peer, wire::JoinWorker join) {
-  if (shape_.is_standing() && job_ && !job_->outage.ok()) return job_->outage;
-  if (phase_ == Phase::ending) return too_late();
-  if (!join.has_rank() && !shape_.is_standing() && join.launched_size() == shape_.workers)
-    join.set_rank(join.launched_rank());
-  if (phase_ == Phase::running && !shape_.is_standing()) {  // It can only replace a dead one.
-    std::set<std::uint32_t> free = vacant_ranks_;
-    for (const auto& [other, joiner] : joiners_) {
-      if (!joiner.postponed) free.erase(*roster_.worker_rank(other));
-    }
-    if (free.empty() || (join.has_rank() && !free.contains(join.rank()))) return too_late();
-    if (!join.has_rank()) join.set_rank(*free.begin());
-  }
-  const Status reach = roster_.check_reach(endpoint_.describe(peer).origin, std::nullopt);
-  return reach.ok() ? roster_.add_worker(peer, join) : reach;
-}
-
-// A replacement waits until no shard will take another write from the worker that it replaces, and
-// until no server is missing.
-void SchedulerActor::admit_joiners() {
-  if (joiners_.empty() || open_fences_ != 0 || (job_ && !job_->outage.ok())) return;
-  if (phase_ == Phase::gathering) {
-    if (!roster_.complete() || (shape_.is_standing() && roster_.workers().empty())) return;
-    start_running();
-  }
-  Frame welcome;
-  *welcome.header.mutable_roster() = roster_.describe(true);
-  welcome.header.mutable_roster()->set_is_surveyed(!settings().metrics->empty());
-  for (const auto& [table, steps] : job_->loaded_steps)
-    *welcome.header.mutable_roster()->mutable_steps()->add_tables() = steps;
-  std::erase_if(joiners_, [&](const auto& entry) {
-    const auto& [peer, joiner] = entry;
-    if (joiner.postponed) return false;
-    const std::uint32_t rank = *roster_.worker_rank(peer);
-    incarnations_[peer] = endpoint_.describe(peer).incarnation;
-    if (vacant_ranks_.erase(rank) != 0) {
-      std::erase_if(dead_, [&](const auto& it) { return it.first == worker_name(rank); });
-    }
-    directory_.on_admitted(rank);
-    stepper_->on_admitted(rank);
-    *welcome.header.mutable_roster()->mutable_replacements() = directory_.replacements();
-    tell_barrier_and_census(NodeAdmitted{peer,
-                                         {Role::worker, static_cast<int>(rank)},
-                                         joiner.wanted_events,
-                                         directory_.replacements()});
-    welcome.header.mutable_roster()->set_rank(rank);
-    endpoint_.reply(joiner.from, Frame(welcome));
-    return true;
-  });
 }
 
 void SchedulerActor::serve_worker(Request& request) {
@@ -249,7 +111,11 @@ void SchedulerActor::serve_worker(Request& request) {
   if (header.has_leave()) {
     endpoint_.reply(request.from);
     leavers_.insert(request.from.peer);
-    return worker_gone({request.from.peer, {}, loop().now()}, header.leave());
+    const wire::Leave& leave = header.leave();
+    const std::string name = to_string(worker_id(*roster_.worker_rank(request.from.peer)));
+    const Status cause =
+        leave.has_failure() ? within(name + " failed", from_wire(leave.failure())) : Status();
+    return worker_gone({request.from.peer, cause, loop().now()}, leave);
   }
   if (header.has_service_call())
     return endpoint_.reply(request.from, HostedServices::no_such_service());
@@ -257,7 +123,8 @@ void SchedulerActor::serve_worker(Request& request) {
   if (header.has_find_worker()) return directory_.find(header.find_worker(), request.from);
   if (header.has_worker_news()) {  // A post: it can take part in no collective.
     const std::uint32_t rank = *roster_.worker_rank(request.from.peer);
-    const Status cause = within(worker_name(rank), from_wire(header.worker_news().cause()));
+    const Status cause =
+        within(to_string(worker_id(rank)), from_wire(header.worker_news().cause()));
     return directory_.on_gone(rank, request.from.peer, cause, {});
   }
   if (header.has_announce()) {
@@ -268,8 +135,12 @@ void SchedulerActor::serve_worker(Request& request) {
   }
   if (header.has_list_dead()) {
     Frame reply;
-    wire::Names& names = *reply.header.mutable_dead();
-    for (const auto& [name, cause] : dead_) names.add_names(name);
+    wire::NodeIds& ids = *reply.header.mutable_dead();
+    for (const auto& [node, cause] : dead_) {
+      wire::NodeIds::NodeId& id = *ids.add_nodes();
+      id.set_role(static_cast<std::uint32_t>(node.role));
+      id.set_rank(node.rank);
+    }
     return endpoint_.reply(request.from, std::move(reply));
   }
   if (!stepper_->take(request) && !tasks_->take(request)) held_.push_back(std::move(request));
@@ -307,9 +178,8 @@ void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave)
   const std::uint32_t rank = *roster_.worker_rank(gone.peer);
   const std::uint64_t incarnation = incarnations_.extract(gone.peer).mapped();
   roster_.remove_worker(gone.peer);
-  note_departure(worker_name(rank), gone);
-  const Status cause =
-      gone.cause.ok() ? left_the_job({Role::worker, static_cast<int>(rank)}) : gone.cause;
+  note_departure(worker_id(rank), gone);
+  const Status cause = gone.cause.ok() ? left_the_job(worker_id(rank)) : gone.cause;
   tell_barrier_and_census(NodeGone{gone.peer, gone.cause});
   if (phase_ == Phase::running) tasks_->on_worker_gone(gone.peer);
   stepper_->on_worker_gone(rank, gone.cause, leave.staged());
@@ -318,12 +188,15 @@ void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave)
   if (!gone.cause.ok()) {
     vacant_ranks_.insert(rank);
     if (!shape_.is_standing()) directory_.on_death(rank, incarnation, cause);
-    for (const PeerId shard : roster_.shards()) {
-      Outgoing fence{.tag = {fence_tag}};
-      fence.frame.header.set_fence_worker(incarnation);
-      endpoint_.request(shard, std::move(fence));
-      ++open_fences_;
-    }
+    wire::Header fence;
+    fence.mutable_fence_worker()->set_incarnation(incarnation);
+    fence.mutable_fence_worker()->set_rank(rank);
+    ++open_fences_;
+    job_->rounds.start(Rounds::ask_all(roster_.shards(), fence), [this](Rounds::Replies&) {
+      --open_fences_;
+      admit_joiners();
+      end_if_deserted();
+    });
   }
   end_if_deserted();
 }
@@ -341,23 +214,25 @@ void SchedulerActor::server_gone(std::uint32_t rank, const PeerLost& gone) {
     tell_barrier_and_census(NodeGone{shard, gone.cause});
   }
   if (phase_ == Phase::gathering) return;
-  note_departure(fmt::format("server {}", rank), gone);
+  note_departure({Role::server, static_cast<int>(rank)}, gone);
   recovery_->on_death(rank, gone.cause);
   tasks_->on_server_death(gone.cause);
   advance_tasks();
 }
 
-void SchedulerActor::note_departure(const std::string& node, const PeerLost& gone) {
+void SchedulerActor::note_departure(const NodeId& node, const PeerLost& gone) {
+  const std::string name =
+      fmt::format("{} {}", node.role == Role::server ? "server" : "worker", node.rank);
   if (gone.cause.ok()) {
-    log().info("{} left", node);
+    log().info("{} left", name);
   } else {
     log().warn("{}", gone.cause.message());
     if (std::ranges::count(dead_, node, &decltype(dead_)::value_type::first) == 0)
       dead_.emplace_back(node, gone.cause);
   }
   if (shape_.is_standing()) return;
-  report_->departed.add(gone.since, node);
-  if (!gone.cause.ok()) report_->died.add(gone.since, node);
+  report_->departed.add(gone.since, name);
+  if (!gone.cause.ok() && !leavers_.contains(gone.peer)) report_->died.add(gone.since, name);
 }
 
 void SchedulerActor::shut_down(const Status& cause) {

@@ -39,21 +39,29 @@ class SchedulerActor final : public Actor {
     EventKinds wanted_events = 0;
   };
 
+  static NodeId worker_id(std::uint32_t rank) { return {Role::worker, static_cast<int>(rank)}; }
+
+  // In admission.cpp.
   Status complete_offer(PeerId peer, wire::Addresses& offer);
   void join(const ReturnAddress& from, const wire::Header& request, bool may_postpone);
   Status join_shard(const ReturnAddress& from, wire::JoinShard join);
   Status join_worker(const ReturnAddress& from, const wire::JoinWorker& join);
-  void start_running();
   Result<std::uint32_t> seat_worker(PeerId peer, wire::JoinWorker join);
   void admit_joiners();
+  void expire_joiner(PeerId peer);
   std::string why_joiners_wait() const;
+
+  void start_running();
   void serve_worker(Request& request);
   void ask_catalog(const Request& request);
   void advance_tasks();
   void worker_gone(const PeerLost& gone, const wire::Leave& leave = {});
   void server_gone(std::uint32_t rank, const PeerLost& gone);
-  void note_departure(const std::string& node, const PeerLost& gone);
-  void tell_barrier_and_census(const auto& news) const;
+  void note_departure(const NodeId& node, const PeerLost& gone);
+  void tell_barrier_and_census(const auto& news) const {
+    census_.send(std::decay_t<decltype(news)>(news));
+    barrier_.send(std::decay_t<decltype(news)>(news));
+  }
   void end_if_deserted();
   void shut_down(const Status& cause);
   void finish_if_all_know();
@@ -77,9 +85,9 @@ class SchedulerActor final : public Actor {
   std::optional<Stepper> stepper_;
   std::vector<Request> held_;  // For the catalog, once a load lets go of it.
 
-  std::map<PeerId, std::uint64_t> incarnations_;      // Of the workers that were admitted.
-  std::vector<std::pair<std::string, Status>> dead_;  // Until replaced. The first died first.
-  std::set<std::uint32_t> vacant_ranks_;              // Of dead workers.
+  std::map<PeerId, std::uint64_t> incarnations_;  // Of the workers that were admitted.
+  std::vector<std::pair<NodeId, Status>> dead_;   // Until replaced. The first died first.
+  std::set<std::uint32_t> vacant_ranks_;          // Of dead workers.
 
   std::size_t open_fences_ = 0;
 

@@ -13,6 +13,7 @@ bool Stepper::take(const Request& request) {
   if (header.has_step()) {
     note_staged(rank, header.step());
     entries_[rank] = {request.from, set_alarm_(request.from.answer_by)};
+    tell_census_of(rank);
   } else {
     job_.endpoint.reply(request.from);
   }
@@ -22,12 +23,29 @@ bool Stepper::take(const Request& request) {
 void Stepper::on_worker_gone(std::uint32_t rank, const Status& cause, const wire::Step& staged) {
   if (job_.roster.shape().is_standing()) return;
   entries_.erase(rank);
-  note_staged(rank, staged);
   if (cause.ok()) {
+    note_staged(rank, staged);
     left_.insert(rank);
+    if (is_watched_) tell_census_of(rank);
   } else {
     dead_[rank] = cause;
+    for (auto& [table, rates] : rates_) rates.erase(rank);
+    std::erase_if(rates_, [](const auto& it) { return it.second.empty(); });
   }
+}
+
+void Stepper::tell_census_of(std::uint32_t rank) {
+  if (!std::exchange(is_watched_, true)) {
+    for (const std::uint32_t absent : left_) tell_census_of(absent);
+  }
+  job_.census.send(Announcement{BarrierEntered{"step", {Role::worker, static_cast<int>(rank)}},
+                                Announcement::of_step,
+                                {0, Quorum::bit_of(Role::worker)}});
+}
+
+void Stepper::tell_census_of_end(const Status& outcome) {
+  if (std::exchange(is_watched_, false))
+    job_.census.send(Announcement{BarrierReleased{"step", outcome}, Announcement::of_step});
 }
 
 void Stepper::note_staged(std::uint32_t rank, const wire::Step& staged) {
@@ -40,7 +58,7 @@ void Stepper::expire(Time now) {
   if (std::ranges::none_of(entries_, is_due)) return;
   const auto absent = job_.roster.shape().absent_from(
       {0, Quorum::bit_of(Role::worker)},
-      [this](const Host& it) { return entries_.contains(it.rank) || left_.contains(it.rank); });
+      [this](const NodeId& it) { return entries_.contains(it.rank) || left_.contains(it.rank); });
   const Status late(Code::timed_out, absent.empty() ? "the step before did not end in time"
                                                     : list_nodes(absent) + " did not step in time");
   for (const auto& entry : entries_) {
@@ -50,17 +68,19 @@ void Stepper::expire(Time now) {
 }
 
 void Stepper::advance() {
-  if (entries_.empty()) return;
+  if (entries_.empty()) return tell_census_of_end({Code::cancelled, "nobody waits any more"});
   const Status& obstacle = dead_.empty() ? job_.outage : dead_.begin()->second;
   if (!obstacle.ok()) {
     for (const auto& [rank, entry] : std::exchange(entries_, {}))
       job_.endpoint.reply(entry.from, obstacle);
+    tell_census_of_end(obstacle);
   } else if (!is_applying_ && entries_.size() + left_.size() >= job_.roster.shape().workers) {
     apply();
   }
 }
 
 void Stepper::apply() {
+  tell_census_of_end({});
   wire::Header request;
   wire::Step& step = *request.mutable_step();
   for (const auto& [id, rates] : std::exchange(rates_, {})) {

@@ -30,6 +30,8 @@ class Stepper {
 
   void note_staged(std::uint32_t rank, const wire::Step& staged);
   void apply();
+  void tell_census_of(std::uint32_t rank);
+  void tell_census_of_end(const Status& outcome);
 
   RunningJob& job_;
   std::function<Timer(Time)> set_alarm_;
@@ -38,6 +40,7 @@ class Stepper {
   std::map<std::uint32_t, Status> dead_;
   std::map<std::uint64_t, std::map<std::uint32_t, float>> rates_;  // By table and rank.
   bool is_applying_ = false;
+  bool is_watched_ = false;  // The census has an open step.
 };
 
 }  // namespace shardwire

@@ -6,7 +6,7 @@
 
 namespace shardwire {
 
-std::string to_string(const Host& host) {
+std::string to_string(const NodeId& host) {
   if (host.role == Role::scheduler) return "the scheduler";
   if (host.role == Role::worker) return fmt::format("worker {}", host.rank);
   return fmt::format("server {} (shard {})", host.rank, host.shard);

@@ -1,7 +1,7 @@
 #include "actors/service/service_call.hpp"
 #include "actors/worker/session.hpp"
 
-namespace shardwire {
+namespace shardwire::detail {
 
 Values AnyServiceRpc::values() const {
   return service_call_ && ready() ? service_call_->values() : Values();
@@ -15,11 +15,11 @@ std::span<const Answer<std::string>> AnyServiceRpc::raw_answers() const {
 AnyClient::AnyClient(std::shared_ptr<Session> session, std::string name, KeyRouting routing)
     : session_(std::move(session)), name_(std::move(name)), routing_(std::move(routing)) {}
 
-AnyServiceRpc AnyClient::start(const Hosts& hosts, const std::string& request, const Bytes& payload,
-                               const ServiceOptions& options) const {
+AnyServiceRpc AnyClient::start(const Recipients& recipients, const std::string& request,
+                               const Bytes& payload, const ServiceOptions& options) const {
   const auto call = make_recycled<ServiceCall>(session_, name_, options);
   call->priority = priority_;
-  const auto prepare = [&] { call->address(hosts, request, payload); };
+  const auto prepare = [&] { call->address(recipients, request, payload); };
   return ServiceCall::start(call, std::cref(prepare));
 }
 
@@ -31,4 +31,4 @@ AnyServiceRpc AnyClient::start(std::span<const Key> keys, const std::string& req
   return ServiceCall::start(call, std::cref(prepare));
 }
 
-}  // namespace shardwire
+}  // namespace shardwire::detail

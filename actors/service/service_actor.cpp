@@ -6,6 +6,8 @@
 
 namespace shardwire {
 
+using detail::AnyInquiry;
+
 struct AnyInquiry::State {
   State(std::shared_ptr<ServiceActor::Door> its_door, const Request& request)
       : door(std::move(its_door)),
@@ -50,14 +52,14 @@ struct AnyInquiry::State {
   std::shared_ptr<ServiceActor::Door> door;
   ReturnAddress from;
   int caller;
-  Host host;
+  NodeId host;
   View<const Key> keys;
   Values values;
   std::atomic<bool> is_answered = false;
 };
 
 int AnyInquiry::caller() const { return state_->caller; }
-Host AnyInquiry::host() const { return state_->host; }
+NodeId AnyInquiry::node() const { return state_->host; }
 std::span<const Key> AnyInquiry::keys() const { return state_->keys.span(); }
 const Values& AnyInquiry::values() const { return state_->values; }
 void AnyInquiry::fail(const Status& failure) const { state_->fail(failure); }
@@ -74,7 +76,7 @@ void AnyInquiry::send(std::string message, const Values& values) const {
 }
 
 ServiceActor::ServiceActor(Context context, Endpoint& endpoint,
-                           const Extensions::ServiceMaker& maker,
+                           const detail::Additions::ServiceMaker& maker,
                            std::shared_ptr<wire::NodeSurvey::Service> served)
     : Actor(std::move(context)),
       endpoint_(endpoint),
@@ -125,7 +127,7 @@ void ServiceActor::on(Request& request) {
 
 HostedServices::HostedServices(Runtime& runtime, Loop& loop, Endpoint& endpoint, Role role,
                                const std::shared_ptr<wire::NodeSurvey>& served) {
-  for (const Extensions::ServiceMaker& maker : runtime.extensions().services()) {
+  for (const detail::Additions::ServiceMaker& maker : runtime.extensions().services) {
     if (maker.role != role) continue;
     validate_name("service", maker.name).value();
     const std::uint64_t stream = stream_of_service(maker.name);

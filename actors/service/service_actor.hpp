@@ -16,7 +16,7 @@ class ServiceActor final : public Actor {
     std::optional<Mailbox> actor;
   };
 
-  ServiceActor(Context context, Endpoint& endpoint, const Extensions::ServiceMaker& maker,
+  ServiceActor(Context context, Endpoint& endpoint, const detail::Additions::ServiceMaker& maker,
                std::shared_ptr<wire::NodeSurvey::Service> served);
   ~ServiceActor() override;
 
@@ -29,7 +29,7 @@ class ServiceActor final : public Actor {
   Endpoint& endpoint_;
   std::shared_ptr<wire::NodeSurvey::Service> served_;
   std::shared_ptr<Door> door_ = std::make_shared<Door>();
-  std::unique_ptr<AnyService> service_;
+  std::unique_ptr<detail::AnyService> service_;
   /// Of the calls that it keeps, by peer and number. Each holds credit until it is answered.
   std::map<std::pair<PeerId, std::uint64_t>, Timer> deadlines_;
 };

@@ -8,13 +8,13 @@
 namespace shardwire {
 namespace {
 
-Host host_of_shard(const wire::Roster& roster, std::size_t shard) {
+NodeId host_of_shard(const wire::Roster& roster, std::size_t shard) {
   const wire::Roster::Shard& entry = roster.shards(static_cast<int>(shard));
   return {Role::server, static_cast<int>(entry.server()), static_cast<int>(entry.index())};
 }
 
-std::vector<Host> hosts_of(Role role, const wire::Roster& roster) {
-  std::vector<Host> hosts;
+std::vector<NodeId> hosts_of(Role role, const wire::Roster& roster) {
+  std::vector<NodeId> hosts;
   if (role == Role::scheduler) hosts.push_back({role});
   for (int shard = 0; role == Role::server && shard < roster.shards_size(); ++shard)
     hosts.push_back(host_of_shard(roster, shard));
@@ -28,8 +28,8 @@ std::vector<Host> hosts_of(Role role, const wire::Roster& roster) {
 }
 
 /// What the worker actor knows the host by. Throws `Error` if the job has none such.
-std::size_t destination_of(const Host& host, const wire::Roster& roster) {
-  if (host == Host{Role::scheduler}) return Part::scheduler;
+std::size_t destination_of(const NodeId& host, const wire::Roster& roster) {
+  if (host == NodeId{Role::scheduler}) return Part::scheduler;
   if (host.role == Role::worker && host.shard == 0 && host.rank >= 0 &&
       std::cmp_less(host.rank, roster.workers())) {
     return Part::first_worker + host.rank;
@@ -53,7 +53,8 @@ ServiceCall::ServiceCall(std::shared_ptr<Session> session, const std::string& na
 
 std::string ServiceCall::subject() const { return fmt::format("call of service {:?}", name_); }
 
-AnyServiceRpc ServiceCall::start(const std::shared_ptr<ServiceCall>& call, const Task& prepare) {
+detail::AnyServiceRpc ServiceCall::start(const std::shared_ptr<ServiceCall>& call,
+                                         const Task& prepare) {
   Status verdict;
   try {
     validate_name("service", call->name_).value();
@@ -64,7 +65,7 @@ AnyServiceRpc ServiceCall::start(const std::shared_ptr<ServiceCall>& call, const
   return {call->session().submit(call, std::move(verdict)), call};
 }
 
-Frame& ServiceCall::add_request(const Host& host, const std::string& message, std::size_t bytes) {
+Frame& ServiceCall::add_request(const NodeId& host, const std::string& message, std::size_t bytes) {
   Outgoing& request = add_part(destination_of(host, session().roster()));
   answers_.push_back({host, {Code::pending, ""}});
   request.bytes = std::max<std::size_t>(message.size() + bytes, 1);  // So that it can be withdrawn.
@@ -79,17 +80,18 @@ Frame& ServiceCall::add_request(const Host& host, const std::string& message, st
   return request.frame;
 }
 
-void ServiceCall::address(const Hosts& hosts, const std::string& message, const Bytes& payload) {
+void ServiceCall::address(const Recipients& hosts, const std::string& message,
+                          const Bytes& payload) {
   const Values values(payload, {});
   check_size(message, values).value();
-  const auto send_to = [&](std::span<const Host> all) {
+  const auto send_to = [&](std::span<const NodeId> all) {
     reserve(payload.size() + (all.size() * (call_overhead_bytes + message.size()))).value();
-    for (const Host& host : all) attach(values, add_request(host, message, payload.size()));
+    for (const NodeId& host : all) attach(values, add_request(host, message, payload.size()));
   };
   match(
-      hosts, [&](const Host& host) { send_to({&host, 1}); },
+      hosts, [&](const NodeId& host) { send_to({&host, 1}); },
       [&](Role role) { send_to(hosts_of(role, session().roster())); },
-      [&](const std::vector<Host>& list) { send_to(list); });
+      [&](const std::vector<NodeId>& list) { send_to(list); });
 }
 
 void ServiceCall::split(std::span<const Key> keys, const KeyRouting& routing,
@@ -156,7 +158,7 @@ Status ServiceCall::absorb(std::size_t part, Frame& reply) {
     return answer.status = {Code::protocol_error, "an answer makes no sense"};
   }
   label.bytes += reply.header.service_reply().size() + values.bytes().size();
-  answer = {answer.host, {}, std::move(*reply.header.mutable_service_reply()), values.bytes()};
+  answer = {answer.node, {}, std::move(*reply.header.mutable_service_reply()), values.bytes()};
   if (!chunks_.empty()) chunks_[part].answered = values;
   return {};
 }

@@ -13,12 +13,12 @@ class ServiceCall final : public Call {
               const ServiceOptions& options);
 
   /// These check and prepare it, and throw `Error` or std::bad_alloc.
-  void address(const Hosts& hosts, const std::string& message, const Bytes& payload);
+  void address(const Recipients& hosts, const std::string& message, const Bytes& payload);
   void split(std::span<const Key> keys, const KeyRouting& routing, const std::string& message,
              const Values& values);
 
   /// Runs one of them, and submits the call.
-  static AnyServiceRpc start(const std::shared_ptr<ServiceCall>& call, const Task& prepare);
+  static detail::AnyServiceRpc start(const std::shared_ptr<ServiceCall>& call, const Task& prepare);
 
   Status absorb(std::size_t part, Frame& reply) override;
   bool goes_on_after(std::size_t part, const Status& failure) override;
@@ -37,7 +37,7 @@ class ServiceCall final : public Call {
   std::string subject() const override;
   void conclude(const Status& status) override;
 
-  Frame& add_request(const Host& host, const std::string& message, std::size_t bytes);
+  Frame& add_request(const NodeId& host, const std::string& message, std::size_t bytes);
   void send_chunk(std::size_t shard, Chunk chunk, std::span<const Key> keys,
                   const std::string& message, const Values& values);
 

@@ -30,7 +30,7 @@ struct HeldTable {
 /// All that a shard holds.
 struct Holdings {
   std::string data_dir;
-  const Extensions& extensions;
+  const detail::Additions& extensions;
   std::uint32_t partitions = 0;
   std::map<std::uint64_t, HeldTable> tables{};
 
@@ -42,8 +42,8 @@ struct Holdings {
   UpdateRule rule_of(const TableDefinition& definition) const {
     const auto* custom = std::get_if<CustomOptimizer>(&definition.optimizer);
     if (custom == nullptr) return nullptr;
-    const auto found = extensions.optimizers().find(custom->name);
-    if (found == extensions.optimizers().end())
+    const auto found = extensions.optimizers.find(custom->name);
+    if (found == extensions.optimizers.end())
       fail(Code::not_found, "it has no optimizer called {:?}", custom->name);
     return found->second;
   }

@@ -33,6 +33,15 @@ std::size_t rows_spanned(std::span<const std::uint32_t> slots) {
   return rise ? std::size_t{slots.back()} - slots.front() + 1 : 0;
 }
 
+Status stage(HeldTable& table, std::uint32_t rank, const Write& update) {
+  const std::size_t dim = table.definition.dim;
+  if (table.definition.max_rows_per_shard != 0) {  // This call must meet the limit, not the step.
+    const View<float> rows = allocate<float>(update.keys.size() * dim);
+    if (Status made = table.rows->pull(update.keys, true, {rows.span()}); !made.ok()) return made;
+  }
+  return table.staged.add(rank, dim, update);
+}
+
 Status run_batch(HeldTable& held, const Request& request, Frame& reply) {
   RowTable& table = *held.rows;
   const auto& [header, parts, loan] = request.frame;
@@ -72,7 +81,7 @@ Status run_batch(HeldTable& held, const Request& request, Frame& reply) {
     const bool is_staged =
         kind == Write::Kind::update && held.definition.consistency == Consistency::synchronous;
     if (!is_staged) return table.apply(write, read);
-    return gives_rows ? nonsense() : held.staged.add(batch.rank(), held.definition.dim, write);
+    return gives_rows ? nonsense() : stage(held, batch.rank(), write);
   }
   if (batch.report_found()) {
     MutableBytes found = allocate_bytes(keys.size());

@@ -96,7 +96,8 @@ void ShardActor::obey_scheduler(Request& request) {
                      : Status();
       break;
     case Body::kFenceWorker:
-      shut_out(endpoint_, header.fence_worker());
+      shut_out(endpoint_, header.fence_worker().incarnation());
+      for (auto& [id, table] : holdings_.tables) table.staged.discard(header.fence_worker().rank());
       break;
     case Body::kCreateTable:
       create_table(header.create_table());

@@ -62,6 +62,7 @@ Status BagCall::check() {
                    bags * dim_, floats);
   label.bytes = bags_.keys.size_bytes() + bags_.offsets.size_bytes() + bags_.weights.size_bytes() +
                 (floats * sizeof(float));
+  if (is_synchronous) scratch_bytes = bags_.keys.size() * dim_ * sizeof(float);
   return {};
 }
 

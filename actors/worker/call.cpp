@@ -54,7 +54,7 @@ void Call::end(Status status) {
   parts_.clear();
   if (!status.ok()) {
     status = within(subject(), status);
-  } else if (kind_ == Kind::flush || kind_ == Kind::step) {
+  } else if (kind_ == Kind::flush) {
     status = take_unseen_failure();
   }
   session_->unreserve(reserved_bytes_);

@@ -34,10 +34,10 @@ class Call : public std::enable_shared_from_this<Call> {
  public:
   enum class Kind : std::uint8_t {
     read,
-    write,  ///< Outlives its Rpc, and is waited for by the next four kinds.
-    step,   ///< A write that starts when the earlier ones, and synchronous reads, have ended.
-    flush,  ///< Starts when the earlier writes have ended. Reports an error that nobody saw.
-    save,   ///< Starts then too, unless there is such an error. Outlives its Rpc.
+    write,         ///< Outlives its Rpc, and is waited for by the next four kinds.
+    step,          ///< A write that waits as a save does, and also for saves and synchronous reads.
+    flush,         ///< Starts when the earlier writes have ended. Reports an error that nobody saw.
+    save,          ///< Starts then too, unless there is such an error. Outlives its Rpc.
     after_writes,  ///< Starts when the earlier writes and saves have ended.
     collective,    ///< Goes to the collective actor, which alone calls the methods below.
   };
@@ -59,10 +59,14 @@ class Call : public std::enable_shared_from_this<Call> {
   CallLabel label;
   std::uint8_t priority = 0;
   bool is_synchronous = false;  ///< It is on such a table, and so waits for earlier steps.
+  bool is_mixed = false;        ///< It is on an asynchronous table too.
 
   bool writes() const { return kind_ == Kind::write || kind_ == Kind::step; }
   /// Takes room in the in-flight budget until it ends, and waits for that if need be.
   Status reserve(std::size_t bytes);
+
+  /// Runs as the call gets its id, and so in the order of the ids.
+  virtual void on_submit() {}
 
   // For Rpc, from any thread.
 

@@ -1,5 +1,5 @@
 // The worker's calls that the scheduler carries out as tasks.
-#include <shardwire/worker.hpp>
+#include <shardwire/starts.hpp>
 
 #include "actors/worker/session.hpp"
 #include "storage/checkpoint/folder.hpp"
@@ -70,21 +70,27 @@ Rpc Worker::save(const std::filesystem::path& folder, const SaveOptions& options
   return session_->submit(call, std::move(verdict));
 }
 
-Result<Loaded> Worker::load(const std::filesystem::path& folder, const LoadOptions& options) const {
-  const std::string subject = subject_of("load from", folder);
-  const auto call = std::make_shared<TaskCall>(session_, Call::Kind::after_writes, subject,
-                                               CallOptions{options.timeout});
+detail::Started<Loaded> detail::Starts::load(const Worker& worker,
+                                             const std::filesystem::path& folder,
+                                             const LoadOptions& options) {
+  const auto call =
+      std::make_shared<TaskCall>(worker.session_, Call::Kind::after_writes,
+                                 subject_of("load from", folder), CallOptions{options.timeout});
   call->label = {"load"};
   wire::Header request;
   wire::Load& load = *request.mutable_load();
   load.set_task(call->task());
   if (options.generation) load.set_generation(*options.generation);
-  if (const Status named = name_folder(folder, *load.mutable_folder()); !named.ok())
-    return within(subject, named);
+  Status verdict = name_folder(folder, *load.mutable_folder());
   call->ask_scheduler(request);
-  if (Status status = session_->run(call); !status.ok()) return status;
-  const wire::Generation& loaded = call->replies().front().generation();
-  return Loaded{loaded.number(), loaded.blob()};
+  return {worker.session_->submit_blocking(call, std::move(verdict)), [call] {
+            const wire::Generation& loaded = call->replies().front().generation();
+            return Loaded{loaded.number(), loaded.blob()};
+          }};
+}
+
+Result<Loaded> Worker::load(const std::filesystem::path& folder, const LoadOptions& options) const {
+  return detail::Starts::load(*this, folder, options).wait();
 }
 
 Status Worker::accept_loss(CallOptions options) const {

@@ -67,7 +67,9 @@ Status JointCall::check() {
       return status;
     }
     label.bytes += member->label.bytes;
+    scratch_bytes += member->scratch_bytes;
     is_synchronous |= member->is_synchronous;
+    is_mixed |= member->is_synchronous != members_.front()->is_synchronous;
   }
   return {};
 }
@@ -82,6 +84,10 @@ void JointCall::cut() {
       origins_.push_back({member.get(), number++});
     }
   }
+}
+
+void JointCall::on_submit() {
+  for (const auto& member : members_) member->on_submit();
 }
 
 Status JointCall::absorb(std::size_t part, Frame& reply) {

@@ -18,6 +18,7 @@ class JointCall : public RowCall {
 
   Status check() override;
   void cut() override;
+  void on_submit() override;
   Status absorb(std::size_t part, Frame& reply) override;
   bool goes_on_after(std::size_t part, const Status& failure) override;
 

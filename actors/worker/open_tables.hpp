@@ -47,8 +47,10 @@ class OpenTables {
       std::uint64_t updates = all.empty() ? 0 : std::ranges::max(all);
       if (std::cmp_less(rank, all.size())) updates = all[static_cast<int>(rank)];
       loaded_updates_[id] = updates;
-      if (const auto open = tables_.find(id); open != tables_.end())
+      if (const auto open = tables_.find(id); open != tables_.end()) {
         open->second->updates = updates;
+        open->second->has_staged = false;
+      }
     }
   }
 

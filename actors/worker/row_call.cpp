@@ -10,7 +10,8 @@ using wire::Batch;
 
 Status prepare(RowCall& call) try {
   if (Status status = call.check(); !status.ok()) return status;
-  if (Status status = call.reserve(call_overhead_bytes + call.label.bytes); !status.ok())
+  if (Status status = call.reserve(call_overhead_bytes + call.label.bytes + call.scratch_bytes);
+      !status.ok())
     return status;
   call.cut();
   return {};
@@ -44,7 +45,7 @@ Status RowCall::check_operation(const OpenTable& table, Batch::Operation operati
 }
 
 Batch RowCall::make_batch(OpenTable& table, Batch::Operation operation, bool narrow,
-                          std::size_t keys) const {
+                          std::size_t keys) {
   Batch batch;
   batch.set_operation(operation);
   batch.set_routing_epoch(session().roster().routing_epoch());
@@ -53,7 +54,7 @@ Batch RowCall::make_batch(OpenTable& table, Batch::Operation operation, bool nar
   if (!optimizes(operation) || keys == 0) return batch;
   batch.set_rank(session().roster().rank());
   if (table.is_synchronous()) {
-    table.has_staged = true;
+    staged_in_ = &table;
   } else {
     batch.set_learning_rate(table.learning_rate);
     batch.set_step(++table.updates);

@@ -18,6 +18,11 @@ class RowCall : public Call {
   virtual Status check() = 0;
   /// Makes its parts. Throws std::bad_alloc.
   virtual void cut() = 0;
+  void on_submit() override {
+    if (staged_in_ != nullptr) staged_in_->has_staged = true;
+  }
+
+  std::size_t scratch_bytes = 0;  ///< What it may hold beyond its label's bytes. Set by `check`.
 
  protected:
   static Kind kind_of(wire::Batch::Operation operation);
@@ -25,7 +30,10 @@ class RowCall : public Call {
                          std::size_t keys) const;
   /// What all its chunks say. An update with keys takes its step number here.
   wire::Batch make_batch(OpenTable& table, wire::Batch::Operation operation, bool narrow,
-                         std::size_t keys) const;
+                         std::size_t keys);
+
+ private:
+  OpenTable* staged_in_ = nullptr;
 };
 
 }  // namespace shardwire

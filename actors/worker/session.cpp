@@ -1,7 +1,6 @@
 #include "actors/worker/session.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "actors/collective/collective_call.hpp"
 #include "actors/node.hpp"
@@ -17,8 +16,6 @@ Address find_scheduler(Runtime& runtime, Loop& loop) {
   const std::string& named = *runtime.settings().scheduler;
   return named.empty() ? embed_job(runtime, loop) : parse_address(named).value();
 }
-
-Status closed() { return {Code::closed, "the worker has left its job"}; }
 
 Status would_deadlock() { return {Code::would_deadlock, "a continuation must not block"}; }
 
@@ -67,48 +64,6 @@ void Session::warn_of_private_slots() {
   });
 }
 
-std::shared_ptr<Session> Session::start(Platform platform, const Settings& settings,
-                                        const Launch& launch) {
-  auto session = std::make_shared<Session>(std::move(platform), settings);
-  wire::Header request;
-  wire::JoinWorker& join = *request.mutable_join_worker();
-  const Settings& all = session->settings();
-  join.set_has_services(std::ranges::count(session->runtime_.extensions().services(), Role::worker,
-                                           &Extensions::ServiceMaker::role) != 0);
-  join.set_wanted_events(session->findings_.wanted_events);
-  if (all.rank && !all.scheduler->empty()) join.set_rank(*all.rank);
-  join.set_launched_rank(launch.rank);
-  join.set_launched_size(launch.size);
-  session->joining_ =
-      std::make_shared<ControlCall>(session, Call::Kind::read, "join", CallOptions());
-  session->joining_->ask_scheduler(request);
-  session->joined_ = session->submit(session->joining_);
-  return session;
-}
-
-Status Session::finish_joining() {
-  const std::shared_ptr<ControlCall> join = std::move(joining_);
-  Status status = std::exchange(joined_, {}).wait();
-  if (status.ok()) {
-    roster_ = join->replies().front().roster();
-    adopt(Generations(roster_.replacements()));
-    std::vector<int> ranks(roster_.workers());
-    std::iota(ranks.begin(), ranks.end(), 0);
-    world_ = std::make_shared<Membership>(std::move(ranks), roster_.rank());
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(join->deadline() - loop_.now());
-    const auto ping = std::make_shared<ControlCall>(shared_from_this(), Call::Kind::read, "join",
-                                                    CallOptions{left});
-    wire::Header request;
-    request.mutable_ping();
-    ping->ask_shards(request, roster_.shards_size());
-    status = run(ping);
-  }
-  if (status.ok()) return status;
-  shut();
-  hosted_.clear();
-  return status;
-}
-
 Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
   Rpc rpc(call);
   {
@@ -120,7 +75,10 @@ Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
     if (call->kind() == Call::Kind::save) saves_end_by_ = std::max(saves_end_by_, call->deadline());
     if (call->kind() == Call::Kind::collective)
       static_cast<CollectiveCall&>(*call).generations = generations_;
-    if (verdict.ok()) actor_for(*call).send(Submit{call});
+    if (verdict.ok()) {
+      call->on_submit();
+      actor_for(*call).send(Submit{call});
+    }
   }
   if (verdict.ok()) {
     loop_.run_if_free();
@@ -135,8 +93,8 @@ void Session::adopt(Generations generations) {
   generations_ = std::move(generations);
 }
 
-Status Session::run(const std::shared_ptr<ControlCall>& call) {
-  return submit(call, loop_.is_current() ? would_deadlock() : Status()).wait();
+Rpc Session::submit_blocking(const std::shared_ptr<ControlCall>& call, Status verdict) {
+  return submit(call, loop_.is_current() ? would_deadlock() : std::move(verdict));
 }
 
 void Session::cancel(const Call& call) {
@@ -218,75 +176,6 @@ void Session::run_callback(Task callback) {
     if (!loop_stopped_) return loop_.post_callback(std::move(guarded));
   }
   guarded();
-}
-
-Status Session::close(CallOptions options) {
-  if (is_inside())
-    return {Code::would_deadlock, "close: a continuation or a hook cannot wait for it"};
-  const std::scoped_lock closing(closing_mutex_);
-  if (closed_) return {};
-  wire::Header request;
-  const Status parted = take_leave_of_groups(*request.mutable_leave(), options);
-  *request.mutable_leave()->mutable_staged() = tables().take_staged();
-  const CallOptions given = options;
-  if (!options.timeout) {  // A save may have been given longer than the default.
-    const std::scoped_lock lock(mutex_);
-    options.timeout =
-        std::max(*settings().timeout,
-                 std::chrono::ceil<std::chrono::milliseconds>(saves_end_by_ - loop_.now()));
-  }
-  const auto leave =
-      std::make_shared<ControlCall>(shared_from_this(), Call::Kind::after_writes, "close", options);
-  leave->ask_scheduler(request);
-  Status left = run(leave);
-  shut();
-  if (left.ok()) left = outlast_job(given);
-  hosted_.clear();
-  Status unseen = take_unseen_failure();
-  if (!unseen.ok()) return unseen;
-  return parted.ok() ? left : parted;
-}
-
-// The others still need the nodes in this process. They are not kept waiting by one that is
-// failing.
-Status Session::outlast_job(CallOptions options) {
-  if (std::uncaught_exceptions() > 0) options.timeout = std::chrono::seconds(1);
-  const Time deadline = options.timeout ? after(loop_.now(), *options.timeout) : never;
-  for (const Node& node : hosted_) {
-    const Code waited = await_end(node, deadline);
-    if (waited == Code::cancelled) return within("close", interrupted());
-    if (waited != Code::ok)
-      return {waited, "close: the other workers, who need this one's nodes, did not leave in time"};
-  }
-  return {};
-}
-
-Status Session::take_leave_of_groups(wire::Leave& leave, CallOptions options) {
-  const auto call =
-      std::make_shared<CollectiveCall>(shared_from_this(), nullptr, "close", options.timeout);
-  Status status = submit(call).wait();
-  if (status.ok() && call->progress) leave = *call->progress;
-  return status;
-}
-
-void Session::shut() {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (std::exchange(closed_, true)) return;
-    findings_.collectives->send(Stop{closed()});
-    actor_.send(Stop{closed()});
-  }
-  runtime_.stop();
-
-  std::atomic<bool> drained = false;
-  {
-    const std::scoped_lock lock(mutex_);
-    loop_stopped_ = true;
-    loop_.post_callback([&] { drained = true; });
-  }
-  loop_.run_until([&] { return drained.load(); }, never);
-  joining_ = nullptr;  // If it never finished joining, these would keep it alive.
-  joined_ = {};
 }
 
 }  // namespace shardwire

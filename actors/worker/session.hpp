@@ -63,8 +63,9 @@ class Session : public std::enable_shared_from_this<Session> {
 
   /// Hands the call to its actor, or ends it with `verdict` if that is a failure.
   Rpc submit(const std::shared_ptr<Call>& call, Status verdict = {});
-  /// Submits the call and waits for it.
-  Status run(const std::shared_ptr<ControlCall>& call);
+  /// For a call that its caller is about to wait for.
+  Rpc submit_blocking(const std::shared_ptr<ControlCall>& call, Status verdict = {});
+  Status run(const std::shared_ptr<ControlCall>& call) { return submit_blocking(call).wait(); }
   /// These return when the caller's buffers are free.
   void cancel(const Call& call);
   void abandon(const Call& call);
@@ -92,14 +93,18 @@ class Session : public std::enable_shared_from_this<Session> {
   };
   BarrierCounts& barriers() { return barriers_; }
 
-  Status close(CallOptions options);
+  /// With a `failure`, the job takes this worker for dead.
+  Status close(CallOptions options, const Status& failure = {});
+  void abort(std::string_view reason);
   /// Closes without flushing or leaving.
   void shut();
 
  private:
+  static Status closed() { return {Code::closed, "the worker has left its job"}; }
   const Mailbox& actor_for(const Call& call) const {
     return call.kind() == Call::Kind::collective ? *findings_.collectives : actor_;
   }
+  Status await_admission(const Rpc& admission);
   Status outlast_job(CallOptions options);
   Status take_leave_of_groups(wire::Leave& leave, CallOptions options);
 

@@ -8,10 +8,13 @@ namespace {
 class StepCall final : public ControlCall {
  public:
   StepCall(const std::shared_ptr<Session>& session, CallOptions options)
-      : ControlCall(session, Kind::step, "step", options),
-        staged_(session->tables().take_staged()) {
+      : ControlCall(session, Kind::step, "step", options) {
     label = {"step"};
     is_synchronous = true;
+  }
+
+  void on_submit() override {
+    staged_ = session().tables().take_staged();
     *add_part(Part::scheduler).frame.header.mutable_step() = staged_;
   }
 

@@ -1,5 +1,7 @@
 #include <shardwire/table.hpp>
 
+#include <shardwire/starts.hpp>
+
 #include "actors/worker/bag_call.hpp"
 #include "actors/worker/batch_call.hpp"
 #include "actors/worker/session.hpp"
@@ -131,16 +133,22 @@ Rpc Table::clear(CallOptions options) const {
   return session_->submit(call);
 }
 
-Result<std::uint64_t> Table::count(CallOptions options) const {
-  const auto call = table_call(session_, Call::Kind::read, "count", *table_, priority_, options);
+detail::Started<std::uint64_t> detail::Starts::count(const Table& table, CallOptions options) {
+  const auto call = table_call(table.session_, Call::Kind::read, "count", *table.table_,
+                               table.priority_, options);
   wire::Header request;
-  request.set_stream(table_->id);
+  request.set_stream(table.table_->id);
   request.mutable_count_rows();
-  call->ask_shards(request, session_->roster().shards_size());
-  if (Status status = session_->run(call); !status.ok()) return status;
-  std::uint64_t rows = 0;
-  for (const wire::Header& reply : call->replies()) rows += reply.row_count();
-  return rows;
+  call->ask_shards(request, table.session_->roster().shards_size());
+  return {table.session_->submit_blocking(call), [call] {
+            std::uint64_t rows = 0;
+            for (const wire::Header& reply : call->replies()) rows += reply.row_count();
+            return rows;
+          }};
+}
+
+Result<std::uint64_t> Table::count(CallOptions options) const {
+  return detail::Starts::count(*this, options).wait();
 }
 
 Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
@@ -158,13 +166,17 @@ Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
   return call->batch();
 }
 
-Status Table::drop(CallOptions options) const {
-  const auto call =
-      table_call(session_, Call::Kind::after_writes, "drop", *table_, priority_, options);
+Rpc detail::Starts::drop(const Table& table, CallOptions options) {
+  const auto call = table_call(table.session_, Call::Kind::after_writes, "drop", *table.table_,
+                               table.priority_, options);
   wire::Header request;
-  request.set_drop_table(table_->id);
+  request.set_drop_table(table.table_->id);
   call->ask_scheduler(request);
-  return session_->run(call);
+  return table.session_->submit_blocking(call);
+}
+
+Status Table::drop(CallOptions options) const {
+  return detail::Starts::drop(*this, options).wait();
 }
 
 float Table::learning_rate() const { return table_->learning_rate; }

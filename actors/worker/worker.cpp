@@ -50,6 +50,8 @@ Worker::~Worker() {
   if (session_->is_inside()) {
     // Closing waits for the continuation or the hook that got us here.
     std::thread(close_and_log, std::move(session_)).detach();
+  } else if (std::uncaught_exceptions() > exceptions_at_first_) {
+    session_->abort("an exception ended it");
   } else {
     close_and_log(session_);
   }
@@ -91,13 +93,15 @@ Result<std::vector<TableDefinition>> Worker::tables(CallOptions options) const {
   return definitions;
 }
 
-Result<std::vector<std::string>> Worker::dead_nodes(CallOptions options) const {
+Result<std::vector<NodeId>> Worker::dead_nodes(CallOptions options) const {
   wire::Header request;
   request.mutable_list_dead();
   const auto reply = ask_scheduler(session_, "listing dead nodes", request, options);
   if (!reply.ok()) return reply.status();
-  const auto& names = reply.value().dead().names();
-  return std::vector<std::string>(names.begin(), names.end());
+  std::vector<NodeId> nodes;
+  for (const wire::NodeIds::NodeId& node : reply.value().dead().nodes())
+    nodes.push_back({static_cast<Role>(node.role()), static_cast<int>(node.rank())});
+  return nodes;
 }
 
 Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
@@ -155,6 +159,8 @@ void Worker::post(std::function<void()> task) const {
 Statistics Worker::statistics() const { return session_->statistics(); }
 
 std::string Worker::metrics_address() const { return session_->metrics_address(); }
+
+void Worker::abort(std::string_view reason) { session_->abort(reason); }
 
 Status Worker::close(CallOptions options) { return session_->close(options); }
 

@@ -36,12 +36,13 @@ void WorkerActor::on(Submit& submit) {
   if (kind == Call::Kind::save) saves_.insert(id);
   if (kind == Call::Kind::step) steps_.insert(id);
   if (is_synchronous) synchronous_.insert(id);
-  const bool waits_for_nothing =
-      (kind == Call::Kind::read || kind == Call::Kind::write) && !is_synchronous;
+  const bool is_plain = kind == Call::Kind::read || kind == Call::Kind::write;
+  const bool waits_for_nothing = is_plain && !is_synchronous && overtaken_by_none_.empty();
   if (waits_for_nothing || (parked_.empty() && blocker_of(*active.call) == nullptr)) {
     start(active);
   } else {
     parked_.insert(id);
+    if (is_plain && (!is_synchronous || active.call->is_mixed)) overtaken_by_none_.insert(id);
     active.deadline = alarm_at(active.call->deadline(), id);
   }
 }
@@ -147,13 +148,16 @@ const Call* WorkerActor::blocker_of(const Call& call) const {
   };
   if (call.kind() == Call::Kind::read || call.kind() == Call::Kind::write) return oldest(steps_);
   if (const Call* write = oldest(writes_)) return write;
-  if (call.kind() == Call::Kind::step) return oldest(synchronous_);
-  return call.kind() == Call::Kind::after_writes ? oldest(saves_) : nullptr;
+  const bool is_step = call.kind() == Call::Kind::step;
+  if (const Call* synchronous = is_step ? oldest(synchronous_) : nullptr) return synchronous;
+  return is_step || call.kind() == Call::Kind::after_writes ? oldest(saves_) : nullptr;
 }
 
 void WorkerActor::start(Active& active) {
   auto parts = active.call->take_parts();
-  if (active.call->kind() == Call::Kind::save) active.status = active.call->take_unseen_failure();
+  const Call::Kind kind = active.call->kind();
+  if (active.status.ok() && (kind == Call::Kind::save || kind == Call::Kind::step))
+    active.status = active.call->take_unseen_failure();
   if (parts.empty() || !active.status.ok()) return end(active);
   active.open_parts = parts.size();
   active.tickets.reserve(parts.size());
@@ -191,6 +195,7 @@ void WorkerActor::start_parked() {
     } else if (!parked_.empty() && blocker_of(*calls_.at(*parked_.begin()).call) == nullptr) {
       Active& active = calls_.at(parked_.extract(parked_.begin()).value());
       active.deadline = {};
+      overtaken_by_none_.erase(active.call->id());
       start(active);
     } else {
       return;
@@ -222,7 +227,7 @@ void WorkerActor::end(Active& active) {
   calls_.erase(call->id());
   if (call->writes()) writes_.erase(call->id());
   if (call->is_synchronous) synchronous_.erase(call->id());
-  if (!parked_.empty()) parked_.erase(call->id());
+  if (!parked_.empty() && parked_.erase(call->id()) != 0) overtaken_by_none_.erase(call->id());
   if (call->kind() == Call::Kind::save) saves_.erase(call->id());
   if (call->kind() == Call::Kind::step) {
     steps_.erase(call->id());

@@ -83,7 +83,8 @@ class WorkerActor final : public Actor {
   std::set<std::uint64_t> saves_;
   std::set<std::uint64_t> steps_;
   RecycledSet<std::uint64_t> synchronous_;
-  std::set<std::uint64_t> parked_;  // Calls that wait for earlier ones.
+  std::set<std::uint64_t> parked_;             // Calls that wait for earlier ones.
+  std::set<std::uint64_t> overtaken_by_none_;  // Those of them on asynchronous tables.
   std::map<std::uint64_t, Frame> retractions_;
   Status stopped_;
 };

@@ -16,8 +16,8 @@ if (($$ == 1)); then
     tc -n "host$host" qdisc add dev eth0 root tbf rate 1gbit burst 128kb latency 20ms
   done
   export SHARDWIRE_TOKEN=bench SHARDWIRE_SCHEDULER=10.2.0.2:7000
-  ip netns exec host2 shardwire scheduler --quiet --listen 0.0.0.0:7000 --workers 2 &
-  ip netns exec host2 shardwire server --quiet --listen 0.0.0.0:0 &
+  ip netns exec host2 shardwire scheduler --log-level warn --listen 0.0.0.0:7000 --workers 2 &
+  ip netns exec host2 shardwire server --log-level warn --listen 0.0.0.0:0 &
   SHARDWIRE_RANK=1 ip netns exec host2 bench_wire 1gbit &
   SHARDWIRE_RANK=0 exec ip netns exec host1 bench_wire 1gbit
 fi

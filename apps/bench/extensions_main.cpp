@@ -55,7 +55,7 @@ void race_echo(const std::string& way, const Worker& worker, Contender& bare) {
       [&](std::span<const Key> keys) {
         Number request;
         request.set_value(keys[0]);
-        const auto rpc = echo.call(Host{Role::server}, request, row);
+        const auto rpc = echo.call(NodeId{Role::server}, request, row);
         rpc.wait().value();
         if (rpc.answers().front().reply.value() != keys[0])
           throw std::runtime_error("a wrong echo");

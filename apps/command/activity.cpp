@@ -42,7 +42,7 @@ struct CallTotals {
       bytes += it.bytes();
     }
     for (const NodeSurvey::Latencies& it : node.latencies()) {
-      for (int i = 0; i < it.buckets_size() && it.call() != "barrier"; ++i)
+      for (int i = 0; i < it.buckets_size() && it.call() != "barrier" && it.call() != "step"; ++i)
         buckets[i] += it.buckets(i);
     }
   }

@@ -18,6 +18,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
+using detail::Attendance;
 using Exit = ProcessGroup::Exit;
 
 // Together these stay under the 5 s within which a failed job is gone.
@@ -47,7 +48,7 @@ Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen,
                  Clock::time_point end) {
   Exit cause = std::move(first_seen);
   pump_until(group, end, [&] {
-    const std::vector<std::string> departed = scheduler.departed();
+    const std::vector<std::string> departed = Attendance(scheduler).departed;
     // The scheduler takes a moment to notice a node that was killed.
     bool certain = std::ranges::all_of(group.exits(), [&](const Exit& exit) {
       return exit.code == 0 || contains(departed, exit.name);
@@ -68,9 +69,10 @@ Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen,
 
 /// The first exit that the job cannot do without.
 std::optional<Exit> first_failure(const ProcessGroup& group, const Node& scheduler, int workers) {
-  const std::vector<std::string> joined = scheduler.joined();
+  const std::vector<std::string> joined = Attendance(scheduler).joined;
   // Workers that have all left need no servers, and may still be saving their results.
-  const bool servers_needed = std::ranges::count_if(scheduler.departed(), is_worker) < workers;
+  const bool servers_needed =
+      std::ranges::count_if(Attendance(scheduler).departed, is_worker) < workers;
   for (const Exit& exit : group.exits()) {
     if (exit.code != 0 && (servers_needed || is_worker(exit.name))) return exit;
     if (is_worker(exit.name) && !contains(joined, exit.name) &&
@@ -84,7 +86,7 @@ std::optional<Exit> first_failure(const ProcessGroup& group, const Node& schedul
 /// A node that the scheduler gave up on, and whose process does not end: it is frozen.
 std::optional<Exit> first_frozen(ProcessGroup& group, const Node& scheduler,
                                  Clock::time_point end) {
-  for (const std::string& name : scheduler.died()) {
+  for (const std::string& name : Attendance(scheduler).died) {
     const auto exited = [&] { return std::ranges::count(group.exits(), name, &Exit::name) != 0; };
     pump_until(group, end, exited);
     if (!exited()) return Exit{name, 1, "stopped answering, and was declared dead"};
@@ -110,7 +112,8 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
   ProcessGroup group;
   const char* token = std::getenv("SHARDWIRE_TOKEN");
   if (token == nullptr || *token == 0) setenv("SHARDWIRE_TOKEN", make_token().c_str(), 1);
-  setenv("PYTHONUNBUFFERED", "1", 0);  // Its output goes to a pipe now.
+  setenv("PYTHONUNBUFFERED", "1", 0);        // Its output goes to a pipe now.
+  setenv("SHARDWIRE_LOG_LEVEL", "warn", 0);  // A server that is started by hand says more.
   unsetenv("SHARDWIRE_LISTEN");
   unsetenv("SHARDWIRE_ADVERTISE");
   // The launcher reports failures itself.
@@ -131,7 +134,7 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
   };
   spawn("worker", workers, program);
   const std::vector<std::string> stock_server{std::filesystem::read_symlink("/proc/self/exe"),
-                                              "server", "--quiet"};
+                                              "server"};
   spawn("server", servers, server_program.empty() ? stock_server : std::vector{server_program});
 
   while (true) {

@@ -43,16 +43,17 @@ void add_settings(CLI::App& command, std::initializer_list<std::string> names) {
 }
 
 /// Runs a node until it ends by itself or on SIGINT or SIGTERM.
-int serve(sw::Result<sw::Node> (*start)(const sw::Settings&, const sw::Extensions&), bool quiet) {
+int serve(sw::Result<sw::Node> (*start)(const sw::Settings&, const sw::Extensions&)) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  if (!quiet) setenv("SHARDWIRE_LOG_LEVEL", "info", 0);
+  setenv("SHARDWIRE_LOG_LEVEL", "info", 0);
 
   const sw::Node node = start({}, {}).value();
-  if (!quiet) fmt::print("listening on {}\n", node.address());
+  if (std::getenv("SHARDWIRE_LOG_LEVEL") == std::string_view("info"))
+    fmt::print("listening on {}\n", node.address());
   std::fflush(stdout);
 
   std::thread listener([&] {
@@ -93,7 +94,6 @@ int run(int argc, char** argv) {
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 
-  bool quiet = false;
   CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
   add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after", "metrics"});
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
@@ -101,7 +101,6 @@ int run(int argc, char** argv) {
                         "transport"});
   for (CLI::App* node : {&scheduler, &server}) {
     add_settings(*node, {"token", "insecure", "rdma-device", "log-level"});
-    node->add_flag("--quiet", quiet, "Print only warnings and errors");
   }
 
   sw::bench::Options bench_options;
@@ -149,8 +148,8 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : usage_error;
   }
   if (run.parsed()) return sw::command::launch(servers, workers, program, server_program);
-  if (scheduler.parsed()) return serve(sw::start_scheduler, quiet);
-  if (server.parsed()) return serve(sw::start_server, quiet);
+  if (scheduler.parsed()) return serve(sw::start_scheduler);
+  if (server.parsed()) return serve(sw::start_server);
   if (top.parsed()) return sw::command::top(view);
   if (doctor.parsed()) return sw::command::doctor();
   if (inspect.parsed()) return sw::command::inspect(folder, generation, !quick);

@@ -31,7 +31,7 @@ TEST_F(Liveness, AKilledWorkerIsReportedWithinASecond) {
   const Rpc barrier = job.worker(0).barrier("b");
   job.kill("worker 2");
   EXPECT_TRUE(fails(after(1s, barrier), Code::unreachable, "lost worker 2"));
-  EXPECT_THAT(job.worker(1).dead_nodes().value(), ElementsAre("worker 2"));
+  EXPECT_THAT(job.worker(1).dead_nodes().value(), ElementsAre(NodeId{Role::worker, 2}));
 }
 
 TEST_F(Liveness, AFrozenServerFailsAPullByNameAndExitsWhenItThaws) {

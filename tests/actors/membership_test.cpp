@@ -112,8 +112,8 @@ TEST(Membership, ALostServerFailsItsCallsByNameAndThenTheJob) {
   job.workers.clear();
   EXPECT_TRUE(fails(job.scheduler->wait(), Code::unreachable, "server 1"));
   EXPECT_TRUE(fails(job.servers[0].wait(), Code::unreachable, "server 1"));
-  EXPECT_EQ(job.scheduler->departed().at(0), "server 1");
-  EXPECT_EQ(job.scheduler->departed().at(1), "worker 0");
+  EXPECT_EQ(detail::Attendance(*job.scheduler).departed.at(0), "server 1");
+  EXPECT_EQ(detail::Attendance(*job.scheduler).departed.at(1), "worker 0");
 }
 
 TEST(Membership, ALostSchedulerEndsTheJobEverywhere) {

@@ -168,7 +168,6 @@ TEST(Interrupts, EndTheWaitAndNotTheCall) {
     int asked = 0;
     const InterruptCheck check([&] { return ++asked == 3; });
     EXPECT_TRUE(fails(barrier.wait(), Code::cancelled, "interrupted"));
-    EXPECT_TRUE(check.has_fired());
   }
   EXPECT_TRUE(succeeds(job.workers[1].barrier("b").wait()));
   EXPECT_TRUE(succeeds(barrier.wait()));

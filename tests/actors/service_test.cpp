@@ -41,7 +41,7 @@ struct Obedient : Service<Text, Text> {
   void on(const Text& request, const Inquiry<Text>& call) override {
     const std::string& order = request.value();
     if (order == "who")
-      call.answer(text(fmt::format("{} for {}", to_string(call.host()), call.caller())));
+      call.answer(text(fmt::format("{} for {}", to_string(call.node()), call.caller())));
     if (order == "throw") throw std::runtime_error("no luck");
     if (order == "throw 7") throw 7;
     if (order == "refuse") call.fail({Code::busy, "not now"});
@@ -55,7 +55,7 @@ struct Obedient : Service<Text, Text> {
     if (order != "label") return;
     std::vector<std::string> labels;
     for (std::size_t i = 0; i < call.keys().size(); ++i) {
-      labels.push_back(fmt::format("{}@{}{}", call.keys()[i], call.host().rank,
+      labels.push_back(fmt::format("{}@{}{}", call.keys()[i], call.node().rank,
                                    call.values().size() == 0 ? "" : string_of(call.values()[i])));
     }
     call.answer({}, Values::copy_of(labels));
@@ -93,7 +93,8 @@ TEST(Services, AnswerOnEveryRoleOverEveryKindOfLink) {
   for (const Way way : {Way::embedded, Way::tcp, Way::shm, Way::sim}) {
     Job job({.way = way, .settings = {.shards = 2}, .extensions = everywhere()});
     const auto obedient = job.worker().service<Text, Text>("obedient");
-    const std::vector hosts{Host{Role::worker}, Host{Role::server, 0, 1}, Host{Role::scheduler}};
+    const std::vector hosts{NodeId{Role::worker}, NodeId{Role::server, 0, 1},
+                            NodeId{Role::scheduler}};
     EXPECT_THAT(replies_of(obedient.call(hosts, text("who"))),
                 ElementsAre("worker 0 for 0", "server 0 (shard 1) for 0", "the scheduler for 0"));
 
@@ -121,7 +122,7 @@ struct ServiceCalls : testing::Test {
       {.servers = 3, .workers = 2, .settings = {.chunk_bytes = 64}, .extensions = everywhere()}};
   Client<Number, Number> tally = job.worker(1).service<Number, Number>("tally");
   Client<Text, Text> obedient = job.worker(1).service<Text, Text>("obedient");
-  Host server{Role::server};
+  NodeId server{Role::server};
 };
 
 TEST_F(ServiceCalls, ReachEachHostOnceAndInOrderWhileLinksReset) {
@@ -175,14 +176,14 @@ TEST_F(ServiceCalls, OneThatIsAnsweredLaterHoldsUpNoOther) {
 }
 
 TEST_F(ServiceCalls, OutliveTheirRpcsAsWritesDo) {
-  (void)tally.call(Host{Role::worker, 0}, number(3));
+  (void)tally.call(NodeId{Role::worker, 0}, number(3));
   (void)obedient.call(server, text("refuse"));
   EXPECT_TRUE(fails(job.worker(1).flush().wait(), Code::busy, "not now"));
   EXPECT_THAT(replies_of(tally.call(Role::worker, number(0))), ElementsAre(3, 0));
 }
 
 TEST_F(ServiceCalls, FindAWorkersReplacement) {
-  const Host other{Role::worker, 0};
+  const NodeId other{Role::worker, 0};
   EXPECT_THAT(replies_of(tally.call(other, number(3))), ElementsAre(3));
   job.kill("worker 0");
   job.run_for(2s);
@@ -193,17 +194,17 @@ TEST_F(ServiceCalls, FindAWorkersReplacement) {
 }
 
 TEST_F(ServiceCalls, LetGoOfAFrozenWorkerOnceItIsDeclaredDead) {
-  const Host other{Role::worker, 0};
+  const NodeId other{Role::worker, 0};
   const auto its_tally = job.worker(0).service<Number, Number>("tally");
   tally.call(other, number(1)).wait().value();
-  its_tally.call(Host{Role::worker, 1}, number(1)).wait().value();
+  its_tally.call(NodeId{Role::worker, 1}, number(1)).wait().value();
   job.partition("worker 0", "scheduler");
   job.freeze("worker 0");
   const auto stuck = tally.call(other, number(1));
   job.run_for(11s);
   ASSERT_TRUE(stuck.ready());
   EXPECT_TRUE(fails(stuck.wait(), Code::unreachable, "lost worker 0"));
-  EXPECT_TRUE(fails(its_tally.call(Host{Role::worker, 1}, number(1)).wait(), Code::refused,
+  EXPECT_TRUE(fails(its_tally.call(NodeId{Role::worker, 1}, number(1)).wait(), Code::refused,
                     "declared dead"));
 }
 
@@ -237,11 +238,11 @@ TEST_F(ServiceCalls, BadArgumentsAreRefusedAndReachNobody) {
   const auto refused = [](const Rpc& rpc, const char* why) {
     return fails(rpc.wait(), Code::invalid_argument, why);
   };
-  for (const Host& host : {Host{Role::server, 3},
-                           {Role::server, 0, 1},
-                           {Role::server, 1, -1},
-                           {Role::worker, 2},
-                           {Role::worker, -1}})
+  for (const NodeId& host : {NodeId{Role::server, 3},
+                             {Role::server, 0, 1},
+                             {Role::server, 1, -1},
+                             {Role::worker, 2},
+                             {Role::worker, -1}})
     EXPECT_TRUE(refused(tally.call(std::vector{server, host}, number(1)), "the job has no"));
   EXPECT_TRUE(
       refused(obedient.call(server, text(std::string(2U << 20U, 'x'))), "a message may have"));

@@ -95,7 +95,8 @@ TEST_F(Stepping, ATimeoutNamesWhoIsLateAndLosesNothing) {
   EXPECT_EQ(pull(table, {1}), Floats{-1});
 }
 
-TEST_F(Stepping, ADeathFailsIt) {
+TEST_F(Stepping, ADeathFailsItAndDropsWhatTheDeadHadStaged) {
+  update(1, 2);
   const Rpc step = job.worker(0).step();
   job.kill("worker 1");
   EXPECT_TRUE(fails(step.wait(), Code::unreachable, "worker 1"));
@@ -103,6 +104,48 @@ TEST_F(Stepping, ADeathFailsIt) {
   update(1, 2);
   EXPECT_TRUE(succeeds(wait_all(std::array{job.worker(0).step(), job.worker(1).step()})));
   EXPECT_EQ(pull(table, {1}), Floats{-2});
+}
+
+TEST_F(Stepping, AnAbortCountsAsADeath) {
+  update(1, 2);
+  job.worker(1).abort("bad data");
+  EXPECT_TRUE(fails(job.worker(0).step().wait(), Code::unreachable, "worker 1 failed: bad data"));
+  EXPECT_EQ(pull(table, {1}), Floats{0});
+}
+
+TEST_F(Stepping, NothingOvertakesAJointCallThatWaitsForIt) {
+  const Table other = job.worker(0).table({.name = "other", .dim = 1}).value();
+  const Keys key{1};
+  const Floats one{1};
+  const std::array calls{job.worker(0).step(),
+                         job.worker(0).update({{table, key, one}, {other, key, one}}),
+                         other.put(key, one), job.worker(1).step()};
+  EXPECT_TRUE(succeeds(wait_all(calls)));
+  EXPECT_EQ(pull(other, key), one);
+}
+
+TEST_F(Stepping, AWritePastTheLimitFailsItselfAndKeepsTheWorkerFromEntering) {
+  TableDefinition small = in_step();
+  small.name = "small";
+  small.routing = ByModulo{};
+  small.max_rows_per_shard = 1;
+  const Table limited = job.worker(0).table(small).value();
+  limited.update(Keys{0}, Floats{1}).wait().value();
+  (void)limited.update(Keys{2}, Floats{1});
+  const Rpc others = job.worker(1).step();
+  EXPECT_TRUE(fails(job.worker(0).step().wait(), Code::limit_reached, "small"));
+  EXPECT_FALSE(others.ready());
+  EXPECT_TRUE(succeeds(job.worker(0).step().wait()));
+  EXPECT_EQ(pull(limited, {0}), Floats{-1});
+}
+
+TEST_F(Stepping, ItWaitsForASaveSoThatTheCutIsExact) {
+  const Rpc save = job.worker(0).save("/ckpt");
+  update(0, 1);
+  EXPECT_TRUE(succeeds(wait_all(std::array{job.worker(0).step(), job.worker(1).step()})));
+  EXPECT_TRUE(save.ready());
+  job.worker(0).load("/ckpt").value();
+  EXPECT_EQ(pull(table, {1}), Floats{0});
 }
 
 TEST_F(Stepping, ResetLinksRepeatNothing) {

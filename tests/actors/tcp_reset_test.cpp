@@ -1,26 +1,8 @@
-#include <sys/socket.h>
-
-#include <filesystem>
-
 #include "tests/actors/job.hpp"
+#include "tests/connections.hpp"
 
 namespace shardwire {
 namespace {
-
-/// Cuts every connection of this process, which loses whatever is on its way. Returns how many.
-int cut_connections() {
-  int cut = 0;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    const int fd = std::stoi(entry.path().filename());
-    sockaddr_storage peer{};
-    socklen_t length = sizeof peer;
-    if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &length) != 0 ||
-        peer.ss_family != AF_INET)
-      continue;
-    cut += shutdown(fd, SHUT_RDWR) == 0 ? 1 : 0;
-  }
-  return cut;
-}
 
 TEST(RealSockets, TenThousandAddsSurviveResets) {
   Job job({.way = Way::tcp, .servers = 2});

@@ -86,7 +86,7 @@ TEST(Launcher, CanBeStoppedWhileNobodyReadsItsOutput) {
 TEST(Launcher, NamesAFrozenNode) {
   Process job("shardwire run --dead-after 2 -- probe hang");
   job.await("running");
-  kill(job.members("--quiet").at(0), SIGSTOP);
+  kill(job.members("/shardwire server").at(0), SIGSTOP);
   EXPECT_EQ(job.wait(), 1);
   EXPECT_THAT(job.output(), HasSubstr("shardwire: server 0 stopped answering"));
   expect_nothing_left(job);
@@ -95,7 +95,7 @@ TEST(Launcher, NamesAFrozenNode) {
 TEST(Launcher, SuspendsTheWholeJobOnCtrlZ) {
   Process job("shardwire run -- probe hang");
   job.await("running");
-  const auto await_server = [server = job.members("--quiet").at(0)](bool stopped) {
+  const auto await_server = [server = job.members("/shardwire server").at(0)](bool stopped) {
     for (std::string stat; stat.empty() || (stat.find(") T ") != std::string::npos) != stopped;) {
       std::getline(std::ifstream("/proc/" + std::to_string(server) + "/stat"), stat);
     }
@@ -136,7 +136,7 @@ TEST_F(RunningJob, StopsWhenTheLauncherIsKilled) {
 }
 
 TEST_F(RunningJob, StopsWhenAServerIsKilled) {
-  kill(job.members("--quiet").at(0), SIGKILL);
+  kill(job.members("/shardwire server").at(0), SIGKILL);
   EXPECT_EQ(job.wait(), 128 + SIGKILL);
   EXPECT_THAT(job.output(), HasSubstr("shardwire: server 0 ended on signal 9"));
 }

@@ -120,7 +120,7 @@ int count(const sw::Worker& worker) {
 int survive(const sw::Worker& worker) {
   std::cout << "waiting\n" << std::flush;
   std::cout << worker.barrier("doomed").wait() << '\n';
-  std::cout << "dead: " << worker.dead_nodes().value().at(0) << '\n' << std::flush;
+  std::cout << "dead: " << to_string(worker.dead_nodes().value().at(0)) << '\n' << std::flush;
   while (!worker.dead_nodes().value().empty()) std::this_thread::yield();
   return sum(worker);
 }

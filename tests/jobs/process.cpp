@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <fstream>
@@ -77,6 +78,7 @@ std::vector<pid_t> Process::members(const std::string& text) const {
     if (std::isdigit(name[0]) == 0 || getsid(std::stoi(name)) != pid_) continue;
     std::string command;  // Empty for a process that has ended.
     std::getline(std::ifstream(entry.path() / "cmdline"), command);
+    std::ranges::replace(command, '\0', ' ');
     if (!command.empty() && command.find(text) != std::string::npos)
       found.push_back(std::stoi(name));
   }

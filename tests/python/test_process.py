@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+import shardwire as sw
 from programs import free_address, output_of, python
 
 # Each would block for far longer than the test may take.
@@ -50,7 +51,7 @@ os.waitpid(nodes[1].pid, os.WUNTRACED)
 keys, ones = np.arange(8192), np.ones((8192, 64), np.float32)
 interrupted(lambda: table.pull(keys))
 interrupted(table.count)
-interrupted(table.count_async().wait)
+interrupted(table.pull_async([1]).wait)
 interrupted(lambda: next(table.scan()))
 interrupted(lambda: worker.table("other", 1))
 interrupted(lambda: worker.load(folder))
@@ -118,8 +119,10 @@ def test_forked_children_cannot_harm_their_parent(transport):
                 kept[:] = 5
                 assert sw.join(scheduler="").table("own", 1).pull([1]) == 0
                 sys.exit(0)
+            kept[-1] = 9
             rpc.wait()
             assert os.waitpid(child, 0)[1] == 0
+            kept[-1] = 1
         done.set()
         thread.join()
         print("exact:", (table.pull(keys) == adds[0]).all() and (kept == 1).all())
@@ -171,3 +174,41 @@ def test_torch_is_optional_and_may_come_second():
         print(table.pull(torch.tensor(1)))
     """)
     assert output_of(program) == "[7.]\n"
+
+
+def test_a_worker_that_raises_counts_as_dead(pair):
+    with pytest.raises(KeyError), pair[1]:
+        raise KeyError("bad batch")
+    with pytest.raises(sw.Error, match=r"worker 1 failed: KeyError\('bad batch'\)"):
+        pair[0].step()
+    assert pair[0].dead_nodes() == [sw.NodeId("worker", 1, 0)]
+
+
+def test_a_process_of_multiprocessing_flushes_as_it_ends():
+    program = python("""
+        import multiprocessing, numpy as np
+
+        def write():
+            global worker
+            worker = sw.join(rank=1)
+            worker.table("t", 64).put_async(np.arange(100_000), np.ones((100_000, 64)))
+
+        child = multiprocessing.get_context("fork").Process(target=write)
+        child.start()
+        with sw.join(rank=0) as worker:
+            child.join()
+            print(worker.table("t", 64).count(), worker.dead_nodes())
+    """)
+    address = free_address()
+    with (
+        subprocess.Popen(["shardwire", "scheduler", "--listen", address, "--workers", "2"]),
+        subprocess.Popen(["shardwire", "server", "--scheduler", address]),
+    ):
+        assert output_of(program, SHARDWIRE_SCHEDULER=address) == "100000 []\n"
+
+
+def test_a_refusal_of_the_server_in_a_launched_process_is_shown_at_once():
+    launched = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0"}
+    program = python(f"sw.join(port={free_address().split(':')[1]}, partitions=2, shards=4)")
+    assert "partitions" in output_of(program, status=1, **launched).splitlines()[-1]
+    output_of(["shardwire", "run", "--", *python("sw.join()")], DMLC_ROLE="server", **launched)

@@ -1,4 +1,5 @@
 import concurrent.futures
+import copy
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def offsets(*last):
 # The class, its arguments, and those of a call. Ids repeat, and bags may be empty.
 MODULES = {
     "embedding": ("Embedding", {}, lambda: (ids(5, 6),)),
-    "padded embedding": ("Embedding", {"padding_idx": -3}, lambda: (ids(30),)),
+    "padded embedding": ("Embedding", {"padding_idx": 3}, lambda: (ids(30),)),
     "sum": ("EmbeddingBag", {"mode": "sum"}, lambda: (ids(30), offsets())),
     "mean": ("EmbeddingBag", {}, lambda: (ids(4, 9),)),
     "padded mean": ("EmbeddingBag", {"padding_idx": 3}, lambda: (ids(30), offsets())),
@@ -159,6 +160,51 @@ def test_a_prefetch_serves_the_call_with_equal_ids(worker, items):
     other = module(keys.flip(0))
     assert_close(module(keys.clone()), other.flip(0))
     assert [it.count for it in worker.statistics().calls if it.call == "pull"] == [2]
+
+
+def test_an_old_prefetch_is_not_served(worker, tmp_path):
+    module = sw.torch.Embedding(worker.table("t", 1, optimizer=sw.Sgd(lr=1)))
+    optimizer, keys = sw.torch.Optimizer(module), torch.tensor([1, 2])
+    worker.save(tmp_path)
+    module.prefetch(keys)
+    for _ in range(10):
+        module(keys[:1]).sum().backward()
+        optimizer.step()
+    assert module(keys)[0] == -10
+    module.prefetch(keys)
+    worker.load(tmp_path)
+    assert module(keys)[0] == 0
+
+
+def test_the_model_drops_gradients_freezes_and_converts_as_usual(worker):
+    table = worker.table("t", 1, optimizer=sw.Sgd(lr=1))
+    model = torch.nn.Sequential(sw.torch.Embedding(table)).double()
+    optimizer, keys = sw.torch.Optimizer(model), torch.tensor([1])
+    (model(keys).sum() * torch.nan).backward()
+    model.zero_grad()
+    model(keys).sum().backward()
+    optimizer.step()
+    assert_close(model(keys), torch.tensor([[-1.0]]).double())
+    assert not model[0].requires_grad_(False)(keys).requires_grad
+    with pytest.raises(TypeError, match=r"Worker\.save"):
+        copy.deepcopy(model)
+    with pytest.raises(RuntimeError, match="traced"):
+        torch.jit.trace(model, keys)
+
+
+@pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="needs PyTorch 2.3")
+@pytest.mark.parametrize("unscales_first", [False, True])
+def test_a_compiled_model_trains_under_a_grad_scaler(worker, unscales_first):
+    table = worker.table("t", 1, optimizer=sw.Sgd(lr=1), consistency="synchronous")
+    model = torch.compile(sw.torch.EmbeddingBag(table, padding_idx=0), backend="eager")
+    optimizer, scaler = sw.torch.Optimizer(model), torch.amp.GradScaler("cpu", init_scale=64)
+    for gradient in (3, torch.inf, 4):
+        scaler.scale(model(torch.tensor([[0, 1]])).sum() * gradient).backward()
+        if unscales_first:
+            scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+    assert (table.pull(1), scaler.get_scale()) == (-7, 32)
 
 
 def test_wrong_arguments_are_named(items):

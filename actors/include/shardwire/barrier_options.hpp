@@ -1,6 +1,6 @@
 #pragma once
 
-#include <shardwire/host.hpp>
+#include <shardwire/node_id.hpp>
 
 #include <chrono>
 #include <optional>

@@ -1,7 +1,7 @@
 // What hooks are told. `Extensions::add_hook` installs one, and docs/monitoring.md is the guide.
 #pragma once
 
-#include <shardwire/host.hpp>
+#include <shardwire/node_id.hpp>
 #include <shardwire/status.hpp>
 
 #include <chrono>
@@ -13,23 +13,23 @@ namespace shardwire {
 
 /// A node that joins hears first of all that are there.
 struct NodeJoined {
-  Host node;
+  NodeId node;
 };
 
 struct NodeLeft {
-  Host node;
+  NodeId node;
   Status cause;  ///< Ok unless it died.
 };
 
 /// Its link to the scheduler has broken, or it has been silent for half of `dead_after`.
 struct NodeSuspected {
-  Host node;
+  NodeId node;
   Status cause;
 };
 
 struct BarrierEntered {
   std::string name;
-  Host node;
+  NodeId node;
 };
 
 struct BarrierReleased {

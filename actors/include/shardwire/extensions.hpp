@@ -13,10 +13,9 @@ class logger;
 
 namespace shardwire {
 
-/// What a program adds to its nodes. A node takes what is meant for its role, so one list serves
-/// `join`, `start_server`, `start_scheduler` and the harness alike.
-class Extensions {
- public:
+namespace detail {
+
+struct Additions {
   struct ServiceMaker {
     Role role;
     std::string name;
@@ -29,10 +28,24 @@ class Extensions {
     std::function<void(const Event&)> run;
   };
 
-  /// Each host of that role makes an `S(arguments...)` when it starts. Names have 1 to 255 bytes.
+  std::vector<ServiceMaker> services;
+  std::map<std::string, UpdateRule> optimizers;
+  std::vector<Hook> hooks;
+  std::shared_ptr<spdlog::logger> logger;
+};
+
+}  // namespace detail
+
+/// What a program adds to its nodes. A node takes what is meant for its role, so one list serves
+/// `join`, `start_server`, `start_scheduler` and the harness alike.
+class Extensions {
+ public:
+  /// Each node of that role, and on a server each shard, makes an `S(arguments...)` when it starts.
+  /// Names have 1 to 255 bytes.
   template <class S, class... Arguments>
   Extensions& add_service(Role role, std::string name, Arguments... arguments) {
-    services_.push_back({role, std::move(name), [=] { return std::make_unique<S>(arguments...); }});
+    additions_.services.push_back(
+        {role, std::move(name), [=] { return std::make_unique<S>(arguments...); }});
     return *this;
   }
 
@@ -44,7 +57,7 @@ class Extensions {
   ///         it.row[i] -= std::copysign(it.lr, it.gradient[i]);
   ///     });
   Extensions& add_optimizer(const std::string& name, UpdateRule rule) {
-    optimizers_[name] = std::move(rule);
+    additions_.optimizers[name] = std::move(rule);
     return *this;
   }
 
@@ -54,27 +67,22 @@ class Extensions {
   ///     add_hook<sw::NodeLeft>(sw::Role::worker, [](const sw::NodeLeft& left) { ... });
   template <class E>
   Extensions& add_hook(Role role, std::type_identity_t<std::function<void(const E&)>> hook) {
-    hooks_.push_back({role, Event(E{}).index(),
-                      [hook = std::move(hook)](const Event& event) { hook(std::get<E>(event)); }});
+    additions_.hooks.push_back(
+        {role, Event(E{}).index(),
+         [hook = std::move(hook)](const Event& event) { hook(std::get<E>(event)); }});
     return *this;
   }
 
   /// In place of standard error. Its own level counts, and not the `log_level` setting.
   Extensions& set_logger(std::shared_ptr<spdlog::logger> logger) {
-    logger_ = std::move(logger);
+    additions_.logger = std::move(logger);
     return *this;
   }
 
-  const std::vector<ServiceMaker>& services() const { return services_; }
-  const std::map<std::string, UpdateRule>& optimizers() const { return optimizers_; }
-  const std::vector<Hook>& hooks() const { return hooks_; }
-  const std::shared_ptr<spdlog::logger>& logger() const { return logger_; }
-
  private:
-  std::vector<ServiceMaker> services_;
-  std::map<std::string, UpdateRule> optimizers_;
-  std::vector<Hook> hooks_;
-  std::shared_ptr<spdlog::logger> logger_;
+  friend class Runtime;
+
+  detail::Additions additions_;
 };
 
 }  // namespace shardwire

@@ -16,8 +16,6 @@ class InterruptCheck {
   InterruptCheck& operator=(const InterruptCheck&) = delete;
   ~InterruptCheck();
 
-  bool has_fired() const { return has_fired_; }
-
  private:
   friend class Waiting;
 

@@ -11,6 +11,22 @@
 
 namespace shardwire {
 
+class Node;
+
+namespace detail {
+
+/// For `shardwire run`: the workers that have asked a scheduler to join, such as "worker 2", and
+/// the nodes that have left or died, in that order. The first to depart is likely the cause.
+struct Attendance {
+  explicit Attendance(const Node& scheduler);
+
+  std::vector<std::string> joined;
+  std::vector<std::string> departed;
+  std::vector<std::string> died;  ///< Those of them that went without a word.
+};
+
+}  // namespace detail
+
 /// A scheduler or a server, running on threads of its own. Any thread may use it. Destroying it
 /// cuts it off, which the job sees as its death.
 class Node {
@@ -43,15 +59,9 @@ class Node {
   /// Asks the node to end. A scheduler first tells its servers to. Returns at once.
   void stop() const;
 
-  /// For a scheduler with a fixed number of workers: the workers that have asked to join, such as
-  /// "worker 2", and the nodes that have left or died, in that order. When several fail, the first
-  /// to depart is likely the cause.
-  std::vector<std::string> joined() const;
-  std::vector<std::string> departed() const;
-  /// Those of them that died.
-  std::vector<std::string> died() const;
-
  private:
+  friend struct detail::Attendance;
+
   std::unique_ptr<State> state_;
 };
 

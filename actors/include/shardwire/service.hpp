@@ -2,13 +2,15 @@
 // callers' side, and docs/services.md the guide.
 #pragma once
 
-#include <shardwire/host.hpp>
+#include <shardwire/node_id.hpp>
 #include <shardwire/resource.hpp>
 #include <shardwire/table_definition.hpp>
 
 #include <algorithm>
 
 namespace shardwire {
+
+class ServiceActor;
 
 /// Runs of bytes of any lengths, one for each key of a batch.
 class Values {
@@ -46,8 +48,10 @@ class Values {
   View<const std::uint64_t> ends_;
 };
 
-/// A call that has reached a service. Copies share it, and any thread may use them. Only the first
-/// answer counts. If the last copy goes without one, the call fails.
+namespace detail {
+
+/// All of an `Inquiry` but its answers. Copies share it, and any thread may use them. Only the
+/// first answer counts. If the last copy goes without one, the call fails.
 class AnyInquiry {
  public:
   struct State;
@@ -57,7 +61,7 @@ class AnyInquiry {
   /// The rank of the worker that calls.
   int caller() const;
   /// Where this instance runs.
-  Host host() const;
+  NodeId node() const;
 
   /// Of a plain call. These views may be kept, and must not be changed.
   const Bytes& payload() const { return values().bytes(); }
@@ -76,8 +80,21 @@ class AnyInquiry {
   std::shared_ptr<State> state_;
 };
 
+class AnyService {
+ public:
+  virtual ~AnyService() = default;
+
+ private:
+  friend class shardwire::ServiceActor;
+
+  virtual void on_bytes(const std::string& request, const AnyInquiry& inquiry) = 0;
+};
+
+}  // namespace detail
+
+/// A call that has reached a service.
 template <class Reply>
-class Inquiry : public AnyInquiry {
+class Inquiry : public detail::AnyInquiry {
  public:
   explicit Inquiry(AnyInquiry inquiry) : AnyInquiry(std::move(inquiry)) {}
 
@@ -91,17 +108,7 @@ class Inquiry : public AnyInquiry {
   }
 };
 
-class AnyService {
- public:
-  virtual ~AnyService() = default;
-
- private:
-  friend class ServiceActor;
-
-  virtual void on_bytes(const std::string& request, const AnyInquiry& inquiry) = 0;
-};
-
-/// An actor: it handles one call at a time, so its state needs no lock. It shares its host's loop,
+/// An actor: it handles one call at a time, so its state needs no lock. It shares its node's loop,
 /// and must not block. Slow work belongs on a thread of your own, which answers later.
 ///
 ///     struct Counter : sw::Service<Add, Total> {
@@ -112,14 +119,14 @@ class AnyService {
 ///       Total total;
 ///     };
 template <class Request, class Reply>
-class Service : public AnyService {
+class Service : public detail::AnyService {
  public:
   /// Each call comes once, and one worker's come in the order issued. If this throws, that call
   /// fails.
   virtual void on(const Request& request, const Inquiry<Reply>& call) = 0;
 
  private:
-  void on_bytes(const std::string& bytes, const AnyInquiry& inquiry) final {
+  void on_bytes(const std::string& bytes, const detail::AnyInquiry& inquiry) final {
     Request request;
     if (request.ParseFromString(bytes)) return on(request, Inquiry<Reply>(inquiry));
     inquiry.fail({Code::invalid_argument, "the request is no " + request.GetTypeName()});

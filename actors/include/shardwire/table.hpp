@@ -9,6 +9,9 @@ namespace shardwire {
 
 class Session;
 struct OpenTable;
+namespace detail {
+struct Starts;
+}
 
 struct PullOptions {
   /// If false, a key that has no row reads as zeros, and the table does not grow.
@@ -101,6 +104,7 @@ class Table {
  private:
   friend class JointCall;
   friend class Worker;
+  friend struct detail::Starts;
 
   Table(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table)
       : session_(std::move(session)), table_(std::move(table)) {}

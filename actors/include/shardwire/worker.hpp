@@ -8,6 +8,7 @@
 #include <shardwire/statistics.hpp>
 #include <shardwire/table.hpp>
 
+#include <exception>
 #include <filesystem>
 #include <string_view>
 #include <vector>
@@ -43,7 +44,8 @@ class Worker {
   explicit Worker(std::shared_ptr<Session> session) : session_(std::move(session)) {}
   Worker(Worker&& other) noexcept = default;
   Worker& operator=(Worker&& other) noexcept;
-  /// Closes the worker, and logs what `close` would have returned.
+  /// Closes the worker, and logs what `close` would have returned. If an exception is unwinding it,
+  /// it aborts.
   ~Worker();
 
   /// From 0. No two workers that are in the job have the same.
@@ -70,8 +72,8 @@ class Worker {
     return {session_, std::move(name), std::move(routing)};
   }
 
-  /// The nodes that have died and not been replaced, such as "worker 2" or "server 0".
-  Result<std::vector<std::string>> dead_nodes(CallOptions options = {}) const;
+  /// The nodes that have died and not been replaced, the first to die first.
+  Result<std::vector<NodeId>> dead_nodes(CallOptions options = {}) const;
 
   /// `count` slots of `dim` zeros each.
   Result<Slots> slots(std::size_t count, std::size_t dim) const;
@@ -83,10 +85,12 @@ class Worker {
   Rpc update(const std::vector<TableBatch<const float>>& batches,
              const WireOptions& options = {}) const;
 
-  /// Flushes, and ends when every worker has stepped or left, and all their updates to synchronous
-  /// tables are summed in the order of the ranks and applied. Each table takes the learning rate
-  /// that it has at this call, on the lowest rank that updated it. Later calls on such tables wait
-  /// for the step, and fail if it does. Unless it `may_have_applied`, it can then be called again.
+  /// Flushes and waits for its saves. Once every worker has stepped or left, all their updates to
+  /// synchronous tables are summed in the order of the ranks and applied. Until then nothing sees
+  /// them, not even a save, and a worker's are dropped if it dies. Each table takes the learning
+  /// rate that it has at this call, on the lowest rank that updated it. Calls on such tables that
+  /// are made meanwhile wait, and fail if it does. Unless it `may_have_applied`, it can then be
+  /// called again.
   Rpc step(CallOptions options = {}) const;
 
   /// Ends when this worker's earlier writes and steps have.
@@ -142,8 +146,15 @@ class Worker {
   /// leave, however long unless a timeout is given.
   Status close(CallOptions options = {});
 
+  /// Leaves within about a second, as failed. The job then takes this worker for dead, so that the
+  /// others don't train on without it. After `close` it does nothing.
+  void abort(std::string_view reason);
+
  private:
+  friend struct detail::Starts;
+
   std::shared_ptr<Session> session_;
+  int exceptions_at_first_ = std::uncaught_exceptions();
 };
 
 /// Joins the job whose scheduler the settings or the environment name, and waits until all its

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <shardwire/rpc.hpp>
+#include <shardwire/starts.hpp>
 
 #include "interpreter.hpp"
 
@@ -33,6 +33,20 @@ class PendingCall {
   Owned<Rpc> rpc_;
   bool is_watched_ = false;
 };
+
+/// A call, and a function that gives its result once it has ended well. `start` gives a `Started`.
+template <class Start, class Convert = std::identity>
+std::pair<PendingCall, nb::object> call_with_result(const Start& start, Convert convert = {}) {
+  decltype(start().value) value;
+  PendingCall call([&] {
+    auto started = start();
+    value = std::move(started.value);
+    return std::move(started.rpc);
+  });
+  const auto kept = std::make_shared<Owned<decltype(value)>>(std::move(value));
+  return {std::move(call),
+          nb::cpp_function([kept, convert] { return nb::cast(convert(kept->get()())); })};
+}
 
 void bind_calls(nb::module_& module);
 

@@ -6,6 +6,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace shardwire::python;
   adapt_to_interpreter();
   module.attr("version") = SHARDWIRE_VERSION;
+  module.def("before_fork", prepare_slots_for_fork);
   module.def("after_fork", retire_slots_after_fork);
   bind_calls(module);
   bind_tables(module);

@@ -38,7 +38,7 @@ SHARDWIRE_RECORD(TableDefinition, &TableDefinition::name, &TableDefinition::dim,
                  &TableDefinition::optimizer, &TableDefinition::init, &TableDefinition::seed,
                  &TableDefinition::routing, &TableDefinition::max_rows_per_shard,
                  &TableDefinition::storage, &TableDefinition::consistency);
-SHARDWIRE_RECORD(Host, &Host::role, &Host::rank, &Host::shard);
+SHARDWIRE_RECORD(NodeId, &NodeId::role, &NodeId::rank, &NodeId::shard);
 SHARDWIRE_RECORD(NodeJoined, &NodeJoined::node);
 SHARDWIRE_RECORD(NodeLeft, &NodeLeft::node, &NodeLeft::cause);
 SHARDWIRE_RECORD(NodeSuspected, &NodeSuspected::node, &NodeSuspected::cause);
@@ -163,6 +163,7 @@ nb::object to_python(const Status& status) {
 
 nb::object to_python(const TableDefinition& definition) { return export_value(definition); }
 nb::object to_python(const Statistics& statistics) { return export_value(statistics); }
+nb::object to_python(const NodeId& node) { return export_value(node); }
 nb::object to_python(const Event& event) { return export_value(event); }
 
 TableDefinition definition_from(nb::handle given) {

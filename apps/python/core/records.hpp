@@ -18,6 +18,7 @@ nb::object to_python(float number);
 nb::object to_python(const Status& status);
 nb::object to_python(const TableDefinition& definition);
 nb::object to_python(const Statistics& statistics);
+nb::object to_python(const NodeId& node);
 nb::object to_python(const Event& event);
 
 /// These raise TypeError or ValueError.

@@ -1,12 +1,17 @@
 #include "slots_cache.hpp"
 
+#include <fcntl.h>
 #include <nanobind/ndarray.h>
+#include <poll.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <list>
+#include <system_error>
 
 namespace shardwire::python {
 namespace {
@@ -26,6 +31,9 @@ std::list<Block>& blocks() {
   static auto& all = *new std::list<Block>;
   return all;
 }
+
+/// Across a fork, a pipe that the child closes once it has its copies.
+thread_local std::array<int, 2> copied{-1, -1};
 
 void free_retired() {
   blocks().remove_if([](const Block& it) { return it.owner == nullptr && !it.is_lent; });
@@ -82,12 +90,23 @@ void retire_slots(const Worker& worker) {
   free_retired();
 }
 
+void prepare_slots_for_fork() {
+  if (std::ranges::any_of(blocks(), &Block::is_lent) && pipe2(copied.data(), O_CLOEXEC) != 0)
+    throw std::system_error(errno, std::system_category(), "pipe");
+}
+
 void retire_slots_after_fork(bool in_child) {
   for (Block& block : blocks()) {
     if (block.is_lent || in_child) block.owner = nullptr;
     if (block.is_lent && in_child) make_private(block.slots.values());
   }
   free_retired();
+  const auto [from_child, to_parent] = std::exchange(copied, {-1, -1});
+  if (from_child < 0) return;
+  close(to_parent);
+  pollfd closed{from_child, POLLIN, 0};
+  if (!in_child) poll(&closed, 1, 10'000);
+  close(from_child);
 }
 
 }  // namespace shardwire::python

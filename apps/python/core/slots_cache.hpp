@@ -20,8 +20,9 @@ LentSlots lend_slots(const Worker& worker, std::size_t count, std::size_t dim);
 /// Frees a worker's slots, now or when they come back.
 void retire_slots(const Worker& worker);
 
-/// A forked child would share the lent memory with its parent. So it takes a copy, and neither
-/// uses that memory again.
+/// A forked child would share the lent memory with its parent. So it takes a copy, for which the
+/// parent waits, and neither uses that memory again.
+void prepare_slots_for_fork();
 void retire_slots_after_fork(bool in_child);
 
 }  // namespace shardwire::python

@@ -122,11 +122,13 @@ void bind_tables(nb::module_& module) {
            })
       .def("count",
            [](const TableHandle& self, Seconds timeout) {
-             return unlocked([&] { return self.get().count(options_of(timeout)); }).value();
+             return call_with_result(
+                 [&] { return detail::Starts::count(self.get(), options_of(timeout)); });
            })
       .def("drop",
            [](const TableHandle& self, Seconds timeout) {
-             unlocked([&] { return self.get().drop(options_of(timeout)); }).value();
+             return PendingCall(
+                 [&] { return detail::Starts::drop(self.get(), options_of(timeout)); });
            })
       .def("scan", [](const TableHandle& self, Cursor& cursor, Seconds timeout) {
         return scan(self.get(), cursor, options_of(timeout));

@@ -73,13 +73,13 @@ PendingCall save_tables(const WorkerHandle& self, const std::filesystem::path& f
   return PendingCall([&] { return self.get().save(folder, options); });
 }
 
-std::pair<std::uint64_t, nb::bytes> load_tables(const WorkerHandle& self,
-                                                const std::filesystem::path& folder,
-                                                std::optional<std::uint64_t> generation,
-                                                Seconds timeout) {
-  const Loaded loaded =
-      unlocked([&] { return self.get().load(folder, {generation, timeout_of(timeout)}); }).value();
-  return {loaded.generation, nb::bytes(loaded.blob.data(), loaded.blob.size())};
+auto load_tables(const WorkerHandle& self, const std::filesystem::path& folder,
+                 std::optional<std::uint64_t> generation, Seconds timeout) {
+  return call_with_result(
+      [&] { return detail::Starts::load(self.get(), folder, {generation, timeout_of(timeout)}); },
+      [](const Loaded& it) {
+        return std::pair(it.generation, nb::bytes(it.blob.data(), it.blob.size()));
+      });
 }
 
 /// Binds a method that takes only a timeout, and blocks.
@@ -88,7 +88,14 @@ auto ask(const WorkerHandle& self, Seconds timeout) {
   return unlocked([&] { return (self.get().*method)(options_of(timeout)); }).value();
 }
 
-/// The same, for one that gives an Rpc.
+template <auto method>
+nb::list list_of(const WorkerHandle& self, Seconds timeout) {
+  nb::list entries;
+  for (const auto& entry : ask<method>(self, timeout)) entries.append(to_python(entry));
+  return entries;
+}
+
+/// For one that gives an Rpc.
 template <auto method>
 PendingCall start(const WorkerHandle& self, Seconds timeout) {
   return PendingCall([&] { return (self.get().*method)(options_of(timeout)); });
@@ -114,13 +121,7 @@ void bind_workers(nb::module_& module) {
                             return self.get().find_table(name, options_of(timeout));
                           }).value());
            })
-      .def("tables",
-           [](const WorkerHandle& self, Seconds timeout) {
-             nb::list tables;
-             for (const auto& table : ask<&Worker::tables>(self, timeout))
-               tables.append(to_python(table));
-             return tables;
-           })
+      .def("tables", list_of<&Worker::tables>)
       .def("pull", pull_several)
       .def("update", update_several)
       .def("step", start<&Worker::step>)
@@ -129,7 +130,7 @@ void bind_workers(nb::module_& module) {
       .def("save", save_tables)
       .def("load", load_tables)
       .def("accept_loss", ask<&Worker::accept_loss>)
-      .def("dead_nodes", ask<&Worker::dead_nodes>)
+      .def("dead_nodes", list_of<&Worker::dead_nodes>)
       .def("world", [](const WorkerHandle& self) { return Owned(self.get().world()); })
       .def("group",
            [](const WorkerHandle& self, std::vector<int> ranks) {
@@ -140,6 +141,13 @@ void bind_workers(nb::module_& module) {
              return to_python(unlocked([&] { return self.get().statistics(); }));
            })
       .def("metrics_address", [](const WorkerHandle& self) { return self.get().metrics_address(); })
+      .def("abort",
+           [](const WorkerHandle& self, const std::string& reason) {
+             if (self.is_inherited()) return;
+             retire_slots(self.get());
+             const Unlocked scope;
+             self.get().abort(reason);
+           })
       .def("close", [](const WorkerHandle& self, Seconds timeout) {
         if (self.is_inherited()) return;
         retire_slots(self.get());

@@ -30,9 +30,9 @@ from ._monitoring import (
     CallFinished,
     CallStatistics,
     CheckpointSaved,
-    Host,
     LinkDown,
     LinkUp,
+    NodeId,
     NodeJoined,
     NodeLeft,
     NodeSuspected,
@@ -62,10 +62,10 @@ __all__ = [
     "CustomOptimizer",
     "Error",
     "Group",
-    "Host",
     "LinkDown",
     "LinkUp",
     "Loaded",
+    "NodeId",
     "NodeJoined",
     "NodeLeft",
     "NodeSuspected",
@@ -82,3 +82,6 @@ __all__ = [
     "Zeros",
     "join",
 ]
+
+for _name in __all__:  # Where pickles look for them.
+    globals()[_name].__module__ = __name__

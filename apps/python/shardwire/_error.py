@@ -5,8 +5,6 @@ class Error(Exception):
     write changed nothing unless `may_have_applied`.
     """
 
-    __module__ = "shardwire"
-
     def __init__(self, code: str, message: str, may_have_applied: bool = False) -> None:
         super().__init__(code, message, may_have_applied)
         self.code = code

@@ -9,7 +9,7 @@ Role = Literal["scheduler", "server", "worker"]
 
 
 @dataclass(frozen=True)
-class Host:
+class NodeId:
     """A node, or one shard of a server."""
 
     role: Role
@@ -21,14 +21,14 @@ class Host:
 class NodeJoined:
     """A worker that joins hears first of all nodes that are there."""
 
-    node: Host
+    node: NodeId
 
 
 @dataclass(frozen=True)
 class NodeLeft:
     """There is a cause if it died."""
 
-    node: Host
+    node: NodeId
     cause: Error | None
 
 
@@ -36,14 +36,14 @@ class NodeLeft:
 class NodeSuspected:
     """Its link to the scheduler has broken, or it has been silent for half of `dead_after`."""
 
-    node: Host
+    node: NodeId
     cause: Error
 
 
 @dataclass(frozen=True)
 class BarrierEntered:
     name: str
-    node: Host
+    node: NodeId
 
 
 @dataclass(frozen=True)

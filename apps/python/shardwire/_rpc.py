@@ -1,10 +1,8 @@
 """The future of a call, and the ways to wait for it."""
 
 import asyncio
-import concurrent.futures
 import functools
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -39,7 +37,7 @@ class Rpc(Generic[Result]):
 
     def wait(self) -> Result:
         self._call.wait()
-        return self._result
+        return self._outcome()
 
     def cancel(self) -> None:
         """Ends the call with "cancelled", unless it has ended."""
@@ -48,48 +46,24 @@ class Rpc(Generic[Result]):
     def __await__(self) -> Generator[Any, None, Result]:
         if not self.ready():
             try:
-                yield from self._ended()
+                yield from _watcher().watch(self._call)
             except asyncio.CancelledError:
                 self.cancel()
                 raise
         return self.wait()
 
-    def _ended(self) -> "asyncio.Future[Any]":
-        loop = asyncio.get_running_loop()
-        if loop not in _watchers:
-            _watchers[loop] = _Watcher(loop)
-        return _watchers[loop].watch(self._call)
+    def _outcome(self) -> Result:
+        return self._result
 
 
-class ThreadRpc(Rpc[Result]):
-    """A blocking call on a thread of its own. It has no id, and cannot be cancelled."""
+class LateRpc(Rpc[Result]):
+    """One whose result can be made only when it has ended."""
 
-    def __init__(self, work: Callable[[], Result]) -> None:
-        self._future: concurrent.futures.Future[Result] = concurrent.futures.Future()
-        self._future.set_running_or_notify_cancel()
-        threading.Thread(target=self._run, args=(work,)).start()
+    def __init__(self, worker: object, call: _core.Call, make: Callable[[], Result]) -> None:
+        self._worker, self._call, self._make = worker, call, make
 
-    def _run(self, work: Callable[[], Result]) -> None:
-        try:
-            self._future.set_result(work())
-        except Exception as error:
-            self._future.set_exception(error)
-
-    @property
-    def id(self) -> int:
-        return 0
-
-    def ready(self) -> bool:
-        return self._future.done()
-
-    def wait(self) -> Result:
-        return self._future.result()
-
-    def cancel(self) -> None:
-        pass
-
-    def _ended(self) -> "asyncio.Future[Any]":
-        return asyncio.wrap_future(self._future)
+    def _outcome(self) -> Result:
+        return self._make()
 
 
 class _Watcher:
@@ -119,6 +93,13 @@ _watchers: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Watcher]
 _watchers = weakref.WeakKeyDictionary()
 
 
+def _watcher() -> _Watcher:
+    loop = asyncio.get_running_loop()
+    if loop not in _watchers:
+        _watchers[loop] = _Watcher(loop)
+    return _watchers[loop]
+
+
 def blocking(start: Callable[Arguments, Rpc[Result]]) -> Callable[Arguments, Result]:
     """The twin of a `*_async` method that waits."""
 
@@ -126,20 +107,8 @@ def blocking(start: Callable[Arguments, Rpc[Result]]) -> Callable[Arguments, Res
     def twin(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         rpc = start(*args, **kwargs)
         rpc._call.finish()
-        return rpc._result
+        return rpc._outcome()
 
     twin.__name__ = start.__name__.removesuffix("_async")
     twin.__qualname__ = start.__qualname__.removesuffix("_async")
-    return twin
-
-
-def threaded(work: Callable[Arguments, Result]) -> Callable[Arguments, Rpc[Result]]:
-    """The `*_async` twin of a method that blocks."""
-
-    @functools.wraps(work)
-    def twin(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Rpc[Result]:
-        return ThreadRpc(functools.partial(work, *args, **kwargs))
-
-    twin.__name__ += "_async"
-    twin.__qualname__ += "_async"
     return twin

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _arrays, _core
 from ._arrays import Bags, Rows, Wire
 from ._definitions import TableDefinition
-from ._rpc import Rpc, blocking, threaded
+from ._rpc import LateRpc, Rpc, blocking
 
 if TYPE_CHECKING:
     from ._worker import Worker
@@ -79,12 +79,14 @@ class Table:
         keys = _arrays.integers(keys)
         shape = (*keys.shape, self._dim)
         if out is None and found is None:
-            lent = self._core.pull_into_slots(self._worker._core, keys, create, timeout, wire)
+            lent = self._core.pull_into_slots(self._worker._core, keys, bool(create), timeout, wire)
             if lent is not None:
                 return Rpc(self._worker, lent[0], lent[1].reshape(shape))
         rows = _arrays.output(out, shape, "out", "float32")
         flags = _arrays.found_flags(found, keys.shape)
-        return Rpc(self._worker, self._core.pull(keys, rows, flags, create, timeout, wire), rows)
+        return Rpc(
+            self._worker, self._core.pull(keys, rows, flags, bool(create), timeout, wire), rows
+        )
 
     def put_async(
         self, keys: ArrayLike, rows: ArrayLike, *, timeout: float | None = None
@@ -138,7 +140,7 @@ class Table:
         """One vector for each bag. The shards pool where that moves fewer bytes."""
         batch, shape = self._bags(bags)
         vectors = _arrays.output(out, shape, "out", "float32")
-        call = self._core.pull_bags(batch, vectors, create, timeout, wire)
+        call = self._core.pull_bags(batch, vectors, bool(create), timeout, wire)
         return Rpc(self._worker, call, vectors)
 
     def update_bags_async(
@@ -162,13 +164,13 @@ class Table:
         """Removes all rows, and frees their memory."""
         return Rpc(self._worker, self._core.clear(timeout), None)
 
-    def count(self, *, timeout: float | None = None) -> int:
+    def count_async(self, *, timeout: float | None = None) -> Rpc[int]:
         """How many rows there are."""
-        return self._core.count(timeout)
+        return LateRpc(self._worker, *self._core.count(timeout))
 
-    def drop(self, *, timeout: float | None = None) -> None:
+    def drop_async(self, *, timeout: float | None = None) -> Rpc[None]:
         """Removes the table from the job. All handles to it then raise "not_found"."""
-        self._core.drop(timeout)
+        return Rpc(self._worker, self._core.drop(timeout), None)
 
     def scan(self, *, timeout: float | None = None) -> Scan:
         """All keys and rows, in batches. A row that exists for all of the scan comes once."""
@@ -183,8 +185,8 @@ class Table:
     update_bags = blocking(update_bags_async)
     erase = blocking(erase_async)
     clear = blocking(clear_async)
-    count_async = threaded(count)
-    drop_async = threaded(drop)
+    count = blocking(count_async)
+    drop = blocking(drop_async)
 
     def _paired(self, keys: ArrayLike, rows: ArrayLike, name: str) -> tuple[_arrays.Array, Rows]:
         keys = _arrays.integers(keys)

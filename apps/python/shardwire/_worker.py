@@ -1,10 +1,9 @@
-import contextlib
+import multiprocessing.util
 import os
 import sys
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,12 +23,14 @@ from ._definitions import (
 )
 from ._error import Error
 from ._group import Group
-from ._monitoring import Role, Statistics
-from ._rpc import Rpc, blocking, threaded
+from ._monitoring import NodeId, Role, Statistics
+from ._rpc import LateRpc, Rpc, blocking
 from ._table import Table
 
 os.register_at_fork(
-    after_in_parent=lambda: _core.after_fork(False), after_in_child=lambda: _core.after_fork(True)
+    before=_core.before_fork,
+    after_in_parent=lambda: _core.after_fork(False),
+    after_in_child=lambda: _core.after_fork(True),
 )
 
 
@@ -42,22 +43,40 @@ class Loaded:
 def _leave(core: _core.Worker, failure: BaseException | None) -> None:
     if failure is None or (isinstance(failure, SystemExit) and not failure.code):
         core.close(None)
-        return
-    # The failure at hand is the one to report, and a launcher waits for the exit to act on it.
-    with contextlib.suppress(Error):
-        core.close(0.5)
+    else:
+        core.abort(ascii(failure))
+
+
+def _finalize(core: _core.Worker) -> None:
+    failure = None
+    if multiprocessing.util.is_exiting() and not hasattr(sys, "ps1"):
+        failure = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    try:
+        _leave(core, failure)
+    except Error as error:
+        if error.code != "would_deadlock":  # In a hook. The core's destructor closes it then.
+            raise
 
 
 class Worker:
     """A member of a job, from `join`. Any thread may use it.
 
     It leaves the job on `close`, at the end of a `with` block or of the program, or when nothing
-    refers to it or to its handles. Timeouts are seconds, and by default the `timeout` setting.
+    refers to it or to its handles. If an exception ends the block or the program, it aborts.
+    Timeouts are seconds, and by default the `timeout` setting.
     """
 
     def __init__(self, core: _core.Worker) -> None:
         self._core = core
-        weakref.finalize(self, lambda: _leave(core, getattr(sys, "last_value", None)))
+        self._loads = self._steps = 0  # So that a prefetch can tell whether its rows are stale.
+        # Unlike `weakref.finalize`, this runs at the end of a `multiprocessing.Process` too.
+        multiprocessing.util.Finalize(self, _finalize, (core,), exitpriority=0)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a worker and its tables cannot be copied or pickled. Save tables with Worker.save, "
+            "and the rest of a model with state_dict"
+        )
 
     def __enter__(self) -> "Worker":
         return self
@@ -129,7 +148,7 @@ class Worker:
         for table, keys in batches:
             batch, shape = _arrays.batch(keys, table._dim)
             given.append((table._core, batch, np.empty(shape, np.float32)))
-        call = self._core.pull(given, create, timeout, wire)
+        call = self._core.pull(given, bool(create), timeout, wire)
         return Rpc(self, call, [rows for _, _, rows in given])
 
     def update_async(
@@ -148,6 +167,7 @@ class Worker:
 
     def step_async(self, *, timeout: float | None = None) -> Rpc[None]:
         """Applies all updates to synchronous tables, once every worker has stepped or left."""
+        self._steps += 1
         return Rpc(self, self._core.step(timeout), None)
 
     def flush_async(self, *, timeout: float | None = None) -> Rpc[None]:
@@ -182,20 +202,22 @@ class Worker:
         """
         if not isinstance(blob, bytes):
             raise TypeError(f"blob must be bytes, not {type(blob).__name__}")
-        return Rpc(self, self._core.save(folder, blob, incremental, keep, timeout), None)
+        return Rpc(self, self._core.save(folder, blob, bool(incremental), keep, timeout), None)
 
-    def load(
+    def load_async(
         self,
         folder: str | os.PathLike[str],
         *,
         generation: int | None = None,
         timeout: float | None = None,
-    ) -> Loaded:
+    ) -> Rpc[Loaded]:
         """Gives the saved tables their rows and optimizer state, on any number of shards.
 
         One worker calls it. Raises "not_found" if no save has finished there.
         """
-        return Loaded(*self._core.load(folder, generation, timeout))
+        self._loads += 1
+        call, loaded = self._core.load(folder, generation, timeout)
+        return LateRpc(self, call, lambda: Loaded(*loaded()))
 
     pull = blocking(pull_async)
     update = blocking(update_async)
@@ -203,14 +225,14 @@ class Worker:
     flush = blocking(flush_async)
     barrier = blocking(barrier_async)
     save = blocking(save_async)
-    load_async = threaded(load)
+    load = blocking(load_async)
 
     def accept_loss(self, *, timeout: float | None = None) -> None:
         """Has replacement servers stop raising "data_lost", and start their rows afresh."""
         self._core.accept_loss(timeout)
 
-    def dead_nodes(self, *, timeout: float | None = None) -> list[str]:
-        """Those that have died and not been replaced, such as "worker 2"."""
+    def dead_nodes(self, *, timeout: float | None = None) -> list[NodeId]:
+        """Those that have died and not been replaced, the first to die first."""
         return self._core.dead_nodes(timeout)
 
     def statistics(self) -> Statistics:
@@ -224,6 +246,16 @@ class Worker:
     def close(self, *, timeout: float | None = None) -> None:
         """Flushes and leaves. If the process hosts nodes for a launcher, waits for the others."""
         self._core.close(timeout)
+
+    def abort(self, reason: str) -> None:
+        """Leaves as failed, so that the others don't train on without this worker."""
+        self._core.abort(reason)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsdecode(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def join(
@@ -240,10 +272,10 @@ def join(
         with sw.join(timeout=30, hooks={sw.NodeLeft: print}) as worker: ...
     """
     texts = {
-        name.replace("_", "-"): str(value).lower() if isinstance(value, bool) else str(value)
-        for name, value in settings.items()
-        if value is not None
+        name.replace("_", "-"): _as_text(it) for name, it in settings.items() if it is not None
     }
+    if not all(map(callable, (hooks or {}).values())):
+        raise TypeError(f"hooks must map classes of events to functions, not {hooks!r}")
     try:
         return Worker(_core.Worker.join(texts, dict(hooks or {})))
     except Error as error:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from .. import _arrays
 from .._table import Table
 from ._lookup import Lookup
-from ._table_module import TableModule
+from ._table_module import TableModule, eager
 
 
 def _flat_copy(ids: torch.Tensor, name: str) -> NDArray[np.int64]:
@@ -20,14 +20,22 @@ class Embedding(TableModule):
     """As `torch.nn.Embedding`, with a table for its weight. Any 64-bit id is valid.
 
     An id gets its row when it is first seen in training. In `eval()`, or if frozen, an id that has
-    none gives zeros. `padding_idx` gets no gradient, and no row unless one is imported.
+    none gives zeros. `padding_idx` is an id, even if negative. It gets no gradient, and no row
+    unless one is imported. Gradients are sparse whatever `sparse` says. The table is not among the
+    parameters, nor in the `state_dict`.
     """
 
     def __init__(
-        self, table: Table, padding_idx: int | None = None, *, freeze: bool = False
+        self,
+        table: Table,
+        *,
+        padding_idx: int | None = None,
+        freeze: bool = False,
+        sparse: bool = True,
     ) -> None:
         super().__init__(table, padding_idx, freeze)
 
+    @eager
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         lookup = self._lookup(input)
         rows = self._rows(lookup)
@@ -35,11 +43,12 @@ class Embedding(TableModule):
             is_padding = np.diff(lookup.offsets, append=len(lookup.keys)) == 0
             rows[is_padding] = self.table.pull(self.padding_idx, create=False)
         rows = rows.reshape(*input.shape, self.embedding_dim)
-        return self._traced(lookup, rows).to(input.device)
+        return self._tracked(lookup, rows).to(input.device, self._dtype)
 
+    @eager
     def prefetch(self, input: torch.Tensor) -> None:
         """Starts the pull for a later call with equal ids."""
-        self._prefetch(self._lookup(input))
+        self._prefetched.append(self._start(self._lookup(input)))
 
     def _lookup(self, input: torch.Tensor) -> Lookup:
         lookup = Lookup(_flat_copy(input, "input"))
@@ -59,6 +68,7 @@ class EmbeddingBag(TableModule):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
         freeze: bool = False,
+        sparse: bool = True,
     ) -> None:
         if mode not in ("sum", "mean", "max"):
             raise ValueError(f"mode must be sum, mean or max, not {mode!r}")
@@ -66,6 +76,7 @@ class EmbeddingBag(TableModule):
         self.mode = mode
         self.include_last_offset = include_last_offset
 
+    @eager
     def forward(
         self,
         input: torch.Tensor,
@@ -74,7 +85,7 @@ class EmbeddingBag(TableModule):
     ) -> torch.Tensor:
         bags, weights = self._bags(input, offsets, per_sample_weights)
         lookup = self._lookup(bags, weights)
-        pulled = self._traced(lookup, self._rows(lookup))
+        pulled = self._tracked(lookup, self._rows(lookup))
         if lookup.offsets is None:
             pulled = torch.nn.functional.embedding_bag(
                 torch.arange(len(pulled), device="cpu"),
@@ -83,8 +94,9 @@ class EmbeddingBag(TableModule):
                 mode=self.mode,
                 per_sample_weights=weights,
             )
-        return pulled.to(input.device)
+        return pulled.to(input.device, self._dtype)
 
+    @eager
     def prefetch(
         self,
         input: torch.Tensor,
@@ -92,7 +104,9 @@ class EmbeddingBag(TableModule):
         per_sample_weights: torch.Tensor | None = None,
     ) -> None:
         """Starts the pull for a later call with equal arguments."""
-        self._prefetch(self._lookup(*self._bags(input, offsets, per_sample_weights)))
+        self._prefetched.append(
+            self._start(self._lookup(*self._bags(input, offsets, per_sample_weights)))
+        )
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

@@ -1,42 +1,60 @@
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from ._lookup import joined
+from .._arrays import Rows
+from ._lookup import Lookup, joined
 from ._table_module import TableModule
+
+
+def _table_modules(model: torch.nn.Module) -> list[TableModule]:
+    return [module for module in model.modules() if isinstance(module, TableModule)]
+
+
+def _zero_grad(model: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
+    type(model).zero_grad(model, *args, **kwargs)
+    for module in _table_modules(model):
+        module._forget_gradients()
 
 
 class Optimizer(torch.optim.Optimizer):
     """Sends the gradients that a model's Shardwire modules have gathered. Their tables apply them.
 
     Use it beside the optimizer of the dense parameters. It has one parameter group for each
-    table, whose "lr" a scheduler may change. With `average`, gradients are divided by the number
-    of workers, as DistributedDataParallel does with dense ones.
+    table, whose "lr" a scheduler may change, and which overrides `Table.learning_rate`. With
+    `average`, gradients are divided by the number of workers, as DistributedDataParallel does.
     """
+
+    # A GradScaler then calls `step` even after an overflow, so that workers stay in step.
+    _step_supports_amp_scaling = True
 
     def __init__(self, model: torch.nn.Module, *, average: bool = False) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"it takes the model itself, not a {type(model).__name__}")
-        modules = [module for module in model.modules() if isinstance(module, TableModule)]
-        if not modules:
+        self._modules = _table_modules(model)
+        if not self._modules:
             raise ValueError("the model has no Embedding or EmbeddingBag of shardwire.torch")
-        self._worker = modules[0].table._worker
-        if any(module.table._worker is not self._worker for module in modules):
+        self._worker = self._modules[0].table._worker
+        if any(module.table._worker is not self._worker for module in self._modules):
             raise ValueError("the model's tables must all be opened by one worker")
-        self._average = average
-        self._sharers: dict[str, list[TableModule]] = {}
-        for module in modules:
-            self._sharers.setdefault(module.table.definition.name, []).append(module)
-        self._synchronous = [
-            module for module in modules if module.table.definition.consistency == "synchronous"
-        ]
+        self._divisor = self._worker.size if average else 1
+        if self._divisor == 0:
+            raise ValueError("a standing cluster has no number of workers to average over")
+        sharers: dict[str, list[TableModule]] = {}
+        for module in self._modules:
+            sharers.setdefault(module.table.definition.name, []).append(module)
+        self._sharers = list(sharers.values())
         groups = [
-            {"params": [first._anchor], "lr": first.table.learning_rate, "table": name}
-            for name, (first, *_) in self._sharers.items()
+            {"params": [module._anchor for module in its], "lr": its[0].table.learning_rate}
+            for its in self._sharers
         ]
         super().__init__(groups, {})
+        # A module's own goes by its parameters, and would leave a bad batch's gradients behind.
+        for part in filter(_table_modules, model.modules()):
+            vars(part)["zero_grad"] = functools.partial(_zero_grad, part)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Makes one update of each table from all that was gathered, and forgets that.
@@ -46,30 +64,35 @@ class Optimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         batches = []
-        for group in self.param_groups:
-            sharers = self._sharers[group["table"]]
+        for group, sharers in zip(self.param_groups, self._sharers, strict=True):
             table = sharers[0].table
             table.learning_rate = group["lr"]
-            gathered = [entry for module in sharers for entry in module._gathered]
-            if not gathered:
-                continue
-            lookup, gradients = gathered[0]
-            if len(gathered) > 1:
-                lookup = joined([lookup for lookup, _ in gathered])
-                gradients = np.concatenate([gradients for _, gradients in gathered])
-            if self._average and self._worker.size > 1:
-                gradients /= self._worker.size
-            batches.append((table, lookup.batch(), gradients))
+            gathered = [entry for module in sharers for entry in self._unscaled(module)]
+            if len(gathered) == 1:
+                batches.append((table, gathered[0][0].batch(), gathered[0][1]))
+            elif gathered:
+                lookups, gradients = zip(*gathered, strict=True)
+                batches.append((table, joined(lookups).batch(), np.concatenate(gradients)))
         self.zero_grad()
         self._worker.update(batches)
-        if self._synchronous:
+        if any(it.table.definition.consistency == "synchronous" for it in self._modules):
             self._worker.step()
-            for module in self._synchronous:
-                module._prefetch_again()
+        for module in self._modules:
+            module._age_prefetches()
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forgets what was gathered since the last step."""
-        for sharers in self._sharers.values():
-            for module in sharers:
-                module._gathered.clear()
+        """Forgets what was gathered since the last step. So does the model's `zero_grad`."""
+        for module in self._modules:
+            module._forget_gradients()
+
+    def _unscaled(self, module: TableModule) -> list[tuple[Lookup, Rows]]:
+        """A GradScaler sets `found_inf` and `grad_scale` for the time of a step."""
+        if module._anchor.grad is None or getattr(self, "found_inf", False):
+            return []
+        scale = float(getattr(self, "grad_scale", None) or 1)
+        factor = module._anchor.grad.numpy()[1] / (scale * self._divisor)
+        if factor != 1:
+            for _, gradients in module._gathered:
+                gradients *= factor
+        return module._gathered

@@ -3,7 +3,8 @@
 import collections
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,10 +15,25 @@ from .._table import Table
 from ._lookup import Lookup
 
 Module = TypeVar("Module", bound="TableModule")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _MOST_PREFETCHES = 4
 _SUSPECT_BACKWARDS = 1000
 _IMPORT_FLOATS = 1 << 22
+
+
+@dataclass
+class _Prefetch:
+    lookup: Lookup
+    conditions: tuple[bool, int, int]  # It serves only a call under the same.
+    rpc: Rpc[Rows]
+    age: int = 0  # In steps of the optimizer.
+
+
+def eager(method: Method) -> Method:
+    """Keeps `torch.compile`, where PyTorch has it, out of a method."""
+    compiler = getattr(torch, "compiler", None)
+    return method if compiler is None else cast(Method, compiler.disable(method))
 
 
 class _Pull(torch.autograd.Function):
@@ -45,10 +61,12 @@ class TableModule(torch.nn.Module):
         self.embedding_dim = table.definition.dim
         self.padding_idx = padding_idx
         self.freeze = freeze
-        self._anchor = torch.zeros(0, requires_grad=True, device="cpu")
+        self._dtype = torch.float32
+        # Stands for the weight. Its gradient is the sum of all that were gathered, and a 1. So a
+        # GradScaler finds any overflow in the first, and leaves its factor in the second.
+        self._anchor = torch.zeros(2, requires_grad=True, device="cpu")
         self._gathered: list[tuple[Lookup, Rows]] = []
-        self._prefetched: collections.deque[tuple[Lookup, bool, Rpc[Rows]]]
-        self._prefetched = collections.deque(maxlen=_MOST_PREFETCHES)
+        self._prefetched: collections.deque[_Prefetch] = collections.deque(maxlen=_MOST_PREFETCHES)
 
     @classmethod
     def from_pretrained(
@@ -61,7 +79,7 @@ class TableModule(torch.nn.Module):
     ) -> Module:
         """Stores `embeddings[i]` under the key i. All workers call it, and rank 0's count."""
         if padding_idx is not None and padding_idx < 0:
-            padding_idx += len(embeddings)
+            raise ValueError(f"padding_idx must be the id itself, {len(embeddings) + padding_idx}")
         module = cls(table, padding_idx=padding_idx, freeze=freeze, **arguments)
         embeddings = torch.as_tensor(embeddings)
         if embeddings.shape[1:] != (module.embedding_dim,):
@@ -82,34 +100,60 @@ class TableModule(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.table.definition.name!r}, {self.embedding_dim}"
 
-    def _creates(self) -> bool:
-        return self.training and not self.freeze
+    def requires_grad_(self: Module, requires_grad: bool = True) -> Module:
+        self.freeze = not requires_grad
+        return self
 
-    def _prefetch(self, lookup: Lookup) -> None:
-        create = self._creates()
-        self._prefetched.append((lookup, create, lookup.start(self.table, create)))
+    def _apply(
+        self: Module, fn: Callable[[torch.Tensor], torch.Tensor], *_: Any, **__: Any
+    ) -> Module:
+        """What `to`, `half` and their like call. Rows stay float32, and results are converted."""
+        self._dtype = fn(torch.empty(0, dtype=self._dtype)).dtype
+        return self
 
-    def _prefetch_again(self) -> None:
-        for index, (lookup, create, _) in enumerate(list(self._prefetched)):
-            self._prefetched[index] = lookup, create, lookup.start(self.table, create)
+    def _conditions(self) -> tuple[bool, int, int]:
+        worker = self.table._worker
+        steps = worker._steps if self.table.definition.consistency == "synchronous" else 0
+        return self.training and not self.freeze, worker._loads, steps
+
+    def _start(self, lookup: Lookup) -> _Prefetch:
+        conditions = self._conditions()
+        return _Prefetch(lookup, conditions, lookup.start(self.table, create=conditions[0]))
+
+    def _age_prefetches(self) -> None:
+        """After a step. Those that it has made stale start again, and old ones are dropped."""
+        for _ in range(len(self._prefetched)):
+            old = self._prefetched.popleft()
+            if old.age < _MOST_PREFETCHES and old.conditions[0] == self._conditions()[0]:
+                kept = old if old.conditions == self._conditions() else self._start(old.lookup)
+                kept.age = old.age + 1
+                self._prefetched.append(kept)
 
     def _rows(self, lookup: Lookup) -> Rows:
-        for index, (other, create, rpc) in enumerate(self._prefetched):
-            if create == self._creates() and lookup.is_same_as(other):
+        if torch._C._get_tracing_state():
+            raise RuntimeError(f"{self} cannot be traced: the rows would become constants")
+        for index, early in enumerate(self._prefetched):
+            if early.conditions == self._conditions() and lookup.is_same_as(early.lookup):
                 for _ in range(index + 1):  # Those before it were passed over.
                     self._prefetched.popleft()
-                return rpc.wait()
-        return lookup.start(self.table, self._creates()).wait()
+                return early.rpc.wait()
+        return self._start(lookup).rpc.wait()
 
-    def _traced(self, lookup: Lookup, rows: Rows) -> torch.Tensor:
+    def _tracked(self, lookup: Lookup, rows: Rows) -> torch.Tensor:
         if self.freeze:
             return torch.from_numpy(rows)
         apply: Callable[..., torch.Tensor] = _Pull.apply
         return apply(self._anchor, self, lookup, rows)
 
+    def _forget_gradients(self) -> None:
+        self._gathered.clear()
+        self._anchor.grad = None
+
     def _gather(self, lookup: Lookup, gradient: torch.Tensor) -> None:
-        copy = gradient.detach().clone(memory_format=torch.contiguous_format)
+        copy = gradient.detach().to_dense().clone(memory_format=torch.contiguous_format)
         self._gathered.append((lookup, copy.numpy().reshape(-1, self.embedding_dim)))
+        so_far = 0.0 if self._anchor.grad is None else self._anchor.grad.numpy()[0]
+        self._anchor.grad = torch.from_numpy(np.array([so_far + copy.sum().item(), 1], np.float32))
         if len(self._gathered) == _SUSPECT_BACKWARDS:
             warnings.warn(
                 f"{self} holds the gradients of {_SUSPECT_BACKWARDS} calls. They are sent only "

@@ -8,15 +8,15 @@ namespace shardwire {
 
 enum class Role : std::uint8_t { scheduler, server, worker };
 
-/// A node, or one shard of a server.
-struct Host {
+/// Names a node, or one shard of a server.
+struct NodeId {
   Role role = Role::scheduler;
   int rank = 0;
   int shard = 0;
-  auto operator<=>(const Host&) const = default;
+  auto operator<=>(const NodeId&) const = default;
 };
 
 /// Such as "server 1 (shard 0)".
-std::string to_string(const Host& host);
+std::string to_string(const NodeId& node);
 
 }  // namespace shardwire
