@@ -137,7 +137,7 @@ if(SHARDWIRE_APPS)
   endforeach()
 
   # The package's test builds these. They are here too so that they are linted.
-  add_library(users_project OBJECT EXCLUDE_FROM_ALL package/trainer.cpp package/trainer_test.cpp)
+  add_library(users_project OBJECT EXCLUDE_FROM_ALL package/trainer_test.cpp)
   target_link_libraries(users_project PRIVATE shardwire::testing GTest::gtest)
   add_subdirectory(${PROJECT_SOURCE_DIR}/apps/vector_store vector_store EXCLUDE_FROM_ALL)
   add_subdirectory(${PROJECT_SOURCE_DIR}/apps/caf_host caf_host EXCLUDE_FROM_ALL)
@@ -149,7 +149,7 @@ if(SHARDWIRE_PYTHON)
   cmake_path(GET Python_EXECUTABLE PARENT_PATH python_bin)
   set(paths PATH=path_list_prepend:${python_bin} PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
             PYTHONPATH=set:${PROJECT_BINARY_DIR}/python)
-  foreach(name IN ITEMS arrays groups layers process recommender tables torch)
+  foreach(name IN ITEMS arrays groups layers manual process recommender tables torch)
     add_test(NAME Python.${name}
              COMMAND ${Python_EXECUTABLE} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
     set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT_MODIFICATION "${paths}" TIMEOUT 600)

@@ -52,11 +52,9 @@ class Planner {
   /// Whether a member can send all its data to all others sooner than it can make a second hop.
   bool is_small() const { return size_ <= radix && bytes() * (size_ - 1) <= max_posted_bytes; }
 
-  // Smaller for little data, so that its steps overlap, and in a large group, so that what is under
-  // way to all members stays within a few MiB.
+  // Smaller in a large group, so that what is under way to all members stays within a few MiB.
   std::size_t chunk_bytes() const {
-    const std::size_t most = bytes() < 16 * max_chunk_bytes ? max_chunk_bytes / 2 : max_chunk_bytes;
-    return std::bit_floor(std::clamp(max_chunk_bytes * 4 / size_, max_tree_bytes, most));
+    return std::bit_floor(std::clamp(max_chunk_bytes * 4 / size_, max_tree_bytes, max_chunk_bytes));
   }
 
   Group::Block block(std::uint32_t place) const { return block_of(count_, place, size_); }

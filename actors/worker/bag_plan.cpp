@@ -35,7 +35,7 @@ BagPlan::BagPlan(const Bags& bags, BatchPlan its_batch)
   if (batch.keeps_order()) std::iota(places.begin(), places.end(), 0);
   const std::span<const std::uint32_t> slots = batch.slots.span();
   for (std::uint32_t place = 0; place < slots.size(); ++place) places[slots[place]] = place;
-  for (const auto [slot, place] : batch.repeats) places[slot] = place;
+  for (const auto [slot, place] : batch.repeats.span()) places[slot] = place;
   batch.slots = {};
   batch.repeats = {};
 }

@@ -185,7 +185,7 @@ void BatchCall::conclude(const Status& status) {
   if (status.ok() && !output_.values_.empty()) {
     float* const out = output_.values_.data();
     const std::uint32_t* slots = plan_.slots.data();
-    for (const auto [slot, place] : plan_.repeats) {
+    for (const auto [slot, place] : plan_.repeats.span()) {
       std::copy_n(out + (slots[place] * dim_), dim_, out + (slot * dim_));
       if (!found_.empty()) found_[slot] = found_[slots[place]];
     }

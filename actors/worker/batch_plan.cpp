@@ -18,7 +18,7 @@ constexpr Key golden_ratio = 0x9e3779b97f4a7c15U;
 
 /// Gives each repeat with, for now, the first slot of its key as its place. `Entry` holds a slot.
 template <class Entry>
-std::vector<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key) {
+View<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key) {
   const std::size_t size = std::bit_ceil(keys.size() * entries_per_key);
   const int shift = std::countl_zero(size - 1);
   constexpr Entry vacant = std::numeric_limits<Entry>::max();
@@ -26,25 +26,27 @@ std::vector<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_
   const std::span<Entry> seen = memory.span();
   std::ranges::fill(seen, vacant);
 
-  std::vector<Repeat> repeats;
+  const View<Repeat> repeats = allocate<Repeat>(keys.size());
+  Repeat* next = repeats.data();
   for (std::uint32_t slot = 0; slot < keys.size(); ++slot) {
     const Key key = keys[slot];
     // Cheaper than the routing's hash, and enough for a table that lives for one call.
     const __uint128_t product = __uint128_t{key} * golden_ratio;
     const Key folded = static_cast<Key>(product >> 64U) ^ static_cast<Key>(product);
     std::size_t at = (folded * golden_ratio) >> shift;
-    while (seen[at] != vacant && keys[seen[at]] != key) at = (at + 1) & (size - 1);
-    if (seen[at] == vacant) {
-      seen[at] = static_cast<Entry>(slot);
-    } else {
-      repeats.push_back({slot, seen[at]});
-    }
+    // Whether a key is new cannot be predicted, so nothing branches on it.
+    const auto first_slot = [&] { return std::min<std::uint32_t>(seen[at], slot); };
+    while (keys[first_slot()] != key) at = (at + 1) & (size - 1);
+    const std::uint32_t first = first_slot();
+    seen[at] = static_cast<Entry>(first);
+    *next = {slot, first};
+    next += first != slot ? 1 : 0;
   }
-  return repeats;
+  return repeats.slice(0, next - repeats.data());
 }
 
 // Collisions cost mispredicted branches, so the table is sparse while it can stay in the cache.
-std::vector<Repeat> find_repeats(std::span<const Key> keys) {
+View<Repeat> find_repeats(std::span<const Key> keys) {
   if (keys.size() < 2) return {};
   if (keys.size() < std::numeric_limits<std::uint16_t>::max()) {
     return find_repeats<std::uint16_t>(keys, 8);
@@ -60,37 +62,38 @@ BatchPlan plan_verbatim(std::span<const Key> keys) {
 
 BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
                      std::uint32_t shards) {
-  std::vector<Repeat> repeats = find_repeats(keys);
+  View<Repeat> repeats = find_repeats(keys);
   if (shards == 1 && repeats.empty()) return plan_verbatim(keys);
   BatchPlan plan;
-  plan.keys = allocate<Key>(keys.size() - repeats.size());
+  const std::size_t places = keys.size() - repeats.size();
   plan.repeats = std::move(repeats);
 
-  // A counting sort by shard, in which repeats count as one more shard and are left out.
+  // A counting sort by shard, in which repeats count as one more shard and are then cut off.
   const View<std::uint32_t> memory = allocate<std::uint32_t>(keys.size());
   const std::span<std::uint32_t> targets = memory.span();  // Each slot's shard, then its place.
   const Partitioner partitioner(routing, partitions);
   for (std::size_t slot = 0; slot < keys.size(); ++slot) {
     targets[slot] = shards == 1 ? 0 : partitioner.shard_of(keys[slot], shards);
   }
-  for (const Repeat& repeat : plan.repeats) targets[repeat.slot] = shards;
+  for (const Repeat& repeat : plan.repeats.span()) targets[repeat.slot] = shards;
   auto& next = plan.shard_ends;
   next.resize(shards + 1);
   for (const std::uint32_t shard : targets) ++next[shard];
   std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});
-  next.pop_back();
-
-  plan.slots = allocate<std::uint32_t>(plan.keys.size());
-  const std::span<Key> sorted = plan.keys.span();
-  const std::span<std::uint32_t> slots = plan.slots.span();
+  const View<Key> all_keys = allocate<Key>(keys.size());
+  const View<std::uint32_t> all_slots = allocate<std::uint32_t>(keys.size());
+  const std::span<Key> sorted = all_keys.span();
+  const std::span<std::uint32_t> slots = all_slots.span();
   for (std::uint32_t slot = 0; slot < keys.size(); ++slot) {
-    if (targets[slot] == shards) continue;
     const std::size_t place = next[targets[slot]]++;
     sorted[place] = keys[slot];
     slots[place] = slot;
     targets[slot] = static_cast<std::uint32_t>(place);
   }
-  for (Repeat& repeat : plan.repeats) repeat.place = targets[repeat.place];
+  next.pop_back();
+  plan.keys = all_keys.slice(0, places);
+  plan.slots = all_slots.slice(0, places);
+  for (Repeat& repeat : plan.repeats.span()) repeat.place = targets[repeat.place];
   return plan;
 }
 

@@ -24,7 +24,7 @@ struct BatchPlan {
   RecycledVector<std::size_t> shard_ends;  ///< The place after each shard's last.
   /// For each place, the first slot with its key. Empty if places and slots are the same.
   View<std::uint32_t> slots;
-  std::vector<Repeat> repeats;  ///< All other slots, in order.
+  View<Repeat> repeats;  ///< All other slots, in order.
 
   bool keeps_order() const { return slots.empty(); }
 };

@@ -73,7 +73,7 @@ void BatchInput::gather(const Chunk& chunk, float* out) const {
 void BatchInput::merge_repeats() const {
   const std::size_t dim = layout_.dim;
   float* const out = gathered_.data();
-  for (const auto [slot, place] : layout_.plan.repeats) {
+  for (const auto [slot, place] : layout_.plan.repeats.span()) {
     const float* from = &rows_[slot * dim];
     float* to = out + (place * dim);
     if (last_wins_) {

@@ -1,4 +1,5 @@
-# A user's project. check.sh builds a copy of it against the installed package.
+# A user's project. check.sh builds a copy of it against the installed package, with the README's
+# program as trainer.cpp.
 cmake_minimum_required(VERSION 3.25)
 project(trainer LANGUAGES CXX)
 

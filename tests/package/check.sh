@@ -8,12 +8,13 @@ trap 'rm -rf "$outside"' EXIT
 cmake --install "$1" --prefix "$outside/prefix" >/dev/null
 cp -r "$(dirname "$0")" "$outside/project"
 cd "$outside"
+awk '/^```/ { inside = /cpp/; next } inside' "$apps/../README.md" >project/trainer.cpp
 cmake -S project -B build -G Ninja -DCMAKE_PREFIX_PATH="$outside/prefix" >/dev/null
 cmake --build build
 
-diff <(build/trainer) - <<<'ok, 2 rows'
+diff <(build/trainer) - <<<'2 rows'
 prefix/bin/shardwire run --servers 2 --workers 2 -- build/trainer | sort >output
-diff output - <<<$'[worker 0] ok, 2 rows\n[worker 1] ok, 2 rows'
+diff output - <<<$'[worker 0] 2 rows\n[worker 1] 2 rows'
 build/trainer_test
 
 cp -r "$apps/vector_store" example
@@ -36,4 +37,4 @@ ldd prefix/bin/shardwire build/trainer | grep -E 'ibverbs|rdmacm' && exit 1
 verbs=$(/sbin/ldconfig -p | sed -n 's/.*libibverbs.so.1 .*=> //p')
 unshare --user --map-root-user --mount sh -c \
   "mount --bind /dev/null $verbs && prefix/bin/shardwire run --transport tcp -- build/trainer" |
-  diff - <(echo '[worker 0] ok, 2 rows')
+  diff - <(echo '[worker 0] 2 rows')

@@ -21,7 +21,7 @@ struct Commons {
 
 /// The stream of frames, cut into three kinds of message. Headers and small parts are sent. Large
 /// parts are written into a ring of the peer's, and a reply's first part into its loan if that is
-/// registered. docs/wire-format.md has the details.
+/// registered. docs/formats.md has the details.
 class RdmaLink final : public StreamLink,
                        public Poller,
                        public std::enable_shared_from_this<RdmaLink> {

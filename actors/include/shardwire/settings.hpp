@@ -11,7 +11,7 @@
 namespace shardwire {
 
 /// How a node is set up. A field that is left out comes from its SHARDWIRE_* variable, and else
-/// has its default. `shardwire COMMAND --help` and docs/running.md explain each.
+/// has its default. `shardwire COMMAND --help` and docs/operations.md explain each.
 ///
 ///     sw::join({.timeout = 30s});
 struct Settings {

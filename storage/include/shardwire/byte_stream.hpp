@@ -1,6 +1,6 @@
 // Storing values and arrays so that they can be used where they lie, in a mapped file for one.
 // Each starts at a multiple of 8 bytes, and every 4 KiB have a checksum. Checkpoints are made of
-// such streams, and docs/checkpoint-format.md has their layout.
+// such streams, and docs/formats.md has their layout.
 #pragma once
 
 #include <shardwire/resource.hpp>

@@ -1,4 +1,5 @@
-/// The checks that every broker must pass. Link `shardwire::testing`. docs/testing.md is the guide.
+/// The checks that every broker must pass. Link `shardwire::testing`. docs/contributing.md is the
+/// guide.
 #pragma once
 
 #include <shardwire/broker.hpp>

@@ -1,5 +1,5 @@
 /// Runs a whole job's real actors in one thread, on a simulated network, disk and clock. Link
-/// `shardwire::testing`. docs/testing.md is the guide.
+/// `shardwire::testing`. docs/services.md is the guide.
 #pragma once
 
 #include <shardwire/shardwire.hpp>
