@@ -15,7 +15,7 @@ std::string describe(const Quorum& quorum) {
   for (std::size_t role = 0; role < names.size(); ++role) {
     if (quorum.includes(static_cast<Role>(role))) roles.emplace_back(names.at(role));
   }
-  const std::string all = fmt::format("{}", fmt::join(roles, " and "));
+  std::string all = fmt::format("{}", fmt::join(roles, " and "));
   if (quorum.count == 0) return all;
   const bool is_usual = quorum.roles == Quorum::bit_of(Role::worker);
   return fmt::format("{} callers{}", quorum.count, is_usual ? "" : " among " + all);

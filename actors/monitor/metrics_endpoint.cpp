@@ -8,6 +8,9 @@
 #include "actors/monitor/prometheus.hpp"
 #include "proto/failure.hpp"
 
+// From <resolv.h>. It would strike `Batch::ADD` in a file that is compiled with this one.
+#undef ADD
+
 namespace shardwire {
 namespace {
 

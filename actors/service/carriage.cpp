@@ -6,10 +6,10 @@
 
 namespace shardwire {
 
-std::string to_string(const NodeId& host) {
-  if (host.role == Role::scheduler) return "the scheduler";
-  if (host.role == Role::worker) return fmt::format("worker {}", host.rank);
-  return fmt::format("server {} (shard {})", host.rank, host.shard);
+std::string to_string(const NodeId& node) {
+  if (node.role == Role::scheduler) return "the scheduler";
+  if (node.role == Role::worker) return fmt::format("worker {}", node.rank);
+  return fmt::format("server {} (shard {})", node.rank, node.shard);
 }
 
 std::uint64_t stream_of_service(std::string_view name) {

@@ -23,6 +23,7 @@ TableDefinition in_step(Optimizer optimizer = Sgd{.lr = 1}, std::size_t dim = 1,
 Floats train_in_step(Way way, int servers, std::uint64_t seed) {
   Job job({.way = way, .servers = servers, .workers = 3, .settings = {.chunk_bytes = 256 * seed}});
   std::vector<Table> tables;
+  tables.reserve(job.workers.size());
   for (const Worker& worker : job.workers)
     tables.push_back(worker.table(in_step(Adam{.lr = 0.1F}, 5, Normal{})).value());
   std::mt19937_64 order(seed);

@@ -24,7 +24,8 @@ struct Ended {
 ///
 ///     sw::call_for(self, worker, [=] { return items.pull(keys, *rows); }, rows);
 template <class Start, class... Extras>
-void call_for(const caf::actor& receiver, const Worker& worker, Start start, Extras... extras) {
+void call_for(const caf::actor& receiver, const Worker& worker, Start start,
+              const Extras&... extras) {
   using AnyRpc = std::invoke_result_t<Start&>;
   worker.post([=, kept = std::make_shared<Start>(std::move(start))] {
     const auto tell = [=](std::shared_ptr<const AnyRpc> rpc, Status status) {

@@ -43,9 +43,9 @@ class Extensions {
   /// Each node of that role, and on a server each shard, makes an `S(arguments...)` when it starts.
   /// Names have 1 to 255 bytes.
   template <class S, class... Arguments>
-  Extensions& add_service(Role role, std::string name, Arguments... arguments) {
+  Extensions& add_service(Role role, std::string name, const Arguments&... arguments) {
     additions_.services.push_back(
-        {role, std::move(name), [=] { return std::make_unique<S>(arguments...); }});
+        {role, std::move(name), [... kept = arguments] { return std::make_unique<S>(kept...); }});
     return *this;
   }
 
