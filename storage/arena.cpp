@@ -1,10 +1,9 @@
 #include "storage/arena.hpp"
 
-#include <shardwire/resource.hpp>
-
 #include <algorithm>
 
 #include "storage/files.hpp"
+#include "storage/memory.hpp"
 
 namespace shardwire {
 namespace {

@@ -4,6 +4,8 @@
 #include <memory>
 #include <new>
 
+#include "storage/memory.hpp"
+
 namespace shardwire {
 namespace {
 

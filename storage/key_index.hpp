@@ -1,12 +1,11 @@
 #pragma once
 
-#include <shardwire/resource.hpp>
-
 #include <array>
 #include <span>
 #include <vector>
 
 #include "storage/buddy_allocator.hpp"
+#include "storage/memory.hpp"
 #include "storage/partitioner.hpp"
 #include "storage/row_store.hpp"
 

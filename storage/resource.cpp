@@ -10,6 +10,7 @@
 #include <mutex>
 #include <new>
 
+#include "storage/memory.hpp"
 #include "storage/recycler.hpp"
 
 namespace shardwire {
@@ -158,7 +159,7 @@ void GrowingHeap::reserve(std::size_t size) {
 
 MutableBytes map_pages(std::size_t size) {
   return size == 0 ? MutableBytes()
-                   : MutableBytes(std::make_shared<Pages>(bytes_of<std::byte>(size)));
+                   : MutableBytes(std::make_shared<Pages>(detail::bytes_of<std::byte>(size)));
 }
 
 Bytes borrow_input(std::span<const std::byte> bytes) {

@@ -80,6 +80,7 @@ if(SHARDWIRE_APPS)
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs/hosts.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   add_test(NAME Endurance.MemoryIsFlatOverTenMillionCalls
            COMMAND shardwire_command run -- $<TARGET_FILE:endurance> calls)
+  set_tests_properties(Endurance.MemoryIsFlatOverTenMillionCalls PROPERTIES PROCESSORS 2)
   add_test(NAME Endurance.HeartbeatsGoOnWhileACallMovesOver4GiB
            COMMAND shardwire_command run --dead-after 2 -- $<TARGET_FILE:endurance> huge)
   add_test(NAME Endurance.NeitherAFastWorkerNorASlowShardGrows

@@ -1,13 +1,12 @@
 #include "actors/collective/exchange.hpp"
 
-#include <shardwire/resource.hpp>
-
 #include <algorithm>
 #include <set>
 
 #include "actors/scheduler/roster.hpp"
 #include "actors/streams.hpp"
 #include "proto/failure.hpp"
+#include "storage/memory.hpp"
 #include "transport/delivery/stream.hpp"
 
 namespace shardwire {

@@ -189,7 +189,7 @@ Rpc Group::all_to_all(Input input, std::span<const std::size_t> send_counts, Out
 }
 
 Rpc Group::barrier(CallOptions options) const {
-  return start(session_, members_, "barrier", {options.timeout}, [] { return Collective{}; });
+  return start(session_, members_, "group_barrier", {options.timeout}, [] { return Collective{}; });
 }
 
 Rpc Group::send(Input values, int to, const WireOptions& options) const {

@@ -6,6 +6,7 @@
 
 #include "actors/testing/link_pair.hpp"
 #include "proto/failure.hpp"
+#include "storage/memory.hpp"
 #include "storage/shareable_pages.hpp"
 
 namespace shardwire {

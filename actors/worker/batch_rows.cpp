@@ -1,11 +1,10 @@
 #include "actors/worker/batch_rows.hpp"
 
-#include <shardwire/resource.hpp>
-
 #include <algorithm>
 #include <functional>
 
 #include "storage/element_kernels.hpp"
+#include "storage/memory.hpp"
 
 namespace shardwire {
 namespace {

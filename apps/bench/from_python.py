@@ -65,7 +65,7 @@ def race(label: str, unit: float, ours: Callable[[], float], theirs: Callable[[]
 
 def zipf(rows: int, *shape: int) -> NDArray[np.int64]:
     """Id i is about as likely as 1 / i."""
-    return np.exp(random.uniform(0, np.log(rows), shape)).astype(np.int64) - 1
+    return np.asarray(np.exp(random.uniform(0, np.log(rows), shape)) - 1, np.int64)
 
 
 def pulls(transport: str, dim: int) -> None:

@@ -42,7 +42,8 @@ struct CallTotals {
       bytes += it.bytes();
     }
     for (const NodeSurvey::Latencies& it : node.latencies()) {
-      for (int i = 0; i < it.buckets_size() && it.call() != "barrier" && it.call() != "step"; ++i)
+      for (int i = 0;
+           i < it.buckets_size() && !it.call().ends_with("barrier") && it.call() != "step"; ++i)
         buckets[i] += it.buckets(i);
     }
   }

@@ -5,6 +5,7 @@
 
 #include "storage/checkpoint/block.hpp"
 #include "storage/disk.hpp"
+#include "storage/memory.hpp"
 
 namespace shardwire {
 

@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import pickle
 import queue
 import weakref
@@ -52,10 +53,10 @@ def test_a_definition_comes_back_as_it_was_given(worker):
 @pytest.mark.parametrize(
     ("fields", "error", "words"),
     [
-        ({"dim": -1}, TypeError, "dim cannot be -1"),
+        ({"dim": -1}, ValueError, "dim cannot be -1"),
         ({"dim": 0}, sw.Error, "dim"),
         ({"optimizer": "adam"}, TypeError, "none of shardwire's Sgd"),
-        ({"optimizer": sw.Adam}, TypeError, "none of"),
+        ({"optimizer": sw.Adam}, TypeError, "a class, and no instance"),
         ({"optimizer": sw.Sgd(lr="fast")}, TypeError, "lr cannot be 'fast'"),
         ({"consistency": "sync"}, ValueError, "asynchronous, synchronous"),
         ({"timeout": -1}, ValueError, "timeout"),
@@ -154,6 +155,35 @@ def test_hooks_and_statistics_see_calls_though_a_hook_raises():
         assert (pulls.count, pulls.time) == (1, event.latency)
     with pytest.raises(TypeError, match="NodeJoined"):
         sw.join(hooks={"left": print})
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "words"),
+    [
+        (lambda _: sw.join(workers=4), sw.Error, "shardwire run --workers"),
+        (lambda _: sw.join(rank=3), sw.Error, "one worker, of rank 0"),
+        (lambda _: sw.join(hooks=[print]), TypeError, "hooks must map"),
+        (lambda w: w.pull([("t", [1])]), TypeError, "a table from Worker.table"),
+        (lambda w: w.barrier("b", roles="worker"), TypeError, "a list of roles"),
+        (lambda w: w.world.block(10, 3), ValueError, "none at place 3"),
+        (lambda w: setattr(w.table("t", 1), "lr", 0.5), AttributeError, "lr"),
+    ],
+)
+def test_a_mistake_is_named(worker, mistake, error, words):
+    with pytest.raises(error, match=words):
+        mistake(worker)
+
+
+def test_the_two_barriers_are_counted_apart(worker):
+    worker.barrier("b")
+    worker.world.barrier()
+    counts = {it.call: it.count for it in worker.statistics().calls}
+    assert (counts["barrier"], counts["group_barrier"]) == (1, 1)
+
+
+def test_help_gives_a_blocking_call_its_own_result():
+    assert inspect.signature(sw.Table.count).return_annotation == "int"
+    assert inspect.signature(sw.Table.count_async).return_annotation == "Rpc[int]"
 
 
 def test_handles_keep_their_worker_until_it_is_closed():

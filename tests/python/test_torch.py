@@ -241,3 +241,9 @@ def test_results_are_on_the_device_of_the_input(worker):
 def test_dense_gradients_go_through_our_all_reduce():
     script = Path(__file__).with_name("data_parallel.py")
     assert output_of(torchrun(script), GLOO_SOCKET_IFNAME="lo").count("as with Gloo") == 2
+
+
+def test_an_unsigned_padding_id_is_its_signed_twin(worker):
+    table = worker.table("t", dim=2, init=sw.Constant(1))
+    assert not sw.torch.Embedding(table, padding_idx=2**64 - 1)(torch.tensor([-1])).any()
+    assert table.count() == 0

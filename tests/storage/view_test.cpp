@@ -1,9 +1,9 @@
-#include <shardwire/resource.hpp>
 
 #include <unistd.h>
 
 #include <numeric>
 
+#include "storage/memory.hpp"
 #include "tests/matchers.hpp"
 #include "tests/scratch.hpp"
 

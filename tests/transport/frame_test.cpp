@@ -1,5 +1,5 @@
-#include <shardwire/resource.hpp>
 
+#include "storage/memory.hpp"
 #include "tests/matchers.hpp"
 #include "transport/frame_reader.hpp"
 #include "transport/frame_writer.hpp"

@@ -33,6 +33,7 @@ class Group {
   int place() const;
 
   /// A member's share of `count` elements. Earlier places get one more if they cannot be equal.
+  /// A place that the group lacks has an empty one.
   Block block(std::size_t count, int place) const;
 
   /// In place.

@@ -33,6 +33,7 @@ class Node {
  public:
   struct State;
 
+  /// Not for users, who call `start_scheduler` or `start_server`.
   explicit Node(std::unique_ptr<State> state);
   Node(Node&& other) noexcept;
   Node& operator=(Node&& other) noexcept;

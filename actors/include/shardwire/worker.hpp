@@ -41,6 +41,7 @@ struct Loaded {
 /// A worker that was moved from may only be assigned to or destroyed.
 class Worker {
  public:
+  /// Not for users, who call `join`.
   explicit Worker(std::shared_ptr<Session> session) : session_(std::move(session)) {}
   Worker(Worker&& other) noexcept = default;
   Worker& operator=(Worker&& other) noexcept;
@@ -105,8 +106,8 @@ class Worker {
   /// Flushes and, unless that fails, writes all tables as a new generation of a folder that every
   /// server sees. One worker calls it. The generation appears whole or not at all, and holds every
   /// write that was acknowledged before. Other calls go on, so for an exact cut, save between two
-  /// barriers. `close`, `load` and `Table::drop` wait for it. `flush` and `barrier` wait only for
-  /// those.
+  /// barriers. `close`, `load` and `Table::drop` wait for it. `flush` and `barrier` don't, but
+  /// report an unwatched one that has failed by then.
   ///
   ///     worker.save("ckpt", {.blob = std::to_string(step)}).wait().value();
   Rpc save(const std::filesystem::path& folder, const SaveOptions& options = {}) const;

@@ -116,9 +116,10 @@ void with_alternative(const std::variant<Records...>& /*variant*/, nb::handle ty
   if (((type.is(class_called(std::get<0>(record<Records>))) && (visit(Records{}), true)) || ...))
     return;
   const std::array choices{std::get<0>(record<Records>)...};
-  throw nb::type_error(
-      fmt::format("{} is none of shardwire's {}", nb::repr(given).c_str(), fmt::join(choices, ", "))
-          .c_str());
+  const char* what = given.is_type() && !given.is(type) ? "a class, and no instance" : "none";
+  throw nb::type_error(fmt::format("{} is {} of shardwire's {}", nb::repr(given).c_str(), what,
+                                   fmt::join(choices, ", "))
+                           .c_str());
 }
 
 template <class T>
@@ -143,7 +144,10 @@ void import_value(nb::handle given, const char* field, T& value) {
       value = std::move(chosen);
     });
   } else if (!nb::try_cast(given, value)) {
-    throw nb::type_error(fmt::format("{} cannot be {}", field, nb::repr(given).c_str()).c_str());
+    const std::string words = fmt::format("{} cannot be {}", field, nb::repr(given).c_str());
+    if (std::is_integral_v<T> && nb::isinstance<nb::int_>(given))
+      throw nb::value_error(words.c_str());
+    throw nb::type_error(words.c_str());
   }
 }
 

@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import os
 
 from numpy.typing import ArrayLike
@@ -17,9 +19,11 @@ class SavedTable:
 
     @property
     def definition(self) -> TableDefinition:
+        """As the table was created."""
         return self._definition
 
     def count(self) -> int:
+        """How many rows there are."""
         return self._core.count()
 
     def pull(
@@ -32,7 +36,7 @@ class SavedTable:
         return rows
 
     def scan(self) -> Scan:
-        """All keys and rows, in batches."""
+        """All keys, as int64, and rows, in batches."""
         return scanned(self._core.scan, self._definition.dim)
 
 
@@ -44,10 +48,12 @@ class Checkpoint:
 
     @property
     def generation(self) -> int:
+        """Its number in the folder. Later saves have higher ones."""
         return self._core.generation()
 
     @property
     def blob(self) -> bytes:
+        """What was given to `Worker.save`."""
         return self._core.blob()
 
     def tables(self) -> list[SavedTable]:
@@ -55,4 +61,5 @@ class Checkpoint:
         return [SavedTable(table) for table in self._core.tables()]
 
     def table(self, name: str) -> SavedTable:
+        """Raises "not_found" if it has none of that name."""
         return SavedTable(self._core.table(name))

@@ -62,17 +62,23 @@ class Zeros:
 
 @dataclass(frozen=True)
 class Constant:
+    """New rows are filled with `value`."""
+
     value: float = 0.0
 
 
 @dataclass(frozen=True)
 class Uniform:
+    """New rows are drawn evenly from between `low` and `high`."""
+
     low: float = 0.0
     high: float = 1.0
 
 
 @dataclass(frozen=True)
 class Normal:
+    """New rows are drawn from a normal distribution."""
+
     mean: float = 0.0
     std: float = 1.0
 
@@ -89,7 +95,7 @@ class ByModulo:
 
 @dataclass(frozen=True)
 class ByRange:
-    """Gives each shard one stretch of [first, last]. Negative keys count as 2**64 more."""
+    """Gives each shard one stretch of [first, last]. These are unsigned: -1 is 2**64 - 1."""
 
     first: int = 0
     last: int = 2**64 - 1

@@ -1,5 +1,7 @@
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,16 +43,23 @@ class Group:
     members disagree, or one times out or dies, the call fails for all that have not finished it.
     """
 
-    def __init__(self, worker: "Worker", core: _core.Group) -> None:
+    __slots__ = ("__weakref__", "_core", "_worker")
+
+    def __init__(self, worker: Worker, core: _core.Group) -> None:
         self._worker = worker
         self._core = core
 
+    def __reduce__(self) -> NoReturn:
+        self._worker.__reduce__()
+
     @property
     def ranks(self) -> list[int]:
+        """The members' ranks in the job, by place."""
         return self._core.ranks()
 
     @property
     def size(self) -> int:
+        """How many members it has."""
         return len(self.ranks)
 
     @property
@@ -60,6 +69,8 @@ class Group:
 
     def block(self, count: int, place: int) -> slice:
         """A member's share of `count` elements. If they cannot be equal, earlier ones get more."""
+        if count < 0 or not 0 <= place < self.size:
+            raise ValueError(f"{count} elements in {self.size} blocks have none at place {place}")
         return slice(*self._core.block(count, place))
 
     def all_reduce_async(

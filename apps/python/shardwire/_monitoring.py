@@ -1,4 +1,7 @@
-"""Events and statistics. The fields are the C++ structs', in their order, and times are seconds."""
+"""Events and statistics.
+
+The fields are the C++ structs', in their order. Times are seconds, and a `status` is an `error`.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -42,29 +45,39 @@ class NodeSuspected:
 
 @dataclass(frozen=True)
 class BarrierEntered:
+    """A node has come to a barrier."""
+
     name: str
     node: NodeId
 
 
 @dataclass(frozen=True)
 class BarrierReleased:
+    """A generation of a barrier has ended, well unless there is an error."""
+
     name: str
     error: Error | None
 
 
 @dataclass(frozen=True)
 class CheckpointSaved:
+    """A generation is whole, and can be loaded."""
+
     folder: str
     generation: int
 
 
 @dataclass(frozen=True)
 class LinkUp:
+    """This node has a new link to that peer."""
+
     peer: str
 
 
 @dataclass(frozen=True)
 class LinkDown:
+    """A link of this node has closed. There is a cause if it broke."""
+
     peer: str
     cause: Error | None
 

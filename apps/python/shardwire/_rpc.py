@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Generator
@@ -33,9 +34,11 @@ class Rpc(Generic[Result]):
         return self._call.id()
 
     def ready(self) -> bool:
+        """Whether it has ended, well or not. Never blocks."""
         return self._call.ready()
 
     def wait(self) -> Result:
+        """Blocks until it has ended, which is by its deadline. May be called again."""
         self._call.wait()
         return self._outcome()
 
@@ -111,4 +114,7 @@ def blocking(start: Callable[Arguments, Rpc[Result]]) -> Callable[Arguments, Res
 
     twin.__name__ = start.__name__.removesuffix("_async")
     twin.__qualname__ = start.__qualname__.removesuffix("_async")
+    signature = inspect.signature(start)
+    result = signature.return_annotation.removeprefix("Rpc[").removesuffix("]")
+    vars(twin)["__signature__"] = signature.replace(return_annotation=result)
     return twin

@@ -1,5 +1,7 @@
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -33,17 +35,23 @@ class Table:
     worker's calls on a table take effect in the order issued.
     """
 
-    def __init__(self, worker: "Worker", core: _core.Table) -> None:
+    __slots__ = ("__weakref__", "_core", "_definition", "_dim", "_worker")
+
+    def __init__(self, worker: Worker, core: _core.Table) -> None:
         self._worker = worker
         self._core = core
         self._definition = core.definition()
         self._dim = self._definition.dim
+
+    def __reduce__(self) -> NoReturn:
+        self._worker.__reduce__()
 
     def __repr__(self) -> str:
         return f"<shardwire.Table {self._definition.name!r}, dim={self._dim}>"
 
     @property
     def definition(self) -> TableDefinition:
+        """As the table was created."""
         return self._definition
 
     @property
@@ -55,7 +63,7 @@ class Table:
     def learning_rate(self, rate: float) -> None:
         self._core.set_learning_rate(float(rate))
 
-    def with_priority(self, priority: int) -> "Table":
+    def with_priority(self, priority: int) -> Table:
         """A handle whose calls overtake queued ones of lower priority, from 0 to 255."""
         if not 0 <= priority <= 255:
             raise ValueError(f"a priority is from 0 to 255, not {priority}")
@@ -173,7 +181,7 @@ class Table:
         return Rpc(self._worker, self._core.drop(timeout), None)
 
     def scan(self, *, timeout: float | None = None) -> Scan:
-        """All keys and rows, in batches. A row that exists for all of the scan comes once."""
+        """All keys, as int64, and rows, in batches. A row that exists throughout comes once."""
         return scanned(lambda cursor: self._core.scan(cursor, timeout), self._dim)
 
     pull = blocking(pull_async)

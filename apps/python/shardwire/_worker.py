@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import multiprocessing.util
 import os
 import sys
@@ -36,8 +38,16 @@ os.register_at_fork(
 
 @dataclass(frozen=True)
 class Loaded:
+    """What `Worker.load` loaded, and the blob that was saved with it."""
+
     generation: int
     blob: bytes
+
+
+def _batch(table: Table, keys: ArrayLike | Bags) -> tuple[_arrays.Batch, _arrays.Shape]:
+    if not isinstance(table, Table):
+        raise TypeError(f"a batch must start with a table from Worker.table, not with {table!r}")
+    return _arrays.batch(keys, table._dim)
 
 
 def _leave(core: _core.Worker, failure: BaseException | None) -> None:
@@ -66,6 +76,8 @@ class Worker:
     Timeouts are seconds, and by default the `timeout` setting.
     """
 
+    __slots__ = ("__weakref__", "_core", "_loads", "_steps")
+
     def __init__(self, core: _core.Worker) -> None:
         self._core = core
         self._loads = self._steps = 0  # So that a prefetch can tell whether its rows are stale.
@@ -78,7 +90,7 @@ class Worker:
             "and the rest of a model with state_dict"
         )
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> Worker:
         return self
 
     def __exit__(self, _type: object, failure: BaseException | None, _trace: object) -> None:
@@ -86,6 +98,7 @@ class Worker:
 
     @property
     def rank(self) -> int:
+        """Counts from 0, and no other live worker has it."""
         return self._core.rank()
 
     @property
@@ -146,7 +159,7 @@ class Worker:
         """One call on several tables: the rows of each one's keys, or the vectors of its bags."""
         given = []
         for table, keys in batches:
-            batch, shape = _arrays.batch(keys, table._dim)
+            batch, shape = _batch(table, keys)
             given.append((table._core, batch, np.empty(shape, np.float32)))
         call = self._core.pull(given, bool(create), timeout, wire)
         return Rpc(self, call, [rows for _, _, rows in given])
@@ -161,7 +174,7 @@ class Worker:
         """One call on several tables, each with its gradients. If any is wrong, none is sent."""
         given = []
         for table, keys, gradients in batches:
-            batch, shape = _arrays.batch(keys, table._dim)
+            batch, shape = _batch(table, keys)
             given.append((table._core, batch, _arrays.floats(gradients, shape, "gradients")))
         return Rpc(self, self._core.update(given, timeout, wire), None)
 
@@ -183,6 +196,10 @@ class Worker:
         timeout: float | None = None,
     ) -> Rpc[None]:
         """Flushes, then waits for all workers, for all nodes of `roles`, or for `count` callers."""
+        if not isinstance(name, str) or isinstance(roles, str):
+            raise TypeError(
+                f"a barrier takes a name and a list of roles, not {name!r} and {roles!r}"
+            )
         return Rpc(self, self._core.barrier(name, count, roles, timeout), None)
 
     def save_async(
@@ -236,6 +253,7 @@ class Worker:
         return self._core.dead_nodes(timeout)
 
     def statistics(self) -> Statistics:
+        """This worker's counts so far. It asks no other node."""
         return self._core.statistics()
 
     @property
@@ -274,10 +292,11 @@ def join(
     texts = {
         name.replace("_", "-"): _as_text(it) for name, it in settings.items() if it is not None
     }
-    if not all(map(callable, (hooks or {}).values())):
+    hooks = hooks or {}
+    if not isinstance(hooks, Mapping) or not all(map(callable, hooks.values())):
         raise TypeError(f"hooks must map classes of events to functions, not {hooks!r}")
     try:
-        return Worker(_core.Worker.join(texts, dict(hooks or {})))
+        return Worker(_core.Worker.join(texts, dict(hooks)))
     except Error as error:
         if error.code == "closed" and os.environ.get("DMLC_ROLE") in ("server", "scheduler"):
             raise SystemExit(0) from None

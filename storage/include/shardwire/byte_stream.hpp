@@ -45,7 +45,8 @@ class WriteStream {
   std::pair<std::uint64_t, View<T>> add_array(std::size_t count) {
     const std::uint64_t stored_count = count;
     const std::size_t offset = held() + sizeof stored_count;
-    std::memcpy(add(sizeof stored_count + bytes_of<T>(count)), &stored_count, sizeof stored_count);
+    std::memcpy(add(sizeof stored_count + detail::bytes_of<T>(count)), &stored_count,
+                sizeof stored_count);
     return {drained_ + offset, MutableBytes(heap_).slice(offset, count * sizeof(T)).as<T>()};
   }
 

@@ -10,12 +10,11 @@
 
 namespace shardwire {
 
-inline constexpr std::size_t cache_line_bytes = 64;
-inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
-
 /// Uninitialised heap memory. Blocks of a payload's size are recycled, because fresh ones would
 /// cost page faults on every call.
 MutableBytes allocate_bytes(std::size_t size);
+
+namespace detail {
 
 /// The bytes of so many values. Throws std::bad_alloc if no memory could hold them.
 template <class T>
@@ -24,9 +23,11 @@ std::size_t bytes_of(std::size_t count) {
   return count * sizeof(T);
 }
 
+}  // namespace detail
+
 template <class T>
 View<T> allocate(std::size_t count) {
-  return allocate_bytes(bytes_of<T>(count)).template as<T>();
+  return allocate_bytes(detail::bytes_of<T>(count)).template as<T>();
 }
 
 MutableBytes copy_of(std::span<const std::byte> bytes);
@@ -73,11 +74,5 @@ Result<MutableBytes> map_shared_memory(int descriptor);
 /// Zeroed whole pages, which take memory only once touched. They are huge pages where `size`
 /// reaches one and the system allows. Aligned to `size` or a huge page, if that is a power of two.
 MutableBytes map_pages(std::size_t size);
-
-/// Someone else's memory, to read. Detaching copies it.
-Bytes borrow_input(std::span<const std::byte> bytes);
-
-/// Someone else's memory, to write. Detaching sends later writes to scratch memory.
-MutableBytes borrow_output(std::span<std::byte> bytes);
 
 }  // namespace shardwire

@@ -18,7 +18,9 @@ def _average(group: Group, bucket: GradBucket, wire: Wire) -> torch.futures.Futu
 
     def finish(_: object) -> torch.Tensor:
         rpc.wait()
-        return gradients if on_cpu is gradients else gradients.copy_(on_cpu)
+        if on_cpu is not gradients:
+            gradients.copy_(on_cpu)
+        return gradients
 
     # Only an exception from a callback reaches DistributedDataParallel as a failure.
     gate: torch.futures.Future[None] = torch.futures.Future()

@@ -20,9 +20,10 @@ class Embedding(TableModule):
     """As `torch.nn.Embedding`, with a table for its weight. Any 64-bit id is valid.
 
     An id gets its row when it is first seen in training. In `eval()`, or if frozen, an id that has
-    none gives zeros. `padding_idx` is an id, even if negative. It gets no gradient, and no row
-    unless one is imported. Gradients are sparse whatever `sparse` says. The table is not among the
-    parameters, nor in the `state_dict`.
+    none gives zeros. Rows start as the table's `init` says, which is zeros by default, where
+    PyTorch has `Normal()`. `padding_idx` is an id, even if negative. It gets no gradient, and no
+    row unless one is imported. Gradients are sparse whatever `sparse` says. The table is not among
+    the parameters, nor in the `state_dict`.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class Embedding(TableModule):
             is_padding = np.diff(lookup.offsets, append=len(lookup.keys)) == 0
             rows[is_padding] = self.table.pull(self.padding_idx, create=False)
         rows = rows.reshape(*input.shape, self.embedding_dim)
-        return self._tracked(lookup, rows).to(input.device, self._dtype)
+        return self._for_caller(self._tracked(lookup, rows), input)
 
     @eager
     def prefetch(self, input: torch.Tensor) -> None:
@@ -94,7 +95,7 @@ class EmbeddingBag(TableModule):
                 mode=self.mode,
                 per_sample_weights=weights,
             )
-        return pulled.to(input.device, self._dtype)
+        return self._for_caller(pulled, input)
 
     @eager
     def prefetch(
@@ -140,7 +141,7 @@ class EmbeddingBag(TableModule):
 
     def _starts(self, input: torch.Tensor, offsets: torch.Tensor | None) -> NDArray[np.int64]:
         if input.dim() == 2 and offsets is None:
-            return np.arange(len(input), dtype=np.int64) * input.shape[1]
+            return _arrays.integers(np.arange(len(input)) * input.shape[1])
         if input.dim() != 1 or offsets is None or offsets.dim() != 1:
             raise ValueError("input must have 2 dimensions and no offsets, or 1 and flat offsets")
         starts = _flat_copy(offsets, "offsets")

@@ -8,8 +8,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
+from torch._C import _get_tracing_state  # torch.jit.is_tracing is untyped.
 
-from .._arrays import Rows
+from .._arrays import Rows, integers
 from .._rpc import Rpc
 from .._table import Table
 from ._lookup import Lookup
@@ -59,7 +60,9 @@ class TableModule(torch.nn.Module):
         super().__init__()
         self.table = table
         self.embedding_dim = table.definition.dim
-        self.padding_idx = padding_idx
+        self.padding_idx = (
+            None if padding_idx is None else int(integers(padding_idx, "padding_idx"))
+        )
         self.freeze = freeze
         self._dtype = torch.float32
         # Stands for the weight. Its gradient is the sum of all that were gathered, and a 1. So a
@@ -130,7 +133,7 @@ class TableModule(torch.nn.Module):
                 self._prefetched.append(kept)
 
     def _rows(self, lookup: Lookup) -> Rows:
-        if torch._C._get_tracing_state():
+        if _get_tracing_state():
             raise RuntimeError(f"{self} cannot be traced: the rows would become constants")
         for index, early in enumerate(self._prefetched):
             if early.conditions == self._conditions() and lookup.is_same_as(early.lookup):
@@ -144,6 +147,10 @@ class TableModule(torch.nn.Module):
             return torch.from_numpy(rows)
         apply: Callable[..., torch.Tensor] = _Pull.apply
         return apply(self._anchor, self, lookup, rows)
+
+    def _for_caller(self, result: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
+        converted: torch.Tensor = result.to(input.device, self._dtype)
+        return converted
 
     def _forget_gradients(self) -> None:
         self._gathered.clear()
