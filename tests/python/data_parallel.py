@@ -10,8 +10,8 @@ import shardwire.torch
 
 def model_with(worker, hook):
     torch.manual_seed(0)
-    embedding = sw.torch.Embedding(worker.table("t", 64, init=sw.Normal()))
-    layers = [torch.nn.Linear(64, 64) for _ in range(4)]
+    embedding = sw.torch.Embedding(worker.table("t", 512, init=sw.Normal()))
+    layers = [torch.nn.Linear(512, 512) for _ in range(4)]  # Each fills a bucket.
     model = DistributedDataParallel(torch.nn.Sequential(embedding, *layers), bucket_cap_mb=0.01)
     if hook:
         model.register_comm_hook(worker.world, hook)

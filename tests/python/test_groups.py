@@ -19,7 +19,7 @@ def on_both(pair, work):
 def test_tensors_are_reduced_in_place(pair, dtype):
     tensors = [torch.full((2, 3), value, dtype=dtype) for value in (3, 5)]
     on_both(pair, lambda world, rank: world.all_reduce(tensors[rank], "product"))
-    assert torch.cat(tensors).unique().tolist() == [15]
+    assert torch.cat(tensors).double().unique().tolist() == [15]
 
 
 def test_every_collective_moves_the_right_values(pair):
