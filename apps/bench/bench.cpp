@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "bare.hpp"
@@ -48,19 +49,27 @@ class Turns {
       spent_us += time_us([&] { times.push_back(step_(next_batch())); });
     }
     all_times_.insert(all_times_.end(), times.begin(), times.end());
-    return quantile(times, 0.5);
+    const Timing turn = timing_of(times);
+    if (turn.median_us < quickest_.median_us) quickest_ = turn;
+    return turn.median_us;
   }
 
   std::size_t steps() const { return steps_; }
-  Timing timing() const { return {quantile(all_times_, 0.5), quantile(all_times_, 0.99)}; }
+  Timing timing() const { return timing_of(all_times_); }
+  Timing quickest_turn() const { return quickest_; }
 
  private:
+  static Timing timing_of(const std::vector<double>& times) {
+    return {quantile(times, 0.5), quantile(times, 0.99)};
+  }
+
   std::span<const Key> next_batch() { return batches_[steps_++ % batches_.size()]; }
 
   const Batches& batches_;
   Step step_;
   std::size_t steps_ = 0;
   std::vector<double> all_times_;
+  Timing quickest_{.median_us = std::numeric_limits<double>::infinity()};
 };
 
 Turns::Step one_at_a_time(Contender& contender, Operation operation, std::span<float> values) {
@@ -115,8 +124,14 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
     if (peer_turns) peer_turns->take(options.turn_seconds);
   }
   result.ours = our_turns.timing();
-  result.baseline = bare_turns.timing();
-  result.ratio = quantile(ratios, 0.5);
+  if (workload.batch == 1) {
+    // The bare socket sleeps between calls. A host that is slow to wake it would flatter us.
+    result.baseline = bare_turns.quickest_turn();
+    result.ratio = result.ours.median_us / result.baseline.median_us;
+  } else {
+    result.baseline = bare_turns.timing();
+    result.ratio = quantile(ratios, 0.5);
+  }
   if (peer_turns) result.peer = peer_turns->timing();
   if (ours.own_values(0).empty()) return;
   const BrokerCounters after = ours.counters();

@@ -4,6 +4,7 @@
 #include <google/protobuf/wrappers.pb.h>
 #include <httplib.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "bare.hpp"
@@ -28,7 +29,11 @@ struct Echo : Service<Number, Number> {
 /// Takes a batch of keys.
 using Step = std::function<void(std::span<const Key>)>;
 
-void race(const std::string& name, const Batches& batches, const Step& ours, const Step& baseline) {
+/// Which of the baseline's turns ours are set beside.
+enum class Beside : std::uint8_t { next_turn, quickest_turn };
+
+void race(const std::string& name, const Batches& batches, const Step& ours, const Step& baseline,
+          Beside beside = Beside::next_turn) {
   std::size_t next = 0;
   const auto take_turn = [&](const Step& step) {
     std::vector<double> times;
@@ -40,8 +45,9 @@ void race(const std::string& name, const Batches& batches, const Step& ours, con
   for (int pair = 0; pair < pairs; ++pair) {
     columns[0].push_back(take_turn(ours));
     columns[1].push_back(take_turn(baseline));
-    columns[2].push_back(columns[0].back() / columns[1].back());
   }
+  if (beside == Beside::quickest_turn) std::ranges::fill(columns[1], std::ranges::min(columns[1]));
+  std::ranges::transform(columns[0], columns[1], std::back_inserter(columns[2]), std::divides());
   fmt::print("{:<44}{:>10.2f}{:>10.2f}{:>8.3f}\n", name, quantile(columns[0], 0.5),
              quantile(columns[1], 0.5), quantile(columns[2], 0.5));
 }
@@ -60,7 +66,8 @@ void race_echo(const std::string& way, const Worker& worker, Contender& bare) {
         if (rpc.answers().front().reply.value() != keys[0])
           throw std::runtime_error("a wrong echo");
       },
-      [&](std::span<const Key> keys) { bare.call(Operation::pull, keys, values); });
+      [&](std::span<const Key> keys) { bare.call(Operation::pull, keys, values); },
+      Beside::quickest_turn);
 }
 
 /// A worker with a table and slots for the largest batch.

@@ -24,7 +24,9 @@ struct Measurement {
   std::string baseline_name;
   Timing ours{};
   Timing baseline{};
-  double ratio = 0;  ///< The median, over the pairs of turns, of our median to the baseline's.
+  /// The median, over the pairs of turns, of our median to the baseline's. Calls of one row are all
+  /// set beside the baseline's quickest turn.
+  double ratio = 0;
   std::optional<Timing> peer{};
   std::optional<Effort> effort{};
 };
