@@ -1,5 +1,7 @@
 #include <google/protobuf/empty.pb.h>
 
+#include <mutex>
+
 #include "tests/actors/job.hpp"
 #include "transport/precedence.hpp"
 
@@ -7,13 +9,29 @@ namespace shardwire {
 namespace {
 
 using Nothing = google::protobuf::Empty;
+
 /// One letter for each request, in the order in which the shard got to them.
-using Diary = std::shared_ptr<std::string>;
+class Letters {
+ public:
+  void add(char letter) {
+    const std::scoped_lock lock(mutex_);
+    letters_ += letter;
+  }
+  std::string take() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(letters_, {});
+  }
+
+ private:
+  std::mutex mutex_;  // ThreadSanitizer sees no order through memory that is mapped twice.
+  std::string letters_;
+};
+using Diary = std::shared_ptr<Letters>;
 
 struct Diarist : Service<Nothing, Nothing> {
   Diarist(Diary its_diary, char its_letter) : diary(std::move(its_diary)), letter(its_letter) {}
   void on(const Nothing& /*request*/, const Inquiry<Nothing>& call) override {
-    *diary += letter;
+    diary->add(letter);
     call.answer();
   }
   Diary diary;
@@ -47,16 +65,16 @@ class Priority : public testing::TestWithParam<Way> {
       job.worker().dead_nodes().value();  // So all has left that can.
     }
     job.worker().flush().wait().value();
-    return std::exchange(*diary, {});
+    return diary->take();
   }
 
-  Diary diary = std::make_shared<std::string>();
+  Diary diary = std::make_shared<Letters>();
   Job job{{.way = GetParam(),
            .extensions = Extensions()
                              .add_service<Diarist>(Role::server, "s", diary, 's')
                              .add_service<Diarist>(Role::server, "u", diary, 'u')
                              .add_optimizer("diarist", [its = diary](const RowUpdate& it) {
-                               *its += static_cast<char>(it.gradient[0]);
+                               its->add(static_cast<char>(it.gradient[0]));
                              })}};
 };
 

@@ -77,8 +77,10 @@ struct FrozenMidCopy : testing::TestWithParam<std::tuple<Way, Memory, int>> {
     }
   }
 
-  // Keys are routed by modulo, so the first is server 0's.
-  bool has_begun() { return *static_cast<volatile float*>(output.values().data()) != untouched; }
+  // Keys are routed by modulo, so the first is server 0's. This races with its rows on purpose.
+  [[gnu::no_sanitize("thread")]] bool has_begun() {
+    return *static_cast<volatile float*>(output.values().data()) != untouched;
+  }
 
   static constexpr float untouched = 7;
   Way way = std::get<0>(GetParam());

@@ -8,7 +8,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
-from torch._C import _get_tracing_state  # torch.jit.is_tracing is untyped.
 
 from .._arrays import Rows, integers
 from .._rpc import Rpc
@@ -133,7 +132,7 @@ class TableModule(torch.nn.Module):
                 self._prefetched.append(kept)
 
     def _rows(self, lookup: Lookup) -> Rows:
-        if _get_tracing_state():
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
             raise RuntimeError(f"{self} cannot be traced: the rows would become constants")
         for index, early in enumerate(self._prefetched):
             if early.conditions == self._conditions() and lookup.is_same_as(early.lookup):
