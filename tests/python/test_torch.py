@@ -188,9 +188,13 @@ def test_the_model_drops_gradients_freezes_and_converts_as_usual(worker):
     assert not model[0].requires_grad_(False)(keys).requires_grad
     with pytest.raises(TypeError, match=r"Worker\.save"):
         copy.deepcopy(model)
-    if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none.
-        with pytest.raises(RuntimeError, match="traced"):
-            torch.jit.trace(model, keys)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no tracing")
+def test_tracing_is_refused(worker):
+    model = torch.nn.Sequential(sw.torch.Embedding(worker.table("t", 1)))
+    with pytest.raises(RuntimeError, match="traced"):
+        torch.jit.trace(model, torch.tensor([1]))
 
 
 @pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="needs PyTorch 2.3")

@@ -1,4 +1,3 @@
-
 #include "storage/memory.hpp"
 #include "tests/matchers.hpp"
 #include "transport/frame_reader.hpp"
