@@ -9,9 +9,8 @@ add_library(shardwire_bench STATIC
   bench/report.cpp bench/workload.cpp)
 target_link_libraries(shardwire_bench PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(shardwire_command
-  command/activity.cpp command/doctor.cpp command/export.cpp command/inspect.cpp
-  command/launcher.cpp command/main.cpp command/process_group.cpp command/relay.cpp command/top.cpp)
+shardwire_sources(sources command/*.cpp)
+add_executable(shardwire_command ${sources})
 target_link_libraries(shardwire_command PRIVATE shardwire_bench hwy::hwy OpenSSL::Crypto
                       PkgConfig::httplib nlohmann_json::nlohmann_json protobuf::libprotobuf)
 target_compile_definitions(shardwire_command PRIVATE SHARDWIRE_VERSION="${PROJECT_VERSION}")

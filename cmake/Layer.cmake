@@ -1,3 +1,9 @@
+# Sets VARIABLE to the files that match the patterns, in subfolders too.
+function(shardwire_sources variable)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${ARGN})
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
 # Declares the current folder as the library shardwire::NAME. Headers under its include/ are
 # installed. The others are included by their path from the root, and only inside the project.
 function(shardwire_layer name)

@@ -24,21 +24,8 @@ function(shardwire_test name)
   endif()
 endfunction()
 
-shardwire_test(library_tests
-  proto/status_test.cpp
-  storage/byte_stream_test.cpp storage/definition_test.cpp storage/kernels_test.cpp
-  storage/key_index_test.cpp storage/layer_test.cpp storage/row_table_test.cpp
-  storage/segment_test.cpp storage/view_test.cpp
-  transport/address_test.cpp transport/delivery_test.cpp transport/frame_test.cpp
-  transport/loop_test.cpp
-  actors/bags_test.cpp actors/launch_test.cpp actors/synchronous_test.cpp
-  actors/barrier_test.cpp actors/checkpoint_faults_test.cpp actors/checkpoint_test.cpp
-  actors/collective_faults_test.cpp actors/collectives_test.cpp actors/conformance_test.cpp
-  actors/custom_optimizer_test.cpp actors/embedding_test.cpp actors/exactly_once_test.cpp
-  actors/harness_test.cpp actors/hooks_test.cpp actors/job.cpp actors/lending_test.cpp
-  actors/liveness_test.cpp actors/membership_test.cpp actors/priority_test.cpp
-  actors/property_test.cpp actors/recovery_test.cpp actors/role_barrier_test.cpp actors/rpc_test.cpp
-  actors/service_test.cpp actors/settings_test.cpp actors/sharing_test.cpp actors/table_test.cpp actors/tcp_reset_test.cpp)
+shardwire_sources(sources proto/*_test.cpp storage/*_test.cpp transport/*_test.cpp actors/*_test.cpp)
+shardwire_test(library_tests ${sources} actors/job.cpp)
 target_link_libraries(library_tests PRIVATE spdlog::spdlog)
 target_compile_definitions(library_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 add_executable(server actors/server.cpp)
@@ -101,10 +88,8 @@ if(SHARDWIRE_APPS)
   target_link_libraries(probe PRIVATE shardwire::shardwire)
 
   find_package(nlohmann_json REQUIRED)
-  shardwire_test(job_tests
-    jobs/bench_test.cpp jobs/by_hand_test.cpp jobs/faults_test.cpp jobs/launcher_test.cpp
-    jobs/brokers_test.cpp jobs/checkpoints_test.cpp jobs/views_test.cpp jobs/word2vec_test.cpp
-    soak/soak_test.cpp)
+  shardwire_sources(sources jobs/*_test.cpp soak/*_test.cpp)
+  shardwire_test(job_tests ${sources})
   target_link_libraries(job_tests PRIVATE PkgConfig::httplib nlohmann_json::nlohmann_json)
   add_dependencies(job_tests probe shardwire_command soak_node word2vec)
 
@@ -150,7 +135,9 @@ if(SHARDWIRE_PYTHON)
   cmake_path(GET Python_EXECUTABLE PARENT_PATH python_bin)
   set(paths PATH=path_list_prepend:${python_bin} PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
             PYTHONPATH=set:${PROJECT_BINARY_DIR}/python)
-  foreach(name IN ITEMS arrays groups layers manual process recommender tables torch)
+  shardwire_sources(names python/test_*.py)
+  list(TRANSFORM names REPLACE "python/test_(.*)\\.py" "\\1")
+  foreach(name IN LISTS names)
     add_test(NAME Python.${name}
              COMMAND ${Python_EXECUTABLE} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
     set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT_MODIFICATION "${paths}" TIMEOUT 600)

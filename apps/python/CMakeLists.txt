@@ -3,9 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  core/calls.cpp core/groups.cpp core/interpreter.cpp core/module.cpp core/records.cpp
-  core/slots_cache.cpp core/tables.cpp core/workers.cpp)
+shardwire_sources(sources core/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
 # Not ours to warn of, to lint or to compile in batches.
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
