@@ -1,4 +1,4 @@
-// What hooks are told. `Extensions::add_hook` installs one, and docs/operations.md is the guide.
+// What hooks are told. `Extensions::add_hook` installs one, and docs/monitoring.md is the guide.
 #pragma once
 
 #include <shardwire/node_id.hpp>
