@@ -228,6 +228,11 @@ void Harness::heal() {
   state_->simulation.network().heal();
 }
 
+void Harness::blackhole(const std::string& a, const std::string& b) {
+  state_->note("blackhole", a, b);
+  state_->simulation.network().blackhole(a, b);
+}
+
 void Harness::freeze(const std::string& node) {
   state_->note("freeze", node);
   state_->seat(node).process->frozen = true;

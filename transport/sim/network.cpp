@@ -53,6 +53,12 @@ void Network::reset(const std::string& a, const std::string& b) {
   }
 }
 
+void Network::blackhole(const std::string& a, const std::string& b) {
+  for (const auto& link : links()) {
+    if (link->leads(a, b) || link->leads(b, a)) link->blackhole();
+  }
+}
+
 void Network::heal() {
   partitions_.clear();
   resume();

@@ -55,6 +55,8 @@ class Network {
     partitions_.insert(std::minmax(a, b));
   }
   void heal();
+  /// The links that the two have now lose every packet for good, without breaking. New ones work.
+  void blackhole(const std::string& a, const std::string& b);
   /// Call after a node has thawed.
   void resume();
 

@@ -144,6 +144,7 @@ void SimLink::deliver_soon() {
   if (on_the_way_.empty() || std::exchange(delivering_, true)) return;
   network_.simulation_.at(on_the_way_.front().arrives, [self = shared_from_this()] {
     self->delivering_ = false;
+    if (self->loses_packets_) self->on_the_way_.clear();
     if (self->on_the_way_.empty()) return;
     if (self->network_.separates(self->node_->name, self->peer_name_)) {
       self->stalled_ = self;

@@ -27,6 +27,8 @@ class SimLink final : public StreamLink, public std::enable_shared_from_this<Sim
   void resume();
   /// Breaks both ends.
   void reset();
+  /// Nothing that this end sends arrives any more.
+  void blackhole() { loses_packets_ = true; }
 
  private:
   struct Packet {
@@ -54,6 +56,7 @@ class SimLink final : public StreamLink, public std::enable_shared_from_this<Sim
   Time next_transmission_ = never;
   bool delivering_ = false;
   bool severed_ = false;
+  bool loses_packets_ = false;
   bool awaits_accept_ = false;  // Nobody has it yet, and its loop may be gone if its listener is.
   std::weak_ptr<Broker::Accept> listener_;
   std::shared_ptr<SimLink>

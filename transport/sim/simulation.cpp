@@ -42,7 +42,10 @@ class SimLoop final : public Loop {
       }
       next_round_ = never;
       run_round(time);
-      run_by(has_work() ? now() : next_timer());
+      if (has_work()) return run_by(now());
+      // Work that goes on in slices sets a timer for now. Each slice takes a while, so that
+      // messages and faults fall between them.
+      run_by(next_timer() > now() ? next_timer() : now() + simulation_.jitter(100us));
     });
   }
 

@@ -96,6 +96,9 @@ class Harness {
   /// Nothing passes between the two until `heal`.
   void partition(const std::string& a, const std::string& b);
   void heal();
+  /// The links that the two have now lose every packet for good, without breaking, as after a
+  /// change of route. New links work.
+  void blackhole(const std::string& a, const std::string& b);
 
   /// As SIGSTOP and SIGCONT. Blocking on a frozen worker thaws it.
   void freeze(const std::string& node);
