@@ -117,11 +117,6 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
   return endpoint.connect(std::move(routes), name, patience);
 }
 
-void shut_out(Endpoint& endpoint, std::uint64_t incarnation) {
-  if (const std::optional<PeerId> worker = endpoint.find_incarnation(incarnation))
-    endpoint.expel(*worker, {Code::refused, "this worker was declared dead"});
-}
-
 void log_choice(const LinkChosen& choice, const Log& log) {
   std::string news = fmt::format("linked to {} over {}", choice.name, choice.scheme);
   if (!choice.passed_over.empty()) news += fmt::format(" ({})", obstacles_of(choice.passed_over));

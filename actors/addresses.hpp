@@ -27,9 +27,6 @@ void check_transport(const Context& context);
 Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
                                 const wire::Addresses& offered, const Context& context);
 
-/// Refuses all more from a worker that was declared dead.
-void shut_out(Endpoint& endpoint, std::uint64_t incarnation);
-
 /// Says which broker a link took, and why no faster one.
 void log_choice(const LinkChosen& choice, const Log& log);
 

@@ -15,6 +15,7 @@ inline constexpr std::uint64_t post_stream = 3;
 inline constexpr std::uint64_t host_news_stream = 4;
 inline constexpr std::uint64_t survey_stream = 5;
 inline constexpr std::uint64_t event_stream = 6;
+// 7 is `delivery_stream`.
 /// A table's id is its stream.
 inline constexpr std::uint64_t first_table_stream = 16;
 

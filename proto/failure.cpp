@@ -14,13 +14,20 @@ Status within(std::string_view context, const Status& status) {
 }
 
 Status system_failure(std::string_view what, int error) {
-  return failure(Code::system_error, "{}: {}", what, std::system_category().message(error));
+  return failure(error == ENOMEM ? Code::out_of_memory : Code::system_error, "{}: {}", what,
+                 std::system_category().message(error));
 }
 
 Status failure_from(const std::exception& error) {
   if (const auto* ours = dynamic_cast<const Error*>(&error)) return ours->status();
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
     return {Code::out_of_memory, "out of memory"};
+  }
+  // This is how std::thread reports that there is no room for its stack.
+  if (const auto* system = dynamic_cast<const std::system_error*>(&error);
+      system != nullptr && system->code() == std::errc::resource_unavailable_try_again) {
+    return {Code::out_of_memory,
+            "cannot start a thread: out of memory, or at the limit on threads"};
   }
   return {Code::system_error, error.what()};
 }

@@ -30,7 +30,7 @@ template <class... Args>
 /// The same failure, with "CONTEXT: " before its message.
 Status within(std::string_view context, const Status& status);
 
-/// A `system_error`: what was tried, and the text of an `errno` value.
+/// A `system_error` or `out_of_memory`: what was tried, and the text of an `errno` value.
 Status system_failure(std::string_view what, int error = errno);
 
 /// What to report for an exception that reached the edge of the library.

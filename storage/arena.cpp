@@ -4,6 +4,7 @@
 
 #include "storage/files.hpp"
 #include "storage/memory.hpp"
+#include "storage/memory_reserve.hpp"
 
 namespace shardwire {
 namespace {
@@ -18,6 +19,10 @@ std::byte* Arena::take(std::size_t size) {
   if (regions_.empty() || used_ + size > regions_.back().size()) {
     const std::size_t wanted = regions_.empty() ? first_region_bytes : 2 * regions_.back().size();
     const std::size_t bytes = std::max(size, std::min(wanted, max_region_bytes));
+    using Mapping = MemoryReserve::Mapping;
+    if (!MemoryReserve::leaves_room_for(bytes,
+                                        folder_.empty() ? Mapping::anonymous : Mapping::shared))
+      throw std::bad_alloc();
     regions_.push_back(folder_.empty() ? map_pages(bytes)
                                        : map_scratch_file(folder_, bytes).value());
     used_ = 0;

@@ -9,6 +9,9 @@ namespace {
 
 constexpr std::size_t lane_run_bytes = std::size_t{16} << 10U;
 constexpr std::size_t scanned_bytes = std::size_t{512} << 10U;
+// A table whose rows were erased keeps its index, which takes long to walk and gives no rows.
+constexpr std::size_t max_scanned_stretches = 1024;
+constexpr std::size_t index_bytes_per_row = 24;
 constexpr std::size_t always_tracked_erasures = 65'536;
 
 std::string folder_for(const TableDefinition& definition, const std::string& folder) {
@@ -38,6 +41,10 @@ RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, const s
               folder_for(definition_, folder)),
       row_ids_(ids_for(definition_, partitions)) {
   rows_.extend_to(0);
+}
+
+std::size_t RowTable::held_bytes() const {
+  return last_row_ * (((rows_.width() + states_.width()) * sizeof(float)) + index_bytes_per_row);
 }
 
 Status RowTable::pull(std::span<const Key> keys, bool create, Read into) {
@@ -95,7 +102,9 @@ RowBatch RowTable::scan(Place& place) {
   const std::size_t wanted = (scanned_bytes / (sizeof(Key) + (rows_.width() * sizeof(float)))) + 1;
   std::vector<Key> keys;
   std::vector<RowId> ids;
-  while (place < partitioner().end() && keys.size() < wanted) {
+  for (std::size_t stretches = 0;
+       place < partitioner().end() && keys.size() < wanted && stretches < max_scanned_stretches;
+       ++stretches) {
     const Stretch stretch = index_.stretch_from(place, wanted);
     keys.insert(keys.end(), stretch.keys.begin(), stretch.keys.end());
     ids.insert(ids.end(), stretch.rows.begin(), stretch.rows.end());

@@ -53,6 +53,8 @@ class RowTable {
 
   const TableDefinition& definition() const { return definition_; }
   std::uint64_t size() const { return size_; }
+  /// Roughly what destroying it would free. Erased rows still count.
+  std::size_t held_bytes() const;
 
   /// Creates the rows that are missing if asked to, and else gives zeros for them.
   Status pull(std::span<const Key> keys, bool create, Read into);
@@ -68,7 +70,7 @@ class RowTable {
   const Partitioner& partitioner() const { return index_.partitioner(); }
   std::size_t state_width() const { return states_.width(); }
 
-  /// The next batch of rows from a place before the end. Moves `place` past them.
+  /// The next batch of rows from a place before the end. Moves `place` past them. It may be empty.
   RowBatch scan(Place& place);
 
   /// About `bytes` of rows and their state, or less.

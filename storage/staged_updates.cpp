@@ -1,16 +1,11 @@
 #include "storage/staged_updates.hpp"
 
-#include "proto/failure.hpp"
+#include <algorithm>
 
 namespace shardwire {
 namespace {
 
-void pour(RowTable& from, RowTable& into, Write::Kind kind, Step step) {
-  for (Place place = 0; place < from.partitioner().end();) {
-    const RowBatch batch = from.scan(place);
-    into.apply({kind, batch.keys.span(), batch.rows.span(), step}).value();
-  }
-}
+constexpr std::size_t max_kept_bytes_per_rank = std::size_t{64} << 20U;
 
 }  // namespace
 
@@ -19,27 +14,66 @@ Status StagedUpdates::add(std::uint32_t rank, std::size_t dim, Write update) {
   return by_rank_.try_emplace(rank, TableDefinition{"staged", dim}, 1).first->second.apply(update);
 }
 
-Status StagedUpdates::apply_to(RowTable& table, Step step) {
-  Status status = sum_and_apply(table, step);
-  try {
-    for (auto& [rank, sums] : by_rank_) {
-      if (sums.size() != 0) sums.forget_rows();
-    }
-  } catch (const std::bad_alloc&) {
-    by_rank_.clear();
-  }
-  return status;
+StagedUpdates StagedUpdates::take(std::uint32_t rank) {
+  StagedUpdates taken;
+  if (!is_stepping()) taken.by_rank_.insert(by_rank_.extract(rank));
+  return taken;
 }
 
-Status StagedUpdates::sum_and_apply(RowTable& table, Step step) try {
-  if (by_rank_.empty()) return {};
-  RowTable& total = by_rank_.begin()->second;
-  for (auto it = std::next(by_rank_.begin()); it != by_rank_.end(); ++it)
-    pour(it->second, total, Write::Kind::add, {});
-  pour(total, table, Write::Kind::update, step);
-  return {};
-} catch (const std::exception& error) {
-  return failure_from(error);
+std::size_t StagedUpdates::held_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& [rank, sums] : by_rank_) bytes += sums.held_bytes();
+  return bytes;
+}
+
+// The lowest rank's table takes the sum of all.
+bool StagedUpdates::apply_slice(RowTable& table, std::size_t& bytes_left) {
+  if (by_rank_.empty()) return true;
+  auto& [step, summed_through, place, batch, rows_done] = *progress_;
+  auto& [lowest_rank, total] = *by_rank_.begin();
+  const std::size_t dim = table.definition().dim;
+  while (bytes_left > 0) {
+    const auto next = by_rank_.upper_bound(std::max(summed_through, lowest_rank));
+    const bool is_summing = next != by_rank_.end();
+    RowTable& source = is_summing ? next->second : total;
+    if (rows_done < batch.keys.size()) {
+      const std::size_t count = std::clamp<std::size_t>(bytes_left / (dim * sizeof(float)), 1,
+                                                        batch.keys.size() - rows_done);
+      const Write write{is_summing ? Write::Kind::add : Write::Kind::update,
+                        batch.keys.span().subspan(rows_done, count),
+                        batch.rows.span().subspan(rows_done * dim, count * dim), step};
+      (is_summing ? total : table).apply(write).value();
+      rows_done += count;
+      bytes_left -= std::min(bytes_left, write.values.size_bytes());
+    } else if (place < source.partitioner().end()) {
+      batch = source.scan(place);
+      rows_done = 0;
+    } else if (is_summing) {
+      summed_through = next->first;
+      place = 0;
+    } else {
+      return true;
+    }
+  }
+  return false;
+}
+
+StagedUpdates StagedUpdates::end_step() {
+  progress_.reset();
+  StagedUpdates surplus;
+  try {
+    for (auto next = by_rank_.begin(); next != by_rank_.end();) {
+      const auto entry = next++;
+      if (entry->second.held_bytes() > max_kept_bytes_per_rank) {
+        surplus.by_rank_.insert(by_rank_.extract(entry));
+      } else if (entry->second.size() != 0) {
+        entry->second.forget_rows();
+      }
+    }
+  } catch (const std::bad_alloc&) {
+    surplus.by_rank_.merge(by_rank_);
+  }
+  return surplus;
 }
 
 }  // namespace shardwire

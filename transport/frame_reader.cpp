@@ -27,6 +27,7 @@ Status FrameReader::feed(std::span<const std::byte> bytes) {
 }
 
 Status FrameReader::advance(std::size_t count) try {
+  was_active_ = true;
   for (filled_ += count; filled_ == piece().size();) {
     if (piece_ < first_part_piece) {
       Status status = piece_ == prefix_piece ? accept_prefix() : accept_header();

@@ -31,6 +31,9 @@ class FrameReader {
   /// Copies the stream's next bytes to where they belong.
   Status feed(std::span<const std::byte> bytes);
 
+  /// Whether any bytes have come since this was last asked.
+  bool take_activity() { return std::exchange(was_active_, false); }
+
  private:
   // A frame's pieces, in the order of the stream. The parts follow the header.
   static constexpr std::size_t prefix_piece = 0;
@@ -46,6 +49,7 @@ class FrameReader {
   Sink sink_;
   bool trusted_ = false;
   bool stopped_ = false;
+  bool was_active_ = false;
 
   std::size_t piece_ = prefix_piece;
   std::size_t filled_ = 0;

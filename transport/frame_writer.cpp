@@ -86,6 +86,7 @@ std::size_t FrameWriter::move_into(std::span<std::byte> room, bool past_cache) {
 
 void FrameWriter::consume(std::size_t count) {
   pending_bytes_ -= count;
+  was_active_ |= count > 0;
   while (count > 0) {
     Bytes& front = pieces_.front().bytes;
     if (count < front.size()) {

@@ -42,6 +42,9 @@ class FrameWriter {
 
   void clear() { consume(pending_bytes_); }
 
+  /// Whether any bytes have left since this was last asked.
+  bool take_activity() { return std::exchange(was_active_, false); }
+
  private:
   struct Piece {
     Bytes bytes;
@@ -51,6 +54,7 @@ class FrameWriter {
 
   std::deque<Piece> pieces_;
   std::size_t pending_bytes_ = 0;
+  bool was_active_ = false;
 };
 
 }  // namespace shardwire

@@ -20,6 +20,13 @@ class StreamLink : public Link {
   void lend(std::uint64_t loan, MutableBytes buffer) final { loans_.lend(loan, std::move(buffer)); }
   void revoke(std::uint64_t loan) final { loans_.revoke(loan); }
 
+  // A socket accepts bytes even if they will never arrive, so only a shrinking backlog counts.
+  bool has_made_progress() final {
+    const bool has_read = reader_.take_activity();
+    const bool has_written = writer_.take_activity();
+    return (std::exchange(had_backlog_, writer_.pending_bytes() > 0) && has_written) || has_read;
+  }
+
   void close() final {
     if (std::exchange(closed_, true)) return;
     shut();
@@ -67,6 +74,7 @@ class StreamLink : public Link {
   BrokerCounters& counters_;
   Observer* observer_ = nullptr;
   bool closed_ = false;
+  bool had_backlog_ = false;
   Loans loans_;
   FrameWriter writer_;
   FrameReader reader_{loans_, [this](Frame&& frame) { return receive(std::move(frame)); }};

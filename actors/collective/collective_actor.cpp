@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "actors/addresses.hpp"
 #include "actors/scheduler/roster.hpp"
 #include "actors/streams.hpp"
 
@@ -10,6 +9,7 @@ namespace shardwire {
 namespace {
 
 constexpr std::size_t scratch_bytes = std::size_t{16} << 20U;
+constexpr std::size_t lines_between_sweeps = 128;
 constexpr std::uint64_t announce_tag = -2;
 // Alarms are named by a call's id, or by this and a rank.
 constexpr std::uint64_t suspect_flag = std::uint64_t{1} << 63U;
@@ -51,7 +51,8 @@ void CollectiveActor::on(Submit& submit) {
   }
 }
 
-void CollectiveActor::on(WorkerJoined& /*joined*/) try {
+void CollectiveActor::on(WorkerJoined& joined) try {
+  for (const std::uint64_t incarnation : joined.fenced) neighbours_.endpoint().fence(incarnation);
   if (!services_.empty()) announce();
 } catch (const Error& error) {
   log().error("this worker's services cannot be reached: {}", error.what());
@@ -62,12 +63,42 @@ void CollectiveActor::announce() {
   if (directory_ != Directory::unasked) return;
   directory_ = Directory::asked;
   neighbours_.announce({announce_tag});
+  // Another member may be sending on a link that we dialed, and only we can dial it again.
+  neighbours_.endpoint().redial_stalled_links(uplink_.describe(scheduler_).silence_limit,
+                                              [this] { return !open_.empty(); });
+}
+
+CollectiveActor::Line& CollectiveActor::line_for(std::uint64_t id) {
+  if (const auto found = lines_.find(id); found != lines_.end()) return found->second;
+  if (lines_.size() >= lines_before_sweep_) set_idle_lines_aside();
+  Line& line = lines_[id];
+  if (const auto idle = idle_lines_.extract(id)) {
+    line.called = idle.mapped().called;
+    line.finished = idle.mapped().finished;
+  }
+  return line;
+}
+
+void CollectiveActor::set_idle_lines_aside() {
+  std::erase_if(lines_, [this](const auto& entry) {
+    const auto& [id, line] = entry;
+    if (!line.turns.empty()) return false;
+    idle_lines_[id] = {line.called, line.finished};
+    note_partners(line);
+    return true;
+  });
+  lines_before_sweep_ = lines_.size() + lines_between_sweeps;
+}
+
+void CollectiveActor::note_partners(const Line& line) {
+  if (line.members && line.finished != 0)
+    partners_.insert(line.members->ranks.begin(), line.members->ranks.end());
 }
 
 // Even a call that has been given up takes its number, and tells the others.
 void CollectiveActor::enter(const std::shared_ptr<CollectiveCall>& call) {
   const std::uint64_t id = call->generations.line_of(*call->members);
-  Line& line = lines_[id];
+  Line& line = line_for(id);
   if (!line.members) {
     line.members = call->members;
     line.generations = call->generations;
@@ -95,7 +126,7 @@ void CollectiveActor::on(Request& request) {
   if (header.has_service_call())
     return neighbours_.endpoint().reply(request.from, HostedServices::no_such_service());
   if (header.has_fence_worker())
-    return shut_out(neighbours_.endpoint(), header.fence_worker().incarnation());
+    return neighbours_.endpoint().fence(header.fence_worker().incarnation());
   if (header.stream() != directory_stream) return neighbours_.acknowledge(request);  // A farewell.
   const wire::WorkerNews& news = header.worker_news();
   const auto rank = static_cast<int>(news.rank());
@@ -107,7 +138,7 @@ void CollectiveActor::on(Request& request) {
 void CollectiveActor::on_piece(Request& request) {
   const wire::Piece& piece = request.frame.header.piece();
   const Exchange::Name name{piece.line(), piece.number()};
-  Line& line = lines_[name.line];
+  Line& line = line_for(name.line);
   if (!stopped_.ok() || (name.number <= line.called && !line.turns.contains(name.number))) {
     return neighbours_.acknowledge(request);
   }
@@ -210,6 +241,8 @@ void CollectiveActor::on(Stop& stop) {
   neighbours_.close(stopped_);
   before_directory_.clear();
   lines_.clear();
+  idle_lines_.clear();
+  partners_.clear();
   for (const auto& [id, open] : std::exchange(open_, {})) open.call->end(stopped_);
   if (farewell_) end_farewell({});
 }
@@ -320,17 +353,20 @@ void CollectiveActor::say_farewell(const std::shared_ptr<CollectiveCall>& call) 
   const Status closed(Code::closed, "the worker has left its job");
   while (!open_.empty()) give_up(open_.rbegin()->first, closed);
   call->progress = std::make_unique<wire::Leave>();
-  std::set<int> ranks;
-  for (const auto& [id, line] : lines_) {
-    if (line.finished == 0) continue;
+  const auto report = [&](std::uint64_t id, std::uint64_t finished) {
+    if (finished == 0) return;
     wire::Leave::Line& entry = *call->progress->add_lines();
     entry.set_id(id);
-    entry.set_finished(line.finished);
-    ranks.insert(line.members->ranks.begin(), line.members->ranks.end());
+    entry.set_finished(finished);
+  };
+  for (const auto& [id, counts] : idle_lines_) report(id, counts.finished);
+  for (const auto& [id, line] : lines_) {
+    report(id, line.finished);
+    note_partners(line);
   }
   if (stopped_.ok()) stopped_ = closed;
   farewell_ = call;
-  for (const int rank : ranks) {
+  for (const int rank : partners_) {
     const std::size_t replies =
         neighbours_.flush(rank, {call->id(), static_cast<std::size_t>(rank)});
     for (std::size_t i = 0; i < replies; ++i) open_farewells_.insert(rank);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "actors/collective/absences.hpp"
 #include "actors/collective/exchange.hpp"
 #include "actors/service/service_actor.hpp"
@@ -44,6 +46,13 @@ class CollectiveActor final : public Actor {
     RecycledMap<std::uint64_t, Turn> turns;
   };
 
+  /// All that is kept of a line with no collective open. It can never be dropped, since any member
+  /// may make the same group again, and all must then go on from the same number.
+  struct Counts {
+    std::uint64_t called;
+    std::uint64_t finished;
+  };
+
   struct Open {
     std::shared_ptr<CollectiveCall> call;
     Timer deadline;
@@ -53,6 +62,9 @@ class CollectiveActor final : public Actor {
   enum class Directory : std::uint8_t { unasked, asked, known };
 
   void enter(const std::shared_ptr<CollectiveCall>& call);
+  Line& line_for(std::uint64_t id);
+  void set_idle_lines_aside();
+  void note_partners(const Line& line);
   void announce();
   void on_piece(Request& request);
   void run_line(std::uint64_t id, Line& line);
@@ -78,6 +90,9 @@ class CollectiveActor final : public Actor {
   std::map<int, std::pair<Timer, Status>> suspects_;  // Their links are lost, with no news yet.
 
   std::map<std::uint64_t, Line> lines_;
+  std::unordered_map<std::uint64_t, Counts> idle_lines_;
+  std::size_t lines_before_sweep_ = 0;
+  std::set<int> partners_;                 // The members of lines that have finished a collective.
   RecycledMap<std::uint64_t, Open> open_;  // By the call's id.
   std::shared_ptr<CollectiveCall> farewell_;
   Timer farewell_deadline_;

@@ -40,6 +40,7 @@ void CensusActor::on(NodeGone& gone) {
   member->last.clear_waiting();
   member->last.clear_under_way();
   member->last.clear_unanswered();
+  member->last.clear_unreachable();
   listeners_.erase(gone.peer);
   const NodeId node = hosts_.extract(gone.peer).mapped();
   if (node.shard == 0) announce(NodeLeft{node, gone.cause});
@@ -140,6 +141,8 @@ void CensusActor::list_troubles(wire::Survey& survey) const {
     if (host.role == Role::worker && shape_.is_standing()) continue;  // Clients come and go.
     if (member.last.state() == NodeSurvey::SILENT)
       survey.add_troubles(to_string(host) + " does not answer");
+    for (const std::string& peer : member.last.unreachable())
+      survey.add_troubles(fmt::format("{} cannot reach {}", to_string(host), peer));
     if (member.last.state() == NodeSurvey::DEAD && host.shard == 0)
       survey.add_troubles(
           fmt::format("{} is dead: {}", node_name(host), printable(member.cause.message())));

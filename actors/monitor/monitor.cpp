@@ -25,7 +25,8 @@ wire::NodeSurvey survey_of(const Endpoint& endpoint) {
   return survey;
 }
 
-Monitor::Monitor(Loop& loop, const detail::Additions& extensions, Role role) : loop_(loop) {
+Monitor::Monitor(Loop& loop, const Log& log, const detail::Additions& extensions, Role role)
+    : loop_(loop), log_(log) {
   for (const detail::Additions::Hook& hook : extensions.hooks) {
     if (hook.role != role) continue;
     hooks_.push_back(hook);
@@ -63,17 +64,39 @@ void Monitor::publish(Event event) {
 }
 
 void Monitor::note(const LinkChanged& change) {
+  using State = LinkChanged::State;
   retries_ += change.resent;
-  if (change.state == LinkChanged::State::up) return publish(LinkUp{change.name});
-  if (change.state == LinkChanged::State::silent) return;
+  if (change.state == State::up) return publish(LinkUp{change.name});
+  if (change.state == State::silent) return;
+  if (change.state == State::unreachable || change.state == State::reachable)
+    return note_reachability(change);
+  if (change.cause.code() == Code::out_of_memory)
+    log_.warn("the link to {} broke: {}", change.name, change.cause.message());
   ++broken_links_;
   publish(LinkDown{change.name, change.cause});
+}
+
+void Monitor::note_reachability(const LinkChanged& change) {
+  const bool is_unreachable = change.state == LinkChanged::State::unreachable;
+  if (is_unreachable) {
+    log_.warn("{}, so it is dialed again", change.cause.message());
+  } else if (change.cause.ok()) {
+    log_.warn("{} answers again", change.name);
+  }
+  const std::scoped_lock lock(unreachable_mutex_);
+  if (is_unreachable) {
+    unreachable_.insert(change.name);
+  } else {
+    unreachable_.extract(change.name);
+  }
 }
 
 void Monitor::add_to(wire::NodeSurvey& survey) const {
   survey.set_retries(retries_);
   survey.set_broken_links(broken_links_);
   survey.set_dropped_events(dropped_);
+  const std::scoped_lock lock(unreachable_mutex_);
+  for (const std::string& peer : unreachable_) survey.add_unreachable(printable(peer));
 }
 
 }  // namespace shardwire

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <set>
 #include <thread>
 
 #include "actors/runtime/actor.hpp"
@@ -21,7 +22,7 @@ class Monitor {
   /// Past this many events that the hooks have not had yet, more are dropped.
   static constexpr std::size_t max_backlog = 16'384;
 
-  Monitor(Loop& loop, const detail::Additions& extensions, Role role);
+  Monitor(Loop& loop, const Log& log, const detail::Additions& extensions, Role role);
 
   bool has_hooks() const { return !hooks_.empty(); }
   void start(const Mailbox& actor) { actor_ = actor; }
@@ -50,8 +51,10 @@ class Monitor {
 
   /// Makes room for an event, or counts it as dropped.
   bool admit();
+  void note_reachability(const LinkChanged& change);
 
   Loop& loop_;
+  const Log& log_;
   std::vector<detail::Additions::Hook> hooks_;
   EventKinds kinds_ = 0;
   std::optional<Mailbox> actor_;
@@ -62,6 +65,8 @@ class Monitor {
   std::atomic<std::uint64_t> dropped_ = 0;
   std::atomic<std::uint64_t> retries_ = 0;
   std::atomic<std::uint64_t> broken_links_ = 0;
+  mutable std::mutex unreachable_mutex_;
+  std::multiset<std::string> unreachable_;
 };
 
 }  // namespace shardwire

@@ -12,6 +12,7 @@
 namespace shardwire {
 
 class Call;
+class Errands;
 class Report;
 
 /// Bit i stands for the ith alternative of `Event`.
@@ -30,6 +31,7 @@ struct Alarm {
 
 /// From a pool to the actor that gave it work.
 struct ErrandDone {
+  Errands* errands;
   Status status;
 };
 
@@ -55,7 +57,9 @@ struct Abandon {
 };
 
 /// From a worker to its collective actor.
-struct WorkerJoined {};
+struct WorkerJoined {
+  std::vector<std::uint64_t> fenced;  ///< Incarnations of the workers that were declared dead.
+};
 
 // From the scheduler to the barrier and the census. Each shard of a server comes and goes.
 

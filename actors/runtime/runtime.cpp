@@ -9,7 +9,7 @@
 namespace shardwire {
 
 Monitor& Runtime::monitor(Role role, Loop& loop) {
-  const auto [entry, is_new] = monitors_.try_emplace(role, loop, extensions(), role);
+  const auto [entry, is_new] = monitors_.try_emplace(role, loop, log_, extensions(), role);
   Monitor& monitor = entry->second;
   if (is_new && monitor.has_hooks())
     loop.run([&] { monitor.start(make<MonitorActor>(loop, monitor)); });

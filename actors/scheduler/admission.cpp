@@ -48,6 +48,7 @@ Status SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard joi
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(false);
   welcome.header.mutable_roster()->set_rank(rank.value());
+  welcome.header.mutable_roster()->mutable_fenced()->Add(fenced_.begin(), fenced_.end());
   endpoint_.reply(from, std::move(welcome));
   if (phase_ == Phase::running) recovery_->on_join();
   return {};
@@ -93,6 +94,9 @@ void SchedulerActor::admit_joiners() {
   Frame welcome;
   *welcome.header.mutable_roster() = roster_.describe(true);
   welcome.header.mutable_roster()->set_is_surveyed(!settings().metrics->empty());
+  // For the workers' services, which nobody can call in a standing cluster.
+  if (!shape_.is_standing())
+    welcome.header.mutable_roster()->mutable_fenced()->Add(fenced_.begin(), fenced_.end());
   for (const auto& [table, steps] : job_->loaded_steps)
     *welcome.header.mutable_roster()->mutable_steps()->add_tables() = steps;
   std::erase_if(joiners_, [&](const auto& entry) {

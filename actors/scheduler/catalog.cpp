@@ -65,6 +65,7 @@ void Catalog::drop(const ReturnAddress& from, std::uint64_t id) {
   }
   remove(found);
   changes_.at(last_change_).askers.push_back({from, set_alarm_(from.answer_by)});
+  on_dropped_(id);
 }
 
 std::vector<wire::TableEntry> Catalog::entries() const {

@@ -17,9 +17,14 @@ namespace shardwire {
 /// same changes in the same order.
 class Catalog {
  public:
-  /// `set_alarm` gives a timer that has `expire` called at that time.
-  Catalog(Endpoint& endpoint, std::vector<PeerId> shards, std::function<Timer(Time)> set_alarm)
-      : endpoint_(endpoint), shards_(std::move(shards)), set_alarm_(std::move(set_alarm)) {}
+  /// `set_alarm` gives a timer that has `expire` called at that time. `on_dropped` gets a table's
+  /// id.
+  Catalog(Endpoint& endpoint, std::vector<PeerId> shards, std::function<Timer(Time)> set_alarm,
+          std::function<void(std::uint64_t)> on_dropped)
+      : endpoint_(endpoint),
+        shards_(std::move(shards)),
+        set_alarm_(std::move(set_alarm)),
+        on_dropped_(std::move(on_dropped)) {}
 
   void open(const ReturnAddress& from, const wire::TableDefinition& message);
   void find(const ReturnAddress& from, const std::string& name);
@@ -69,6 +74,7 @@ class Catalog {
   Endpoint& endpoint_;
   std::vector<PeerId> shards_;
   std::function<Timer(Time)> set_alarm_;
+  std::function<void(std::uint64_t)> on_dropped_;
   std::map<std::string, Entry> tables_;
   std::map<std::uint64_t, Change> changes_;
   std::uint64_t next_id_ = first_table_stream;

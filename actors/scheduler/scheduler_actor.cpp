@@ -90,7 +90,8 @@ void SchedulerActor::on(Stop& stop) {
 void SchedulerActor::start_running() {
   const auto set_alarm = [this](Time time) { return alarm_at(time, deadline_alarm); };
   job_.emplace(loop(), log(), endpoint_, roster_, census_,
-               Catalog(endpoint_, roster_.shards(), set_alarm));
+               Catalog(endpoint_, roster_.shards(), set_alarm,
+                       [this](std::uint64_t id) { forget_table(id); }));
   tasks_.emplace(*job_, set_alarm);
   stepper_.emplace(*job_, set_alarm);
   recovery_.emplace(
@@ -104,6 +105,14 @@ void SchedulerActor::start_running() {
         admit_joiners();
       });
   phase_ = Phase::running;
+}
+
+void SchedulerActor::forget_table(std::uint64_t id) {
+  job_->loaded_steps.erase(id);
+  job_->step_numbers.erase(id);
+  wire::Header news;
+  news.set_drop_table(id);
+  job_->rounds.start(Rounds::ask_all(roster_.worker_peers(), news), [](Rounds::Replies&) {});
 }
 
 void SchedulerActor::serve_worker(Request& request) {
@@ -188,6 +197,7 @@ void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave)
   if (!gone.cause.ok()) {
     vacant_ranks_.insert(rank);
     if (!shape_.is_standing()) directory_.on_death(rank, incarnation, cause);
+    fenced_.add(incarnation);
     wire::Header fence;
     fence.mutable_fence_worker()->set_incarnation(incarnation);
     fence.mutable_fence_worker()->set_rank(rank);

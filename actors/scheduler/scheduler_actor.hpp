@@ -52,6 +52,7 @@ class SchedulerActor final : public Actor {
   std::string why_joiners_wait() const;
 
   void start_running();
+  void forget_table(std::uint64_t id);
   void serve_worker(Request& request);
   void ask_catalog(const Request& request);
   void advance_tasks();
@@ -89,6 +90,7 @@ class SchedulerActor final : public Actor {
   std::vector<std::pair<NodeId, Status>> dead_;   // Until replaced. The first died first.
   std::set<std::uint32_t> vacant_ranks_;          // Of dead workers.
 
+  FenceList fenced_;  // For shards and workers that join later.
   std::size_t open_fences_ = 0;
 
   std::set<PeerId> leavers_;  // Workers that may not have heard yet that they have left.

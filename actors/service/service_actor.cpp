@@ -96,6 +96,34 @@ void ServiceActor::on(LateAnswer& answer) {
 }
 
 void ServiceActor::on(Request& request) {
+  if (waiting_.contains(request.from.peer) || await_room_for(request))
+    return waiting_[request.from.peer].push_back(std::move(request));
+  handle(request);
+}
+
+/// Returns false if there is room for its reply already. Else the caller's alarm will come.
+bool ServiceActor::await_room_for(const Request& request) {
+  if (endpoint_.has_room_for_reply(request.from)) return false;
+  endpoint_.when_room_for_reply(
+      request.from, [actor = self(), caller = request.from.peer] { actor.send(Alarm{caller}); });
+  return true;
+}
+
+void ServiceActor::on(Alarm& alarm) {
+  const auto queue = waiting_.find(alarm.id);
+  if (queue == waiting_.end() || await_room_for(queue->second.front())) return;
+  const Request request = std::move(queue->second.front());
+  queue->second.pop_front();
+  if (queue->second.empty()) {
+    waiting_.erase(queue);
+  } else {
+    self().send(Alarm{alarm.id});
+  }
+  handle(request);
+}
+
+void ServiceActor::handle(const Request& request) {
+  if (endpoint_.is_gone(request.from)) return;
   const auto state = make_recycled<AnyInquiry::State>(door_, request);
   if (!request.frame.header.has_service_call() ||
       !check_values(state->values, state->keys.size()).ok()) {

@@ -23,15 +23,21 @@ class ServiceActor final : public Actor {
   using Actor::on;
   void on(Request& request) override;
   void on(LateAnswer& answer) override;
+  void on(Alarm& alarm) override;
   void on(Stop& stop) override { log().error("a service lost a call: {}", stop.cause.message()); }
 
  private:
+  bool await_room_for(const Request& request);
+  void handle(const Request& request);
+
   Endpoint& endpoint_;
   std::shared_ptr<wire::NodeSurvey::Service> served_;
   std::shared_ptr<Door> door_ = std::make_shared<Door>();
   std::unique_ptr<detail::AnyService> service_;
   /// Of the calls that it keeps, by peer and number. Each holds credit until it is answered.
   std::map<std::pair<PeerId, std::uint64_t>, Timer> deadlines_;
+  /// By caller, the calls that wait until its earlier replies have arrived.
+  std::map<PeerId, std::deque<Request>> waiting_;
 };
 
 /// The services of one host.

@@ -1,5 +1,6 @@
 #include "actors/service/service_call.hpp"
 
+#include "actors/runtime/waiting.hpp"
 #include "actors/service/carriage.hpp"
 #include "actors/worker/session.hpp"
 #include "storage/overloaded.hpp"
@@ -57,6 +58,7 @@ detail::AnyServiceRpc ServiceCall::start(const std::shared_ptr<ServiceCall>& cal
                                          const Task& prepare) {
   Status verdict;
   try {
+    const InterruptsOffOnLoop guard(call->session().loop());
     validate_name("service", call->name_).value();
     prepare();
   } catch (const std::exception& error) {
@@ -85,7 +87,9 @@ void ServiceCall::address(const Recipients& hosts, const std::string& message,
   const Values values(payload, {});
   check_size(message, values).value();
   const auto send_to = [&](std::span<const NodeId> all) {
-    reserve(payload.size() + (all.size() * (call_overhead_bytes + message.size()))).value();
+    reserve(call_overhead_bytes + payload.size() +
+            (all.size() * (part_overhead_bytes + message.size())))
+        .value();
     for (const NodeId& host : all) attach(values, add_request(host, message, payload.size()));
   };
   match(
@@ -111,11 +115,12 @@ void ServiceCall::split(std::span<const Key> keys, const KeyRouting& routing,
         };
       },
       [](const std::function<std::size_t(Key, std::size_t)>& theirs) { return theirs; });
-  reserve(call_overhead_bytes + message.size() + keys.size_bytes() + values.bytes().size()).value();
+  const std::size_t all_bytes = keys.size_bytes() + values.bytes().size();
+  reserve(overhead_for(keys.size(), all_bytes, message.size()) + all_bytes).value();
 
   key_count_ = keys.size();
   std::vector<Chunk> open(shards);
-  for (std::size_t slot = 0; slot < keys.size(); ++slot) {
+  const auto add_key = [&](std::size_t slot) {
     const std::size_t shard = shard_of(keys[slot], shards);
     if (shard >= shards)
       fail(Code::invalid_argument, "key {} is routed to shard {} of {}", keys[slot], shard, shards);
@@ -124,7 +129,8 @@ void ServiceCall::split(std::span<const Key> keys, const KeyRouting& routing,
       send_chunk(shard, std::exchange(open[shard], {}), keys, message, values);
     open[shard].slots.push_back(slot);
     open[shard].bytes += bytes;
-  }
+  };
+  for_each_interruptibly(keys.size(), all_bytes / std::max<std::size_t>(keys.size(), 1), add_key);
   for (std::size_t shard = 0; shard < shards; ++shard) {
     if (!open[shard].slots.empty())
       send_chunk(shard, std::move(open[shard]), keys, message, values);

@@ -23,7 +23,7 @@ class Errands {
       } catch (const std::exception& error) {
         status = failure_from(error);
       }
-      self_.send(ErrandDone{std::move(status)});
+      self_.send(ErrandDone{this, std::move(status)});
     };
     continuations_.push_back(std::move(then));
     try {

@@ -12,6 +12,9 @@ namespace shardwire {
 
 /// A shard's part of one table.
 struct HeldTable {
+  /// Workers' requests wait while this holds.
+  bool is_busy() const { return is_loading || is_being_cleared || staged.is_stepping(); }
+
   TableDefinition definition;
   /// Null while they are being loaded, and else if they were lost.
   std::unique_ptr<RowTable> rows{};
@@ -25,6 +28,7 @@ struct HeldTable {
     std::uint64_t bytes = 0;
   } served{};
   StagedUpdates staged{};
+  bool is_being_cleared = false;
 };
 
 /// All that a shard holds.

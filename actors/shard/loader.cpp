@@ -97,7 +97,9 @@ void Loader::commit(const ReturnAddress& from, Task then) {
     for (NewTable& table : loading_->tables) {
       HeldTable next{table.held.definition, std::move(table.held.rows), !table.builds_early,
                      std::move(table.held.steps), holdings_.tables[table.id].served};
-      table.replaced = std::exchange(holdings_.tables[table.id], std::move(next)).rows;
+      HeldTable old = std::exchange(holdings_.tables[table.id], std::move(next));
+      table.replaced = std::move(old.rows);
+      table.dropped = std::move(old.staged);
     }
     errands_.run([loading = loading_] { loading->build_the_rest(); },
                  [this, from, then = std::move(then)](const Status& status) {

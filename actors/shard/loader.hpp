@@ -40,6 +40,7 @@ class Loader {
     HeldTable held;
     bool builds_early;
     std::unique_ptr<RowTable> replaced{};
+    StagedUpdates dropped{};  // Only here to be freed off the loop.
   };
 
   /// Errands use it while the loop waits for them.

@@ -6,6 +6,19 @@
 #include "storage/definition.hpp"
 
 namespace shardwire {
+namespace {
+
+// The saver's alarm is 0.
+constexpr std::uint64_t step_alarm = 1;
+constexpr std::uint64_t parked_alarm = 2;
+
+/// These need no table, and take effect ahead of any requests that wait.
+bool never_waits(const wire::Header& request) {
+  return request.has_ping() || request.has_fence_worker() || request.has_shutdown() ||
+         request.has_survey();
+}
+
+}  // namespace
 
 ShardActor::ShardActor(Context context, Runtime& runtime, const ShardPlace& place,
                        std::shared_ptr<Report> report)
@@ -16,6 +29,7 @@ ShardActor::ShardActor(Context context, Runtime& runtime, const ShardPlace& plac
       endpoint_(loop(), *settings().token, self()),
       holdings_{*settings().data_dir, runtime.extensions()},
       errands_(this->context(), endpoint_),
+      disposal_(this->context(), endpoint_),
       saver_(this->context(), endpoint_, errands_, holdings_),
       loader_(this->context(), endpoint_, errands_, holdings_),
       services_(runtime, loop(), endpoint_, Role::server, served_) {
@@ -37,7 +51,43 @@ ShardActor::ShardActor(Context context, Runtime& runtime, const ShardPlace& plac
 }
 
 void ShardActor::on(Request& request) try {
-  request.from.peer == scheduler_ ? obey_scheduler(request) : answer_worker(request);
+  const std::uint64_t stream = request.from.stream;
+  if (never_waits(request.frame.header) || !(parked_.contains(stream) || must_wait(request)))
+    return serve(request);
+  parked_[stream].push_back(std::move(request));
+} catch (const std::bad_alloc& error) {
+  endpoint_.reply(request.from, failure_from(error));
+}
+
+bool ShardActor::must_wait(const Request& request) const {
+  // After a broken link, the scheduler's request can overtake its answer to our joining.
+  if (is_from_scheduler(request)) return holdings_.partitions == 0 || step_.has_value();
+  const auto table = holdings_.tables.find(request.from.stream);
+  return table != holdings_.tables.end() && table->second.is_busy();
+}
+
+void ShardActor::resume_parked() const {
+  if (!parked_.empty()) self().send(Alarm{parked_alarm});
+}
+
+// One in each turn, since every worker may have sent as much as its credit allows.
+void ShardActor::serve_one_parked() {
+  const auto queue = std::ranges::find_if(parked_, [this](const auto& it) {
+    return it.second.empty() || !must_wait(it.second.front());
+  });
+  if (queue == parked_.end()) return;
+  std::deque<Request>& requests = queue->second;
+  if (!requests.empty()) {
+    serve(requests.front());
+    requests.pop_front();
+  }
+  if (requests.empty()) parked_.erase(queue);
+  resume_parked();
+}
+
+void ShardActor::serve(const Request& request) try {
+  if (is_from_scheduler(request)) return obey_scheduler(request);
+  if (!endpoint_.is_gone(request.from)) answer_worker(request);
 } catch (const std::exception& error) {
   refuse(request, failure_from(error));
 }
@@ -62,8 +112,9 @@ void ShardActor::on_joined(const Reply& reply) {
   const wire::Roster& roster = reply.frame.header.roster();
   holdings_.partitions = std::min(roster.partitions(), max_partitions);
   routing_epoch_ = roster.routing_epoch();
+  for (const std::uint64_t incarnation : roster.fenced()) endpoint_.fence(incarnation);
   log().info("joined as server {}, with a shard at {}", roster.rank(), to_string(report_->address));
-  serve_parked();
+  resume_parked();
   for (EnterBarrier& entry : std::exchange(early_entries_, {})) on(entry);
 }
 
@@ -71,24 +122,27 @@ void ShardActor::on(PeerLost& lost) {
   if (lost.peer == scheduler_) end(verdict_.value_or(lost.cause));
 }
 
-void ShardActor::on(Alarm& /*alarm*/) { saver_.go_on(); }
-
-// The rows are worth more than the task, whose caller has a deadline.
-void ShardActor::on(ErrandDone& done) try {
-  errands_.on(done);
+// These two log an exception, because propagating it would stop the shard and lose its rows. The
+// caller will time out.
+void ShardActor::on(Alarm& alarm) try {
+  if (alarm.id == step_alarm) return continue_step();
+  alarm.id == parked_alarm ? serve_one_parked() : saver_.go_on();
 } catch (const std::exception& error) {
-  log().error("a save or a load cannot go on: {}", error.what());
+  log().error("a step or a save cannot go on: {}", failure_from(error).message());
+}
+
+void ShardActor::on(ErrandDone& done) try {
+  done.errands->on(done);
+} catch (const std::exception& error) {
+  log().error("a save or a load cannot go on: {}", failure_from(error).message());
 }
 
 void ShardActor::on(Stop& stop) { end(stop.cause); }
 
-void ShardActor::obey_scheduler(Request& request) {
+void ShardActor::obey_scheduler(const Request& request) {
   using Body = wire::Header::BodyCase;
   const ReturnAddress& from = request.from;
   const wire::Header& header = request.frame.header;
-  // After a broken link, this can overtake the answer to joining.
-  if (holdings_.partitions == 0 && !header.has_shutdown())
-    return parked_.push_back(std::move(request));
   switch (header.body_case()) {
     case Body::kShutdown:  // It ends when the scheduler has hung up, and so has this reply.
       verdict_ = header.shutdown().has_cause()
@@ -96,22 +150,21 @@ void ShardActor::obey_scheduler(Request& request) {
                      : Status();
       break;
     case Body::kFenceWorker:
-      shut_out(endpoint_, header.fence_worker().incarnation());
-      for (auto& [id, table] : holdings_.tables) table.staged.discard(header.fence_worker().rank());
+      fence(header.fence_worker());
       break;
     case Body::kCreateTable:
       create_table(header.create_table());
       break;
     case Body::kDropTable:
-      holdings_.tables.erase(header.drop_table());
-      break;
+      return drop_table(from, header.drop_table());
     case Body::kAcceptLoss:
       for (auto& [id, table] : holdings_.tables) {
         if (!table.rows) table.rows = holdings_.new_rows(table.definition);
       }
       break;
     case Body::kStep:
-      return endpoint_.reply(from, take_step(header.step()));
+      step_.emplace(from, header.step(), holdings_, disposal_);
+      return continue_step();
     case Body::kSurvey: {
       Frame reply;
       *reply.header.mutable_node_survey() = survey();
@@ -129,7 +182,7 @@ void ShardActor::obey_scheduler(Request& request) {
       saver_.forget_last_layer();  // The load may find it damaged.
       return loader_.prepare(from, header.prepare_load());
     case Body::kCommitLoad:
-      return loader_.commit(from, [this] { serve_parked(); });
+      return loader_.commit(from, [this] { resume_parked(); });
     case Body::kEndTask:
       saver_.end();
       loader_.end();
@@ -140,6 +193,12 @@ void ShardActor::obey_scheduler(Request& request) {
   endpoint_.reply(from);
 }
 
+void ShardActor::fence(const wire::DeadWorker& worker) {
+  endpoint_.fence(worker.incarnation());
+  for (auto& [id, table] : holdings_.tables)
+    disposal_.free(nullptr, table.staged.take(worker.rank()));
+}
+
 void ShardActor::create_table(const wire::TableEntry& entry) {
   const TableDefinition definition = from_wire(entry.definition()).value();
   // Made even if they are lost, so that a server which cannot hold the table says so at once.
@@ -148,36 +207,55 @@ void ShardActor::create_table(const wire::TableEntry& entry) {
                                HeldTable{definition, entry.lost() ? nullptr : std::move(rows)});
 }
 
-Status ShardActor::take_step(const wire::Step& step) {
-  Status first;
-  for (const wire::Step::Table& entry : step.tables()) {
-    const auto found = holdings_.tables.find(entry.id());
-    if (found == holdings_.tables.end()) continue;
-    HeldTable& table = found->second;
-    const Status status =
-        table.rows ? table.staged.apply_to(*table.rows, {entry.learning_rate(), entry.number()})
-                   : rows_lost();
-    if (counts_steps(table.definition.optimizer)) table.steps = {entry.number()};
-    if (first.ok() && !status.ok())
-      first = within(fmt::format("table {:?}", table.definition.name), status);
-  }
-  return first;
+void ShardActor::drop_table(const ReturnAddress& from, std::uint64_t id) {
+  auto entry = holdings_.tables.extract(id);
+  if (!entry) return endpoint_.reply(from);
+  disposal_.free(std::move(entry.mapped().rows), std::move(entry.mapped().staged),
+                 [this, from] { endpoint_.reply(from); });
+  resume_parked();
 }
 
-void ShardActor::answer_worker(Request& request) {
+void ShardActor::continue_step() {
+  if (!step_) return;
+  if (step_->apply_slice(*settings().chunk_bytes)) {
+    endpoint_.reply(step_->from(), step_->outcome());
+    step_.reset();
+    return resume_parked();
+  }
+  // By a timer, so that the loop looks at its links in between.
+  next_slice_ = alarm_at(loop().now(), step_alarm);
+}
+
+void ShardActor::answer_ping(const ReturnAddress& from) {
+  Frame reply;
+  const auto table = holdings_.tables.find(from.stream);
+  if (table != holdings_.tables.end() && !table->second.steps.empty())
+    reply.header.set_furthest_step(std::ranges::max(table->second.steps));
+  endpoint_.reply(from, std::move(reply));
+}
+
+// Later requests wait until the old rows are freed, since they may need that memory.
+void ShardActor::clear_table(const ReturnAddress& from, HeldTable& table) {
+  const MemoryReserve::Access access;
+  std::unique_ptr<RowTable> old = std::exchange(table.rows, holdings_.new_rows(table.definition));
+  table.is_being_cleared = true;
+  disposal_.free(std::move(old), std::exchange(table.staged, {}), [this, from] {
+    if (const auto cleared = holdings_.tables.find(from.stream); cleared != holdings_.tables.end())
+      cleared->second.is_being_cleared = false;
+    endpoint_.reply(from);
+    resume_parked();
+  });
+}
+
+void ShardActor::answer_worker(const Request& request) {
   const wire::Header& header = request.frame.header;
-  if (header.has_ping()) return endpoint_.reply(request.from);
+  if (header.has_ping()) return answer_ping(request.from);
   if (header.has_service_call()) return refuse(request, HostedServices::no_such_service());
   const auto found = holdings_.tables.find(header.stream());
   if (found == holdings_.tables.end())
     return refuse(request, {Code::not_found, "the table was dropped"});
   HeldTable& table = found->second;
-  if (table.is_loading) return parked_.push_back(std::move(request));
-  if (header.has_clear_rows()) {
-    table.rows = holdings_.new_rows(table.definition);
-    table.staged = {};
-    return endpoint_.reply(request.from);
-  }
+  if (header.has_clear_rows()) return clear_table(request.from, table);
   if (!table.rows) return refuse(request, rows_lost());
   if (header.has_batch() && header.batch().routing_epoch() != routing_epoch_) {
     return refuse(request, failure(Code::wrong_shard,
@@ -213,13 +291,6 @@ wire::NodeSurvey ShardActor::survey() const {
   return survey;
 }
 
-void ShardActor::serve_parked() {
-  for (Request& request : std::exchange(parked_, {})) {
-    // A worker that was shut out meanwhile must change nothing more.
-    if (!endpoint_.describe(request.from.peer).name.empty()) on(request);
-  }
-}
-
 void ShardActor::refuse(const Request& request, const Status& cause) {
   endpoint_.reply(request.from,
                   Status(cause.code(), cause.message(),
@@ -229,6 +300,7 @@ void ShardActor::refuse(const Request& request, const Status& cause) {
 void ShardActor::end(const Status& outcome) {
   saver_.quit();
   loader_.stop();
+  next_slice_ = {};
   endpoint_.close({Code::closed, "the shard has stopped"});
   report_->end(outcome);
   for (EnterBarrier& entry : std::exchange(early_entries_, {})) on(entry);

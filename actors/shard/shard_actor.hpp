@@ -4,6 +4,8 @@
 #include "actors/service/service_actor.hpp"
 #include "actors/shard/loader.hpp"
 #include "actors/shard/saver.hpp"
+#include "actors/shard/sliced_step.hpp"
+#include "storage/memory_reserve.hpp"
 
 namespace shardwire {
 
@@ -35,14 +37,23 @@ class ShardActor final : public Actor {
   void on(Stop& stop) override;
 
  private:
-  void obey_scheduler(Request& request);
+  bool is_from_scheduler(const Request& request) const { return request.from.peer == scheduler_; }
+  bool must_wait(const Request& request) const;
+  void resume_parked() const;
+  void serve_one_parked();
+  void serve(const Request& request);
 
+  void obey_scheduler(const Request& request);
+  void fence(const wire::DeadWorker& worker);
   void create_table(const wire::TableEntry& entry);
-  Status take_step(const wire::Step& step);
-  void answer_worker(Request& request);
+  void drop_table(const ReturnAddress& from, std::uint64_t id);
+  void continue_step();
+
+  void answer_worker(const Request& request);
+  void answer_ping(const ReturnAddress& from);
+  void clear_table(const ReturnAddress& from, HeldTable& table);
   void on_joined(const Reply& reply);
   wire::NodeSurvey survey() const;
-  void serve_parked();
   void refuse(const Request& request, const Status& cause);
   void end(const Status& outcome);
 
@@ -52,15 +63,20 @@ class ShardActor final : public Actor {
   Endpoint endpoint_;
   PeerId scheduler_ = 0;
   std::uint64_t routing_epoch_ = 0;
+  MemoryReserve reserve_;
   Holdings holdings_;
   Errands errands_;
+  Disposal disposal_;
+  std::optional<SlicedStep> step_;
+  Timer next_slice_;
   Saver saver_;
   Loader loader_;
   std::shared_ptr<wire::NodeSurvey> served_ =
       std::make_shared<wire::NodeSurvey>();  // By its services.
   HostedServices services_;
-  std::vector<Request> parked_;              // Mostly for tables that are loading.
-  std::vector<EnterBarrier> early_entries_;  // Until it has joined.
+  /// Requests that must wait, and those behind them, by stream.
+  std::map<std::uint64_t, std::deque<Request>> parked_;
+  std::vector<EnterBarrier> early_entries_;                    // Until it has joined.
   std::map<std::uint64_t, std::shared_ptr<Report>> barriers_;  // Its open entries, by number.
   std::uint64_t last_barrier_ = 0;
   std::optional<Status> verdict_;  // How the job ended.

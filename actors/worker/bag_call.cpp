@@ -62,7 +62,10 @@ Status BagCall::check() {
                    bags * dim_, floats);
   label.bytes = bags_.keys.size_bytes() + bags_.offsets.size_bytes() + bags_.weights.size_bytes() +
                 (floats * sizeof(float));
-  if (is_synchronous) scratch_bytes = bags_.keys.size() * dim_ * sizeof(float);
+  // Twice, since it has a plan of the bags and perhaps a member call.
+  scratch_bytes = 2 * overhead_for(bags_.keys.size(), label.bytes);
+  if (is_synchronous || (writes() && bags_.keys.size() > max_chunk_keys))
+    scratch_bytes += bags_.keys.size() * dim_ * sizeof(float);
   return {};
 }
 
@@ -80,10 +83,30 @@ void BagCall::cut() {
 bool BagCall::shards_should_pool() const {
   const std::size_t rows = plan_->batch.keys.size();
   if (is_synchronous || rows == 0 || plan_->count_vectors() >= rows) return false;
-  // A row takes one step, so all of a shard's share of an update must fit in one request.
-  const std::size_t largest = std::max(std::max(rows, plan_->ends.size()) * dim_ * sizeof(float),
-                                       3 * plan_->places.size() * sizeof(float));
-  return !writes() || largest <= max_part_bytes;
+  return !writes() || fits_one_request_per_shard();
+}
+
+// A row takes one step, so a shard's share of an update cannot be cut into chunks. It must fit in
+// one frame, and take the shard no longer than a turn may.
+bool BagCall::fits_one_request_per_shard() const {
+  constexpr std::size_t max_spread_floats = std::size_t{1} << 28U;
+  const std::size_t entries = plan_->places.size();
+  const std::size_t vectors = std::max(plan_->batch.keys.size(), plan_->ends.size());
+  const auto& ends = plan_->batch.shard_ends;
+  const auto is_too_far = [](std::size_t end, std::size_t next) {
+    return next - end > max_chunk_keys;
+  };
+  return std::max(vectors * dim_, 3 * entries) * sizeof(float) <= max_part_bytes &&
+         entries * dim_ <= max_spread_floats && ends.front() <= max_chunk_keys &&
+         std::ranges::adjacent_find(ends, is_too_far) == ends.end();
+}
+
+void BagCall::spread_gradients() {
+  fill_interruptibly(rows_.span(), 0.0F);
+  for (BagSlice slice; plan_->advance(slice, items_between_checks(dim_ * sizeof(float)));) {
+    spread_to_rows(slice.bagging, dim_, &gradients_[slice.first_bag * dim_], rows_.data());
+    if (slice.next_bag < plan_->ends.size()) throw_if_interrupted();
+  }
 }
 
 void BagCall::pool_here() {
@@ -94,8 +117,7 @@ void BagCall::pool_here() {
                            .narrow = narrow_,
                            .plan = &plan_->batch};
   if (writes()) {
-    std::ranges::fill(rows_.span(), 0.0F);
-    spread_to_rows(plan_->bagging(), dim_, gradients_.data(), rows_.data());
+    spread_gradients();
     arguments.input = rows_.span();
   } else {
     arguments.output = rows_.span();
@@ -116,7 +138,9 @@ void BagCall::pool_on_shards() {
   chunks_ =
       writes() ? cut_bags(*plan_, SIZE_MAX, SIZE_MAX) : cut_bags(*plan_, most_keys, chunk_rows);
   const wire::Batch batch = make_batch(*table_, operation_, narrow_, plan_->places.size());
-  for (const BagChunk& chunk : chunks_) {
+  const std::size_t chunk_bytes = label.bytes / chunks_.size();
+  for_each_interruptibly(chunks_.size(), chunk_bytes, [&](std::size_t i) {
+    const BagChunk& chunk = chunks_[i];
     Outgoing& request = add_part(chunk.shard);
     request.frame.header.set_stream(table_->id);
     *request.frame.header.mutable_batch() = batch;
@@ -124,8 +148,8 @@ void BagCall::pool_on_shards() {
     request.bytes = request.frame.payload_bytes() + (chunk.bags.size() * dim_ * sizeof(float));
     if (writes()) request.frame.parts[1] = gradients_of(chunk);
     if (writes() && narrow_) request.finish = narrowing_of(request.frame);
-  }
-  std::ranges::fill(vectors_, 0.0F);
+  });
+  fill_interruptibly(vectors_, 0.0F);
 }
 
 Bytes BagCall::gradients_of(const BagChunk& chunk) const {
@@ -160,10 +184,18 @@ Status BagCall::absorb(std::size_t part, Frame& reply) {
   return {};
 }
 
+bool BagCall::finish_slice() {
+  if (!JointCall::finish_slice()) return false;
+  if (writes() || !chunks_.empty() || !plan_->advance(pooled_, rows_per_slice(dim_))) return true;
+  float* const vectors = &vectors_[pooled_.first_bag * dim_];
+  const std::vector<float> so_far(vectors, vectors + (pooled_.continues_bag ? dim_ : 0));
+  pool_rows(pooled_.bagging, dim_, rows_.data(), vectors);
+  std::ranges::transform(so_far, std::span(vectors, so_far.size()), vectors, std::plus());
+  return pooled_.next_bag == plan_->ends.size();
+}
+
 void BagCall::conclude(const Status& status) {
   JointCall::conclude(status);
-  if (status.ok() && !writes() && chunks_.empty())
-    pool_rows(plan_->bagging(), dim_, rows_.data(), vectors_.data());
   plan_.reset();
   rows_ = {};
   chunks_ = {};

@@ -24,13 +24,16 @@ class BagCall final : public JointCall {
   Status check() override;
   void cut() override;
   Status absorb(std::size_t part, Frame& reply) override;
+  bool finish_slice() override;
 
  private:
   std::string subject() const override;
   void conclude(const Status& status) override;
 
   bool shards_should_pool() const;
+  bool fits_one_request_per_shard() const;
   void pool_here();
+  void spread_gradients();
   void pool_on_shards();
   Bytes gradients_of(const BagChunk& chunk) const;
 
@@ -44,6 +47,7 @@ class BagCall final : public JointCall {
   std::span<float> vectors_;
   std::optional<BagPlan> plan_;
   View<float> rows_;  // By place, if it pools here.
+  BagSlice pooled_;   // The last slice that it has pooled.
   std::vector<BagChunk> chunks_;
 };
 

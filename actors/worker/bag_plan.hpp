@@ -3,17 +3,31 @@
 #include <shardwire/broker/frame.hpp>
 #include <shardwire/table.hpp>
 
+#include "actors/runtime/waiting.hpp"
 #include "actors/worker/batch_plan.hpp"
 #include "storage/kernels.hpp"
 
 namespace shardwire {
 
+/// Some consecutive bags of a plan, or a part of one that is longer than a slice.
+struct BagSlice {
+  std::size_t first_bag = 0;
+  bool continues_bag = false;  ///< An earlier slice had the start of its only bag.
+  Bagging bagging{};
+
+  // Where the next slice starts.
+  std::size_t next_bag = 0;
+  std::size_t next_entry = 0;
+  std::vector<std::uint32_t> ends{};  ///< What `bagging` refers to.
+};
+
 /// Bags, copied, with each key as its place in a plan.
 struct BagPlan {
-  /// The bags must be valid. Throws std::bad_alloc.
+  /// The bags must be valid. Throws std::bad_alloc, or `Error` if it is interrupted.
   BagPlan(const Bags& bags, BatchPlan its_batch);
 
-  Bagging bagging() const { return {ends, places, weights}; }
+  /// Moves `slice` on to at most `most` further entries and bags. False if there are none left.
+  bool advance(BagSlice& slice, std::size_t most) const;
   /// What a bag's sum is multiplied by.
   float scale_of(std::size_t bag) const;
   /// Puts the scales in the weights.
@@ -23,10 +37,20 @@ struct BagPlan {
   /// How many vectors would travel each way if the shards pooled.
   std::size_t count_vectors() const;
 
+  /// Calls `work(bag, entry)` for each entry in order, and checks for interrupts in between.
+  void for_each_entry(const auto& work) const {
+    std::uint32_t bag = 0;
+    for_each_interruptibly(places.size(), sizeof(Key), [&](std::size_t entry) {
+      while (ends[bag] <= entry) ++bag;
+      work(bag, entry);
+    });
+  }
+
   BatchPlan batch;
   Pooling pooling;
   std::vector<std::uint32_t> ends;
-  std::vector<std::uint32_t> places;
+  View<std::uint32_t> place_memory;
+  std::span<std::uint32_t> places;
   std::vector<float> weights;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "actors/runtime/waiting.hpp"
 #include "actors/worker/session.hpp"
 #include "actors/worker/slots_memory.hpp"
 #include "proto/failure.hpp"
@@ -76,6 +77,7 @@ Status BatchCall::check() {
   if (Status status = claim_slots(); !status.ok()) return status;
   if (Status status = check_sizes(); !status.ok()) return status;
   label.bytes = keys_.size() * bytes_per_key();
+  scratch_bytes = overhead_for(keys_.size(), label.bytes);
   return {};
 }
 
@@ -132,7 +134,8 @@ void BatchCall::cut() {
 
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
   const std::size_t chunk_rows =
-      std::max<std::size_t>(*session().settings().chunk_bytes / row_bytes, 1);
+      std::clamp<std::size_t>(*session().settings().chunk_bytes / row_bytes, 1, max_chunk_keys);
+  std::size_t unchecked_rows = 0;
   // Each shard's first chunk, then each one's second, so that all shards start at once.
   for (std::size_t skip = 0, added = 1; added != 0; skip += chunk_rows) {
     added = 0;
@@ -152,6 +155,10 @@ void BatchCall::cut() {
       if (takes_rows() && narrow_) request.finish = narrowing_of(request.frame);
       if (gives_rows()) chunk.in_place = loans.attach(chunk, request.frame);
       ++added;
+      unchecked_rows += count;
+      if (unchecked_rows < items_between_checks(row_bytes)) continue;
+      unchecked_rows = 0;
+      throw_if_interrupted();
     }
   }
   if (takes_rows()) input.merge_repeats();
@@ -175,6 +182,29 @@ Status BatchCall::absorb(std::size_t part, Frame& reply) {
   return {};
 }
 
+bool BatchCall::finish_slice() {
+  if (output_.values_.empty() || plan_.repeats.empty()) return true;
+  const auto left = plan_.repeats.span().subspan(repeats_filled_);
+  const auto slice = left.first(std::min(left.size(), rows_per_slice(dim_)));
+  float* const out = output_.values_.data();
+  const std::uint32_t* slots = plan_.slots.data();
+  for (const auto [slot, place] : slice) {
+    std::copy_n(out + (slots[place] * dim_), dim_, out + (slot * dim_));
+    if (!found_.empty()) found_[slot] = found_[slots[place]];
+  }
+  repeats_filled_ += slice.size();
+  return slice.size() == left.size();
+}
+
+bool BatchCall::copy_input_slice() {
+  for (std::size_t bytes = 0; chunks_copied_ < chunks_.size(); ++chunks_copied_) {
+    if (bytes >= floats_per_slice * sizeof(float)) return false;
+    bytes += chunks_[chunks_copied_].borrowed.size();
+    chunks_[chunks_copied_].borrowed.give_back();
+  }
+  return true;
+}
+
 void BatchCall::return_buffers() {
   for (SentChunk& chunk : chunks_) chunk.borrowed.give_back();
   settle_slots(Code::cancelled);
@@ -182,14 +212,6 @@ void BatchCall::return_buffers() {
 
 void BatchCall::conclude(const Status& status) {
   for (SentChunk& chunk : chunks_) chunk.borrowed.give_back();
-  if (status.ok() && !output_.values_.empty()) {
-    float* const out = output_.values_.data();
-    const std::uint32_t* slots = plan_.slots.data();
-    for (const auto [slot, place] : plan_.repeats.span()) {
-      std::copy_n(out + (slots[place] * dim_), dim_, out + (slot * dim_));
-      if (!found_.empty()) found_[slot] = found_[slots[place]];
-    }
-  }
   plan_ = {};
 
   settle_slots(status.code());

@@ -28,6 +28,8 @@ class BatchCall final : public RowCall {
   Status check() override;
   void cut() override;
   Status absorb(std::size_t part, Frame& reply) override;
+  bool finish_slice() override;
+  bool copy_input_slice() override;
 
  private:
   struct SentChunk : Chunk {
@@ -63,6 +65,8 @@ class BatchCall final : public RowCall {
 
   BatchPlan plan_;
   RecycledVector<SentChunk> chunks_;
+  std::size_t chunks_copied_ = 0;
+  std::size_t repeats_filled_ = 0;
 };
 
 }  // namespace shardwire

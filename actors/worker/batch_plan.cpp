@@ -7,6 +7,7 @@
 #include <limits>
 #include <numeric>
 
+#include "actors/runtime/waiting.hpp"
 #include "storage/partitioner.hpp"
 
 namespace shardwire {
@@ -24,11 +25,12 @@ View<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key
   constexpr Entry vacant = std::numeric_limits<Entry>::max();
   const View<Entry> memory = allocate<Entry>(size);
   const std::span<Entry> seen = memory.span();
-  std::ranges::fill(seen, vacant);
+  fill_interruptibly(seen, vacant);
 
   const View<Repeat> repeats = allocate<Repeat>(keys.size());
   Repeat* next = repeats.data();
-  for (std::uint32_t slot = 0; slot < keys.size(); ++slot) {
+  for_each_interruptibly(keys.size(), sizeof(Key), [&](std::size_t index) {
+    const auto slot = static_cast<std::uint32_t>(index);
     const Key key = keys[slot];
     // Cheaper than the routing's hash, and enough for a table that lives for one call.
     const __uint128_t product = __uint128_t{key} * golden_ratio;
@@ -41,7 +43,7 @@ View<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key
     seen[at] = static_cast<Entry>(first);
     *next = {slot, first};
     next += first != slot ? 1 : 0;
-  }
+  });
   return repeats.slice(0, next - repeats.data());
 }
 
@@ -57,7 +59,11 @@ View<Repeat> find_repeats(std::span<const Key> keys) {
 }  // namespace
 
 BatchPlan plan_verbatim(std::span<const Key> keys) {
-  return {copy_of(std::as_bytes(keys)).as<Key>(), {keys.size()}, {}, {}};
+  View<Key> copy = allocate<Key>(keys.size());
+  in_interruptible_ranges(keys.size(), sizeof(Key), [&](std::size_t first, std::size_t end) {
+    std::copy(keys.data() + first, keys.data() + end, copy.data() + first);
+  });
+  return {std::move(copy), {keys.size()}, {}, {}};
 }
 
 BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
@@ -72,28 +78,34 @@ BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uin
   const View<std::uint32_t> memory = allocate<std::uint32_t>(keys.size());
   const std::span<std::uint32_t> targets = memory.span();  // Each slot's shard, then its place.
   const Partitioner partitioner(routing, partitions);
-  for (std::size_t slot = 0; slot < keys.size(); ++slot) {
+  const auto for_each_slot = [&](const auto& work) {
+    for_each_interruptibly(keys.size(), sizeof(Key), work);
+  };
+  const auto for_each_repeat = [all = plan.repeats.span()](const auto& work) {
+    for_each_interruptibly(all.size(), sizeof(Repeat), [&](std::size_t i) { work(all[i]); });
+  };
+  for_each_slot([&](std::size_t slot) {
     targets[slot] = shards == 1 ? 0 : partitioner.shard_of(keys[slot], shards);
-  }
-  for (const Repeat& repeat : plan.repeats.span()) targets[repeat.slot] = shards;
+  });
+  for_each_repeat([&](const Repeat& repeat) { targets[repeat.slot] = shards; });
   auto& next = plan.shard_ends;
   next.resize(shards + 1);
-  for (const std::uint32_t shard : targets) ++next[shard];
+  for_each_slot([&](std::size_t slot) { ++next[targets[slot]]; });
   std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});
   const View<Key> all_keys = allocate<Key>(keys.size());
   const View<std::uint32_t> all_slots = allocate<std::uint32_t>(keys.size());
   const std::span<Key> sorted = all_keys.span();
   const std::span<std::uint32_t> slots = all_slots.span();
-  for (std::uint32_t slot = 0; slot < keys.size(); ++slot) {
+  for_each_slot([&](std::size_t slot) {
     const std::size_t place = next[targets[slot]]++;
     sorted[place] = keys[slot];
-    slots[place] = slot;
+    slots[place] = static_cast<std::uint32_t>(slot);
     targets[slot] = static_cast<std::uint32_t>(place);
-  }
+  });
   next.pop_back();
   plan.keys = all_keys.slice(0, places);
   plan.slots = all_slots.slice(0, places);
-  for (Repeat& repeat : plan.repeats.span()) repeat.place = targets[repeat.place];
+  for_each_repeat([&](Repeat& repeat) { repeat.place = targets[repeat.place]; });
   return plan;
 }
 

@@ -11,6 +11,8 @@
 namespace shardwire {
 
 inline constexpr std::size_t max_batch_keys = std::size_t{1} << 30U;
+/// A shard handles a request in one turn, and this many new rows take it about a tenth of a second.
+inline constexpr std::size_t max_chunk_keys = std::size_t{1} << 17U;
 
 /// How a caller's batch goes over the wire: each key once, grouped by shard. A "slot" is an index
 /// into the caller's keys, and a "place" one into the plan's.
@@ -29,7 +31,7 @@ struct BatchPlan {
   bool keeps_order() const { return slots.empty(); }
 };
 
-/// These throw std::bad_alloc.
+/// These throw std::bad_alloc, or `Error` if they are interrupted.
 BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
                      std::uint32_t shards);
 

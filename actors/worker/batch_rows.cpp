@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "actors/runtime/waiting.hpp"
 #include "storage/element_kernels.hpp"
 #include "storage/memory.hpp"
 
@@ -72,7 +73,9 @@ void BatchInput::gather(const Chunk& chunk, float* out) const {
 void BatchInput::merge_repeats() const {
   const std::size_t dim = layout_.dim;
   float* const out = gathered_.data();
-  for (const auto [slot, place] : layout_.plan.repeats.span()) {
+  const std::span<const BatchPlan::Repeat> repeats = layout_.plan.repeats.span();
+  for_each_interruptibly(repeats.size(), dim * sizeof(float), [&](std::size_t i) {
+    const auto [slot, place] = repeats[i];
     const float* from = &rows_[slot * dim];
     float* to = out + (place * dim);
     if (last_wins_) {
@@ -80,7 +83,7 @@ void BatchInput::merge_repeats() const {
     } else {
       std::transform(to, to + dim, from, to, std::plus());
     }
-  }
+  });
 }
 
 // The room is set aside now, where a failure can refuse the call, but touched only while under way.

@@ -21,6 +21,15 @@ Status Call::reserve(std::size_t bytes) {
   return status;
 }
 
+std::size_t Call::overhead_for(std::size_t keys, std::size_t bytes,
+                               std::size_t bytes_per_part) const {
+  constexpr std::size_t plan_bytes_per_key = 12;
+  const std::size_t parts = std::min(
+      keys, session_->roster().shards_size() + (bytes / *session_->settings().chunk_bytes));
+  return call_overhead_bytes + (parts * (part_overhead_bytes + bytes_per_part)) +
+         (keys * plan_bytes_per_key);
+}
+
 void Call::release() {
   if (ended_ && status_.ok()) return;  // Who holds it matters no more.
   {

@@ -14,8 +14,13 @@ namespace shardwire {
 
 class Session;
 
-/// What a call costs the in-flight budget besides what it carries.
-inline constexpr std::size_t call_overhead_bytes = 1024;
+/// The heap that a call, and each of its requests, takes besides what it carries. A test checks
+/// that these cover it.
+inline constexpr std::size_t call_overhead_bytes = 1536;
+inline constexpr std::size_t part_overhead_bytes = 1024;
+
+/// How many floats the worker actor copies or adds for one call before it lets other work run.
+inline constexpr std::size_t floats_per_slice = std::size_t{1} << 20U;
 
 /// One of the requests that a call is made of.
 struct Part {
@@ -96,6 +101,14 @@ class Call : public std::enable_shared_from_this<Call> {
   virtual bool changes_things() const { return writes(); }
   /// That of an earlier write, which this call then reports.
   Status take_unseen_failure();
+  // Work that grows with the size of a call would stop the worker's heartbeats. So these two do a
+  // slice of it at a time, and return whether it is done.
+
+  /// Completes the caller's output, once all parts have succeeded.
+  virtual bool finish_slice() { return true; }
+  /// Copies the borrowed input that has not left yet, ahead of `let_go`.
+  virtual bool copy_input_slice() { return true; }
+
   /// Goes on without the caller's memory.
   void let_go();
   /// Also for the caller's thread, in place of submitting the call.
@@ -107,6 +120,11 @@ class Call : public std::enable_shared_from_this<Call> {
   virtual void return_buffers() {}
   /// The last thing before the call is seen to have ended.
   virtual void conclude(const Status& /*status*/) {}
+
+  /// What a call that spreads so many keys and bytes over the shards holds besides those bytes.
+  /// Each of its requests also carries `bytes_per_part`.
+  std::size_t overhead_for(std::size_t keys, std::size_t bytes,
+                           std::size_t bytes_per_part = 0) const;
 
   /// Returns its request, to be filled in.
   Outgoing& add_part(std::size_t shard, Sharing sharing = Sharing::none) {

@@ -61,6 +61,7 @@ Rpc Worker::update(const std::vector<TableBatch<const float>>& batches,
 }
 
 Status JointCall::check() {
+  scratch_bytes = call_overhead_bytes;
   for (const auto& member : members_) {
     if (Status status = member->check(); !status.ok()) {
       culprit_ = member.get();
@@ -92,6 +93,14 @@ void JointCall::on_submit() {
 
 Status JointCall::absorb(std::size_t part, Frame& reply) {
   return origins_[part].member->absorb(origins_[part].part, reply);
+}
+
+bool JointCall::finish_slice() {
+  return std::ranges::all_of(members_, [](const auto& it) { return it->finish_slice(); });
+}
+
+bool JointCall::copy_input_slice() {
+  return std::ranges::all_of(members_, [](const auto& it) { return it->copy_input_slice(); });
 }
 
 bool JointCall::goes_on_after(std::size_t part, const Status& /*failure*/) {

@@ -20,6 +20,8 @@ class JointCall : public RowCall {
   void cut() override;
   void on_submit() override;
   Status absorb(std::size_t part, Frame& reply) override;
+  bool finish_slice() override;
+  bool copy_input_slice() override;
   bool goes_on_after(std::size_t part, const Status& failure) override;
 
  protected:

@@ -2,7 +2,6 @@
 
 #include <shardwire/wire.pb.h>
 
-#include <algorithm>
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -24,6 +23,8 @@ struct OpenTable {
   std::atomic<float> learning_rate;
   std::atomic<std::uint64_t> updates;
   std::atomic<bool> has_staged = false;  ///< Since the last step.
+  /// The worker came after others, and has yet to ask the shards for the furthest count of updates.
+  std::atomic<bool> must_catch_up = false;
 
   bool is_synchronous() const { return definition.consistency == Consistency::synchronous; }
 };
@@ -31,49 +32,23 @@ struct OpenTable {
 /// The tables that a worker has opened, by id. Any thread may use it.
 class OpenTables {
  public:
-  std::shared_ptr<OpenTable> open(std::uint64_t id, const TableDefinition& definition) {
-    const std::scoped_lock lock(mutex_);
-    std::shared_ptr<OpenTable>& table = tables_[id];
-    if (!table) table = std::make_shared<OpenTable>(id, definition, loaded_updates_[id]);
-    return table;
-  }
+  void enter_job(const wire::Roster& roster);
+  std::shared_ptr<OpenTable> open(std::uint64_t id, const TableDefinition& definition);
+  /// The table was dropped. Its handles keep what they share.
+  void forget(std::uint64_t id);
 
   /// Has the count of updates go on from a checkpoint's, also for tables that are opened later.
-  void resume(const wire::Steps& steps, std::uint32_t rank) {
-    const std::scoped_lock lock(mutex_);
-    for (const wire::Steps::Table& table : steps.tables()) {
-      const std::uint64_t id = table.id();
-      const auto& all = table.by_rank();
-      std::uint64_t updates = all.empty() ? 0 : std::ranges::max(all);
-      if (std::cmp_less(rank, all.size())) updates = all[static_cast<int>(rank)];
-      loaded_updates_[id] = updates;
-      if (const auto open = tables_.find(id); open != tables_.end()) {
-        open->second->updates = updates;
-        open->second->has_staged = false;
-      }
-    }
-  }
+  void resume(const wire::Steps& steps);
 
   /// Those that were updated since this was last asked.
-  wire::Step take_staged() {
-    wire::Step step;
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [id, table] : tables_) {
-      if (!table->has_staged.exchange(false)) continue;
-      wire::Step::Table& entry = *step.add_tables();
-      entry.set_id(id);
-      entry.set_learning_rate(table->learning_rate);
-    }
-    return step;
-  }
-
-  void put_back(const wire::Step& step) {
-    const std::scoped_lock lock(mutex_);
-    for (const wire::Step::Table& table : step.tables()) tables_.at(table.id())->has_staged = true;
-  }
+  wire::Step take_staged();
+  void put_back(const wire::Step& step);
 
  private:
   std::mutex mutex_;
+  std::uint32_t rank_ = 0;
+  bool is_client_ = false;  // Of a standing cluster.
+  bool is_replacement_ = false;
   std::map<std::uint64_t, std::shared_ptr<OpenTable>> tables_;
   std::map<std::uint64_t, std::uint64_t> loaded_updates_;
 };

@@ -1,5 +1,6 @@
 #include "actors/worker/row_call.hpp"
 
+#include "actors/runtime/waiting.hpp"
 #include "actors/worker/batch_plan.hpp"
 #include "actors/worker/session.hpp"
 
@@ -10,12 +11,12 @@ using wire::Batch;
 
 Status prepare(RowCall& call) try {
   if (Status status = call.check(); !status.ok()) return status;
-  if (Status status = call.reserve(call_overhead_bytes + call.label.bytes + call.scratch_bytes);
-      !status.ok())
+  if (Status status = call.reserve(call.label.bytes + call.scratch_bytes); !status.ok())
     return status;
+  const InterruptsOffOnLoop guard(call.session().loop());
   call.cut();
   return {};
-} catch (const std::bad_alloc& error) {
+} catch (const std::exception& error) {
   return failure_from(error);
 }
 

@@ -16,7 +16,7 @@ class RowCall : public Call {
 
   /// Sets the label's bytes too.
   virtual Status check() = 0;
-  /// Makes its parts. Throws std::bad_alloc.
+  /// Makes its parts. Throws std::bad_alloc, or `Error` if it is interrupted.
   virtual void cut() = 0;
   void on_submit() override {
     if (staged_in_ != nullptr) staged_in_->has_staged = true;
@@ -26,6 +26,10 @@ class RowCall : public Call {
 
  protected:
   static Kind kind_of(wire::Batch::Operation operation);
+  /// How many rows make `floats_per_slice`. A narrow row still costs a cache miss.
+  static std::size_t rows_per_slice(std::size_t dim) {
+    return floats_per_slice / std::max<std::size_t>(dim, 16);
+  }
   Status check_operation(const OpenTable& table, wire::Batch::Operation operation,
                          std::size_t keys) const;
   /// What all its chunks say. An update with keys takes its step number here.

@@ -21,15 +21,39 @@ Result<wire::Header> ask_scheduler(const std::shared_ptr<Session>& session, std:
   return call->replies().front();
 }
 
+// Adam's bias correction assumes that the moments are as old as the count. Rows that others have
+// trained have old moments, so counting from 0 would shrink this worker's steps.
+Status catch_up(const std::shared_ptr<Session>& session, OpenTable& table, std::string subject,
+                CallOptions options) {
+  const auto call =
+      std::make_shared<ControlCall>(session, Call::Kind::read, std::move(subject), options);
+  wire::Header request;
+  request.set_stream(table.id);
+  request.mutable_ping();
+  call->ask_shards(request, session->roster().shards_size());
+  if (Status status = session->run(call); !status.ok()) return status;
+  std::uint64_t furthest = table.updates;
+  for (const wire::Header& reply : call->replies())
+    furthest = std::max(furthest, reply.furthest_step());
+  if (table.must_catch_up.exchange(false)) table.updates = furthest;
+  return {};
+}
+
 Result<std::shared_ptr<OpenTable>> open(const std::shared_ptr<Session>& session,
                                         std::string_view name, const wire::Header& request,
                                         CallOptions options) {
-  const auto reply =
-      ask_scheduler(session, fmt::format("opening table {:?}", name), request, options);
+  const std::string subject = fmt::format("opening table {:?}", name);
+  const Time deadline =
+      after(session->loop().now(), options.timeout.value_or(*session->settings().timeout));
+  const auto reply = ask_scheduler(session, subject, request, options);
   if (!reply.ok()) return reply.status();
   const auto definition = from_wire(reply.value().table().definition());
   if (!definition.ok()) return definition.status();
-  return session->tables().open(reply.value().table().id(), definition.value());
+  auto table = session->tables().open(reply.value().table().id(), definition.value());
+  if (!table->must_catch_up) return table;
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - session->loop().now());
+  if (Status status = catch_up(session, *table, subject, {left}); !status.ok()) return status;
+  return table;
 }
 
 void close_and_log(const std::shared_ptr<Session>& session) {

@@ -1,5 +1,7 @@
 #include "actors/worker/worker_actor.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "actors/addresses.hpp"
@@ -8,6 +10,12 @@
 #include "proto/failure.hpp"
 
 namespace shardwire {
+namespace {
+
+constexpr std::size_t large_backlog_calls = 4096;
+constexpr Duration trim_interval = std::chrono::seconds(10);
+
+}  // namespace
 
 WorkerActor::WorkerActor(Context context, Runtime& runtime, const Address& scheduler,
                          Findings& findings)
@@ -31,6 +39,7 @@ void WorkerActor::on(Submit& submit) {
   const Call::Kind kind = submit.call->kind();
   Active& active = calls_[id];
   active.call = std::move(submit.call);
+  had_large_backlog_ |= calls_.size() >= large_backlog_calls;
   const bool is_synchronous = active.call->is_synchronous;
   if (active.call->writes()) writes_.insert(id);
   if (kind == Call::Kind::save) saves_.insert(id);
@@ -70,7 +79,7 @@ void WorkerActor::on(Reply& reply) {
   reply.frame.parts = {};  // Or the call would find its slots still in use.
   if (active->status.ok()) active->status = std::move(status);
   if (--active->open_parts == 0) {
-    end(*active);
+    finish(*active);
     start_parked();
   }
 }
@@ -85,6 +94,7 @@ void WorkerActor::on(Abandon& abandon) {
   if (!active->call->writes() && active->call->kind() != Call::Kind::save) {
     return give_up(abandon.call, {Code::cancelled, "the call's Rpc was destroyed"});
   }
+  if (!active->call->copy_input_slice()) return self().send(Abandon{abandon.call});
   for (const auto& ticket : active->tickets) {
     if (ticket) endpoint_.revoke_loan(*ticket);
   }
@@ -92,6 +102,12 @@ void WorkerActor::on(Abandon& abandon) {
 }
 
 void WorkerActor::on(Alarm& alarm) {
+  if (Active* active = find(alarm.id); active != nullptr && active->is_finishing) {
+    if (loop().now() >= active->call->deadline())
+      active->status = {Code::timed_out, "this worker did not fill the output in time"};
+    finish(*active);
+    return start_parked();
+  }
   if (!parked_.contains(alarm.id)) return;
   const Call* blocker = blocker_of(*calls_.at(*parked_.begin()).call);
   give_up(alarm.id, {Code::timed_out, "an earlier " + blocker->subject() + " did not end in time"});
@@ -108,7 +124,9 @@ void WorkerActor::on(Request& request) {
   } else if (news.has_server_died()) {
     forget_server(news.server_died());
   } else if (news.has_resume_steps()) {
-    findings_.tables.resume(news.resume_steps(), rank_);
+    findings_.tables.resume(news.resume_steps());
+  } else if (news.has_drop_table()) {
+    findings_.tables.forget(news.drop_table());
   } else if (news.has_servers_replaced() && !shards_.empty()) {
     status = connect_to_shards(news.servers_replaced());
     if (!status.ok()) log().warn("cannot use a replacement server: {}", status.message());
@@ -158,7 +176,7 @@ void WorkerActor::start(Active& active) {
   const Call::Kind kind = active.call->kind();
   if (active.status.ok() && (kind == Call::Kind::save || kind == Call::Kind::step))
     active.status = active.call->take_unseen_failure();
-  if (parts.empty() || !active.status.ok()) return end(active);
+  if (parts.empty() || !active.status.ok()) return finish(active);
   active.open_parts = parts.size();
   active.tickets.reserve(parts.size());
   for (Part& part : parts) {
@@ -217,6 +235,25 @@ void WorkerActor::give_up(std::uint64_t id, const Status& cause) {
   start_parked();
 }
 
+void WorkerActor::finish(Active& active) {
+  try {
+    active.is_finishing = active.status.ok() && !active.call->finish_slice();
+  } catch (const std::bad_alloc& error) {
+    active.status = failure_from(error);
+  }
+  if (active.is_finishing && active.status.ok()) return self().send(Alarm{active.call->id()});
+  end(active);
+}
+
+// The allocator keeps small freed blocks for good, and a backlog leaves millions. Returning them
+// costs page faults at the next backlog, so it is not done often.
+void WorkerActor::trim_heap() {
+  if (loop().now() < next_trim_) return;
+  next_trim_ = loop().now() + trim_interval;
+  had_large_backlog_ = false;
+  malloc_trim(0);
+}
+
 void WorkerActor::end(Active& active) {
   const std::shared_ptr<Call> call = std::move(active.call);
   Status status = std::move(active.status);
@@ -237,14 +274,16 @@ void WorkerActor::end(Active& active) {
       calls_.at(*it).status =
           failure(status.code(), "the step before failed: {}", status.message());
   }
+  if (had_large_backlog_ && calls_.empty()) trim_heap();
   call->end(std::move(status));
 }
 
-// A part that was cut for a dead shard's kind of link may not suit its replacement's.
+// A part that was cut for shared memory with a dead shard may not suit its replacement's link.
 PeerId WorkerActor::peer_for(const Part& part) const {
   if (part.shard == Part::scheduler) return scheduler_;
   const Shard& shard = shards_[part.shard];
-  const bool suits = part.sharing == Sharing::none || part.sharing == findings_.sharing[part.shard];
+  const bool suits =
+      part.sharing != Sharing::mapped || findings_.sharing[part.shard] == Sharing::mapped;
   return suits ? shard.peer : shard.dead_peer;
 }
 
@@ -252,10 +291,10 @@ Status WorkerActor::enter_job(const wire::Roster& roster) {
   if (!shards_.empty() || roster.partitions() < std::max<std::uint32_t>(roster.shards_size(), 1)) {
     return {Code::protocol_error, "the roster makes no sense"};
   }
-  rank_ = roster.rank();
   is_surveyed_ = roster.is_surveyed();
-  findings_.collectives->send(WorkerJoined{});
-  findings_.tables.resume(roster.steps(), rank_);
+  findings_.collectives->send(WorkerJoined{{roster.fenced().begin(), roster.fenced().end()}});
+  findings_.tables.enter_job(roster);
+  endpoint_.redial_stalled_links(endpoint_.describe(scheduler_).silence_limit);
   findings_.sharing = std::vector<std::atomic<Sharing>>(roster.shards_size());
   shards_.resize(roster.shards_size());
   return connect_to_shards(roster);

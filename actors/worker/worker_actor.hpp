@@ -50,7 +50,8 @@ class WorkerActor final : public Actor {
     std::size_t open_parts = 0;
     Status status{};
     bool may_have_applied = false;
-    Timer deadline{};  // Only while it is parked. After that its parts have their own.
+    bool is_finishing = false;  // Its parts have all succeeded, and an alarm brings its next slice.
+    Timer deadline{};           // Only while it is parked. After that its parts have their own.
   };
 
   Active* find(std::uint64_t id);
@@ -60,7 +61,9 @@ class WorkerActor final : public Actor {
   void send_late(PeerId peer, Outgoing&& request);
   void start_parked();
   void give_up(std::uint64_t id, const Status& cause);
+  void finish(Active& active);
   void end(Active& active);
+  void trim_heap();
   PeerId peer_for(const Part& part) const;
   Status enter_job(const wire::Roster& roster);
   Status connect_to_shards(const wire::Roster& roster);
@@ -74,7 +77,6 @@ class WorkerActor final : public Actor {
   std::shared_ptr<wire::NodeSurvey> served_ =
       std::make_shared<wire::NodeSurvey>();  // By its services.
   bool is_surveyed_ = false;
-  std::uint32_t rank_ = 0;
   std::vector<Shard> shards_;
   Findings& findings_;
   RecycledMap<std::uint64_t, Active> calls_;
@@ -86,6 +88,8 @@ class WorkerActor final : public Actor {
   std::set<std::uint64_t> parked_;             // Calls that wait for earlier ones.
   std::set<std::uint64_t> overtaken_by_none_;  // Those of them on asynchronous tables.
   std::map<std::uint64_t, Frame> retractions_;
+  bool had_large_backlog_ = false;
+  Time next_trim_ = Time::min();
   Status stopped_;
 };
 

@@ -102,7 +102,10 @@ TEST_F(Faults, AnotherVersionIsToldWhyAndAnEarlyPayloadIsCutOff) {
 
 TEST_F(Faults, AKilledServerIsNamed) {
   start(1);
-  EXPECT_THAT(error_after(server, SIGKILL), HasSubstr("lost server 0"));
+  const std::string error = error_after(server, SIGKILL);
+  EXPECT_THAT(error, HasSubstr("lost server 0"));
+  EXPECT_THAT(error, HasSubstr("it closed the connection"));
+  EXPECT_THAT(error, testing::Not(HasSubstr("not on this host")));
   EXPECT_EQ(scheduler->wait(), 1);
 }
 

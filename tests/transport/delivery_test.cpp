@@ -16,11 +16,12 @@ struct Inbox : Recipient {
   void deliver(Request&& request) const override { requests.push_back(std::move(request)); }
   void deliver(Reply&& reply) const override { replies.push_back(std::move(reply)); }
   void deliver(PeerLost&& lost) const override { losses.push_back(std::move(lost)); }
-  void deliver(LinkChosen&& /*choice*/) const override {}
+  void deliver(LinkChosen&& choice) const override { choices.push_back(std::move(choice)); }
 
   mutable std::deque<Request> requests;
   mutable std::deque<Reply> replies;
   mutable std::deque<PeerLost> losses;
+  mutable std::deque<LinkChosen> choices;
 };
 
 /// A client and a server on one simulated loop.
@@ -152,6 +153,30 @@ TEST_F(Delivery, AnotherProtocolVersionIsRefused) {
   wire::Header hello = Handshake(Handshake::Side::dialer, {}, *loop, false).hello();
   hello.mutable_hello()->set_version(99);
   EXPECT_TRUE(fails(listener.answer(hello), Code::refused, "versions 99 and 1"));
+}
+
+TEST_F(Delivery, ALinkThatFellBackReturnsToTheBetterRouteAndLosesNothing) {
+  const auto listen = [&](std::uint16_t port) {
+    server->listen({"sim", "host", port}, Broker::Reach::this_host).value();
+  };
+  act([&] {
+    server.emplace(*loop, "token", at_server);
+    listen(9);
+    peer = client.connect({{{"sim", "host", 8}}, {{"sim", "host", 9}}}, "the server",
+                          Lifeline::Patience::listener_is_up);
+  });
+  ask(20, 1);
+  simulation.run_for(5min);
+  ASSERT_EQ(at_client.choices.size(), 1);
+  EXPECT_EQ(at_client.choices[0].passed_over.size(), 1);
+  act([&] { listen(8); });
+  simulation.run_for(11min);
+  ASSERT_EQ(at_client.choices.size(), 2);
+  EXPECT_TRUE(at_client.choices[1].passed_over.empty());
+  ask(20, 2);
+  EXPECT_THAT(arrived(), ElementsAre(1, 2));
+  act([&] { server->reply(at_server.requests[0].from); });
+  EXPECT_TRUE(succeeds(at_client.replies.at(0).status));
 }
 
 }  // namespace

@@ -12,6 +12,8 @@ Status no_broker(const Address& address) {
   return failure(Code::invalid_argument, "there is no transport called {:?}", address.scheme);
 }
 
+Status declared_dead() { return {Code::refused, "this worker was declared dead"}; }
+
 }  // namespace
 
 /// A link that was accepted, until its handshake tells whose it is.
@@ -28,6 +30,7 @@ class Endpoint::Stranger final : Connection::Owner {
  private:
   Status admit(const wire::Hello& hello) override {
     if (endpoint_.accepted_.contains(hello.incarnation())) return {};
+    if (endpoint_.fenced_.contains(hello.incarnation())) return declared_dead();
     if (hello.resumes()) {
       return {Code::refused, "it has restarted, or this node was declared dead and must exit"};
     }
@@ -56,6 +59,19 @@ Endpoint::Endpoint(Loop& loop, std::string token, const Recipient& recipient)
     : loop_(loop), credentials_{loop.random(), std::move(token)}, recipient_(recipient) {}
 
 Endpoint::~Endpoint() = default;
+
+void Endpoint::redial_stalled_links(Duration limit, Condition expects_requests) {
+  stall_limit_ = limit;
+  expects_requests_ = std::move(expects_requests);
+  if (limit != Duration::zero()) check_progress();
+}
+
+void Endpoint::check_progress() {
+  const bool expects_requests = expects_requests_ && expects_requests_();
+  for (const auto& [id, peer] : peers_) peer->check_progress(stall_limit_, expects_requests);
+  next_progress_check_ =
+      loop_.at(loop_.now() + (stall_limit_ / checks_per_stall_limit), [this] { check_progress(); });
+}
 
 Result<Address> Endpoint::listen(const Address& address, Broker::Reach reach) {
   const auto accept = [this](std::shared_ptr<Link> link) {
@@ -96,7 +112,7 @@ PeerInfo Endpoint::describe(PeerId peer) const {
   Peer* found = find(peer);
   if (found == nullptr) return {};
   return {found->name(), found->incarnation().value_or(0), found->lifeline().origin(),
-          found->lifeline().sharing()};
+          found->lifeline().sharing(), found->lifeline().silence_limit()};
 }
 
 bool Endpoint::awaits_comeback() const {
@@ -158,14 +174,25 @@ void Endpoint::expel(PeerId peer, const Status& cause) {
   }
 }
 
-std::optional<PeerId> Endpoint::find_incarnation(std::uint64_t incarnation) const {
-  const auto found = accepted_.find(incarnation);
-  return found == accepted_.end() ? std::nullopt : std::optional(found->second);
+bool Endpoint::has_room_for_reply(const ReturnAddress& to) const {
+  const Peer* peer = find(to.peer);
+  return peer == nullptr || peer->has_room_for_reply(to.stream);
+}
+
+void Endpoint::when_room_for_reply(const ReturnAddress& to, Task task) {
+  find(to.peer)->when_room_for_reply(to.stream, std::move(task));
+}
+
+void Endpoint::fence(std::uint64_t incarnation) {
+  fenced_.add(incarnation);
+  if (const auto found = accepted_.find(incarnation); found != accepted_.end())
+    expel(found->second, declared_dead());
 }
 
 void Endpoint::close(const Status& cause) {
   listeners_.clear();
   strangers_.clear();
+  next_progress_check_ = {};
   for (const auto& [id, peer] : peers_) peer->end(cause, {Code::unreachable, "it has stopped"});
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "transport/delivery/fence_list.hpp"
 #include "transport/delivery/lifeline.hpp"
 #include "transport/delivery/mail.hpp"
 
@@ -32,6 +33,7 @@ struct PeerInfo {
   std::uint64_t incarnation = 0;  ///< Of a peer that dialed this one.
   Origin origin;
   Sharing sharing = Sharing::none;
+  Duration silence_limit{};  ///< Zero unless it exchanges heartbeats.
 };
 
 /// How many requests an endpoint has open.
@@ -62,6 +64,10 @@ class Endpoint {
   /// Exchanges heartbeats with the peers that dial this one, and loses those that fall silent.
   void watch_peers(Duration silence_limit) { credentials_.silence_limit = silence_limit; }
 
+  /// Dials a peer again if its link carries nothing for `limit` while we wait for its replies, or
+  /// while `expects_requests` holds. Idle links cost no message. A zero limit turns this off.
+  void redial_stalled_links(Duration limit, Condition expects_requests = nullptr);
+
   /// Returns the address that it got. It may listen on several.
   Result<Address> listen(const Address& address, Broker::Reach reach);
 
@@ -72,9 +78,10 @@ class Endpoint {
   void rename(PeerId peer, std::string name);
   /// Empty if the peer is gone.
   PeerInfo describe(PeerId peer) const;
-  /// Among the peers that dialed this one.
-  std::optional<PeerId> find_incarnation(std::uint64_t incarnation) const;
-  /// Whether one of them has no link just now, and so may soon be lost.
+  /// Whether the sender of a request was lost or fenced while the request waited. The request must
+  /// then have no effect.
+  bool is_gone(const ReturnAddress& sender) const { return !peers_.contains(sender.peer); }
+  /// Whether a peer that dialed this one has no link just now, and so may soon be lost.
   bool awaits_comeback() const;
   Backlog backlog() const;
 
@@ -98,6 +105,15 @@ class Endpoint {
   void reply(const ReturnAddress& to, Frame&& frame = {});
   void reply(const ReturnAddress& to, const Status& status);
 
+  /// False while the replies on that stream that have yet to arrive exceed its credit.
+  bool has_room_for_reply(const ReturnAddress& to) const;
+  /// Call only while there is none. `task` runs once, when there is or the peer is gone, and must
+  /// do no more than send a message.
+  void when_room_for_reply(const ReturnAddress& to, Task task);
+
+  /// Expels a node that was declared dead, and refuses it even if it has yet to dial this one.
+  void fence(std::uint64_t incarnation);
+
   /// Ends all dealings with a peer, and refuses it if it comes back. Brings no `PeerLost`.
   void expel(PeerId peer, const Status& cause);
 
@@ -112,6 +128,7 @@ class Endpoint {
   Link* link_to(PeerId peer) const;
   PeerId add_peer(std::string name, std::optional<std::uint64_t> incarnation);
   void forget_if_accepted(PeerId peer);
+  void check_progress();
   const Recipient& recipient_of(std::uint64_t stream) const;
 
   Loop& loop_;
@@ -123,6 +140,11 @@ class Endpoint {
   std::map<std::uint64_t, PeerId> accepted_;  // By incarnation.
   std::map<std::uint64_t, std::unique_ptr<Stranger>> strangers_;
   std::uint64_t last_id_ = 0;
+  FenceList fenced_;
+
+  Duration stall_limit_{};
+  Condition expects_requests_;
+  Timer next_progress_check_;
 };
 
 }  // namespace shardwire

@@ -13,6 +13,7 @@ Handshake::Handshake(Side side, const Credentials& credentials, Loop& loop, bool
     : side_(side), token_(credentials.token) {
   const std::array challenge{loop.random(), loop.random()};
   ours_.set_version(protocol_version);
+  ours_.set_revision(protocol_revision);
   ours_.set_resumes(resumes);
   ours_.set_silence_limit_ms(
       static_cast<std::uint32_t>(credentials.silence_limit / std::chrono::milliseconds(1)));

@@ -10,6 +10,8 @@
 namespace shardwire {
 
 inline constexpr std::uint32_t protocol_version = 1;
+/// From revision 1 on, a node acknowledges large replies unasked, and can forget idle streams.
+inline constexpr std::uint32_t protocol_revision = 1;
 inline constexpr Duration handshake_time = std::chrono::seconds(10);
 
 /// Who a node is, and what admits it to its job.

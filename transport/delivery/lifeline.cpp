@@ -1,5 +1,7 @@
 #include "transport/delivery/lifeline.hpp"
 
+#include <algorithm>
+
 #include "proto/failure.hpp"
 
 namespace shardwire {
@@ -12,8 +14,45 @@ constexpr int steps_per_comeback = 10;
 constexpr Duration max_backoff = 100ms;
 // Someone else watches such a peer, and says when it dies. This only frees its state if they don't.
 constexpr Duration unwatched_reconnect_time = 1h;
+constexpr Duration min_trial_backoff = 30s;
+constexpr Duration max_trial_backoff = 10min;
+
+// A peer is on this host or it is not. And requests that were cut for shared memory suit only that.
+bool is_network(const Address& address) { return address.scheme != "shm" && !address.host.empty(); }
 
 }  // namespace
+
+/// Dials a route that was passed over, while the link that works goes on.
+class Lifeline::Trial final : Connection::Owner {
+ public:
+  Trial(Lifeline& lifeline, std::size_t route)
+      : lifeline_(lifeline), route_(route), connection_(lifeline.connect(route, *this)) {}
+
+ private:
+  // The listener has closed the old link by now, as it does whenever a peer dials again.
+  void on_up() override {
+    const std::unique_ptr<Trial> self = std::move(lifeline_.trial_);
+    lifeline_.route_ = route_;
+    lifeline_.routes_[route_].obstacle = {};
+    lifeline_.adopt(std::move(connection_));
+  }
+
+  void on_frame(Frame&& /*frame*/) override {}
+
+  void on_broken(const Status& /*cause*/) override {
+    const std::unique_ptr<Trial> self = std::move(lifeline_.trial_);
+    lifeline_.await_trial();
+  }
+
+  Lifeline& lifeline_;
+  std::size_t route_;
+  std::unique_ptr<Connection> connection_;
+};
+
+Lifeline::Lifeline(Loop& loop, const Credentials& credentials, Owner& owner)
+    : loop_(loop), credentials_(credentials), owner_(owner) {}
+
+Lifeline::~Lifeline() = default;
 
 void Lifeline::dial(std::vector<Route> routes, Patience patience) {
   routes_ = std::move(routes);
@@ -30,11 +69,42 @@ bool Lifeline::take_route_from(std::size_t first) {
   return true;
 }
 
-void Lifeline::redial() {
+std::unique_ptr<Connection> Lifeline::connect(std::size_t route, Connection::Owner& owner) {
+  const Address& address = routes_[route].address;
   Handshake handshake(Handshake::Side::dialer, credentials_, loop_, was_up_);
-  connection_ =
-      std::make_unique<Connection>(loop_, loop_.find_broker(address().scheme)->connect(address()),
-                                   std::move(handshake), static_cast<Connection::Owner&>(*this));
+  return std::make_unique<Connection>(loop_, loop_.find_broker(address.scheme)->connect(address),
+                                      std::move(handshake), owner);
+}
+
+void Lifeline::redial() { connection_ = connect(route_, *this); }
+
+// After an attempt to dial has failed.
+bool Lifeline::fall_back(const Status& cause) {
+  const std::size_t tried = route_;
+  const bool peer_may_be_there = !was_up_ || (is_network(address()) && worth_redialing(cause));
+  if (cause.code() == Code::refused || !peer_may_be_there || !take_route_from(tried + 1))
+    return false;
+  routes_[tried].obstacle = cause;
+  if (!was_up_) down_since_ = loop_.now();
+  redial();
+  return true;
+}
+
+void Lifeline::await_trial() {
+  if (std::ranges::none_of(passed_over(), is_network, &Route::address)) return;
+  trial_backoff_ = std::clamp(2 * trial_backoff_, min_trial_backoff, max_trial_backoff);
+  next_trial_ = loop_.at(loop_.now() + trial_backoff_, [this] { start_trial(); });
+}
+
+void Lifeline::start_trial() {
+  const auto can_be_tried = [this](const Route& route) {
+    Broker* broker = loop_.find_broker(route.address.scheme);
+    return is_network(route.address) && broker != nullptr && broker->check().ok();
+  };
+  const std::span<const Route> earlier = passed_over();
+  const auto route = std::ranges::find_if(earlier, can_be_tried);
+  if (route == earlier.end()) return await_trial();
+  trial_ = std::make_unique<Trial>(*this, route - earlier.begin());
 }
 
 void Lifeline::adopt(std::unique_ptr<Connection> connection) {
@@ -51,6 +121,8 @@ void Lifeline::close(const Status& farewell) {
   }
   connection_.reset();
   comeback_ = {};
+  trial_.reset();
+  next_trial_ = {};
   heartbeat_ = {};
 }
 
@@ -59,9 +131,12 @@ void Lifeline::on_up() {
   backoff_ = {};
   down_since_ = never;
   silent_beats_ = 0;
+  sharing_ = link()->sharing();
+  next_trial_ = {};
+  if (!trial_) await_trial();
   if (!std::exchange(was_up_, true)) {
     origin_ = link()->origin();
-    sharing_ = link()->sharing();
+    their_revision_ = connection_->their_hello().revision();
     silence_limit_ = dials()
                          ? std::chrono::milliseconds(connection_->their_hello().silence_limit_ms())
                          : credentials_.silence_limit;
@@ -77,16 +152,14 @@ void Lifeline::on_frame(Frame&& frame) {
 }
 
 void Lifeline::on_broken(const Status& cause) {
-  if (link() != nullptr) owner_.on_trouble(LinkChanged::State::broken, cause);
-  connection_.reset();
-  if (const std::size_t tried = route_;
-      dials() && !was_up_ && cause.code() != Code::refused && take_route_from(tried + 1)) {
-    routes_[tried].obstacle = cause;
-    down_since_ = loop_.now();
-    return redial();
+  const bool was_dialing = link() == nullptr;
+  if (!was_dialing) {
+    owner_.on_trouble(LinkChanged::State::broken, cause);
+    break_cause_ = cause;
   }
-  last_error_ = {cause.code() == Code::not_found ? Code::unreachable : cause.code(),
-                 cause.message()};
+  connection_.reset();
+  if (was_dialing && dials() && fall_back(cause)) return;
+  last_error_ = was_dialing ? explain(cause) : cause;
   down_since_ = std::min(down_since_, loop_.now());
   if (cause.code() == Code::protocol_error || (dials() && !worth_redialing(cause))) {
     lose(last_error_);
@@ -96,6 +169,17 @@ void Lifeline::on_broken(const Status& cause) {
   } else {
     await_comeback(steps_per_comeback);
   }
+}
+
+// Why dialing failed says little about a peer that we had a link to. How that link broke says more.
+Status Lifeline::explain(const Status& cause) const {
+  const Code code = cause.code() == Code::not_found ? Code::unreachable : cause.code();
+  if (!was_up_ || code == Code::refused) return {code, cause.message()};
+  if (cause.code() != Code::not_found)
+    return failure(code, "{}, and dialing again failed: {}", break_cause_.message(),
+                   cause.message());
+  return failure(code, "{}, and it no longer listens, so its process has probably ended",
+                 break_cause_.message());
 }
 
 // In steps, for the same reason as `beat` counts.
@@ -108,7 +192,8 @@ void Lifeline::await_comeback(int steps) {
 
 bool Lifeline::worth_redialing(const Status& cause) const {
   if (cause.code() == Code::refused) return false;
-  if (!was_up_ && cause.code() == Code::system_error) return false;
+  if (!was_up_ && (cause.code() == Code::system_error || cause.code() == Code::out_of_memory))
+    return false;
   if (!was_up_ && patience_ == Patience::listener_may_be_late) return true;
   if (cause.code() == Code::not_found) return false;  // Its host is there, and it is not.
   return was_up_ || loop_.now() - down_since_ < handshake_time;

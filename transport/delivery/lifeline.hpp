@@ -13,6 +13,9 @@ inline constexpr Duration reconnect_time = std::chrono::milliseconds(750);
 
 /// Keeps a link to one peer up, and decides when the peer is lost. The end that dialed first dials
 /// again whenever the link breaks. If the listener watches its peers, both ends send heartbeats.
+///
+/// Of several routes it uses the first that works. A network can fail and recover, so it falls back
+/// to a later route at any time, and now and then tries the earlier ones again.
 class Lifeline final : Connection::Owner {
  public:
   class Owner {
@@ -30,8 +33,10 @@ class Lifeline final : Connection::Owner {
   /// Whether the listener may not have started yet.
   enum class Patience : std::uint8_t { listener_is_up, listener_may_be_late };
 
-  Lifeline(Loop& loop, const Credentials& credentials, Owner& owner)
-      : loop_(loop), credentials_(credentials), owner_(owner) {}
+  Lifeline(Loop& loop, const Credentials& credentials, Owner& owner);
+  Lifeline(const Lifeline&) = delete;
+  Lifeline& operator=(const Lifeline&) = delete;
+  ~Lifeline() override;
 
   /// Takes the first route that works. One must have no obstacle, and the loop their brokers.
   void dial(std::vector<Route> routes, Patience patience);
@@ -52,14 +57,24 @@ class Lifeline final : Connection::Owner {
   const Origin& origin() const { return origin_; }
   Sharing sharing() const { return sharing_; }
   const Status& last_error() const { return last_error_; }
+  /// Zero unless the two ends exchange heartbeats.
+  Duration silence_limit() const { return silence_limit_; }
+  std::uint32_t their_revision() const { return their_revision_; }
 
  private:
+  class Trial;
+
   void on_up() override;
   void on_frame(Frame&& frame) override;
   void on_broken(const Status& cause) override;
 
   bool take_route_from(std::size_t first);
+  std::unique_ptr<Connection> connect(std::size_t route, Connection::Owner& owner);
   void redial();
+  bool fall_back(const Status& cause);
+  Status explain(const Status& cause) const;
+  void await_trial();
+  void start_trial();
   bool worth_redialing(const Status& cause) const;
   void await_comeback(int steps);
   void await_beat();
@@ -77,12 +92,18 @@ class Lifeline final : Connection::Owner {
   bool was_up_ = false;
   Origin origin_;
   Sharing sharing_ = Sharing::none;
+  std::uint32_t their_revision_ = 0;
+  Status break_cause_;  // Of the last link that was up.
   Status last_error_{Code::unreachable, "no answer"};
   Time down_since_ = never;
   Duration backoff_{};
   Timer comeback_;  // To dial again, or to stop waiting for the peer to.
 
-  Duration silence_limit_{};  // Zero if nobody watches.
+  std::unique_ptr<Trial> trial_;
+  Duration trial_backoff_{};
+  Timer next_trial_;
+
+  Duration silence_limit_{};
   int silent_beats_ = 0;
   Timer heartbeat_;
 };

@@ -58,7 +58,7 @@ struct PeerLost {
   Time since;  ///< When its last link ended.
 };
 
-/// The first link to a peer that was dialed is up. All later ones take the same route.
+/// The first link to a peer that was dialed is up, or a later one that takes another route.
 struct LinkChosen {
   PeerId peer = 0;
   std::string name;
@@ -66,13 +66,15 @@ struct LinkChosen {
   std::vector<Route> passed_over;
 };
 
-/// Any link has come up or gone down, or a watched peer has been silent for half of its limit.
+/// Any link has come up, gone down or fallen silent.
 struct LinkChanged {
   enum class State : std::uint8_t {
     up,
-    silent,
+    silent,  ///< A watched peer, for half of its limit.
     broken,  ///< The peer may come back.
     ended,
+    unreachable,  ///< Nothing has come from a peer that we wait for. It is being dialed again.
+    reachable,    ///< That is over: it has answered, or with a `cause`, we wait for it no more.
   };
 
   PeerId peer = 0;

@@ -7,6 +7,18 @@ namespace {
 
 using std::chrono::microseconds;
 
+constexpr std::size_t streams_between_sweeps = 256;
+constexpr int checks_before_probe = 3;
+constexpr int max_stall_doublings = 4;
+
+/// A request that does nothing, and that the peer's delivery layer answers at once.
+wire::Header empty_request(std::uint64_t stream) {
+  wire::Header header;
+  header.set_stream(stream);
+  header.mutable_withdrawn();
+  return header;
+}
+
 // Answering a little early lets the sender hear why, not only that, its time is up.
 Time answer_by(const Clock& clock, std::uint64_t patience_us) {
   if (patience_us == 0) return never;
@@ -32,12 +44,64 @@ std::uint64_t Peer::request(Outgoing&& request) {
   }
   const std::uint64_t number = ++last_number_;
   Pending& pending = pending_.try_emplace(pending_.end(), number, std::move(request))->second;
-  SendingEnd& stream = sending_[pending.request.frame.header.stream()];
+  SendingEnd& stream = sending_end(pending.request.frame.header.stream());
   if (!stream.waiting.empty() || !try_send(stream, number, pending)) stream.waiting.insert(number);
   if (pending.request.deadline != never)
     pending.deadline =
         endpoint_.loop_.at(pending.request.deadline, [this, number] { expire(number); });
   return number;
+}
+
+SendingEnd& Peer::sending_end(std::uint64_t stream) {
+  if (const auto found = sending_.find(stream); found != sending_.end()) return found->second;
+  if (stream != delivery_stream && sending_.size() >= streams_before_sweep_) forget_idle_streams();
+  SendingEnd& end = sending_[stream];
+  // The peer may still know the stream, so no number is used twice.
+  if (stream != delivery_stream) end.last_sent = highest_forgotten_sequence_;
+  return end;
+}
+
+// Each table and each group has a stream, and they come and go. Nothing tells this layer when one
+// has gone, so it forgets those that were not used between two sweeps.
+void Peer::forget_idle_streams() {
+  if (lifeline_.their_revision() == 0) return;
+  wire::Header notice;
+  for (auto next = sending_.begin(); next != sending_.end();) {
+    auto& [id, stream] = *next;
+    if (std::exchange(stream.was_used, false) || id == delivery_stream ||
+        !stream.under_way.empty() || !stream.waiting.empty()) {
+      ++next;
+      continue;
+    }
+    wire::IdleStreams::Stream& entry = *notice.mutable_idle_streams()->add_streams();
+    entry.set_id(id);
+    entry.set_last_sequence(stream.last_sent);
+    highest_forgotten_sequence_ = std::max(highest_forgotten_sequence_, stream.last_sent);
+    next = sending_.erase(next);
+  }
+  streams_before_sweep_ = sending_.size() + streams_between_sweeps;
+  if (!notice.has_idle_streams()) return;
+  notice.set_stream(delivery_stream);
+  send_own_request(sending_end(delivery_stream), std::move(notice));
+}
+
+// A later request of a stream may have overtaken the notice.
+void Peer::forget(const wire::IdleStreams& idle) {
+  for (const wire::IdleStreams::Stream& stream : idle.streams()) {
+    const auto found = receiving_.find(stream.id());
+    if (found == receiving_.end() || found->second.last_received() > stream.last_sequence())
+      continue;
+    found->second.end();
+    receiving_.erase(found);
+  }
+}
+
+// It goes ahead of the requests that wait for credit, and no actor gets its reply.
+void Peer::send_own_request(SendingEnd& stream, wire::Header header) {
+  const std::uint64_t number = ++last_number_;
+  Pending& pending = pending_.try_emplace(number, Outgoing{{std::move(header)}}).first->second;
+  pending.wanted = false;
+  if (!try_send(stream, number, pending)) stream.waiting.insert(number);
 }
 
 bool Peer::try_send(SendingEnd& stream, std::uint64_t number, Pending& pending) {
@@ -60,6 +124,7 @@ void Peer::send_waiting(SendingEnd& stream) {
 // A loan ends with its link. The reply to a resent request lands elsewhere, and is copied.
 void Peer::transmit(std::uint64_t number, Pending& pending) {
   Frame& frame = pending.request.frame;
+  has_unconfirmed_frames_ |= frame.header.is_post();
   if (pending.request.deadline != never) {
     const Duration patience =
         std::max<Duration>(pending.request.deadline - endpoint_.loop_.now(), microseconds(1));
@@ -125,13 +190,66 @@ void Peer::reply(const ReturnAddress& to, Frame&& frame) {
   frame.header.set_sequence(to.sequence);
   frame.header.set_loan(to.loan);
   frame.header.set_priority(to.priority);
+  has_unconfirmed_frames_ = true;
   if (Link* link = lifeline_.link()) link->send(frame);
-  receiving_[to.stream].keep(std::move(frame));
+  if (const auto stream = receiving_.find(to.stream); stream != receiving_.end())
+    stream->second.keep(std::move(frame));
+}
+
+bool Peer::has_room_for_reply(std::uint64_t stream) const {
+  const auto found = receiving_.find(stream);
+  // An older peer acknowledges replies only with its next request, which may never come.
+  return found == receiving_.end() || found->second.has_room_for_replies() ||
+         lifeline_.their_revision() == 0;
+}
+
+// Nothing answers a reply, and a post may never be acknowledged. The answer to a later probe shows
+// that they have arrived.
+bool Peer::awaits_answers() const {
+  return has_unconfirmed_frames_ || std::ranges::any_of(pending_, [](const auto& it) {
+           return !it.second.request.frame.header.is_post();
+         });
+}
+
+// Silence is counted in checks and not read off the clock, so that a process which was suspended
+// does not blame its links. A slow handler causes silence too, so a probe comes first.
+void Peer::check_progress(Duration limit, bool expects_requests) {
+  if (!ended_.ok() || !lifeline_.dials() || !lifeline_.was_up() ||
+      lifeline_.silence_limit() != Duration::zero() || lifeline_.sharing() == Sharing::mapped)
+    return;
+  Link* link = lifeline_.link();
+  const bool has_moved = link != nullptr && link->has_made_progress();
+  const bool has_heard = std::exchange(has_heard_, false);
+  if (has_heard) stalls_in_a_row_ = 0;
+  if (has_heard || has_moved || !(expects_requests || awaits_answers())) {
+    silent_checks_ = 0;
+    return;
+  }
+  if (++silent_checks_ == checks_before_probe) {
+    has_unconfirmed_frames_ = false;
+    send_own_request(sending_end(delivery_stream), empty_request(delivery_stream));
+  }
+  // If a link is so slow that its socket's buffer takes longer than the limit to drain, dialing
+  // again only starts the transfer anew. So each further link gets twice as long.
+  if (silent_checks_ < checks_per_stall_limit << stalls_in_a_row_) return;
+  const Status cause = failure(
+      Code::unreachable, "nothing has come from {} for {} s", name_,
+      std::chrono::duration<double>(limit * silent_checks_ / checks_per_stall_limit).count());
+  if (!std::exchange(is_unreachable_, true)) on_trouble(LinkChanged::State::unreachable, cause);
+  if (link == nullptr) return;
+  stalls_in_a_row_ = std::min(stalls_in_a_row_ + 1, max_stall_doublings);
+  lifeline_.reset({Code::unreachable, "its link made no progress"});
+}
+
+void Peer::note_reachable(const Status& cause) {
+  if (std::exchange(is_unreachable_, false)) on_trouble(LinkChanged::State::reachable, cause);
 }
 
 void Peer::on_up() {
-  if (lifeline_.dials() && !std::exchange(chosen_, true)) {
-    const std::span<const Route> passed = lifeline_.passed_over();
+  silent_checks_ = 0;
+  note_reachable({});
+  const std::span<const Route> passed = lifeline_.passed_over();
+  if (lifeline_.dials() && std::exchange(chosen_route_, passed.size()) != passed.size()) {
     endpoint_.recipient_.deliver(
         LinkChosen{id_, name_, lifeline_.address().scheme, {passed.begin(), passed.end()}});
   }
@@ -157,6 +275,7 @@ void Peer::add_to(Backlog& backlog) const {
 }
 
 void Peer::on_frame(Frame&& frame) {
+  has_heard_ = true;
   if (frame.header.is_reply()) {
     receive_reply(std::move(frame));
   } else {
@@ -181,7 +300,8 @@ void Peer::receive_request(Frame&& frame) {
                            header.loan(),
                            answer_by(endpoint_.loop_, header.patience_us()),
                            header.priority()};
-  if (header.has_withdrawn()) return reply(from, {});
+  if (header.has_idle_streams()) forget(header.idle_streams());
+  if (header.has_withdrawn() || header.has_idle_streams()) return reply(from, {});
   if (answer != nullptr && !answer->had_rows) return lifeline_.link()->send(answer->reply);
   auto earlier = answer != nullptr ? std::make_shared<const Frame>(answer->reply) : nullptr;
   endpoint_.recipient_of(from.stream).deliver(Request{from, std::move(frame), std::move(earlier)});
@@ -217,14 +337,19 @@ void Peer::release_posts(SendingEnd& stream, std::uint64_t through) {
 }
 
 void Peer::receive_reply(Frame&& frame) {
-  SendingEnd& stream = sending_[frame.header.stream()];
-  if (frame.header.sequence() > stream.last_sent) {
+  const std::uint64_t stream_id = frame.header.stream();
+  const auto found = sending_.find(stream_id);
+  if (frame.header.sequence() >
+      (found == sending_.end() ? highest_forgotten_sequence_ : found->second.last_sent)) {
     return lifeline_.reset({Code::protocol_error, "it answered a request that was never made"});
   }
+  if (found == sending_.end()) return;
+  SendingEnd& stream = found->second;
   if (frame.header.sequence() == 0) return release_posts(stream, frame.header.answered_through());
   const auto asked = stream.under_way.extract(frame.header.sequence());
   if (!asked) return;  // It answered both the request and its repeat.
   stream.answered.push_back(asked.key());
+  stream.answered_bytes += kept_bytes_of(frame);
   const auto entry = pending_.extract(asked.mapped());
   const Pending& pending = entry.mapped();
   // In case the reply did not name it.
@@ -238,6 +363,9 @@ void Peer::receive_reply(Frame&& frame) {
             Reply{pending.request.tag, Reply::Fate::answered, std::move(status), std::move(frame)});
   }
   send_waiting(stream);
+  // The request that was just answered has left credit for this one.
+  if (stream.answered_bytes >= acknowledged_reply_bytes)
+    send_own_request(stream, empty_request(stream_id));
 }
 
 void Peer::on_lost(const Status& cause, Time since) {
@@ -251,8 +379,9 @@ void Peer::on_lost(const Status& cause, Time since) {
 void Peer::end(const Status& cause, const Status& farewell) {
   if (ended_.ok()) ended_ = cause;
   lifeline_.close(farewell);
+  note_reachable(ended_);
   sending_.clear();
-  receiving_.clear();
+  for (auto& [id, stream] : std::exchange(receiving_, {})) stream.end();
   for (const auto& [number, pending] : std::exchange(pending_, {})) {
     if (pending.wanted) report(pending.request, pending.sent, ended_);
   }

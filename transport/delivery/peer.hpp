@@ -5,6 +5,8 @@
 
 namespace shardwire {
 
+inline constexpr int checks_per_stall_limit = 10;
+
 /// An endpoint's dealings with one incarnation of another, over however many links: numbering,
 /// credits, deadlines and resending.
 class Peer final : Lifeline::Owner {
@@ -23,7 +25,15 @@ class Peer final : Lifeline::Owner {
   void revoke_loan(std::uint64_t number);
   void reply(const ReturnAddress& to, Frame&& frame);
 
+  bool has_room_for_reply(std::uint64_t stream) const;
+  void when_room_for_reply(std::uint64_t stream, Task task) {
+    receiving_.at(stream).when_room_for_replies(std::move(task));
+  }
+
   void add_to(Backlog& backlog) const;
+
+  /// Call `checks_per_stall_limit` times in each `limit`. Dials again if the link is stalled.
+  void check_progress(Duration limit, bool expects_requests);
 
   /// Open requests end with `cause`, as later ones do. The peer is told `farewell`, unless it is
   /// ok.
@@ -47,6 +57,13 @@ class Peer final : Lifeline::Owner {
   void on_frame(Frame&& frame) override;
   void on_lost(const Status& cause, Time since) override;
 
+  SendingEnd& sending_end(std::uint64_t stream);
+  void forget_idle_streams();
+  void forget(const wire::IdleStreams& idle);
+  void send_own_request(SendingEnd& stream, wire::Header header);
+  bool awaits_answers() const;
+  void note_reachable(const Status& cause);
+
   bool try_send(SendingEnd& stream, std::uint64_t number, Pending& pending);
   void send_waiting(SendingEnd& stream);
   void transmit(std::uint64_t number, Pending& pending);
@@ -63,12 +80,22 @@ class Peer final : Lifeline::Owner {
   std::string name_;
   std::optional<std::uint64_t> incarnation_;
   Status ended_;
-  bool chosen_ = false;
+  std::optional<std::size_t> chosen_route_;
   std::optional<std::uint64_t> stream_to_acknowledge_;
   std::map<std::uint64_t, SendingEnd> sending_;
   std::map<std::uint64_t, ReceivingEnd> receiving_;
+  std::size_t streams_before_sweep_ = 0;
+  std::uint64_t highest_forgotten_sequence_ = 0;
   RecycledMap<std::uint64_t, Pending> pending_;
   std::uint64_t last_number_ = 0;
+
+  // For `check_progress`.
+  bool has_heard_ = false;
+  bool has_unconfirmed_frames_ = false;
+  bool is_unreachable_ = false;
+  int silent_checks_ = 0;
+  int stalls_in_a_row_ = 0;
+
   Lifeline lifeline_;
 };
 

@@ -7,12 +7,16 @@
 #include <shardwire/broker/frame.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "storage/recycler.hpp"
 
 namespace shardwire {
+
+/// Carries the requests that the delivery layer makes and answers by itself.
+inline constexpr std::uint64_t delivery_stream = 7;
 
 /// A stream may have requests under way that cost this much: their payload both ways, and
 /// `request_overhead_bytes` each. One request may always be under way, whatever it costs.
@@ -23,14 +27,26 @@ inline constexpr std::size_t request_overhead_bytes = std::size_t{4} << 10U;
 /// their sender. That saves a system call at each end. At four times as much it is done at once.
 inline constexpr std::size_t acknowledged_post_bytes = std::size_t{96} << 10U;
 
+/// The size of a reply is not known in advance, so credit cannot cover it. A sender that has
+/// received this much acknowledges it at once, without waiting for its next request.
+inline constexpr std::size_t acknowledged_reply_bytes = stream_credit_bytes / 2;
+
+/// What keeping a reply costs. Its first part holds rows, which are read again instead.
+inline std::size_t kept_bytes_of(const Frame& reply) {
+  return reply.parts[1].size() + reply.parts[2].size() + reply.header.service_reply().size() +
+         (reply.header.has_failure() ? reply.header.failure().message().size() : 0);
+}
+
 /// Names requests by their tickets' numbers.
 struct SendingEnd {
   // Requests get their sequence number when they are sent, so a withdrawn one leaves no gap.
   RecycledSet<std::uint64_t> waiting;
   RecycledMap<std::uint64_t, std::uint64_t> under_way;  // By sequence number.
   std::vector<std::uint64_t> answered;                  // Since the last request was sent.
+  std::size_t answered_bytes = 0;                       // That the receiver keeps of those replies.
   std::size_t credit_used = 0;
   std::uint64_t last_sent = 0;
+  bool was_used = true;  // Since idle streams were last looked for.
 
   bool has_credit_for(std::size_t cost) const {
     return credit_used == 0 || credit_used + cost <= stream_credit_bytes;
@@ -47,6 +63,8 @@ struct SendingEnd {
         request.mutable_also_answered()->add_numbers(sequence);
     }
     answered.clear();
+    answered_bytes = 0;
+    was_used = true;
   }
 };
 
@@ -70,8 +88,12 @@ class ReceivingEnd {
 
   Arrival receive(const wire::Header& request) {
     while (!kept_.empty() && kept_.begin()->first <= request.answered_through())
-      kept_.erase(kept_.begin());
-    for (const std::uint64_t sequence : request.also_answered().numbers()) kept_.erase(sequence);
+      release(kept_.begin());
+    for (const std::uint64_t sequence : request.also_answered().numbers())
+      release(kept_.find(sequence));
+    if (on_room_ && has_room_for_replies()) std::exchange(on_room_, nullptr)();
+    // A sender that had forgotten the stream goes on from a higher number.
+    last_received_ = std::max(last_received_, request.answered_through());
     if (request.sequence() <= last_received_) {
       const auto kept = kept_.find(request.sequence());
       return {Arrival::Kind::repeat,
@@ -103,17 +125,39 @@ class ReceivingEnd {
     return std::ranges::count_if(kept_, [](const auto& it) { return !it.second; });
   }
 
+  std::uint64_t last_received() const { return last_received_; }
+
   void keep(Frame&& reply) {
     const auto kept = kept_.find(reply.header.sequence());
     if (kept == kept_.end()) return;
     const bool had_rows = !std::exchange(reply.parts[0], {}).empty();
+    if (kept->second) kept_bytes_ -= kept_bytes_of(kept->second->reply);
+    kept_bytes_ += kept_bytes_of(reply);
     kept->second.emplace(std::move(reply), had_rows);
   }
 
+  bool has_room_for_replies() const { return kept_bytes_ < stream_credit_bytes; }
+  /// Runs `task` once, when there is room again.
+  void when_room_for_replies(std::function<void()> task) { on_room_ = std::move(task); }
+  /// The peer is gone, so nothing need wait for room.
+  void end() {
+    if (on_room_) std::exchange(on_room_, nullptr)();
+  }
+
  private:
+  using Kept = RecycledMap<std::uint64_t, std::optional<Answer>>;
+
+  void release(Kept::iterator kept) {
+    if (kept == kept_.end()) return;
+    if (kept->second) kept_bytes_ -= kept_bytes_of(kept->second->reply);
+    kept_.erase(kept);
+  }
+
   std::uint64_t last_received_ = 0;
   std::size_t unacknowledged_ = 0;
-  RecycledMap<std::uint64_t, std::optional<Answer>> kept_;
+  Kept kept_;
+  std::size_t kept_bytes_ = 0;
+  std::function<void()> on_room_;
 };
 
 }  // namespace shardwire

@@ -1,6 +1,7 @@
 #include "transport/shm/shm_link.hpp"
 
 #include "proto/failure.hpp"
+#include "storage/memory_reserve.hpp"
 
 namespace shardwire {
 namespace {
@@ -67,7 +68,9 @@ Status ShmLink::read_messages() {
       their_segments_.erase(message.value()->segment);
       continue;
     }
-    if (Status status = adopt(std::move(*message.value())); !status.ok()) return status;
+    Status status = adopt(std::move(*message.value()));
+    if (status.code() == Code::out_of_memory) channel_->report_lack_of_memory();
+    if (!status.ok()) return status;
   }
   return {};
 }
@@ -80,6 +83,9 @@ Status ShmLink::adopt(SideChannel::Message message) {
     use_rings(std::move(segment).value());
     return {};
   }
+  // The peer then sends these rows through the rings.
+  if (!MemoryReserve::leaves_room_for(0, MemoryReserve::Mapping::shared))
+    return {Code::out_of_memory, "too little memory is left to map a peer's shared memory"};
   their_segments_[message.segment] = MutableBytes(std::move(segment).value());
   if (!trusted()) read_all();  // Its proof may still be in the ring.
   return trusted() ? Status() : Status(Code::protocol_error, "it sent rows before the handshake");

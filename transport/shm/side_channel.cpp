@@ -86,6 +86,8 @@ Result<std::optional<SideChannel::Message>> SideChannel::receive() const {
   // A peer that closed with wake-ups unread. What it sent before that is still there.
   if (size < 0 && errno == ECONNRESET) return receive();
   if (size <= 0) return Status(Code::unreachable, "it closed the connection");
+  if (message.segment == out_of_memory_id)
+    return Status(Code::out_of_memory, "it has too little memory left to map shared memory");
   const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.message);
   if (rights != nullptr && rights->cmsg_len == CMSG_LEN(sizeof(int))) {
     int number = -1;

@@ -34,11 +34,15 @@ class SideChannel {
   Status send(std::uint64_t segment, const Descriptor& file) const;
   void forget(std::uint64_t segment) const;
   void wake_peer() const { forget(0); }
+  /// Tells the peer why the link is about to close. Without the rings, no frame can.
+  void report_lack_of_memory() const { forget(out_of_memory_id); }
 
-  /// Nothing if no message waits, and `unreachable` at the end.
+  /// Nothing if no message waits, `unreachable` at the end, and `out_of_memory` if the peer is.
   Result<std::optional<Message>> receive() const;
 
  private:
+  static constexpr std::uint64_t out_of_memory_id = -1;
+
   Descriptor socket_;
   Watch watch_;
 };

@@ -66,6 +66,10 @@ class Link {
   virtual Origin origin() const = 0;
 
   virtual Sharing sharing() const { return Sharing::none; }
+
+  /// Whether, since this was last asked, bytes have arrived, or bytes that were waiting for the
+  /// peer have left. It keeps a slow link with a large frame from being taken for a dead one.
+  virtual bool has_made_progress() { return false; }
 };
 
 /// Accepts links until it is destroyed.

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "actors/shard/errands.hpp"
+#include "storage/staged_updates.hpp"
+
+namespace shardwire {
+
+/// Frees a shard's tables. Unmapping a large one takes seconds, so that is done off the loop, on a
+/// thread that no save or load can hold up.
+class Disposal {
+ public:
+  Disposal(const Context& context, Endpoint& endpoint) : errands_(context, endpoint) {}
+
+  /// `then` runs in the actor once the memory is free, which may be before this returns.
+  void free(std::unique_ptr<RowTable> rows, StagedUpdates staged, const Task& then = [] {}) {
+    if ((rows ? rows->held_bytes() : 0) + staged.held_bytes() > max_bytes_on_loop) {
+      try {
+        auto garbage = std::make_shared<Garbage>(Garbage{std::move(rows), std::move(staged)});
+        return errands_.run([freed_there = std::move(garbage)] {},
+                            [then](const Status&) { then(); });
+      } catch (const std::exception&) {
+        // There is no memory for the thread. The exception has freed the rows here instead.
+        return then();
+      }
+    }
+    rows.reset();
+    staged = {};
+    then();
+  }
+
+ private:
+  struct Garbage {
+    std::unique_ptr<RowTable> rows;
+    StagedUpdates staged;
+  };
+
+  static constexpr std::size_t max_bytes_on_loop = std::size_t{4} << 20U;
+
+  Errands errands_;
+};
+
+}  // namespace shardwire

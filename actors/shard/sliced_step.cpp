@@ -1,0 +1,40 @@
+#include "actors/shard/sliced_step.hpp"
+
+#include "storage/definition.hpp"
+
+namespace shardwire {
+
+SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, Holdings& holdings,
+                       Disposal& disposal)
+    : from_(from), disposal_(disposal) {
+  tables_.reserve(step.tables_size());
+  for (const wire::Step::Table& entry : step.tables()) {
+    const auto found = holdings.tables.find(entry.id());
+    if (found != holdings.tables.end() && counts_steps(found->second.definition.optimizer))
+      found->second.steps = {entry.number()};
+  }
+  // Nothing throws from here on, so no table is left busy.
+  for (const wire::Step::Table& entry : step.tables()) {
+    const auto found = holdings.tables.find(entry.id());
+    if (found == holdings.tables.end() || found->second.staged.is_stepping()) continue;
+    found->second.staged.begin_step({entry.learning_rate(), entry.number()});
+    tables_.push_back(&found->second);
+  }
+}
+
+bool SlicedStep::apply_slice(std::size_t bytes) {
+  for (; tables_done_ < tables_.size(); ++tables_done_) {
+    HeldTable& table = *tables_[tables_done_];
+    try {
+      if (!table.rows) throw Error(rows_lost());
+      if (!table.staged.apply_slice(*table.rows, bytes)) return false;
+    } catch (const std::exception& error) {
+      if (outcome_.ok())
+        outcome_ = within(fmt::format("table {:?}", table.definition.name), failure_from(error));
+    }
+    disposal_.free(nullptr, table.staged.end_step());
+  }
+  return true;
+}
+
+}  // namespace shardwire

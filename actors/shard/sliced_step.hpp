@@ -1,0 +1,31 @@
+#pragma once
+
+#include "actors/shard/disposal.hpp"
+#include "actors/shard/holdings.hpp"
+
+namespace shardwire {
+
+/// A synchronous step on one shard. It can take minutes, so the shard applies it in slices and
+/// keeps its heartbeats going. Each of its tables is busy from the start until that table is done,
+/// so no request sees a part of the step. The tables must stay in `holdings` meanwhile.
+class SlicedStep {
+ public:
+  SlicedStep(const ReturnAddress& from, const wire::Step& step, Holdings& holdings,
+             Disposal& disposal);
+
+  /// Applies about so many bytes of gradients. Returns whether the step has ended.
+  bool apply_slice(std::size_t bytes);
+
+  const ReturnAddress& from() const { return from_; }
+  /// The first failure. The other tables have taken their step all the same.
+  const Status& outcome() const { return outcome_; }
+
+ private:
+  ReturnAddress from_;
+  Disposal& disposal_;
+  std::vector<HeldTable*> tables_;
+  std::size_t tables_done_ = 0;
+  Status outcome_;
+};
+
+}  // namespace shardwire

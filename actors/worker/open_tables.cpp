@@ -1,0 +1,75 @@
+#include "actors/worker/open_tables.hpp"
+
+#include <algorithm>
+
+#include "actors/collective/membership.hpp"
+
+namespace shardwire {
+
+void OpenTables::enter_job(const wire::Roster& roster) {
+  const bool is_replacement =
+      Generations(roster.replacements()).of(static_cast<int>(roster.rank())) != 0;
+  {
+    const std::scoped_lock lock(mutex_);
+    rank_ = roster.rank();
+    is_client_ = roster.workers() == 0;
+    is_replacement_ = is_replacement;
+  }
+  // A replacement asks the shards instead, since the others may have trained on since that load.
+  if (!is_replacement) resume(roster.steps());
+}
+
+std::shared_ptr<OpenTable> OpenTables::open(std::uint64_t id, const TableDefinition& definition) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = tables_.find(id); found != tables_.end()) return found->second;
+  const auto loaded = loaded_updates_.extract(id);
+  const auto table = std::make_shared<OpenTable>(id, definition, loaded ? loaded.mapped() : 0);
+  table->must_catch_up = counts_steps(definition.optimizer) && !table->is_synchronous() &&
+                         (is_client_ || (is_replacement_ && !loaded));
+  return tables_[id] = table;
+}
+
+void OpenTables::forget(std::uint64_t id) {
+  const std::scoped_lock lock(mutex_);
+  tables_.erase(id);
+  loaded_updates_.erase(id);
+}
+
+void OpenTables::resume(const wire::Steps& steps) {
+  const std::scoped_lock lock(mutex_);
+  for (const wire::Steps::Table& table : steps.tables()) {
+    const auto& all = table.by_rank();
+    std::uint64_t updates = all.empty() ? 0 : std::ranges::max(all);
+    if (std::cmp_less(rank_, all.size())) updates = all[static_cast<int>(rank_)];
+    const auto open = tables_.find(table.id());
+    if (open == tables_.end()) {
+      loaded_updates_[table.id()] = updates;
+      continue;
+    }
+    open->second->must_catch_up = false;
+    open->second->updates = updates;
+    open->second->has_staged = false;
+  }
+}
+
+wire::Step OpenTables::take_staged() {
+  wire::Step step;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, table] : tables_) {
+    if (!table->has_staged.exchange(false)) continue;
+    wire::Step::Table& entry = *step.add_tables();
+    entry.set_id(id);
+    entry.set_learning_rate(table->learning_rate);
+  }
+  return step;
+}
+
+void OpenTables::put_back(const wire::Step& step) {
+  const std::scoped_lock lock(mutex_);
+  for (const wire::Step::Table& table : step.tables()) {
+    if (const auto open = tables_.find(table.id()); open != tables_.end())
+      open->second->has_staged = true;
+  }
+}
+
+}  // namespace shardwire

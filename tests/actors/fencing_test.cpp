@@ -1,0 +1,112 @@
+// A worker that was declared dead may still be running. Nothing that it sends may take effect.
+#include <shardwire/testing/gtest.hpp>
+
+#include "tests/actors/job.hpp"
+
+namespace shardwire {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct CountingService : Service<wire::Empty, wire::Empty> {
+  explicit CountingService(int* its_calls) : calls(its_calls) {}
+  void on(const wire::Empty& /*request*/, const Inquiry<wire::Empty>& call) override {
+    ++*calls;
+    call.answer();
+  }
+  int* calls;
+};
+
+struct Fencing : testing::Test {
+  Table open(int rank, Consistency consistency) {
+    const char* name = consistency == Consistency::synchronous ? "in step" : "free";
+    return job.worker(rank)
+        .table({.name = name, .dim = 1, .optimizer = Sgd{.lr = 1}, .consistency = consistency})
+        .value();
+  }
+
+  Rpc call_service(const NodeId& host) {
+    return job.worker(1).service<wire::Empty, wire::Empty>("count").call(host, {});
+  }
+
+  /// Worker 1 is declared dead while `host` is paused, and runs `write` before that goes on.
+  void write_behind_the_fence(const std::string& host, const std::function<Rpc()>& write) {
+    job.partition("worker 1", "scheduler");
+    job.freeze("worker 1");
+    job.run_for(9s);
+    job.freeze(host);
+    job.run_for(2s);
+    job.thaw("worker 1");
+    const Rpc rpc = write();
+    job.run_for(10ms);
+    job.thaw(host);
+    EXPECT_TRUE(fails(rpc.wait(), Code::refused, "declared dead"));
+    job.heal();
+    job.restart("worker 1").value();
+  }
+
+  int service_calls = 0;
+  TestJob job{
+      {.workers = 2,
+       .extensions = Extensions()
+                         .add_service<CountingService>(Role::server, "count", &service_calls)
+                         .add_service<CountingService>(Role::worker, "count", &service_calls)}};
+  Table synchronous = open(1, Consistency::synchronous);
+  Table asynchronous = open(1, Consistency::asynchronous);
+  Keys key{1};
+  Floats one{1};
+};
+
+TEST_F(Fencing, AQueuedSynchronousUpdateIsInNoStep) {
+  write_behind_the_fence("server 0", [&] { return synchronous.update(key, one); });
+  const Table table = open(0, Consistency::synchronous);
+  (void)table.update(key, one);
+  EXPECT_TRUE(succeeds(wait_all(std::array{job.worker(0).step(), job.worker(1).step()})));
+  EXPECT_EQ(pull(table, key), Floats{-1});
+}
+
+TEST_F(Fencing, AQueuedWriteChangesNoRow) {
+  write_behind_the_fence("server 0", [&] { return asynchronous.add(key, one); });
+  EXPECT_EQ(open(0, Consistency::asynchronous).count().value(), 0);
+}
+
+TEST_F(Fencing, AQueuedCallReachesNoServiceOfAServer) {
+  write_behind_the_fence("server 0", [&] { return call_service({Role::server}); });
+  EXPECT_EQ(service_calls, 0);
+}
+
+TEST_F(Fencing, AQueuedCallReachesNoServiceOfAWorker) {
+  call_service({Role::worker}).wait().value();
+  write_behind_the_fence("worker 0", [&] { return call_service({Role::worker}); });
+  EXPECT_EQ(service_calls, 1);
+}
+
+TEST_F(Fencing, AServerThatItHadNotDialledYetRefusesIt) {
+  job.freeze("worker 1");
+  job.restart("server 0").value();
+  job.run_for(2s);  // The news of the replacement waits for the frozen worker.
+  job.partition("worker 1", "scheduler");
+  job.run_for(10s);
+  job.worker(0).accept_loss().value();
+  job.thaw("worker 1");
+  job.run_for(10ms);
+  EXPECT_TRUE(fails(asynchronous.add(key, one).wait(), Code::refused, "declared dead"));
+  EXPECT_EQ(open(0, Consistency::asynchronous).count().value(), 0);
+}
+
+TEST_F(Fencing, SoDoesOneThatJoinedAfterItsDeath) {
+  job.freeze("worker 1");
+  job.restart("server 0").value();
+  job.run_for(2s);
+  job.partition("worker 1", "scheduler");
+  job.run_for(10s);
+  job.restart("server 0").value();  // At the address that the frozen worker was told.
+  job.run_for(2s);
+  job.worker(0).accept_loss().value();
+  job.thaw("worker 1");
+  job.run_for(10ms);
+  EXPECT_TRUE(fails(asynchronous.add(key, one).wait(), Code::refused, "declared dead"));
+}
+
+}  // namespace
+}  // namespace shardwire

@@ -1,0 +1,71 @@
+// The memory that a service's replies take on its host.
+#include <shardwire/testing/gtest.hpp>
+
+#include "tests/actors/job.hpp"
+
+namespace shardwire {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct ReplyCensus {
+  std::size_t alive() const {
+    return std::ranges::count_if(replies, [](const auto& it) { return !it.expired(); });
+  }
+
+  std::vector<std::weak_ptr<Resource>> replies;
+  std::size_t most_alive = 0;
+};
+
+/// Answers with 1 MiB, whose first byte counts the calls.
+struct LargeReplier : Service<wire::Empty, wire::Empty> {
+  explicit LargeReplier(ReplyCensus* its_census) : census(its_census) {}
+  void on(const wire::Empty& /*request*/, const Inquiry<wire::Empty>& call) override {
+    const auto heap = std::make_shared<GrowingHeap>();
+    std::ranges::fill(heap->grow_by(1U << 20U), static_cast<std::byte>(census->replies.size()));
+    census->replies.push_back(heap);
+    census->most_alive = std::max(census->most_alive, census->alive());
+    call.answer({}, Bytes(heap));
+  }
+  ReplyCensus* census;
+};
+
+struct LargeReplies : testing::Test {
+  std::vector<ServiceRpc<wire::Empty>> call_many() {
+    const auto service = job.worker(0).service<wire::Empty, wire::Empty>("large");
+    std::vector<ServiceRpc<wire::Empty>> calls;
+    while (calls.size() < 24) calls.push_back(service.call(NodeId{Role::server}, {}));
+    return calls;
+  }
+
+  static void expect_in_order(const std::vector<ServiceRpc<wire::Empty>>& calls) {
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      ASSERT_TRUE(succeeds(calls[i].wait()));
+      EXPECT_EQ(*calls[i].answers()[0].payload.data(), static_cast<std::byte>(i));
+    }
+  }
+
+  ReplyCensus census;
+  TestJob job{
+      {.extensions = Extensions().add_service<LargeReplier>(Role::server, "large", &census)}};
+};
+
+TEST_F(LargeReplies, TheHostHoldsAFewAtATimeAndLetsGoOfThemAfterwards) {
+  expect_in_order(call_many());
+  EXPECT_LE(census.most_alive, 5);
+  job.run_for(1s);
+  EXPECT_LE(census.alive(), 1);
+}
+
+TEST_F(LargeReplies, ResetLinksLoseAndRepeatNone) {
+  const auto calls = call_many();
+  for (int resets = 0; resets < 12; ++resets) {
+    job.run_for(700us);
+    job.reset("worker 0", "server 0");
+  }
+  expect_in_order(calls);
+  EXPECT_LE(census.most_alive, 5);
+}
+
+}  // namespace
+}  // namespace shardwire
