@@ -38,7 +38,7 @@ foreach(name IN ITEMS simulate scale)
   target_compile_options(${name} PRIVATE -O1)
   target_link_libraries(${name} PRIVATE shardwire::testing fmt::fmt)
 endforeach()
-target_sources(simulate PRIVATE simulation/history.cpp)
+target_sources(simulate PRIVATE simulation/history.cpp simulation/outages.cpp)
 if(CMAKE_BUILD_TYPE STREQUAL Debug) # The sanitizers' builds are slow.
   add_test(NAME Simulation.GuaranteesHoldFor100Seeds COMMAND simulate 1 100)
 else()

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "history.hpp"
+#include "outages.hpp"
 #include "own_rows.hpp"
 
 namespace simulation {
@@ -300,6 +301,15 @@ class Run {
   std::map<sw::Code, int> outcomes_;
 };
 
+/// Prints the trace if a guarantee is broken.
+bool holds(auto& run, std::uint64_t seed) try {
+  run.run();
+  return true;
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}seed {}: {}\n", run.job().trace(), seed, error.what());
+  return false;
+}
+
 }  // namespace
 }  // namespace simulation
 
@@ -308,12 +318,8 @@ int main(int argc, char** argv) try {
   std::map<shardwire::Code, std::uint64_t> outcomes;
   for (std::uint64_t seed = std::stoull(argv[1]); seed <= std::stoull(argv[2]); ++seed) {
     simulation::Run run(seed);
-    try {
-      run.run();
-    } catch (const std::exception& error) {
-      fmt::print(stderr, "{}seed {}: {}\n", run.job().trace(), seed, error.what());
-      return 1;
-    }
+    simulation::Outages outages(seed);
+    if (!simulation::holds(run, seed) || !simulation::holds(outages, seed)) return 1;
     for (const auto& [code, count] : run.outcomes()) outcomes[code] += count;
   }
   fmt::print("no violation. Calls by outcome:\n");
