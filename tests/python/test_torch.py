@@ -142,6 +142,39 @@ def test_modules_that_share_a_table_take_one_step(worker):
     assert first.pull([-7, 0]).tolist() == [[-1], [0]]
 
 
+@pytest.mark.filterwarnings("error:from_pretrained")
+def test_a_late_client_is_warned_before_it_overwrites_trained_rows(standing_cluster):
+    weights = torch.randn(ROWS, DIM)
+    with sw.join(scheduler=standing_cluster) as early, sw.join(scheduler=standing_cluster) as late:
+        trained, table = early.table("t", DIM), late.table("t", DIM)
+        sw.torch.Embedding.from_pretrained(trained, weights)
+        sw.torch.Embedding.from_pretrained(table, weights)  # This changes no row.
+        trained.add([ROWS - 1], torch.ones(1, DIM))
+        with pytest.raises(UserWarning, match=r"overwrites rows of table 't'.*overwrite=False"):
+            sw.torch.Embedding.from_pretrained(table, weights)
+        assert_close(torch.from_numpy(table.pull(ROWS - 1)), weights[-1] + 1)
+        with pytest.warns(UserWarning, match="overwrites") as caught:
+            sw.torch.Embedding.from_pretrained(table, weights)
+        assert caught[0].filename == __file__
+        assert_close(torch.from_numpy(table.pull(ROWS - 1)), weights[-1])
+
+
+@pytest.mark.filterwarnings("error:from_pretrained")
+def test_an_import_can_be_limited_to_an_empty_table_or_forced(worker):
+    table = worker.table("t", 1)
+
+    def rows_after(weights, **arguments):
+        sw.torch.EmbeddingBag.from_pretrained(table, torch.tensor(weights)[:, None], **arguments)
+        return table.pull(range(3), create=False).flatten().tolist()
+
+    assert rows_after([1, 2], overwrite=False) == [1, 2, 0]
+    assert rows_after([3, 4], overwrite=False) == [1, 2, 0]
+    with pytest.warns(UserWarning, match="only 2 rows, and the weights have 3"):
+        assert rows_after([3, 4, 5], overwrite=False) == [1, 2, 0]
+    assert rows_after([1, 2, 5]) == [1, 2, 5]
+    assert rows_after([6, 7], overwrite=True) == [6, 7, 5]
+
+
 def test_only_training_creates_rows(items):
     module = sw.torch.Embedding(items, padding_idx=0)
     keys = torch.tensor([0, 2**62])

@@ -13,13 +13,13 @@ from .._arrays import Rows, integers
 from .._rpc import Rpc
 from .._table import Table
 from ._lookup import Lookup
+from ._pretrained import import_rows
 
 Module = TypeVar("Module", bound="TableModule")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _MOST_PREFETCHES = 4
 _SUSPECT_BACKWARDS = 1000
-_IMPORT_FLOATS = 1 << 22
 
 
 @dataclass
@@ -77,9 +77,16 @@ class TableModule(torch.nn.Module):
         embeddings: torch.Tensor,
         freeze: bool = True,
         padding_idx: int | None = None,
+        *,
+        overwrite: bool | None = None,
         **arguments: Any,
     ) -> Module:
-        """Stores `embeddings[i]` under the key i. All workers call it, and rank 0's count."""
+        """Stores `embeddings[i]` under the key i.
+
+        In a job of fixed size all workers call it, and rank 0 imports. In a standing cluster every
+        caller imports. By default it warns before it changes rows that exist. `overwrite=True`
+        changes them with no warning, and `overwrite=False` imports only into an empty table.
+        """
         if padding_idx is not None and padding_idx < 0:
             raise ValueError(f"padding_idx must be the id itself, {len(embeddings) + padding_idx}")
         module = cls(table, padding_idx=padding_idx, freeze=freeze, **arguments)
@@ -91,10 +98,7 @@ class TableModule(torch.nn.Module):
             )
         worker = table._worker
         if worker.rank == 0 or worker.size == 0:
-            count = _IMPORT_FLOATS // module.embedding_dim
-            for first in range(0, len(embeddings), count):
-                rows = embeddings[first : first + count].cpu()
-                table.put(np.arange(first, first + len(rows)), rows)
+            import_rows(table, embeddings, overwrite)
         if worker.size > 1:
             worker.barrier("from_pretrained")
         return module
