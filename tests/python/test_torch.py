@@ -186,6 +186,61 @@ def test_only_training_creates_rows(items):
     assert items.count() == 1
 
 
+def move_in_one_step(module, optimizer):
+    """How far a gradient of 1 moves a row."""
+    before = module.table.pull(1).item()
+    module(torch.tensor([1])).sum().backward()
+    optimizer.step()
+    return before - module.table.pull(1).item()
+
+
+def test_the_learning_rate_that_was_set_last_takes_effect(worker):
+    model = torch.nn.ModuleList(
+        sw.torch.Embedding(worker.table(name, 1, optimizer=sw.Sgd(lr=1))) for name in "ab"
+    )
+    optimizer = sw.torch.Optimizer(model)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    worker.find_table("b").learning_rate = 0.25
+    assert [move_in_one_step(module, optimizer) for module in model] == [1, 0.25]
+    scheduler.step()
+    assert [move_in_one_step(module, optimizer) for module in model] == [0.5, 0.125]
+    model[0].table.learning_rate = 8
+    optimizer.param_groups[0]["lr"] = 2
+    optimizer.param_groups[1]["lr"] = 8
+    model[1].table.learning_rate = 0.125
+    assert [move_in_one_step(module, optimizer) for module in model] == [2, 0.125]
+
+
+def test_two_optimizers_of_one_table_keep_their_own_rates(worker):
+    module = sw.torch.Embedding(worker.table("t", 1, optimizer=sw.Sgd(lr=1)))
+    fast, slow = sw.torch.Optimizer(module), sw.torch.Optimizer(module)
+    slow.param_groups[0]["lr"] = 0.5
+    assert [move_in_one_step(module, it) for it in (slow, fast, slow)] == [0.5, 1, 0.5]
+
+
+@pytest.mark.filterwarnings("error:.*has no effect")
+@pytest.mark.parametrize(
+    ("key", "value"), [("weight_decay", 0.1), ("momentum", 0), ("betas", (0.9, 0.99)), ("rl", 1)]
+)
+def test_an_option_that_has_no_effect_is_reported_once(worker, key, value):
+    table = worker.table("t", 1, optimizer=sw.Sgd(momentum=0.9))
+    optimizer = sw.torch.Optimizer(sw.torch.Embedding(table))
+    torch.optim.lr_scheduler.OneCycleLR(optimizer, 1, total_steps=9, cycle_momentum=False)
+    optimizer.param_groups[0].update(momentum=0.9, weight_decay=0)  # As the table has them.
+    optimizer.step()
+    optimizer.param_groups[0][key] = value
+    with pytest.warns(UserWarning, match=f"{key}=.* of table 't' has no effect"):
+        optimizer.step()
+    optimizer.step()
+
+
+def test_a_group_of_dense_parameters_is_refused(items):
+    optimizer = sw.torch.Optimizer(sw.torch.Embedding(items))
+    optimizer.add_param_group({"params": torch.nn.Linear(1, 1).parameters()})
+    with pytest.raises(ValueError, match="dense parameters to another optimizer"):
+        optimizer.step()
+
+
 def test_a_prefetch_serves_the_call_with_equal_ids(worker, items):
     module = sw.torch.Embedding(items)
     keys = torch.tensor([1, 2])

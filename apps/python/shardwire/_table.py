@@ -62,6 +62,9 @@ class Table:
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
         self._core.set_learning_rate(float(rate))
+        for reference in tuple(self._worker._rate_listeners):
+            if listener := reference():
+                listener(self._definition.name, float(rate))
 
     def with_priority(self, priority: int) -> Table:
         """A handle whose calls overtake queued ones of lower priority, from 0 to 255."""

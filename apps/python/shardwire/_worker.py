@@ -3,6 +3,7 @@ from __future__ import annotations
 import multiprocessing.util
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -76,11 +77,13 @@ class Worker:
     Timeouts are seconds, and by default the `timeout` setting.
     """
 
-    __slots__ = ("__weakref__", "_core", "_loads", "_steps")
+    __slots__ = ("__weakref__", "_core", "_loads", "_rate_listeners", "_steps")
 
     def __init__(self, core: _core.Worker) -> None:
         self._core = core
         self._loads = self._steps = 0  # So that a prefetch can tell whether its rows are stale.
+        # Called with a table's name and rate when the user sets `Table.learning_rate`.
+        self._rate_listeners: set[weakref.WeakMethod[Callable[[str, float], None]]] = set()
         # Unlike `weakref.finalize`, this runs at the end of a `multiprocessing.Process` too.
         multiprocessing.util.Finalize(self, _finalize, (core,), exitpriority=0)
 

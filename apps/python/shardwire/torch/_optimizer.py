@@ -1,4 +1,6 @@
 import functools
+import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -6,8 +8,12 @@ import numpy as np
 import torch
 
 from .._arrays import Rows
+from .._table import Table
 from ._lookup import Lookup, joined
 from ._table_module import TableModule
+
+# A step reads the first two. The others are labels, or are kept there by PyTorch's schedulers.
+_EXPECTED_KEYS = {"params", "lr", "name", "param_names", "initial_lr", "max_lr", "min_lr", "swa_lr"}
 
 
 def _table_modules(model: torch.nn.Module) -> list[TableModule]:
@@ -24,8 +30,10 @@ class Optimizer(torch.optim.Optimizer):
     """Sends the gradients that a model's Shardwire modules have gathered. Their tables apply them.
 
     Use it beside the optimizer of the dense parameters. It has one parameter group for each
-    table, whose "lr" a scheduler may change, and which overrides `Table.learning_rate`. With
-    `average`, gradients are divided by the number of workers, as DistributedDataParallel does.
+    table. A step uses the group's "lr", which a scheduler may change, and which setting
+    `Table.learning_rate` changes too. Other options, such as "weight_decay", belong to the table's
+    definition, and a step warns if a group has them. With `average`, gradients are divided by the
+    number of workers, as DistributedDataParallel does.
     """
 
     # A GradScaler then calls `step` even after an overflow, so that workers stay in step.
@@ -52,6 +60,9 @@ class Optimizer(torch.optim.Optimizer):
             for its in self._sharers
         ]
         super().__init__(groups, {})
+        self._reported_options: set[tuple[str, str]] = set()
+        listeners = self._worker._rate_listeners
+        listeners.add(weakref.WeakMethod(self._adopt_rate, listeners.discard))
         # A module's own goes by its parameters, and would leave a bad batch's gradients behind.
         for part in filter(_table_modules, model.modules()):
             vars(part)["zero_grad"] = functools.partial(_zero_grad, part)
@@ -63,10 +74,17 @@ class Optimizer(torch.optim.Optimizer):
         """
         with torch.enable_grad():
             loss = None if closure is None else closure()
+        if len(self.param_groups) != len(self._sharers):
+            raise ValueError(
+                f"it must keep one parameter group for each of its {len(self._sharers)} tables, "
+                f"but has {len(self.param_groups)}. Give dense parameters to another optimizer"
+            )
         batches = []
         for group, sharers in zip(self.param_groups, self._sharers, strict=True):
             table = sharers[0].table
-            table.learning_rate = group["lr"]
+            self._warn_of_ignored_options(group, table)
+            # Not through the property, which would change the rate of the table's other optimizers.
+            table._core.set_learning_rate(float(group["lr"]))
             gathered = [entry for module in sharers for entry in self._unscaled(module)]
             if len(gathered) == 1:
                 batches.append((table, gathered[0][0].batch(), gathered[0][1]))
@@ -85,6 +103,28 @@ class Optimizer(torch.optim.Optimizer):
         """Forgets what was gathered since the last step. So does the model's `zero_grad`."""
         for module in self._modules:
             module._forget_gradients()
+
+    def _adopt_rate(self, name: str, rate: float) -> None:
+        for group, sharers in zip(self.param_groups, self._sharers, strict=False):
+            if sharers[0].table.definition.name == name:
+                group["lr"] = rate
+
+    def _warn_of_ignored_options(self, group: dict[str, Any], table: Table) -> None:
+        """Warns once of each option, unless its value is what the table does anyway."""
+        name, rule = table.definition.name, table.definition.optimizer
+        for key in group.keys() - _EXPECTED_KEYS:
+            value = group[key]
+            in_effect = {"momentum": 0, "weight_decay": 0, **vars(rule)}.get(key)
+            is_in_effect = isinstance(value, int | float) and value == in_effect
+            if is_in_effect or (name, key) in self._reported_options:
+                continue
+            self._reported_options.add((name, key))
+            warnings.warn(
+                f"{key}={value!r} in the parameter group of table {name!r} has no effect. The "
+                f"table is trained by {rule}, of which only lr can change. Choose other options "
+                "with Worker.table(optimizer=...)",
+                stacklevel=1,
+            )
 
     def _unscaled(self, module: TableModule) -> list[tuple[Lookup, Rows]]:
         """A GradScaler sets `found_inf` and `grad_scale` for the time of a step."""
