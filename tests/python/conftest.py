@@ -1,5 +1,6 @@
 import concurrent.futures
 import contextlib
+import gc
 import os
 import subprocess
 
@@ -21,6 +22,13 @@ def worker():
 @pytest.fixture
 def items(worker):
     return worker.table("items", dim=4, optimizer=sw.Sgd(lr=0.5), init=sw.Normal())
+
+
+@pytest.fixture
+def without_gc():
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @contextlib.contextmanager

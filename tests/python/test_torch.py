@@ -1,5 +1,6 @@
 import concurrent.futures
 import copy
+import weakref
 from pathlib import Path
 
 import pytest
@@ -276,6 +277,27 @@ def test_the_model_drops_gradients_freezes_and_converts_as_usual(worker):
     assert not model[0].requires_grad_(False)(keys).requires_grad
     with pytest.raises(TypeError, match=r"Worker\.save"):
         copy.deepcopy(model)
+
+
+def test_a_job_ends_with_its_model_and_optimizer(without_gc):
+    def cell():
+        worker = sw.join()
+        bag = sw.torch.EmbeddingBag.from_pretrained(
+            worker.table("t", DIM), torch.ones(3, DIM), False
+        )
+        model = torch.nn.Sequential(torch.nn.Sequential(bag), torch.nn.Linear(DIM, 1))
+        optimizer = sw.torch.Optimizer(model)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+        model(ids(2, 3)).sum().backward()
+        bag.prefetch(ids(2, 3))
+        optimizer.step()
+        scheduler.step()
+        model.zero_grad()
+        return weakref.ref(worker), model(ids(2, 3)).sum()
+
+    reference, loss = cell()
+    assert reference() is None
+    loss.backward()
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no tracing")

@@ -1,8 +1,11 @@
 from __future__ import annotations
 
+import functools
+import gc
 import multiprocessing.util
 import os
 import sys
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,6 +38,12 @@ os.register_at_fork(
     after_in_parent=lambda: _core.after_fork(False),
     after_in_child=lambda: _core.after_fork(True),
 )
+
+Hook = Callable[[Any], object]
+
+# The open workers whose whole job runs inside this process.
+_embedded: weakref.WeakSet[Worker] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_embedded.clear)
 
 
 @dataclass(frozen=True)
@@ -77,10 +86,11 @@ class Worker:
     Timeouts are seconds, and by default the `timeout` setting.
     """
 
-    __slots__ = ("__weakref__", "_core", "_loads", "_rate_listeners", "_steps")
+    __slots__ = ("__weakref__", "_core", "_hooks", "_loads", "_rate_listeners", "_steps")
 
-    def __init__(self, core: _core.Worker) -> None:
+    def __init__(self, core: _core.Worker, hooks: Iterable[Hook] = ()) -> None:
         self._core = core
+        self._hooks = tuple(hooks)  # The core refers to them only weakly.
         self._loads = self._steps = 0  # So that a prefetch can tell whether its rows are stale.
         # Called with a table's name and rate when the user sets `Table.learning_rate`.
         self._rate_listeners: set[weakref.WeakMethod[Callable[[str, float], None]]] = set()
@@ -97,6 +107,7 @@ class Worker:
         return self
 
     def __exit__(self, _type: object, failure: BaseException | None, _trace: object) -> None:
+        _embedded.discard(self)
         _leave(self._core, failure)
 
     @property
@@ -266,10 +277,12 @@ class Worker:
 
     def close(self, *, timeout: float | None = None) -> None:
         """Flushes and leaves. If the process hosts nodes for a launcher, waits for the others."""
+        _embedded.discard(self)
         self._core.close(timeout)
 
     def abort(self, reason: str) -> None:
         """Leaves as failed, so that the others don't train on without this worker."""
+        _embedded.discard(self)
         self._core.abort(reason)
 
 
@@ -279,6 +292,33 @@ def _as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def _weakly(hook: Hook) -> Hook:
+    """The garbage collector cannot see what the core holds, and a hook may refer to its worker."""
+    reference = weakref.ref(hook)
+
+    def call_hook(event: object) -> None:
+        if (alive := reference()) is not None:
+            alive(event)
+
+    return call_hook
+
+
+def _note_if_embedded(worker: Worker, scheduler: str | None) -> None:
+    """`scheduler` is as given to `join`, where "" asks for a separate job."""
+    address = os.environ.get("SHARDWIRE_SCHEDULER") if scheduler is None else scheduler
+    if address or worker.size != 1:
+        return
+    if _embedded and scheduler is None:
+        warnings.warn(
+            "join() has started a second job inside this process, while an earlier one is still "
+            "in use. They share no tables, so this worker's save() will not hold the rows of a "
+            "model that was built on the earlier one. Use the earlier worker, or close() it first. "
+            'If you want separate jobs, pass scheduler=""',
+            stacklevel=3,
+        )
+    _embedded.add(worker)
+
+
 def join(
     *,
     hooks: Mapping[type, Callable[[Any], object]] | None = None,
@@ -286,8 +326,9 @@ def join(
 ) -> Worker:
     """Joins the job that the settings, the environment or a launcher describe.
 
-    With none, it runs a whole job inside this process. Settings are named as the flags are, with
-    underscores. `hooks` maps classes of events to functions, which a thread of their own calls.
+    With none, it runs a whole job inside this process, and warns if another such job is in use.
+    Settings are named as the flags are, with underscores. `hooks` maps classes of events to
+    functions, which a thread of their own calls.
     If DMLC_ROLE names a server or the scheduler, the process plays that role and then exits.
 
         with sw.join(timeout=30, hooks={sw.NodeLeft: print}) as worker: ...
@@ -298,9 +339,16 @@ def join(
     hooks = hooks or {}
     if not isinstance(hooks, Mapping) or not all(map(callable, hooks.values())):
         raise TypeError(f"hooks must map classes of events to functions, not {hooks!r}")
+    if _embedded and "scheduler" not in texts:
+        gc.collect()  # Ends earlier jobs that only the program's own reference cycles keep.
+    # Not every callable can be referred to weakly, but a partial can.
+    owned = {event: functools.partial(hook) for event, hook in hooks.items()}
     try:
-        return Worker(_core.Worker.join(texts, dict(hooks)))
+        core = _core.Worker.join(texts, {event: _weakly(hook) for event, hook in owned.items()})
     except Error as error:
         if error.code == "closed" and os.environ.get("DMLC_ROLE") in ("server", "scheduler"):
             raise SystemExit(0) from None
         raise
+    worker = Worker(core, owned.values())
+    _note_if_embedded(worker, texts.get("scheduler"))
+    return worker

@@ -20,7 +20,11 @@ def _table_modules(model: torch.nn.Module) -> list[TableModule]:
     return [module for module in model.modules() if isinstance(module, TableModule)]
 
 
-def _zero_grad(model: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
+def _zero_grad(owner: weakref.ref[torch.nn.Module], *args: Any, **kwargs: Any) -> None:
+    """Stored on the model. A strong reference would be a cycle that keeps the worker alive."""
+    model = owner()
+    if model is None:
+        return
     type(model).zero_grad(model, *args, **kwargs)
     for module in _table_modules(model):
         module._forget_gradients()
@@ -65,7 +69,7 @@ class Optimizer(torch.optim.Optimizer):
         listeners.add(weakref.WeakMethod(self._adopt_rate, listeners.discard))
         # A module's own goes by its parameters, and would leave a bad batch's gradients behind.
         for part in filter(_table_modules, model.modules()):
-            vars(part)["zero_grad"] = functools.partial(_zero_grad, part)
+            vars(part)["zero_grad"] = functools.partial(_zero_grad, weakref.ref(part))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Makes one update of each table from all that was gathered, and forgets that.

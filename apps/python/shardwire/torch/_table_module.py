@@ -2,6 +2,7 @@
 
 import collections
 import warnings
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -43,12 +44,14 @@ class _Pull(torch.autograd.Function):
     def forward(
         ctx: Any, anchor: torch.Tensor, module: "TableModule", lookup: Lookup, rows: Rows
     ) -> torch.Tensor:
-        ctx.module, ctx.lookup = module, lookup
+        # Weak, so that a tensor that is kept, such as the last loss, does not keep the worker.
+        ctx.module, ctx.lookup = weakref.ref(module), lookup
         return torch.from_numpy(rows)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, ...]:
-        ctx.module._gather(ctx.lookup, gradients[0])
+        if (module := ctx.module()) is not None:
+            module._gather(ctx.lookup, gradients[0])
         return None, None, None, None
 
 
