@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "proto/failure.hpp"
 
@@ -32,6 +33,13 @@ Status check_broker(const Loop& loop, const std::string& scheme) {
 bool is_simply_absent(const std::string& scheme, const Context& context) {
   return scheme == "rdma" && context.settings.rdma_device->empty() &&
          !check_broker(context.loop, scheme).ok();
+}
+
+/// A launcher sets `advertise` to this host's name on the TCP network, where no RDMA listener is.
+/// It gives no port, and it leaves the setting alone if the flag or the variable is set.
+bool may_be_from_launcher(const Address& advertised) {
+  const char* variable = std::getenv("SHARDWIRE_ADVERTISE");
+  return advertised.port == 0 && (variable == nullptr || *variable == '\0');
 }
 
 }  // namespace
@@ -72,7 +80,7 @@ Address parse_advertised(const std::string& text) {
 }
 
 void advertise(Address& bound, const Address& wanted) {
-  if (bound.scheme == "shm") return;
+  if (bound.scheme == "shm" || (bound.scheme == "rdma" && may_be_from_launcher(wanted))) return;
   if (!wanted.host.empty()) bound.host = wanted.host;
   if (wanted.port != 0) bound.port = wanted.port;
 }

@@ -137,6 +137,16 @@ TEST(Rdma, TheDeviceAndItsPortCanBeChosen) {
               HasSubstr("is not among the working ports: rxe0:1"));
 }
 
+// On one host, a launcher's nodes use loopback for TCP. No RDMA port has that address.
+TEST(Rdma, UnderALauncherNodesOfferThePortsAddress) {
+  const std::string rank =
+      "env SHARDWIRE_TOKEN=secret SHARDWIRE_TRANSPORT=rdma SHARDWIRE_TIMEOUT=60 "
+      "MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 ";
+  Process second(rank + "RANK=1 LOCAL_RANK=1 probe");
+  EXPECT_TRUE(exits(rank + "RANK=0 LOCAL_RANK=0 probe", 0, "rank 0 of 2 sees 24"));
+  EXPECT_EQ(second.wait(), 0) << second.output();
+}
+
 TEST(Rdma, AListenerNeedsAToken) {
   EXPECT_TRUE(
       exits("shardwire server --transport rdma --scheduler 127.0.0.1:1", 1, "set SHARDWIRE_TOKEN"));
