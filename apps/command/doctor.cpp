@@ -64,6 +64,11 @@ void report_devices() {
   std::error_code none;
   bool any = false;
   for (const auto& device : fs::directory_iterator("/sys/class/infiniband", none)) {
+    if (fs::read_symlink(device.path() / "device/driver", none).filename() == "efa") {
+      any = true;
+      report(device.path().filename().string(), "AWS EFA", "EFA is not supported; use TCP");
+      continue;
+    }
     for (const auto& port : fs::directory_iterator(device.path() / "ports", none)) {
       any = true;
       const std::string state = first_line(port.path() / "state");  // Such as "4: ACTIVE".

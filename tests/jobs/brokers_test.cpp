@@ -99,6 +99,15 @@ TEST(Doctor, SaysWhatWorksAndWhatToChange) {
   EXPECT_TRUE(exits("prlimit --fsize=1000 shardwire doctor --transport shm", 1, "`ulimit -f`"));
 }
 
+TEST(Doctor, SaysThatEfaIsNotSupported) {
+  const std::string only_efa =
+      "mount -t tmpfs none /sys/class && mkdir -p /sys/class/infiniband/rdmap16s27/device && "
+      "ln -s ../../bus/pci/drivers/efa /sys/class/infiniband/rdmap16s27/device/driver";
+  EXPECT_THAT(output_of(with_mounts(only_efa, "shardwire doctor --transport rdma"), 1),
+              AllOf(HasSubstr("rdmap16s27 is an AWS EFA device, which is not supported"),
+                    testing::ContainsRegex("rdmap16s27 +AWS EFA")));
+}
+
 /// Root may lock any amount, unless it gives that right up.
 std::string with_locked_memory(std::size_t kib) {
   return "prlimit --memlock=" + std::to_string(kib << 10U) + " setpriv --bounding-set -ipc_lock ";

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <filesystem>
 #include <set>
 
 #include "proto/failure.hpp"
@@ -37,6 +38,20 @@ std::string port_with(sockaddr& address, rdma_event_channel& channel) {
   return fmt::format("{}:{}", id->verbs->device->name, id->port_num);
 }
 
+/// Throws `Error` if the host has an EFA device. EFA has no reliable connections and no `rdma_cm`,
+/// so the usual advice would not help there.
+void refuse_efa() {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  for (const auto& device : fs::directory_iterator("/sys/class/infiniband", ignored)) {
+    if (fs::read_symlink(device.path() / "device/driver", ignored).filename() != "efa") continue;
+    throw Error(failure(Code::system_error,
+                        "no InfiniBand or RoCE port works here, and {} is an AWS EFA device, "
+                        "which is not supported; use transport tcp or auto",
+                        device.path().filename().string()));
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> find_port_addresses(const std::string& device) {
@@ -48,10 +63,12 @@ std::vector<std::string> find_port_addresses(const std::string& device) {
   }
   const Owned<rdma_event_channel> channel(verbs().create_event_channel());
   if (!channel) {
+    const std::string cause = std::system_category().message(errno);
+    refuse_efa();
     throw Error(failure(Code::system_error,
                         "this host has no usable RDMA device ({}); it needs one, its driver, the "
                         "rdma_ucm module and access to /dev/infiniband",
-                        std::system_category().message(errno)));
+                        cause));
   }
   ifaddrs* first = nullptr;
   require(getifaddrs(&first) == 0, "getifaddrs");
@@ -71,6 +88,7 @@ std::vector<std::string> find_port_addresses(const std::string& device) {
   }
   if (!addresses.empty()) return addresses;
   if (ports.empty()) {
+    refuse_efa();
     throw Error({Code::system_error,
                  "no InfiniBand or RoCE port is active and has an IP address; bring one up, and "
                  "give its interface an address"});
