@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 
 #include "proto/failure.hpp"
+#include "transport/rdma/rdma_broker.hpp"
 
 namespace shardwire {
 namespace {
@@ -12,16 +14,30 @@ namespace {
 // The fastest first. Others, such as a simulation's, are not the transport setting's to choose.
 constexpr std::array<std::string_view, 3> transports{"shm", "rdma", "tcp"};
 
-Result<Address> try_listen(Endpoint& endpoint, const Address& address, const Settings& settings) {
-  const bool open = !settings.token->empty() || *settings.insecure;
-  auto bound = endpoint.listen(address, open ? Broker::Reach::any_host : Broker::Reach::this_host);
-  if (bound.status().code() != Code::refused) return bound;
-  return Status(Code::invalid_argument,
-                bound.status().message() + ", so set SHARDWIRE_TOKEN or pass --insecure");
+/// Where to listen on a broker: at one address, or at one for each RDMA device of a list.
+std::vector<Address> on_broker(const std::string& scheme, const Address& tcp,
+                               const Settings& settings) {
+  if (scheme == "shm") return {{scheme, "localhost", 0}};
+  if (scheme != "rdma" || settings.rdma_device->find(',') == std::string::npos) {
+    return {{scheme, tcp.host, tcp.port}};
+  }
+  std::vector<Address> all;
+  for (const std::string& host : find_rdma_hosts(*settings.rdma_device)) {
+    all.push_back({scheme, host, tcp.port});
+  }
+  return all;
 }
 
-Address on_broker(const std::string& scheme, const Address& tcp) {
-  return scheme == "shm" ? Address{scheme, "localhost", 0} : Address{scheme, tcp.host, tcp.port};
+/// The addresses of one broker, in the order in which to try them. Where a peer offers several,
+/// this process starts each link at the next one, and its first link at any.
+std::vector<Address> in_turn(std::vector<Address> addresses, std::string_view scheme, Loop& loop) {
+  std::erase_if(addresses, [&](const Address& address) { return address.scheme != scheme; });
+  if (addresses.size() > 1) {
+    static std::atomic<std::uint64_t> turn = loop.random();
+    const auto first = static_cast<std::ptrdiff_t>(turn++ % addresses.size());
+    std::ranges::rotate(addresses, addresses.begin() + first);
+  }
+  return addresses;
 }
 
 Status check_broker(const Loop& loop, const std::string& scheme) {
@@ -45,25 +61,37 @@ bool may_be_from_launcher(const Address& advertised) {
 }  // namespace
 
 Address listen(Endpoint& endpoint, const Address& address, const Settings& settings) {
-  return try_listen(endpoint, address, settings).value();
+  const bool open = !settings.token->empty() || *settings.insecure;
+  auto bound = endpoint.listen(address, open ? Broker::Reach::any_host : Broker::Reach::this_host);
+  if (bound.status().code() != Code::refused) return std::move(bound).value();
+  fail(Code::invalid_argument, "{}, so set SHARDWIRE_TOKEN or pass --insecure",
+       bound.status().message());
 }
 
 std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
                                      const Context& context) {
   const Settings& settings = context.settings;
   if (address.scheme != "tcp") return {listen(endpoint, address, settings)};
+  std::vector<Address> all;
+  const auto listen_on = [&](const std::string& scheme, const Address& tcp) {
+    for (const Address& wanted : on_broker(scheme, tcp, settings)) {
+      all.push_back(listen(endpoint, wanted, settings));
+    }
+  };
   if (*settings.transport != "auto") {
-    return {listen(endpoint, on_broker(*settings.transport, address), settings)};
+    listen_on(*settings.transport, address);
+    return all;
   }
 
   const Address tcp = listen(endpoint, address, settings);
-  std::vector<Address> all;
   const auto offer = [&](const std::string& scheme) {
-    const auto bound = try_listen(endpoint, on_broker(scheme, {"tcp", tcp.host, 0}), settings);
-    if (bound.ok()) return all.push_back(bound.value());
-    const bool is_usual = is_simply_absent(scheme, context);
-    const std::string news = fmt::format("not offering {}: {}", scheme, bound.status().message());
-    is_usual ? context.log.info("{}", news) : context.log.warn("{}", news);
+    try {
+      listen_on(scheme, {"tcp", tcp.host, 0});
+    } catch (const Error& error) {
+      const bool is_usual = is_simply_absent(scheme, context);
+      const std::string news = fmt::format("not offering {}: {}", scheme, error.status().message());
+      is_usual ? context.log.info("{}", news) : context.log.warn("{}", news);
+    }
   };
   offer("shm");
   if (!tcp.is_loopback()) offer("rdma");
@@ -108,14 +136,15 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
   std::vector<Route> routes;
   for (const std::string_view scheme : transports) {
     if (transport != "auto" && transport != scheme) continue;
-    const auto found = std::ranges::find(addresses, scheme, &Address::scheme);
-    if (found == addresses.end()) {
-      routes.push_back({{std::string(scheme), "", 0}, {Code::not_found, "it offers none"}});
-    } else if (const Status works = check_broker(context.loop, found->scheme); !works.ok()) {
-      const bool is_usual = is_simply_absent(found->scheme, context);
-      routes.push_back({*found, {is_usual ? Code::not_found : works.code(), works.message()}});
+    const std::vector<Address> found = in_turn(addresses, scheme, context.loop);
+    const std::string broker(scheme);
+    if (found.empty()) {
+      routes.push_back({{broker, "", 0}, {Code::not_found, "it offers none"}});
+    } else if (const Status works = check_broker(context.loop, broker); !works.ok()) {
+      const bool is_usual = is_simply_absent(broker, context);
+      routes.push_back({found[0], {is_usual ? Code::not_found : works.code(), works.message()}});
     } else {
-      routes.push_back({*found});
+      for (const Address& address : found) routes.push_back({address});
     }
   }
   if (std::ranges::none_of(routes, &Status::ok, &Route::obstacle)) {

@@ -61,7 +61,11 @@ constexpr std::array declarations{
                 .help = "What carries rows: auto, tcp, shm or rdma",
                 .choices = "|auto|tcp|shm|rdma|"},
     Declaration{"rdma-device", &Settings::rdma_device, "",
-                "The RDMA device to use, as NAME or NAME:PORT, if not the first that works"},
+                "The RDMA device to use, as NAME or NAME:PORT, if not the first that works. Links "
+                "are spread over several with commas between"},
+    Declaration{"rdma-traffic-class", &Settings::rdma_traffic_class, "0",
+                "The traffic class of the RDMA links that a node dials. 0 keeps the host's default",
+                0, 255},
     Declaration{"servers", &Settings::servers, "1", "How many servers the job has", 0,
                 max_partitions},
     Declaration{"workers", &Settings::workers, "0",

@@ -71,13 +71,14 @@ std::unique_ptr<Pool> make_simulated_pool(Loop& loop) {
 }
 
 Platform real_platform(const Settings& settings, const Extensions& extensions) {
-  const std::string rdma_device = *resolve(settings).value().rdma_device;
+  const Settings all = resolve(settings).value();
+  const RdmaOptions options{*all.rdma_device, static_cast<std::uint8_t>(*all.rdma_traffic_class)};
   return {.make_loop =
-              [rdma_device, switchboard = std::make_shared<Switchboard>()] {
+              [options, switchboard = std::make_shared<Switchboard>()] {
                 auto loop = std::make_unique<AsioLoop>();
                 loop->add_broker("tcp", make_tcp_broker(*loop));
                 loop->add_broker("shm", make_shm_broker(*loop));
-                loop->add_broker("rdma", make_rdma_broker(*loop, rdma_device));
+                loop->add_broker("rdma", make_rdma_broker(*loop, options));
                 loop->add_broker("local", make_local_broker(*loop, switchboard));
                 return loop;
               },

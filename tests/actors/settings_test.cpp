@@ -25,6 +25,8 @@ TEST(Settings, ErrorsNameTheSettingAsItWasGiven) {
                     "shards: 0 is not in the range 1 to 256"));
   EXPECT_TRUE(fails(resolve({.scheduler = "head"}), Code::invalid_argument, "HOST:PORT"));
   EXPECT_TRUE(fails(Settings().set("transport", "pigeon"), Code::invalid_argument, "auto|tcp"));
+  EXPECT_TRUE(
+      fails(Settings().set("rdma-traffic-class", "256"), Code::invalid_argument, "0 to 255"));
   EXPECT_TRUE(fails(Settings().set("timeout", "nan"), Code::invalid_argument, "timeout"));
   EXPECT_TRUE(fails(Settings().set("insecure", "maybe"), Code::invalid_argument, "maybe"));
   EXPECT_TRUE(fails(Settings().set("colour", "red"), Code::invalid_argument, "colour"));

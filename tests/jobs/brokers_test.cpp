@@ -146,6 +146,26 @@ TEST(Rdma, TheDeviceAndItsPortCanBeChosen) {
               HasSubstr("is not among the working ports: rxe0:1"));
 }
 
+// The two devices are in different subnets, and neither reaches the other.
+TEST(Rdma, LinksAreSpreadOverAListOfDevices) {
+  ASSERT_NE(std::getenv("RXE_DEVICE"), nullptr) << "this adds a device, so run it in the guest";
+  ASSERT_TRUE(
+      exits("sh -c 'ip link add dummy1 up type dummy && "
+            "ip address add 198.51.100.1/24 dev dummy1 && "
+            "rdma link add rxe1 type rxe netdev dummy1'",
+            0, ""));
+  Process job("shardwire run --transport rdma --rdma-device rxe0,rxe1:1 --shards 2 -- probe hang");
+  job.await("running");
+  // A listener's ids are in another state. Each shard has one link, with both its ends here.
+  const std::string connected = output_of("rdma resource show cm_id state CONNECT", 0);
+  for (const std::string host : {"192.0.2.1", "198.51.100.1"}) {
+    EXPECT_THAT(connected,
+                testing::ContainsRegex("comm probe src-addr " + host + ":[0-9]+ dst-addr " + host));
+  }
+  EXPECT_THAT(output_of("shardwire run --transport rdma --rdma-device rxe0,rxe7 -- probe", 1),
+              HasSubstr(R"("rxe7" is not among the working ports: rxe0:1, rxe1:1)"));
+}
+
 // On one host, a launcher's nodes use loopback for TCP. No RDMA port has that address.
 TEST(Rdma, UnderALauncherNodesOfferThePortsAddress) {
   const std::string rank =

@@ -90,14 +90,23 @@ Address Connector::listen(const Address& address, const std::vector<std::string>
       fmt::join(own_hosts, ", ")));
 }
 
-void Connector::find_route(const Address& target, const std::string& source) {
+void Connector::set_traffic_class(std::uint8_t traffic_class) const {
+  require(verbs().set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
+                             sizeof traffic_class) == 0,
+          "cannot set rdma-traffic-class");
+}
+
+void Connector::find_route(const Address& target,
+                           std::function<std::string(const sockaddr&)> source_for) {
   const auto resolver = std::make_shared<Ip::resolver>(loop_.io());
   resolver->async_resolve(
       target.host, std::to_string(target.port), Ip::resolver::numeric_service,
-      [this, resolver, source, alive = std::weak_ptr(alive_)](auto error, const auto& found) {
+      [this, resolver, source_for = std::move(source_for), alive = std::weak_ptr(alive_)](
+          auto error, const auto& found) {
         if (alive.expired()) return;
         if (error) return dispatch({RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH});
         Ip::endpoint to = found.begin()->endpoint();
+        const std::string source = source_for(*to.data());
         Ip::endpoint from;
         if (!source.empty()) from.address(boost::asio::ip::make_address(source));
         if (verbs().resolve_addr(id_.get(), source.empty() ? nullptr : from.data(), to.data(),

@@ -26,9 +26,12 @@ class Connector {
   /// The host must be one of `own_hosts`, or a name for one. Returns the address that it got.
   Address listen(const Address& address, const std::vector<std::string>& own_hosts);
 
-  /// Brings the event that the route is resolved, or one that says why not. `source` is an address
-  /// of the port to use, or empty to let the host's routes decide.
-  void find_route(const Address& target, const std::string& source);
+  /// Comes before `find_route`. The link has that class in both directions.
+  void set_traffic_class(std::uint8_t traffic_class) const;
+
+  /// Brings the event that the route is resolved, or one that says why not. `source_for` gives an
+  /// address of the port to use, or an empty one to let the host's routes decide.
+  void find_route(const Address& target, std::function<std::string(const sockaddr&)> source_for);
 
   /// These need the id's queue pair.
   void connect(std::string_view greeting) const;

@@ -6,9 +6,11 @@
 #include <netdb.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <set>
+#include <sstream>
 
 #include "proto/failure.hpp"
 #include "transport/rdma/verbs.hpp"
@@ -52,9 +54,25 @@ void refuse_efa() {
   }
 }
 
-}  // namespace
+std::string bytes_of(const sockaddr& address) {
+  const auto copy = [](const auto& ip) {
+    return std::string(reinterpret_cast<const char*>(&ip), sizeof ip);
+  };
+  return address.sa_family == AF_INET
+             ? copy(reinterpret_cast<const sockaddr_in&>(address).sin_addr)
+             : copy(reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
+}
 
-std::vector<std::string> find_port_addresses(const std::string& device) {
+bool is_in_subnet(const std::string& address, const Ports::Interface& interface) {
+  if (address.size() != interface.netmask.size()) return false;
+  for (std::size_t i = 0; i < address.size(); ++i) {
+    if (((address[i] ^ interface.address[i]) & interface.netmask[i]) != 0) return false;
+  }
+  return true;
+}
+
+/// Of all working ports, IPv4 first. Throws `Error` if there is none.
+std::vector<Ports::Interface> find_interfaces() {
   // A child inherits the library's open devices, on which its links would connect and then stall.
   static const pid_t first_user = getpid();
   if (getpid() != first_user) {
@@ -74,27 +92,59 @@ std::vector<std::string> find_port_addresses(const std::string& device) {
   require(getifaddrs(&first) == 0, "getifaddrs");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> interfaces(first, freeifaddrs);
 
-  std::vector<std::string> addresses;
-  std::set<std::string> ports;
+  std::vector<Ports::Interface> found;
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* it = first; it != nullptr; it = it->ifa_next) {
       const std::string port = is_routable(*it, family) ? port_with(*it->ifa_addr, *channel) : "";
       if (port.empty()) continue;
-      ports.insert(port);
-      if (device.empty() || port == device || port.starts_with(device + ":")) {
-        addresses.push_back(host_of(*it->ifa_addr));
-      }
+      found.push_back(
+          {port, host_of(*it->ifa_addr), bytes_of(*it->ifa_addr), bytes_of(*it->ifa_netmask)});
     }
   }
-  if (!addresses.empty()) return addresses;
-  if (ports.empty()) {
-    refuse_efa();
-    throw Error({Code::system_error,
-                 "no InfiniBand or RoCE port is active and has an IP address; bring one up, and "
-                 "give its interface an address"});
+  if (!found.empty()) return found;
+  refuse_efa();
+  throw Error({Code::system_error,
+               "no InfiniBand or RoCE port is active and has an IP address; bring one up, and "
+               "give its interface an address"});
+}
+
+}  // namespace
+
+Ports::Ports(const std::string& devices) : are_named_(!devices.empty()) {
+  const std::vector<Interface> all = find_interfaces();
+  std::istringstream list(devices + ",");
+  for (std::string device; std::getline(list, device, ',');) {
+    const auto is_selected = [&](const Interface& interface) {
+      return !are_named_ || interface.port == device || interface.port.starts_with(device + ":");
+    };
+    const auto first = std::ranges::find_if(all, is_selected);
+    if (first == all.end()) {
+      std::set<std::string> ports;
+      for (const Interface& interface : all) ports.insert(interface.port);
+      throw Error(failure(Code::system_error, "rdma-device {:?} is not among the working ports: {}",
+                          device, fmt::join(ports, ", ")));
+    }
+    if (std::ranges::count(firsts_, first->host, &Interface::host) == 0) firsts_.push_back(*first);
+    for (const Interface& interface : all) {
+      if (is_selected(interface)) allowed_hosts_.push_back(interface.host);
+    }
   }
-  throw Error(failure(Code::system_error, "rdma-device {:?} is not among the working ports: {}",
-                      device, fmt::join(ports, ", ")));
+}
+
+std::vector<std::string> Ports::first_hosts() const {
+  std::vector<std::string> hosts(firsts_.size());
+  std::ranges::transform(firsts_, hosts.begin(), &Interface::host);
+  return hosts;
+}
+
+std::string Ports::source_for(const sockaddr& target, std::size_t turn) const {
+  if (!are_named_) return "";
+  std::vector<std::string> hosts;
+  for (const Interface& interface : firsts_) {
+    if (is_in_subnet(bytes_of(target), interface)) hosts.push_back(interface.host);
+  }
+  if (hosts.empty()) hosts = first_hosts();
+  return hosts[turn % hosts.size()];
 }
 
 std::string host_of(const sockaddr& address) {

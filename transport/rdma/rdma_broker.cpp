@@ -41,8 +41,9 @@ class RdmaListener final : public Listener {
 
 class RdmaBroker final : public Broker {
  public:
-  RdmaBroker(AsioLoop& loop, std::string device)
-      : commons_{loop, counters()}, device_(std::move(device)) {}
+  RdmaBroker(AsioLoop& loop, RdmaOptions options)
+      : commons_{loop, counters(), options.traffic_class, loop.random()},
+        devices_(std::move(options.devices)) {}
   RdmaBroker(const RdmaBroker&) = delete;
   RdmaBroker& operator=(const RdmaBroker&) = delete;
   // NOLINTNEXTLINE(bugprone-exception-escape): a link catches what its queues throw.
@@ -54,7 +55,7 @@ class RdmaBroker final : public Broker {
   Status check() override {
     if (!checked_) {
       try {
-        hosts_ = find_port_addresses(device_);
+        commons_.ports.emplace(devices_);
         checked_.emplace();
       } catch (const Error& error) {
         checked_ = error.status();
@@ -68,32 +69,34 @@ class RdmaBroker final : public Broker {
     check().value();
     if (reach == Reach::this_host) return Status(Code::refused, "other hosts could reach it");
     Address address = wanted;
-    if (address.is_loopback() || address.is_wildcard() || !device_.empty()) {
-      if (std::ranges::count(hosts_, address.host) == 0) address.host = hosts_.front();
+    const std::vector<std::string>& hosts = commons_.ports->allowed_hosts();
+    if (address.is_loopback() || address.is_wildcard() || commons_.ports->are_named()) {
+      if (std::ranges::count(hosts, address.host) == 0) address.host = hosts.front();
     }
-    return {std::make_unique<RdmaListener>(commons_, address, hosts_, std::move(accept))};
+    return {std::make_unique<RdmaListener>(commons_, address, hosts, std::move(accept))};
   } catch (const Error& error) {
     return error.status();
   }
 
   std::shared_ptr<Link> connect(const Address& address) override {
-    const Status obstacle = check();
-    const bool is_bound = obstacle.ok() && !device_.empty();
-    return std::make_shared<RdmaLink>(commons_, address, is_bound ? hosts_.front() : "", obstacle);
+    return std::make_shared<RdmaLink>(commons_, address, check());
   }
 
  private:
   Commons commons_;
-  std::string device_;
+  std::string devices_;
   std::optional<Status> checked_;
-  std::vector<std::string> hosts_;
 };
 
 }  // namespace
 }  // namespace rdma
 
-std::unique_ptr<Broker> make_rdma_broker(AsioLoop& loop, std::string device) {
-  return std::make_unique<rdma::RdmaBroker>(loop, std::move(device));
+std::unique_ptr<Broker> make_rdma_broker(AsioLoop& loop, RdmaOptions options) {
+  return std::make_unique<rdma::RdmaBroker>(loop, std::move(options));
+}
+
+std::vector<std::string> find_rdma_hosts(const std::string& devices) {
+  return rdma::Ports(devices).first_hosts();
 }
 
 }  // namespace shardwire

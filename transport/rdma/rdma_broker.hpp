@@ -5,10 +5,17 @@
 
 namespace shardwire {
 
+struct RdmaOptions {
+  std::string devices;         ///< Empty, or the NAME or NAME:PORT of each to use, between commas.
+  std::uint8_t traffic_class;  ///< Of the links that it dials. 0 keeps the host's default.
+};
+
 /// Links over InfiniBand or RoCE. An address's host is the IP address of an RDMA port. A listener
-/// that is given loopback or a wildcard takes the first port that works.
-///
-/// `device` is empty, or NAME or NAME:PORT to use that alone. Nothing is loaded until it is used.
-std::unique_ptr<Broker> make_rdma_broker(AsioLoop& loop, std::string device);
+/// that is given loopback or a wildcard takes the first port that works. Nothing is loaded until
+/// the broker is used.
+std::unique_ptr<Broker> make_rdma_broker(AsioLoop& loop, RdmaOptions options);
+
+/// The address to listen on for each of `devices`. Throws `Error`.
+std::vector<std::string> find_rdma_hosts(const std::string& devices);
 
 }  // namespace shardwire

@@ -36,11 +36,10 @@ bool RdmaLink::attempt(const auto& action) try {
   return false;
 }
 
-RdmaLink::RdmaLink(Commons& commons, Address target, std::string source, Status obstacle)
+RdmaLink::RdmaLink(Commons& commons, Address target, Status obstacle)
     : StreamLink(commons.counters),
       commons_(commons),
       target_(std::move(target)),
-      source_(std::move(source)),
       obstacle_(std::move(obstacle)) {}
 
 RdmaLink::RdmaLink(Commons& commons, Connector::Event request)
@@ -60,7 +59,10 @@ void RdmaLink::open() {
   attempt([this] {
     obstacle_.value();
     connector_.emplace(commons_.loop, [this](const auto& it) { on_event(it); });
-    connector_->find_route(*target_, source_);
+    if (commons_.traffic_class != 0) connector_->set_traffic_class(commons_.traffic_class);
+    connector_->find_route(*target_, [this](const sockaddr& target) {
+      return commons_.ports->source_for(target, commons_.dials++);
+    });
   });
 }
 

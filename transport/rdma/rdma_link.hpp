@@ -4,6 +4,7 @@
 
 #include "transport/exposures.hpp"
 #include "transport/rdma/connector.hpp"
+#include "transport/rdma/devices.hpp"
 #include "transport/rdma/queue_pair.hpp"
 #include "transport/stream_link.hpp"
 
@@ -15,6 +16,9 @@ class RdmaLink;
 struct Commons {
   AsioLoop& loop;
   BrokerCounters& counters;
+  std::uint8_t traffic_class;
+  std::size_t dials;  ///< Counts from a random start, so that dialers take turns at ports.
+  std::optional<Ports> ports{};  ///< Once they are found.
   std::map<ibv_context*, std::shared_ptr<Domain>> domains{};
   std::set<std::shared_ptr<RdmaLink>> closing{};  ///< Their last frames are on the way.
 };
@@ -26,8 +30,8 @@ class RdmaLink final : public StreamLink,
                        public Poller,
                        public std::enable_shared_from_this<RdmaLink> {
  public:
-  /// Dials from the address `source`, if it is not empty, unless there is an `obstacle`.
-  RdmaLink(Commons& commons, Address target, std::string source, Status obstacle);
+  /// Dials, unless there is an `obstacle`.
+  RdmaLink(Commons& commons, Address target, Status obstacle);
   /// Accepts a request to connect. Throws `Error`.
   RdmaLink(Commons& commons, Connector::Event request);
 
@@ -77,7 +81,6 @@ class RdmaLink final : public StreamLink,
 
   Commons& commons_;
   std::optional<Address> target_;
-  std::string source_;
   Status obstacle_;
   std::optional<Connector> connector_;
   std::shared_ptr<Domain> domain_;

@@ -36,6 +36,7 @@ struct Settings {
   std::optional<std::string> log_level{};
   std::optional<std::string> metrics{};
   std::optional<int> port{};
+  std::optional<int> rdma_traffic_class{};
 
   /// Sets a field as its flag would: `set("chunk-bytes", "65536")`.
   Status set(std::string_view name, std::string_view text);
