@@ -7,6 +7,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <array>
@@ -107,6 +108,19 @@ void report_limit(std::string_view topic, int resource, rlim_t unit, std::string
   report(topic, fmt::format("{}{}", allowed, unit_name), allowed < ample ? advice : "");
 }
 
+/// Whether this process may lock more than `ulimit -l`, as one with CAP_IPC_LOCK may. The range
+/// that it tries is inaccessible, so it takes no memory.
+bool may_exceed_locked_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  if (limit.rlim_cur == RLIM_INFINITY) return false;
+  const std::size_t size = limit.rlim_cur + 1;
+  void* range = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+  if (range == MAP_FAILED) return false;
+  munmap(range, size);
+  return true;
+}
+
 void report_speed() {
   const auto targets = hwy::SupportedTargets() & HWY_TARGETS;
   report("instruction set", hwy::TargetName(targets & -targets));
@@ -140,8 +154,12 @@ int doctor() {
   fmt::print("Interfaces\n");
   report_interfaces();
   fmt::print("Limits\n");
-  report_limit("locked memory", RLIMIT_MEMLOCK, 1024, " KiB", 1U << 18U,
-               "RDMA has room for fewer links, and copies more; raise `ulimit -l`");
+  if (may_exceed_locked_limit()) {
+    report("locked memory", "unlimited, by CAP_IPC_LOCK");
+  } else {
+    report_limit("locked memory", RLIMIT_MEMLOCK, 1024, " KiB", 1U << 18U,
+                 "RDMA has room for fewer links, and copies more; raise `ulimit -l`");
+  }
   report_limit("open files", RLIMIT_NOFILE, 1, "", 4096,
                "each link takes one or two; raise `ulimit -n` for a large job");
   report_limit("file size", RLIMIT_FSIZE, 1024, " KiB", 1U << 20U,

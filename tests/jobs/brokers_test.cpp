@@ -206,9 +206,9 @@ TEST(Rdma, CarriesCollectives) {
 }
 
 TEST(Rdma, TheDoctorFindsIt) {
-  EXPECT_THAT(
-      output_of("shardwire doctor --transport rdma", 0),
-      AllOf(testing::ContainsRegex("rdma +works"), testing::ContainsRegex("rxe0:1 +ACTIVE")));
+  EXPECT_THAT(output_of("prlimit --memlock=65536 shardwire doctor --transport rdma", 0),
+              AllOf(testing::ContainsRegex("rdma +works"), testing::ContainsRegex("rxe0:1 +ACTIVE"),
+                    HasSubstr("unlimited, by CAP_IPC_LOCK")));
 }
 
 TEST(Rdma, TheBenchmarkCountsWorkRequestsAndNoRegistrations) {

@@ -34,6 +34,8 @@ struct Buffer {
 /// One loop's share of a device: its protection domain, and the memory registered there.
 class Domain {
  public:
+  static constexpr std::size_t least_ring_bytes = std::size_t{16} << 10U;
+
   /// Throws `Error`.
   Domain(ibv_context& device, BrokerCounters& counters);
 
@@ -42,10 +44,11 @@ class Domain {
   BrokerCounters& counters() const { return counters_; }
 
   /// How large a link's rings should be, to leave room for other links.
-  static std::size_t ring_bytes();
+  std::size_t ring_bytes() const;
 
-  /// Throws `Error`, which says what is needed and allowed.
-  Buffer make_buffer(std::size_t size, int access);
+  /// Halves the size until the memory can be had, down to `least`. Then throws `Error`, which says
+  /// what is needed and allowed.
+  Buffer make_buffer(std::size_t wanted, std::size_t least, int access);
 
   /// Registers the view's segment when it first sees it. Null if the view is in none, or links'
   /// buffers may need the room. The caller then copies.
@@ -60,11 +63,13 @@ class Domain {
   const SegmentPool& pool() const { return pool_; }
 
  private:
+  Buffer make_buffer(std::size_t size, int access);
   std::optional<Registration> register_pages(Segment& segment, int access);
 
   BrokerCounters& counters_;
   Owned<ibv_pd> protection_;
   ibv_device_attr limits_{};
+  std::size_t locked_limit_;
   std::size_t segment_budget_;
   SegmentPool pool_;
   SegmentCache<std::optional<Registration>> registered_;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int wanted_depth = 128;
 constexpr std::uint32_t wanted_inline_bytes = 256;
+constexpr std::size_t receive_bytes = QueuePair::receives * QueuePair::max_send_bytes;
 constexpr int completions_per_poll = 16;
 // A failed completion has no valid opcode, so its id must tell which queue it is from.
 constexpr std::uint64_t receive_flag = std::uint64_t{1} << 63U;
@@ -38,9 +39,10 @@ QueuePair::QueuePair(AsioLoop& loop, std::shared_ptr<Domain> domain, rdma_cm_id&
       id_(id),
       depth_(depth_within(domain_->limits())),
       max_write_bytes_(std::max<std::size_t>(query_port(id).max_msg_sz, max_send_bytes)),
-      stage_bytes_(Domain::ring_bytes()),
-      memory_(
-          domain_->make_buffer(stage_bytes_ + (receives * max_send_bytes), IBV_ACCESS_LOCAL_WRITE)),
+      memory_(domain_->make_buffer(domain_->ring_bytes() + receive_bytes,
+                                   Domain::least_ring_bytes + receive_bytes,
+                                   IBV_ACCESS_LOCAL_WRITE)),
+      stage_bytes_(memory_.bytes.size() - receive_bytes),
       channel_(own(verbs().create_comp_channel(id.verbs), "ibv_create_comp_channel")),
       completions_(own(verbs().create_cq(id.verbs, static_cast<int>(depth_ + receives), nullptr,
                                          channel_.get(), 0),

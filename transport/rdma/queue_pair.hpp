@@ -80,8 +80,8 @@ class QueuePair {
   std::uint32_t depth_;
   std::size_t max_write_bytes_;
   std::size_t max_inline_bytes_ = 0;
-  std::size_t stage_bytes_;
   Buffer memory_;  // The stage, then the receives' slots.
+  std::size_t stage_bytes_;
   Owned<ibv_comp_channel> channel_;
   Owned<ibv_cq> completions_;
   Watch watch_;

@@ -103,8 +103,8 @@ std::string RdmaLink::set_up() {
   std::shared_ptr<Domain>& domain = commons_.domains[id.verbs];
   if (!domain) domain = std::make_shared<Domain>(*id.verbs, counters());
   domain_ = domain;
-  ring_.emplace(
-      domain_->make_buffer(Domain::ring_bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
+  ring_.emplace(domain_->make_buffer(domain_->ring_bytes(), Domain::least_ring_bytes,
+                                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
   queues_.emplace(commons_.loop, domain_, id);
   const Greeting ours{reinterpret_cast<std::uintptr_t>(ring_->bytes.data()),
                       ring_->registration.remote_key(),
