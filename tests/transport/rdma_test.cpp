@@ -2,11 +2,14 @@
 #include <shardwire/resource.hpp>
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <cstdlib>
+#include <fstream>
 
 #include "actors/runtime/platform.hpp"
 #include "storage/segment.hpp"
+#include "tests/jobs/process.hpp"
 #include "tests/matchers.hpp"
 #include "transport/rdma/connector.hpp"
 
@@ -108,6 +111,74 @@ TEST(Rdma, WithCapIpcLockSegmentsPastTheLimitAreNotCopied) {
   nodes.client.loop->run([&] { copied = nodes.client.broker().counters().copied_bytes; });
   const std::uint64_t copied_to_send = copied - payload.size();  // The echo is copied as it comes.
   EXPECT_LT(copied_to_send, payload.size() / 16);
+}
+
+std::size_t pinned_kib() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmPin:";) continue;
+  std::size_t kib = 0;
+  status >> kib;
+  return kib;
+}
+
+std::size_t completion_queues() {
+  Process list("rdma resource show cq pid " + std::to_string(getpid()));
+  EXPECT_EQ(list.wait(), 0) << list.output();
+  return std::ranges::count(list.output(), '\n');
+}
+
+TEST(Rdma, ManyLinksShareTheirBuffersAndCompletionQueues) {
+  constexpr std::size_t half = 12;
+  RdmaNodes nodes;
+  const Bytes payload = numbered(allocate_bytes(100'000));
+  for (std::size_t i = 0; i < half; ++i) ASSERT_TRUE(nodes.add_link(payload));
+  const std::size_t pinned_by_half = pinned_kib();
+  for (std::size_t i = 0; i < half; ++i) ASSERT_TRUE(nodes.add_link(payload));
+  EXPECT_THAT((pinned_kib() - pinned_by_half) / half / 2,
+              testing::AllOf(testing::Gt(0), testing::Le(32)));  // For each end.
+  EXPECT_THAT(completion_queues(), testing::AllOf(testing::Ge(2), testing::Le(4)));
+}
+
+/// How often the device has answered "receiver not ready".
+std::size_t refused_messages() {
+  std::size_t count = 0;
+  std::ifstream("/sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err") >> count;
+  return count;
+}
+
+// The server's loop is held up while its links get more messages than it has shared receives. It
+// then closes most of them, with their receives still taken.
+TEST(Rdma, LinksOutlastAnEmptySharedReceiveQueue) {
+  constexpr std::size_t links = 28;
+  constexpr std::size_t kept = 2;
+  constexpr std::size_t frames = 40;
+  const auto payload = [](std::size_t frame) { return numbered(allocate_bytes(2000), frame); };
+  RdmaNodes nodes;
+  auto& [server, client] = nodes;
+  for (std::size_t i = 0; i < links; ++i) ASSERT_TRUE(nodes.add_link(payload(0)));
+  const auto send_on = [&](std::size_t first, std::size_t end) {
+    client.loop->run([&] {
+      for (std::size_t link = first; link < end; ++link) {
+        for (std::size_t i = 1; i <= frames; ++i)
+          client.ends[link].link->send({.parts = {payload(i)}});
+      }
+    });
+    // More often than any finite retry count allows.
+    const std::size_t enough = refused_messages() + (10 * (end - first));
+    EXPECT_TRUE(client.eventually([&] { return refused_messages() > enough; }));
+  };
+  server.loop->run([&] {
+    send_on(0, links - kept);
+    send_on(links - kept, links);
+    for (std::size_t link = 0; link < links - kept; ++link) server.ends[link].link->close();
+  });
+  for (std::size_t link = links - kept; link < links; ++link) {
+    const RdmaEnd& end = server.ends[link];
+    ASSERT_TRUE(server.eventually([&] { return end.frames.size() > frames || !end.failure.ok(); }));
+    ASSERT_TRUE(succeeds(end.failure));
+    for (std::size_t i = 1; i <= frames; ++i)
+      EXPECT_TRUE(std::ranges::equal(end.frames[i].parts[0].span(), payload(i).span()));
+  }
 }
 
 TEST(Rdma, ADialerAsksForItsTrafficClass) {

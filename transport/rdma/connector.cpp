@@ -16,6 +16,8 @@ constexpr int backlog = 1024;
 // A write to a dead host fails after 7 tries of 4 us * 2^16 each. One more retry means "forever".
 constexpr std::uint8_t ack_timeout = 16;
 constexpr std::uint8_t retries = 6;
+// The peer's device obeys this one. A busy loop's shared receive queue may be empty for any time.
+constexpr std::uint8_t retry_until_ready = 7;
 // The InfiniBand connection manager's reasons to reject, and how much text it carries with one.
 constexpr int nobody_listens = 8;
 constexpr int listener_rejects = 28;
@@ -28,7 +30,7 @@ rdma_conn_param parameters(rdma_cm_id& id, std::string_view greeting) {
   all.private_data = greeting.data();
   all.private_data_len = static_cast<std::uint8_t>(greeting.size());
   all.retry_count = retries;
-  all.rnr_retry_count = retries;
+  all.rnr_retry_count = retry_until_ready;
   return all;
 }
 
@@ -130,6 +132,8 @@ void Connector::reject(std::string_view reason) const {
   verbs().reject(id_.get(), reason.data(),
                  static_cast<std::uint8_t>(std::min(reason.size(), max_reason_bytes)));
 }
+
+void Connector::disconnect() const { verbs().disconnect(id_.get()); }
 
 Origin Connector::origin() const {
   const std::string host = host_of(id_->route.addr.dst_addr);

@@ -37,6 +37,8 @@ class Connector {
   void connect(std::string_view greeting) const;
   void accept(std::string_view greeting) const;
   void reject(std::string_view reason) const;
+  /// Stops the queue pair, which then completes its work requests with errors. Never throws.
+  void disconnect() const;
 
   Origin origin() const;
 

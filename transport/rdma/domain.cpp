@@ -14,7 +14,13 @@ namespace {
 constexpr std::size_t kib = 1024;
 constexpr std::size_t max_pool_bytes = std::size_t{64} << 20U;
 
-std::atomic<std::size_t> locked_bytes = 0;  // By all of this process's loops.
+constexpr int max_large_links = 8;
+constexpr std::uint32_t large_send_depth = 128;
+constexpr std::size_t small_stage_bytes = 8 * kib;
+// For later links on a device that has no shared receive queue.
+constexpr std::size_t unshared_ring_bytes = 128 * kib;
+// The shared buffers take as much as this many large rings.
+constexpr std::size_t rings_per_shared_buffers = 16;
 
 /// The limit that the kernel holds registrations to. `ulimit -l` does not apply to a process with
 /// CAP_IPC_LOCK, so this tries to register more than it allows. The range is inaccessible and
@@ -35,16 +41,9 @@ std::size_t find_locked_limit(ibv_pd& protection) {
 
 }  // namespace
 
-Registration::Registration(Owned<ibv_mr> region) : region_(std::move(region)) {
-  locked_bytes += region_->length;
-}
-
-Registration::~Registration() {
-  if (region_) locked_bytes -= region_->length;
-}
-
-Domain::Domain(ibv_context& device, BrokerCounters& counters)
-    : counters_(counters),
+Domain::Domain(AsioLoop& loop, ibv_context& device, BrokerCounters& counters)
+    : loop_(loop),
+      counters_(counters),
       protection_(own(verbs().alloc_pd(&device), "ibv_alloc_pd")),
       locked_limit_(find_locked_limit(*protection_)),
       segment_budget_(locked_limit_ / 2),
@@ -53,8 +52,64 @@ Domain::Domain(ibv_context& device, BrokerCounters& counters)
 }
 
 std::size_t Domain::ring_bytes() const {
-  const std::size_t left = locked_limit_ - std::min<std::size_t>(locked_bytes, locked_limit_);
+  const std::size_t left = locked_limit_ - std::min(Registration::total_bytes(), locked_limit_);
   return std::bit_floor(std::clamp(left / 1024, least_ring_bytes, 1024 * kib));
+}
+
+LinkPlan Domain::plan_link() {
+  if (permit_.use_count() <= max_large_links) {
+    return {ring_bytes(), ring_bytes(), large_send_depth, nullptr, permit_};
+  }
+  if (SharedBuffers* shared = find_shared_buffers()) {
+    return {least_ring_bytes, small_stage_bytes, link_credits, shared};
+  }
+  const std::size_t bytes = std::min(ring_bytes(), unshared_ring_bytes);
+  return {bytes, bytes, link_credits};
+}
+
+/// Null if the device has no shared receive queues, or the memory cannot be had.
+SharedBuffers* Domain::find_shared_buffers() try {
+  if (limits_.max_srq == 0) return nullptr;
+  if (!shared_) {
+    shared_.emplace(
+        *protection_,
+        make_buffer(rings_per_shared_buffers * ring_bytes(),
+                    rings_per_shared_buffers * least_ring_bytes, IBV_ACCESS_LOCAL_WRITE),
+        small_send_bytes);
+  }
+  return &*shared_;
+} catch (const Error&) {
+  return nullptr;  // The link's own buffers may still fit, and else their error says what to raise.
+}
+
+// Not every device can resize a queue, so a full one gets a neighbour. The first has room for the
+// large links, and a later one for 1,000 others. Entries are locked memory, of about 64 bytes each.
+CompletionQueue& Domain::completion_queue_for(std::uint32_t entries) {
+  for (CompletionQueue& queue : completion_queues_) {
+    if (queue.has_room(entries)) return queue;
+  }
+  const std::size_t wanted =
+      std::clamp<std::size_t>(ring_bytes() / 32, 1024, completion_queues_.empty() ? 2048 : 32'768);
+  // Drivers add one entry, and then round up to a power of two.
+  const auto capacity =
+      static_cast<std::uint32_t>(std::min(static_cast<int>(wanted) - 1, limits_.max_cqe));
+  if (capacity < SharedBuffers::max_receives + entries) {
+    throw Error({Code::system_error, "the device's completion queues are too short"});
+  }
+  return completion_queues_.emplace_back(loop_, *protection_->context, capacity,
+                                         SharedBuffers::max_receives);
+}
+
+bool Domain::poll() {
+  bool worked = false;
+  for (CompletionQueue& queue : completion_queues_) worked |= queue.poll();
+  return worked;
+}
+
+bool Domain::arm() {
+  sweep();
+  for (CompletionQueue& queue : completion_queues_) queue.arm();
+  return !poll();
 }
 
 // Other libraries lock memory too, and `ulimit -f` caps a segment, so only trying tells what fits.
@@ -80,7 +135,7 @@ Buffer Domain::make_buffer(std::size_t size, int access) {
   throw Error(failure(Code::system_error,
                       "a link needs {} KiB more locked memory; {} KiB are in use and {} KiB are "
                       "allowed, so raise `ulimit -l`",
-                      size / kib, locked_bytes / kib, locked_limit_ / kib));
+                      size / kib, Registration::total_bytes() / kib, locked_limit_ / kib));
 }
 
 const Registration* Domain::find(const Bytes& view) {
@@ -89,7 +144,8 @@ const Registration* Domain::find(const Bytes& view) {
   const std::optional<Registration>* entry = registered_.find(*segment);
   if (entry == nullptr) {
     const std::size_t size = segment->bytes().size();
-    if (locked_bytes + size > segment_budget_ || size > limits_.max_mr_size) return nullptr;
+    if (Registration::total_bytes() + size > segment_budget_ || size > limits_.max_mr_size)
+      return nullptr;
     // A refusal is kept too, so that no call asks again.
     entry = &registered_.add(
         *segment, register_pages(*segment, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));

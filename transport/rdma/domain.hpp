@@ -2,49 +2,50 @@
 
 #include <shardwire/broker_counters.hpp>
 
+#include <deque>
 #include <optional>
 
 #include "storage/segment_pool.hpp"
-#include "transport/rdma/verbs.hpp"
+#include "transport/rdma/completion_queue.hpp"
+#include "transport/rdma/shared_buffers.hpp"
 #include "transport/segment_cache.hpp"
 
 namespace shardwire::rdma {
 
-/// Memory that a device may use, counted against the process's locked-memory limit.
-class Registration {
- public:
-  explicit Registration(Owned<ibv_mr> region);
-  Registration(Registration&&) noexcept = default;
-  Registration& operator=(Registration&&) = delete;
-  ~Registration();
+/// Both ends of a link know these. A message takes one of the peer's receives, whatever its kind.
+inline constexpr std::uint32_t link_credits = 32;
+inline constexpr std::size_t small_send_bytes = 1024;  ///< Every receive has at least this room.
 
-  std::uint32_t local_key() const { return region_->lkey; }
-  std::uint32_t remote_key() const { return region_->rkey; }
-
- private:
-  Owned<ibv_mr> region_;
+/// What a new link gets. A loop's first few links on a device have large buffers of their own.
+/// The rest have small ones and use the `shared` ones, so that many links pin little memory.
+struct LinkPlan {
+  std::size_t ring_bytes;
+  std::size_t stage_bytes;
+  std::uint32_t send_depth;
+  SharedBuffers* shared = nullptr;
+  std::shared_ptr<void> permit{};  ///< Held for as long as a link counts among the first few.
 };
 
-/// Registered memory that belongs to one link.
-struct Buffer {
-  MutableBytes bytes;
-  Registration registration;
-};
-
-/// One loop's share of a device: its protection domain, and the memory registered there.
-class Domain {
+/// One loop's share of a device: its protection domain, the memory registered there, and the
+/// queues that its links share.
+class Domain final : public Poller {
  public:
   static constexpr std::size_t least_ring_bytes = std::size_t{16} << 10U;
 
   /// Throws `Error`.
-  Domain(ibv_context& device, BrokerCounters& counters);
+  Domain(AsioLoop& loop, ibv_context& device, BrokerCounters& counters);
 
   ibv_pd& protection() const { return *protection_; }
   const ibv_device_attr& limits() const { return limits_; }
   BrokerCounters& counters() const { return counters_; }
 
-  /// How large a link's rings should be, to leave room for other links.
-  std::size_t ring_bytes() const;
+  LinkPlan plan_link();
+
+  /// One that has room for `entries` more. Throws `Error`.
+  CompletionQueue& completion_queue_for(std::uint32_t entries);
+
+  bool poll() override;
+  bool arm() override;
 
   /// Halves the size until the memory can be had, down to `least`. Then throws `Error`, which says
   /// what is needed and allowed.
@@ -63,9 +64,13 @@ class Domain {
   const SegmentPool& pool() const { return pool_; }
 
  private:
+  /// How large a link's own ring may be, to leave room for other links.
+  std::size_t ring_bytes() const;
+  SharedBuffers* find_shared_buffers();
   Buffer make_buffer(std::size_t size, int access);
   std::optional<Registration> register_pages(Segment& segment, int access);
 
+  AsioLoop& loop_;
   BrokerCounters& counters_;
   Owned<ibv_pd> protection_;
   ibv_device_attr limits_{};
@@ -73,6 +78,9 @@ class Domain {
   std::size_t segment_budget_;
   SegmentPool pool_;
   SegmentCache<std::optional<Registration>> registered_;
+  std::shared_ptr<void> permit_ = std::make_shared<bool>();  // Each large link holds a copy.
+  std::optional<SharedBuffers> shared_;
+  std::deque<CompletionQueue> completion_queues_;
 };
 
 }  // namespace shardwire::rdma

@@ -1,81 +1,71 @@
 #include "transport/rdma/queue_pair.hpp"
 
 #include <algorithm>
-#include <array>
-
-#include "proto/failure.hpp"
 
 namespace shardwire::rdma {
 namespace {
 
-constexpr int wanted_depth = 128;
 constexpr std::uint32_t wanted_inline_bytes = 256;
-constexpr std::size_t receive_bytes = QueuePair::receives * QueuePair::max_send_bytes;
-constexpr int completions_per_poll = 16;
-// A failed completion has no valid opcode, so its id must tell which queue it is from.
-constexpr std::uint64_t receive_flag = std::uint64_t{1} << 63U;
+constexpr std::uint8_t not_ready_delay = 14;  // InfiniBand's code for 1.28 ms.
 
-std::uint32_t depth_within(const ibv_device_attr& limits) {
-  constexpr int receives = QueuePair::receives;
-  const int depth = std::min({wanted_depth, limits.max_qp_wr, limits.max_cqe - receives});
-  if (depth < receives) throw Error({Code::system_error, "the device's queues are too short"});
+std::uint32_t depth_within(const ibv_device_attr& limits, std::uint32_t wanted) {
+  const std::uint32_t depth = std::min(wanted, static_cast<std::uint32_t>(limits.max_qp_wr));
+  if (depth < link_credits) throw Error({Code::system_error, "the device's queues are too short"});
   return depth;
-}
-
-ibv_sge piece_of(const std::byte* bytes, std::size_t size, const Registration& registration) {
-  return {reinterpret_cast<std::uintptr_t>(bytes), static_cast<std::uint32_t>(size),
-          registration.local_key()};
-}
-
-void require_posted(int error, const char* call) {
-  if (error != 0) throw Error({Code::unreachable, system_failure(call, error).message()});
 }
 
 }  // namespace
 
-// The completion queue has room for every work request, so it cannot overrun.
-QueuePair::QueuePair(AsioLoop& loop, std::shared_ptr<Domain> domain, rdma_cm_id& id)
+QueuePair::QueuePair(std::shared_ptr<Domain> domain, rdma_cm_id& id, LinkPlan plan,
+                     std::weak_ptr<CompletionQueue::Client> client)
     : domain_(std::move(domain)),
       id_(id),
-      depth_(depth_within(domain_->limits())),
-      max_write_bytes_(std::max<std::size_t>(query_port(id).max_msg_sz, max_send_bytes)),
-      memory_(domain_->make_buffer(domain_->ring_bytes() + receive_bytes,
-                                   Domain::least_ring_bytes + receive_bytes,
+      plan_(std::move(plan)),
+      depth_(depth_within(domain_->limits(), plan_.send_depth)),
+      own_receives_(shares_receives() ? 0 : link_credits),
+      max_message_bytes_(std::max<std::size_t>(query_port(id).max_msg_sz, small_send_bytes)),
+      memory_(domain_->make_buffer(plan_.stage_bytes + (own_receives_ * small_send_bytes),
+                                   std::min(plan_.stage_bytes, Domain::least_ring_bytes) +
+                                       (own_receives_ * small_send_bytes),
                                    IBV_ACCESS_LOCAL_WRITE)),
-      stage_bytes_(memory_.bytes.size() - receive_bytes),
-      channel_(own(verbs().create_comp_channel(id.verbs), "ibv_create_comp_channel")),
-      completions_(own(verbs().create_cq(id.verbs, static_cast<int>(depth_ + receives), nullptr,
-                                         channel_.get(), 0),
-                       "ibv_create_cq")),
-      watch_(loop, channel_->fd) {
+      stage_bytes_(memory_.bytes.size() - (own_receives_ * small_send_bytes)),
+      receives_(memory_.bytes.span().subspan(stage_bytes_), memory_.registration, small_send_bytes,
+                ReceiveSlots::own_flag,
+                [this](ibv_recv_wr* first, ibv_recv_wr** refused) {
+                  return ibv_post_recv(id_.qp, first, refused);
+                }),
+      completions_(domain_->completion_queue_for(depth_ + own_receives_)) {
   batch_.reserve(depth_);
   pieces_.reserve(depth_);  // Work requests point into both.
-  await_completion();
-  create(id);
-}
-
-// No device tells how much it can inline, except by refusing more.
-void QueuePair::create(rdma_cm_id& id) {
-  for (std::uint32_t inline_bytes = wanted_inline_bytes;; inline_bytes /= 2) {
-    ibv_qp_init_attr wanted{};
-    wanted.send_cq = wanted.recv_cq = completions_.get();
-    wanted.qp_type = IBV_QPT_RC;
-    wanted.cap = {depth_, receives, 1, 1, inline_bytes};
-    if (verbs().create_qp(&id, &domain_->protection(), &wanted) == 0) {
-      max_inline_bytes_ = wanted.cap.max_inline_data;
-      break;
-    }
-    require(inline_bytes != 0, "rdma_create_qp (is `ulimit -l` too low?)");
-  }
+  create();
   try {
-    for (std::uint64_t slot = 0; slot < receives; ++slot) post_receives({&slot, 1});
-  } catch (const Error&) {
-    verbs().destroy_qp(&id);
+    receives_.repost();
+    completions_.add(*id_.qp, depth_ + own_receives_,
+                     shares_receives() ? &plan_.shared->receives() : nullptr, std::move(client));
+  } catch (...) {
+    verbs().destroy_qp(&id_);
     throw;
   }
 }
 
+// No device tells how much it can inline, except by refusing more.
+void QueuePair::create() {
+  for (std::uint32_t inline_bytes = wanted_inline_bytes;; inline_bytes /= 2) {
+    ibv_qp_init_attr wanted{};
+    wanted.send_cq = wanted.recv_cq = &completions_.handle();
+    wanted.srq = shares_receives() ? &plan_.shared->queue() : nullptr;
+    wanted.qp_type = IBV_QPT_RC;
+    wanted.cap = {depth_, own_receives_, 1, shares_receives() ? 0U : 1U, inline_bytes};
+    if (verbs().create_qp(&id_, &domain_->protection(), &wanted) == 0) {
+      max_inline_bytes_ = wanted.cap.max_inline_data;
+      return;
+    }
+    require(inline_bytes != 0, "rdma_create_qp (is `ulimit -l` too low?)");
+  }
+}
+
 QueuePair::~QueuePair() {
+  completions_.remove(*id_.qp);
   verbs().disconnect(&id_);
   verbs().destroy_qp(&id_);
 }
@@ -86,47 +76,67 @@ void QueuePair::allow_remote_writes(bool allowed) const {
   require_posted(verbs().modify_qp(id_.qp, &change, IBV_QP_ACCESS_FLAGS), "ibv_modify_qp");
 }
 
-std::span<std::byte> QueuePair::stage() const {
+void QueuePair::ask_for_quick_retries() const {
+  if (!shares_receives()) return;
+  ibv_qp_attr change{};
+  change.min_rnr_timer = not_ready_delay;
+  require_posted(verbs().modify_qp(id_.qp, &change, IBV_QP_MIN_RNR_TIMER), "ibv_modify_qp");
+}
+
+std::size_t QueuePair::receive_bytes() const {
+  return shares_receives() ? plan_.shared->receives().slot_bytes() : receives_.slot_bytes();
+}
+
+std::span<std::byte> QueuePair::own_stage() const {
   const std::size_t offset = staged_ % stage_bytes_;
   const std::size_t free = stage_bytes_ - (staged_ - unstaged_);
   return memory_.bytes.span().subspan(offset, std::min(free, stage_bytes_ - offset));
 }
 
-void QueuePair::send(std::size_t size, std::uint32_t immediate) {
-  add_staged(IBV_WR_SEND_WITH_IMM, immediate, size);
+// Links to frozen peers may hold all the shared blocks. A link then goes on with its own stage.
+std::span<std::byte> QueuePair::stage(std::size_t wanted) {
+  std::span<std::byte> room = own_stage();
+  const bool needs_block = shares_receives() && wanted > std::max(room.size(), small_send_bytes);
+  block_ = needs_block ? plan_.shared->take_block() : nullptr;
+  if (block_) room = {block_.get(), SharedBuffers::block_bytes};
+  return room.first(std::min(room.size(), wanted));
 }
 
-void QueuePair::write(std::size_t size, Target target, std::uint32_t immediate) {
-  add_staged(IBV_WR_RDMA_WRITE_WITH_IMM, immediate, size).wr.rdma = {target.address, target.key};
-}
-
-void QueuePair::write(Bytes source, const Registration& its, Target target,
-                      std::uint32_t immediate) {
-  const ibv_sge piece = piece_of(source.data(), source.size(), its);
-  add(IBV_WR_RDMA_WRITE_WITH_IMM, immediate, piece, {0, std::move(source)}).wr.rdma = {
-      target.address, target.key};
-}
-
-ibv_send_wr& QueuePair::add_staged(ibv_wr_opcode opcode, std::uint32_t immediate,
-                                   std::size_t size) {
-  const ibv_sge piece = piece_of(stage().data(), size, memory_.registration);
-  staged_ += size;
+void QueuePair::send(std::size_t size, std::uint32_t immediate, std::optional<Target> target) {
   domain_->counters().copied_bytes += size;
-  return add(opcode, immediate, piece, {size, {}});
+  if (block_) {
+    const ibv_sge piece = plan_.shared->registration().piece({block_.get(), size});
+    return add_message(piece, immediate, target, {.block = std::move(block_)});
+  }
+  const ibv_sge piece = memory_.registration.piece(own_stage().first(size));
+  staged_ += size;
+  add_message(piece, immediate, target, {.staged_bytes = size});
 }
 
-ibv_send_wr& QueuePair::add(ibv_wr_opcode opcode, std::uint32_t immediate, ibv_sge piece,
+void QueuePair::send(Bytes source, const Registration& registration, std::uint32_t immediate,
+                     std::optional<Target> target) {
+  const ibv_sge piece = registration.piece(source.span());
+  add_message(piece, immediate, target, {.source = std::move(source)});
+}
+
+void QueuePair::add_message(ibv_sge piece, std::uint32_t immediate, std::optional<Target> target,
                             UnderWay keeps) {
+  ibv_send_wr& request =
+      add(target ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_SEND_WITH_IMM, piece, std::move(keeps));
+  request.imm_data = htonl(immediate);
+  if (target) request.wr.rdma = {target->address, target->key};
+}
+
+ibv_send_wr& QueuePair::add(ibv_wr_opcode opcode, ibv_sge piece, UnderWay keeps) {
   ++unsignalled_.requests;
   unsignalled_.staged_bytes += keeps.staged_bytes;
-  unsignalled_.holds_view |= !keeps.source.empty();
+  unsignalled_.holds_others_memory |= !keeps.source.empty() || keeps.block != nullptr;
   under_way_.push_back(std::move(keeps));
 
   ibv_send_wr& request = batch_.emplace_back();
   if (batch_.size() > 1) batch_[batch_.size() - 2].next = &request;
   request.wr_id = completed_ + under_way_.size();
   request.opcode = opcode;
-  request.imm_data = htonl(immediate);
   request.sg_list = &pieces_.emplace_back(piece);
   request.num_sge = piece.length == 0 ? 0 : 1;
   if (piece.length != 0 && piece.length <= max_inline_bytes_) request.send_flags = IBV_SEND_INLINE;
@@ -144,7 +154,7 @@ void QueuePair::signal_last() {
 
 void QueuePair::post() {
   if (batch_.empty()) return;
-  if (unsignalled_.holds_view) signal_last();
+  if (unsignalled_.holds_others_memory) signal_last();
   domain_->counters().work_requests += batch_.size();
   ibv_send_wr* refused = nullptr;
   const int error = ibv_post_send(id_.qp, batch_.data(), &refused);
@@ -156,68 +166,29 @@ void QueuePair::post() {
 // An empty write needs no key and takes no receive.
 void QueuePair::post_last() {
   if (unsignalled_.requests != 0) {
-    add(IBV_WR_RDMA_WRITE, 0, {}, {});
+    add(IBV_WR_RDMA_WRITE, {}, {});
     signal_last();
   }
   post();
 }
 
-void QueuePair::post_receives(std::span<const std::uint64_t> slots) const {
-  if (slots.empty()) return;
-  std::array<ibv_recv_wr, completions_per_poll> requests{};
-  std::array<ibv_sge, completions_per_poll> pieces{};
-  for (std::size_t i = 0; i < slots.size(); ++i) {
-    pieces[i] = piece_of(memory_.bytes.data() + stage_bytes_ + (slots[i] * max_send_bytes),
-                         max_send_bytes, memory_.registration);
-    requests[i] = {slots[i] | receive_flag, i + 1 < slots.size() ? &requests[i + 1] : nullptr,
-                   &pieces[i], 1};
+std::optional<QueuePair::Arrival> QueuePair::complete(const ibv_wc& completion,
+                                                      std::span<const std::byte> shared) {
+  if (completion.status != IBV_WC_SUCCESS) {
+    throw Error({Code::unreachable, verbs().wc_status_str(completion.status)});
   }
-  ibv_recv_wr* refused = nullptr;
-  require_posted(ibv_post_recv(id_.qp, requests.data(), &refused), "ibv_post_recv");
-}
-
-int QueuePair::poll(const std::function<void(const Arrival&)>& take, std::uint32_t& reposted) {
-  std::array<ibv_wc, completions_per_poll> all;
-  const int count = ibv_poll_cq(completions_.get(), all.size(), all.data());
-  require_posted(count < 0 ? EIO : 0, "ibv_poll_cq");
-  std::array<std::uint64_t, completions_per_poll> slots;
-  std::uint32_t taken = 0;
-  for (const ibv_wc& it : std::span(all).first(count)) {
-    if (it.status != IBV_WC_SUCCESS) {
-      throw Error({Code::unreachable, verbs().wc_status_str(it.status)});
-    }
-    if ((it.wr_id & receive_flag) == 0) {
-      for (; completed_ < it.wr_id; ++completed_, under_way_.pop_front()) {
-        unstaged_ += under_way_.front().staged_bytes;
-      }
-      continue;
-    }
-    const std::uint64_t slot = slots[taken++] = it.wr_id & ~receive_flag;
-    const auto sent = memory_.bytes.span().subspan(stage_bytes_ + (slot * max_send_bytes),
-                                                   it.opcode == IBV_WC_RECV ? it.byte_len : 0);
-    take({(it.wc_flags & IBV_WC_WITH_IMM) != 0 ? ntohl(it.imm_data) : 0, it.byte_len, sent});
+  const bool is_own_receive = (completion.wr_id & ReceiveSlots::own_flag) != 0;
+  if (is_own_receive || (completion.wr_id & ReceiveSlots::shared_flag) != 0) {
+    const bool has_immediate = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
+    return Arrival{has_immediate ? ntohl(completion.imm_data) : 0, completion.byte_len,
+                   is_own_receive ? receives_.take(completion) : shared};
   }
-  post_receives(std::span(slots).first(taken));
-  reposted += taken;
-  return count;
+  for (; completed_ < completion.wr_id; ++completed_, under_way_.pop_front()) {
+    unstaged_ += under_way_.front().staged_bytes;
+  }
+  return std::nullopt;
 }
 
-void QueuePair::arm() {
-  if (std::exchange(armed_, true)) return;
-  require_posted(ibv_req_notify_cq(completions_.get(), 0), "ibv_req_notify_cq");
-}
-
-// The loop polls when it wakes, so this only has to take the event.
-void QueuePair::await_completion() {
-  watch_.when_readable([this] {
-    ibv_cq* queue = nullptr;
-    void* context = nullptr;
-    if (verbs().get_cq_event(channel_.get(), &queue, &context) == 0) {
-      verbs().ack_cq_events(queue, 1);
-      armed_ = false;
-    }
-    await_completion();
-  });
-}
+void QueuePair::repost_receives() { receives_.repost(); }
 
 }  // namespace shardwire::rdma

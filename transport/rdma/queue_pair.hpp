@@ -1,11 +1,9 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <vector>
 
 #include "transport/rdma/domain.hpp"
-#include "transport/watch.hpp"
 
 namespace shardwire::rdma {
 
@@ -13,10 +11,6 @@ namespace shardwire::rdma {
 /// now and then, and keeps its receives posted. Methods throw `Error`.
 class QueuePair {
  public:
-  /// Both ends know these. A message takes one of the peer's receives, whatever its kind.
-  static constexpr std::uint32_t receives = 32;
-  static constexpr std::size_t max_send_bytes = 1024;
-
   /// A message from the peer.
   struct Arrival {
     std::uint32_t immediate;
@@ -30,63 +24,73 @@ class QueuePair {
     std::uint32_t key;
   };
 
-  /// The id must outlive it.
-  QueuePair(AsioLoop& loop, std::shared_ptr<Domain> domain, rdma_cm_id& id);
+  /// The id must outlive it. The client gets its completions, and passes them to `complete`.
+  QueuePair(std::shared_ptr<Domain> domain, rdma_cm_id& id, LinkPlan plan,
+            std::weak_ptr<CompletionQueue::Client> client);
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();
 
   void allow_remote_writes(bool allowed) const;
+  /// Once it is connected. Without this, a peer that finds no shared receive waits for 655 ms.
+  void ask_for_quick_retries() const;
+
+  bool shares_receives() const { return plan_.shared != nullptr; }
+  /// The most that the peer may put in one send.
+  std::size_t receive_bytes() const;
+  CompletionQueue& completion_queue() const { return completions_; }
 
   /// Whether the send queue takes another message.
   bool has_room() const { return under_way_.size() + 1 < depth_; }
-  std::size_t max_write_bytes() const { return max_write_bytes_; }
+  std::size_t max_message_bytes() const { return max_message_bytes_; }
 
-  /// Registered room for the next message's bytes. Empty until earlier ones have left.
-  std::span<std::byte> stage() const;
+  /// Registered room for up to `wanted` bytes of the next message. Empty until earlier ones have
+  /// left.
+  std::span<std::byte> stage(std::size_t wanted);
 
-  /// These add to the batch. The first two take their bytes from the stage.
-  void send(std::size_t size, std::uint32_t immediate);
-  void write(std::size_t size, Target target, std::uint32_t immediate);
-  void write(Bytes source, const Registration& its, Target target, std::uint32_t immediate);
+  /// These add a message to the batch: a write if it has a target, else a send. The first takes its
+  /// bytes from the last `stage`.
+  void send(std::size_t size, std::uint32_t immediate, std::optional<Target> target = {});
+  void send(Bytes source, const Registration& registration, std::uint32_t immediate,
+            std::optional<Target> target);
 
   void post();
   /// Posts the batch, so that `is_drained` holds once it has arrived.
   void post_last();
   bool is_drained() const { return under_way_.empty(); }
 
-  /// Hands over some of what has arrived. Returns how many completions there were, and adds the
-  /// receives that it posted again to `reposted`.
-  int poll(const std::function<void(const Arrival&)>& take, std::uint32_t& reposted);
-
-  /// Makes the next completion wake the loop. One that came before does not, so poll again.
-  void arm();
+  /// Returns the message, if the completion is of one. Its bytes stay until `repost_receives`.
+  std::optional<Arrival> complete(const ibv_wc& completion, std::span<const std::byte> shared);
+  void repost_receives();
 
  private:
+  /// What a work request keeps from being reused until it is complete.
   struct UnderWay {
-    std::size_t staged_bytes;
-    Bytes source;
+    std::size_t staged_bytes = 0;
+    Bytes source{};
+    SharedBuffers::Block block{};
   };
 
-  void await_completion();
-  void create(rdma_cm_id& id);
-  void post_receives(std::span<const std::uint64_t> slots) const;
-  ibv_send_wr& add(ibv_wr_opcode opcode, std::uint32_t immediate, ibv_sge piece, UnderWay keeps);
-  ibv_send_wr& add_staged(ibv_wr_opcode opcode, std::uint32_t immediate, std::size_t size);
+  void create();
+  std::span<std::byte> own_stage() const;
+  void add_message(ibv_sge piece, std::uint32_t immediate, std::optional<Target> target,
+                   UnderWay keeps);
+  ibv_send_wr& add(ibv_wr_opcode opcode, ibv_sge piece, UnderWay keeps);
   void signal_last();
 
   std::shared_ptr<Domain> domain_;
   rdma_cm_id& id_;
+  LinkPlan plan_;
   std::uint32_t depth_;
-  std::size_t max_write_bytes_;
+  std::uint32_t own_receives_;
+  std::size_t max_message_bytes_;
   std::size_t max_inline_bytes_ = 0;
-  Buffer memory_;  // The stage, then the receives' slots.
+  Buffer memory_;  // The stage, then the slots of its own receives.
   std::size_t stage_bytes_;
-  Owned<ibv_comp_channel> channel_;
-  Owned<ibv_cq> completions_;
-  Watch watch_;
-  bool armed_ = false;
+  ReceiveSlots receives_;
+  CompletionQueue& completions_;
 
+  SharedBuffers::Block block_{};  // What `stage` gave, if not its own.
   std::vector<ibv_send_wr> batch_;
   std::vector<ibv_sge> pieces_;
   std::deque<UnderWay> under_way_;  // The batch included.
@@ -96,7 +100,7 @@ class QueuePair {
   struct Unsignalled {
     std::uint32_t requests = 0;
     std::size_t staged_bytes = 0;
-    bool holds_view = false;
+    bool holds_others_memory = false;
   } unsignalled_;
 };
 

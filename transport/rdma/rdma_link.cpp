@@ -10,6 +10,8 @@ namespace shardwire::rdma {
 namespace {
 
 constexpr Duration linger_time = std::chrono::milliseconds(500);
+// Ample for a device to complete the receives that a stopped queue pair had taken.
+constexpr Duration flush_time = std::chrono::milliseconds(100);
 
 // A message's immediate data: its kind, and the receives and ring bytes that it gives back.
 constexpr unsigned kind_shift = 30;
@@ -31,7 +33,7 @@ bool RdmaLink::attempt(const auto& action) try {
   linger_ = commons_.loop.at(commons_.loop.now(), [this, status = failure_from(error)] {
     const auto self = shared_from_this();
     survive(status);  // Not at once, since this may be inside a call that the observer made.
-    release();
+    retire();
   });
   return false;
 }
@@ -50,7 +52,6 @@ RdmaLink::RdmaLink(Commons& commons, Connector::Event request)
 }
 
 void RdmaLink::open() {
-  commons_.loop.add_poller(std::shared_ptr<Poller>(shared_from_this(), this));
   if (!target_) {  // Later, when it is known whether the observer trusts the peer from the start.
     return commons_.loop.post([self = shared_from_this()] {
       if (!self->closed()) self->attempt([&] { self->accept(); });
@@ -69,6 +70,7 @@ void RdmaLink::open() {
 void RdmaLink::accept() try {
   connector_->accept(set_up());
   if (!trusted()) queues_->allow_remote_writes(false);
+  queues_->ask_for_quick_retries();
 } catch (const Error& error) {
   connector_->reject(error.status().message());
   throw;
@@ -85,13 +87,15 @@ void RdmaLink::on_event(const Connector::Event& event) {
     if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
       if (!closed()) connector_->connect(set_up());
     } else if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
-      if (target_) meet(event.data);
-      was_established_ = true;
-      established_ = !failed_ && !closed();
-      pump();
+      if (target_) {
+        meet(event.data);
+        queues_->ask_for_quick_retries();
+      }
+      establish();
+      if (!closed()) pump();
     } else if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) {
       established_ = false;
-      while (poll()) continue;  // What it sent before it went.
+      if (queues_) queues_->completion_queue().drain();  // What it sent before it went.
       throw Error(Connector::failure_of(event));
     }
   });
@@ -101,22 +105,30 @@ void RdmaLink::on_event(const Connector::Event& event) {
 std::string RdmaLink::set_up() {
   rdma_cm_id& id = connector_->id();
   std::shared_ptr<Domain>& domain = commons_.domains[id.verbs];
-  if (!domain) domain = std::make_shared<Domain>(*id.verbs, counters());
+  if (!domain) {
+    domain = std::make_shared<Domain>(commons_.loop, *id.verbs, counters());
+    commons_.loop.add_poller(domain);
+  }
   domain_ = domain;
-  ring_.emplace(domain_->make_buffer(domain_->ring_bytes(), Domain::least_ring_bytes,
+  LinkPlan plan = domain_->plan_link();
+  ring_.emplace(domain_->make_buffer(plan.ring_bytes, Domain::least_ring_bytes,
                                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
-  queues_.emplace(commons_.loop, domain_, id);
+  queues_.emplace(domain_, id, std::move(plan), weak_from_this());
   const Greeting ours{reinterpret_cast<std::uintptr_t>(ring_->bytes.data()),
                       ring_->registration.remote_key(),
-                      static_cast<std::uint32_t>(ring_->bytes.size())};
+                      static_cast<std::uint32_t>(ring_->bytes.size()), queues_->receive_bytes()};
   return {reinterpret_cast<const char*>(&ours), sizeof ours};
 }
 
 void RdmaLink::meet(const std::string& greeting) {
   std::memcpy(&theirs_, greeting.data(), std::min(greeting.size(), sizeof theirs_));
-  if (!std::has_single_bit(theirs_.size) || theirs_.size < QueuePair::max_send_bytes) {
+  if (!std::has_single_bit(theirs_.size) || theirs_.size < small_send_bytes) {
     throw Error(garbled());
   }
+}
+
+void RdmaLink::establish() {
+  if (!std::exchange(was_established_, true)) established_ = !failed_ && !closed();
 }
 
 // Taking the queue pair down at once would lose what the device has yet to send.
@@ -124,7 +136,7 @@ void RdmaLink::shut() {
   exposures_.abandon();
   commons_.closing.insert(shared_from_this());
   linger_ = commons_.loop.at(commons_.loop.now() + (established_ ? linger_time : Duration()),
-                             [this] { release(); });
+                             [this] { retire(); });
   if (!established_) return;
   attempt([this] {
     pump();
@@ -133,8 +145,21 @@ void RdmaLink::shut() {
 }
 
 void RdmaLink::finish(Time deadline) {
-  while (established_ && commons_.loop.now() < deadline) poll();
+  while (established_ && commons_.loop.now() < deadline) domain_->poll();
   release();
+}
+
+// Destroying a queue pair discards its completions. The shared receives among them would never be
+// posted again, so a link that has some stops its queue pair, and collects them first.
+void RdmaLink::retire() {
+  if (!queues_ || !queues_->shares_receives()) return release();
+  established_ = false;
+  failed_ = true;  // So that no later error or event cuts the wait short.
+  connector_->disconnect();
+  linger_ = commons_.loop.at(commons_.loop.now() + flush_time, [this] {
+    queues_->completion_queue().drain();
+    release();
+  });
 }
 
 void RdmaLink::release() {
@@ -148,25 +173,33 @@ void RdmaLink::release() {
   commons_.closing.erase(self);
 }
 
-bool RdmaLink::poll() {
-  int completions = 0;
-  // Before that, a refusal flushes the receives, and only its event tells why.
-  if (!was_established_ || !queues_ || failed_) return false;
+void RdmaLink::on_completion(const ibv_wc& completion, std::span<const std::byte> shared) {
+  // Before it is established, a refusal flushes the receives, and only its event tells why.
+  if (failed_ || (!was_established_ && completion.status != IBV_WC_SUCCESS)) return;
+  establish();  // The dialer's first message may come before the event.
   attempt([&] {
-    completions = queues_->poll([this](const auto& arrival) { take(arrival); }, owed_credits_);
-    if (completions > 0 && !closed()) pump();
+    if (const auto arrival = queues_->complete(completion, shared)) {
+      take(*arrival);
+      ++unposted_credits_;
+    }
+  });
+}
+
+void RdmaLink::after_completions() {
+  if (failed_ || !was_established_) return;
+  attempt([this] {
+    queues_->repost_receives();
+    owed_credits_ += std::exchange(unposted_credits_, 0);
+    if (!closed()) pump();
   });
   if (closed() && established_ && queues_->is_drained()) {
     established_ = false;
-    linger_ = commons_.loop.at(commons_.loop.now(), [this] { release(); });
+    linger_ = commons_.loop.at(commons_.loop.now(), [this] { retire(); });
   }
-  return completions > 0;
 }
 
-bool RdmaLink::arm() {
-  if (domain_) domain_->sweep();
-  if (established_) attempt([this] { queues_->arm(); });
-  return !poll();
+void RdmaLink::on_queue_failure(const Status& cause) {
+  attempt([&] { throw Error(cause); });
 }
 
 void RdmaLink::take(const QueuePair::Arrival& arrival) {
@@ -175,7 +208,7 @@ void RdmaLink::take(const QueuePair::Arrival& arrival) {
   ring_freed_ += arrival.immediate & bytes_mask;
   const auto kind = static_cast<Kind>(arrival.immediate >> kind_shift);
   const auto ring = ring_->bytes.span().subspan(ring_read_ % ring_->bytes.size());
-  const bool gives_too_much = credits_ > QueuePair::receives || ring_freed_ > ring_written_;
+  const bool gives_too_much = credits_ > link_credits || ring_freed_ > ring_written_;
   if (gives_too_much) throw Error(garbled());
   Status status;
   if (kind == Kind::sent) {
@@ -255,22 +288,18 @@ void RdmaLink::pump() {
     if (!landings_.empty() && landings_.front().position <= position_) {
       const auto& [start, window] = landings_.front();
       const std::size_t done = position_ - start;
-      count = pump_large({window.offset() + done, static_cast<std::uint32_t>(window.key())},
-                         window.size() - done, Kind::in_loan);
+      count = pump_large(
+          QueuePair::Target{window.offset() + done, static_cast<std::uint32_t>(window.key())},
+          window.size() - done, Kind::in_loan);
       if (done + count == window.size()) landings_.pop_front();
-    } else if (writer().front().size() > QueuePair::max_send_bytes && trusted()) {
-      const std::size_t size = theirs_.size;
-      const std::size_t offset = ring_written_ % size;
-      const std::size_t free = size - (ring_written_ - ring_freed_);
-      count = pump_large({theirs_.address + offset, theirs_.key},
-                         std::min({free, size - offset, size / 4}), Kind::in_ring);
-      ring_written_ += count;
+    } else if (writer().front().size() > small_send_bytes && trusted()) {
+      count = pump_part();
     } else {
       count = pump_small();
     }
     position_ += count;
   }
-  const bool owes_much = owed_credits_ >= QueuePair::receives / 2 ||
+  const bool owes_much = owed_credits_ >= link_credits / 2 ||
                          (owed_credits_ > 0 && owed_bytes_ >= ring_->bytes.size() / 2);
   if (owes_much && credits_ > 0 && queues_->has_room()) queues_->send(0, stamp(Kind::sent));
   queues_->post();
@@ -278,14 +307,13 @@ void RdmaLink::pump() {
 
 /// Sends pieces together, up to the next that is to be written.
 std::size_t RdmaLink::pump_small() {
-  std::span<std::byte> room = queues_->stage();
-  room = room.first(std::min(room.size(), QueuePair::max_send_bytes));
+  std::span<std::byte> room = queues_->stage(small_send_bytes);
   if (!landings_.empty()) {
     room = room.first(std::min<std::size_t>(room.size(), landings_.front().position - position_));
   }
   std::size_t count = 0;
   while (count < room.size() && writer().pending_bytes() > 0 &&
-         (count == 0 || writer().front().size() <= QueuePair::max_send_bytes)) {
+         (count == 0 || writer().front().size() <= small_send_bytes)) {
     const std::span<std::byte> rest = room.subspan(count);
     count += writer().move_into(rest.first(std::min(writer().front().size(), rest.size())));
   }
@@ -293,19 +321,31 @@ std::size_t RdmaLink::pump_small() {
   return count;
 }
 
-/// Writes as much of the next piece as it can, from where it is if that is registered.
-std::size_t RdmaLink::pump_large(QueuePair::Target target, std::size_t room, Kind kind) {
+/// Moves some of a large part, into the peer's receives or its ring, whichever takes more at once.
+std::size_t RdmaLink::pump_part() {
+  const std::size_t size = theirs_.size;
+  if (theirs_.receive_bytes > size / 4) return pump_large({}, theirs_.receive_bytes, Kind::sent);
+  const std::size_t offset = ring_written_ % size;
+  const std::size_t free = size - (ring_written_ - ring_freed_);
+  const std::size_t count = pump_large(QueuePair::Target{theirs_.address + offset, theirs_.key},
+                                       std::min({free, size - offset, size / 4}), Kind::in_ring);
+  ring_written_ += count;
+  return count;
+}
+
+/// Moves as much of the next piece as it can, from where it is if that is registered.
+std::size_t RdmaLink::pump_large(std::optional<QueuePair::Target> target, std::size_t room,
+                                 Kind kind) {
   const Bytes& piece = writer().front();
-  std::size_t count = std::min({piece.size(), room, queues_->max_write_bytes()});
+  std::size_t count = std::min({piece.size(), room, queues_->max_message_bytes()});
   if (count == 0) return 0;
   if (const Registration* registered = domain_->find(piece)) {
-    queues_->write(piece.slice(0, count), *registered, target, stamp(kind));
+    queues_->send(piece.slice(0, count), *registered, stamp(kind), target);
     writer().consume(count);
     return count;
   }
-  const std::span<std::byte> stage = queues_->stage();
-  count = writer().move_into(stage.first(std::min(count, stage.size())));
-  if (count != 0) queues_->write(count, target, stamp(kind));
+  count = writer().move_into(queues_->stage(count));
+  if (count != 0) queues_->send(count, stamp(kind), target);
   return count;
 }
 

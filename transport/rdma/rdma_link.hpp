@@ -24,10 +24,11 @@ struct Commons {
 };
 
 /// The stream of frames, cut into three kinds of message. Headers and small parts are sent. Large
-/// parts are written into a ring of the peer's, and a reply's first part into its loan if that is
-/// registered. docs/formats.md has the details.
+/// parts are written into a ring of the peer's, or sent if its receives are larger than its ring's
+/// pieces. A reply's first part is written into its loan if that is registered. docs/formats.md has
+/// the details.
 class RdmaLink final : public StreamLink,
-                       public Poller,
+                       public CompletionQueue::Client,
                        public std::enable_shared_from_this<RdmaLink> {
  public:
   /// Dials, unless there is an `obstacle`.
@@ -44,11 +45,12 @@ class RdmaLink final : public StreamLink,
   void finish(Time deadline);
 
  private:
-  /// What each end tells the other as they connect: where its ring is.
+  /// What each end tells the other as they connect: where its ring is, and what it can receive.
   struct Greeting {
     std::uint64_t address;
     std::uint32_t key;
     std::uint32_t size;
+    std::uint64_t receive_bytes;  ///< 0 from a peer that does not say.
   };
 
   /// Bytes of the stream that go into a loan of the peer's.
@@ -62,21 +64,25 @@ class RdmaLink final : public StreamLink,
   void open() override;
   void shut() override;
   Status complete(Frame& frame) override;
-  bool poll() override;
-  bool arm() override;
+  void on_completion(const ibv_wc& completion, std::span<const std::byte> shared) override;
+  void after_completions() override;
+  void on_queue_failure(const Status& cause) override;
 
   bool attempt(const auto& action);
   void on_event(const Connector::Event& event);
   std::string set_up();
   void accept();
   void meet(const std::string& greeting);
+  void establish();
+  void retire();
   void release();
 
   void take(const QueuePair::Arrival& arrival);
   void flush();
   void pump();
   std::size_t pump_small();
-  std::size_t pump_large(QueuePair::Target target, std::size_t room, Kind kind);
+  std::size_t pump_large(std::optional<QueuePair::Target> target, std::size_t room, Kind kind);
+  std::size_t pump_part();
   std::uint32_t stamp(Kind kind);
 
   Commons& commons_;
@@ -94,7 +100,7 @@ class RdmaLink final : public StreamLink,
 
   // Sending.
   Greeting theirs_{};
-  std::uint32_t credits_ = QueuePair::receives;
+  std::uint32_t credits_ = link_credits;
   std::uint64_t position_ = 0;  // In the stream, of the writer's next byte.
   std::uint64_t ring_written_ = 0;
   std::uint64_t ring_freed_ = 0;
@@ -104,6 +110,7 @@ class RdmaLink final : public StreamLink,
 
   // Receiving.
   std::uint64_t ring_read_ = 0;
+  std::uint32_t unposted_credits_ = 0;  // Owed once their receives are posted again.
   std::uint32_t owed_credits_ = 0;
   std::uint32_t owed_bytes_ = 0;
   std::size_t landed_bytes_ = 0;  // Of the current frame.

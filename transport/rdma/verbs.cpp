@@ -39,6 +39,10 @@ void require(bool ok, const char* call) {
   if (!ok) throw Error(system_failure(call));
 }
 
+void require_posted(int error, const char* call) {
+  if (error != 0) throw Error({Code::unreachable, system_failure(call, error).message()});
+}
+
 ibv_port_attr query_port(const rdma_cm_id& id) {
   ibv_port_attr port{};
   verbs().query_port(id.verbs, id.port_num, reinterpret_cast<_compat_ibv_port_attr*>(&port));

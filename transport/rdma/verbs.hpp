@@ -14,10 +14,12 @@
   CALL(alloc_pd)                  \
   CALL(create_comp_channel)       \
   CALL(create_cq)                 \
+  CALL(create_srq)                \
   CALL(dealloc_pd)                \
   CALL(dereg_mr)                  \
   CALL(destroy_comp_channel)      \
   CALL(destroy_cq)                \
+  CALL(destroy_srq)               \
   CALL(fork_init)                 \
   CALL(get_cq_event)              \
   CALL(modify_qp)                 \
@@ -67,6 +69,9 @@ const Verbs& verbs();
 /// Throws `Error`, with `errno`, unless `ok`.
 void require(bool ok, const char* call);
 
+/// For a call on a link's queues, which returns 0 or an `errno` value. Throws `unreachable`.
+void require_posted(int error, const char* call);
+
 /// All zeros if the port cannot be queried.
 ibv_port_attr query_port(const rdma_cm_id& id);
 
@@ -74,6 +79,7 @@ struct Release {
   void operator()(ibv_pd* it) const { verbs().dealloc_pd(it); }
   void operator()(ibv_mr* it) const { verbs().dereg_mr(it); }
   void operator()(ibv_cq* it) const { verbs().destroy_cq(it); }
+  void operator()(ibv_srq* it) const { verbs().destroy_srq(it); }
   void operator()(ibv_comp_channel* it) const { verbs().destroy_comp_channel(it); }
   void operator()(rdma_cm_id* it) const { verbs().destroy_id(it); }
   void operator()(rdma_event_channel* it) const { verbs().destroy_event_channel(it); }
