@@ -88,9 +88,9 @@ int run(int argc, char** argv) {
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
   run.add_option("--server-program", server_program, "Your own, to run as each server");
-  add_settings(
-      run, {"shards", "partitions", "data-dir", "transport", "rdma-device", "timeout", "dead-after",
-            "chunk-bytes", "in-flight-bytes", "wire", "log-level", "metrics", "insecure"});
+  add_settings(run, {"shards", "partitions", "data-dir", "transport", "rdma-device",
+                     "rdma-traffic-class", "timeout", "dead-after", "chunk-bytes",
+                     "in-flight-bytes", "wire", "log-level", "metrics", "insecure"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 
@@ -100,13 +100,13 @@ int run(int argc, char** argv) {
   add_settings(server, {"scheduler", "shards", "data-dir", "listen", "advertise", "rank", "timeout",
                         "transport"});
   for (CLI::App* node : {&scheduler, &server}) {
-    add_settings(*node, {"token", "insecure", "rdma-device", "log-level"});
+    add_settings(*node, {"token", "insecure", "rdma-device", "rdma-traffic-class", "log-level"});
   }
 
   sw::bench::Options bench_options;
   CLI::App& bench = *app.add_subcommand("bench", "Time table calls beside a bare socket");
   sw::bench::add_flags(bench, bench_options);
-  add_settings(bench, {"chunk-bytes", "rdma-device"});
+  add_settings(bench, {"chunk-bytes", "rdma-device", "rdma-traffic-class"});
 
   sw::command::TopOptions view;
   CLI::App& top = *app.add_subcommand("top", "Watch a job that was started with --metrics");
@@ -120,7 +120,7 @@ int run(int argc, char** argv) {
   top.add_flag("--json", view.json, "Print each view as a line of JSON");
 
   CLI::App& doctor = *app.add_subcommand("doctor", "Say which brokers work on this host");
-  add_settings(doctor, {"transport", "rdma-device"});
+  add_settings(doctor, {"transport", "rdma-device", "rdma-traffic-class"});
 
   std::string folder;
   std::optional<std::uint64_t> generation;
