@@ -1,14 +1,10 @@
 #pragma once
 
-#include <future>
-
 #include "actors/runtime/actor.hpp"
 
-namespace httplib {
-class Server;
-}
-
 namespace shardwire {
+
+class HttpServer;
 
 /// Serves the census's surveys over HTTP, on threads of its own.
 class MetricsEndpoint {
@@ -20,12 +16,10 @@ class MetricsEndpoint {
   /// Waits for the requests that are under way, which need the census's loop.
   ~MetricsEndpoint();
 
-  std::string address() const { return to_string(address_); }
+  std::string address() const;
 
  private:
-  Address address_;
-  std::unique_ptr<httplib::Server> server_;
-  std::future<void> listener_;
+  std::unique_ptr<HttpServer> server_;
 };
 
 }  // namespace shardwire

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <shardwire/broker/address.hpp>
+
+#include <compare>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+namespace shardwire {
+
+struct HttpRequest {
+  std::string path;  ///< Without the query.
+  bool is_authorized = false;
+
+  auto operator<=>(const HttpRequest&) const = default;
+};
+
+struct HttpResponse {
+  unsigned status = 200;
+  std::string body{};
+  std::map<std::string, std::string> headers{{"Content-Type", "text/plain; charset=utf-8"}};
+};
+
+/// Answers one GET or HEAD request on each connection. One thread serves all sockets and never
+/// blocks on any, so an idle or slow client delays nobody.
+class HttpServer {
+ public:
+  /// One more takes the place of the connection whose client has kept the server waiting longest.
+  static constexpr std::size_t max_connections = 128;
+  static constexpr std::size_t handler_threads = 4;
+
+  /// Gets the Authorization header as it was sent, or an empty string. It must not block.
+  using Authorizer = std::function<bool(std::string_view)>;
+  /// It may block, and an exception gives status 500. Equal requests that are waiting for a thread
+  /// share one call, which starts after the last of them arrived.
+  using Handler = std::function<HttpResponse(const HttpRequest&)>;
+
+  /// Throws `Error` if it cannot listen.
+  HttpServer(const Address& address, Authorizer authorizer, Handler handler);
+  HttpServer(const HttpServer&) = delete;
+  HttpServer& operator=(const HttpServer&) = delete;
+  /// Waits for the handlers that are running, and drops all connections.
+  ~HttpServer();
+
+  /// With the port that it got.
+  const Address& address() const { return address_; }
+
+ private:
+  class State;
+
+  std::unique_ptr<State> state_;
+  Address address_;
+};
+
+}  // namespace shardwire
