@@ -1,11 +1,10 @@
 #include "actors/monitor/metrics_endpoint.hpp"
 
-#include <openssl/crypto.h>
-
 #include <future>
 
 #include "actors/monitor/prometheus.hpp"
 #include "proto/failure.hpp"
+#include "transport/http/bearer_token.hpp"
 #include "transport/http/http_server.hpp"
 
 namespace shardwire {
@@ -55,9 +54,8 @@ MetricsEndpoint::MetricsEndpoint(const Settings& settings, const Mailbox& census
   try {
     server_ = std::make_unique<HttpServer>(
         wanted,
-        [is_open, expected = "Bearer " + *settings.token](std::string_view given) {
-          return is_open || (given.size() == expected.size() &&
-                             CRYPTO_memcmp(given.data(), expected.data(), given.size()) == 0);
+        [is_open, token = *settings.token](std::string_view authorization) {
+          return is_open || has_bearer_token(authorization, token);
         },
         [census](const HttpRequest& request) { return route_http_request(request, census); });
   } catch (const Error& error) {

@@ -17,10 +17,21 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+/// A header cannot carry every byte, and the endpoint decodes these escapes.
+std::string percent_encoded(std::string_view token) {
+  std::string encoded;
+  for (const unsigned char byte : token) {
+    const bool is_plain = byte > ' ' && byte <= '~' && byte != '%';
+    encoded += is_plain ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
+  }
+  return encoded;
+}
+
 Result<wire::Survey> fetch_survey(const Address& address) {
   httplib::Client client(address.host, address.port);
   client.set_connection_timeout(5);
-  if (const char* token = std::getenv("SHARDWIRE_TOKEN")) client.set_bearer_token_auth(token);
+  if (const char* token = std::getenv("SHARDWIRE_TOKEN"))
+    client.set_bearer_token_auth(percent_encoded(token));
   const httplib::Result response = client.Get("/survey");
   const std::string where = to_string(address);
   if (!response)

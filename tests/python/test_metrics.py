@@ -5,8 +5,11 @@ import http.client
 import os
 import select
 import socket
+import sys
+from pathlib import Path
 
 import shardwire as sw
+from programs import output_of
 
 
 def test_health_answers_among_idle_and_slow_connections():
@@ -28,3 +31,11 @@ def test_health_answers_among_idle_and_slow_connections():
             closed.register(connection, select.POLLIN)
         assert closed.poll(0) == []
         assert len(os.listdir("/proc/self/fd")) - descriptors - len(idle) <= 128 + 1
+
+
+def test_any_token_works_from_prometheus_top_and_a_plain_client(tmp_path):
+    # A token is needed only beyond loopback. In this namespace no other host can reach the ports.
+    isolated = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c"]
+    program = [sys.executable, Path(__file__).with_name("metrics_tokens.py"), tmp_path]
+    output = output_of([*isolated, 'ip link set lo up && exec "$@"', "sh", *program])
+    assert output.endswith("all were admitted\n")
