@@ -1,6 +1,7 @@
 #include "storage/kernels.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -112,15 +113,36 @@ void adagrad(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gr
              });
 }
 
+/// Adds the squares of `values` to `sums`, a block of `size` at a time. It then folds the sums in
+/// half, and goes on with what is left. So the order of additions is the same for any vector width.
+template <std::size_t size>
+HWY_INLINE float sum_of_squares(std::array<float, size> sums, std::span<const float> values) {
+  const hn::CappedTag<float, size> d;
+  for (; values.size() >= size; values = values.subspan(size)) {
+    for (std::size_t at = 0; at < size; at += hn::Lanes(d)) {
+      const auto value = hn::LoadU(d, &values[at]);
+      hn::StoreU(hn::LoadU(d, &sums[at]) + (value * value), d, &sums[at]);
+    }
+  }
+  if constexpr (size == 1) {
+    return sums[0];
+  } else {
+    std::array<float, size / 2> folded;
+    const hn::CappedTag<float, size / 2> half;
+    for (std::size_t at = 0; at < size / 2; at += hn::Lanes(half)) {
+      const auto sum = hn::LoadU(half, &sums[at]) + hn::LoadU(half, &sums[at + (size / 2)]);
+      hn::StoreU(sum, half, &folded[at]);
+    }
+    return sum_of_squares(folded, values);
+  }
+}
+
 void row_wise_adagrad(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
                       RowWiseAdagrad it) {
   each_row(rows, states, [&](std::size_t i) HWY_ATTR {
     const float* gradient = gradients.row(i, rows.width);
-    float squares = 0;
-    each_vector(rows.width, [&](auto d, std::size_t at) HWY_ATTR {
-      const auto g = hn::LoadU(d, gradient + at);
-      squares += hn::GetLane(hn::SumOfLanes(d, g * g));
-    });
+    const float squares = rows.width < 16 ? sum_of_squares<4>({}, {gradient, rows.width})
+                                          : sum_of_squares<16>({}, {gradient, rows.width});
     *states.at[i] += squares / static_cast<float>(rows.width);
     const float scale = it.lr / (std::sqrt(*states.at[i]) + it.eps);
     float* row = rows.at[i];
@@ -234,6 +256,18 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace shardwire {
+namespace {
+
+/// By squaring, since libm's pow rounds differently on processors with and without FMA.
+double integer_power(double base, std::uint64_t exponent) {
+  double power = 1;
+  for (; exponent != 0; exponent /= 2, base *= base) {
+    if (exponent % 2 != 0) power *= base;
+  }
+  return power;
+}
+
+}  // namespace
 
 HWY_EXPORT(gather);
 HWY_EXPORT(assign);
@@ -295,9 +329,8 @@ void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const flo
         HWY_DYNAMIC_DISPATCH(row_wise_adagrad)(rows, states, gradients, it);
       },
       [&](Adam it) {
-        const auto t = static_cast<double>(step.number);
-        const double correction =
-            std::sqrt(1 - std::pow(double{it.beta2}, t)) / (1 - std::pow(double{it.beta1}, t));
+        const double correction = std::sqrt(1 - integer_power(it.beta2, step.number)) /
+                                  (1 - integer_power(it.beta1, step.number));
         it.lr = static_cast<float>(step.learning_rate * correction);
         HWY_DYNAMIC_DISPATCH(adam)(rows, states, gradients, it);
       },

@@ -1,5 +1,6 @@
 // Arithmetic on batches of scattered rows, compiled for several instruction sets and chosen at
-// run time. `values` always has one row for each scattered one.
+// run time. Every set gives the same bits, except for the sign and payload of a NaN. `values`
+// always has one row for each scattered one.
 #pragma once
 
 #include <shardwire/table_definition.hpp>
