@@ -76,7 +76,10 @@ class RealDisk final : public Disk {
   }
 
   void sync_folder(const Path& folder) override {
-    demand(fsync(open_or_throw(folder, O_RDONLY | O_DIRECTORY).get()) == 0, "sync", folder);
+    const Descriptor opened = open_or_throw(folder, O_RDONLY | O_DIRECTORY);
+    if (fsync(opened.get()) == 0) return;
+    // Some network and FUSE file systems cannot sync a folder, which is no reason to refuse a save.
+    demand(errno == EINVAL || errno == EOPNOTSUPP || errno == ENOSYS, "sync", folder);
   }
 
   std::map<std::string, std::uint64_t> list(const Path& folder) override {

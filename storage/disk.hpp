@@ -25,6 +25,7 @@ class Disk {
 
   /// With its parents, and so that it lasts. It may exist.
   virtual void make_folder(const Path& folder) = 0;
+  /// Does nothing on a file system that cannot sync a folder.
   virtual void sync_folder(const Path& folder) = 0;
   /// Its files' names and sizes. Empty if there is no such folder.
   virtual std::map<std::string, std::uint64_t> list(const Path& folder) = 0;

@@ -15,6 +15,8 @@ class SimulatedDisk final : public Disk {
   /// Asked before each change or sync. An `errno` value makes that step fail, and a write gets
   /// half done.
   std::function<int()> fault;
+  /// Without it `sync_folder` does nothing, as on some network and FUSE file systems.
+  bool can_sync_folders = true;
 
   /// What would be found after a power cut now. `random` decides how much of each file's unsynced
   /// end survives, and which of the folders' unsynced changes do.

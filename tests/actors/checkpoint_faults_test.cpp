@@ -80,6 +80,26 @@ TEST_P(SaveFaults, AFullOrFailingDiskAtAnyStepLeavesTheOldOrTheNew) {
   EXPECT_GT(failures, 25);
 }
 
+TEST_P(SaveFaults, WhereFoldersCannotBeSyncedAPowerCutCostsOnlyTheLastSave) {
+  start();
+  disk->can_sync_folders = false;
+  job->worker().save("/ckpt", {.blob = "new", .incremental = GetParam()}).wait().value();
+  EXPECT_EQ(loaded_from(disk), "new");
+  std::set<std::string> found;
+  for (int luck = 0; luck < 40; ++luck) {
+    Job next({.settings = {.partitions = 4}, .disk = cut_power()});
+    const Result<Loaded> newest = next.worker().load("/ckpt");
+    if (!newest.ok()) {
+      EXPECT_TRUE(fails(newest, Code::damaged, "is missing"));
+      next.worker().load("/ckpt", {.generation = 1}).value();
+    }
+    const std::string outcome = newest.ok() ? newest.value().blob : "damaged";
+    EXPECT_EQ(contents_of(next.worker()), outcome == "new" ? new_rows : old_rows);
+    found.insert(outcome);
+  }
+  EXPECT_THAT(found, testing::ElementsAre("damaged", "new", "old"));
+}
+
 INSTANTIATE_TEST_SUITE_P(Incremental, SaveFaults, testing::Bool());
 
 TEST(SaveFolder, MustBeOneThatAllServersSee) {
