@@ -34,11 +34,27 @@ Result<View<Byte>> map_range(const Descriptor& file, const std::filesystem::path
       std::make_shared<Mapping>(std::span(static_cast<std::byte*>(pages), skip + size), skip));
 }
 
-Result<MutableBytes> reserve_and_map(const Descriptor& file, const std::filesystem::path& name,
-                                     std::uint64_t offset, std::size_t size) {
-  if (const Status room = reserve_room(file, offset, size); !room.ok())
-    return within(fmt::format("no room for {} bytes in {:?}", size, name.native()), room);
-  return map_range<std::byte>(file, name, offset, size);
+Status reserve_room_in(const Descriptor& file, const std::filesystem::path& name,
+                       std::uint64_t offset, std::size_t size) {
+  const Status room = reserve_room(file, offset, size);
+  if (room.ok()) return {};
+  return within(fmt::format("no room for {} bytes in {:?}", size, name.native()), room);
+}
+
+/// Maps a file that has no name, and whose room is reserved. The caller must unmap it.
+Result<std::span<std::byte>> map_new_file(const std::filesystem::path& folder, std::size_t size) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) return file_failure("create", folder, error.value());
+  std::string name = folder / "shardwire-XXXXXX";
+  const Descriptor file(mkostemp(name.data(), O_CLOEXEC));
+  if (!file) return file_failure("create a file in", folder);
+  unlink(name.c_str());
+  if (Status room = reserve_room_in(file, folder, 0, size); !room.ok()) return room;
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (pages == MAP_FAILED) return file_failure("map a file in", folder);
+  madvise(pages, size, MADV_RANDOM);
+  return std::span(static_cast<std::byte*>(pages), size);
 }
 
 }  // namespace
@@ -82,20 +98,27 @@ Result<MutableBytes> map_file_to_write(const std::filesystem::path& file, std::u
                                        std::size_t size) {
   const Descriptor opened(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!opened) return file_failure("open", file);
-  return reserve_and_map(opened, file, offset, size);
+  if (Status room = reserve_room_in(opened, file, offset, size); !room.ok()) return room;
+  return map_range<std::byte>(opened, file, offset, size);
 }
 
 Result<MutableBytes> map_scratch_file(const std::filesystem::path& folder, std::size_t size) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) return file_failure("create", folder, error.value());
-  std::string name = folder / "shardwire-XXXXXX";
-  const Descriptor file(mkostemp(name.data(), O_CLOEXEC));
-  if (!file) return file_failure("create a file in", folder);
-  unlink(name.c_str());
-  auto pages = reserve_and_map(file, folder, 0, size);
-  if (pages.ok()) madvise(pages.value().data(), size, MADV_RANDOM);
-  return pages;
+  const Result<std::span<std::byte>> pages = map_new_file(folder, size);
+  if (!pages.ok()) return pages.status();
+  return MutableBytes(std::make_shared<Mapping>(pages.value(), 0));
+}
+
+// If mmap with MAP_FIXED failed, it could leave a hole in the caller's mapping.
+Status map_scratch_file_over(const std::filesystem::path& folder, std::span<std::byte> pages) {
+  const std::size_t size = pages.size();
+  const Result<std::span<std::byte>> mapped = map_new_file(folder, size);
+  if (!mapped.ok()) return mapped.status();
+  void* from = mapped.value().data();
+  if (mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pages.data()) != MAP_FAILED)
+    return {};
+  const int error = errno;
+  munmap(from, size);
+  return file_failure("map a file in", folder, error);
 }
 
 }  // namespace shardwire

@@ -16,6 +16,9 @@ Status reserve_room(const Descriptor& file, std::uint64_t offset, std::size_t si
 /// the process. A fault reads no more than its own page.
 Result<MutableBytes> map_scratch_file(const std::filesystem::path& folder, std::size_t size);
 
+/// The same, in place of `pages`. They must be whole pages of a mapping that the caller will unmap.
+Status map_scratch_file_over(const std::filesystem::path& folder, std::span<std::byte> pages);
+
 /// A `system_error` such as `cannot write "a/b": No space left on device`.
 Status file_failure(std::string_view verb, const std::filesystem::path& file, int error = errno);
 
