@@ -12,6 +12,7 @@
 #include <filesystem>
 
 #include "process_group.hpp"
+#include "torch_variables.hpp"
 
 namespace shardwire::command {
 namespace {
@@ -126,16 +127,20 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
   if (const std::string metrics = scheduler.metrics_address(); !metrics.empty())
     fmt::print(stderr, "shardwire: serving metrics at {}\n", metrics);
 
-  const auto spawn = [&](const char* role, int count, const std::vector<std::string>& command) {
-    for (int rank = 0; rank < count; ++rank) {
-      setenv("SHARDWIRE_RANK", std::to_string(rank).c_str(), 1);
-      group.spawn(fmt::format("{} {}", role, rank), command);
-    }
+  const auto spawn = [&](const char* role, int rank, const std::vector<std::string>& command) {
+    setenv("SHARDWIRE_RANK", std::to_string(rank).c_str(), 1);
+    group.spawn(fmt::format("{} {}", role, rank), command);
   };
-  spawn("worker", workers, program);
   const std::vector<std::string> stock_server{std::filesystem::read_symlink("/proc/self/exe"),
                                               "server"};
-  spawn("server", servers, server_program.empty() ? stock_server : std::vector{server_program});
+  // The servers come first, so that they do not get the workers' variables.
+  for (int rank = 0; rank < servers; ++rank)
+    spawn("server", rank, server_program.empty() ? stock_server : std::vector{server_program});
+  const TorchVariables torch_variables;
+  for (int rank = 0; rank < workers; ++rank) {
+    torch_variables.set_for_worker(rank, workers);
+    spawn("worker", rank, program);
+  }
 
   while (true) {
     group.pump();

@@ -43,6 +43,16 @@ TEST(Launcher, PrefixesEachLineWithItsNode) {
   expect_nothing_left(job);
 }
 
+TEST(Launcher, GivesWorkersTheVariablesOfTorchrunOverAnyThatItInherits) {
+  Process job(
+      "env RANK=7 WORLD_SIZE=9 MASTER_ADDR=elsewhere shardwire run --workers 2 -- sh -c "
+      "'echo is $RANK $LOCAL_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE $MASTER_ADDR; exec probe'");
+  EXPECT_EQ(job.wait(), 0);
+  EXPECT_EQ(job.await("[worker 0] is "), "0 0 2 2 127.0.0.1");
+  EXPECT_EQ(job.await("[worker 1] is "), "1 1 2 2 127.0.0.1");
+  EXPECT_EQ(job.await("[worker 1] rank "), "1 of 2 sees 24");
+}
+
 TEST(Launcher, TwentyJobsRunSideBySide) {
   std::deque<Process> jobs;
   for (int i = 0; i < 20; ++i) jobs.emplace_back("shardwire run --workers 2 -- probe");
