@@ -2,10 +2,22 @@
 
 #include <shardwire/wire.pb.h>
 
+#include <sys/resource.h>
+
 #include <new>
 #include <system_error>
 
 namespace shardwire {
+namespace {
+
+std::string advice_on_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return fmt::format("; this process has used its {} file descriptors, so raise `ulimit -n`",
+                     limit.rlim_cur);
+}
+
+}  // namespace
 
 Status within(std::string_view context, const Status& status) {
   if (status.ok()) return status;
@@ -14,8 +26,9 @@ Status within(std::string_view context, const Status& status) {
 }
 
 Status system_failure(std::string_view what, int error) {
-  return failure(error == ENOMEM ? Code::out_of_memory : Code::system_error, "{}: {}", what,
-                 std::system_category().message(error));
+  return failure(error == ENOMEM ? Code::out_of_memory : Code::system_error, "{}: {}{}", what,
+                 std::system_category().message(error),
+                 error == EMFILE ? advice_on_descriptors() : "");
 }
 
 Status failure_from(const std::exception& error) {
@@ -29,7 +42,11 @@ Status failure_from(const std::exception& error) {
     return {Code::out_of_memory,
             "cannot start a thread: out of memory, or at the limit on threads"};
   }
-  return {Code::system_error, error.what()};
+  // By its text, since Asio's exceptions are not std::system_error.
+  std::string text = error.what();
+  const std::string shortage = std::system_category().message(EMFILE);
+  if (text.find(shortage) != std::string::npos) text += advice_on_descriptors();
+  return {Code::system_error, std::move(text)};
 }
 
 wire::Failure to_wire(const Status& status) {

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "transport/descriptor_watch.hpp"
 #include "transport/frame_reader.hpp"
 #include "transport/frame_writer.hpp"
 
@@ -55,8 +56,9 @@ class StreamLink : public Link {
   /// Breaks the link unless `status` is ok. Returns whether the link is still open.
   bool survive(const Status& status) {
     if (!status.ok() && !closed_) {
+      const Status cause = trusted() ? status : with_descriptor_shortage(status);
       close();
-      observer_->on_broken(status);
+      observer_->on_broken(cause);
     }
     return !closed_;
   }

@@ -3,9 +3,12 @@
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
+#include <sys/resource.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <system_error>
 #include <thread>
 
 #include "../bench/bench.hpp"
@@ -40,6 +43,17 @@ void add_settings(CLI::App& command, std::initializer_list<std::string> names) {
           ->default_str(info.default_text);
     }
   }
+}
+
+/// The usual soft limit of 1,024 is too low for a few hundred workers. Child processes inherit
+/// ours.
+void raise_descriptor_limit() {
+  // A container's hard limit may be a billion, and some programs close every possible descriptor.
+  constexpr rlim_t plenty = 1U << 20U;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, plenty));
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 /// Runs a node until it ends by itself or on SIGINT or SIGTERM.
@@ -147,6 +161,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : usage_error;
   }
+  if (!doctor.parsed()) raise_descriptor_limit();  // It reports the limit that users' programs get.
   if (run.parsed()) return sw::command::launch(servers, workers, program, server_program);
   if (scheduler.parsed()) return serve(sw::start_scheduler);
   if (server.parsed()) return serve(sw::start_server);
@@ -168,7 +183,11 @@ int main(int argc, char** argv) {
   try {
     return run(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "shardwire: %s\n", error.what());
+    const auto* cause = dynamic_cast<const std::system_error*>(&error);
+    const bool lacks_descriptors =
+        cause != nullptr && cause->code() == std::errc::too_many_files_open;
+    std::fprintf(stderr, "shardwire: %s%s\n", error.what(),
+                 lacks_descriptors ? "; raise `ulimit -n`" : "");
     return 1;
   }
 }

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "proto/failure.hpp"
+#include "transport/descriptor_watch.hpp"
 #include "transport/shm/shm_link.hpp"
 
 namespace shardwire {
@@ -10,10 +11,11 @@ namespace {
 
 class ShmListener final : public Listener {
  public:
-  ShmListener(AsioLoop& loop, BrokerCounters& counters, Address address, Descriptor socket,
-              Broker::Accept accept)
+  ShmListener(AsioLoop& loop, BrokerCounters& counters, DescriptorWatch& descriptors,
+              Address address, Descriptor socket, Broker::Accept accept)
       : loop_(loop),
         counters_(counters),
+        descriptors_(descriptors),
         address_(std::move(address)),
         socket_(std::move(socket)),
         watch_(loop, socket_.get()),
@@ -31,7 +33,10 @@ class ShmListener final : public Listener {
   void await_link() {
     watch_.when_readable([this] {
       Descriptor link(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-      if (!link && errno != EAGAIN) {  // Out of descriptors, most likely. Trying again would spin.
+      const bool has_failed = !link && errno != EAGAIN;
+      // Also after a success, since the link needs another descriptor to receive its memory.
+      descriptors_.check_descriptors(loop_.now(), "cannot accept more shared-memory links");
+      if (has_failed) {  // Out of descriptors, most likely. Trying again would spin.
         pause_ = loop_.at(loop_.now() + std::chrono::milliseconds(100), [this] { await_link(); });
         return;
       }
@@ -52,6 +57,7 @@ class ShmListener final : public Listener {
 
   AsioLoop& loop_;
   BrokerCounters& counters_;
+  DescriptorWatch& descriptors_;
   Address address_;
   Descriptor socket_;
   Watch watch_;
@@ -59,7 +65,7 @@ class ShmListener final : public Listener {
   Timer pause_;
 };
 
-class ShmBroker final : public Broker {
+class ShmBroker final : public Broker, public DescriptorWatch {
  public:
   explicit ShmBroker(AsioLoop& loop) : loop_(loop) {}
 
@@ -68,12 +74,13 @@ class ShmBroker final : public Broker {
     Address address = wanted;
     if (address.port == 0) address = {wanted.scheme, fmt::format("{:016x}", loop_.random()), 1};
     auto socket = SideChannel::listen(address);
-    if (!socket.ok()) return socket.status();
-    return {std::make_unique<ShmListener>(loop_, counters(), std::move(address),
+    if (!socket.ok()) return with_descriptor_shortage(socket.status());
+    return {std::make_unique<ShmListener>(loop_, counters(), *this, std::move(address),
                                           std::move(socket).value(), std::move(accept))};
   }
 
   std::shared_ptr<Link> connect(const Address& address) override {
+    check_descriptors(loop_.now(), "cannot dial " + to_string(address));
     return std::make_shared<ShmLink>(loop_, counters(), address);
   }
 

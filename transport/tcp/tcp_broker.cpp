@@ -3,6 +3,7 @@
 #include <boost/asio/ip/v6_only.hpp>
 #include <fcntl.h>
 
+#include "transport/descriptor_watch.hpp"
 #include "transport/tcp/tcp_link.hpp"
 
 namespace shardwire {
@@ -13,10 +14,11 @@ using namespace std::chrono_literals;
 class TcpListener final : public Listener {
  public:
   /// Throws boost::system::system_error.
-  TcpListener(AsioLoop& loop, BrokerCounters& counters, const Tcp::endpoint& endpoint,
-              Broker::Accept accept)
+  TcpListener(AsioLoop& loop, BrokerCounters& counters, DescriptorWatch& descriptors,
+              const Tcp::endpoint& endpoint, Broker::Accept accept)
       : loop_(loop),
         counters_(counters),
+        descriptors_(descriptors),
         acceptor_(loop.io(), endpoint.protocol()),
         accept_(std::move(accept)) {
     fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
@@ -38,6 +40,8 @@ class TcpListener final : public Listener {
     acceptor_.async_accept([this, alive = std::weak_ptr(alive_)](auto error, Tcp::socket socket) {
       if (alive.expired()) return;
       if (error) {  // Out of descriptors, most likely. Trying again at once would spin.
+        descriptors_.check_descriptors(loop_.now(),
+                                       "cannot accept more links at " + to_string(address_));
         pause_ = loop_.at(loop_.now() + 100ms, [this] { await_link(); });
         return;
       }
@@ -48,6 +52,7 @@ class TcpListener final : public Listener {
 
   AsioLoop& loop_;
   BrokerCounters& counters_;
+  DescriptorWatch& descriptors_;
   Tcp::acceptor acceptor_;
   Broker::Accept accept_;
   Address address_;
@@ -55,7 +60,7 @@ class TcpListener final : public Listener {
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
-class TcpBroker final : public Broker {
+class TcpBroker final : public Broker, public DescriptorWatch {
  public:
   explicit TcpBroker(AsioLoop& loop) : loop_(loop) {}
 
@@ -68,12 +73,13 @@ class TcpBroker final : public Broker {
     if (reach == Reach::this_host && !endpoint.address().is_loopback()) {
       return Status(Code::refused, "other hosts could reach it");
     }
-    return {std::make_unique<TcpListener>(loop_, counters(), endpoint, std::move(accept))};
+    return {std::make_unique<TcpListener>(loop_, counters(), *this, endpoint, std::move(accept))};
   } catch (const boost::system::system_error& error) {
-    return Status(Code::system_error, error.code().message());
+    return with_descriptor_shortage({Code::system_error, error.code().message()});
   }
 
   std::shared_ptr<Link> connect(const Address& address) override {
+    check_descriptors(loop_.now(), "cannot dial " + to_string(address));
     return std::make_shared<TcpLink>(loop_, counters(), address);
   }
 
