@@ -2,60 +2,16 @@
 
 #include <shardwire/broker/address.hpp>
 
-#include <arpa/inet.h>
-#include <ifaddrs.h>
-
-#include <array>
-#include <charconv>
-#include <cstdlib>
-
+#include "actors/ancestors.hpp"
+#include "actors/launchers.hpp"
 #include "actors/settings.hpp"
-#include "proto/failure.hpp"
+#include "actors/this_host.hpp"
+#include "actors/user_token.hpp"
+#include "actors/variables.hpp"
 #include "storage/partitioner.hpp"
 
 namespace shardwire {
 namespace {
-
-/// The names of a launcher's variables.
-struct Launcher {
-  const char* rank;
-  const char* size;
-  const char* local_rank;  // Equals the rank on rank 0's host.
-  const char* local_size;
-  std::array<const char*, 2> job;  // The same for all its processes, and not for another job's.
-};
-
-// The innermost first: srun may have started torchrun or mpirun.
-constexpr std::array launchers{
-    Launcher{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", {"MASTER_PORT", ""}},
-    Launcher{"OMPI_COMM_WORLD_RANK",
-             "OMPI_COMM_WORLD_SIZE",
-             "OMPI_COMM_WORLD_LOCAL_RANK",
-             "OMPI_COMM_WORLD_LOCAL_SIZE",
-             {"PMIX_NAMESPACE", ""}},
-    Launcher{"SLURM_PROCID",
-             "SLURM_STEP_NUM_TASKS",
-             "SLURM_LOCALID",
-             "SLURM_STEP_TASKS_PER_NODE",
-             {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
-};
-
-std::string text_in(const char* variable) {
-  const char* text = std::getenv(variable);
-  return text == nullptr ? "" : text;
-}
-
-bool is_set(const char* variable) { return !text_in(variable).empty(); }
-
-int number_in(const char* variable, int least, int most) {
-  const std::string text = text_in(variable);
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || *end != 0 || number < least || number > most)
-    fail(Code::invalid_argument, "{} is {:?}, but must be a number from {} to {}", variable, text,
-         least, most);
-  return number;
-}
 
 void default_to(auto& field, const char* variable, const auto& value) {
   if (!field && !is_set(variable)) field = value;
@@ -65,33 +21,41 @@ std::string in_brackets_if_v6(const std::string& host) {
   return host.find(':') == std::string::npos || host.starts_with('[') ? host : "[" + host + "]";
 }
 
-/// Has the nodes find the scheduler, and listen where the others can reach them.
-void meet_at(Launch& launch, const std::string& host, int port) {
-  const Address scheduler =
-      parse_address(fmt::format("{}:{}", in_brackets_if_v6(host), port)).value();
-  std::string bound = host.find(':') == std::string::npos ? "0.0.0.0" : "::";
-  const std::string given = launch.settings.listen.value_or(text_in("SHARDWIRE_LISTEN"));
-  if (!given.empty()) bound = parse_address(given).value().host;
-  if (scheduler.is_loopback()) bound = scheduler.host;
+Address address_of(const std::string& host, int port) {
+  return parse_address(fmt::format("{}:{}", in_brackets_if_v6(host), port)).value();
+}
+
+/// The host to bind so that nodes on other hosts, which dial `scheduler`, can reach this one.
+std::string host_for_others(const Settings& settings, const Address& scheduler) {
+  const std::string given = settings.listen.value_or(text_in("SHARDWIRE_LISTEN"));
+  return given.empty() ? wildcard_for(scheduler.host) : parse_address(given).value().host;
+}
+
+/// Has the nodes find the scheduler, and listen on `bound`.
+void meet_at(Launch& launch, const Address& scheduler, const std::string& bound) {
   launch.scheduler_settings = launch.settings;
   launch.scheduler_settings.listen = to_string(Address{"tcp", bound, scheduler.port});
   default_to(launch.settings.scheduler, "SHARDWIRE_SCHEDULER", to_string(scheduler));
   default_to(launch.settings.listen, "SHARDWIRE_LISTEN", to_string(Address{"tcp", bound, 0}));
 }
 
-std::string address_of_interface(const std::string& name) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) throw Error(system_failure("cannot list the network interfaces"));
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> all(first, freeifaddrs);
-  for (const ifaddrs* it = first; it != nullptr; it = it->ifa_next) {
-    if (it->ifa_name != name || it->ifa_addr == nullptr || it->ifa_addr->sa_family != AF_INET)
-      continue;
-    std::array<char, INET_ADDRSTRLEN> text{};
-    return inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(it->ifa_addr)->sin_addr,
-                     text.data(), text.size());
+bool may_listen_beyond_loopback(const Settings& all) {
+  return !all.token->empty() || *all.insecure;
+}
+
+/// Keeps the host's other users out of a job on loopback that was given no token.
+void default_to_user_token(Launch& launch) {
+  const Settings all = resolve(launch.settings).value();
+  if (may_listen_beyond_loopback(all)) return;
+  // Scrapers on other hosts need a token that the user knows, and the metrics endpoint says so.
+  if (!all.metrics->empty() && !parse_address(*all.metrics).value().is_loopback()) return;
+  if (const Result<std::string> token = user_token(); token.ok()) {
+    launch.settings.token = token.value();
+  } else {
+    launch.warning = fmt::format(
+        "any user of this host can join the job, which has no token ({}); set SHARDWIRE_TOKEN",
+        token.status().message());
   }
-  fail(Code::invalid_argument, "DMLC_INTERFACE is {:?}, but no such interface has an IPv4 address",
-       name);
 }
 
 bool is_under_ps_lite(const Settings& given) {
@@ -112,61 +76,80 @@ void follow_ps_lite(Launch& launch) {
                number_in("DMLC_NUM_SERVER", 0, max_partitions));
   }
   std::string own = text_in("DMLC_NODE_HOST");
-  if (own.empty() && is_set("DMLC_INTERFACE"))
+  if (own.empty() && is_set("DMLC_INTERFACE")) {
     own = address_of_interface(text_in("DMLC_INTERFACE"));
+    if (own.empty()) {
+      fail(Code::invalid_argument, "DMLC_INTERFACE is {:?}, but no such interface has an address",
+           text_in("DMLC_INTERFACE"));
+    }
+  }
   if (!own.empty() && !Address{"tcp", own}.is_loopback()) {
     default_to(settings.advertise, "SHARDWIRE_ADVERTISE", in_brackets_if_v6(own));
     default_to(settings.listen, "SHARDWIRE_LISTEN",
-               own.find(':') == std::string::npos ? "0.0.0.0:0" : "[::]:0");
+               to_string(Address{"tcp", wildcard_for(own), 0}));
   }
-  meet_at(launch, text_in("DMLC_PS_ROOT_URI"), number_in("DMLC_PS_ROOT_PORT", 1, UINT16_MAX));
-}
-
-std::string host_of_rank_zero(const Launcher& launcher) {
-  if (is_set("MASTER_ADDR")) return text_in("MASTER_ADDR");
-  if (&launcher == &launchers.back()) return first_host_of(text_in("SLURM_STEP_NODELIST"));
-  // Such as "1234.0;tcp://10.0.0.1,10.1.0.1:5000". It is mpirun's, whose host usually has rank 0.
-  const std::string uri = text_in("OMPI_MCA_orte_hnp_uri");
-  const std::size_t scheme = uri.find("tcp://");
-  if (scheme == std::string::npos)
-    fail(Code::invalid_argument, "set MASTER_ADDR to the host of rank 0");
-  const std::size_t first = scheme + std::string_view("tcp://").size();
-  return uri.substr(first, uri.find_first_of(",:", first) - first);
+  const Address scheduler =
+      address_of(text_in("DMLC_PS_ROOT_URI"), number_in("DMLC_PS_ROOT_PORT", 1, UINT16_MAX));
+  // The other roles fall back on that token, since their scheduler may be one that has none.
+  if (scheduler.is_loopback() && launch.role == Role::scheduler) default_to_user_token(launch);
+  meet_at(launch, scheduler,
+          scheduler.is_loopback() ? scheduler.host : host_for_others(settings, scheduler));
 }
 
 // Below the ports that Linux hands out by itself, and below torchrun's usual ones.
-int port_for(const Launcher& launcher) {
-  const std::string job = text_in(launcher.job[0]) + " " + text_in(launcher.job[1]);
+int port_for(const LaunchedRank& own) {
+  const std::string job = job_id(own);
   return 20'000 + static_cast<int>(XXH3_64bits(job.data(), job.size()) % 9000);
 }
 
-void follow(const Launcher& launcher, Launch& launch) {
-  const int size = number_in(launcher.size, 1, max_workers);
-  const int rank = number_in(launcher.rank, 0, size - 1);
-  launch.size = size;
-  launch.rank = rank;
+void meet_at_rank_zero(const LaunchedRank& own, Launch& launch) {
+  const Settings all = resolve(launch.settings).value();
+  const bool is_open = may_listen_beyond_loopback(all);
+  const bool may_have_far_servers = !launch.hosts_server && *all.servers != 0 && is_open;
+  const Address scheduler = address_of(
+      own.job_has_one_host && !may_have_far_servers ? "127.0.0.1" : host_of_rank_zero(own),
+      *all.port != 0 ? *all.port : port_for(own));
+  const auto advertise_as = [&](const std::string& host) {
+    default_to(launch.settings.advertise, "SHARDWIRE_ADVERTISE", in_brackets_if_v6(host));
+  };
+  const std::string bound = host_for_others(launch.settings, scheduler);
+  if (!scheduler.is_loopback()) {
+    // That host's own name may mean loopback there, which would be no use to the others.
+    if (own.is_on_host_of_rank_zero) advertise_as(scheduler.host);
+    return meet_at(launch, scheduler, bound);
+  }
+  // Kubeflow tells rank 0 "localhost", and the ranks on other hosts its real name.
+  if (is_open && !own.job_has_one_host && Address{"tcp", bound}.is_wildcard()) {
+    if (const std::string outward = outward_address(); !outward.empty()) {
+      advertise_as(outward);
+      return meet_at(launch, scheduler, bound);
+    }
+  }
+  if (own.is_on_host_of_rank_zero) advertise_as(scheduler.host);
+  default_to_user_token(launch);
+  meet_at(launch, scheduler, scheduler.host);
+}
+
+bool names_scheduler(const Settings& settings) {
+  return settings.scheduler || is_set("SHARDWIRE_SCHEDULER");
+}
+
+void follow(const LaunchedRank& own, Launch& launch) {
+  launch.size = own.size;
+  launch.rank = own.rank;
   Settings& settings = launch.settings;
-  if (settings.scheduler || is_set("SHARDWIRE_SCHEDULER")) return;
+  if (names_scheduler(settings)) return;
+  refuse_late_start(own);
   launch.hosts_server = !settings.servers && !is_set("SHARDWIRE_SERVERS");
-  if (size == 1 && launch.hosts_server) {  // A job inside the process does the same, faster.
+  if (own.size == 1 && launch.hosts_server) {  // A job inside the process does the same, faster.
     launch.hosts_server = false;
     return;
   }
-  launch.hosts_scheduler = rank == 0;
-  settings.rank = rank;
-  settings.workers = size;
-  if (launch.hosts_server) settings.servers = size;
-
-  const Settings all = resolve(settings).value();
-  const bool may_have_far_servers =
-      !launch.hosts_server && *all.servers != 0 && (!all.token->empty() || *all.insecure);
-  const bool is_on_one_host = text_in(launcher.local_size) == text_in(launcher.size);
-  const std::string host =
-      is_on_one_host && !may_have_far_servers ? "127.0.0.1" : host_of_rank_zero(launcher);
-  // That host's own name may mean loopback there, which would be no use to the others.
-  if (text_in(launcher.local_rank) == text_in(launcher.rank) || rank == 0)
-    default_to(settings.advertise, "SHARDWIRE_ADVERTISE", in_brackets_if_v6(host));
-  meet_at(launch, host, *all.port != 0 ? *all.port : port_for(launcher));
+  launch.hosts_scheduler = own.rank == 0;
+  settings.rank = own.rank;
+  settings.workers = own.size;
+  if (launch.hosts_server) settings.servers = own.size;
+  meet_at_rank_zero(own, launch);
 }
 
 }  // namespace
@@ -184,13 +167,13 @@ std::string first_host_of(std::string_view list) {
   return host;
 }
 
-Settings settings_for(Role role, const Settings& given) {
+Launch launch_as(Role role, const Settings& given) {
   const bool is_server = role == Role::server;
   if (!is_under_ps_lite(given) || text_in("DMLC_ROLE") != (is_server ? "server" : "scheduler"))
-    return given;
-  const Launch launch = find_launch(given);
-  if (is_server) return launch.settings;
-  return given.listen ? given : launch.scheduler_settings;
+    return {.role = role, .settings = given, .scheduler_settings = given};
+  Launch launch = find_launch(given);
+  if (given.listen) launch.scheduler_settings = given;
+  return launch;
 }
 
 Launch find_launch(const Settings& given) {
@@ -200,10 +183,12 @@ Launch find_launch(const Settings& given) {
     follow_ps_lite(launch);
     return launch;
   }
-  for (const Launcher& launcher : launchers) {
-    if (!is_set(launcher.rank) || !is_set(launcher.size)) continue;
-    follow(launcher, launch);
-    break;
+  const std::optional<LaunchedRank> own = find_launched_rank();
+  if (own) follow(*own, launch);
+  // A step of one task, as `srun --pty bash` makes, may well have started another launcher.
+  if (!names_scheduler(launch.settings) && (!own || own->launcher == Launcher::slurm)) {
+    refuse_unreadable_launcher();
+    note_joining_alone();
   }
   return launch;
 }

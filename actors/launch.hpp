@@ -6,7 +6,7 @@
 
 namespace shardwire {
 
-/// A process's part in a job that torchrun, mpirun, srun or a ps-lite script has started.
+/// A process's part in a job that a launcher, such as torchrun or a ps-lite script, has started.
 struct Launch {
   Role role = Role::worker;
   /// Among the processes that were started together. The size is 0 if nobody tells.
@@ -16,6 +16,7 @@ struct Launch {
   bool hosts_server = false;
   Settings settings{};  ///< For a worker or a server.
   Settings scheduler_settings{};
+  std::string warning{};  ///< To be logged, unless it is empty.
 };
 
 /// Settings that are given, as fields or as SHARDWIRE_* variables, beat a launcher's. Throws
@@ -23,7 +24,7 @@ struct Launch {
 Launch find_launch(const Settings& given);
 
 /// For a scheduler or a server that is started as such. Only ps-lite's variables speak of those.
-Settings settings_for(Role role, const Settings& given);
+Launch launch_as(Role role, const Settings& given);
 
 /// The first name of a Slurm host list, such as "gpu07" of "gpu[07-09,12],cpu1".
 std::string first_host_of(std::string_view list);

@@ -4,13 +4,13 @@
 #include <limits>
 
 #include "actors/addresses.hpp"
-#include "actors/launch.hpp"
 #include "actors/runtime/waiting.hpp"
 #include "actors/scheduler/scheduler_actor.hpp"
 #include "actors/settings.hpp"
 #include "actors/shard/shard_actor.hpp"
 #include "proto/failure.hpp"
 #include "storage/definition.hpp"
+#include "transport/descriptor_watch.hpp"
 
 namespace shardwire {
 namespace {
@@ -22,6 +22,7 @@ struct Member {
 };
 
 Member add_scheduler(Runtime& runtime, Loop& loop, const Address& address, JobShape shape) {
+  log_descriptor_shortages(loop, runtime.log());
   auto report = std::make_shared<Report>();
   return {&loop, report, runtime.spawn<SchedulerActor>(loop, runtime, address, shape, report)};
 }
@@ -41,6 +42,7 @@ std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardPlace pl
   std::vector<Member> shards;
   for (int index = 0; index < *runtime.settings().shards; ++index) {
     Loop& loop = index == 0 ? first_loop : runtime.add_loop();
+    log_descriptor_shortages(loop, runtime.log());
     ShardPlace its = place;
     its.index = index;
     its.listen = shifted(place.listen, index);
@@ -65,6 +67,8 @@ struct Node::State {
     }
     return Code::ok;
   }
+
+  static const Log& log_of(const Node& node) { return node.state_->runtime.log(); }
 
   Role role;
   Runtime runtime;
@@ -150,6 +154,24 @@ Node start_server(Platform platform, const Settings& settings) {
   return Node(std::move(state));
 }
 
+Node start_in_role(Platform platform, const Launch& launch) {
+  Node node = launch.role == Role::server
+                  ? start_server(std::move(platform), launch.settings)
+                  : start_scheduler(std::move(platform), launch.scheduler_settings);
+  if (!launch.warning.empty()) Node::State::log_of(node).warn("{}", launch.warning);
+  return node;
+}
+
+void log_descriptor_shortages(Loop& loop, const Log& log) {
+  for (const char* scheme : {"tcp", "shm"}) {
+    auto* watch = dynamic_cast<DescriptorWatch*>(loop.find_broker(scheme));
+    if (watch == nullptr) continue;
+    loop.run([&] {
+      watch->log_shortages_to([log](const std::string& text) { log.error("{}", text); });
+    });
+  }
+}
+
 Address embed_job(Runtime& runtime, Loop& worker_loop) {
   const Settings& settings = runtime.settings();
   if (*settings.shards > *settings.partitions) {
@@ -165,14 +187,13 @@ Address embed_job(Runtime& runtime, Loop& worker_loop) {
 }
 
 Result<Node> start_scheduler(const Settings& settings, const Extensions& extensions) try {
-  return start_scheduler(real_platform(settings, extensions),
-                         settings_for(Role::scheduler, settings));
+  return start_in_role(real_platform(settings, extensions), launch_as(Role::scheduler, settings));
 } catch (const std::exception& error) {
   return failure_from(error);
 }
 
 Result<Node> start_server(const Settings& settings, const Extensions& extensions) try {
-  return start_server(real_platform(settings, extensions), settings_for(Role::server, settings));
+  return start_in_role(real_platform(settings, extensions), launch_as(Role::server, settings));
 } catch (const std::exception& error) {
   return failure_from(error);
 }

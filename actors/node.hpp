@@ -4,12 +4,19 @@
 #include <shardwire/broker/address.hpp>
 #include <shardwire/node.hpp>
 
+#include "actors/launch.hpp"
 #include "actors/runtime/runtime.hpp"
 
 namespace shardwire {
 
 Node start_scheduler(Platform platform, const Settings& settings);
 Node start_server(Platform platform, const Settings& settings);
+
+/// The scheduler or the server that `launch.role` names.
+Node start_in_role(Platform platform, const Launch& launch);
+
+/// Has the loop's brokers say so when the process runs out of file descriptors.
+void log_descriptor_shortages(Loop& loop, const Log& log);
 
 /// As `wait_until`.
 Code await_end(const Node& node, Time deadline);

@@ -1,37 +1,11 @@
 // Jobs whose nodes are started one by one, as on several hosts.
-#include <netinet/in.h>
-#include <unistd.h>
-
 #include <csignal>
 
 #include "tests/jobs/process.hpp"
+#include "tests/jobs/reserved_port.hpp"
 
 namespace shardwire {
 namespace {
-
-/// A loopback port on which nobody listens, and which only someone who names it can get.
-class ReservedPort {
- public:
-  ReservedPort() {
-    const int on = 1;
-    sockaddr_in bound{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-    auto* name = reinterpret_cast<sockaddr*>(&bound);
-    socklen_t length = sizeof bound;
-    EXPECT_EQ(setsockopt(socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on), 0);
-    EXPECT_EQ(bind(socket_, name, length), 0);
-    EXPECT_EQ(getsockname(socket_, name, &length), 0);
-    address_ = "127.0.0.1:" + std::to_string(ntohs(bound.sin_port));
-  }
-  ReservedPort(const ReservedPort&) = delete;
-  ReservedPort& operator=(const ReservedPort&) = delete;
-  ~ReservedPort() { close(socket_); }
-
-  const std::string& address() const { return address_; }
-
- private:
-  int socket_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  std::string address_;
-};
 
 TEST(ByHand, TheSchedulerMayComeLastAndAllEndWithTheWorkers) {
   const ReservedPort port;
@@ -49,7 +23,7 @@ TEST(ByHand, OneProgramPlaysEachRoleOfAPsLiteScript) {
   const std::string env =
       "env DMLC_NUM_WORKER=2 DMLC_NUM_SERVER=1 DMLC_INTERFACE=lo DMLC_PS_ROOT_URI=127.0.0.1 "
       "DMLC_PS_ROOT_PORT=" +
-      port.address().substr(port.address().find(':') + 1) + " DMLC_ROLE=";
+      port.number() + " DMLC_ROLE=";
   Process scheduler(env + "scheduler probe");
   Process server(env + "server shardwire server");
   Process first(env + "worker probe");
