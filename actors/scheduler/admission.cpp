@@ -1,6 +1,7 @@
 // How the scheduler actor lets nodes in: at the start, and in place of dead ones.
 #include "actors/scheduler/scheduler_actor.hpp"
 #include "proto/failure.hpp"
+#include "transport/descriptor_watch.hpp"
 
 namespace shardwire {
 namespace {
@@ -132,8 +133,10 @@ void SchedulerActor::expire_joiner(PeerId peer) {
 }
 
 std::string SchedulerActor::why_joiners_wait() const {
-  if (phase_ == Phase::gathering || !roster_.has_all_servers())
-    return roster_.missing() + " did not join in time";
+  if (phase_ == Phase::gathering || !roster_.has_all_servers()) {
+    const Status absence(Code::unreachable, roster_.missing() + " did not join in time");
+    return with_descriptor_shortage(absence).message();
+  }
   return "a shard did not shut a dead worker out in time";
 }
 

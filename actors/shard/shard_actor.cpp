@@ -3,6 +3,7 @@
 #include "actors/addresses.hpp"
 #include "actors/shard/row_requests.hpp"
 #include "actors/streams.hpp"
+#include "actors/user_token.hpp"
 #include "storage/definition.hpp"
 
 namespace shardwire {
@@ -45,9 +46,12 @@ ShardActor::ShardActor(Context context, Runtime& runtime, const ShardPlace& plac
   join.set_shard_count(*settings().shards);
   *join.mutable_offer() = to_wire(offer);
   if (is_first_) join.set_wanted_events(monitor_.listen_on(endpoint_));
-  scheduler_ =
-      endpoint_.connect(place.scheduler, "the scheduler", Lifeline::Patience::listener_may_be_late);
-  endpoint_.request(scheduler_, std::move(request));
+  ask_to_join_ = [this, request, address = place.scheduler] {
+    scheduler_ =
+        endpoint_.connect(address, "the scheduler", Lifeline::Patience::listener_may_be_late);
+    endpoint_.request(scheduler_, Outgoing(request));
+  };
+  ask_to_join_();
 }
 
 void ShardActor::on(Request& request) try {
@@ -108,6 +112,8 @@ void ShardActor::on(EnterBarrier& entry) {
 }
 
 void ShardActor::on_joined(const Reply& reply) {
+  const std::optional<std::string> token = fallback_token(settings(), reply.status);
+  if (token && endpoint_.change_token(*token)) return ask_to_join_();
   if (!reply.status.ok()) return end(reply.status);
   const wire::Roster& roster = reply.frame.header.roster();
   holdings_.partitions = std::min(roster.partitions(), max_partitions);

@@ -62,6 +62,7 @@ class ShardActor final : public Actor {
   bool is_first_;
   Endpoint endpoint_;
   PeerId scheduler_ = 0;
+  std::function<void()> ask_to_join_;
   std::uint64_t routing_epoch_ = 0;
   MemoryReserve reserve_;
   Holdings holdings_;

@@ -73,6 +73,14 @@ void Endpoint::check_progress() {
       loop_.at(loop_.now() + (stall_limit_ / checks_per_stall_limit), [this] { check_progress(); });
 }
 
+bool Endpoint::change_token(const std::string& token) {
+  if (std::exchange(credentials_.token, token) == token) return false;
+  strangers_.clear();
+  while (!accepted_.empty())
+    expel(accepted_.begin()->second, {Code::refused, "it lacks the job's token"});
+  return true;
+}
+
 Result<Address> Endpoint::listen(const Address& address, Broker::Reach reach) {
   const auto accept = [this](std::shared_ptr<Link> link) {
     // A real node dials again, so a flood of silent links cannot keep it out.

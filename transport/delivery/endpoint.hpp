@@ -68,6 +68,9 @@ class Endpoint {
   /// while `expects_requests` holds. Idle links cost no message. A zero limit turns this off.
   void redial_stalled_links(Duration limit, Condition expects_requests = nullptr);
 
+  /// Drops the peers that came in with the old token. Returns false if the token is the same.
+  bool change_token(const std::string& token);
+
   /// Returns the address that it got. It may listen on several.
   Result<Address> listen(const Address& address, Broker::Reach reach);
 
