@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstdlib>
 
 #include "proto/failure.hpp"
 #include "transport/rdma/rdma_broker.hpp"
@@ -49,13 +48,6 @@ Status check_broker(const Loop& loop, const std::string& scheme) {
 bool is_simply_absent(const std::string& scheme, const Context& context) {
   return scheme == "rdma" && context.settings.rdma_device->empty() &&
          !check_broker(context.loop, scheme).ok();
-}
-
-/// A launcher sets `advertise` to this host's name on the TCP network, where no RDMA listener is.
-/// It gives no port, and it leaves the setting alone if the flag or the variable is set.
-bool may_be_from_launcher(const Address& advertised) {
-  const char* variable = std::getenv("SHARDWIRE_ADVERTISE");
-  return advertised.port == 0 && (variable == nullptr || *variable == '\0');
 }
 
 }  // namespace
@@ -108,7 +100,7 @@ Address parse_advertised(const std::string& text) {
 }
 
 void advertise(Address& bound, const Address& wanted) {
-  if (bound.scheme == "shm" || (bound.scheme == "rdma" && may_be_from_launcher(wanted))) return;
+  if (bound.scheme == "shm") return;
   if (!wanted.host.empty()) bound.host = wanted.host;
   if (wanted.port != 0) bound.port = wanted.port;
 }

@@ -17,8 +17,7 @@ std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
 
 /// Reads HOST:PORT or only a HOST, which gives port 0. Throws `Error`.
 Address parse_advertised(const std::string& text);
-/// Replaces the host and the port, where `wanted` has them. An RDMA listener keeps its address if
-/// `wanted` may have come from a launcher.
+/// Replaces the host and the port, where `wanted` has them.
 void advertise(Address& bound, const Address& wanted);
 
 /// Throws `Error` if the transport names a broker that cannot work here.

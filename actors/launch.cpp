@@ -109,7 +109,9 @@ void meet_at_rank_zero(const LaunchedRank& own, Launch& launch) {
   const Address scheduler = address_of(
       own.job_has_one_host && !may_have_far_servers ? "127.0.0.1" : host_of_rank_zero(own),
       *all.port != 0 ? *all.port : port_for(own));
+  // The launcher's names are on the TCP network. An RDMA listener offers its port's own address.
   const auto advertise_as = [&](const std::string& host) {
+    if (*all.transport == "rdma") return;
     default_to(launch.settings.advertise, "SHARDWIRE_ADVERTISE", in_brackets_if_v6(host));
   };
   const std::string bound = host_for_others(launch.settings, scheduler);
