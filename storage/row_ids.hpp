@@ -12,10 +12,12 @@ namespace shardwire {
 /// were given back.
 ///
 /// A table in memory has one lane. One in files has a lane for each partition, because saves and
-/// scans go by partition, and would otherwise read a page once for every row on it.
+/// scans go by partition, and would otherwise read a page once for every row on it. Runs start with
+/// one id and double up to `max_run` as the table grows, so that at most half of the claimed ids
+/// lie unused.
 class RowIds {
  public:
-  RowIds(std::size_t lanes, RowId run) : lanes_(lanes), run_(run), unclaimed_(run) {}
+  RowIds(std::size_t lanes, RowId max_run) : lanes_(lanes), max_run_(max_run) {}
 
   std::size_t lanes() const { return lanes_.size(); }
 
@@ -38,6 +40,7 @@ class RowIds {
     if (its.left == 0) {
       its.next = static_cast<RowId>(std::exchange(unclaimed_, unclaimed_ + run_));
       its.left = run_;
+      if (run_ < max_run_ && unclaimed_ >= 4 * lanes_.size() * run_) run_ *= 2;
     }
     ++its.next;
     --its.left;
@@ -56,8 +59,9 @@ class RowIds {
   };
 
   std::vector<Lane> lanes_;
-  RowId run_;
-  std::uint64_t unclaimed_;
+  RowId max_run_;
+  RowId run_ = 1;
+  std::uint64_t unclaimed_ = 1;  // A multiple of `run_`, so that runs start where pages do.
 };
 
 }  // namespace shardwire
