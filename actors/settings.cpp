@@ -83,7 +83,7 @@ constexpr std::array declarations{
     Declaration{"dead-after", &Settings::dead_after, "10",
                 "Seconds of silence after which a node counts as dead", 0.1, 86'400},
     Declaration{"chunk-bytes", &Settings::chunk_bytes, "262144",
-                "Bytes of rows in one request to a shard", 1, 1U << 24U},
+                "Bytes of rows in one request to a shard, or in one slice of a step", 1, 1U << 24U},
     Declaration{"in-flight-bytes", &Settings::in_flight_bytes, "268435456",
                 "Bytes of a worker's open calls past which a new one waits", 1, 0x1p50},
     Declaration{

@@ -112,7 +112,7 @@ int run(int argc, char** argv) {
   add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after", "metrics"});
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
   add_settings(server, {"scheduler", "shards", "data-dir", "listen", "advertise", "rank", "timeout",
-                        "transport"});
+                        "transport", "chunk-bytes"});
   for (CLI::App* node : {&scheduler, &server}) {
     add_settings(*node, {"token", "insecure", "rdma-device", "rdma-traffic-class", "log-level"});
   }

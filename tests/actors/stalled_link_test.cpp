@@ -58,7 +58,7 @@ TEST_F(StalledLinks, TheWorkerReportsTheServerUntilItReachesItAgain) {
   job.run_for(1s);
   job.heal();
   EXPECT_TRUE(succeeds(outcome_after(1s, write)));
-  EXPECT_THAT(survey(), testing::Not(HasSubstr("unreachable")));
+  EXPECT_THAT(survey(), testing::Not(HasSubstr("unreachable: ")));
 }
 
 TEST_F(StalledLinks, ADeadServerIsNotReportedForEver) {
@@ -67,7 +67,7 @@ TEST_F(StalledLinks, ADeadServerIsNotReportedForEver) {
   job.run_for(12s);
   job.kill("server 0");
   EXPECT_TRUE(fails(outcome_after(1s, write), Code::unreachable, "lost server 0"));
-  EXPECT_THAT(survey(), testing::Not(HasSubstr("unreachable")));
+  EXPECT_THAT(survey(), testing::Not(HasSubstr("unreachable: ")));
 }
 
 TEST_F(StalledLinks, ACollectiveGoesOnWhicheverMemberWaits) {

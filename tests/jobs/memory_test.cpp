@@ -37,11 +37,14 @@ struct ProcessMemory {
 };
 
 /// By how many bytes each of `times` runs grows the heap, after as many to fill its caches.
-std::int64_t growth_per_run(int times, const std::function<void()>& run) {
-  for (int i = 0; i < times; ++i) run();
-  const std::int64_t before = heap_bytes();
-  for (int i = 0; i < times; ++i) run();
-  return (heap_bytes() - before) / times;
+std::int64_t growth_per_run(Harness& job, int times, const std::function<void()>& run) {
+  const auto heap_after_runs = [&] {
+    for (int i = 0; i < times; ++i) run();
+    job.run_for(2s);  // The simulation's own queue of events drains.
+    return heap_bytes();
+  };
+  const std::int64_t before = heap_after_runs();
+  return (heap_after_runs() - before) / times;
 }
 
 TEST(FlatMemory, DroppedTablesLeaveNothingOnAnyNode) {
@@ -57,7 +60,7 @@ TEST(FlatMemory, DroppedTablesLeaveNothingOnAnyNode) {
     wait_all(std::array{job.worker(0).step(), job.worker(1).step()}).value();
     tables[0].drop().value();
   };
-  EXPECT_LT(growth_per_run(1024, create_and_drop), 16);
+  EXPECT_LT(growth_per_run(job, 1024, create_and_drop), 16);
 }
 
 TEST(FlatMemory, AGroupLeavesOnlyItsCountOfCollectives) {
@@ -82,7 +85,7 @@ TEST(FlatMemory, AGroupLeavesOnlyItsCountOfCollectives) {
     sum_in_group(workers);
   };
   sum_in_group(2);
-  EXPECT_LT(growth_per_run(1024, sum_in_new_group) / workers, 100);
+  EXPECT_LT(growth_per_run(job, 1024, sum_in_new_group) / workers, 100);
 
   // Workers 0 and 1 have both set that group aside by now. One goes on with it before the other.
   std::array<float, 1> first{1};
@@ -94,17 +97,29 @@ TEST(FlatMemory, AGroupLeavesOnlyItsCountOfCollectives) {
   EXPECT_EQ(first[0], 3);
 }
 
+/// A standing cluster of real processes.
+struct OneServer {
+  explicit OneServer(int shards = 1)
+      : server("shardwire server --shards " + std::to_string(shards) + " --scheduler " + address) {}
+
+  Process scheduler{"shardwire scheduler --dead-after 1000"};
+  std::string address = scheduler.await("listening on ");
+  Process server;
+};
+
 /// The parameter is how many shards each write has a row for.
-struct SmallWritesToAFrozenServer : testing::TestWithParam<int> {};
+struct SmallWritesToAFrozenServer : testing::TestWithParam<int>, OneServer {
+  SmallWritesToAFrozenServer() : OneServer(GetParam()) {}
+};
 
 TEST_P(SmallWritesToAFrozenServer, StayUnderTheLimitAndTheirMemoryGoesBack) {
   constexpr std::int64_t limit = 96 * one_mib;
-  TestJob job({.settings = {.shards = GetParam(), .dead_after = 1h, .in_flight_bytes = limit}});
-  const Table table = job.worker(0).table({.name = "t", .dim = 16, .routing = ByModulo{}}).value();
+  const Worker worker = join({.scheduler = address, .in_flight_bytes = limit}).value();
+  const Table table = worker.table({.name = "t", .dim = 16, .routing = ByModulo{}}).value();
   std::vector<Key> keys(GetParam());
   std::iota(keys.begin(), keys.end(), 0);
   const std::vector<float> rows(keys.size() * 16, 1);
-  job.freeze("server 0");
+  server.freeze();
   const std::int64_t heap_before = heap_bytes();
   const std::int64_t resident_before = ProcessMemory(getpid()).resident;
   {
@@ -112,16 +127,17 @@ TEST_P(SmallWritesToAFrozenServer, StayUnderTheLimitAndTheirMemoryGoesBack) {
     for (Rpc write = table.add(keys, rows); !write.ready() || write.wait().ok();)
       write = table.add(keys, rows);
   }
+  std::cout << "the backlog holds " << (heap_bytes() - heap_before) / one_mib << " MiB\n";
   EXPECT_THAT(heap_bytes() - heap_before,
               testing::AllOf(testing::Gt(limit / 2), testing::Lt(limit)));
-  job.thaw("server 0");
-  job.worker(0).flush().wait().value();
+  server.thaw();
+  worker.flush().wait().value();
   EXPECT_LT(ProcessMemory(getpid()).resident - resident_before, limit / 4);
 }
 
 INSTANTIATE_TEST_SUITE_P(Shards, SmallWritesToAFrozenServer, testing::Values(1, 8));
 
-struct AServerAtItsAddressSpaceCap : testing::Test {
+struct AServerAtItsAddressSpaceCap : testing::Test, OneServer {
   Result<Worker> connect(const char* transport) const {
     return join({.scheduler = address, .transport = transport, .timeout = 20s});
   }
@@ -145,9 +161,6 @@ struct AServerAtItsAddressSpaceCap : testing::Test {
     }
   }
 
-  Process scheduler{"shardwire scheduler"};
-  std::string address = scheduler.await("listening on ");
-  Process server{"shardwire server --scheduler " + address};
   Worker worker = connect("auto").value();
 };
 
