@@ -96,8 +96,7 @@ HWY_INLINE void each_pair(const void* a, const void* b, void* to, std::size_t co
   }
 }
 
-/// `Wrapping` is what sums and products of T are taken in. Of two NaNs the result is `b`'s. Left to
-/// the processor, it would depend on the order of operands that the compiler chose.
+/// `Wrapping` is what sums and products of T are taken in.
 template <class T, class Wrapping>
 void combine_as(Op op, const void* a, const void* b, void* to, std::size_t count) {
   // NOLINTBEGIN(misc-redundant-expression): only a NaN differs from itself.
@@ -106,11 +105,9 @@ void combine_as(Op op, const void* a, const void* b, void* to, std::size_t count
   } else if (op == Op::max) {
     each_pair<T>(a, b, to, count, [](T x, T y) HWY_ATTR { return y > x || y != y ? y : x; });
   } else if (op == Op::product) {
-    each_pair<Wrapping>(a, b, to, count,
-                        [](Wrapping x, Wrapping y) HWY_ATTR { return y != y ? y : x * y; });
+    each_pair<Wrapping>(a, b, to, count, [](Wrapping x, Wrapping y) HWY_ATTR { return x * y; });
   } else {
-    each_pair<Wrapping>(a, b, to, count,
-                        [](Wrapping x, Wrapping y) HWY_ATTR { return y != y ? y : x + y; });
+    each_pair<Wrapping>(a, b, to, count, [](Wrapping x, Wrapping y) HWY_ATTR { return x + y; });
   }
   // NOLINTEND(misc-redundant-expression)
 }
