@@ -36,7 +36,7 @@ class HugeArray {
   void* memory_;
 };
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
 #define WIDEST_VECTORS [[gnu::target_clones("arch=x86-64-v3", "default")]]
 #else
 #define WIDEST_VECTORS

@@ -1,28 +1,11 @@
-// Times table calls beside the same job done with no framework, taking turns within one run.
+// The flags of `shardwire bench`.
 #pragma once
 
 #include <CLI/CLI.hpp>
 
-#include <functional>
-#include <vector>
-
-#include "contender.hpp"
+#include "table_calls.hpp"
 
 namespace shardwire::bench {
-
-struct Options {
-  std::size_t rows = std::size_t{1} << 21U;
-  std::vector<std::size_t> dims{16, 64};
-  std::vector<std::string> ways{"tcp", "shm", "embedded"};
-  std::string scheduler;
-  std::size_t pairs = 15;
-  double turn_seconds = 0.04;
-  bool json = false;
-
-  /// Another product, to take turns at pulling over TCP.
-  std::string peer_name;
-  std::function<std::unique_ptr<Contender>(TableShape)> make_peer;
-};
 
 inline void add_flags(CLI::App& command, Options& options) {
   const auto usual_dims = CLI::IsMember({8, 16, 32, 64, 128, 256, 512, 1024});
@@ -42,8 +25,5 @@ inline void add_flags(CLI::App& command, Options& options) {
       ->check(CLI::Range(0.001, 60.0));
   command.add_flag("--json", options.json, "Print JSON in place of a table");
 }
-
-/// Prints the results. Throws if a contender fails or gives wrong rows.
-void run(const Options& options);
 
 }  // namespace shardwire::bench

@@ -18,8 +18,8 @@ if (($$ == 1)); then
   export SHARDWIRE_TOKEN=bench SHARDWIRE_SCHEDULER=10.2.0.2:7000
   ip netns exec host2 shardwire scheduler --log-level warn --listen 0.0.0.0:7000 --workers 2 &
   ip netns exec host2 shardwire server --log-level warn --listen 0.0.0.0:0 &
-  SHARDWIRE_RANK=1 ip netns exec host2 bench_wire 1gbit &
-  SHARDWIRE_RANK=0 exec ip netns exec host1 bench_wire 1gbit
+  SHARDWIRE_RANK=1 ip netns exec host2 benchmarks wire 1gbit &
+  SHARDWIRE_RANK=0 exec ip netns exec host1 benchmarks wire 1gbit
 fi
 
 work=$(mktemp -d)
@@ -29,12 +29,12 @@ printf '%-5s%-16s%10s%12s%12s%12s%8s\n' way call bytes shardwire 'open mpi' gloo
 for way in shm:vader tcp:tcp; do
   mpirun --allow-run-as-root -np 2 --mca pml ob1 --mca btl "self,${way#*:}" \
     --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo \
-    bench_collectives "${way%:*}" "$work" 1024 65536 1048576 67108864 | tee -a "$work/times"
+    benchmarks collectives "${way%:*}" "$work" 1024 65536 1048576 67108864 | tee -a "$work/times"
 done
 gnuplot -e "times='$work/times'" "$(dirname "$0")/collectives.plot" >"$2"
 
 printf '\n%-8s%-13s%10s%12s%12s%8s\n' link call bytes float32 bf16 gain
 for way in shm tcp; do
-  shardwire run --workers 2 --transport $way -- bench_wire $way | sed 's/^\[worker 0\] //'
+  shardwire run --workers 2 --transport $way -- benchmarks wire $way | sed 's/^\[worker 0\] //'
 done
 unshare --user --map-root-user --net --mount --pid --fork --kill-child "$0" "$@"

@@ -7,6 +7,8 @@
 #include <sstream>
 #include <thread>
 
+#include "race.hpp"
+
 namespace shardwire::bench {
 namespace {
 
@@ -94,16 +96,6 @@ class Crowd {
   std::deque<Child> others_;
 };
 
-Timing middle_of(const std::vector<Timing>& turns) {
-  std::vector<double> means;
-  std::vector<double> tails;
-  for (const Timing& turn : turns) {
-    means.push_back(turn.median_us);
-    tails.push_back(turn.p99_us);
-  }
-  return {quantile(means, 0.5), quantile(tails, 0.5)};
-}
-
 }  // namespace
 
 std::vector<Measurement> measure_crowd(const Options& options, TableShape shape) {
@@ -114,15 +106,21 @@ std::vector<Measurement> measure_crowd(const Options& options, TableShape shape)
   for (std::size_t index = 0; index < crowd_workloads.size(); ++index) {
     ours.take_turn(index);
     baseline.take_turn(index);
-    std::vector<Timing> our_turns;
-    std::vector<Timing> their_turns;
-    std::vector<double> ratios;
-    for (std::size_t pair = 0; pair < options.pairs; ++pair) {
-      const double our_mean = our_turns.emplace_back(ours.take_turn(index)).median_us;
-      ratios.push_back(our_mean / their_turns.emplace_back(baseline.take_turn(index)).median_us);
-    }
-    results.push_back({"crowd", shape.dim, crowd_workloads[index], "our tcp", middle_of(our_turns),
-                       middle_of(their_turns), quantile(ratios, 0.5)});
+    std::array<Samples, 2> tails;
+    const auto turn_of = [&](const Crowd& crowd, Samples& p99s) -> Turn {
+      return [&] {
+        const Timing turn = crowd.take_turn(index);
+        p99s.push_back(turn.p99_us);
+        return turn.median_us;
+      };
+    };
+    const std::vector<Samples> means =
+        race(options.pairs, {turn_of(ours, tails[0]), turn_of(baseline, tails[1])});
+    const auto middle_of = [&](std::size_t side) {
+      return Timing{quantile(means[side], 0.5), quantile(tails.at(side), 0.5)};
+    };
+    results.push_back({"crowd", shape.dim, crowd_workloads[index], "our tcp", middle_of(0),
+                       middle_of(1), median_ratio(means[0], means[1])});
   }
   return results;
 }

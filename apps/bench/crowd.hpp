@@ -1,7 +1,7 @@
 #pragma once
 
-#include "bench.hpp"
 #include "report.hpp"
+#include "table_calls.hpp"
 
 namespace shardwire::bench {
 

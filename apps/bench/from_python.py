@@ -1,6 +1,6 @@
 """Times Python's pull beside C++'s, and a training step beside PyTorch's own embeddings.
 
-It also counts the bytes that pooling saves. `shardwire` and `bench_pull` must be on the PATH.
+It also counts the bytes that pooling saves. `shardwire` and `benchmarks` must be on the PATH.
 """
 
 import contextlib
@@ -76,7 +76,7 @@ def pulls(transport: str, dim: int) -> None:
         for batch in keys:
             table.put(batch, np.ones((len(batch), dim)))
         batches.tofile(file.name)
-        command = ["bench_pull", file.name, "4096"]
+        command = ["benchmarks", "pull", file.name, "4096"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
 
             def in_cpp() -> float:

@@ -7,7 +7,7 @@
 #include <random>
 #include <sstream>
 
-#include "workload.hpp"
+#include "race.hpp"
 
 namespace shardwire::bench {
 namespace {

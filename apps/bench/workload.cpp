@@ -1,6 +1,5 @@
 #include "workload.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <random>
 #include <unordered_set>
@@ -22,13 +21,6 @@ Batches make_batches(const Workload& workload, std::size_t rows) {
     }
   }
   return batches;
-}
-
-double quantile(std::vector<double> samples, double fraction) {
-  const auto at =
-      samples.begin() + static_cast<std::ptrdiff_t>(fraction * static_cast<double>(samples.size()));
-  std::ranges::nth_element(samples, at);
-  return *at;
 }
 
 }  // namespace shardwire::bench

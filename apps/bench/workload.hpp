@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <vector>
 
 #include "contender.hpp"
@@ -24,15 +23,5 @@ using Batches = std::vector<std::vector<Key>>;
 
 /// 512 batches, the same on every run.
 Batches make_batches(const Workload& workload, std::size_t rows);
-
-double time_us(const auto& action) {
-  const auto start = std::chrono::steady_clock::now();
-  action();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-      .count();
-}
-
-/// `fraction` 0.5 gives the median.
-double quantile(std::vector<double> samples, double fraction);
 
 }  // namespace shardwire::bench

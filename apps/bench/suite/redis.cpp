@@ -7,10 +7,10 @@
 #include <cstring>
 #include <thread>
 
-#include "bench.hpp"
-#include "child.hpp"
+#include "../child.hpp"
+#include "suite.hpp"
 
-namespace shardwire::bench {
+namespace shardwire::bench::redis {
 namespace {
 
 using Connection = std::unique_ptr<redisContext, decltype(&redisFree)>;
@@ -91,19 +91,11 @@ class Redis final : public Contender {
 };
 
 }  // namespace
-}  // namespace shardwire::bench
 
-int main(int argc, char** argv) try {
-  namespace bench = shardwire::bench;
-  bench::Options options;
+void run(Options options) {
   options.peer_name = "redis";
-  options.make_peer = [](bench::TableShape shape) { return std::make_unique<bench::Redis>(shape); };
-  CLI::App app("Time table calls beside a bare socket and Redis");
-  bench::add_flags(app, options);
-  CLI11_PARSE(app, argc, argv);
+  options.make_peer = [](TableShape shape) { return std::make_unique<Redis>(shape); };
   bench::run(options);
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "bench_with_redis: %s\n", error.what());
-  return 1;
 }
+
+}  // namespace shardwire::bench::redis

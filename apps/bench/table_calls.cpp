@@ -1,4 +1,4 @@
-#include "bench.hpp"
+#include "table_calls.hpp"
 
 #include <fmt/core.h>
 
@@ -9,6 +9,7 @@
 
 #include "bare.hpp"
 #include "crowd.hpp"
+#include "race.hpp"
 #include "report.hpp"
 
 namespace shardwire::bench {
@@ -117,12 +118,12 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
 
   our_turns.warm_up();
   const BrokerCounters before = ours.counters();
-  std::vector<double> ratios;
-  for (std::size_t pair = 0; pair < options.pairs; ++pair) {
-    const double our_median = our_turns.take(options.turn_seconds);
-    ratios.push_back(our_median / bare_turns.take(options.turn_seconds));
-    if (peer_turns) peer_turns->take(options.turn_seconds);
-  }
+  const auto turn_of = [&](Turns& turns) -> Turn {
+    return [&] { return turns.take(options.turn_seconds); };
+  };
+  std::vector contenders{turn_of(our_turns), turn_of(bare_turns)};
+  if (peer_turns) contenders.push_back(turn_of(*peer_turns));
+  const std::vector<Samples> medians = race(options.pairs, contenders);
   result.ours = our_turns.timing();
   if (workload.batch == 1) {
     // The bare socket sleeps between calls. A host that is slow to wake it would flatter us.
@@ -130,7 +131,7 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
     result.ratio = result.ours.median_us / result.baseline.median_us;
   } else {
     result.baseline = bare_turns.timing();
-    result.ratio = quantile(ratios, 0.5);
+    result.ratio = median_ratio(medians[0], medians[1]);
   }
   if (peer_turns) result.peer = peer_turns->timing();
   if (ours.own_values(0).empty()) return;

@@ -7,11 +7,13 @@
 #include <algorithm>
 #include <thread>
 
-#include "bare.hpp"
-#include "ours.hpp"
-#include "workload.hpp"
+#include "../bare.hpp"
+#include "../ours.hpp"
+#include "../race.hpp"
+#include "../workload.hpp"
+#include "suite.hpp"
 
-namespace shardwire::bench {
+namespace shardwire::bench::extensions {
 namespace {
 
 using Number = google::protobuf::UInt64Value;
@@ -32,8 +34,8 @@ using Step = std::function<void(std::span<const Key>)>;
 /// Which of the baseline's turns ours are set beside.
 enum class Beside : std::uint8_t { next_turn, quickest_turn };
 
-void race(const std::string& name, const Batches& batches, const Step& ours, const Step& baseline,
-          Beside beside = Beside::next_turn) {
+void compare(const std::string& name, const Batches& batches, const Step& ours,
+             const Step& baseline, Beside beside = Beside::next_turn) {
   std::size_t next = 0;
   const auto take_turn = [&](const Step& step) {
     std::vector<double> times;
@@ -41,22 +43,18 @@ void race(const std::string& name, const Batches& batches, const Step& ours, con
       times.push_back(time_us([&] { step(batches[next++ % batches.size()]); }));
     return quantile(times, 0.5);
   };
-  std::array<std::vector<double>, 3> columns;
-  for (int pair = 0; pair < pairs; ++pair) {
-    columns[0].push_back(take_turn(ours));
-    columns[1].push_back(take_turn(baseline));
-  }
-  if (beside == Beside::quickest_turn) std::ranges::fill(columns[1], std::ranges::min(columns[1]));
-  std::ranges::transform(columns[0], columns[1], std::back_inserter(columns[2]), std::divides());
-  fmt::print("{:<44}{:>10.2f}{:>10.2f}{:>8.3f}\n", name, quantile(columns[0], 0.5),
-             quantile(columns[1], 0.5), quantile(columns[2], 0.5));
+  std::vector<Samples> times =
+      race(pairs, {[&] { return take_turn(ours); }, [&] { return take_turn(baseline); }});
+  if (beside == Beside::quickest_turn) std::ranges::fill(times[1], std::ranges::min(times[1]));
+  fmt::print("{:<44}{:>10.2f}{:>10.2f}{:>8.3f}\n", name, quantile(times[0], 0.5),
+             quantile(times[1], 0.5), median_ratio(times[0], times[1]));
 }
 
 void race_echo(const std::string& way, const Worker& worker, Contender& bare) {
   const auto echo = worker.service<Number, Number>("echo");
   const Bytes row = allocate_bytes(shape.dim * sizeof(float));
   std::array<float, shape.dim> values{};
-  race(
+  compare(
       way + " echo of a row / bare tcp", make_batches({Operation::pull, 1}, shape.rows),
       [&](std::span<const Key> keys) {
         Number request;
@@ -110,9 +108,9 @@ void race_monitoring(const std::string& way, Caller& plain, Caller& hooked,
       wants_scrape.store(false, std::memory_order_relaxed);
       step(keys);
     };
-    race(fmt::format("{} {} {}, scraped / not", way, name, batch), batches, scraped, unscraped);
-    race(fmt::format("{} {} {}, with a hook / without", way, name, batch), batches,
-         hooked.step(operation), step);
+    compare(fmt::format("{} {} {}, scraped / not", way, name, batch), batches, scraped, unscraped);
+    compare(fmt::format("{} {} {}, with a hook / without", way, name, batch), batches,
+            hooked.step(operation), step);
   }
 }
 
@@ -132,7 +130,9 @@ void measure(const std::string& way, const Child& cluster, Contender& bare) {
   race_monitoring(way, plain, hooked, cluster.hear());
 }
 
-void run_all() {
+}  // namespace
+
+void run() {
   const auto bare = make_bare_tcp(shape);
   const Child cluster([](const Line& parent) {
     const Node scheduler =
@@ -148,13 +148,4 @@ void run_all() {
   for (const char* way : {"tcp", "shm"}) measure(way, cluster, *bare);
 }
 
-}  // namespace
-}  // namespace shardwire::bench
-
-int main() try {
-  shardwire::bench::run_all();
-  return 0;
-} catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
-  return 1;
-}
+}  // namespace shardwire::bench::extensions

@@ -10,13 +10,15 @@
 #include <gloo/transport/tcp/device.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <cstring>
 #include <thread>
 
-#include "mpi_job.hpp"
-#include "workload.hpp"
+#include "../mpi_job.hpp"
+#include "../race.hpp"
+#include "suite.hpp"
 
-namespace shardwire::bench {
+namespace shardwire::bench::collectives {
 namespace {
 
 constexpr int rounds = 15;
@@ -68,51 +70,53 @@ class Contest {
     const auto block = static_cast<int>(block_.size());
     const auto size = static_cast<float>(world_.size());
     const std::size_t own_first = world_.block(whole_.size(), world_.place()).first;
-    race(transport, "all_reduce", {whole_, whole_, whole_}, size,
-         {[&] { world_.all_reduce(whole_).wait().value(); },
-          [&] {
-            MPI_Allreduce(MPI_IN_PLACE, whole_.data(), whole, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-          },
-          [&] {
-            gloo::AllreduceOptions options(gloo_);
-            options.setOutput(whole_.data(), whole_.size());
-            options.setReduceFunction(
-                static_cast<void (*)(void*, const void*, const void*, std::size_t)>(
-                    gloo::sum<float>));
-            gloo::allreduce(options);
-          }});
+    compare(transport, "all_reduce", {whole_, whole_, whole_}, size,
+            {[&] { world_.all_reduce(whole_).wait().value(); },
+             [&] {
+               MPI_Allreduce(MPI_IN_PLACE, whole_.data(), whole, MPI_FLOAT, MPI_SUM,
+                             MPI_COMM_WORLD);
+             },
+             [&] {
+               gloo::AllreduceOptions options(gloo_);
+               options.setOutput(whole_.data(), whole_.size());
+               options.setReduceFunction(
+                   static_cast<void (*)(void*, const void*, const void*, std::size_t)>(
+                       gloo::sum<float>));
+               gloo::allreduce(options);
+             }});
 
     // Gloo has this only in place, and as an object that is set up once.
     std::optional<gloo::ReduceScatterHalvingDoubling<float>> scatter;
     if (gloo_)
       scatter.emplace(gloo_, std::vector{whole_.data()}, whole, std::vector(world_.size(), block));
-    race(transport, "reduce_scatter", {block_, block_, std::span(whole_).first(block)}, size,
-         {[&] { world_.reduce_scatter(whole_, block_).wait().value(); },
-          [&] {
-            MPI_Reduce_scatter_block(whole_.data(), block_.data(), block, MPI_FLOAT, MPI_SUM,
-                                     MPI_COMM_WORLD);
-          },
-          [&] { scatter->run(); }});
+    compare(transport, "reduce_scatter", {block_, block_, std::span(whole_).first(block)}, size,
+            {[&] { world_.reduce_scatter(whole_, block_).wait().value(); },
+             [&] {
+               MPI_Reduce_scatter_block(whole_.data(), block_.data(), block, MPI_FLOAT, MPI_SUM,
+                                        MPI_COMM_WORLD);
+             },
+             [&] { scatter->run(); }});
 
     const auto others = std::span(whole_).subspan(own_first == 0 ? block : 0, block);
-    race(transport, "all_gather", {others, others, others}, 2,
-         {[&] { world_.all_gather(block_, whole_).wait().value(); },
-          [&] {
-            MPI_Allgather(block_.data(), block, MPI_FLOAT, whole_.data(), block, MPI_FLOAT,
-                          MPI_COMM_WORLD);
-          },
-          [&] {
-            gloo::AllgatherOptions options(gloo_);
-            options.setInput(block_.data(), block_.size());
-            options.setOutput(whole_.data(), whole_.size());
-            gloo::allgather(options);
-          }});
+    compare(transport, "all_gather", {others, others, others}, 2,
+            {[&] { world_.all_gather(block_, whole_).wait().value(); },
+             [&] {
+               MPI_Allgather(block_.data(), block, MPI_FLOAT, whole_.data(), block, MPI_FLOAT,
+                             MPI_COMM_WORLD);
+             },
+             [&] {
+               gloo::AllgatherOptions options(gloo_);
+               options.setInput(block_.data(), block_.size());
+               options.setOutput(whole_.data(), whole_.size());
+               gloo::allgather(options);
+             }});
   }
 
  private:
   /// Each call must first fill its output with `expected`, from ones and a block of twos.
-  void race(const std::string& transport, const char* name, std::array<std::span<float>, 3> outputs,
-            float expected, const std::array<Call, 3>& calls) {
+  void compare(const std::string& transport, const char* name,
+               std::array<std::span<float>, 3> outputs, float expected,
+               const std::array<Call, 3>& calls) {
     const std::size_t contenders = gloo_ ? 3 : 2;
     for (std::size_t i = 0; i < contenders; ++i) {
       std::ranges::fill(whole_, 1);
@@ -124,20 +128,22 @@ class Contest {
     }
     std::ranges::fill(whole_, 0);  // Sums of these stay finite.
 
-    std::array<std::vector<double>, 3> times;
-    std::vector<double> ratios;
-    for (int round = 0; round < rounds; ++round) {
-      for (std::size_t i = 0; i < 2; ++i) times[i].push_back(take_turn(calls[i]));
-      if (gloo_) {
+    std::vector<Turn> turns{[&] { return take_turn(calls[0]); },
+                            [&] { return take_turn(calls[1]); }};
+    if (gloo_) {
+      turns.emplace_back([&] {
         const Unbound unbound;
-        times[2].push_back(take_turn(calls[2]));
-      }
-      ratios.push_back(times[0].back() / std::min(times[1].back(), times[contenders - 1].back()));
+        return take_turn(calls[2]);
+      });
     }
+    const std::vector<Samples> times = race(rounds, turns);
+    Samples faster_peer(rounds);
+    std::ranges::transform(times[1], times.back(), faster_peer.begin(), std::ranges::min);
     if (world_.place() != 0) return;
     fmt::print("{:<5}{:<16}{:>10}{:>12.2f}{:>12.2f}{:>12}{:>8.2f}\n", transport, name,
                whole_.size() * sizeof(float), quantile(times[0], 0.5), quantile(times[1], 0.5),
-               gloo_ ? fmt::format("{:.2f}", quantile(times[2], 0.5)) : "-", quantile(ratios, 0.5));
+               gloo_ ? fmt::format("{:.2f}", quantile(times[2], 0.5)) : "-",
+               median_ratio(times[0], faster_peer));
     std::fflush(stdout);
   }
 
@@ -157,21 +163,16 @@ std::shared_ptr<gloo::Context> start_gloo(const Worker& worker, const std::strin
 }
 
 }  // namespace
-}  // namespace shardwire::bench
 
-int main(int argc, char** argv) try {
-  namespace bench = shardwire::bench;
-  if (argc < 4) throw std::runtime_error("usage: bench_collectives tcp|shm EMPTY_FOLDER BYTES...");
-  const std::string transport = argv[1];
-  setenv("SHARDWIRE_TRANSPORT", argv[1], 1);
-  bench::MpiJob job;
-  const auto gloo = transport == "tcp" ? bench::start_gloo(job.worker(), argv[2]) : nullptr;
-  for (const char* bytes : std::span(argv, argc).subspan(3)) {
-    bench::Contest(job.worker().world(), gloo, std::stoul(bytes) / sizeof(float)).run(transport);
+void run(const std::string& transport, const std::string& folder,
+         const std::vector<std::size_t>& sizes_in_bytes) {
+  setenv("SHARDWIRE_TRANSPORT", transport.c_str(), 1);
+  MpiJob job;
+  const auto gloo = transport == "tcp" ? start_gloo(job.worker(), folder) : nullptr;
+  for (const std::size_t bytes : sizes_in_bytes) {
+    Contest(job.worker().world(), gloo, bytes / sizeof(float)).run(transport);
   }
   job.finish();
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 1;
 }
+
+}  // namespace shardwire::bench::collectives

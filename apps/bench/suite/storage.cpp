@@ -2,7 +2,6 @@
 // The job is embedded, so this process's memory and faults are the shard's.
 #include <shardwire/shardwire.hpp>
 
-#include <CLI/CLI.hpp>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
@@ -13,33 +12,29 @@
 #include <random>
 #include <thread>
 
-#include "workload.hpp"
+#include "../child.hpp"
+#include "../race.hpp"
+#include "suite.hpp"
 
-namespace sw = shardwire;
-namespace fs = std::filesystem;
-
+namespace shardwire::bench::storage {
 namespace {
 
+namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-using sw::bench::key_of;
-using sw::bench::quantile;
-using sw::bench::time_us;
-using Samples = std::vector<double>;
 
 constexpr std::size_t batch = 4096;
 constexpr double mebibyte = 1U << 20U;
 
-std::vector<sw::Key> random_keys(std::size_t rows) {
+std::vector<Key> random_keys(std::size_t rows) {
   static std::mt19937_64 random(1);
-  std::vector<sw::Key> keys(batch);
-  for (sw::Key& key : keys) key = key_of(random() % rows);
+  std::vector<Key> keys(batch);
+  for (Key& key : keys) key = key_of(random() % rows);
   return keys;
 }
 
-sw::Table filled(const sw::Worker& worker, const sw::TableDefinition& definition,
-                 std::size_t rows) {
-  const sw::Table table = worker.table(definition).value();
-  std::vector<sw::Key> keys(batch);
+Table filled(const Worker& worker, const TableDefinition& definition, std::size_t rows) {
+  const Table table = worker.table(definition).value();
+  std::vector<Key> keys(batch);
   std::vector<float> values(batch * definition.dim);
   for (std::size_t first = 0; first < rows; first += batch) {
     for (std::size_t i = 0; i < batch; ++i) keys[i] = key_of(first + i);
@@ -48,14 +43,10 @@ sw::Table filled(const sw::Worker& worker, const sw::TableDefinition& definition
   return table;
 }
 
-void demand(bool succeeded, const char* what) {
-  if (!succeeded) throw std::system_error(errno, std::system_category(), what);
-}
-
 void evict_files(const fs::path& folder) {
   for (const auto& entry : fs::directory_iterator(folder)) {
     const int file = open(entry.path().c_str(), O_RDONLY);
-    demand(file >= 0 && posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0, "evicting");
+    require(file >= 0 && posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0, "evicting");
     close(file);
   }
 }
@@ -70,7 +61,7 @@ void evict_mappings(const fs::path& folder) {
         std::sscanf(line.c_str(), "%p-%p", reinterpret_cast<void**>(&first),
                     reinterpret_cast<void**>(&end)) != 2)
       continue;
-    demand(
+    require(
         msync(first, end - first, MS_SYNC) == 0 && madvise(first, end - first, MADV_PAGEOUT) == 0,
         "evicting");
   }
@@ -79,7 +70,7 @@ void evict_mappings(const fs::path& folder) {
 /// A virtual machine gives free pages back to its host, and their next use costs ten times as much.
 /// That would fall on whichever contender came to them, so they are used just before each.
 void warm_free_memory() {
-  const sw::MutableBytes pages = sw::map_pages(std::size_t{4} << 30U);
+  const MutableBytes pages = map_pages(std::size_t{4} << 30U);
   for (std::size_t at = 0; at < pages.size(); at += 4096) pages.data()[at] = {};
 }
 
@@ -108,18 +99,16 @@ long major_faults() {
   return usage.ru_majflt;
 }
 
-void race_tables(const sw::Worker& worker, const fs::path& data, std::size_t dim,
-                 std::size_t rows) {
+void race_tables(const Worker& worker, const fs::path& data, std::size_t dim, std::size_t rows) {
   const std::array tables{
-      filled(worker, {.name = "memory", .dim = dim, .init = sw::Uniform{}}, rows),
-      filled(worker,
-             {.name = "files", .dim = dim, .init = sw::Uniform{}, .storage = sw::Storage::files},
+      filled(worker, {.name = "memory", .dim = dim, .init = Uniform{}}, rows),
+      filled(worker, {.name = "files", .dim = dim, .init = Uniform{}, .storage = Storage::files},
              rows)};
   std::vector<float> values(batch * dim);
-  const auto turn = [&](const sw::Table& table, bool updates, std::size_t calls) {
+  const auto turn = [&](const Table& table, bool updates, std::size_t calls) {
     Samples times(calls);
     for (double& time : times) {
-      const std::vector<sw::Key> keys = random_keys(rows);
+      const std::vector<Key> keys = random_keys(rows);
       time = time_us([&] {
         (updates ? table.update(keys, values) : table.pull(keys, values)).wait().value();
       });
@@ -127,14 +116,11 @@ void race_tables(const sw::Worker& worker, const fs::path& data, std::size_t dim
     return quantile(times, 0.5);
   };
   for (const bool updates : {false, true}) {
-    std::array<Samples, 3> warm;
-    for (int pair = 0; pair < 15; ++pair) {
-      for (const int side : {0, 1}) warm.at(side).push_back(turn(tables.at(side), updates, 100));
-      warm[2].push_back(warm[1].back() / warm[0].back());
-    }
+    const std::vector<Samples> warm = race(15, {[&] { return turn(tables[0], updates, 100); },
+                                                [&] { return turn(tables[1], updates, 100); }});
     fmt::print("{:<6} 4096 x {:<3}  memory {:.0f} us, warm files {:.0f} us ({:.2f} times)\n",
                updates ? "update" : "pull", dim, quantile(warm[0], 0.5), quantile(warm[1], 0.5),
-               quantile(warm[2], 0.5));
+               median_ratio(warm[1], warm[0]));
   }
   for (const bool updates : {false, true}) {
     evict_mappings(data);
@@ -143,7 +129,7 @@ void race_tables(const sw::Worker& worker, const fs::path& data, std::size_t dim
     fmt::print("{:<6} 4096 x {:<3}  cold files {:.0f} us, with {} major faults in 3 calls\n",
                updates ? "update" : "pull", dim, cold, major_faults() - faults);
   }
-  for (const sw::Table& table : tables) table.drop().value();
+  for (const Table& table : tables) table.drop().value();
 }
 
 /// In blocks of 1 MiB, with a sync after writing.
@@ -157,17 +143,17 @@ void stream_plainly(const fs::path& path, std::size_t bytes, bool writes) {
   while (bytes > 0) {
     const std::size_t size = std::min(bytes, std::span(block).size_bytes());
     const ssize_t moved = writes ? write(file, block.data(), size) : read(file, block.data(), size);
-    demand(moved > 0, "plain file");
+    require(moved > 0, "plain file");
     bytes -= moved;
   }
-  demand(!writes || fsync(file) == 0, "fsync");
+  require(!writes || fsync(file) == 0, "fsync");
   close(file);
 }
 
 std::uint64_t newest_bytes(const fs::path& folder) {
-  const sw::Checkpoint checkpoint = sw::Checkpoint::open(folder).value();
+  const Checkpoint checkpoint = Checkpoint::open(folder).value();
   std::uint64_t bytes = 0;
-  for (const sw::Checkpoint::File& file : checkpoint.files())
+  for (const Checkpoint::File& file : checkpoint.files())
     bytes += file.generation == checkpoint.generation() ? file.size : 0;
   return bytes;
 }
@@ -182,23 +168,21 @@ struct Race {
     peak = std::max(peak, peak_during([&] { time = time_us(action); }));
     ours.push_back(time);
     plain.push_back(plain_us);
-    shares.push_back(plain_us / time);
   }
 
   void print(const char* name, double bytes, double held) const {
     fmt::print("  {:<22}{:.0f} MB/s, plain {:.0f} MB/s ({:.0f}%), private memory {:+.1f}%\n", name,
                bytes / quantile(ours, 0.5), bytes / quantile(plain, 0.5),
-               100 * quantile(shares, 0.5), 100 * (peak - held) / held);
+               100 * median_ratio(plain, ours), 100 * (peak - held) / held);
   }
 
-  Samples ours, plain, shares;
+  Samples ours, plain;
   double peak = 0;
 };
 
-void race_checkpoints(const sw::Worker& worker, const fs::path& folder, std::size_t dim,
+void race_checkpoints(const Worker& worker, const fs::path& folder, std::size_t dim,
                       std::size_t rows, int rounds) {
-  const sw::Table table =
-      filled(worker, {.name = "saved", .dim = dim, .init = sw::Uniform{}}, rows);
+  const Table table = filled(worker, {.name = "saved", .dim = dim, .init = Uniform{}}, rows);
   const double held = private_bytes();
   worker.save(folder).wait().value();
   const std::uint64_t bytes = newest_bytes(folder);
@@ -212,10 +196,10 @@ void race_checkpoints(const sw::Worker& worker, const fs::path& folder, std::siz
     save.add([&] { stream_plainly(folder / "plain", bytes, true); },
              [&] { worker.save(folder).wait().value(); });
     table.clear().wait().value();
-    for (Race* race : {&load, &reload}) {
+    for (Race* loads : {&load, &reload}) {
       evict_files(folder);
-      race->add([&] { stream_plainly(folder / "plain", bytes, false); },
-                [&] { worker.load(folder).value(); });
+      loads->add([&] { stream_plainly(folder / "plain", bytes, false); },
+                 [&] { worker.load(folder).value(); });
     }
   }
   fmt::print("{} rows of {}, {:.0f} MiB\n", rows, dim, static_cast<double>(bytes) / mebibyte);
@@ -225,8 +209,8 @@ void race_checkpoints(const sw::Worker& worker, const fs::path& folder, std::siz
 
   std::vector<float> values(batch * dim, 1);
   Samples pauses;
-  for (const sw::Rpc saving = worker.save(folder); !saving.ready();) {
-    const sw::Key key = key_of(pauses.size() % rows);
+  for (const Rpc saving = worker.save(folder); !saving.ready();) {
+    const Key key = key_of(pauses.size() % rows);
     pauses.push_back(
         time_us([&] { table.pull({&key, 1}, std::span(values).first(dim)).wait().value(); }));
   }
@@ -235,7 +219,7 @@ void race_checkpoints(const sw::Worker& worker, const fs::path& folder, std::siz
   for (std::size_t changed = 0; changed < rows / 100; changed += batch) {
     const std::size_t count = std::min(batch, (rows / 100) - changed);
     table
-        .add(std::span<const sw::Key>(random_keys(rows)).first(count),
+        .add(std::span<const Key>(random_keys(rows)).first(count),
              std::span(values).first(count * dim))
         .wait()
         .value();
@@ -248,25 +232,24 @@ void race_checkpoints(const sw::Worker& worker, const fs::path& folder, std::siz
   fs::remove_all(folder);
 }
 
-void time_serving(const sw::Worker& worker, const fs::path& folder, std::size_t mebibytes) {
+void time_serving(const Worker& worker, const fs::path& folder, std::size_t mebibytes) {
   constexpr std::size_t dim = 64;
   const std::size_t rows = (mebibytes << 20U) / (dim * sizeof(float));
-  const sw::Table table =
-      filled(worker, {.name = "served", .dim = dim, .init = sw::Uniform{}}, rows);
+  const Table table = filled(worker, {.name = "served", .dim = dim, .init = Uniform{}}, rows);
   worker.save(folder).wait().value();
   table.drop().value();
   std::array<Samples, 2> opens;
   for (int round = 0; round < 15; ++round) {
     evict_files(folder);
     for (Samples& times : opens)
-      times.push_back(time_us([&] { sw::Checkpoint::open(folder).value(); }));
+      times.push_back(time_us([&] { Checkpoint::open(folder).value(); }));
   }
-  const sw::Checkpoint checkpoint = sw::Checkpoint::open(folder).value();
+  const Checkpoint checkpoint = Checkpoint::open(folder).value();
   checkpoint.verify().value();
   std::vector<float> values(batch * dim);
   Samples pulls(100);
   for (double& time : pulls) {
-    const std::vector<sw::Key> keys = random_keys(rows);
+    const std::vector<Key> keys = random_keys(rows);
     time = time_us([&] { checkpoint.tables().front().pull(keys, values).value(); });
   }
   fmt::print(
@@ -278,24 +261,11 @@ void time_serving(const sw::Worker& worker, const fs::path& folder, std::size_t 
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  CLI::App app("Time tables in files, and checkpoints");
-  fs::path parent;
-  std::string only;
-  int rounds = 7;
-  int shards = 1;
-  app.add_option("folder", parent, "On the disk to measure. It needs 5 GiB")
-      ->required()
-      ->check(CLI::ExistingDirectory);
-  app.add_option("--only", only, "One part")
-      ->check(CLI::IsMember({"tables", "checkpoints", "serving"}));
-  app.add_option("--rounds", rounds, "Of saving and loading")->check(CLI::PositiveNumber);
-  app.add_option("--shards", shards, "Of the job")->check(CLI::PositiveNumber);
-  CLI11_PARSE(app, argc, argv);
-
+void run(const Options& options) {
+  const auto& [parent, only, rounds, shards] = options;
   const fs::path folder = fs::canonical(parent) / fmt::format("shardwire-bench-{}", getpid());
-  const sw::Worker worker =
-      sw::join({.scheduler = "", .shards = shards, .data_dir = folder / "data"}).value();
+  const Worker worker =
+      join({.scheduler = "", .shards = shards, .data_dir = folder / "data"}).value();
   for (const std::size_t dim : {16, 64}) {
     if (only.empty() || only == "tables") race_tables(worker, folder / "data", dim, 1U << 21U);
     if (only.empty() || only == "checkpoints")
@@ -305,8 +275,6 @@ int main(int argc, char** argv) try {
     if (only.empty() || only == "serving") time_serving(worker, folder / "ckpt", mebibytes);
   }
   fs::remove_all(folder);
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 1;
 }
+
+}  // namespace shardwire::bench::storage
