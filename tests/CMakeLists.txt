@@ -128,7 +128,11 @@ if(SHARDWIRE_APPS)
   add_subdirectory(${PROJECT_SOURCE_DIR}/apps/vector_store vector_store EXCLUDE_FROM_ALL)
   add_subdirectory(${PROJECT_SOURCE_DIR}/apps/caf_host caf_host EXCLUDE_FROM_ALL)
   add_test(NAME Package.AnotherProjectFindsAndRunsIt
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR})
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR}
+                   ${PROJECT_SOURCE_DIR}/build/python)
+  add_test(NAME Package.APrefixOnThePathIsUsedOnlyIfAskedFor
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/search_order.sh ${CMAKE_CXX_COMPILER}
+                   ${Protobuf_PROTOC_EXECUTABLE})
 endif()
 
 if(SHARDWIRE_PYTHON)

@@ -1,3 +1,4 @@
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH ON) # The package is for the Python on the PATH.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)

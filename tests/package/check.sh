@@ -1,9 +1,12 @@
 #!/usr/bin/env bash
 # Installs the build in $1 outside the checkout, and builds and runs another project against it.
+# All the while, the Python environment in $2 is active. If that is conda's, PyTorch has brought a
+# fmt and a Protobuf into it, which the package must not take for its own.
 set -euo pipefail
 apps=$(realpath "$(dirname "$0")/../../apps")
 outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
+export PATH=$2/bin:$PATH CONDA_PREFIX=$2
 
 cmake --install "$1" --prefix "$outside/prefix" >/dev/null
 cp -r "$(dirname "$0")" "$outside/project"
@@ -17,8 +20,9 @@ prefix/bin/shardwire run --servers 2 --workers 2 -- build/trainer | sort >output
 diff output - <<<$'[worker 0] 2 rows\n[worker 1] 2 rows'
 build/trainer_test
 
+# A project that uses libtorch names the environment too.
 cp -r "$apps/vector_store" example
-cmake -S example -B example/build -G Ninja -DCMAKE_PREFIX_PATH="$outside/prefix" >/dev/null
+cmake -S example -B example/build -G Ninja -DCMAKE_PREFIX_PATH="$outside/prefix;$2" >/dev/null
 cmake --build example/build
 example/build/store_test
 diff <(example/build/store_worker) - <<<'1 2 3 | 1 | '
