@@ -13,9 +13,10 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-# Files are compiled in batches. That halves the build, and inlines more of a call's path.
+# Each target is compiled as one file, because most of a file's time goes into the headers and
+# templates that all of them share. It also inlines more of a call's path.
 option(CMAKE_UNITY_BUILD "Compile several files as one" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 12 CACHE STRING "How many")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0 CACHE STRING "How many, or 0 for all of a target's")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
                     -fno-semantic-interposition

@@ -25,7 +25,7 @@ install(TARGETS shardwire_command)
 if(SHARDWIRE_PYTHON)
   add_subdirectory(python)
 endif()
-if(SKBUILD)
+if(SKBUILD AND NOT SHARDWIRE_TESTS) # A wheel needs no more.
   return()
 endif()
 

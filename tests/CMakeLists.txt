@@ -7,6 +7,8 @@ add_compile_options(-O0)
 add_library(process OBJECT jobs/process.cpp)
 target_include_directories(process PRIVATE ${PROJECT_SOURCE_DIR})
 
+# Tests with a COST, which is about their seconds, start first, so that no core is left idle at the end.
+
 # These need an RDMA device, and run together in a guest that has one.
 set(rdma_tests "Rdma.*:*RdmaAcrossProcesses*:*OverRdma*:*/rdma*")
 
@@ -16,12 +18,6 @@ function(shardwire_test name)
   target_link_libraries(${name} PRIVATE process shardwire::testing GTest::gmock_main fmt::fmt hwy::hwy)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "-${rdma_tests}"
                        PROPERTIES TIMEOUT 300)
-  if(SHARDWIRE_APPS)
-    add_test(NAME SoftRoce.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guest/run-in-rxe.sh
-             $<TARGET_FILE:${name}> --gtest_filter=${rdma_tests})
-    set_tests_properties(SoftRoce.${name} PROPERTIES PROCESSORS 2 ENVIRONMENT RXE_TIMEOUT=900
-                         FAIL_REGULAR_EXPRESSION "Running 0 tests")
-  endif()
 endfunction()
 
 shardwire_sources(sources proto/*_test.cpp storage/*_test.cpp transport/*_test.cpp actors/*_test.cpp)
@@ -32,15 +28,13 @@ add_executable(server actors/server.cpp)
 target_link_libraries(server PRIVATE shardwire::shardwire)
 add_dependencies(library_tests server)
 
-# These run long, so they are optimised.
-foreach(name IN ITEMS simulate scale)
-  add_executable(${name} simulation/${name}.cpp)
-  target_compile_options(${name} PRIVATE -O1)
-  target_link_libraries(${name} PRIVATE shardwire::testing fmt::fmt)
-endforeach()
-target_sources(simulate PRIVATE simulation/history.cpp simulation/outages.cpp)
+# Programs that run long are optimised.
+add_executable(simulate simulation/simulate.cpp simulation/history.cpp simulation/outages.cpp)
+target_compile_options(simulate PRIVATE -O1)
+target_link_libraries(simulate PRIVATE shardwire::testing fmt::fmt)
 if(CMAKE_BUILD_TYPE STREQUAL Debug) # The sanitizers' builds are slow.
   add_test(NAME Simulation.GuaranteesHoldFor100Seeds COMMAND simulate 1 100)
+  set_tests_properties(Simulation.GuaranteesHoldFor100Seeds PROPERTIES COST 20)
 else()
   add_test(NAME Simulation.GuaranteesHoldFor500Seeds COMMAND simulate 1 500)
 endif()
@@ -55,11 +49,18 @@ function(shardwire_fuzzer name source)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE shardwire::testing fmt::fmt)
 endfunction()
-shardwire_fuzzer(fuzz_frames simulation/fuzz.cpp)
-shardwire_fuzzer(fuzz_checkpoints storage/fuzz.cpp)
+if(SHARDWIRE_FUZZER OR SHARDWIRE_APPS)
+  shardwire_fuzzer(fuzz_frames simulation/fuzz.cpp)
+  shardwire_fuzzer(fuzz_checkpoints storage/fuzz.cpp)
+endif()
 
 if(SHARDWIRE_APPS)
+  add_executable(scale simulation/scale.cpp)
+  target_compile_options(scale PRIVATE -O1)
+  target_link_libraries(scale PRIVATE shardwire::testing fmt::fmt)
   add_test(NAME Simulation.AThousandWorkersTrainOnAHundredShards COMMAND scale 1000 100)
+  set_tests_properties(Simulation.AThousandWorkersTrainOnAHundredShards PROPERTIES COST 60
+                       ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.hugetlb=1) # Fewer TLB misses.
   add_test(NAME Endurance.ATableInFilesTrainsRight
            COMMAND shardwire_command run --data-dir ${CMAKE_CURRENT_BINARY_DIR}/data
                    -- $<TARGET_FILE:probe> outgrow 256)
@@ -67,7 +68,7 @@ if(SHARDWIRE_APPS)
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs/hosts.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   add_test(NAME Endurance.MemoryIsFlatOverTenMillionCalls
            COMMAND shardwire_command run -- $<TARGET_FILE:endurance> calls)
-  set_tests_properties(Endurance.MemoryIsFlatOverTenMillionCalls PROPERTIES PROCESSORS 2)
+  set_tests_properties(Endurance.MemoryIsFlatOverTenMillionCalls PROPERTIES PROCESSORS 2 COST 120)
   add_test(NAME Endurance.HeartbeatsGoOnWhileACallMovesOver4GiB
            COMMAND shardwire_command run --dead-after 2 -- $<TARGET_FILE:endurance> huge)
   add_test(NAME Endurance.NeitherAFastWorkerNorASlowShardGrows
@@ -93,6 +94,13 @@ if(SHARDWIRE_APPS)
   target_link_libraries(job_tests PRIVATE PkgConfig::httplib nlohmann_json::nlohmann_json)
   add_dependencies(job_tests probe shardwire_command soak_node word2vec)
 
+  add_test(NAME SoftRoce.TestsThatNeedAnRdmaDevice
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guest/run-in-rxe.sh
+                   sh -c [[for tests; do "$tests" "$0" || failed=1; done; exit ${failed:-0}]]
+                   --gtest_filter=${rdma_tests} $<TARGET_FILE:library_tests> $<TARGET_FILE:job_tests>)
+  set_tests_properties(SoftRoce.TestsThatNeedAnRdmaDevice PROPERTIES PROCESSORS 2 COST 150
+                       ENVIRONMENT RXE_TIMEOUT=1200 FAIL_REGULAR_EXPRESSION "Running 0 tests")
+
   add_executable(soak_node soak/node.cpp)
   target_compile_options(soak_node PRIVATE -O1)
   target_include_directories(soak_node PRIVATE ${PROJECT_SOURCE_DIR})
@@ -103,6 +111,7 @@ if(SHARDWIRE_APPS)
   target_include_directories(every_float PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(every_float PRIVATE shardwire::storage fmt::fmt hwy::hwy)
   add_test(NAME Elements.EveryFloatNarrowsToTheNearestOnEveryInstructionSet COMMAND every_float)
+  set_tests_properties(Elements.EveryFloatNarrowsToTheNearestOnEveryInstructionSet PROPERTIES COST 50)
 
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI REQUIRED)
@@ -130,6 +139,7 @@ if(SHARDWIRE_APPS)
   add_test(NAME Package.AnotherProjectFindsAndRunsIt
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR}
                    ${PROJECT_SOURCE_DIR}/build/python)
+  set_tests_properties(Package.AnotherProjectFindsAndRunsIt PROPERTIES COST 50)
   add_test(NAME Package.APrefixOnThePathIsUsedOnlyIfAskedFor
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/search_order.sh ${CMAKE_CXX_COMPILER}
                    ${Protobuf_PROTOC_EXECUTABLE})
@@ -144,6 +154,7 @@ if(SHARDWIRE_PYTHON)
   foreach(name IN LISTS names)
     add_test(NAME Python.${name}
              COMMAND ${Python_EXECUTABLE} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
-    set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT_MODIFICATION "${paths}" TIMEOUT 600)
+    set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT_MODIFICATION "${paths}" TIMEOUT 600
+                         COST 30)
   endforeach()
 endif()

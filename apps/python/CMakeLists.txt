@@ -6,23 +6,24 @@ find_package(nanobind CONFIG REQUIRED)
 
 shardwire_sources(sources core/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
-# Not ours to warn of, to lint or to compile in batches.
+# Not ours to warn of or to lint.
 target_compile_options(nanobind-static PRIVATE -w)
-set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(_core PRIVATE SHARDWIRE_VERSION="${PROJECT_VERSION}")
 # PyTorch brings a Protobuf of its own, so nothing but the entry point is exported.
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)
 
 if(SKBUILD)
-  install(TARGETS _core DESTINATION shardwire COMPONENT python)
-  install(TARGETS shardwire_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
-else()
-  # The package can be imported from python/ in the build folder.
-  set(package ${PROJECT_BINARY_DIR}/python/shardwire)
-  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-  file(MAKE_DIRECTORY ${package})
-  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shardwire shardwire/*)
-  foreach(source IN LISTS sources)
-    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/shardwire/${source} ${package}/${source} SYMBOLIC)
-  endforeach()
+  install(TARGETS _core DESTINATION shardwire COMPONENT python EXCLUDE_FROM_ALL)
+  install(TARGETS shardwire_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python
+          EXCLUDE_FROM_ALL)
 endif()
+
+# The package can be imported from python/ in the build folder.
+set(package ${PROJECT_BINARY_DIR}/python/shardwire)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shardwire shardwire/*)
+foreach(source IN LISTS sources)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/shardwire/${source} ${package}/${source} SYMBOLIC)
+endforeach()
