@@ -4,7 +4,7 @@ list(REMOVE_ITEM sources ${testing_sources})
 
 shardwire_layer(actors ${sources})
 target_link_libraries(shardwire_actors PUBLIC shardwire::transport
-                      PRIVATE CAF::core OpenSSL::Crypto PkgConfig::httplib spdlog::spdlog)
+                      PRIVATE CAF::core OpenSSL::Crypto spdlog::spdlog)
 
 # CAF's queue casts its own end marker to an element, which it never uses as one.
 set_source_files_properties(runtime/actor_system.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)

@@ -37,6 +37,7 @@ bool ShareablePages::take_back() noexcept {
   return true;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): value() is called only on a good result.
 bool ShareablePages::move_to_new_segment() noexcept try {
   std::shared_ptr<Segment> fresh = Segment::create_if_cheap(own_.size());
   if (!fresh) return false;

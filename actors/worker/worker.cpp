@@ -69,6 +69,7 @@ Worker& Worker::operator=(Worker&& other) noexcept {
   return *this;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a shared_ptr owns the session.
 Worker::~Worker() {
   if (!session_) return;
   if (session_->is_inside()) {

@@ -1,6 +1,7 @@
 // A server in a process of its own, set up by its variables. It needs none of the apps.
 #include <shardwire/shardwire.hpp>
 
+// NOLINTNEXTLINE(bugprone-exception-escape): value() is called only on a good result.
 int main() {
   const auto server = shardwire::start_server({});
   return server.ok() && server.value().wait().ok() ? 0 : 1;

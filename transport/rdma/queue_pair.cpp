@@ -64,6 +64,7 @@ void QueuePair::create() {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded rdma-core.
 QueuePair::~QueuePair() {
   completions_.remove(*id_.qp);
   verbs().disconnect(&id_);
