@@ -162,21 +162,38 @@ TEST_F(Delivery, ALinkThatFellBackReturnsToTheBetterRouteAndLosesNothing) {
   act([&] {
     server.emplace(*loop, "token", at_server);
     listen(9);
-    peer = client.connect({{{"sim", "host", 8}}, {{"sim", "host", 9}}}, "the server",
-                          Lifeline::Patience::listener_is_up);
+    peer = client.connect({{{"sim", "host", 7}}, {{"sim", "host", 8}}, {{"sim", "host", 9}}},
+                          "the server", Lifeline::Patience::listener_is_up);
   });
   ask(20, 1);
   simulation.run_for(5min);
   ASSERT_EQ(at_client.choices.size(), 1);
-  EXPECT_EQ(at_client.choices[0].passed_over.size(), 1);
+  EXPECT_EQ(at_client.choices[0].passed_over.size(), 2);
   act([&] { listen(8); });
-  simulation.run_for(11min);
+  simulation.run_for(21min);
   ASSERT_EQ(at_client.choices.size(), 2);
-  EXPECT_TRUE(at_client.choices[1].passed_over.empty());
+  EXPECT_EQ(at_client.choices[1].passed_over.size(), 1);
   ask(20, 2);
   EXPECT_THAT(arrived(), ElementsAre(1, 2));
   act([&] { server->reply(at_server.requests[0].from); });
   EXPECT_TRUE(succeeds(at_client.replies.at(0).status));
+}
+
+TEST_F(Delivery, AnOutageDoesNotLeaveALinkOnARouteThatNeverWorked) {
+  act([&] {
+    server.emplace(*loop, "token", at_server);
+    server->listen({"sim", "host", 8}, Broker::Reach::this_host).value();
+    peer = client.connect({{{"sim", "host", 8}}, {{"sim", "host", 9}}}, "the server",
+                          Lifeline::Patience::listener_is_up);
+  });
+  simulation.network().partition("", "");
+  simulation.network().reset("", "");
+  ask(20, 1);
+  simulation.run_for(25s);
+  simulation.network().heal();
+  simulation.run_for(1s);
+  EXPECT_THAT(arrived(), ElementsAre(1));
+  EXPECT_TRUE(at_client.losses.empty());
 }
 
 }  // namespace

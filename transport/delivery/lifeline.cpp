@@ -78,15 +78,25 @@ std::unique_ptr<Connection> Lifeline::connect(std::size_t route, Connection::Own
 
 void Lifeline::redial() { connection_ = connect(route_, *this); }
 
-// After an attempt to dial has failed.
+// After an attempt to dial has failed. Returns whether another route will be tried.
 bool Lifeline::fall_back(const Status& cause) {
   const std::size_t tried = route_;
-  const bool peer_may_be_there = !was_up_ || (is_network(address()) && worth_redialing(cause));
-  if (cause.code() == Code::refused || !peer_may_be_there || !take_route_from(tried + 1))
-    return false;
-  routes_[tried].obstacle = cause;
-  if (!was_up_) down_since_ = loop_.now();
-  redial();
+  const bool has_worked = was_up_ && tried == last_working_route_;
+  if (cause.code() == Code::refused) return false;
+  if (has_worked && !(is_network(address()) && worth_redialing(cause))) return false;
+  if (take_route_from(tried + 1)) {
+    routes_[tried].obstacle = cause;
+    if (!was_up_) down_since_ = loop_.now();
+    redial();
+    return true;
+  }
+  if (!was_up_ || has_worked) return false;
+  // The later routes may never work from here, so start again with the one that did.
+  route_ = last_working_route_;
+  for (Route& route : std::span(routes_).subspan(route_)) {
+    if (is_network(route.address)) route.obstacle = {};
+  }
+  comeback_ = loop_.at(loop_.now() + max_backoff, [this] { redial(); });
   return true;
 }
 
@@ -101,10 +111,13 @@ void Lifeline::start_trial() {
     Broker* broker = loop_.find_broker(route.address.scheme);
     return is_network(route.address) && broker != nullptr && broker->check().ok();
   };
-  const std::span<const Route> earlier = passed_over();
-  const auto route = std::ranges::find_if(earlier, can_be_tried);
-  if (route == earlier.end()) return await_trial();
-  trial_ = std::make_unique<Trial>(*this, route - earlier.begin());
+  for (std::size_t left = route_; left > 0; --left) {
+    const std::size_t route = trials_++ % route_;
+    if (!can_be_tried(routes_[route])) continue;
+    trial_ = std::make_unique<Trial>(*this, route);
+    return;
+  }
+  await_trial();
 }
 
 void Lifeline::adopt(std::unique_ptr<Connection> connection) {
@@ -131,6 +144,7 @@ void Lifeline::on_up() {
   backoff_ = {};
   down_since_ = never;
   silent_beats_ = 0;
+  last_working_route_ = route_;
   sharing_ = link()->sharing();
   next_trial_ = {};
   if (!trial_) await_trial();

@@ -86,6 +86,7 @@ class Lifeline final : Connection::Owner {
   Owner& owner_;
   std::vector<Route> routes_;
   std::size_t route_ = 0;
+  std::size_t last_working_route_ = 0;
   Patience patience_ = Patience::listener_is_up;
 
   std::unique_ptr<Connection> connection_;
@@ -100,6 +101,7 @@ class Lifeline final : Connection::Owner {
   Timer comeback_;  // To dial again, or to stop waiting for the peer to.
 
   std::unique_ptr<Trial> trial_;
+  std::size_t trials_ = 0;  // They take the earlier routes in turn.
   Duration trial_backoff_{};
   Timer next_trial_;
 
