@@ -60,6 +60,7 @@ void ShardActor::on(Request& request) try {
     return serve(request);
   parked_[stream].push_back(std::move(request));
 } catch (const std::bad_alloc& error) {
+  std::erase_if(parked_, [](const auto& it) { return it.second.empty(); });
   endpoint_.reply(request.from, failure_from(error));
 }
 
@@ -74,19 +75,19 @@ void ShardActor::resume_parked() const {
   if (!parked_.empty()) self().send(Alarm{parked_alarm});
 }
 
-// One in each turn, since every worker may have sent as much as its credit allows.
+// One in each turn, since every worker may have sent as much as its credit allows. The streams take
+// turns, since a busy one's queue may never empty.
 void ShardActor::serve_one_parked() {
-  const auto queue = std::ranges::find_if(parked_, [this](const auto& it) {
-    return it.second.empty() || !must_wait(it.second.front());
-  });
+  const auto is_ready = [this](const auto& it) { return !must_wait(it.second.front()); };
+  auto queue = std::find_if(parked_.upper_bound(last_resumed_stream_), parked_.end(), is_ready);
+  if (queue == parked_.end()) queue = std::ranges::find_if(parked_, is_ready);
   if (queue == parked_.end()) return;
-  std::deque<Request>& requests = queue->second;
-  if (!requests.empty()) {
-    serve(requests.front());
-    requests.pop_front();
-  }
-  if (requests.empty()) parked_.erase(queue);
+  last_resumed_stream_ = queue->first;
+  const Request request = std::move(queue->second.front());
+  queue->second.pop_front();
+  if (queue->second.empty()) parked_.erase(queue);
   resume_parked();
+  serve(request);
 }
 
 void ShardActor::serve(const Request& request) try {
@@ -223,13 +224,15 @@ void ShardActor::drop_table(const ReturnAddress& from, std::uint64_t id) {
 
 void ShardActor::continue_step() {
   if (!step_) return;
-  if (step_->apply_slice(*settings().chunk_bytes)) {
-    endpoint_.reply(step_->from(), step_->outcome());
-    step_.reset();
-    return resume_parked();
-  }
-  // By a timer, so that the loop looks at its links in between.
+  // By a timer, so that the loop looks at its links in between. It is set first, so that the step
+  // goes on even if this slice throws.
   next_slice_ = alarm_at(loop().now(), step_alarm);
+  if (!step_->apply_slice(*settings().chunk_bytes)) return;
+  next_slice_ = {};
+  const SlicedStep step = std::move(*step_);
+  step_.reset();
+  resume_parked();
+  endpoint_.reply(step.from(), step.outcome());
 }
 
 void ShardActor::answer_ping(const ReturnAddress& from) {

@@ -77,6 +77,7 @@ class ShardActor final : public Actor {
   HostedServices services_;
   /// Requests that must wait, and those behind them, by stream.
   std::map<std::uint64_t, std::deque<Request>> parked_;
+  std::uint64_t last_resumed_stream_ = 0;
   std::vector<EnterBarrier> early_entries_;                    // Until it has joined.
   std::map<std::uint64_t, std::shared_ptr<Report>> barriers_;  // Its open entries, by number.
   std::uint64_t last_barrier_ = 0;

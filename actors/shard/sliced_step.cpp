@@ -28,13 +28,22 @@ bool SlicedStep::apply_slice(std::size_t bytes) {
     try {
       if (!table.rows) throw Error(rows_lost());
       if (!table.staged.apply_slice(*table.rows, bytes)) return false;
-    } catch (const std::exception& error) {
-      if (outcome_.ok())
-        outcome_ = within(fmt::format("table {:?}", table.definition.name), failure_from(error));
+    } catch (const std::exception&) {
+      if (!first_error_) {
+        first_error_ = std::current_exception();
+        first_failed_ = &table;
+      }
     }
     disposal_.free(nullptr, table.staged.end_step());
   }
   return true;
+}
+
+Status SlicedStep::outcome() const try {
+  if (first_error_) std::rethrow_exception(first_error_);
+  return {};
+} catch (const std::exception& error) {
+  return within(fmt::format("table {:?}", first_failed_->definition.name), failure_from(error));
 }
 
 }  // namespace shardwire

@@ -18,14 +18,16 @@ class SlicedStep {
 
   const ReturnAddress& from() const { return from_; }
   /// The first failure. The other tables have taken their step all the same.
-  const Status& outcome() const { return outcome_; }
+  Status outcome() const;
 
  private:
   ReturnAddress from_;
   Disposal& disposal_;
   std::vector<HeldTable*> tables_;
   std::size_t tables_done_ = 0;
-  Status outcome_;
+  // Not a Status, since making one needs memory, and the failure may be that there is none.
+  std::exception_ptr first_error_;
+  const HeldTable* first_failed_ = nullptr;
 };
 
 }  // namespace shardwire
