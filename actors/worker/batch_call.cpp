@@ -117,15 +117,17 @@ View<float> BatchCall::lendable(const SlotsMemory* slots) const {
   return is_worth_it ? slots->lendable() : View<float>();
 }
 
-void BatchCall::cut() {
+BatchPlan BatchCall::make_plan() const {
   const wire::Roster& roster = session().roster();
   // A shard at hand fills a repeated slot faster than the repeat can be found here.
   const bool verbatim = session().one_shard_is_at_hand() && kind() == Kind::read && found_.empty();
-  if (plan_.shard_ends.empty())
-    plan_ = verbatim ? plan_verbatim(keys_)
-                     : plan_batch(keys_, table_->definition.routing, roster.partitions(),
-                                  roster.shards_size());
+  return verbatim ? plan_verbatim(keys_)
+                  : plan_batch(keys_, table_->definition.routing, roster.partitions(),
+                               roster.shards_size());
+}
 
+void BatchCall::cut() {
+  if (plan_.shard_ends.empty()) plan_ = make_plan();
   BatchInput input(layout(), input_.values_, lendable(input_.slots_.get()),
                    !overlaps_askew(input_.values_, output_.values_), operation_ == Batch::PUT);
   BatchLoans loans(layout(), output_.values_, lendable(output_.slots_.get()));
@@ -135,7 +137,8 @@ void BatchCall::cut() {
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
   const std::size_t chunk_rows =
       std::clamp<std::size_t>(*session().settings().chunk_bytes / row_bytes, 1, max_chunk_keys);
-  std::size_t unchecked_rows = 0;
+  const std::size_t chunks_between_checks =
+      std::max<std::size_t>(items_between_checks(row_bytes) / chunk_rows, 1);
   // Each shard's first chunk, then each one's second, so that all shards start at once.
   for (std::size_t skip = 0, added = 1; added != 0; skip += chunk_rows) {
     added = 0;
@@ -155,10 +158,7 @@ void BatchCall::cut() {
       if (takes_rows() && narrow_) request.finish = narrowing_of(request.frame);
       if (gives_rows()) chunk.in_place = loans.attach(chunk, request.frame);
       ++added;
-      unchecked_rows += count;
-      if (unchecked_rows < items_between_checks(row_bytes)) continue;
-      unchecked_rows = 0;
-      throw_if_interrupted();
+      if (chunks_.size() % chunks_between_checks == 0) throw_if_interrupted();
     }
   }
   if (takes_rows()) input.merge_repeats();

@@ -48,6 +48,7 @@ class BatchCall final : public RowCall {
   Status claim_slots();
   Status check_sizes() const;
 
+  BatchPlan make_plan() const;
   BatchLayout layout() const;
   View<float> lendable(const SlotsMemory* slots) const;
   void settle_slots(Code code);

@@ -1,5 +1,6 @@
 // How real jobs choose their brokers, and what they say when one cannot work. The suite `Rdma`
 // needs a device, and runs in the Soft-RoCE guest.
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <csignal>
@@ -159,8 +160,8 @@ TEST(Rdma, LinksAreSpreadOverAListOfDevices) {
   // A listener's ids are in another state. Each shard has one link, with both its ends here.
   const std::string connected = output_of("rdma resource show cm_id state CONNECT", 0);
   for (const std::string host : {"192.0.2.1", "198.51.100.1"}) {
-    EXPECT_THAT(connected,
-                testing::ContainsRegex("comm probe src-addr " + host + ":[0-9]+ dst-addr " + host));
+    EXPECT_THAT(connected, testing::ContainsRegex(
+                               fmt::format("comm probe src-addr {0}:[0-9]+ dst-addr {0}", host)));
   }
   EXPECT_THAT(output_of("shardwire run --transport rdma --rdma-device rxe0,rxe7 -- probe", 1),
               HasSubstr(R"("rxe7" is not among the working ports: rxe0:1, rxe1:1)"));
