@@ -28,8 +28,8 @@ void expect_files_to_follow_rows(std::size_t dim, std::uint32_t partitions) {
   definition.storage = Storage::files;
   RowTable in_files(definition, partitions, scratch / "data");
 
-  const std::size_t row_bytes = 3 * dim * sizeof(float);  // With Adam's state.
-  for (std::size_t count = 1; count * row_bytes < std::size_t{6} << 20U; count *= 2) {
+  const std::size_t bytes_per_row = 3 * dim * sizeof(float);  // With Adam's state.
+  for (std::size_t count = 1; count * bytes_per_row < std::size_t{6} << 20U; count *= 2) {
     std::vector<Key> keys(count);
     std::iota(keys.begin(), keys.end(), 0);
     const std::vector<float> gradients(count * dim, 1);
@@ -39,8 +39,8 @@ void expect_files_to_follow_rows(std::size_t dim, std::uint32_t partitions) {
     in_files.apply({Write::Kind::update, keys, gradients, {1, 1}}, {rows}).value();
     ASSERT_TRUE(rows == expected) << count << " rows";
     const std::size_t on_disk = bytes_of_files_in(scratch / "data");
-    ASSERT_GE(on_disk, count * row_bytes);
-    ASSERT_LE(on_disk, (4 * count * row_bytes) + (128 << 10)) << count << " rows";
+    ASSERT_GE(on_disk, count * bytes_per_row);
+    ASSERT_LE(on_disk, (4 * count * bytes_per_row) + (128 << 10)) << count << " rows";
   }
 }
 

@@ -33,9 +33,9 @@ struct HttpServing : testing::Test {
     std::string all;
     std::array<char, 65'536> block{};
     while (true) {
-      const ssize_t size = recv(client.get(), block.data(), block.size(), 0);
-      if (size <= 0) return all;
-      all.append(block.data(), size);
+      const ssize_t received = recv(client.get(), block.data(), block.size(), 0);
+      if (received <= 0) return all;
+      all.append(block.data(), received);
     }
   }
 
