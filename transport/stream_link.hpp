@@ -22,7 +22,7 @@ class StreamLink : public Link {
   void revoke(std::uint64_t loan) final { loans_.revoke(loan); }
 
   // A socket accepts bytes even if they will never arrive, so only a shrinking backlog counts.
-  bool has_made_progress() final {
+  bool has_made_progress() override {
     const bool has_read = reader_.take_activity();
     const bool has_written = writer_.take_activity();
     return (std::exchange(had_backlog_, writer_.pending_bytes() > 0) && has_written) || has_read;

@@ -52,6 +52,14 @@ void SimLink::send(const Frame& frame) {
   transmit_soon();
 }
 
+// A test that holds a message expects it to stay held, and not to be sent again over a new link.
+bool SimLink::has_made_progress() {
+  const auto is_holding = [now = loop_.now()](const SimLink* end) {
+    return end != nullptr && !end->outbox_.empty() && end->outbox_.front()->leaves > now + 1ns;
+  };
+  return StreamLink::has_made_progress() || is_holding(this) || is_holding(peer_.lock().get());
+}
+
 void SimLink::resume() {
   const auto self = std::exchange(stalled_, nullptr);
   transmit_soon();

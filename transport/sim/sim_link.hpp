@@ -19,6 +19,7 @@ class SimLink final : public StreamLink, public std::enable_shared_from_this<Sim
   void dial(const Address& address);
   void send(const Frame& frame) override;
   Origin origin() const override { return {peer_name_, false}; }
+  bool has_made_progress() override;
 
   /// An empty name matches any.
   bool leads(const std::string& from, const std::string& to) const;
