@@ -81,7 +81,7 @@ TEST_F(Fencing, AQueuedCallReachesNoServiceOfAWorker) {
   EXPECT_EQ(service_calls, 1);
 }
 
-TEST_F(Fencing, AServerThatItHadNotDialledYetRefusesIt) {
+TEST_F(Fencing, AServerThatItHadNotDialedYetRefusesIt) {
   job.freeze("worker 1");
   job.restart("server 0").value();
   job.run_for(2s);  // The news of the replacement waits for the frozen worker.

@@ -40,7 +40,7 @@ struct StalledLinks : testing::Test {
   std::uint64_t surveys = 0;
 };
 
-TEST_F(StalledLinks, OneIsDialledAgainWithinAboutDeadAfterAndThatIsLoggedAndCounted) {
+TEST_F(StalledLinks, OneIsDialedAgainWithinAboutDeadAfterAndThatIsLoggedAndCounted) {
   const Rpc write = table.add(key, one);
   job.expect("server 0", "worker 0");  // The write is applied, and its reply is lost.
   job.blackhole("worker 0", "server 0");

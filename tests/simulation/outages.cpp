@@ -163,7 +163,7 @@ void Outages::lose_packets() {
   const std::vector<sw::Rpc> calls = start_calls();
   pass(Duration(pick(300'000)));
   job_.blackhole(worker_name(rank), pick(2) == 0 ? server_ : worker_name(other));
-  constexpr const char* promise = "a link that makes no progress is dialled again";
+  constexpr const char* promise = "a link that makes no progress is dialed again";
   await(calls, 2 * dead_after, promise);
   await(start_calls(), 2 * dead_after, promise);
 }
