@@ -7,7 +7,7 @@ target_link_libraries(shardwire_actors PUBLIC shardwire::transport
                       PRIVATE CAF::core OpenSSL::Crypto spdlog::spdlog)
 
 # CAF's queue casts its own end marker to an element, which it never uses as one.
-set_source_files_properties(runtime/actor_system.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
+set_source_files_properties(actor/actor_system.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
 
 # The top layer is what programs link.
 add_library(shardwire::shardwire ALIAS shardwire_actors)

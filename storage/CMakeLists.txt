@@ -1,12 +1,22 @@
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 shardwire_sources(sources *.cpp)
+list(FILTER sources EXCLUDE REGEX "_kernels\\.cpp$")
 shardwire_layer(storage ${sources})
 target_include_directories(shardwire_storage SYSTEM PUBLIC $<BUILD_INTERFACE:${XXHASH_INCLUDE_DIR}>)
 target_link_libraries(shardwire_storage PUBLIC shardwire::proto PRIVATE hwy::hwy)
+
+# Compiles kernels/NAME.cpp with flags of its own, as a part of the storage library.
+function(shardwire_kernels name)
+  add_library(${name} OBJECT kernels/${name}.cpp)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_include_directories(${name} PRIVATE include ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE shardwire::proto hwy::hwy)
+  target_sources(shardwire_storage PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
 # A new row must get the same bits on every instruction set, so the compiler may fuse nothing.
-set_source_files_properties(kernels.cpp PROPERTIES
-  COMPILE_OPTIONS "-ffp-contract=off;-fno-math-errno")
-# So that its loops become vector code, and not calls of memcpy.
-set_source_files_properties(element_kernels.cpp PROPERTIES
-  COMPILE_OPTIONS "-fno-trapping-math;-fno-builtin;-fopenmp-simd")
+shardwire_kernels(row_kernels -ffp-contract=off -fno-math-errno)
+# These flags turn its loops into vector code, and not into calls of memcpy.
+shardwire_kernels(element_kernels -fno-trapping-math -fno-builtin -fopenmp-simd)

@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "proto/failure.hpp"
-#include "storage/descriptor.hpp"
+#include "storage/memory/descriptor.hpp"
 
 namespace shardwire {
 namespace {

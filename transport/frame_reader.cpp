@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "proto/failure.hpp"
-#include "storage/element_kernels.hpp"
+#include "storage/kernels/element_kernels.hpp"
 
 namespace shardwire {
 

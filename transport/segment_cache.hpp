@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "storage/segment.hpp"
+#include "storage/memory/segment.hpp"
 
 namespace shardwire {
 

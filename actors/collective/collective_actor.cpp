@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "actors/scheduler/roster.hpp"
-#include "actors/streams.hpp"
+#include "actors/protocol/streams.hpp"
+#include "actors/scheduler/cluster_membership.hpp"
 
 namespace shardwire {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "actors/collective/absences.hpp"
 #include "actors/collective/exchange.hpp"
+#include "actors/collective/failed_ranks.hpp"
 #include "actors/service/service_actor.hpp"
 
 namespace shardwire {

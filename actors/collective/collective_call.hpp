@@ -1,8 +1,8 @@
 #pragma once
 
-#include "actors/collective/membership.hpp"
+#include "actors/call/call.hpp"
+#include "actors/collective/communicator.hpp"
 #include "actors/collective/schedule.hpp"
-#include "actors/worker/call.hpp"
 
 namespace shardwire {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "actors/scheduler/roster.hpp"
-#include "actors/streams.hpp"
+#include "actors/protocol/streams.hpp"
+#include "actors/scheduler/cluster_membership.hpp"
 #include "proto/failure.hpp"
-#include "storage/memory.hpp"
+#include "storage/memory/borrowed.hpp"
 #include "transport/delivery/stream.hpp"
 
 namespace shardwire {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "actors/collective/collective_call.hpp"
-#include "actors/collective/neighbours.hpp"
-#include "storage/fold.hpp"
-#include "storage/segment_pool.hpp"
+#include "actors/collective/peer_connections.hpp"
+#include "storage/kernels/reduction.hpp"
+#include "storage/memory/segment_pool.hpp"
 
 namespace shardwire {
 

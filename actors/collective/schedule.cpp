@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "storage/fold.hpp"
+#include "storage/kernels/reduction.hpp"
 
 namespace shardwire {
 namespace {

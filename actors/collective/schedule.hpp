@@ -4,7 +4,7 @@
 #include <shardwire/group.hpp>
 
 #include "actors/collective/signature.hpp"
-#include "storage/recycler.hpp"
+#include "storage/memory/recycler.hpp"
 
 namespace shardwire {
 

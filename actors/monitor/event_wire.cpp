@@ -3,7 +3,7 @@
 #include <array>
 
 #include "proto/failure.hpp"
-#include "storage/overloaded.hpp"
+#include "storage/schema/overloaded.hpp"
 
 namespace shardwire {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/runtime/actor.hpp"
+#include "actors/actor/actor.hpp"
 
 namespace shardwire {
 

@@ -2,8 +2,8 @@
 
 #include <google/protobuf/stubs/strutil.h>
 
-#include "actors/runtime/actor_system.hpp"
-#include "actors/streams.hpp"
+#include "actors/actor/actor_system.hpp"
+#include "actors/protocol/streams.hpp"
 
 namespace shardwire {
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <thread>
 
-#include "actors/runtime/actor.hpp"
+#include "actors/actor/actor.hpp"
 #include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {

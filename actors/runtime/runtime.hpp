@@ -4,9 +4,9 @@
 
 #include <vector>
 
+#include "actors/actor/actor_system.hpp"
 #include "actors/monitor/metrics_endpoint.hpp"
 #include "actors/monitor/monitor.hpp"
-#include "actors/runtime/actor_system.hpp"
 
 namespace shardwire {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "actors/report.hpp"
+#include "actors/runtime/node_status.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {

@@ -3,8 +3,8 @@
 #include <deque>
 #include <map>
 
-#include "actors/runtime/actor.hpp"
-#include "actors/scheduler/roster.hpp"
+#include "actors/actor/actor.hpp"
+#include "actors/scheduler/cluster_membership.hpp"
 #include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {

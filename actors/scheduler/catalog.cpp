@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "proto/failure.hpp"
-#include "storage/definition.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 namespace {

@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "actors/streams.hpp"
+#include "actors/protocol/streams.hpp"
 #include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {

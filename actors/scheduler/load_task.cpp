@@ -2,8 +2,8 @@
 // replace its rows. Just before, the workers learn where their Adam steps resume.
 #include "actors/scheduler/task.hpp"
 #include "proto/failure.hpp"
-#include "storage/checkpoint/share.hpp"
-#include "storage/definition.hpp"
+#include "storage/checkpoint/shard_restore.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 namespace {

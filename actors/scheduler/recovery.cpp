@@ -1,7 +1,7 @@
 #include "actors/scheduler/recovery.hpp"
 
 #include "proto/failure.hpp"
-#include "storage/definition.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "actors/runtime/actor.hpp"
+#include "actors/actor/actor.hpp"
+#include "actors/actor/fan_out.hpp"
 #include "actors/scheduler/catalog.hpp"
-#include "actors/scheduler/roster.hpp"
-#include "actors/scheduler/rounds.hpp"
+#include "actors/scheduler/cluster_membership.hpp"
 
 namespace shardwire {
 

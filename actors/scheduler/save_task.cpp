@@ -2,7 +2,7 @@
 // scheduler itself need not see the folder.
 #include "actors/scheduler/task.hpp"
 #include "storage/checkpoint/folder.hpp"
-#include "storage/definition.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 namespace {

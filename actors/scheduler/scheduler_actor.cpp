@@ -1,8 +1,8 @@
 #include "actors/scheduler/scheduler_actor.hpp"
 
-#include "actors/addresses.hpp"
-#include "actors/monitor/census_actor.hpp"
+#include "actors/actor/addresses.hpp"
 #include "actors/scheduler/barrier_actor.hpp"
+#include "actors/scheduler/cluster_monitor_actor.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {

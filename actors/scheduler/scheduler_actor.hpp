@@ -1,11 +1,11 @@
 #pragma once
 
-#include "actors/report.hpp"
+#include "actors/runtime/node_status.hpp"
 #include "actors/runtime/runtime.hpp"
-#include "actors/scheduler/directory.hpp"
 #include "actors/scheduler/recovery.hpp"
-#include "actors/scheduler/stepper.hpp"
+#include "actors/scheduler/step_coordinator.hpp"
 #include "actors/scheduler/task_queue.hpp"
+#include "actors/scheduler/worker_registry.hpp"
 #include "actors/service/service_actor.hpp"
 
 namespace shardwire {

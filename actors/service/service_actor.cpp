@@ -1,8 +1,8 @@
 #include "actors/service/service_actor.hpp"
 
-#include "actors/service/carriage.hpp"
+#include "actors/service/service_codec.hpp"
 #include "proto/failure.hpp"
-#include "storage/definition.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 

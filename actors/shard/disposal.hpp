@@ -1,7 +1,7 @@
 #pragma once
 
-#include "actors/shard/errands.hpp"
-#include "storage/staged_updates.hpp"
+#include "actors/actor/blocking_executor.hpp"
+#include "storage/table/staged_updates.hpp"
 
 namespace shardwire {
 

@@ -1,7 +1,7 @@
 #include "actors/shard/loader.hpp"
 
 #include "storage/checkpoint/folder.hpp"
-#include "storage/definition.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 

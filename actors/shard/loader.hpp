@@ -1,8 +1,8 @@
 #pragma once
 
-#include "actors/shard/errands.hpp"
-#include "actors/shard/holdings.hpp"
-#include "storage/checkpoint/share.hpp"
+#include "actors/actor/blocking_executor.hpp"
+#include "actors/shard/shard_state.hpp"
+#include "storage/checkpoint/shard_restore.hpp"
 #include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {

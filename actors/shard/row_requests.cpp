@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "actors/settings.hpp"
-#include "storage/definition.hpp"
-#include "storage/element_kernels.hpp"
+#include "actors/config/settings.hpp"
+#include "storage/kernels/element_kernels.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 namespace {

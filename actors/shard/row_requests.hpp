@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/shard/holdings.hpp"
+#include "actors/shard/shard_state.hpp"
 
 namespace shardwire {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "actors/shard/errands.hpp"
-#include "actors/shard/holdings.hpp"
+#include "actors/actor/blocking_executor.hpp"
+#include "actors/shard/shard_state.hpp"
 #include "storage/checkpoint/folder.hpp"
 #include "storage/checkpoint/layer_writer.hpp"
 #include "transport/delivery/endpoint.hpp"

@@ -1,10 +1,10 @@
 #include "actors/shard/shard_actor.hpp"
 
-#include "actors/addresses.hpp"
+#include "actors/actor/addresses.hpp"
+#include "actors/config/user_token.hpp"
+#include "actors/protocol/streams.hpp"
 #include "actors/shard/row_requests.hpp"
-#include "actors/streams.hpp"
-#include "actors/user_token.hpp"
-#include "storage/definition.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 namespace {

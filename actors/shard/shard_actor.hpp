@@ -1,11 +1,11 @@
 #pragma once
 
-#include "actors/report.hpp"
+#include "actors/runtime/node_status.hpp"
 #include "actors/service/service_actor.hpp"
 #include "actors/shard/loader.hpp"
 #include "actors/shard/saver.hpp"
 #include "actors/shard/sliced_step.hpp"
-#include "storage/memory_reserve.hpp"
+#include "storage/memory/memory_reserve.hpp"
 
 namespace shardwire {
 

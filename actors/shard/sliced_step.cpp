@@ -1,6 +1,6 @@
 #include "actors/shard/sliced_step.hpp"
 
-#include "storage/definition.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 

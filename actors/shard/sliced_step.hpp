@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/shard/disposal.hpp"
-#include "actors/shard/holdings.hpp"
+#include "actors/shard/shard_state.hpp"
 
 namespace shardwire {
 

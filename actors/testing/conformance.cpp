@@ -6,8 +6,8 @@
 
 #include "actors/testing/link_pair.hpp"
 #include "proto/failure.hpp"
-#include "storage/memory.hpp"
-#include "storage/shareable_pages.hpp"
+#include "storage/memory/borrowed.hpp"
+#include "storage/memory/shareable_pages.hpp"
 
 namespace shardwire {
 namespace {

@@ -4,8 +4,9 @@
 
 #include <cstdlib>
 
-#include "actors/node.hpp"
+#include "actors/node/node.hpp"
 #include "actors/testing/simulated_disk.hpp"
+#include "actors/testing/simulated_pool.hpp"
 #include "actors/testing/trace.hpp"
 #include "actors/worker/session.hpp"
 #include "transport/sim/simulation.hpp"

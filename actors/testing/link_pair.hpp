@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "actors/testing/link_end.hpp"
-#include "storage/descriptor.hpp"
+#include "storage/memory/descriptor.hpp"
 
 namespace shardwire {
 

@@ -1,7 +1,7 @@
 #include "actors/testing/simulated_disk.hpp"
 
 #include "proto/failure.hpp"
-#include "storage/files.hpp"
+#include "storage/memory/files.hpp"
 
 namespace shardwire {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "storage/disk.hpp"
+#include "storage/checkpoint/disk.hpp"
 
 namespace shardwire {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "storage/overloaded.hpp"
+#include "storage/schema/overloaded.hpp"
 
 namespace shardwire {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "actors/collective/membership.hpp"
+#include "actors/collective/communicator.hpp"
 
 namespace shardwire {
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-#include "storage/definition.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 

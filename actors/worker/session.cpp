@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "actors/collective/collective_call.hpp"
-#include "actors/node.hpp"
+#include "actors/config/settings.hpp"
+#include "actors/node/node.hpp"
 #include "actors/runtime/waiting.hpp"
-#include "actors/settings.hpp"
 
 namespace shardwire {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <shardwire/node.hpp>
 
-#include "actors/collective/membership.hpp"
-#include "actors/launch.hpp"
+#include "actors/call/control_call.hpp"
+#include "actors/collective/communicator.hpp"
+#include "actors/config/launch.hpp"
 #include "actors/runtime/runtime.hpp"
-#include "actors/worker/control_call.hpp"
 #include "actors/worker/worker_actor.hpp"
 #include "proto/failure.hpp"
-#include "storage/segment_pool.hpp"
+#include "storage/memory/segment_pool.hpp"
 
 namespace shardwire {
 

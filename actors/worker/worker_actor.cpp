@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "actors/addresses.hpp"
+#include "actors/actor/addresses.hpp"
 #include "actors/collective/collective_actor.hpp"
-#include "actors/streams.hpp"
+#include "actors/protocol/streams.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {

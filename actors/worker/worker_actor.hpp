@@ -1,7 +1,7 @@
 #pragma once
 
+#include "actors/call/call.hpp"
 #include "actors/runtime/runtime.hpp"
-#include "actors/worker/call.hpp"
 #include "actors/worker/open_tables.hpp"
 #include "actors/worker/worker_hosts.hpp"
 

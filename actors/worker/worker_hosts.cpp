@@ -1,6 +1,6 @@
 #include "actors/worker/worker_hosts.hpp"
 
-#include "actors/addresses.hpp"
+#include "actors/actor/addresses.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {

@@ -1,7 +1,7 @@
 // The unit in which rows are stored. All of this is part of the stored format.
 #pragma once
 
-#include "storage/partitioner.hpp"
+#include "storage/schema/partitioner.hpp"
 
 namespace shardwire {
 

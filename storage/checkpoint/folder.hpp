@@ -7,7 +7,7 @@
 
 #include <optional>
 
-#include "storage/disk.hpp"
+#include "storage/checkpoint/disk.hpp"
 
 namespace shardwire {
 

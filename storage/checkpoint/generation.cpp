@@ -2,7 +2,7 @@
 
 #include "proto/failure.hpp"
 #include "storage/checkpoint/folder.hpp"
-#include "storage/definition.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 

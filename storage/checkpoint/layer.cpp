@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "proto/failure.hpp"
-#include "storage/paging.hpp"
+#include "storage/memory/paging.hpp"
 
 namespace shardwire {
 

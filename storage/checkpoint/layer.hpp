@@ -4,8 +4,8 @@
 #include <shardwire/checkpoint.pb.h>
 
 #include "storage/checkpoint/block.hpp"
-#include "storage/disk.hpp"
-#include "storage/memory.hpp"
+#include "storage/checkpoint/disk.hpp"
+#include "storage/memory/borrowed.hpp"
 
 namespace shardwire {
 

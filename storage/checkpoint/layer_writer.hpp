@@ -4,7 +4,7 @@
 #include <shardwire/checkpoint.pb.h>
 
 #include "storage/checkpoint/block.hpp"
-#include "storage/row_table.hpp"
+#include "storage/table/row_table.hpp"
 
 namespace shardwire {
 

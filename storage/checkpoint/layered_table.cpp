@@ -1,6 +1,6 @@
 #include "storage/checkpoint/layered_table.hpp"
 
-#include "storage/paging.hpp"
+#include "storage/memory/paging.hpp"
 
 namespace shardwire {
 namespace {

@@ -2,7 +2,8 @@
 
 #include <numeric>
 
-#include "actors/node.hpp"
+#include "actors/node/node.hpp"
+#include "actors/testing/simulated_pool.hpp"
 #include "actors/worker/session.hpp"
 
 namespace shardwire {

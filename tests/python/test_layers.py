@@ -58,11 +58,11 @@ def test_includes_follow_the_layers():
 @pytest.mark.parametrize(
     ("file", "name"),
     [
-        ("storage/row_table.cpp", "shardwire/worker.hpp"),
-        ("storage/row_table.cpp", "thread"),
+        ("storage/table/row_table.cpp", "shardwire/worker.hpp"),
+        ("storage/table/row_table.cpp", "thread"),
         ("transport/loop.cpp", "../actors/node.hpp"),
-        ("apps/command/top.cpp", "actors/node.hpp"),
-        ("actors/include/shardwire/node.hpp", "storage/row_table.hpp"),
+        ("apps/command/top.cpp", "actors/node/node.hpp"),
+        ("actors/include/shardwire/node.hpp", "storage/table/row_table.hpp"),
     ],
 )
 def test_a_breach_is_noticed(file, name):

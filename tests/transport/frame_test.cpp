@@ -1,4 +1,4 @@
-#include "storage/memory.hpp"
+#include "storage/memory/borrowed.hpp"
 #include "tests/matchers.hpp"
 #include "transport/frame_reader.hpp"
 #include "transport/frame_writer.hpp"

@@ -7,7 +7,7 @@
 #include <future>
 #include <thread>
 
-#include "storage/descriptor.hpp"
+#include "storage/memory/descriptor.hpp"
 
 namespace shardwire {
 namespace {

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "actors/runtime/platform.hpp"
-#include "storage/segment.hpp"
+#include "actors/runtime/real_platform.hpp"
+#include "storage/memory/segment.hpp"
 #include "tests/jobs/process.hpp"
 #include "tests/matchers.hpp"
 #include "transport/rdma/connector.hpp"

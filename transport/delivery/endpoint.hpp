@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "transport/delivery/channel.hpp"
 #include "transport/delivery/fence_list.hpp"
-#include "transport/delivery/lifeline.hpp"
 #include "transport/delivery/mail.hpp"
 
 namespace shardwire {

@@ -11,7 +11,7 @@
 #include <optional>
 #include <vector>
 
-#include "storage/recycler.hpp"
+#include "storage/memory/recycler.hpp"
 
 namespace shardwire {
 

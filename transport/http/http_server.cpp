@@ -11,7 +11,7 @@
 #include <deque>
 #include <thread>
 
-#include "storage/descriptor.hpp"
+#include "storage/memory/descriptor.hpp"
 #include "transport/http/http_connection.hpp"
 
 namespace shardwire {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transport/switchboard.hpp"
+#include "transport/in_process_listeners.hpp"
 
 namespace shardwire {
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <optional>
 
-#include "storage/segment_pool.hpp"
+#include "storage/memory/segment_pool.hpp"
 #include "transport/rdma/completion_queue.hpp"
 #include "transport/rdma/shared_buffers.hpp"
 #include "transport/segment_cache.hpp"

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "transport/exposures.hpp"
+#include "transport/pinned_views.hpp"
 #include "transport/rdma/connector.hpp"
 #include "transport/rdma/devices.hpp"
 #include "transport/rdma/queue_pair.hpp"

@@ -1,7 +1,7 @@
 #include "transport/shm/shm_link.hpp"
 
 #include "proto/failure.hpp"
-#include "storage/memory_reserve.hpp"
+#include "storage/memory/memory_reserve.hpp"
 
 namespace shardwire {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <variant>
 
-#include "storage/handover.hpp"
-#include "transport/exposures.hpp"
+#include "storage/kernels/copy_strategy.hpp"
+#include "transport/pinned_views.hpp"
 #include "transport/segment_cache.hpp"
 #include "transport/shm/ring.hpp"
 #include "transport/shm/side_channel.hpp"

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "storage/descriptor.hpp"
+#include "storage/memory/descriptor.hpp"
 #include "transport/watch.hpp"
 
 namespace shardwire {

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "transport/switchboard.hpp"
+#include "transport/in_process_listeners.hpp"
 
 namespace shardwire {
 

@@ -1,0 +1,163 @@
+#include "actors/actor/addresses.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "proto/failure.hpp"
+#include "transport/rdma/rdma_broker.hpp"
+
+namespace shardwire {
+namespace {
+
+// The fastest first. Others, such as a simulation's, are not the transport setting's to choose.
+constexpr std::array<std::string_view, 3> transports{"shm", "rdma", "tcp"};
+
+/// Where to listen on a broker: at one address, or at one for each RDMA device of a list.
+std::vector<Address> on_broker(const std::string& scheme, const Address& tcp,
+                               const Settings& settings) {
+  if (scheme == "shm") return {{scheme, "localhost", 0}};
+  if (scheme != "rdma" || settings.rdma_device->find(',') == std::string::npos) {
+    return {{scheme, tcp.host, tcp.port}};
+  }
+  std::vector<Address> all;
+  for (const std::string& host : find_rdma_hosts(*settings.rdma_device)) {
+    all.push_back({scheme, host, tcp.port});
+  }
+  return all;
+}
+
+/// The addresses of one broker, in the order in which to try them. Where a peer offers several,
+/// this process starts each link at the next one, and its first link at any.
+std::vector<Address> in_turn(std::vector<Address> addresses, std::string_view scheme, Loop& loop) {
+  std::erase_if(addresses, [&](const Address& address) { return address.scheme != scheme; });
+  if (addresses.size() > 1) {
+    static std::atomic<std::uint64_t> turn = loop.random();
+    const auto first = static_cast<std::ptrdiff_t>(turn++ % addresses.size());
+    std::ranges::rotate(addresses, addresses.begin() + first);
+  }
+  return addresses;
+}
+
+Status check_broker(const Loop& loop, const std::string& scheme) {
+  Broker* broker = loop.find_broker(scheme);
+  return broker == nullptr ? Status() : broker->check();
+}
+
+/// Most hosts have no RDMA, which is nothing to warn of unless a device was named.
+bool is_simply_absent(const std::string& scheme, const Context& context) {
+  return scheme == "rdma" && context.settings.rdma_device->empty() &&
+         !check_broker(context.loop, scheme).ok();
+}
+
+}  // namespace
+
+Address listen(Endpoint& endpoint, const Address& address, const Settings& settings) {
+  const bool open = !settings.token->empty() || *settings.insecure;
+  auto bound = endpoint.listen(address, open ? Broker::Reach::any_host : Broker::Reach::this_host);
+  if (bound.status().code() != Code::refused) return std::move(bound).value();
+  fail(Code::invalid_argument, "{}, so set SHARDWIRE_TOKEN or pass --insecure",
+       bound.status().message());
+}
+
+std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
+                                     const Context& context) {
+  const Settings& settings = context.settings;
+  if (address.scheme != "tcp") return {listen(endpoint, address, settings)};
+  std::vector<Address> all;
+  const auto listen_on = [&](const std::string& scheme, const Address& tcp) {
+    for (const Address& wanted : on_broker(scheme, tcp, settings)) {
+      all.push_back(listen(endpoint, wanted, settings));
+    }
+  };
+  if (*settings.transport != "auto") {
+    listen_on(*settings.transport, address);
+    return all;
+  }
+
+  const Address tcp = listen(endpoint, address, settings);
+  const auto offer = [&](const std::string& scheme) {
+    try {
+      listen_on(scheme, {"tcp", tcp.host, 0});
+    } catch (const Error& error) {
+      const bool is_usual = is_simply_absent(scheme, context);
+      const std::string news = fmt::format("not offering {}: {}", scheme, error.status().message());
+      is_usual ? context.log.info("{}", news) : context.log.warn("{}", news);
+    }
+  };
+  offer("shm");
+  if (!tcp.is_loopback()) offer("rdma");
+  all.push_back(tcp);
+  return all;
+}
+
+Address parse_advertised(const std::string& text) {
+  if (text.empty()) return {};
+  const bool has_port = text.find(':') != std::string::npos && !text.ends_with(']');
+  const auto address = parse_address(has_port ? text : text + ":0");
+  within("advertise", address.status()).value();
+  return address.value();
+}
+
+void advertise(Address& bound, const Address& wanted) {
+  if (bound.scheme == "shm") return;
+  if (!wanted.host.empty()) bound.host = wanted.host;
+  if (wanted.port != 0) bound.port = wanted.port;
+}
+
+void check_transport(const Context& context) {
+  const std::string& transport = *context.settings.transport;
+  within("transport " + transport, check_broker(context.loop, transport)).value();
+}
+
+Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
+                                const wire::Addresses& offered, const Context& context) {
+  std::vector<Address> addresses;
+  for (const std::string& text : offered.addresses()) {
+    auto address = parse_address(text);
+    if (!address.ok()) return address.status();
+    addresses.push_back(std::move(address).value());
+  }
+  if (addresses.empty()) return failure(Code::protocol_error, "{} has no address", name);
+  constexpr auto patience = Lifeline::Patience::listener_is_up;
+  if (std::ranges::count(transports, addresses.back().scheme) == 0) {
+    return endpoint.connect(addresses.back(), name, patience);
+  }
+
+  const std::string& transport = *context.settings.transport;
+  std::vector<Route> routes;
+  for (const std::string_view scheme : transports) {
+    if (transport != "auto" && transport != scheme) continue;
+    const std::vector<Address> found = in_turn(addresses, scheme, context.loop);
+    const std::string broker(scheme);
+    if (found.empty()) {
+      routes.push_back({{broker, "", 0}, {Code::not_found, "it offers none"}});
+    } else if (const Status works = check_broker(context.loop, broker); !works.ok()) {
+      const bool is_usual = is_simply_absent(broker, context);
+      routes.push_back({found[0], {is_usual ? Code::not_found : works.code(), works.message()}});
+    } else {
+      for (const Address& address : found) routes.push_back({address});
+    }
+  }
+  if (std::ranges::none_of(routes, &Status::ok, &Route::obstacle)) {
+    return failure(Code::unreachable, "cannot reach {} at {}: {}", name,
+                   to_string(addresses.back()), obstacles_of(routes));
+  }
+  return endpoint.connect(std::move(routes), name, patience);
+}
+
+void log_choice(const LinkChosen& choice, const Log& log) {
+  std::string news = fmt::format("linked to {} over {}", choice.name, choice.scheme);
+  if (!choice.passed_over.empty()) news += fmt::format(" ({})", obstacles_of(choice.passed_over));
+  const bool is_usual = std::ranges::all_of(
+      choice.passed_over, [](const Route& it) { return it.obstacle.code() == Code::not_found; });
+  is_usual ? log.info("{}", news) : log.warn("{}", news);
+}
+
+wire::Addresses to_wire(const std::vector<Address>& addresses) {
+  wire::Addresses message;
+  for (const Address& address : addresses) message.add_addresses(to_string(address));
+  return message;
+}
+
+}  // namespace shardwire

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <shardwire/broker/loop.hpp>
+#include <shardwire/extensions.hpp>
+
+#include "storage/checkpoint/disk.hpp"
+
+namespace shardwire {
+
+/// Runs blocking tasks in order, off the loop. Destroying it waits for the running task and drops
+/// the rest.
+class Pool {
+ public:
+  virtual ~Pool() = default;
+  virtual void run(Task task) = 0;
+};
+
+/// What nodes run on: real loops, threads and files or simulated ones, and the user's extensions.
+struct Platform {
+  std::function<std::unique_ptr<Loop>()> make_loop;
+  std::function<std::unique_ptr<Pool>(Loop&)> make_pool;
+  std::shared_ptr<Disk> disk;
+  Extensions extensions{};
+};
+
+}  // namespace shardwire

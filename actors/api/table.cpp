@@ -1,0 +1,190 @@
+#include <shardwire/table.hpp>
+
+#include <shardwire/starts.hpp>
+
+#include "actors/requests/bag_call.hpp"
+#include "actors/requests/batch_call.hpp"
+#include "actors/worker/session.hpp"
+
+namespace shardwire {
+namespace {
+
+using wire::Batch;
+
+std::shared_ptr<ControlCall> table_call(const std::shared_ptr<Session>& session, Call::Kind kind,
+                                        std::string_view verb, const OpenTable& table,
+                                        std::uint8_t priority, CallOptions options) {
+  auto call = std::make_shared<ControlCall>(
+      session, kind, fmt::format("{} of table {:?}", verb, table.definition.name), options);
+  call->label = {verb, table.definition.name};
+  call->priority = priority;
+  call->is_synchronous = table.is_synchronous();
+  return call;
+}
+
+Rpc start_batch(const std::shared_ptr<Session>& session, const std::shared_ptr<OpenTable>& table,
+                std::uint8_t priority, BatchArguments&& arguments) {
+  return RowCall::start(make_recycled<BatchCall>(session, table, priority, std::move(arguments)));
+}
+
+class ScanCall final : public ControlCall {
+ public:
+  ScanCall(const std::shared_ptr<Session>& session, const OpenTable& table, std::size_t shard,
+           std::uint64_t place, CallOptions options)
+      : ControlCall(session, Kind::read, fmt::format("scan of table {:?}", table.definition.name),
+                    options),
+        dim_(table.definition.dim) {
+    label = {"scan", table.definition.name};
+    is_synchronous = table.is_synchronous();
+    wire::Header& request = add_part(shard).frame.header;
+    request.set_stream(table.id);
+    request.set_scan_from(place);
+  }
+
+  Status absorb(std::size_t part, Frame& reply) override {
+    batch_ = {reply.parts[1].as<const Key>(), reply.parts[0].as<const float>()};
+    if (batch_.rows.size() != batch_.keys.size() * dim_)
+      return {Code::protocol_error, "a shard's reply has the wrong size"};
+    label.bytes = reply.payload_bytes();
+    return ControlCall::absorb(part, reply);
+  }
+
+  const RowBatch& batch() const { return batch_; }
+
+ private:
+  std::size_t dim_;
+  RowBatch batch_;
+};
+
+}  // namespace
+
+const TableDefinition& Table::definition() const { return table_->definition; }
+
+Table Table::with_priority(std::uint8_t priority) const {
+  Table handle = *this;
+  handle.priority_ = priority;
+  return handle;
+}
+
+Rpc Table::pull(std::span<const Key> keys, Rows<float> rows, const PullOptions& options) const {
+  return start_batch(session_, table_, priority_,
+                     {.operation = options.create ? Batch::PULL : Batch::PEEK,
+                      .keys = keys,
+                      .output = std::move(rows),
+                      .found = options.found,
+                      .timeout = options.timeout,
+                      .narrow = session_->narrows(options.wire)});
+}
+
+Rpc Table::put(std::span<const Key> keys, Rows<const float> rows, CallOptions options) const {
+  return start_batch(session_, table_, priority_,
+                     {Batch::PUT, keys, std::move(rows), {}, {}, options.timeout});
+}
+
+Rpc Table::add(std::span<const Key> keys, Rows<const float> deltas, CallOptions options) const {
+  return start_batch(session_, table_, priority_,
+                     {Batch::ADD, keys, std::move(deltas), {}, {}, options.timeout});
+}
+
+Rpc Table::update(std::span<const Key> keys, Rows<const float> gradients,
+                  const WireOptions& options) const {
+  return start_batch(session_, table_, priority_,
+                     {Batch::UPDATE,
+                      keys,
+                      std::move(gradients),
+                      {},
+                      {},
+                      options.timeout,
+                      session_->narrows(options.wire)});
+}
+
+Rpc Table::pull_bags(const Bags& bags, std::span<float> vectors, const PullOptions& options) const {
+  return RowCall::start(BagCall::make(session_, table_, priority_, bags, vectors, options));
+}
+
+Rpc Table::update_bags(const Bags& bags, std::span<const float> gradients,
+                       const WireOptions& options) const {
+  return RowCall::start(BagCall::make(session_, table_, priority_, bags, gradients, options));
+}
+
+Rpc Table::update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,
+                           const WireOptions& options) const {
+  return start_batch(session_, table_, priority_,
+                     {Batch::UPDATE_AND_PULL,
+                      keys,
+                      std::move(gradients),
+                      std::move(rows),
+                      {},
+                      options.timeout,
+                      session_->narrows(options.wire)});
+}
+
+Rpc Table::erase(std::span<const Key> keys, CallOptions options) const {
+  return start_batch(session_, table_, priority_,
+                     {Batch::ERASE, keys, {}, {}, {}, options.timeout});
+}
+
+Rpc Table::clear(CallOptions options) const {
+  const auto call = table_call(session_, Call::Kind::write, "clear", *table_, priority_, options);
+  wire::Header request;
+  request.set_stream(table_->id);
+  request.mutable_clear_rows();
+  call->ask_shards(request, session_->roster().shards_size());
+  return session_->submit(call);
+}
+
+detail::Started<std::uint64_t> detail::Starts::count(const Table& table, CallOptions options) {
+  const auto call = table_call(table.session_, Call::Kind::read, "count", *table.table_,
+                               table.priority_, options);
+  wire::Header request;
+  request.set_stream(table.table_->id);
+  request.mutable_count_rows();
+  call->ask_shards(request, table.session_->roster().shards_size());
+  return {table.session_->submit_blocking(call), [call] {
+            std::uint64_t rows = 0;
+            for (const wire::Header& reply : call->replies()) rows += reply.row_count();
+            return rows;
+          }};
+}
+
+Result<std::uint64_t> Table::count(CallOptions options) const {
+  return detail::Starts::count(*this, options).wait();
+}
+
+Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
+  const std::size_t shards = session_->roster().shards_size();
+  if (cursor.done_ || cursor.shard_ >= shards) {
+    cursor.done_ = true;
+    return RowBatch();
+  }
+  const auto call =
+      std::make_shared<ScanCall>(session_, *table_, cursor.shard_, cursor.place_, options);
+  call->priority = priority_;
+  if (Status status = session_->run(call); !status.ok()) return status;
+  cursor.place_ = call->replies().front().scan_next();
+  cursor.done_ = cursor.place_ == 0 && ++cursor.shard_ == shards;
+  return call->batch();
+}
+
+Rpc detail::Starts::drop(const Table& table, CallOptions options) {
+  const auto call = table_call(table.session_, Call::Kind::after_writes, "drop", *table.table_,
+                               table.priority_, options);
+  wire::Header request;
+  request.set_drop_table(table.table_->id);
+  call->ask_scheduler(request);
+  return table.session_->submit_blocking(call);
+}
+
+Status Table::drop(CallOptions options) const {
+  return detail::Starts::drop(*this, options).wait();
+}
+
+float Table::learning_rate() const { return table_->learning_rate; }
+
+Status Table::set_learning_rate(float rate) const {
+  Status status = validate_learning_rate(rate);
+  if (status.ok()) table_->learning_rate = rate;
+  return status;
+}
+
+}  // namespace shardwire

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "actors/call/call.hpp"
+
+namespace shardwire {
+
+/// A call whose requests and replies are only headers.
+class ControlCall : public Call {
+ public:
+  ControlCall(std::shared_ptr<Session> session, Kind kind, std::string subject, CallOptions options)
+      : Call(std::move(session), kind, options.timeout), subject_(std::move(subject)) {}
+
+  void ask_scheduler(const wire::Header& request) {
+    add_part(Part::scheduler).frame.header = request;
+  }
+
+  void ask_shards(const wire::Header& request, std::size_t shards) {
+    for (std::size_t shard = 0; shard < shards; ++shard) add_part(shard).frame.header = request;
+  }
+
+  /// Once it has ended well. In no particular order.
+  const std::vector<wire::Header>& replies() const { return replies_; }
+
+  Status absorb(std::size_t /*part*/, Frame& reply) override {
+    replies_.push_back(std::move(reply.header));
+    return {};
+  }
+
+ private:
+  std::string subject() const override { return subject_; }
+
+  std::string subject_;
+  std::vector<wire::Header> replies_;
+};
+
+}  // namespace shardwire

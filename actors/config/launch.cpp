@@ -1,0 +1,198 @@
+#include "actors/config/launch.hpp"
+
+#include <shardwire/broker/address.hpp>
+
+#include "actors/config/ancestors.hpp"
+#include "actors/config/launchers.hpp"
+#include "actors/config/settings.hpp"
+#include "actors/config/this_host.hpp"
+#include "actors/config/user_token.hpp"
+#include "actors/config/variables.hpp"
+#include "storage/schema/partitioner.hpp"
+
+namespace shardwire {
+namespace {
+
+void default_to(auto& field, const char* variable, const auto& value) {
+  if (!field && !is_set(variable)) field = value;
+}
+
+std::string in_brackets_if_v6(const std::string& host) {
+  return host.find(':') == std::string::npos || host.starts_with('[') ? host : "[" + host + "]";
+}
+
+Address address_of(const std::string& host, int port) {
+  return parse_address(fmt::format("{}:{}", in_brackets_if_v6(host), port)).value();
+}
+
+/// The host to bind so that nodes on other hosts, which dial `scheduler`, can reach this one.
+std::string host_for_others(const Settings& settings, const Address& scheduler) {
+  const std::string given = settings.listen.value_or(text_in("SHARDWIRE_LISTEN"));
+  return given.empty() ? wildcard_for(scheduler.host) : parse_address(given).value().host;
+}
+
+/// Has the nodes find the scheduler, and listen on `bound`.
+void meet_at(Launch& launch, const Address& scheduler, const std::string& bound) {
+  launch.scheduler_settings = launch.settings;
+  launch.scheduler_settings.listen = to_string(Address{"tcp", bound, scheduler.port});
+  default_to(launch.settings.scheduler, "SHARDWIRE_SCHEDULER", to_string(scheduler));
+  default_to(launch.settings.listen, "SHARDWIRE_LISTEN", to_string(Address{"tcp", bound, 0}));
+}
+
+bool may_listen_beyond_loopback(const Settings& all) {
+  return !all.token->empty() || *all.insecure;
+}
+
+/// Keeps the host's other users out of a job on loopback that was given no token.
+void default_to_user_token(Launch& launch) {
+  const Settings all = resolve(launch.settings).value();
+  if (may_listen_beyond_loopback(all)) return;
+  // Scrapers on other hosts need a token that the user knows, and the metrics endpoint says so.
+  if (!all.metrics->empty() && !parse_address(*all.metrics).value().is_loopback()) return;
+  if (const Result<std::string> token = user_token(); token.ok()) {
+    launch.settings.token = token.value();
+  } else {
+    launch.warning = fmt::format(
+        "any user of this host can join the job, which has no token ({}); set SHARDWIRE_TOKEN",
+        token.status().message());
+  }
+}
+
+bool is_under_ps_lite(const Settings& given) {
+  return is_set("DMLC_ROLE") && !given.scheduler && !is_set("SHARDWIRE_SCHEDULER");
+}
+
+void follow_ps_lite(Launch& launch) {
+  const std::string role = text_in("DMLC_ROLE");
+  if (role != "worker" && role != "server" && role != "scheduler")
+    fail(Code::invalid_argument, "DMLC_ROLE is {:?}, but must be worker, server or scheduler",
+         role);
+  if (role != "worker") launch.role = role == "server" ? Role::server : Role::scheduler;
+  if (!is_set("DMLC_PS_ROOT_URI")) fail(Code::invalid_argument, "DMLC_ROLE needs DMLC_PS_ROOT_URI");
+  Settings& settings = launch.settings;
+  if (launch.role == Role::scheduler) {
+    default_to(settings.workers, "SHARDWIRE_WORKERS", number_in("DMLC_NUM_WORKER", 1, max_workers));
+    default_to(settings.servers, "SHARDWIRE_SERVERS",
+               number_in("DMLC_NUM_SERVER", 0, max_partitions));
+  }
+  std::string own = text_in("DMLC_NODE_HOST");
+  if (own.empty() && is_set("DMLC_INTERFACE")) {
+    own = address_of_interface(text_in("DMLC_INTERFACE"));
+    if (own.empty()) {
+      fail(Code::invalid_argument, "DMLC_INTERFACE is {:?}, but no such interface has an address",
+           text_in("DMLC_INTERFACE"));
+    }
+  }
+  if (!own.empty() && !Address{"tcp", own}.is_loopback()) {
+    default_to(settings.advertise, "SHARDWIRE_ADVERTISE", in_brackets_if_v6(own));
+    default_to(settings.listen, "SHARDWIRE_LISTEN",
+               to_string(Address{"tcp", wildcard_for(own), 0}));
+  }
+  const Address scheduler =
+      address_of(text_in("DMLC_PS_ROOT_URI"), number_in("DMLC_PS_ROOT_PORT", 1, UINT16_MAX));
+  // The other roles fall back on that token, since their scheduler may be one that has none.
+  if (scheduler.is_loopback() && launch.role == Role::scheduler) default_to_user_token(launch);
+  meet_at(launch, scheduler,
+          scheduler.is_loopback() ? scheduler.host : host_for_others(settings, scheduler));
+}
+
+// Below the ports that Linux hands out by itself, and below torchrun's usual ones.
+int port_for(const LaunchedRank& own) {
+  const std::string job = job_id(own);
+  return 20'000 + static_cast<int>(XXH3_64bits(job.data(), job.size()) % 9000);
+}
+
+void meet_at_rank_zero(const LaunchedRank& own, Launch& launch) {
+  const Settings all = resolve(launch.settings).value();
+  const bool is_open = may_listen_beyond_loopback(all);
+  const bool may_have_far_servers = !launch.hosts_server && *all.servers != 0 && is_open;
+  const Address scheduler = address_of(
+      own.job_has_one_host && !may_have_far_servers ? "127.0.0.1" : host_of_rank_zero(own),
+      *all.port != 0 ? *all.port : port_for(own));
+  // The launcher's names are on the TCP network. An RDMA listener offers its port's own address.
+  const auto advertise_as = [&](const std::string& host) {
+    if (*all.transport == "rdma") return;
+    default_to(launch.settings.advertise, "SHARDWIRE_ADVERTISE", in_brackets_if_v6(host));
+  };
+  const std::string bound = host_for_others(launch.settings, scheduler);
+  if (!scheduler.is_loopback()) {
+    // That host's own name may mean loopback there, which would be no use to the others.
+    if (own.is_on_host_of_rank_zero) advertise_as(scheduler.host);
+    return meet_at(launch, scheduler, bound);
+  }
+  // Kubeflow tells rank 0 "localhost", and the ranks on other hosts its real name.
+  if (is_open && !own.job_has_one_host && Address{"tcp", bound}.is_wildcard()) {
+    if (const std::string outward = outward_address(); !outward.empty()) {
+      advertise_as(outward);
+      return meet_at(launch, scheduler, bound);
+    }
+  }
+  if (own.is_on_host_of_rank_zero) advertise_as(scheduler.host);
+  default_to_user_token(launch);
+  meet_at(launch, scheduler, scheduler.host);
+}
+
+bool names_scheduler(const Settings& settings) {
+  return settings.scheduler || is_set("SHARDWIRE_SCHEDULER");
+}
+
+void follow(const LaunchedRank& own, Launch& launch) {
+  launch.size = own.size;
+  launch.rank = own.rank;
+  Settings& settings = launch.settings;
+  if (names_scheduler(settings)) return;
+  refuse_late_start(own);
+  launch.hosts_server = !settings.servers && !is_set("SHARDWIRE_SERVERS");
+  if (own.size == 1 && launch.hosts_server) {  // A job inside the process does the same, faster.
+    launch.hosts_server = false;
+    return;
+  }
+  launch.hosts_scheduler = own.rank == 0;
+  settings.rank = own.rank;
+  settings.workers = own.size;
+  if (launch.hosts_server) settings.servers = own.size;
+  meet_at_rank_zero(own, launch);
+}
+
+}  // namespace
+
+std::string first_host_of(std::string_view list) {
+  std::string host;
+  for (std::size_t at = 0; at < list.size() && list[at] != ','; ++at) {
+    if (list[at] != '[') {
+      host += list[at];
+      continue;
+    }
+    host += list.substr(at + 1, list.find_first_of("-,]", at) - at - 1);
+    at = std::min(list.find(']', at), list.size());
+  }
+  return host;
+}
+
+Launch launch_as(Role role, const Settings& given) {
+  const bool is_server = role == Role::server;
+  if (!is_under_ps_lite(given) || text_in("DMLC_ROLE") != (is_server ? "server" : "scheduler"))
+    return {.role = role, .settings = given, .scheduler_settings = given};
+  Launch launch = find_launch(given);
+  if (given.listen) launch.scheduler_settings = given;
+  return launch;
+}
+
+Launch find_launch(const Settings& given) {
+  Launch launch{.settings = given};
+  if (given.scheduler == "") return launch;
+  if (is_under_ps_lite(given)) {
+    follow_ps_lite(launch);
+    return launch;
+  }
+  const std::optional<LaunchedRank> own = find_launched_rank();
+  if (own) follow(*own, launch);
+  // A step of one task, as `srun --pty bash` makes, may well have started another launcher.
+  if (!names_scheduler(launch.settings) && (!own || own->launcher == Launcher::slurm)) {
+    refuse_unreadable_launcher();
+    note_joining_alone();
+  }
+  return launch;
+}
+
+}  // namespace shardwire

@@ -1,0 +1,201 @@
+#include "actors/node/node.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "actors/actor/addresses.hpp"
+#include "actors/config/settings.hpp"
+#include "actors/runtime/waiting.hpp"
+#include "actors/scheduler/scheduler_actor.hpp"
+#include "actors/shard/shard_actor.hpp"
+#include "proto/failure.hpp"
+#include "storage/schema/definition.hpp"
+#include "transport/descriptor_watch.hpp"
+
+namespace shardwire {
+namespace {
+
+struct Member {
+  Loop* loop;
+  std::shared_ptr<Report> report;
+  Mailbox mailbox;
+};
+
+Member add_scheduler(Runtime& runtime, Loop& loop, const Address& address, JobShape shape) {
+  log_descriptor_shortages(loop, runtime.log());
+  auto report = std::make_shared<Report>();
+  return {&loop, report, runtime.spawn<SchedulerActor>(loop, runtime, address, shape, report)};
+}
+
+Address shifted(Address address, int shard) {
+  if (address.port == 0) return address;
+  if (address.port + shard > std::numeric_limits<std::uint16_t>::max()) {
+    fail(Code::invalid_argument, "{} leaves no port for shard {}", to_string(address), shard);
+  }
+  address.port = static_cast<std::uint16_t>(address.port + shard);
+  return address;
+}
+
+/// `place` describes the first shard, which runs on `first_loop`.
+std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardPlace place) {
+  first_loop.run([&] { place.server = first_loop.random(); });
+  std::vector<Member> shards;
+  for (int index = 0; index < *runtime.settings().shards; ++index) {
+    Loop& loop = index == 0 ? first_loop : runtime.add_loop();
+    log_descriptor_shortages(loop, runtime.log());
+    ShardPlace its = place;
+    its.index = index;
+    its.listen = shifted(place.listen, index);
+    its.advertise = shifted(place.advertise, index);
+    auto report = std::make_shared<Report>();
+    shards.push_back({&loop, report, runtime.spawn<ShardActor>(loop, runtime, its, report)});
+  }
+  return shards;
+}
+
+}  // namespace
+
+struct Node::State {
+  State(Role its_role, Platform platform, const Settings& settings)
+      : role(its_role), runtime(std::move(platform), resolve(settings).value()) {}
+
+  static Code await_end(const Node& node, Time deadline) {
+    for (const Member& member : node.state_->members) {
+      const Code waited =
+          wait_until(*member.loop, [&] { return member.report->ended(); }, deadline);
+      if (waited != Code::ok) return waited;
+    }
+    return Code::ok;
+  }
+
+  static const Log& log_of(const Node& node) { return node.state_->runtime.log(); }
+
+  Role role;
+  Runtime runtime;
+  std::vector<Member> members;
+};
+
+Node::Node(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Node::Node(Node&&) noexcept = default;
+Node& Node::operator=(Node&&) noexcept = default;
+Node::~Node() = default;
+
+std::string Node::address() const { return to_string(state_->members.front().report->address); }
+
+Code await_end(const Node& node, Time deadline) { return Node::State::await_end(node, deadline); }
+
+Status Node::wait() const {
+  if (await_end(*this, never) == Code::cancelled) return interrupted();
+  for (const Member& member : state_->members) {
+    if (!member.report->outcome().ok()) return member.report->outcome();
+  }
+  return {};
+}
+
+bool Node::ended() const {
+  return std::ranges::all_of(state_->members, [](const Member& it) { return it.report->ended(); });
+}
+
+std::string Node::metrics_address() const { return state_->runtime.metrics_address(); }
+
+Status Node::barrier(std::string_view name, const BarrierOptions& options) const {
+  const std::string subject = fmt::format("barrier {:?}", name.substr(0, max_name_bytes));
+  const auto entry = barrier_entry(state_->role, name, options);
+  if (!entry.ok()) return within(subject, entry.status());
+  if (std::ranges::any_of(state_->members, &Loop::is_current, &Member::loop))
+    return within(subject, {Code::would_deadlock, "a handler must not block"});
+  const Member& first = state_->members.front();
+  const Time deadline =
+      after(first.loop->now(), options.timeout.value_or(*state_->runtime.settings().timeout));
+  const auto outcome = std::make_shared<Report>();
+  first.mailbox.send(EnterBarrier{entry.value(), deadline, outcome});
+  // The actor's own deadline gives the better reason, unless the server has not joined by then.
+  const Code waited = wait_until(
+      *first.loop, [&] { return outcome->ended(); }, deadline + std::chrono::milliseconds(100));
+  if (waited == Code::cancelled) return within(subject, interrupted());
+  return within(subject, waited == Code::ok
+                             ? outcome->outcome()
+                             : Status(Code::timed_out, "the server did not join in time"));
+}
+
+Statistics Node::statistics() const { return state_->runtime.statistics(state_->role); }
+
+void Node::stop() const {
+  for (const Member& member : state_->members) member.mailbox.send(Stop{});
+}
+
+detail::Attendance::Attendance(const Node& scheduler)
+    : joined(scheduler.state_->members.front().report->joined.read()),
+      departed(scheduler.state_->members.front().report->departed.read()),
+      died(scheduler.state_->members.front().report->died.read()) {}
+
+Node start_scheduler(Platform platform, const Settings& settings) {
+  auto state = std::make_unique<Node::State>(Role::scheduler, std::move(platform), settings);
+  const Settings& all = state->runtime.settings();
+  const JobShape shape{static_cast<std::uint32_t>(*all.servers),
+                       static_cast<std::uint32_t>(*all.workers),
+                       static_cast<std::uint32_t>(*all.partitions), *all.dead_after};
+  state->members.push_back(add_scheduler(state->runtime, state->runtime.add_loop(),
+                                         parse_address(*all.listen).value(), shape));
+  return Node(std::move(state));
+}
+
+Node start_server(Platform platform, const Settings& settings) {
+  auto state = std::make_unique<Node::State>(Role::server, std::move(platform), settings);
+  const Settings& all = state->runtime.settings();
+  if (all.scheduler->empty()) {
+    throw Error({Code::invalid_argument, "a server needs --scheduler or SHARDWIRE_SCHEDULER"});
+  }
+  state->members = add_shards(state->runtime, state->runtime.add_loop(),
+                              {.scheduler = parse_address(*all.scheduler).value(),
+                               .listen = parse_address(*all.listen).value(),
+                               .advertise = parse_advertised(*all.advertise),
+                               .rank = all.rank});
+  return Node(std::move(state));
+}
+
+Node start_in_role(Platform platform, const Launch& launch) {
+  Node node = launch.role == Role::server
+                  ? start_server(std::move(platform), launch.settings)
+                  : start_scheduler(std::move(platform), launch.scheduler_settings);
+  if (!launch.warning.empty()) Node::State::log_of(node).warn("{}", launch.warning);
+  return node;
+}
+
+void log_descriptor_shortages(Loop& loop, const Log& log) {
+  for (const char* scheme : {"tcp", "shm"}) {
+    auto* watch = dynamic_cast<DescriptorWatch*>(loop.find_broker(scheme));
+    if (watch == nullptr) continue;
+    loop.run([&] {
+      watch->log_shortages_to([log](const std::string& text) { log.error("{}", text); });
+    });
+  }
+}
+
+Address embed_job(Runtime& runtime, Loop& worker_loop) {
+  const Settings& settings = runtime.settings();
+  if (*settings.shards > *settings.partitions) {
+    fail(Code::invalid_argument, "{} shards need as many partitions, not {}", *settings.shards,
+         *settings.partitions);
+  }
+  const Address inside{"local", "embedded", 0};
+  // Nothing inside one process can die alone, so there are no heartbeats.
+  const JobShape shape{1, 1, static_cast<std::uint32_t>(*settings.partitions), {}};
+  Address scheduler = add_scheduler(runtime, worker_loop, inside, shape).report->address;
+  add_shards(runtime, worker_loop, {.scheduler = scheduler, .listen = inside});
+  return scheduler;
+}
+
+Result<Node> start_scheduler(const Settings& settings, const Extensions& extensions) try {
+  return start_in_role(real_platform(settings, extensions), launch_as(Role::scheduler, settings));
+} catch (const std::exception& error) {
+  return failure_from(error);
+}
+
+Result<Node> start_server(const Settings& settings, const Extensions& extensions) try {
+  return start_in_role(real_platform(settings, extensions), launch_as(Role::server, settings));
+} catch (const std::exception& error) {
+  return failure_from(error);
+}
+
+}  // namespace shardwire

@@ -1,0 +1,29 @@
+// Starting schedulers and servers on any platform. These throw `Error`.
+#pragma once
+
+#include <shardwire/broker/address.hpp>
+#include <shardwire/node.hpp>
+
+#include "actors/config/launch.hpp"
+#include "actors/runtime/real_platform.hpp"
+#include "actors/runtime/runtime.hpp"
+
+namespace shardwire {
+
+Node start_scheduler(Platform platform, const Settings& settings);
+Node start_server(Platform platform, const Settings& settings);
+
+/// The scheduler or the server that `launch.role` names.
+Node start_in_role(Platform platform, const Launch& launch);
+
+/// Has the loop's brokers say so when the process runs out of file descriptors.
+void log_descriptor_shortages(Loop& loop, const Log& log);
+
+/// As `wait_until`.
+Code await_end(const Node& node, Time deadline);
+
+/// Starts a job for one worker, whose links stay inside the runtime. Its scheduler and its first
+/// shard run on the worker's loop. Returns the scheduler's address.
+Address embed_job(Runtime& runtime, Loop& worker_loop);
+
+}  // namespace shardwire

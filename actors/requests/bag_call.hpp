@@ -1,0 +1,54 @@
+#pragma once
+
+#include "actors/requests/bag_plan.hpp"
+#include "actors/requests/joint_call.hpp"
+
+namespace shardwire {
+
+/// Pulls or updates bags. Either the shards pool, and it adds up their vectors, or it pools itself
+/// and has a member call move the rows.
+class BagCall final : public JointCall {
+ public:
+  static std::shared_ptr<BagCall> make(std::shared_ptr<Session> session,
+                                       std::shared_ptr<OpenTable> table, std::uint8_t priority,
+                                       const Bags& bags, std::span<float> vectors,
+                                       const PullOptions& options);
+  static std::shared_ptr<BagCall> make(std::shared_ptr<Session> session,
+                                       std::shared_ptr<OpenTable> table, std::uint8_t priority,
+                                       const Bags& bags, std::span<const float> gradients,
+                                       const WireOptions& options);
+
+  BagCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
+          wire::Batch::Operation operation, const Bags& bags, const WireOptions& options);
+
+  Status check() override;
+  void cut() override;
+  Status absorb(std::size_t part, Frame& reply) override;
+  bool finish_slice() override;
+
+ private:
+  std::string subject() const override;
+  void conclude(const Status& status) override;
+
+  bool shards_should_pool() const;
+  bool fits_one_request_per_shard() const;
+  void pool_here();
+  void spread_gradients();
+  void pool_on_shards();
+  Bytes gradients_of(const BagChunk& chunk) const;
+
+  std::shared_ptr<OpenTable> table_;
+  std::size_t dim_;
+  wire::Batch::Operation operation_;
+  bool narrow_;
+  bool wants_found_ = false;
+  Bags bags_;  // Only until it is cut, as are the gradients.
+  std::span<const float> gradients_;
+  std::span<float> vectors_;
+  std::optional<BagPlan> plan_;
+  View<float> rows_;  // By place, if it pools here.
+  BagSlice pooled_;   // The last slice that it has pooled.
+  std::vector<BagChunk> chunks_;
+};
+
+}  // namespace shardwire

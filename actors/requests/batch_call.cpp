@@ -1,0 +1,227 @@
+#include "actors/requests/batch_call.hpp"
+
+#include <shardwire/resource.hpp>
+
+#include <algorithm>
+#include <functional>
+
+#include "actors/requests/slots_memory.hpp"
+#include "actors/runtime/waiting.hpp"
+#include "actors/worker/session.hpp"
+#include "proto/failure.hpp"
+#include "storage/kernels/element_kernels.hpp"
+
+namespace shardwire {
+namespace {
+
+using wire::Batch;
+
+Status check_rows(std::string_view what, std::size_t floats, const SlotsMemory* slots,
+                  std::size_t keys, std::size_t dim) {
+  if (slots == nullptr) {
+    if (floats == keys * dim) return {};
+    return failure(Code::invalid_argument, "{} keys of dim {} need {} floats, but the {} has {}",
+                   keys, dim, keys * dim, what, floats);
+  }
+  if (slots->dim() == dim && floats >= keys * dim) return {};
+  return failure(Code::invalid_argument, "{} keys of dim {} don't fit the {}, {} slots of dim {}",
+                 keys, dim, what, floats / slots->dim(), slots->dim());
+}
+
+/// Whether rows that land in `output` could overwrite other keys' input before it has left.
+bool overlaps_askew(std::span<const float> input, std::span<const float> output) {
+  return input.data() != output.data() &&
+         std::less()(input.data(), output.data() + output.size()) &&
+         std::less()(output.data(), input.data() + input.size());
+}
+
+}  // namespace
+
+BatchCall::BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
+                     std::uint8_t its_priority, BatchArguments&& arguments)
+    : RowCall(std::move(session), kind_of(arguments.operation), arguments.timeout),
+      table_(std::move(table)),
+      dim_(table_->definition.dim),
+      operation_(arguments.operation),
+      narrow_(arguments.narrow),
+      keys_(arguments.keys),
+      input_(std::move(arguments.input)),
+      output_(std::move(arguments.output)),
+      found_(arguments.found) {
+  constexpr std::array<std::string_view, 7> names{
+      "pull", "pull", "put", "add", "update", "update_and_pull", "erase"};
+  label = {names.at(operation_), table_->definition.name};
+  priority = its_priority;
+  is_synchronous = table_->is_synchronous();
+  if (arguments.plan != nullptr) plan_ = *arguments.plan;
+}
+
+bool BatchCall::takes_rows() const { return kind() == Kind::write && operation_ != Batch::ERASE; }
+
+bool BatchCall::gives_rows() const {
+  return kind() == Kind::read || operation_ == Batch::UPDATE_AND_PULL;
+}
+
+std::size_t BatchCall::bytes_per_key() const {
+  const std::size_t rows = (takes_rows() ? 1 : 0) + (gives_rows() ? 1 : 0);
+  return sizeof(Key) + (rows * dim_ * sizeof(float));
+}
+
+std::string BatchCall::subject() const {
+  constexpr std::array verbs{"pull from", "pull from",          "put to",    "add to",
+                             "update of", "update_and_pull of", "erase from"};
+  return fmt::format("{} table {:?}", verbs.at(operation_), table_->definition.name);
+}
+
+Status BatchCall::check() {
+  if (Status status = claim_slots(); !status.ok()) return status;
+  if (Status status = check_sizes(); !status.ok()) return status;
+  label.bytes = keys_.size() * bytes_per_key();
+  scratch_bytes = overhead_for(keys_.size(), label.bytes);
+  return {};
+}
+
+Status BatchCall::claim_slots() {
+  const auto claim = [](const std::shared_ptr<SlotsMemory>& slots, auto& claimed) {
+    if (slots && slots->claim()) claimed = slots;
+    return claimed == slots;
+  };
+  if (claim(output_.slots_, claimed_output_) &&
+      (input_.slots_ == output_.slots_ || claim(input_.slots_, claimed_input_))) {
+    return {};
+  }
+  return {Code::busy, "the slots are in use by another call"};
+}
+
+Status BatchCall::check_sizes() const {
+  const std::size_t keys = keys_.size();
+  if (Status status = check_operation(*table_, operation_, keys); !status.ok()) return status;
+  if (!found_.empty() && found_.size() != keys) {
+    return failure(Code::invalid_argument, "{} keys need as many found flags, not {}", keys,
+                   found_.size());
+  }
+  if (takes_rows()) {
+    Status status = check_rows("input", input_.values_.size(), input_.slots_.get(), keys, dim_);
+    if (!status.ok()) return status;
+  }
+  if (!gives_rows()) return {};
+  return check_rows("output", output_.values_.size(), output_.slots_.get(), keys, dim_);
+}
+
+BatchLayout BatchCall::layout() const { return {plan_, dim_, narrow_, session().pool()}; }
+
+View<float> BatchCall::lendable(const SlotsMemory* slots) const {
+  const std::size_t floats = keys_.size() * dim_;
+  const bool is_worth_it = slots != nullptr && floats * sizeof(float) >= least_lent_bytes &&
+                           (kind() == Kind::read || slots->suits_a_write_of(floats));
+  return is_worth_it ? slots->lendable() : View<float>();
+}
+
+BatchPlan BatchCall::make_plan() const {
+  const wire::Roster& roster = session().roster();
+  // A shard at hand fills a repeated slot faster than the repeat can be found here.
+  const bool verbatim = session().one_shard_is_at_hand() && kind() == Kind::read && found_.empty();
+  return verbatim ? plan_verbatim(keys_)
+                  : plan_batch(keys_, table_->definition.routing, roster.partitions(),
+                               roster.shards_size());
+}
+
+void BatchCall::cut() {
+  if (plan_.shard_ends.empty()) plan_ = make_plan();
+  BatchInput input(layout(), input_.values_, lendable(input_.slots_.get()),
+                   !overlaps_askew(input_.values_, output_.values_), operation_ == Batch::PUT);
+  BatchLoans loans(layout(), output_.values_, lendable(output_.slots_.get()));
+  Batch batch = make_batch(*table_, operation_, narrow_, keys_.size());
+  batch.set_report_found(!found_.empty());
+
+  const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
+  const std::size_t chunk_rows =
+      std::clamp<std::size_t>(*session().settings().chunk_bytes / row_bytes, 1, max_chunk_keys);
+  const std::size_t chunks_between_checks =
+      std::max<std::size_t>(items_between_checks(row_bytes) / chunk_rows, 1);
+  // Each shard's first chunk, then each one's second, so that all shards start at once.
+  for (std::size_t skip = 0, added = 1; added != 0; skip += chunk_rows) {
+    added = 0;
+    for (std::size_t shard = 0; shard < plan_.shard_ends.size(); ++shard) {
+      const std::size_t first = skip + (shard == 0 ? 0 : plan_.shard_ends[shard - 1]);
+      if (first >= plan_.shard_ends[shard]) continue;
+      const std::size_t count = std::min(chunk_rows, plan_.shard_ends[shard] - first);
+      SentChunk& chunk =
+          chunks_.emplace_back(SentChunk{{first, count, session().sharing_with(shard)}});
+      Outgoing& request = add_part(shard, chunk.sharing);
+      request.bytes = count * bytes_per_key();
+      request.frame.header.set_stream(table_->id);
+
+      request.frame.header.mutable_batch()->MergeFrom(batch);
+      request.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
+      if (takes_rows()) chunk.borrowed = input.attach(chunk, request.frame);
+      if (takes_rows() && narrow_) request.finish = narrowing_of(request.frame);
+      if (gives_rows()) chunk.in_place = loans.attach(chunk, request.frame);
+      ++added;
+      if (chunks_.size() % chunks_between_checks == 0) throw_if_interrupted();
+    }
+  }
+  if (takes_rows()) input.merge_repeats();
+}
+
+Status BatchCall::absorb(std::size_t part, Frame& reply) {
+  if (output_.values_.empty()) return {};
+  const SentChunk& chunk = chunks_[part];
+  const View<float> widened = allocate<float>(narrow_ ? reply.parts[0].size() / 2 : 0);
+  if (narrow_) widen(Type::bfloat16, reply.parts[0].data(), widened.data(), widened.size());
+  const std::span<const float> rows =
+      narrow_ ? widened.span() : reply.parts[0].span_of<const float>();
+  const std::span<const std::uint8_t> found = reply.parts[1].span_of<const std::uint8_t>();
+  const BatchLayout batch = layout();
+  const bool in_place = !rows.empty() && rows.data() == chunk.in_place;
+  if (found.size() != (found_.empty() ? 0 : chunk.count) ||
+      !(in_place || scatter(batch, chunk, rows, output_.values_))) {
+    return {Code::protocol_error, "a shard's reply has the wrong size"};
+  }
+  for (std::size_t i = 0; i < found.size(); ++i) found_[batch.slot_of(chunk.first + i)] = found[i];
+  return {};
+}
+
+bool BatchCall::finish_slice() {
+  if (output_.values_.empty() || plan_.repeats.empty()) return true;
+  const auto left = plan_.repeats.span().subspan(repeats_filled_);
+  const auto slice = left.first(std::min(left.size(), rows_per_slice(dim_)));
+  float* const out = output_.values_.data();
+  const std::uint32_t* slots = plan_.slots.data();
+  for (const auto [slot, place] : slice) {
+    std::copy_n(out + (slots[place] * dim_), dim_, out + (slot * dim_));
+    if (!found_.empty()) found_[slot] = found_[slots[place]];
+  }
+  repeats_filled_ += slice.size();
+  return slice.size() == left.size();
+}
+
+bool BatchCall::copy_input_slice() {
+  for (std::size_t bytes = 0; chunks_copied_ < chunks_.size(); ++chunks_copied_) {
+    if (bytes >= floats_per_slice * sizeof(float)) return false;
+    bytes += chunks_[chunks_copied_].borrowed.size();
+    chunks_[chunks_copied_].borrowed.give_back();
+  }
+  return true;
+}
+
+void BatchCall::return_buffers() {
+  for (SentChunk& chunk : chunks_) chunk.borrowed.give_back();
+  settle_slots(Code::cancelled);
+}
+
+void BatchCall::conclude(const Status& status) {
+  for (SentChunk& chunk : chunks_) chunk.borrowed.give_back();
+  plan_ = {};
+
+  settle_slots(status.code());
+}
+
+void BatchCall::settle_slots(Code code) {
+  input_ = {};
+  output_ = {};
+  if (claimed_input_) std::exchange(claimed_input_, nullptr)->settle(code, kind() == Kind::write);
+  if (claimed_output_) std::exchange(claimed_output_, nullptr)->settle(code, kind() == Kind::write);
+}
+
+}  // namespace shardwire

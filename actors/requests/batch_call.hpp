@@ -1,0 +1,73 @@
+#pragma once
+
+#include <shardwire/table.hpp>
+
+#include "actors/requests/batch_rows.hpp"
+#include "actors/requests/row_call.hpp"
+
+namespace shardwire {
+
+/// The arguments of any call on a table's rows. Those that it has no use for stay empty.
+struct BatchArguments {
+  wire::Batch::Operation operation;
+  std::span<const Key> keys;
+  Rows<const float> input{};
+  Rows<float> output{};
+  std::span<std::uint8_t> found{};
+  std::optional<std::chrono::milliseconds> timeout{};
+  bool narrow = false;              ///< Rows travel as bfloat16.
+  const BatchPlan* plan = nullptr;  ///< If the keys have one already.
+};
+
+/// Cuts a batch into chunks for the shards, and collapses their replies into the caller's rows.
+class BatchCall final : public RowCall {
+ public:
+  BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
+            std::uint8_t its_priority, BatchArguments&& arguments);
+
+  Status check() override;
+  void cut() override;
+  Status absorb(std::size_t part, Frame& reply) override;
+  bool finish_slice() override;
+  bool copy_input_slice() override;
+
+ private:
+  struct SentChunk : Chunk {
+    Bytes borrowed{};                 // From the caller's input, if it is sent from there.
+    const float* in_place = nullptr;  // Rows that arrive there are in their slots.
+  };
+
+  std::string subject() const override;
+  void return_buffers() override;
+  void conclude(const Status& status) override;
+
+  bool takes_rows() const;
+  bool gives_rows() const;
+  std::size_t bytes_per_key() const;
+
+  Status claim_slots();
+  Status check_sizes() const;
+
+  BatchPlan make_plan() const;
+  BatchLayout layout() const;
+  View<float> lendable(const SlotsMemory* slots) const;
+  void settle_slots(Code code);
+
+  std::shared_ptr<OpenTable> table_;
+  std::size_t dim_;
+  wire::Batch::Operation operation_;
+  bool narrow_;
+  std::span<const Key> keys_;  // Only until it is cut.
+  Rows<const float> input_;
+  Rows<float> output_;
+  std::span<std::uint8_t> found_;
+  std::shared_ptr<SlotsMemory> claimed_input_;
+  std::shared_ptr<SlotsMemory> claimed_output_;
+
+  BatchPlan plan_;
+  RecycledVector<SentChunk> chunks_;
+  std::size_t chunks_copied_ = 0;
+  std::size_t repeats_filled_ = 0;
+};
+
+}  // namespace shardwire

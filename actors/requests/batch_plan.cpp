@@ -1,0 +1,112 @@
+#include "actors/requests/batch_plan.hpp"
+
+#include <shardwire/resource.hpp>
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+
+#include "actors/runtime/waiting.hpp"
+#include "storage/schema/partitioner.hpp"
+
+namespace shardwire {
+namespace {
+
+using Repeat = BatchPlan::Repeat;
+
+constexpr Key golden_ratio = 0x9e3779b97f4a7c15U;
+
+/// Gives each repeat with, for now, the first slot of its key as its place. `Entry` holds a slot.
+template <class Entry>
+View<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key) {
+  const std::size_t size = std::bit_ceil(keys.size() * entries_per_key);
+  const int shift = std::countl_zero(size - 1);
+  constexpr Entry vacant = std::numeric_limits<Entry>::max();
+  const View<Entry> memory = allocate<Entry>(size);
+  const std::span<Entry> seen = memory.span();
+  fill_interruptibly(seen, vacant);
+
+  const View<Repeat> repeats = allocate<Repeat>(keys.size());
+  Repeat* next = repeats.data();
+  for_each_interruptibly(keys.size(), sizeof(Key), [&](std::size_t index) {
+    const auto slot = static_cast<std::uint32_t>(index);
+    const Key key = keys[slot];
+    // Cheaper than the routing's hash, and enough for a table that lives for one call.
+    const __uint128_t product = __uint128_t{key} * golden_ratio;
+    const Key folded = static_cast<Key>(product >> 64U) ^ static_cast<Key>(product);
+    std::size_t at = (folded * golden_ratio) >> shift;
+    // Whether a key is new cannot be predicted, so nothing branches on it.
+    const auto first_slot = [&] { return std::min<std::uint32_t>(seen[at], slot); };
+    while (keys[first_slot()] != key) at = (at + 1) & (size - 1);
+    const std::uint32_t first = first_slot();
+    seen[at] = static_cast<Entry>(first);
+    *next = {slot, first};
+    next += first != slot ? 1 : 0;
+  });
+  return repeats.slice(0, next - repeats.data());
+}
+
+// Collisions cost mispredicted branches, so the table is sparse while it can stay in the cache.
+View<Repeat> find_repeats(std::span<const Key> keys) {
+  if (keys.size() < 2) return {};
+  if (keys.size() < std::numeric_limits<std::uint16_t>::max()) {
+    return find_repeats<std::uint16_t>(keys, 8);
+  }
+  return find_repeats<std::uint32_t>(keys, 2);
+}
+
+}  // namespace
+
+BatchPlan plan_verbatim(std::span<const Key> keys) {
+  View<Key> copy = allocate<Key>(keys.size());
+  in_interruptible_ranges(keys.size(), sizeof(Key), [&](std::size_t first, std::size_t end) {
+    std::copy(keys.data() + first, keys.data() + end, copy.data() + first);
+  });
+  return {std::move(copy), {keys.size()}, {}, {}};
+}
+
+BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
+                     std::uint32_t shards) {
+  View<Repeat> repeats = find_repeats(keys);
+  if (shards == 1 && repeats.empty()) return plan_verbatim(keys);
+  BatchPlan plan;
+  const std::size_t places = keys.size() - repeats.size();
+  plan.repeats = std::move(repeats);
+
+  // A counting sort by shard, in which repeats count as one more shard and are then cut off.
+  const View<std::uint32_t> memory = allocate<std::uint32_t>(keys.size());
+  const std::span<std::uint32_t> targets = memory.span();  // Each slot's shard, then its place.
+  const Partitioner partitioner(routing, partitions);
+  const auto for_each_slot = [&](const auto& work) {
+    for_each_interruptibly(keys.size(), sizeof(Key), work);
+  };
+  const auto for_each_repeat = [all = plan.repeats.span()](const auto& work) {
+    for_each_interruptibly(all.size(), sizeof(Repeat), [&](std::size_t i) { work(all[i]); });
+  };
+  for_each_slot([&](std::size_t slot) {
+    targets[slot] = shards == 1 ? 0 : partitioner.shard_of(keys[slot], shards);
+  });
+  for_each_repeat([&](const Repeat& repeat) { targets[repeat.slot] = shards; });
+  auto& next = plan.shard_ends;
+  next.resize(shards + 1);
+  for_each_slot([&](std::size_t slot) { ++next[targets[slot]]; });
+  std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});
+  const View<Key> all_keys = allocate<Key>(keys.size());
+  const View<std::uint32_t> all_slots = allocate<std::uint32_t>(keys.size());
+  const std::span<Key> sorted = all_keys.span();
+  const std::span<std::uint32_t> slots = all_slots.span();
+  for_each_slot([&](std::size_t slot) {
+    const std::size_t place = next[targets[slot]]++;
+    sorted[place] = keys[slot];
+    slots[place] = static_cast<std::uint32_t>(slot);
+    targets[slot] = static_cast<std::uint32_t>(place);
+  });
+  next.pop_back();
+  plan.keys = all_keys.slice(0, places);
+  plan.slots = all_slots.slice(0, places);
+  for_each_repeat([&](Repeat& repeat) { repeat.place = targets[repeat.place]; });
+  return plan;
+}
+
+}  // namespace shardwire

@@ -1,0 +1,66 @@
+#include "actors/requests/row_call.hpp"
+
+#include "actors/requests/batch_plan.hpp"
+#include "actors/runtime/waiting.hpp"
+#include "actors/worker/session.hpp"
+
+namespace shardwire {
+namespace {
+
+using wire::Batch;
+
+Status prepare(RowCall& call) try {
+  if (Status status = call.check(); !status.ok()) return status;
+  if (Status status = call.reserve(call.label.bytes + call.scratch_bytes); !status.ok())
+    return status;
+  const InterruptsOffOnLoop guard(call.session().loop());
+  call.cut();
+  return {};
+} catch (const std::exception& error) {
+  return failure_from(error);
+}
+
+bool optimizes(Batch::Operation operation) {
+  return operation == Batch::UPDATE || operation == Batch::UPDATE_AND_PULL;
+}
+
+}  // namespace
+
+Rpc RowCall::start(const std::shared_ptr<RowCall>& call) {
+  return call->session().submit(call, prepare(*call));
+}
+
+Call::Kind RowCall::kind_of(Batch::Operation operation) {
+  return operation == Batch::PULL || operation == Batch::PEEK ? Kind::read : Kind::write;
+}
+
+Status RowCall::check_operation(const OpenTable& table, Batch::Operation operation,
+                                std::size_t keys) const {
+  if (keys > max_batch_keys) {
+    return failure(Code::invalid_argument, "{} keys are more than the {} that a call may have",
+                   keys, max_batch_keys);
+  }
+  if (!table.is_synchronous() || !optimizes(operation)) return {};
+  if (operation == Batch::UPDATE) return session().check_fixed_workers();
+  return {Code::invalid_argument, "the table is synchronous, so its rows change only at a step"};
+}
+
+Batch RowCall::make_batch(OpenTable& table, Batch::Operation operation, bool narrow,
+                          std::size_t keys) {
+  Batch batch;
+  batch.set_operation(operation);
+  batch.set_routing_epoch(session().roster().routing_epoch());
+  batch.set_narrow(narrow);
+  // The shards' record of steps is what a save keeps, and no shard sees a call without keys.
+  if (!optimizes(operation) || keys == 0) return batch;
+  batch.set_rank(session().roster().rank());
+  if (table.is_synchronous()) {
+    staged_in_ = &table;
+  } else {
+    batch.set_learning_rate(table.learning_rate);
+    batch.set_step(++table.updates);
+  }
+  return batch;
+}
+
+}  // namespace shardwire

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <shardwire/status.hpp>
+
+#include <atomic>
+
+#include "storage/memory/shareable_pages.hpp"
+
+namespace shardwire {
+
+/// The pages behind `Slots`. A call keeps them alive, whatever its caller does.
+class SlotsMemory {
+ public:
+  /// Throws std::bad_alloc.
+  SlotsMemory(std::size_t count, std::size_t dim, bool share)
+      : dim_(dim),
+        floats_(count * dim),
+        pages_((floats_ * sizeof(float)) + sizeof(Word), share),
+        word_(new(values().data() + floats_) Word(static_cast<std::int32_t>(Code::ok))) {}
+
+  std::size_t dim() const { return dim_; }
+  std::span<float> values() const { return pages_.own().span_of<float>().first(floats_); }
+  const std::atomic<std::int32_t>& word() const { return *word_; }
+
+  /// Takes the slots for a call. False if another has them. The rest is for that call alone.
+  bool claim() { return word_->exchange(static_cast<std::int32_t>(Code::pending)) != 0; }
+
+  /// The values, as links may be given them. Empty if they are not in a segment.
+  View<float> lendable() const { return pages_.lendable().as<float>(); }
+
+  /// A write that loses its Rpc takes all of the pages with it. So one is given them only if it
+  /// uses much of them, and their owner is not known to drop its writes.
+  bool suits_a_write_of(std::size_t floats) const {
+    return !lost_a_write_ && floats >= floats_ / 4;
+  }
+
+  /// After a failure or a broken link, a shard may still be at work on the pages.
+  void settle(Code code, bool of_write) {
+    if ((code != Code::ok || pages_.is_spoiled()) && pages_.take_back())
+      lost_a_write_ |= of_write && code == Code::cancelled;
+    word_->store(static_cast<std::int32_t>(code), std::memory_order_release);
+  }
+
+ private:
+  using Word = std::atomic<std::int32_t>;
+
+  std::size_t dim_;
+  std::size_t floats_;
+  ShareablePages pages_;
+  Word* word_;
+  bool lost_a_write_ = false;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,61 @@
+#include "actors/runtime/real_platform.hpp"
+
+#include "actors/config/settings.hpp"
+#include "transport/local/local_broker.hpp"
+#include "transport/rdma/rdma_broker.hpp"
+#include "transport/shm/shm_broker.hpp"
+#include "transport/tcp/tcp_broker.hpp"
+
+namespace shardwire {
+namespace {
+
+class ThreadPool final : public Pool {
+ public:
+  void run(Task task) override {
+    if (!thread_.joinable())
+      thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+    const std::scoped_lock lock(mutex_);
+    tasks_.push_back(std::move(task));
+    has_task_.notify_one();
+  }
+
+ private:
+  void serve(const std::stop_token& stop) {
+    while (const Task task = take(stop)) task();
+  }
+
+  Task take(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    has_task_.wait(lock, stop, [this] { return !tasks_.empty(); });
+    if (stop.stop_requested()) return nullptr;
+    Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    return task;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable_any has_task_;
+  std::deque<Task> tasks_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+Platform real_platform(const Settings& settings, const Extensions& extensions) {
+  const Settings all = resolve(settings).value();
+  const RdmaOptions options{*all.rdma_device, static_cast<std::uint8_t>(*all.rdma_traffic_class)};
+  return {.make_loop =
+              [options, switchboard = std::make_shared<Switchboard>()] {
+                auto loop = std::make_unique<AsioLoop>();
+                loop->add_broker("tcp", make_tcp_broker(*loop));
+                loop->add_broker("shm", make_shm_broker(*loop));
+                loop->add_broker("rdma", make_rdma_broker(*loop, options));
+                loop->add_broker("local", make_local_broker(*loop, switchboard));
+                return loop;
+              },
+          .make_pool = [](Loop&) { return std::make_unique<ThreadPool>(); },
+          .disk = real_disk(),
+          .extensions = extensions};
+}
+
+}  // namespace shardwire

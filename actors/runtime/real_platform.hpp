@@ -1,0 +1,12 @@
+#pragma once
+
+#include <shardwire/settings.hpp>
+
+#include "actors/actor/platform.hpp"
+
+namespace shardwire {
+
+/// Loops with a thread each, and the brokers "tcp", "shm", "rdma" and "local". Throws `Error`.
+Platform real_platform(const Settings& settings = {}, const Extensions& extensions = {});
+
+}  // namespace shardwire

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <shardwire/extensions.hpp>
+
+#include <map>
+
+#include "proto/failure.hpp"
+#include "storage/table/staged_updates.hpp"
+#include "transport/delivery/mail.hpp"
+
+namespace shardwire {
+
+/// A shard's part of one table.
+struct HeldTable {
+  /// Workers' requests wait while this holds.
+  bool is_busy() const { return is_loading || is_being_cleared || staged.is_stepping(); }
+
+  TableDefinition definition;
+  /// Null while they are being loaded, and else if they were lost.
+  std::unique_ptr<RowTable> rows{};
+  bool is_loading = false;
+  /// If the optimizer counts steps: by rank, the step number of each worker's last update.
+  std::vector<std::uint64_t> steps{};
+  /// Of the batches that it has served.
+  struct {
+    std::uint64_t requests = 0;
+    std::uint64_t keys = 0;
+    std::uint64_t bytes = 0;
+  } served{};
+  StagedUpdates staged{};
+  bool is_being_cleared = false;
+};
+
+/// All that a shard holds.
+struct Holdings {
+  std::string data_dir;
+  const detail::Additions& extensions;
+  std::uint32_t partitions = 0;
+  std::map<std::uint64_t, HeldTable> tables{};
+
+  /// Throws std::bad_alloc or `Error`.
+  std::unique_ptr<RowTable> new_rows(const TableDefinition& definition) const {
+    return std::make_unique<RowTable>(definition, partitions, data_dir, rule_of(definition));
+  }
+
+  UpdateRule rule_of(const TableDefinition& definition) const {
+    const auto* custom = std::get_if<CustomOptimizer>(&definition.optimizer);
+    if (custom == nullptr) return nullptr;
+    const auto found = extensions.optimizers.find(custom->name);
+    if (found == extensions.optimizers.end())
+      fail(Code::not_found, "it has no optimizer called {:?}", custom->name);
+    return found->second;
+  }
+};
+
+inline Status rows_lost() {
+  return {
+      Code::data_lost,
+      "its rows were lost with a server or in a failed load; load a checkpoint or accept the loss"};
+}
+
+}  // namespace shardwire

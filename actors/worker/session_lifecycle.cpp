@@ -1,0 +1,147 @@
+// How a session joins its job, and leaves it.
+#include <algorithm>
+#include <numeric>
+
+#include "actors/collective/collective_call.hpp"
+#include "actors/node/node.hpp"
+#include "actors/runtime/waiting.hpp"
+#include "actors/worker/session.hpp"
+
+namespace shardwire {
+
+std::shared_ptr<Session> Session::start(Platform platform, const Settings& settings,
+                                        const Launch& launch) {
+  auto session = std::make_shared<Session>(std::move(platform), settings);
+  wire::Header request;
+  wire::JoinWorker& join = *request.mutable_join_worker();
+  const Settings& all = session->settings();
+  join.set_has_services(std::ranges::count(session->runtime_.extensions().services, Role::worker,
+                                           &detail::Additions::ServiceMaker::role) != 0);
+  join.set_wanted_events(session->findings_.wanted_events);
+  if (all.rank && !all.scheduler->empty()) join.set_rank(*all.rank);
+  join.set_launched_rank(launch.rank);
+  join.set_launched_size(launch.size);
+  session->joining_ =
+      std::make_shared<ControlCall>(session, Call::Kind::read, "join", CallOptions());
+  session->joining_->ask_scheduler(request);
+  session->joined_ = session->submit(session->joining_);
+  return session;
+}
+
+Status Session::finish_joining() {
+  const std::shared_ptr<ControlCall> join = std::move(joining_);
+  Status status = await_admission(std::exchange(joined_, {}));
+  if (status.ok()) {
+    roster_ = join->replies().front().roster();
+    adopt(Generations(roster_.replacements()));
+    std::vector<int> ranks(roster_.workers());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    world_ = std::make_shared<Membership>(std::move(ranks), roster_.rank());
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(join->deadline() - loop_.now());
+    const auto ping = std::make_shared<ControlCall>(shared_from_this(), Call::Kind::read, "join",
+                                                    CallOptions{left});
+    wire::Header request;
+    request.mutable_ping();
+    ping->ask_shards(request, roster_.shards_size());
+    status = run(ping);
+  }
+  if (status.ok()) return status;
+  shut();
+  hosted_.clear();
+  return status;
+}
+
+// Not for long: a launcher waits for the process to end, and then stops the others.
+void Session::abort(std::string_view reason) {
+  std::ignore = close({std::chrono::milliseconds(500)},
+                      {Code::unreachable, std::string(reason.substr(0, 1000))});
+}
+
+Status Session::close(CallOptions options, const Status& failure) {
+  if (is_inside())
+    return {Code::would_deadlock, "close: a continuation or a hook cannot wait for it"};
+  const std::scoped_lock closing(closing_mutex_);
+  if (closed_) return {};
+  wire::Header request;
+  const Status parted = take_leave_of_groups(*request.mutable_leave(), options);
+  *request.mutable_leave()->mutable_staged() = tables().take_staged();
+  if (!failure.ok()) *request.mutable_leave()->mutable_failure() = to_wire(failure);
+  const CallOptions given = options;
+  if (!options.timeout) {  // A save may have been given longer than the default.
+    const std::scoped_lock lock(mutex_);
+    options.timeout =
+        std::max(*settings().timeout,
+                 std::chrono::ceil<std::chrono::milliseconds>(saves_end_by_ - loop_.now()));
+  }
+  const auto leave =
+      std::make_shared<ControlCall>(shared_from_this(), Call::Kind::after_writes, "close", options);
+  leave->ask_scheduler(request);
+  Status left = run(leave);
+  shut();
+  if (left.ok()) left = outlast_job(given);
+  hosted_.clear();
+  Status unseen = take_unseen_failure();
+  if (!unseen.ok()) return unseen;
+  return parted.ok() ? left : parted;
+}
+
+// The others still need the nodes in this process.
+Status Session::outlast_job(CallOptions options) {
+  const Time deadline = options.timeout ? after(loop_.now(), *options.timeout) : never;
+  const Time long_wait = loop_.now() + std::chrono::seconds(10);
+  for (const Node& node : hosted_) {
+    Code waited = await_end(node, std::min(deadline, long_wait));
+    if (waited == Code::timed_out && deadline > long_wait) {
+      log().warn("worker {} has left, and waits for the others, who need its server",
+                 roster_.rank());
+      waited = await_end(node, deadline);
+    }
+    if (waited == Code::cancelled) return within("close", interrupted());
+    if (waited != Code::ok)
+      return {waited, "close: the other workers, who need this one's nodes, did not leave in time"};
+    if (Status outcome = node.wait(); !outcome.ok()) return within("close", outcome);
+  }
+  return {};
+}
+
+// A server of this process that is refused would else show only as one that never joined.
+Status Session::await_admission(const Rpc& admission) {
+  const auto is_over = [&] { return admission.ready(); };
+  while (!hosted_.empty() &&
+         wait_until(loop_, is_over, loop_.now() + std::chrono::milliseconds(100)) ==
+             Code::timed_out) {
+    if (!hosted_.back().ended()) continue;
+    if (Status outcome = hosted_.back().wait(); !outcome.ok()) return within("join", outcome);
+  }
+  return admission.wait();
+}
+
+Status Session::take_leave_of_groups(wire::Leave& leave, CallOptions options) {
+  const auto call =
+      std::make_shared<CollectiveCall>(shared_from_this(), nullptr, "close", options.timeout);
+  Status status = submit(call).wait();
+  if (status.ok() && call->progress) leave = *call->progress;
+  return status;
+}
+
+void Session::shut() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(closed_, true)) return;
+    findings_.collectives->send(Stop{closed()});
+    actor_.send(Stop{closed()});
+  }
+  runtime_.stop();
+
+  std::atomic<bool> drained = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    loop_stopped_ = true;
+    loop_.post_callback([&] { drained = true; });
+  }
+  loop_.run_until([&] { return drained.load(); }, never);
+  joining_ = nullptr;  // If it never finished joining, these would keep it alive.
+  joined_ = {};
+}
+
+}  // namespace shardwire

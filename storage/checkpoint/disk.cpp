@@ -1,0 +1,119 @@
+#include "storage/checkpoint/disk.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "proto/failure.hpp"
+#include "storage/memory/files.hpp"
+
+namespace shardwire {
+namespace {
+
+void demand(bool succeeded, std::string_view verb, const Disk::Path& file) {
+  if (!succeeded) throw Error(file_failure(verb, file));
+}
+
+Descriptor open_or_throw(const Disk::Path& file, int flags) {
+  Descriptor opened(open(file.c_str(), flags | O_CLOEXEC, 0666));
+  demand(static_cast<bool>(opened), "open", file);
+  return opened;
+}
+
+class RealFile final : public Disk::File {
+ public:
+  explicit RealFile(Disk::Path path)
+      : path_(std::move(path)), file_(open_or_throw(path_, O_WRONLY | O_CREAT | O_TRUNC)) {}
+
+  void append(std::span<const std::byte> bytes) override {
+    size_ += bytes.size();
+    within(fmt::format("cannot write {:?}", path_.native()), check_file_size(size_)).value();
+    while (!bytes.empty()) {
+      const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
+      demand(written >= 0 || errno == EINTR, "write", path_);
+      bytes = bytes.subspan(std::max<ssize_t>(written, 0));
+    }
+    // The device works from now on, and not only once `sync` is called.
+    sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+  }
+
+  void sync() override { demand(fsync(file_.get()) == 0, "sync", path_); }
+
+ private:
+  Disk::Path path_;
+  Descriptor file_;
+  std::uint64_t size_ = 0;
+};
+
+class FileLock {
+ public:
+  explicit FileLock(const Disk::Path& path) : file_(open_or_throw(path, O_RDWR | O_CREAT)) {
+    if (flock(file_.get(), LOCK_EX | LOCK_NB) == 0) return;
+    if (errno == EWOULDBLOCK)
+      fail(Code::busy, "another job, or a server that is frozen, holds {:?}", path.native());
+    // Some cluster file systems have no locks, which is no reason to refuse a save.
+    demand(errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK, "lock", path);
+  }
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock() { flock(file_.get(), LOCK_UN); }  // A forked child may share the descriptor.
+
+ private:
+  Descriptor file_;
+};
+
+class RealDisk final : public Disk {
+ public:
+  void make_folder(const Path& folder) override {
+    const auto exists_now = [&] { return mkdir(folder.c_str(), 0777) == 0 || errno == EEXIST; };
+    if (!exists_now()) {
+      demand(errno == ENOENT && folder.has_parent_path(), "create", folder);
+      make_folder(folder.parent_path());
+      demand(exists_now(), "create", folder);
+    }
+    // Also if it was there, since whoever made it may have synced nothing.
+    if (access((folder / "..").c_str(), R_OK) == 0) sync_folder(folder / "..");
+  }
+
+  void sync_folder(const Path& folder) override {
+    const Descriptor opened = open_or_throw(folder, O_RDONLY | O_DIRECTORY);
+    if (fsync(opened.get()) == 0) return;
+    // Some network and FUSE file systems cannot sync a folder, which is no reason to refuse a save.
+    demand(errno == EINVAL || errno == EOPNOTSUPP || errno == ENOSYS, "sync", folder);
+  }
+
+  std::map<std::string, std::uint64_t> list(const Path& folder) override {
+    std::map<std::string, std::uint64_t> sizes;
+    std::error_code error;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+      struct stat status{};
+      const bool exists = stat(entry.path().c_str(), &status) == 0;
+      demand(exists || errno == ENOENT, "look at", entry.path());
+      if (exists && S_ISREG(status.st_mode)) sizes[entry.path().filename()] = status.st_size;
+    }
+    if (error && error.value() != ENOENT) throw Error(file_failure("list", folder, error.value()));
+    return sizes;
+  }
+
+  std::shared_ptr<void> lock(const Path& file) override { return std::make_shared<FileLock>(file); }
+
+  std::unique_ptr<File> create(const Path& file) override {
+    return std::make_unique<RealFile>(file);
+  }
+
+  void rename(const Path& from, const Path& to) override {
+    demand(std::rename(from.c_str(), to.c_str()) == 0, "replace", to);
+  }
+
+  void remove(const Path& file) override {
+    demand(unlink(file.c_str()) == 0 || errno == ENOENT, "remove", file);
+  }
+
+  Bytes map(const Path& file) override { return map_file(file).value(); }
+};
+
+}  // namespace
+
+std::shared_ptr<Disk> real_disk() { return std::make_shared<RealDisk>(); }
+
+}  // namespace shardwire

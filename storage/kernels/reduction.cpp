@@ -1,0 +1,106 @@
+#include "storage/kernels/reduction.hpp"
+
+#include <algorithm>
+
+#include "storage/kernels/element_kernels.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr std::size_t block_bytes = 8192;
+
+/// One block of a fold at a time.
+class Folder {
+ public:
+  explicit Folder(const Fold& fold)
+      : fold_(fold),
+        travelling_(fold.narrow ? Type::bfloat16 : fold.type),
+        is_widened_(size_of(travelling_) == 2 && (fold.narrow || fold.operands.size() > 1)),
+        working_(is_widened_ ? Type::float32 : fold.type) {}
+
+  void run() {
+    const bool only_copies = fold_.operands.size() == 1 && !fold_.narrow;
+    const std::size_t block = only_copies ? fold_.count : block_bytes / size_of(working_);
+    for (first_ = 0; first_ < fold_.count; first_ += block) {
+      count_ = std::min(block, fold_.count - first_);
+      std::byte* destination = at(fold_.destination, fold_.type);
+      std::byte* onward = at(fold_.onward, travelling_);
+      if (fold_.narrow && onward == nullptr && fold_.operands.size() > 1) {
+        reduce(destination);
+        continue;
+      }
+      const std::byte* result = result_as_it_travels(destination);
+      if (onward != nullptr)
+        copy_across(result, onward, count_ * size_of(travelling_), fold_.past_cache);
+      arrive(result, destination);
+    }
+  }
+
+ private:
+  using Scratch = std::array<std::byte, block_bytes>;
+
+  template <class Byte>
+  Byte* at(Byte* array, Type type) const {
+    return array == nullptr ? nullptr : array + (first_ * size_of(type));
+  }
+
+  const std::byte* travelling(const Fold::Operand& operand) {
+    if (operand.has_travelled || !fold_.narrow) return at(operand.bytes, travelling_);
+    return narrowed(at(operand.bytes, fold_.type));
+  }
+
+  const std::byte* narrowed(const std::byte* floats) {
+    narrow(travelling_, reinterpret_cast<const float*>(floats), halves_.data(), count_);
+    return halves_.data();
+  }
+
+  const std::byte* result_as_it_travels(std::byte* destination) {
+    if (fold_.operands.size() == 1) return travelling(fold_.operands.front());
+    if (is_widened_) return narrowed(reduce(sum_.data()));
+    return reduce(destination != nullptr ? destination : sum_.data());
+  }
+
+  void arrive(const std::byte* result, std::byte* destination) const {
+    if (destination == nullptr || destination == result) return;
+    if (fold_.narrow)
+      return widen(travelling_, result, reinterpret_cast<float*>(destination), count_);
+    const std::size_t size = count_ * size_of(fold_.type);
+    if (fold_.operands.front().has_travelled) return copy_across(result, destination, size);
+    std::copy_n(result, size, destination);
+  }
+
+  const std::byte* load(const Fold::Operand& operand, Scratch& room) {
+    const std::byte* bytes = travelling(operand);
+    if (!is_widened_) return bytes;
+    widen(travelling_, bytes, reinterpret_cast<float*>(room.data()), count_);
+    return room.data();
+  }
+
+  /// Only the last step writes `result`, which may be any of the operands.
+  std::byte* reduce(std::byte* result) {
+    const std::byte* so_far = load(fold_.operands.front(), sum_);
+    for (const Fold::Operand& operand : fold_.operands.subspan(1)) {
+      std::byte* to = &operand == &fold_.operands.back() ? result : sum_.data();
+      combine(working_, fold_.op, so_far, load(operand, next_), to, count_);
+      so_far = to;
+    }
+    if (fold_.divisor != 1) divide(working_, result, count_, fold_.divisor);
+    return result;
+  }
+
+  const Fold& fold_;
+  Type travelling_;
+  bool is_widened_;
+  Type working_;
+  std::size_t first_ = 0;
+  std::size_t count_ = 0;
+  alignas(64) Scratch sum_;
+  alignas(64) Scratch next_;
+  alignas(64) Scratch halves_;
+};
+
+}  // namespace
+
+void run(const Fold& fold) { Folder(fold).run(); }
+
+}  // namespace shardwire

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <set>
+
+#include "storage/memory/arena.hpp"
+
+namespace shardwire {
+
+/// Hands out blocks whose sizes are powers of two, and joins freed neighbours again. So when all
+/// of an index's segments double, the new ones reuse the memory of the old.
+class BuddyAllocator {
+ public:
+  static constexpr std::size_t max_block_bytes = std::size_t{512} << 10U;
+
+  /// Aligned to its size, and not zeroed. These throw std::bad_alloc.
+  std::byte* take(std::size_t size);
+  void give(std::byte* block, std::size_t size);
+
+ private:
+  std::set<std::byte*>& free_of(std::size_t size) { return free_[std::countr_zero(size)]; }
+
+  std::array<std::set<std::byte*>, std::bit_width(max_block_bytes)> free_;
+  Arena arena_;
+};
+
+}  // namespace shardwire

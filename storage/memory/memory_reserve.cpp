@@ -1,0 +1,51 @@
+#include "storage/memory/memory_reserve.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <fstream>
+
+#include "storage/memory/paging.hpp"
+
+namespace shardwire {
+namespace {
+
+// A save's thread and pieces, and the rings and frames of some links.
+constexpr std::size_t reserved_bytes_per_shard = std::size_t{32} << 20U;
+
+// Columns of /proc/self/statm.
+constexpr std::size_t all_pages_column = 0;
+constexpr std::size_t data_pages_column = 5;
+
+std::atomic<std::size_t> reserving_shards = 0;
+thread_local int reserve_accesses = 0;
+
+bool fits_beside_reserve(std::size_t bytes, decltype(RLIMIT_AS) resource, std::size_t column) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  if (limit.rlim_cur == RLIM_INFINITY) return true;
+  std::array<std::size_t, data_pages_column + 1> pages{};
+  std::ifstream statm("/proc/self/statm");
+  for (std::size_t& count : pages) statm >> count;
+  const std::size_t reserve = std::min<std::size_t>(
+      (reserving_shards * reserved_bytes_per_shard) + (limit.rlim_cur / 128), limit.rlim_cur / 4);
+  return (pages.at(column) * page_bytes()) + bytes + reserve <= limit.rlim_cur;
+}
+
+}  // namespace
+
+MemoryReserve::Access::Access() { ++reserve_accesses; }
+MemoryReserve::Access::~Access() { --reserve_accesses; }
+
+MemoryReserve::MemoryReserve() { ++reserving_shards; }
+MemoryReserve::~MemoryReserve() { --reserving_shards; }
+
+bool MemoryReserve::leaves_room_for(std::size_t bytes, Mapping mapping) {
+  if (reserving_shards == 0 || reserve_accesses != 0) return true;
+  return fits_beside_reserve(bytes, RLIMIT_AS, all_pages_column) &&
+         (mapping == Mapping::shared || fits_beside_reserve(bytes, RLIMIT_DATA, data_pages_column));
+}
+
+}  // namespace shardwire

@@ -1,0 +1,76 @@
+#include "storage/memory/segment_pool.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <vector>
+
+namespace shardwire {
+
+class SegmentPool::Stock {
+ public:
+  explicit Stock(std::size_t most_bytes) : most_bytes_(most_bytes) {
+    free_.reserve(most_segments);  // So that giving back cannot fail.
+  }
+
+  std::shared_ptr<Segment> take(std::size_t size) {
+    const std::scoped_lock lock(mutex_);
+    // The last to come back is the likeliest to be in the cache.
+    const auto found = std::ranges::find(free_.rbegin(), free_.rend(), size,
+                                         [](const auto& it) { return it->bytes().size(); });
+    if (found != free_.rend()) {
+      std::shared_ptr<Segment> segment = std::move(*found);
+      free_.erase(std::next(found).base());
+      ++used_count_;
+      used_bytes_ += size;
+      free_bytes_ -= size;
+      return segment;
+    }
+    if (used_bytes_ + size > most_bytes_ || used_count_ == most_segments) return nullptr;
+    for (; used_bytes_ + free_bytes_ + size > most_bytes_ ||
+           used_count_ + free_.size() == most_segments;
+         free_.erase(free_.begin())) {
+      free_bytes_ -= free_.front()->bytes().size();
+    }
+    std::shared_ptr<Segment> segment = Segment::create_if_cheap(size);
+    if (!segment) return nullptr;
+    ++used_count_;
+    used_bytes_ += size;
+    return segment;
+  }
+
+  void give(std::shared_ptr<Segment> segment) {
+    const std::scoped_lock lock(mutex_);
+    --used_count_;
+    used_bytes_ -= segment->bytes().size();
+    if (segment->spoiled()) return;
+    free_bytes_ += segment->bytes().size();
+    free_.push_back(std::move(segment));
+  }
+
+  static constexpr std::size_t smallest = std::size_t{64} << 10U;
+
+ private:
+  static constexpr std::size_t most_segments = 64;  // Each holds a descriptor.
+
+  std::size_t most_bytes_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Segment>> free_;
+  std::size_t used_count_ = 0;
+  std::size_t used_bytes_ = 0;
+  std::size_t free_bytes_ = 0;
+};
+
+SegmentPool::SegmentPool(std::size_t most_bytes) : stock_(std::make_shared<Stock>(most_bytes)) {}
+
+MutableBytes SegmentPool::take(std::size_t size) const {
+  std::shared_ptr<Segment> segment = stock_->take(std::bit_ceil(std::max(size, Stock::smallest)));
+  if (!segment) return {};
+  Resource* resource = segment.get();
+  auto give_back = [stock = stock_, segment = std::move(segment)](Resource*) mutable {
+    stock->give(std::move(segment));
+  };
+  return MutableBytes(std::shared_ptr<Resource>(resource, std::move(give_back))).slice(0, size);
+}
+
+}  // namespace shardwire

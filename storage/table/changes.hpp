@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "storage/table/key_index.hpp"
+
+namespace shardwire {
+
+/// Which of a table's rows have changed, and which keys were erased, since each was last taken.
+class Changes {
+ public:
+  /// Makes room for a row's mark. Throws std::bad_alloc.
+  void extend_to(RowId row) {
+    if (row / 64 >= marks_.size()) marks_.resize((row / 64) + 1);
+  }
+
+  void mark(std::span<const RowId> rows) {
+    for (const RowId row : rows) marks_[row / 64] |= std::uint64_t{1} << (row % 64);
+  }
+
+  /// Says whether the row was marked, and unmarks it.
+  bool take(RowId row) {
+    const std::uint64_t bit = std::uint64_t{1} << (row % 64);
+    return (std::exchange(marks_[row / 64], marks_[row / 64] & ~bit) & bit) != 0;
+  }
+
+  /// Throws std::bad_alloc.
+  void note_erased(std::uint32_t partition, Key key) {
+    erased_[partition].push_back(key);
+    ++erased_count_;
+  }
+  std::size_t erased_count() const { return erased_count_; }
+
+  /// Each once.
+  std::vector<Key> take_erased(const Stretch& stretch, const Partitioner& partitioner) {
+    std::vector<Key> taken;
+    const auto found = erased_.find(static_cast<std::uint32_t>(stretch.first >> place_bits));
+    if (found == erased_.end()) return taken;
+    erased_count_ -= std::erase_if(found->second, [&](Key key) {
+      const Place place = partitioner.place_of(key, hash_key(key));
+      const bool inside = place >= stretch.first && place < stretch.next;
+      if (inside) taken.push_back(key);
+      return inside;
+    });
+    if (found->second.empty()) erased_.erase(found);
+    std::ranges::sort(taken);
+    taken.erase(std::ranges::unique(taken).begin(), taken.end());
+    return taken;
+  }
+
+ private:
+  std::vector<std::uint64_t> marks_;
+  std::map<std::uint32_t, std::vector<Key>> erased_;  // By partition.
+  std::size_t erased_count_ = 0;
+};
+
+}  // namespace shardwire

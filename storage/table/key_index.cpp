@@ -1,0 +1,238 @@
+#include "storage/table/key_index.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <new>
+
+#include "storage/memory/borrowed.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr std::size_t max_buckets = BuddyAllocator::max_block_bytes / cache_line_bytes;
+
+// A hash's low 13 bits pick the bucket, and the 19 above them the segment.
+constexpr unsigned bucket_bits = std::countr_zero(max_buckets);
+constexpr unsigned max_depth = 32 - bucket_bits;
+static_assert(bucket_bits == place_shift);  // So a segment holds one run of places.
+
+constexpr std::size_t least_fill = 700;  // Per mille, of a segment that is full.
+constexpr std::size_t block_keys = 1024;
+constexpr std::size_t prefetch_distance = 48;
+
+}  // namespace
+
+KeyIndex::KeyIndex(const Partitioner& partitioner)
+    : partitioner_(partitioner),
+      entries_(partitioner.partitions(), Segment{no_buckets(), 0, 0, 0}) {
+  directories_.reserve(entries_.size());
+  for (std::uint32_t i = 0; i < entries_.size(); ++i) directories_.push_back({i, 0});
+}
+
+// Shared by all partitions that never held a key, so that a lookup needs no special case.
+KeyIndex::Bucket* KeyIndex::no_buckets() {
+  static Bucket empty{};
+  return &empty;
+}
+
+// Without branches, because a wrong guess would cancel the loads that are under way.
+inline RowId KeyIndex::Bucket::match(Key key) const {
+  unsigned hits = 1U << (bucket_keys - 1);
+  for (std::size_t i = 0; i < bucket_keys - 1; ++i)
+    hits += static_cast<unsigned>(keys[i] == key) << i;
+  const int place = std::countr_zero(hits);  // Vacant places, with stale keys, come last.
+  return rows[place] & -static_cast<RowId>(keys[place] == key);
+}
+
+RowId KeyIndex::Segment::search(Key key, std::uint64_t hash) const {
+  for (std::size_t step = 0; step <= mask; ++step) {
+    const Bucket& bucket = at(hash + step);
+    if (const RowId row = bucket.match(key); row != 0 || bucket.passed == 0) return row;
+  }
+  return 0;
+}
+
+// A bucket fills from its first place on.
+void KeyIndex::Segment::place(Key key, std::uint64_t hash, RowId row) const {
+  while (at(hash).rows.back() != 0) ++at(hash++).passed;
+  Bucket& bucket = at(hash);
+  std::size_t used = 0;
+  for (std::size_t i = 0; i < bucket_keys - 1; ++i) used += bucket.rows[i] != 0 ? 1 : 0;
+  bucket.keys[used] = key;
+  bucket.rows[used] = row;
+  ++buckets->segment_size;
+}
+
+inline std::size_t KeyIndex::Directory::entry_for(std::uint64_t hash) const {
+  return first + ((hash >> bucket_bits) & mask);
+}
+
+inline const KeyIndex::Segment& KeyIndex::segment_of(Key key, std::uint64_t hash) const {
+  return entries_[directories_[partitioner_.partition_of(key, hash)].entry_for(hash)];
+}
+
+RowId KeyIndex::find(Key key) const {
+  const std::uint64_t hash = hash_key(key);
+  return segment_of(key, hash).search(key, hash);
+}
+
+// Nearly every bucket is a cache miss. So each is fetched well ahead of its use, and the few keys
+// that are not in their own bucket wait for a pass of their own.
+std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) const {
+  // Copies, which stay in registers although the loops below store through pointers.
+  const Partitioner partitioner = partitioner_;
+  const Directory* const directories = directories_.data();
+  const Segment* const entries = entries_.data();
+  std::array<const Bucket*, block_keys> homes;
+  std::array<std::uint32_t, block_keys> strays;
+  std::size_t missing = 0;
+  for (std::size_t first = 0; first < keys.size(); first += block_keys) {
+    const std::size_t count = std::min(block_keys, keys.size() - first);
+    const Key* block = &keys[first];
+    RowId* found = &rows[first];
+    std::size_t stray_count = 0;
+    const auto fetch = [&](std::size_t i) {
+      const std::uint64_t hash = hash_key(block[i]);
+      const Directory directory = directories[partitioner.partition_of(block[i], hash)];
+      homes[i] = &entries[directory.entry_for(hash)].at(hash);
+      __builtin_prefetch(homes[i]);
+    };
+    const auto match = [&](std::size_t i) {
+      found[i] = homes[i]->match(block[i]);
+      strays[stray_count] = static_cast<std::uint32_t>(i);
+      stray_count += found[i] == 0 ? 1 : 0;
+    };
+    const std::size_t lead = std::min(prefetch_distance, count);
+    for (std::size_t i = 0; i < lead; ++i) fetch(i);
+    for (std::size_t i = lead; i < count; ++i) {
+      fetch(i);
+      match(i - lead);
+    }
+    for (std::size_t i = count - lead; i < count; ++i) match(i);
+
+    for (const std::uint32_t i : std::span(strays).first(stray_count)) {
+      if (homes[i]->passed != 0) __builtin_prefetch(homes[i] + 1);
+    }
+    for (const std::uint32_t i : std::span(strays).first(stray_count)) {
+      found[i] = find(block[i]);
+      missing += found[i] == 0 ? 1 : 0;
+    }
+  }
+  return missing;
+}
+
+inline void KeyIndex::insert(Key key, std::uint64_t hash, RowId row) {
+  const Segment* segment = &segment_of(key, hash);
+  for (; segment->is_full(); segment = &segment_of(key, hash)) grow(key, hash);
+  segment->place(key, hash, row);
+}
+
+void KeyIndex::insert(Key key, RowId row) { insert(key, hash_key(key), row); }
+
+[[gnu::flatten]] void KeyIndex::insert(std::span<const Key> keys, std::span<const RowId> rows) {
+  std::array<std::uint64_t, 32> hashes{};
+  for (std::size_t i = 0; i < keys.size() + hashes.size(); ++i) {
+    std::uint64_t& hash = hashes[i % hashes.size()];
+    if (i >= hashes.size()) insert(keys[i - hashes.size()], hash, rows[i - hashes.size()]);
+    if (i >= keys.size()) continue;
+    hash = hash_key(keys[i]);
+    __builtin_prefetch(&segment_of(keys[i], hash).at(hash));
+  }
+}
+
+RowId KeyIndex::erase(Key key) {
+  std::uint64_t hash = hash_key(key);
+  const Segment segment = segment_of(key, hash);
+  const RowId row = segment.search(key, hash);
+  if (row == 0) return 0;
+  while (segment.at(hash).match(key) == 0) --segment.at(hash++).passed;
+  Bucket& bucket = segment.at(hash);
+  const auto place = std::ranges::find(bucket.rows, row) - bucket.rows.begin();
+  std::shift_left(bucket.keys.begin() + place, bucket.keys.end(), 1);
+  std::shift_left(bucket.rows.begin() + place, bucket.rows.end(), 1);
+  bucket.rows.back() = 0;
+  --segment.buckets->segment_size;
+  return row;
+}
+
+Stretch KeyIndex::stretch_from(Place first, std::size_t keys) const {
+  const Directory directory = directories_[first >> place_bits];
+  const Segment& segment = entries_[directory.first + (mirror(first) & directory.mask)];
+  const std::size_t size = segment.buckets->segment_size;
+  const Place width = Place{1} << (place_bits - segment.depth);
+  const Place wanted = size <= keys + (keys / 2) ? width : std::max<Place>(width * keys / size, 1);
+  Stretch stretch{first, std::min(first + wanted, (first | (width - 1)) + 1)};
+  const std::uint32_t lowest = first & ((1U << place_bits) - 1);
+  const Place places = stretch.next - first;
+  stretch.keys.resize(size + 1);
+  stretch.rows.resize(size + 1);
+  std::size_t count = 0;
+  for (const Bucket& bucket : std::span(segment.buckets, segment.mask + 1)) {
+    for (std::size_t i = 0; i < bucket_keys; ++i) {
+      stretch.keys[count] = bucket.keys[i];
+      stretch.rows[count] = bucket.rows[i];
+      const bool inside =
+          places == width || mirror(hash_key(bucket.keys[i]) >> place_shift) - lowest < places;
+      count += static_cast<std::size_t>(inside) & static_cast<std::size_t>(bucket.rows[i] != 0);
+    }
+  }
+  stretch.keys.resize(count);
+  stretch.rows.resize(count);
+  return stretch;
+}
+
+void KeyIndex::expect(std::uint32_t partition, std::size_t keys) {
+  Segment& segment = entries_[directories_[partition].first];
+  if (segment.buckets != no_buckets() || keys == 0) return;
+  const std::size_t buckets = (keys * 1000 / least_fill / bucket_keys) + 1;
+  segment = new_segment(std::min(std::bit_ceil(buckets), max_buckets), 0);
+}
+
+// A segment is full at about three quarters. Less would break the promise of 40 bytes a row just
+// after segments double, and more would push many keys out of their own bucket. The mark varies,
+// or evenly filled partitions would all grow during the same few calls.
+KeyIndex::Segment KeyIndex::new_segment(std::size_t buckets, unsigned depth) {
+  auto* first = reinterpret_cast<Bucket*>(memory_.take(buckets * sizeof(Bucket)));
+  std::uninitialized_value_construct_n(first, buckets);
+  const std::size_t per_mille = least_fill + (hash_key(++segments_made_) % 100);
+  return {first, static_cast<std::uint32_t>(buckets - 1), static_cast<std::uint16_t>(depth),
+          static_cast<std::uint16_t>(buckets * bucket_keys * per_mille / 1000)};
+}
+
+void KeyIndex::double_directory(Directory& directory) {
+  const std::size_t first = entries_.size();
+  const std::size_t length = 2 * (std::size_t{directory.mask} + 1);
+  entries_.resize(first + length);
+  for (std::size_t i = 0; i < length; ++i) {
+    entries_[first + i] = entries_[directory.first + (i & directory.mask)];
+  }
+  directory = {static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(length - 1)};
+}
+
+[[gnu::noinline]] void KeyIndex::grow(Key key, std::uint64_t hash) {
+  Directory& directory = directories_[partitioner_.partition_of(key, hash)];
+  const Segment old = segment_of(key, hash);
+  const std::size_t buckets = old.mask + 1;
+  const std::uint32_t bit = 1U << old.depth;  // Which tells the halves apart, if it splits.
+  const bool splits = buckets == max_buckets;
+  if (old.depth == max_depth) throw std::bad_alloc();
+  if (splits && bit > directory.mask) double_directory(directory);
+  const Segment low = splits ? new_segment(buckets, old.depth + 1) : new_segment(2 * buckets, 0);
+  const Segment high = splits ? new_segment(buckets, old.depth + 1) : low;
+
+  for (std::size_t i = (hash >> bucket_bits) & (bit - 1); i <= directory.mask; i += bit) {
+    entries_[directory.first + i] = (i & bit) == 0 ? low : high;
+  }
+  for (const Bucket& bucket : std::span(old.buckets, buckets)) {
+    for (std::size_t i = 0; i < bucket_keys && bucket.rows[i] != 0; ++i) {
+      const std::uint64_t its_hash = hash_key(bucket.keys[i]);
+      const Segment& half = ((its_hash >> bucket_bits) & bit) == 0 ? low : high;
+      half.place(bucket.keys[i], its_hash, bucket.rows[i]);
+    }
+  }
+  if (old.buckets != no_buckets()) {
+    memory_.give(reinterpret_cast<std::byte*>(old.buckets), old.bytes());
+  }
+}
+
+}  // namespace shardwire

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "storage/memory/borrowed.hpp"
+#include "storage/memory/buddy_allocator.hpp"
+#include "storage/schema/partitioner.hpp"
+#include "storage/table/row_store.hpp"
+
+namespace shardwire {
+
+/// The keys whose places are from `first` up to `next`, all of one partition, and their rows.
+struct Stretch {
+  Place first = 0;
+  Place next = 0;
+  std::vector<Key> keys{};
+  std::vector<RowId> rows{};
+};
+
+/// Maps keys to rows, with one extendible hash table for each partition.
+///
+/// A partition's directory points to segments, which are arrays of buckets of one cache line
+/// each. A key that finds its bucket full goes on to the next. A full segment doubles, up to
+/// 512 KiB, and from then on splits in two. So growth never moves more than 32,768 keys at once,
+/// however they are routed, and the directories are small enough to stay in the cache.
+class KeyIndex {
+ public:
+  explicit KeyIndex(const Partitioner& partitioner);
+
+  /// Sets `rows[i]` to the row of `keys[i]`, or to 0. Returns how many were not found.
+  std::size_t find(std::span<const Key> keys, std::span<RowId> rows) const;
+  RowId find(Key key) const;
+
+  /// The key must be absent. Throws std::bad_alloc, and then holds the same keys as before.
+  void insert(Key key, RowId row);
+  /// Faster, but after an exception it may hold some of them.
+  void insert(std::span<const Key> keys, std::span<const RowId> rows);
+
+  /// Returns the row that the key had, or 0.
+  RowId erase(Key key);
+
+  /// About `keys` keys, and at most half as many more, from a place before the partitioner's end.
+  Stretch stretch_from(Place first, std::size_t keys) const;
+
+  /// Spares an empty partition the first steps of its growth. Throws std::bad_alloc.
+  void expect(std::uint32_t partition, std::size_t keys);
+
+  const Partitioner& partitioner() const { return partitioner_; }
+
+ private:
+  static constexpr std::size_t bucket_keys = 5;
+
+  struct alignas(cache_line_bytes) Bucket {
+    std::array<Key, bucket_keys> keys;
+    std::array<RowId, bucket_keys> rows;  // 0 in a vacant place.
+    std::uint16_t passed;                 // How many keys found this bucket full and lie beyond it.
+    std::uint16_t segment_size;           // Counts only in a segment's first bucket.
+
+    RowId match(Key key) const;
+  };
+
+  struct Segment {
+    Bucket* buckets;
+    std::uint32_t mask;   // One less than the number of buckets.
+    std::uint16_t depth;  // How many directory bits its keys have in common.
+    std::uint16_t limit;  // How many keys it may hold.
+
+    Bucket& at(std::uint64_t hash) const { return buckets[hash & mask]; }
+    std::size_t bytes() const { return (mask + 1) * sizeof(Bucket); }
+    bool is_full() const { return buckets->segment_size == limit; }
+    RowId search(Key key, std::uint64_t hash) const;
+    void place(Key key, std::uint64_t hash, RowId row) const;
+  };
+
+  /// A run of `entries_`, whose length is a power of two.
+  struct Directory {
+    std::uint32_t first;
+    std::uint32_t mask;
+
+    std::size_t entry_for(std::uint64_t hash) const;
+  };
+
+  static Bucket* no_buckets();
+  const Segment& segment_of(Key key, std::uint64_t hash) const;
+  void insert(Key key, std::uint64_t hash, RowId row);
+  Segment new_segment(std::size_t buckets, unsigned depth);
+  void double_directory(Directory& directory);
+  void grow(Key key, std::uint64_t hash);
+
+  Partitioner partitioner_;
+  std::vector<Directory> directories_;
+  std::vector<Segment> entries_;
+  BuddyAllocator memory_;
+  std::uint64_t segments_made_ = 0;
+};
+
+}  // namespace shardwire

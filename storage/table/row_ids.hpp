@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#include "storage/table/row_store.hpp"
+
+namespace shardwire {
+
+/// Hands out row ids, in lanes. Each lane takes runs of consecutive ids, and reuses its own that
+/// were given back.
+///
+/// A table in memory has one lane. One in files has a lane for each partition, because saves and
+/// scans go by partition, and would otherwise read a page once for every row on it. Runs start with
+/// one id and double up to `max_run` as the table grows, so that at most half of the claimed ids
+/// lie unused.
+class RowIds {
+ public:
+  RowIds(std::size_t lanes, RowId max_run) : lanes_(lanes), max_run_(max_run) {}
+
+  std::size_t lanes() const { return lanes_.size(); }
+
+  /// What `take` will give, or 0 if the ids have run out.
+  RowId next(std::size_t lane) const {
+    const Lane& its = lanes_[lane];
+    if (its.free != 0) return its.free;
+    if (its.left != 0) return its.next;
+    return unclaimed_ + run_ - 1 <= std::numeric_limits<RowId>::max()
+               ? static_cast<RowId>(unclaimed_)
+               : 0;
+  }
+
+  void take(std::size_t lane, const RowStore& rows) {
+    Lane& its = lanes_[lane];
+    if (its.free != 0) {
+      std::memcpy(&its.free, rows[its.free], sizeof(RowId));
+      return;
+    }
+    if (its.left == 0) {
+      its.next = static_cast<RowId>(std::exchange(unclaimed_, unclaimed_ + run_));
+      its.left = run_;
+      if (run_ < max_run_ && unclaimed_ >= 4 * lanes_.size() * run_) run_ *= 2;
+    }
+    ++its.next;
+    --its.left;
+  }
+
+  void give(std::size_t lane, RowId row, const RowStore& rows) {
+    std::memcpy(rows[row], &lanes_[lane].free, sizeof(RowId));
+    lanes_[lane].free = row;
+  }
+
+ private:
+  struct Lane {
+    RowId next = 0;
+    RowId left = 0;
+    RowId free = 0;  // Heads a list of erased rows, each holding the next one's id.
+  };
+
+  std::vector<Lane> lanes_;
+  RowId max_run_;
+  RowId run_ = 1;
+  std::uint64_t unclaimed_ = 1;  // A multiple of `run_`, so that runs start where pages do.
+};
+
+}  // namespace shardwire

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <shardwire/scan.hpp>
+#include <shardwire/status.hpp>
+#include <shardwire/table_definition.hpp>
+
+#include <span>
+#include <vector>
+
+#include "storage/kernels/row_kernels.hpp"
+#include "storage/table/changes.hpp"
+#include "storage/table/key_index.hpp"
+#include "storage/table/pager.hpp"
+#include "storage/table/row_ids.hpp"
+
+namespace shardwire {
+
+/// A change to some rows, with everything needed to apply it.
+struct Write {
+  enum class Kind : std::uint8_t { put, add, update, erase };
+
+  Kind kind;
+  std::span<const Key> keys;
+  std::span<const float> values{};  ///< One row for each key, unless erasing.
+  Step step{};
+  const std::uint32_t* slots = nullptr;  ///< Where in `values` each row is, as in `BatchRows`.
+};
+
+/// Where a read leaves its results.
+struct Read {
+  std::span<float> rows{};          ///< One row for each key.
+  std::span<std::uint8_t> found{};  ///< Empty, or 1 for each key that had a row before, else 0.
+  const std::uint32_t* slots = nullptr;  ///< Where in `rows` each goes, as in `BatchRows`.
+};
+
+/// Rows from a checkpoint, with their optimizer state.
+struct SavedRows {
+  std::span<const Key> keys;
+  const float* rows;
+  const float* states;
+  bool are_new;                          ///< The table is known to have none of the keys.
+  const std::uint32_t* slots = nullptr;  ///< As in `BatchRows`.
+};
+
+/// One shard's part of a table. Used by one thread. A call that fails changes nothing,
+/// unless it says that it may have applied.
+class RowTable {
+ public:
+  /// The definition must be valid. `folder` is for a table in files, and `rule` for a custom
+  /// optimizer. Throws std::bad_alloc or `Error`.
+  RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder = "",
+           UpdateRule rule = nullptr);
+
+  const TableDefinition& definition() const { return definition_; }
+  std::uint64_t size() const { return size_; }
+  /// Roughly what destroying it would free. Erased rows still count.
+  std::size_t held_bytes() const;
+
+  /// Creates the rows that are missing if asked to, and else gives zeros for them.
+  Status pull(std::span<const Key> keys, bool create, Read into);
+
+  /// Gives what a pull that creates rows would, but creates none.
+  Status preview(std::span<const Key> keys, Read into);
+
+  /// The one place where existing rows change. Fills `after.rows`, if any, with the outcome.
+  Status apply(const Write& write, Read after = {});
+
+  // For scans and checkpoints. These throw as the constructor does.
+
+  const Partitioner& partitioner() const { return index_.partitioner(); }
+  std::size_t state_width() const { return states_.width(); }
+
+  /// The next batch of rows from a place before the end. Moves `place` past them. It may be empty.
+  RowBatch scan(Place& place);
+
+  /// About `bytes` of rows and their state, or less.
+  Stretch stretch_from(Place first, std::size_t bytes) const;
+  /// `states` may be empty.
+  void copy_out(std::span<const RowId> ids, std::span<float> rows, std::span<float> states);
+
+  /// Removes all rows, but keeps their memory for the next.
+  void forget_rows();
+  /// Sets rows whatever the table's limit, before changes are tracked. After an exception the
+  /// table is only fit to be destroyed.
+  void restore(const SavedRows& saved);
+  /// That about so many keys will be restored to a partition.
+  void expect(std::uint32_t partition, std::size_t keys) { index_.expect(partition, keys); }
+
+  /// Records changes from now on, and forgets any earlier.
+  void track_changes();
+  /// Null before that, and once erased keys have come to outnumber the rows.
+  Changes* changes() { return changes_ ? &*changes_ : nullptr; }
+
+ private:
+  Status locate(std::span<const Key> keys, bool create, std::span<std::uint8_t> found);
+  Status create_missing(std::span<const Key> keys);
+  Status optimize(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
+                  Step step) const;
+  RowId next_row(std::size_t lane);
+  RowId insert(Key key);
+  void initialize(std::span<float> row, Key key) const;
+  void erase(Key key);
+  std::size_t lane_of(Key key) const;
+  ScatteredRows address(const RowStore& store, std::vector<float*>& addresses) const;
+  Pager* pager() { return definition_.storage == Storage::files ? &pager_ : nullptr; }
+
+  TableDefinition definition_;
+  UpdateRule rule_;
+  std::uint64_t seed_;
+  KeyIndex index_;
+  RowStore rows_;    // Row 0 stays zero, and is what a missing key reads.
+  RowStore states_;  // The optimizer's, apart so that a pull doesn't load them.
+  RowIds row_ids_;
+  std::uint64_t size_ = 0;
+  RowId last_row_ = 0;  // That there is room for.
+  std::optional<Changes> changes_;
+  Pager pager_;
+
+  // About the keys of the current call. Kept for their capacity.
+  std::vector<RowId> ids_;
+  std::vector<float*> row_addresses_;
+  std::vector<float*> state_addresses_;
+};
+
+}  // namespace shardwire

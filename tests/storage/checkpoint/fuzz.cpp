@@ -1,0 +1,112 @@
+// A libFuzzer target. The input is a list of changes to the files of a small checkpoint, which is
+// then read in every way. Mostly the checksums are made again, or they would stop every change.
+#include <cstring>
+#include <numeric>
+
+#include "storage/checkpoint/shard_restore.hpp"
+#include "tests/storage/checkpoint/saved_by_hand.hpp"
+
+namespace shardwire {
+namespace {
+
+using Files = std::vector<std::pair<Disk::Path, std::vector<std::byte>>>;
+
+constexpr std::size_t key_count = 12;
+constexpr std::size_t stream_header_bytes = 16;
+
+Files make_sound_files() {
+  SavedByHand by_hand;
+  RowTable table({.name = "t", .dim = 2, .optimizer = RowWiseAdagrad{}}, 3);
+  for (const Key first : {0, 4}) {
+    std::vector<Key> keys(8);
+    std::iota(keys.begin(), keys.end(), first);
+    table.apply({Write::Kind::add, keys, std::vector(keys.size() * 2, 1.0F)}).value();
+    table.apply({Write::Kind::erase, std::array<Key, 1>{first / 2}}).value();
+    by_hand.save(table);
+  }
+  Files files;
+  for (const auto& [name, size] : by_hand.disk.list(SavedByHand::folder)) {
+    const Disk::Path path = Disk::Path(SavedByHand::folder) / name;
+    const Bytes bytes = by_hand.disk.map(path);
+    files.emplace_back(path, std::vector(bytes.data(), bytes.data() + size));
+  }
+  return files;
+}
+
+/// `changed`, with checksums that fit it.
+std::vector<std::byte> reseal(std::span<const std::byte> sound,
+                              std::span<const std::byte> changed) {
+  const ReadStream original = ReadStream::open(copy_of(sound)).value();
+  WriteStream stream(original.id());
+  for (std::size_t at = stream_header_bytes; at < original.end(); at += sizeof(std::uint64_t)) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &changed[at], sizeof word);
+    stream.write(word);
+  }
+  const Bytes bytes = stream.finish();
+  return {bytes.data(), bytes.data() + bytes.size()};
+}
+
+void serve(Disk& disk) {
+  const Checkpoint checkpoint = open_checkpoint(disk, SavedByHand::folder, {});
+  for (const SavedTable& table : checkpoint.tables()) {
+    std::vector<float> row(table.definition().dim);
+    for (Key key = 0; key <= key_count; ++key) table.pull({&key, 1}, row).value();
+    for (Cursor cursor; !cursor.done();) {
+      const RowBatch batch = table.scan(cursor).value();
+      if (batch.rows.size() != batch.keys.size() * row.size()) std::abort();
+      (void)copy_of(std::as_bytes(batch.rows.span()));
+    }
+  }
+  checkpoint.verify().value();
+}
+
+void load(Disk& disk, Share::Taker taker) {
+  const std::atomic<bool> stop = false;
+  const wire::Manifest manifest = read_manifest(disk, SavedByHand::folder);
+  const Generation generation(SavedByHand::folder, choose_generation(manifest, "", {}));
+  Share share(disk, generation, taker, stop);
+  share.open_own_layers();
+  for (TableDefinition definition : generation.definitions()) {
+    definition.storage = Storage::memory;
+    RowTable table(definition, taker.partitions);
+    share.fill(table);
+    for (Place place = 0; place < table.partitioner().end();) table.scan(place);
+  }
+}
+
+void read_changed(std::span<const std::uint8_t> input) {
+  static const Files sound = make_sound_files();
+  Files files = sound;
+  const bool keeps_checksums = input.size() % 4 == 3;
+  for (; input.size() >= 4; input = input.subspan(4)) {
+    std::vector<std::byte>& bytes = files[input[0] % files.size()].second;
+    bytes[((input[1] * 256U) + input[2]) % bytes.size()] = std::byte{input[3]};
+  }
+  SimulatedDisk disk;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const auto& [path, bytes] = files[i];
+    disk.create(path)->append(keeps_checksums ? bytes : reseal(sound[i].second, bytes));
+  }
+  const auto attempt = [&](const auto& read) {
+    try {
+      read();
+      return true;
+    } catch (const Error& error) {
+      if (files == sound || error.status().code() == Code::out_of_memory) std::abort();
+      return false;
+    }
+  };
+  if (attempt([&] { serve(disk); }) && keeps_checksums && files != sound) std::abort();
+  attempt([&] { load(disk, {0, 1, 3}); });
+  attempt([&] { load(disk, {1, 2, 4}); });
+}
+
+}  // namespace
+}  // namespace shardwire
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  shardwire::read_changed({data, size});
+  return 0;
+}

@@ -1,0 +1,107 @@
+#include <random>
+
+#include "storage/checkpoint/shard_restore.hpp"
+#include "tests/matchers.hpp"
+#include "tests/storage/checkpoint/saved_by_hand.hpp"
+
+namespace shardwire {
+namespace {
+
+/// Rows whose every float is the version of its key. 0 stands for no row.
+struct Layers : testing::TestWithParam<std::uint32_t> {
+  static constexpr std::size_t dim = 512;
+  static constexpr Key keys = 2500;
+
+  void change_some(int count) {
+    for (; count > 0; --count) {
+      const std::array key{random() % keys};
+      const bool erases = random() % 4 == 0;
+      versions[key[0]] = erases ? 0 : ++clock;
+      const std::vector row(dim, clock);
+      table.apply({erases ? Write::Kind::erase : Write::Kind::put, key, row}).value();
+      seen[key[0]].insert(versions[key[0]]);
+    }
+  }
+
+  /// As a scan finds them. Pulling and loading must agree.
+  std::vector<float> saved_versions() {
+    const SavedTable saved = open_checkpoint(by_hand.disk, SavedByHand::folder, {}).tables().at(0);
+    std::vector<float> found(keys);
+    std::size_t rows = 0;
+    for (Cursor cursor; !cursor.done();) {
+      const RowBatch batch = saved.scan(cursor).value();
+      for (std::size_t i = 0; i < batch.keys.size(); ++i, ++rows)
+        found.at(batch.keys.span()[i]) = batch.rows.span()[i * dim];
+    }
+    EXPECT_EQ(rows, keys - std::ranges::count(found, 0));
+    EXPECT_EQ(rows, saved.count());
+
+    const std::atomic<bool> stop = false;
+    RowTable loaded(table.definition(), GetParam());
+    const wire::Manifest manifest = read_manifest(by_hand.disk, SavedByHand::folder);
+    Share(by_hand.disk, {SavedByHand::folder, manifest.generations(0)}, {0, 1, GetParam()}, stop)
+        .fill(loaded);
+    std::vector<float> row(dim);
+    for (Key key = 0; key < keys; ++key) {
+      saved.pull({&key, 1}, row).value();
+      EXPECT_EQ(row.back(), found[key]);
+      loaded.pull({&key, 1}, false, {row}).value();
+      EXPECT_EQ(row.back(), found[key]);
+    }
+    return found;
+  }
+
+  std::mt19937_64 random{GetParam()};
+  RowTable table{{.name = "t", .dim = dim}, GetParam()};
+  SavedByHand by_hand;
+  float clock = 0;
+  std::vector<float> versions = std::vector<float>(keys);
+  std::map<Key, std::set<float>> seen;  // Since the save began.
+};
+
+TEST_P(Layers, WhatChangesDuringASaveIsInItOrInTheNext) {
+  for (int round = 0; round < 4; ++round) {
+    change_some(3000);
+    for (Key key = 0; key < keys; ++key) seen[key] = {versions[key]};
+    int pauses = 0;
+    by_hand.save(table, [&] {
+      change_some(400);
+      ++pauses;
+    });
+    EXPECT_GT(pauses, 0);
+    const std::vector<float> saved = saved_versions();
+    for (Key key = 0; key < keys; ++key) ASSERT_THAT(seen[key], testing::Contains(saved[key]));
+  }
+  by_hand.save(table);
+  EXPECT_EQ(saved_versions(), versions);
+}
+
+TEST_P(Layers, ATableThatIsClearedDuringAnIncrementalSaveShowsNoOlderRows) {
+  change_some(3000);
+  by_hand.save(table);
+  change_some(3000);
+  by_hand.save(table, [&] { table = RowTable(table.definition(), GetParam()); });
+  EXPECT_THAT(saved_versions(), testing::Each(0));
+}
+
+INSTANTIATE_TEST_SUITE_P(Partitions, Layers, testing::Values(1, 64));
+
+TEST(Stretches, CoverEveryKeyOnceWhileTheIndexSplits) {
+  KeyIndex index(Partitioner(ByHash{}, 2));
+  constexpr Key old_keys = 20'000;
+  Key added = 0;
+  for (; added < old_keys; ++added) index.insert(added, 1);
+  std::vector<int> visits(old_keys);
+  for (Place place = 0; place < index.partitioner().end();) {
+    const Stretch stretch = index.stretch_from(place, 6000);
+    EXPECT_LT(stretch.keys.size(), 9001);
+    for (const Key key : stretch.keys) visits[key % old_keys] += key < old_keys ? 1 : 0;
+    place = stretch.next;
+    for (const Key end = std::min<Key>(added + 25'000, 150'000); added < end; ++added)
+      index.insert(added, 1);
+  }
+  EXPECT_THAT(visits, testing::Each(1));
+}
+
+}  // namespace
+}  // namespace shardwire

@@ -1,0 +1,250 @@
+#include "transport/delivery/channel.hpp"
+
+#include <algorithm>
+
+#include "proto/failure.hpp"
+
+namespace shardwire {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int beats_per_limit = 10;
+constexpr int steps_per_comeback = 10;
+constexpr Duration max_backoff = 100ms;
+// Someone else watches such a peer, and says when it dies. This only frees its state if they don't.
+constexpr Duration unwatched_reconnect_time = 1h;
+constexpr Duration min_trial_backoff = 30s;
+constexpr Duration max_trial_backoff = 10min;
+
+// A peer is on this host or it is not. And requests that were cut for shared memory suit only that.
+bool is_network(const Address& address) { return address.scheme != "shm" && !address.host.empty(); }
+
+}  // namespace
+
+/// Dials a route that was passed over, while the link that works goes on.
+class Lifeline::Trial final : Connection::Owner {
+ public:
+  Trial(Lifeline& lifeline, std::size_t route)
+      : lifeline_(lifeline), route_(route), connection_(lifeline.connect(route, *this)) {}
+
+ private:
+  // The listener has closed the old link by now, as it does whenever a peer dials again.
+  void on_up() override {
+    const std::unique_ptr<Trial> self = std::move(lifeline_.trial_);
+    lifeline_.route_ = route_;
+    lifeline_.routes_[route_].obstacle = {};
+    lifeline_.adopt(std::move(connection_));
+  }
+
+  void on_frame(Frame&& /*frame*/) override {}
+
+  void on_broken(const Status& /*cause*/) override {
+    const std::unique_ptr<Trial> self = std::move(lifeline_.trial_);
+    lifeline_.await_trial();
+  }
+
+  Lifeline& lifeline_;
+  std::size_t route_;
+  std::unique_ptr<Connection> connection_;
+};
+
+Lifeline::Lifeline(Loop& loop, const Credentials& credentials, Owner& owner)
+    : loop_(loop), credentials_(credentials), owner_(owner) {}
+
+Lifeline::~Lifeline() = default;
+
+void Lifeline::dial(std::vector<Route> routes, Patience patience) {
+  routes_ = std::move(routes);
+  patience_ = patience;
+  take_route_from(0);
+  down_since_ = loop_.now();
+  redial();
+}
+
+bool Lifeline::take_route_from(std::size_t first) {
+  while (first < routes_.size() && !routes_[first].obstacle.ok()) ++first;
+  if (first == routes_.size()) return false;
+  route_ = first;
+  return true;
+}
+
+std::unique_ptr<Connection> Lifeline::connect(std::size_t route, Connection::Owner& owner) {
+  const Address& address = routes_[route].address;
+  Handshake handshake(Handshake::Side::dialer, credentials_, loop_, was_up_);
+  return std::make_unique<Connection>(loop_, loop_.find_broker(address.scheme)->connect(address),
+                                      std::move(handshake), owner);
+}
+
+void Lifeline::redial() { connection_ = connect(route_, *this); }
+
+// After an attempt to dial has failed. Returns whether another route will be tried.
+bool Lifeline::fall_back(const Status& cause) {
+  const std::size_t tried = route_;
+  const bool has_worked = was_up_ && tried == last_working_route_;
+  if (cause.code() == Code::refused) return false;
+  if (has_worked && !(is_network(address()) && worth_redialing(cause))) return false;
+  if (take_route_from(tried + 1)) {
+    routes_[tried].obstacle = cause;
+    if (!was_up_) down_since_ = loop_.now();
+    redial();
+    return true;
+  }
+  if (!was_up_ || has_worked) return false;
+  // The later routes may never work from here, so start again with the one that did.
+  route_ = last_working_route_;
+  for (Route& route : std::span(routes_).subspan(route_)) {
+    if (is_network(route.address)) route.obstacle = {};
+  }
+  comeback_ = loop_.at(loop_.now() + max_backoff, [this] { redial(); });
+  return true;
+}
+
+void Lifeline::await_trial() {
+  if (std::ranges::none_of(passed_over(), is_network, &Route::address)) return;
+  trial_backoff_ = std::clamp(2 * trial_backoff_, min_trial_backoff, max_trial_backoff);
+  next_trial_ = loop_.at(loop_.now() + trial_backoff_, [this] { start_trial(); });
+}
+
+void Lifeline::start_trial() {
+  const auto can_be_tried = [this](const Route& route) {
+    Broker* broker = loop_.find_broker(route.address.scheme);
+    return is_network(route.address) && broker != nullptr && broker->check().ok();
+  };
+  for (std::size_t left = route_; left > 0; --left) {
+    const std::size_t route = trials_++ % route_;
+    if (!can_be_tried(routes_[route])) continue;
+    trial_ = std::make_unique<Trial>(*this, route);
+    return;
+  }
+  await_trial();
+}
+
+void Lifeline::adopt(std::unique_ptr<Connection> connection) {
+  connection_ = std::move(connection);
+  connection_->hand_to(*this);
+  on_up();
+}
+
+void Lifeline::close(const Status& farewell) {
+  if (link() != nullptr && !farewell.ok()) {
+    Frame frame;
+    *frame.header.mutable_goodbye() = to_wire(farewell);
+    link()->send(frame);
+  }
+  connection_.reset();
+  comeback_ = {};
+  trial_.reset();
+  next_trial_ = {};
+  heartbeat_ = {};
+}
+
+void Lifeline::on_up() {
+  comeback_ = {};
+  backoff_ = {};
+  down_since_ = never;
+  silent_beats_ = 0;
+  last_working_route_ = route_;
+  sharing_ = link()->sharing();
+  next_trial_ = {};
+  if (!trial_) await_trial();
+  if (!std::exchange(was_up_, true)) {
+    origin_ = link()->origin();
+    their_revision_ = connection_->their_hello().revision();
+    silence_limit_ = dials()
+                         ? std::chrono::milliseconds(connection_->their_hello().silence_limit_ms())
+                         : credentials_.silence_limit;
+    if (silence_limit_ != 0s) await_beat();
+  }
+  owner_.on_up();
+}
+
+void Lifeline::on_frame(Frame&& frame) {
+  silent_beats_ = 0;
+  if (frame.header.has_goodbye()) return lose(from_wire(frame.header.goodbye()));
+  if (!frame.header.has_heartbeat()) owner_.on_frame(std::move(frame));
+}
+
+void Lifeline::on_broken(const Status& cause) {
+  const bool was_dialing = link() == nullptr;
+  if (!was_dialing) {
+    owner_.on_trouble(LinkChanged::State::broken, cause);
+    break_cause_ = cause;
+  }
+  connection_.reset();
+  if (was_dialing && dials() && fall_back(cause)) return;
+  last_error_ = was_dialing ? explain(cause) : cause;
+  down_since_ = std::min(down_since_, loop_.now());
+  if (cause.code() == Code::protocol_error || (dials() && !worth_redialing(cause))) {
+    lose(last_error_);
+  } else if (dials()) {
+    comeback_ = loop_.at(loop_.now() + backoff_, [this] { redial(); });
+    backoff_ = std::min<Duration>((2 * backoff_) + 1ms, max_backoff);
+  } else {
+    await_comeback(steps_per_comeback);
+  }
+}
+
+// Why dialing failed says little about a peer that we had a link to. How that link broke says more.
+Status Lifeline::explain(const Status& cause) const {
+  const Code code = cause.code() == Code::not_found ? Code::unreachable : cause.code();
+  if (!was_up_ || code == Code::refused) return {code, cause.message()};
+  if (cause.code() != Code::not_found)
+    return failure(code, "{}, and dialing again failed: {}", break_cause_.message(),
+                   cause.message());
+  return failure(code, "{}, and it no longer listens, so its process has probably ended",
+                 break_cause_.message());
+}
+
+// In steps, for the same reason as `beat` counts.
+void Lifeline::await_comeback(int steps) {
+  if (steps == 0) return lose(last_error_);
+  const Duration all = silence_limit_ != 0s ? reconnect_time : unwatched_reconnect_time;
+  comeback_ = loop_.at(loop_.now() + (all / steps_per_comeback),
+                       [this, steps] { await_comeback(steps - 1); });
+}
+
+bool Lifeline::worth_redialing(const Status& cause) const {
+  if (cause.code() == Code::refused) return false;
+  if (!was_up_ && (cause.code() == Code::system_error || cause.code() == Code::out_of_memory))
+    return false;
+  if (!was_up_ && patience_ == Patience::listener_may_be_late) return true;
+  if (cause.code() == Code::not_found) return false;  // Its host is there, and it is not.
+  return was_up_ || loop_.now() - down_since_ < handshake_time;
+}
+
+void Lifeline::await_beat() {
+  heartbeat_ = loop_.at(loop_.now() + (silence_limit_ / beats_per_limit), [this] { beat(); });
+}
+
+// Silence is counted in beats, not read off the clock. So a node that was itself held up, or a
+// whole job that was suspended, accuses nobody when it goes on.
+void Lifeline::beat() {
+  const auto silence = [this] {
+    return failure(
+        Code::unreachable, "it was silent for {} s",
+        std::chrono::duration<double>(silence_limit_ * silent_beats_ / beats_per_limit).count());
+  };
+  if (++silent_beats_ == beats_per_limit / 2)
+    owner_.on_trouble(LinkChanged::State::silent, silence());
+  if (silent_beats_ >= beats_per_limit) {
+    if (link() != nullptr) owner_.on_trouble(LinkChanged::State::ended, silence());
+    close({Code::refused, "it heard nothing from this node, and took it for dead"});
+    return lose(silence());
+  }
+  if (link() != nullptr) {
+    Frame frame;
+    frame.header.mutable_heartbeat();
+    link()->send(frame);
+  }
+  await_beat();
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the owner may destroy the original.
+void Lifeline::lose(Status cause) {
+  if (link() != nullptr) owner_.on_trouble(LinkChanged::State::ended, cause);
+  close({});
+  owner_.on_lost(cause, std::min(down_since_, loop_.now()));
+}
+
+}  // namespace shardwire

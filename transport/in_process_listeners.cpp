@@ -1,0 +1,46 @@
+#include "transport/in_process_listeners.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr std::uint16_t first_free_port = 1024;
+
+}  // namespace
+
+class Switchboard::Entry final : public Listener {
+ public:
+  Entry(Address address, std::shared_ptr<Broker::Accept> accept)
+      : address_(std::move(address)), accept_(std::move(accept)) {}
+
+  Address address() const override { return address_; }
+
+ private:
+  Address address_;
+  std::shared_ptr<Broker::Accept> accept_;
+};
+
+bool Switchboard::is_taken(std::uint16_t port) const {
+  const auto line = lines_.find(port);
+  return line != lines_.end() && !line->second.accept.expired();
+}
+
+Result<std::unique_ptr<Listener>> Switchboard::listen(Loop& loop, Address address,
+                                                      Broker::Accept accept) {
+  const std::scoped_lock lock(mutex_);
+  if (address.port == 0) {
+    address.port = first_free_port;
+    while (is_taken(address.port)) ++address.port;
+  }
+  if (is_taken(address.port)) return Status(Code::system_error, "Address already in use");
+  auto shared = std::make_shared<Broker::Accept>(std::move(accept));
+  lines_[address.port] = {&loop, shared};
+  return {std::make_unique<Entry>(std::move(address), std::move(shared))};
+}
+
+std::optional<Switchboard::Line> Switchboard::find(const Address& address) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_taken(address.port)) return std::nullopt;
+  return lines_.at(address.port);
+}
+
+}  // namespace shardwire

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <shardwire/broker/frame.hpp>
+
+#include <map>
+
+#include "storage/memory/segment.hpp"
+
+namespace shardwire {
+
+/// The views of segments that a link's peer may use by itself. It may until it answers the request
+/// that named them, and holding them that long keeps their owners from reusing the pages.
+class Exposures {
+ public:
+  void add(const wire::Header& request, Bytes view) {
+    views_.emplace(name_of(request), std::move(view));
+  }
+
+  /// Call for each frame that arrives.
+  void release_for(const wire::Header& header) {
+    if (header.is_reply() && !views_.empty()) views_.erase(name_of(header));
+  }
+
+  /// No more answers will come.
+  void abandon() {
+    for (const auto& [request, view] : std::exchange(views_, {})) {
+      if (Segment* segment = Segment::of(view)) segment->spoil();
+    }
+  }
+
+ private:
+  using Name = std::pair<std::uint64_t, std::uint64_t>;
+
+  static Name name_of(const wire::Header& header) { return {header.stream(), header.sequence()}; }
+
+  std::multimap<Name, Bytes> views_;
+};
+
+}  // namespace shardwire
