@@ -7,7 +7,7 @@ constexpr std::uint16_t first_free_port = 1024;
 
 }  // namespace
 
-class Switchboard::Entry final : public Listener {
+class InProcessListeners::Entry final : public Listener {
  public:
   Entry(Address address, std::shared_ptr<Broker::Accept> accept)
       : address_(std::move(address)), accept_(std::move(accept)) {}
@@ -19,13 +19,13 @@ class Switchboard::Entry final : public Listener {
   std::shared_ptr<Broker::Accept> accept_;
 };
 
-bool Switchboard::is_taken(std::uint16_t port) const {
+bool InProcessListeners::is_taken(std::uint16_t port) const {
   const auto line = lines_.find(port);
   return line != lines_.end() && !line->second.accept.expired();
 }
 
-Result<std::unique_ptr<Listener>> Switchboard::listen(Loop& loop, Address address,
-                                                      Broker::Accept accept) {
+Result<std::unique_ptr<Listener>> InProcessListeners::listen(Loop& loop, Address address,
+                                                             Broker::Accept accept) {
   const std::scoped_lock lock(mutex_);
   if (address.port == 0) {
     address.port = first_free_port;
@@ -37,7 +37,7 @@ Result<std::unique_ptr<Listener>> Switchboard::listen(Loop& loop, Address addres
   return {std::make_unique<Entry>(std::move(address), std::move(shared))};
 }
 
-std::optional<Switchboard::Line> Switchboard::find(const Address& address) {
+std::optional<InProcessListeners::Line> InProcessListeners::find(const Address& address) {
   const std::scoped_lock lock(mutex_);
   if (!is_taken(address.port)) return std::nullopt;
   return lines_.at(address.port);

@@ -11,7 +11,7 @@ namespace shardwire {
 
 /// Who listens on which port, for brokers whose links never leave the process. Hosts' names mean
 /// nothing to it. Any thread may use it.
-class Switchboard {
+class InProcessListeners {
  public:
   struct Line {
     Loop* loop;

@@ -10,7 +10,7 @@ namespace shardwire {
 
 /// The views of segments that a link's peer may use by itself. It may until it answers the request
 /// that named them, and holding them that long keeps their owners from reusing the pages.
-class Exposures {
+class PinnedViews {
  public:
   void add(const wire::Header& request, Bytes view) {
     views_.emplace(name_of(request), std::move(view));

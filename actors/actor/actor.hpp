@@ -1,5 +1,7 @@
 #pragma once
 
+#include <shardwire/settings.hpp>
+
 #include "actors/actor/log.hpp"
 #include "actors/actor/messages.hpp"
 #include "actors/actor/platform.hpp"

@@ -119,7 +119,7 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
     addresses.push_back(std::move(address).value());
   }
   if (addresses.empty()) return failure(Code::protocol_error, "{} has no address", name);
-  constexpr auto patience = Lifeline::Patience::listener_is_up;
+  constexpr auto patience = Channel::Patience::listener_is_up;
   if (std::ranges::count(transports, addresses.back().scheme) == 0) {
     return endpoint.connect(addresses.back(), name, patience);
   }

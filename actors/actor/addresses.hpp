@@ -1,6 +1,8 @@
 // Which brokers a node listens on and dials, as its settings say.
 #pragma once
 
+#include <shardwire/settings.hpp>
+
 #include "actors/actor/actor.hpp"
 #include "transport/delivery/endpoint.hpp"
 

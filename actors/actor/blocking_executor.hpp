@@ -8,15 +8,15 @@ namespace shardwire {
 
 /// An actor's blocking work. Errands run on a pool, one after the other, and each ends as a
 /// message to the actor.
-class Errands {
+class BlockingExecutor {
  public:
-  Errands(const Context& context, Endpoint& endpoint)
+  BlockingExecutor(const Context& context, Endpoint& endpoint)
       : self_(context.self), endpoint_(endpoint), pool_(context.platform.make_pool(context.loop)) {}
 
   /// `work` may throw, and must share nothing with the loop while it runs. `then` runs in the
   /// actor.
   void run(Task work, std::function<void(const Status&)> then = nullptr) {
-    Task errand = [this, work = std::move(work)]() mutable {
+    Task task = [this, work = std::move(work)]() mutable {
       Status status;
       try {
         std::exchange(work, nullptr)();
@@ -27,7 +27,7 @@ class Errands {
     };
     continuations_.push_back(std::move(then));
     try {
-      pool_->run(std::move(errand));
+      pool_->run(std::move(task));
     } catch (...) {
       continuations_.pop_back();
       throw;

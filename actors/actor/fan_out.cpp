@@ -2,7 +2,7 @@
 
 namespace shardwire {
 
-std::vector<Rounds::Ask> Rounds::ask_all(const std::vector<PeerId>& peers,
+std::vector<FanOut::Ask> FanOut::ask_all(const std::vector<PeerId>& peers,
                                          const wire::Header& request) {
   std::vector<Ask> asks;
   asks.reserve(peers.size());
@@ -10,7 +10,7 @@ std::vector<Rounds::Ask> Rounds::ask_all(const std::vector<PeerId>& peers,
   return asks;
 }
 
-std::uint64_t Rounds::start(std::vector<Ask> asks, Then then) {
+std::uint64_t FanOut::start(std::vector<Ask> asks, Then then) {
   Round round{{}, Replies(asks.size()), std::move(then)};
   if (asks.empty()) {
     round.then(round.replies);
@@ -25,13 +25,13 @@ std::uint64_t Rounds::start(std::vector<Ask> asks, Then then) {
   return id;
 }
 
-std::string Rounds::awaited(std::uint64_t id) const {
+std::string FanOut::awaited(std::uint64_t id) const {
   const auto found = open_.find(id);
   if (found == open_.end()) return "a node";
   return endpoint_.describe(found->second.awaited.begin()->second).name;
 }
 
-void Rounds::on(Reply& reply) {
+void FanOut::on(Reply& reply) {
   const auto found = open_.find(reply.tag.call);
   if (found == open_.end()) return;
   const std::size_t part = reply.tag.part;

@@ -6,7 +6,7 @@ namespace shardwire {
 
 /// Sends requests to several peers at once, and goes on when each has its reply. They have no
 /// deadlines: a peer that never answers is declared dead in the end.
-class Rounds {
+class FanOut {
  public:
   struct Ask {
     PeerId peer;
@@ -16,7 +16,7 @@ class Rounds {
   using Replies = std::vector<Reply>;
   using Then = std::function<void(Replies&)>;
 
-  explicit Rounds(Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit FanOut(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   static std::vector<Ask> ask_all(const std::vector<PeerId>& peers, const wire::Header& request);
 

@@ -12,8 +12,8 @@
 namespace shardwire {
 
 class Call;
-class Errands;
-class Report;
+class BlockingExecutor;
+class NodeStatus;
 
 /// Bit i stands for the ith alternative of `Event`.
 using EventKinds = std::uint32_t;
@@ -31,7 +31,7 @@ struct Alarm {
 
 /// From a pool to the actor that gave it work.
 struct ErrandDone {
-  Errands* errands;
+  BlockingExecutor* executor;
   Status status;
 };
 
@@ -79,7 +79,7 @@ struct NodeGone {
 struct EnterBarrier {
   wire::EnterBarrier entry;
   Time deadline;
-  std::shared_ptr<Report> outcome;
+  std::shared_ptr<NodeStatus> outcome;
 };
 
 /// To the monitor, or to the census, which tells the monitors of the whole job.
@@ -90,7 +90,7 @@ struct Announcement {
   Event event;
   /// Of a barrier's event: its generation, and whom that waits for.
   std::uint64_t generation = 0;
-  Quorum quorum{};
+  BarrierParticipants participants{};
 };
 
 /// From the metrics endpoint to the census.

@@ -24,7 +24,7 @@ void check_elements(const auto& array) {
       "the elements are not aligned");
 }
 
-void check_place(const Membership& members, int place, std::string_view role) {
+void check_place(const Communicator& members, int place, std::string_view role) {
   insist(place >= 0 && std::cmp_less(place, members.size()), "{} is {}, but the places are 0 to {}",
          role, place, members.size() - 1);
 }
@@ -44,15 +44,15 @@ void check_pair(const auto& whole, const auto& part, std::optional<std::size_t> 
          "the input and the output overlap");
 }
 
-void check_block(const Membership& members, const auto& whole, const auto& part) {
+void check_block(const Communicator& members, const auto& whole, const auto& part) {
   const Group::Block own = block_of(whole.count, members.place, members.size());
   insist(part.count == own.count, "place {}'s block of {} elements has {}, not {}", members.place,
          whole.count, own.count, part.count);
   check_pair(whole, part, own.first);
 }
 
-void check_counts(const Membership& members, std::span<const std::size_t> counts, std::size_t total,
-                  std::string_view side) {
+void check_counts(const Communicator& members, std::span<const std::size_t> counts,
+                  std::size_t total, std::string_view side) {
   insist(counts.size() == members.size(), "{} members need as many {} counts, not {}",
          members.size(), side, counts.size());
   std::size_t left = total;
@@ -78,7 +78,7 @@ Collective in_place(Kind kind, Group::Output values, Op op = Op::sum, int root =
 }
 
 /// `describe` checks the arguments, and throws `Error`.
-Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<const Membership> members,
+Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<const Communicator> members,
           std::string_view verb, const WireOptions& options, const auto& describe) {
   const auto call =
       make_recycled<CollectiveCall>(session, std::move(members), verb, options.timeout);
@@ -102,7 +102,7 @@ Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<const Members
 }
 
 /// A send and its receive are a collective of two, in a line of their own.
-Rpc start_message(const std::shared_ptr<Session>& session, const Membership& group, bool sends,
+Rpc start_message(const std::shared_ptr<Session>& session, const Communicator& group, bool sends,
                   int other, const WireOptions& options, const auto& describe) {
   const std::string_view verb = sends ? "send" : "receive";
   if (other < 0 || std::cmp_greater_equal(other, group.size()) ||
@@ -114,8 +114,8 @@ Rpc start_message(const std::shared_ptr<Session>& session, const Membership& gro
   }
   std::vector<int> ranks{group.ranks[group.place], group.ranks[other]};
   if (!sends) std::swap(ranks[0], ranks[1]);
-  return start(session, make_recycled<Membership>(std::move(ranks), sends ? 0 : 1, group.key), verb,
-               options, describe);
+  return start(session, make_recycled<Communicator>(std::move(ranks), sends ? 0 : 1, group.key),
+               verb, options, describe);
 }
 
 }  // namespace

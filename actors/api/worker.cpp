@@ -172,7 +172,7 @@ Result<Group> Worker::group(std::vector<int> ranks) const {
   if (!seen.contains(rank()))
     return wrong(fmt::format("this worker, {}, is not in the list", rank()));
   const auto place = static_cast<std::uint32_t>(std::ranges::find(ranks, rank()) - ranks.begin());
-  return Group(session_, std::make_shared<Membership>(std::move(ranks), place));
+  return Group(session_, std::make_shared<Communicator>(std::move(ranks), place));
 }
 
 Result<Rpc> Worker::find(std::uint64_t id) const { return session_->find(id); }

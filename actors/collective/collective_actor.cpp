@@ -27,15 +27,15 @@ CollectiveActor::CollectiveActor(Context context, Runtime& runtime, Endpoint& up
       monitor_(runtime.monitor(Role::worker, loop())),
       uplink_(uplink),
       scheduler_(scheduler),
-      neighbours_(this->context(), uplink, scheduler),
-      services_(runtime, loop(), neighbours_.endpoint(), Role::worker, served),
+      peers_(this->context(), uplink, scheduler),
+      services_(runtime, loop(), peers_.endpoint(), Role::worker, served),
       pool_(scratch_bytes) {}
 
 void CollectiveActor::on(Submit& submit) {
   auto call = std::static_pointer_cast<CollectiveCall>(std::move(submit.call));
   if (!call->members) return say_farewell(call);
   if (!stopped_.ok()) return call->end(stopped_);
-  if (open_.empty()) neighbours_.swap_links();
+  if (open_.empty()) peers_.swap_links();
   const std::uint64_t id = call->id();
   open_.try_emplace(open_.end(), id)->second.call = call;
   if (directory_ == Directory::known || call->members->size() == 1) {
@@ -52,7 +52,7 @@ void CollectiveActor::on(Submit& submit) {
 }
 
 void CollectiveActor::on(WorkerJoined& joined) try {
-  for (const std::uint64_t incarnation : joined.fenced) neighbours_.endpoint().fence(incarnation);
+  for (const std::uint64_t incarnation : joined.fenced) peers_.endpoint().fence(incarnation);
   if (!services_.empty()) announce();
 } catch (const Error& error) {
   log().error("this worker's services cannot be reached: {}", error.what());
@@ -62,10 +62,10 @@ void CollectiveActor::on(WorkerJoined& joined) try {
 void CollectiveActor::announce() {
   if (directory_ != Directory::unasked) return;
   directory_ = Directory::asked;
-  neighbours_.announce({announce_tag});
+  peers_.announce({announce_tag});
   // Another member may be sending on a link that we dialed, and only we can dial it again.
-  neighbours_.endpoint().redial_stalled_links(uplink_.describe(scheduler_).silence_limit,
-                                              [this] { return !open_.empty(); });
+  peers_.endpoint().redial_stalled_links(uplink_.describe(scheduler_).silence_limit,
+                                         [this] { return !open_.empty(); });
 }
 
 CollectiveActor::Line& CollectiveActor::line_for(std::uint64_t id) {
@@ -109,7 +109,7 @@ void CollectiveActor::enter(const std::shared_ptr<CollectiveCall>& call) {
     open->second.name = name;
     turn.call = call;
   }
-  const Status absence = absences_.check(*line.members, line.generations, id, name.number);
+  const Status absence = failed_ranks_.check(*line.members, line.generations, id, name.number);
   if (!call->objection.ok()) {
     abort(line, name, call->objection);
   } else if (!turn.failure.ok()) {
@@ -124,13 +124,13 @@ void CollectiveActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_piece()) return on_piece(request);
   if (header.has_service_call())
-    return neighbours_.endpoint().reply(request.from, HostedServices::no_such_service());
+    return peers_.endpoint().reply(request.from, HostedServices::no_such_service());
   if (header.has_fence_worker())
-    return neighbours_.endpoint().fence(header.fence_worker().incarnation());
-  if (header.stream() != directory_stream) return neighbours_.acknowledge(request);  // A farewell.
+    return peers_.endpoint().fence(header.fence_worker().incarnation());
+  if (header.stream() != directory_stream) return peers_.acknowledge(request);  // A farewell.
   const wire::WorkerNews& news = header.worker_news();
   const auto rank = static_cast<int>(news.rank());
-  absences_.learn(news);
+  failed_ranks_.learn(news);
   suspects_.erase(rank);
   if (news.has_cause()) on_gone(rank, from_wire(news.cause()));
 }
@@ -140,7 +140,7 @@ void CollectiveActor::on_piece(Request& request) {
   const Exchange::Name name{piece.line(), piece.number()};
   Line& line = line_for(name.line);
   if (!stopped_.ok() || (name.number <= line.called && !line.turns.contains(name.number))) {
-    return neighbours_.acknowledge(request);
+    return peers_.acknowledge(request);
   }
   Turn& turn = line.turns[name.number];
   if (piece.has_abort()) {
@@ -152,10 +152,10 @@ void CollectiveActor::on_piece(Request& request) {
         turn.failure =
             failure(Code::timed_out, "{}; as seen here, {}", turn.failure.message(), blame);
     }
-    for (const Request& early : std::exchange(turn.early, {})) neighbours_.acknowledge(early);
+    for (const Request& early : std::exchange(turn.early, {})) peers_.acknowledge(early);
     if (turn.call) end(line, name.number, Status(turn.failure));
   } else if (!turn.failure.ok()) {
-    neighbours_.acknowledge(request);
+    peers_.acknowledge(request);
   } else if (!turn.exchange) {
     turn.early.push_back(std::move(request));
   } else if (const Status status = guarded([&] { return turn.exchange->take(request); });
@@ -167,10 +167,10 @@ void CollectiveActor::on_piece(Request& request) {
 
 void CollectiveActor::on(Reply& reply) {
   if (reply.tag.call == announce_tag) return on_directory(reply);
-  if (reply.tag.call == Neighbours::lookup_tag) {
-    if (const Status status = neighbours_.on_found(reply); !status.ok()) {
+  if (reply.tag.call == PeerConnections::lookup_tag) {
+    if (const Status status = peers_.on_found(reply); !status.ok()) {
       const auto rank = static_cast<int>(reply.tag.part);
-      absences_.lose(rank, status);
+      failed_ranks_.lose(rank, status);
       on_gone(rank, status);
     }
     return;
@@ -203,7 +203,7 @@ void CollectiveActor::on(Alarm& alarm) {
   if ((alarm.id & suspect_flag) != 0) {
     const auto suspect = suspects_.extract(static_cast<int>(alarm.id & ~suspect_flag));
     if (!suspect) return;
-    absences_.lose(suspect.key(), suspect.mapped().second);
+    failed_ranks_.lose(suspect.key(), suspect.mapped().second);
     return on_gone(suspect.key(), suspect.mapped().second);
   }
   if (farewell_ && alarm.id == farewell_->id()) {
@@ -223,7 +223,7 @@ void CollectiveActor::on(Alarm& alarm) {
 
 // A worker that has finished and left closes its links too. Only the scheduler's news tells.
 void CollectiveActor::on(PeerLost& lost) {
-  const std::optional<int> rank = neighbours_.rank_of(lost.peer);
+  const std::optional<int> rank = peers_.rank_of(lost.peer);
   if (!rank) return;
   suspects_[*rank] = {alarm_at(loop().now() + (2 * reconnect_time), suspect_flag | *rank),
                       lost.cause};
@@ -238,7 +238,7 @@ void CollectiveActor::on(Stop& stop) {
     uplink_.request(scheduler_, std::move(post));
   }
   if (stopped_.ok()) stopped_ = stop.cause;
-  neighbours_.close(stopped_);
+  peers_.close(stopped_);
   before_directory_.clear();
   lines_.clear();
   idle_lines_.clear();
@@ -263,7 +263,7 @@ void CollectiveActor::run_line(std::uint64_t id, Line& line) {
 
 Status CollectiveActor::start(Turn& turn, Exchange::Name name) {
   return guarded([&] {
-    turn.exchange.emplace(*turn.call, name, neighbours_, pool_).start();
+    turn.exchange.emplace(*turn.call, name, peers_, pool_).start();
     Status first;
     for (Request& request : std::exchange(turn.early, {})) {
       if (Status status = turn.exchange->take(request); first.ok()) first = std::move(status);
@@ -275,7 +275,7 @@ Status CollectiveActor::start(Turn& turn, Exchange::Name name) {
 void CollectiveActor::end(Line& line, std::uint64_t number, const Status& status) {
   const auto turn = line.turns.find(number);
   const std::shared_ptr<CollectiveCall> call = std::move(turn->second.call);
-  for (const Request& early : turn->second.early) neighbours_.acknowledge(early);
+  for (const Request& early : turn->second.early) peers_.acknowledge(early);
   line.turns.erase(turn);
   if (!call) return;
   open_.erase(call->id());
@@ -297,7 +297,7 @@ void CollectiveActor::give_up(std::uint64_t call, const Status& cause) {
 }
 
 void CollectiveActor::abort(Line& line, Exchange::Name name, const Status& cause) {
-  const Membership& members = *line.members;
+  const Communicator& members = *line.members;
   const int own_rank = members.ranks[members.place];
   Outgoing notice;
   notice.frame.header.set_stream(post_stream);
@@ -309,7 +309,7 @@ void CollectiveActor::abort(Line& line, Exchange::Name name, const Status& cause
                                        ? cause
                                        : within(fmt::format("worker {} gave up", own_rank), cause));
   for (const int rank : members.ranks) {
-    if (rank != own_rank && !absences_.is_gone(rank)) neighbours_.send(rank, Outgoing(notice));
+    if (rank != own_rank && !failed_ranks_.is_gone(rank)) peers_.send(rank, Outgoing(notice));
   }
   end(line, name.number, cause);
 }
@@ -319,14 +319,15 @@ void CollectiveActor::on_directory(const Reply& reply) {
     Stop stop{reply.status};
     return on(stop);
   }
-  for (const wire::WorkerNews& news : reply.frame.header.directory().news()) absences_.learn(news);
+  for (const wire::WorkerNews& news : reply.frame.header.directory().news())
+    failed_ranks_.learn(news);
   directory_ = Directory::known;
   for (const auto& call : std::exchange(before_directory_, {})) enter(call);
 }
 
 // It may be only this worker that cannot reach the member.
 void CollectiveActor::fail_for_absence(Line& line, Exchange::Name name, const Status& cause) {
-  absences_.are_common_knowledge() ? end(line, name.number, cause) : abort(line, name, cause);
+  failed_ranks_.are_common_knowledge() ? end(line, name.number, cause) : abort(line, name, cause);
 }
 void CollectiveActor::on_gone(int rank, const Status& cause) {
   for (auto& [id, line] : lines_) {
@@ -336,7 +337,7 @@ void CollectiveActor::on_gone(int rank, const Status& cause) {
     if (place == ranks.size()) continue;
     for (auto next = line.turns.begin(); next != line.turns.end() && next->first <= line.called;) {
       auto& [number, turn] = *next++;
-      if (const Status status = absences_.check(*line.members, line.generations, id, number);
+      if (const Status status = failed_ranks_.check(*line.members, line.generations, id, number);
           status.ok()) {
         if (turn.exchange) turn.exchange->excuse(place);
       } else {
@@ -345,7 +346,7 @@ void CollectiveActor::on_gone(int rank, const Status& cause) {
     }
     run_line(id, line);
   }
-  neighbours_.drop(rank, cause);
+  peers_.drop(rank, cause);
 }
 
 // A post may still be on its way when its collective has ended here. A request behind it tells.
@@ -367,8 +368,7 @@ void CollectiveActor::say_farewell(const std::shared_ptr<CollectiveCall>& call) 
   if (stopped_.ok()) stopped_ = closed;
   farewell_ = call;
   for (const int rank : partners_) {
-    const std::size_t replies =
-        neighbours_.flush(rank, {call->id(), static_cast<std::size_t>(rank)});
+    const std::size_t replies = peers_.flush(rank, {call->id(), static_cast<std::size_t>(rank)});
     for (std::size_t i = 0; i < replies; ++i) open_farewells_.insert(rank);
   }
   if (open_farewells_.empty()) return end_farewell({});

@@ -23,7 +23,7 @@ class CollectiveActor final : public Actor {
   void on(Cancel& cancel) override;
   void on(Abandon& abandon) override;
   void on(Alarm& alarm) override;
-  void on(LinkChosen& choice) override { neighbours_.on_linked(choice); }
+  void on(LinkChosen& choice) override { peers_.on_linked(choice); }
   void on(LinkChanged& change) override { monitor_.note(change); }
   void on(PeerLost& lost) override;
   void on(WorkerJoined& joined) override;
@@ -39,8 +39,8 @@ class CollectiveActor final : public Actor {
   };
 
   struct Line {
-    std::shared_ptr<const Membership> members;  // Once we have called.
-    Generations generations;
+    std::shared_ptr<const Communicator> members;  // Once we have called.
+    RestartCounts generations;
     std::uint64_t called = 0;
     std::uint64_t finished = 0;  // The last that ended well.
     RecycledMap<std::uint64_t, Turn> turns;
@@ -81,12 +81,12 @@ class CollectiveActor final : public Actor {
   Monitor& monitor_;
   Endpoint& uplink_;
   PeerId scheduler_;
-  Neighbours neighbours_;
+  PeerConnections peers_;
   HostedServices services_;  // The worker's, since they are reached on the same listener.
   SegmentPool pool_;
   Directory directory_ = Directory::unasked;
   std::vector<std::shared_ptr<CollectiveCall>> before_directory_;
-  Absences absences_;
+  FailedRanks failed_ranks_;
   std::map<int, std::pair<Timer, Status>> suspects_;  // Their links are lost, with no news yet.
 
   std::map<std::uint64_t, Line> lines_;

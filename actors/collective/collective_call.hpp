@@ -10,7 +10,7 @@ namespace shardwire {
 /// groups, which ends when they have all that it sent.
 class CollectiveCall final : public Call {
  public:
-  CollectiveCall(std::shared_ptr<Session> session, std::shared_ptr<const Membership> its_members,
+  CollectiveCall(std::shared_ptr<Session> session, std::shared_ptr<const Communicator> its_members,
                  std::string_view verb, std::optional<std::chrono::milliseconds> timeout)
       : Call(std::move(session), Kind::collective, timeout),
         members(std::move(its_members)),
@@ -20,8 +20,8 @@ class CollectiveCall final : public Call {
 
   std::string subject() const override { return std::string(verb_); }
 
-  const std::shared_ptr<const Membership> members;
-  Generations generations;
+  const std::shared_ptr<const Communicator> members;
+  RestartCounts generations;
   Signature signature;
   Schedule schedule;
   /// A call with a bad argument is submitted too, so that the other members fail with it.

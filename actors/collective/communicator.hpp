@@ -14,8 +14,8 @@ namespace shardwire {
 
 /// Who takes part in a sequence of collectives: a group, or one direction between two of its
 /// members. Each member works out the same key, so making one takes no message.
-struct Membership {
-  Membership(std::vector<int> its_ranks, std::uint32_t own_place, std::uint64_t parent_key = 0)
+struct Communicator {
+  Communicator(std::vector<int> its_ranks, std::uint32_t own_place, std::uint64_t parent_key = 0)
       : ranks(std::move(its_ranks)),
         place(own_place),
         key(XXH3_64bits_withSeed(ranks.data(), ranks.size() * sizeof(int), parent_key)) {}
@@ -30,10 +30,10 @@ struct Membership {
 /// How often each rank has been replaced, as of a worker's joining or its last barrier of all.
 /// There every worker is at the same point of its program. News of a replacement reaches each at
 /// another, so numbering afresh from the news would pair one's call with another's next.
-class Generations {
+class RestartCounts {
  public:
-  Generations() = default;
-  explicit Generations(const wire::Directory& directory) {
+  RestartCounts() = default;
+  explicit RestartCounts(const wire::Directory& directory) {
     auto all = std::make_shared<std::map<int, std::uint32_t>>();
     for (const wire::WorkerNews& news : directory.news()) {
       if (news.generation() != 0) (*all)[static_cast<int>(news.rank())] = news.generation();
@@ -46,7 +46,7 @@ class Generations {
   }
 
   /// Names the members' sequence of collectives. A replacement starts a new one.
-  std::uint64_t line_of(const Membership& members) const {
+  std::uint64_t line_of(const Communicator& members) const {
     std::uint64_t line = members.key;
     if (!replaced_) return line;
     for (const int rank : members.ranks) {

@@ -19,12 +19,12 @@ static_assert(2 * max_chunks_under_way * (max_chunk_bytes + request_overhead_byt
 
 }  // namespace
 
-Exchange::Exchange(const CollectiveCall& call, Name name, Neighbours& neighbours,
+Exchange::Exchange(const CollectiveCall& call, Name name, PeerConnections& neighbours,
                    const SegmentPool& pool)
     : call_(call),
       flows_(call.schedule.flows),
       name_(name),
-      neighbours_(neighbours),
+      peers_(neighbours),
       pool_(pool),
       travelling_bytes_(call.signature.narrow ? 2 : size_of(call.signature.type)),
       open_flows_(flows_.size()) {
@@ -48,7 +48,7 @@ Exchange::~Exchange() {
   for (Inlet& inlet : inlets_) {
     for (Piece& piece : inlet.pieces) answer(piece);
     for (std::size_t ahead = 0; inlet.lent_to != 0 && ahead <= max_chunks_under_way; ++ahead) {
-      neighbours_.endpoint().stop_expecting(
+      peers_.endpoint().stop_expecting(
           inlet.lent_to, landing_of(flows_[inlet.flow].in_lane, inlet.arrived + ahead));
     }
   }
@@ -59,7 +59,7 @@ void Exchange::start() {
   for (Inlet& inlet : inlets_) {
     const Flow& flow = flows_[inlet.flow];
     if (flow.sources.size() > 1 || call_.signature.narrow || is_posted(flow)) continue;
-    inlet.lent_to = neighbours_.link_from(call_.members->ranks[inlet.place]);
+    inlet.lent_to = peers_.link_from(call_.members->ranks[inlet.place]);
     for (std::size_t chunk = 0; inlet.lent_to != 0 && chunk < max_chunks_under_way; ++chunk)
       expect(inlet, chunk);
   }
@@ -81,8 +81,8 @@ void Exchange::expect(const Inlet& inlet, std::size_t chunk) {
   const Flow& flow = flows_[inlet.flow];
   if (chunk >= progress_[inlet.flow].chunks) return;
   std::byte* place = flow.destination + (chunk * call_.schedule.chunk_count * travelling_bytes_);
-  neighbours_.endpoint().expect(inlet.lent_to, landing_of(flow.in_lane, chunk),
-                                borrow_output({place, count_of(flow, chunk) * travelling_bytes_}));
+  peers_.endpoint().expect(inlet.lent_to, landing_of(flow.in_lane, chunk),
+                           borrow_output({place, count_of(flow, chunk) * travelling_bytes_}));
 }
 
 // A chunk of each flow in turn, so that all members get to work at once.
@@ -101,7 +101,7 @@ Status Exchange::take(Request& request) {
     answer(taken);
     return cause;
   };
-  const Membership& members = *call_.members;
+  const Communicator& members = *call_.members;
   const auto found = inlet_of_.find(std::pair(piece.lane(), piece.sender()));
   const int ours = members.ranks[members.place];
   const int theirs = members.ranks[std::min(piece.sender(), members.size() - 1)];
@@ -121,10 +121,9 @@ Status Exchange::take(Request& request) {
     return refuse({Code::protocol_error, "a piece has the wrong size"});
   }
   ++inlet.arrived;
-  neighbours_.on_heard(theirs, request.from.peer, theirs < ours);
+  peers_.on_heard(theirs, request.from.peer, theirs < ours);
   if (inlet.lent_to != 0) {
-    neighbours_.endpoint().stop_expecting(inlet.lent_to,
-                                          landing_of(flow.in_lane, inlet.arrived - 1));
+    peers_.endpoint().stop_expecting(inlet.lent_to, landing_of(flow.in_lane, inlet.arrived - 1));
     expect(inlet, inlet.arrived - 1 + max_chunks_under_way);
   }
   inlet.pieces.push_back(std::move(taken));
@@ -156,7 +155,7 @@ void Exchange::excuse(std::uint32_t place) {
 std::string Exchange::blame() const {
   std::set<std::uint32_t> silent;
   std::set<std::uint32_t> slow;
-  const Membership& members = *call_.members;
+  const Communicator& members = *call_.members;
   for (const Inlet& inlet : inlets_) {
     if (inlet.arrived == progress_[inlet.flow].chunks || !inlet.pieces.empty()) continue;
     const bool never_came = inlet.arrived == 0 && flows_[inlet.flow].waits_for_sources_alone;
@@ -218,19 +217,19 @@ void Exchange::run_chunk(std::size_t index) {
         {is_own ? flow.own + offset : inlet++->pieces.front().bytes.data(), !is_own});
   }
   const bool averages = flow.completes_reduction && signature.op == Op::average;
-  const Fold fold{signature.type,
-                  signature.op,
-                  signature.narrow,
-                  operands_,
-                  count,
-                  averages ? call_.members->size() : 1,
-                  flow.destination == nullptr ? nullptr : flow.destination + offset,
-                  nullptr};
-  if (flow.targets.empty()) return run(fold);
+  const Reduction reduction{signature.type,
+                            signature.op,
+                            signature.narrow,
+                            operands_,
+                            count,
+                            averages ? call_.members->size() : 1,
+                            flow.destination == nullptr ? nullptr : flow.destination + offset,
+                            nullptr};
+  if (flow.targets.empty()) return run(reduction);
 
   // Our own elements leave first, and are stored here while they travel.
   const bool stores_later = flow.own != nullptr && operands_.size() == 1;
-  Fold leaving = fold;
+  Reduction leaving = reduction;
   if (stores_later) leaving.destination = nullptr;
   Bytes borrowed;
   const Bytes payload = make_payload(flow, leaving, is_post, borrowed);
@@ -239,42 +238,43 @@ void Exchange::run_chunk(std::size_t index) {
     ++progress.under_way;
   }
   send(flow, progress.next, payload);
-  if (stores_later && fold.destination != nullptr) run(fold);
+  if (stores_later && reduction.destination != nullptr) run(reduction);
 }
 
-Handover* Exchange::handover_for(const Flow& flow) const {
+CopyStrategy* Exchange::copy_strategy_for(const Flow& flow) const {
   for (const std::uint32_t target : flow.targets) {
-    if (Handover* handover = neighbours_.handover_to(call_.members->ranks[target])) return handover;
+    if (CopyStrategy* copy_strategy = peers_.copy_strategy_to(call_.members->ranks[target]))
+      return copy_strategy;
   }
   return nullptr;
 }
 
 /// Runs the fold, and gives its result in the memory from which it leaves with the fewest copies.
-Bytes Exchange::make_payload(const Flow& flow, const Fold& fold, bool is_post,
+Bytes Exchange::make_payload(const Flow& flow, const Reduction& reduction, bool is_post,
                              Bytes& borrowed) const {
-  const std::size_t bytes = fold.count * travelling_bytes_;
+  const std::size_t bytes = reduction.count * travelling_bytes_;
   const auto fill = [&](const MutableBytes& scratch, bool past_cache) {
-    Fold filling = fold;
+    Reduction filling = reduction;
     filling.onward = scratch.data();
     filling.past_cache = past_cache;
     run(filling);
   };
-  Handover* handover = is_post ? nullptr : handover_for(flow);
-  if (const MutableBytes shared = handover != nullptr ? pool_.take(bytes) : MutableBytes();
+  CopyStrategy* copy_strategy = is_post ? nullptr : copy_strategy_for(flow);
+  if (const MutableBytes shared = copy_strategy != nullptr ? pool_.take(bytes) : MutableBytes();
       !shared.empty()) {
-    if (fold.destination == nullptr && fold.operands.size() == 1) {
-      handover->run(bytes, [&](bool past_cache) { fill(shared, past_cache); });
+    if (reduction.destination == nullptr && reduction.operands.size() == 1) {
+      copy_strategy->run(bytes, [&](bool past_cache) { fill(shared, past_cache); });
     } else {
-      fill(shared, handover->past_cache());
+      fill(shared, copy_strategy->past_cache());
     }
     return shared;
   }
 
-  const bool is_own = fold.operands.size() == 1 && !fold.operands.front().has_travelled;
-  if (!is_post && !fold.narrow && (is_own || fold.destination != nullptr)) {
-    if (!is_own) run(fold);
-    return borrowed =
-               borrow_input({is_own ? fold.operands.front().bytes : fold.destination, bytes});
+  const bool is_own = reduction.operands.size() == 1 && !reduction.operands.front().has_travelled;
+  if (!is_post && !reduction.narrow && (is_own || reduction.destination != nullptr)) {
+    if (!is_own) run(reduction);
+    return borrowed = borrow_input(
+               {is_own ? reduction.operands.front().bytes : reduction.destination, bytes});
   }
   const MutableBytes scratch = allocate_bytes(bytes);
   fill(scratch, false);
@@ -283,7 +283,7 @@ Bytes Exchange::make_payload(const Flow& flow, const Fold& fold, bool is_post,
 
 void Exchange::send(const Flow& flow, std::size_t chunk, const Bytes& payload) {
   const bool is_post = is_posted(flow);
-  const Membership& members = *call_.members;
+  const Communicator& members = *call_.members;
   for (const std::uint32_t target : flow.targets) {
     Outgoing request{.bytes = payload.size(),
                      .tag = {call_.id(), (chunks_sent_ * members.size()) + target}};
@@ -299,13 +299,13 @@ void Exchange::send(const Flow& flow, std::size_t chunk, const Bytes& payload) {
     piece.set_flow_count(flow.count);
     write_signature(call_.signature, piece);
     request.frame.parts[0] = payload;
-    neighbours_.send(members.ranks[target], std::move(request));
+    peers_.send(members.ranks[target], std::move(request));
   }
 }
 
 void Exchange::answer(Piece& piece) {
   piece.bytes = {};
-  if (piece.answer_to) neighbours_.acknowledge(*piece.answer_to);
+  if (piece.answer_to) peers_.acknowledge(*piece.answer_to);
 }
 
 }  // namespace shardwire

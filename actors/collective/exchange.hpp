@@ -16,7 +16,8 @@ class Exchange {
     std::uint64_t number;
   };
 
-  Exchange(const CollectiveCall& call, Name name, Neighbours& neighbours, const SegmentPool& pool);
+  Exchange(const CollectiveCall& call, Name name, PeerConnections& neighbours,
+           const SegmentPool& pool);
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   /// Answers the pieces that it holds, and lets go of the caller's memory.
@@ -73,15 +74,16 @@ class Exchange {
   void advance(std::size_t flow);
   bool step(std::size_t flow);
   void run_chunk(std::size_t index);
-  Handover* handover_for(const Flow& flow) const;
-  Bytes make_payload(const Flow& flow, const Fold& fold, bool is_post, Bytes& borrowed) const;
+  CopyStrategy* copy_strategy_for(const Flow& flow) const;
+  Bytes make_payload(const Flow& flow, const Reduction& reduction, bool is_post,
+                     Bytes& borrowed) const;
   void send(const Flow& flow, std::size_t chunk, const Bytes& payload);
   void answer(Piece& piece);
 
   const CollectiveCall& call_;
   const RecycledVector<Flow>& flows_;
   Name name_;
-  Neighbours& neighbours_;
+  PeerConnections& peers_;
   const SegmentPool& pool_;
   std::size_t travelling_bytes_;
 
@@ -89,7 +91,7 @@ class Exchange {
   RecycledVector<Inlet> inlets_;
   RecycledMap<std::pair<std::uint32_t, std::uint32_t>, std::size_t>
       inlet_of_;  // By lane and place.
-  RecycledVector<Fold::Operand> operands_;
+  RecycledVector<Reduction::Operand> operands_;
   RecycledMap<std::size_t, Sent> unanswered_;
   std::size_t chunks_sent_ = 0;
   std::size_t open_flows_;

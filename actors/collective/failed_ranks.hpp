@@ -13,7 +13,7 @@
 namespace shardwire {
 
 /// What a worker knows of those that have left, died, been replaced or cannot be reached.
-class Absences {
+class FailedRanks {
  public:
   void learn(const wire::WorkerNews& news) {
     const auto age = [](const wire::WorkerNews& it) {
@@ -40,7 +40,7 @@ class Absences {
   }
 
   /// Fails if a member is gone that had not finished this collective.
-  Status check(const Membership& members, const Generations& generations, std::uint64_t line,
+  Status check(const Communicator& members, const RestartCounts& generations, std::uint64_t line,
                std::uint64_t number) const {
     if (news_.empty()) return {};
     for (const int rank : members.ranks) {

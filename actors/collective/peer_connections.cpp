@@ -9,7 +9,7 @@
 namespace shardwire {
 
 // A worker whose scheduler is beyond loopback has peers there too.
-Address Neighbours::address_to_bind() const {
+Address PeerConnections::address_to_bind() const {
   if (context_.settings.scheduler->empty()) return {"local", "embedded", 0};
   const Address scheduler = parse_address(*context_.settings.scheduler).value();
   if (scheduler.scheme == "sim") return {scheduler.scheme, "worker", 0};
@@ -21,7 +21,7 @@ Address Neighbours::address_to_bind() const {
   return address;
 }
 
-void Neighbours::announce(Tag tag) {
+void PeerConnections::announce(Tag tag) {
   std::vector<Address> offer = listen_for_rows(endpoint_, address_to_bind(), context_);
   advertise(offer.back(), parse_advertised(*context_.settings.advertise));
   Outgoing request{.tag = tag};
@@ -30,8 +30,8 @@ void Neighbours::announce(Tag tag) {
   uplink_.request(scheduler_, std::move(request));
 }
 
-void Neighbours::send(int rank, Outgoing&& request) {
-  const auto [entry, is_new] = neighbours_.try_emplace(rank);
+void PeerConnections::send(int rank, Outgoing&& request) {
+  const auto [entry, is_new] = peers_.try_emplace(rank);
   if (entry->second.peer != 0) {
     endpoint_.request(entry->second.peer, std::move(request));
     return;
@@ -44,10 +44,10 @@ void Neighbours::send(int rank, Outgoing&& request) {
   uplink_.request(scheduler_, std::move(lookup));
 }
 
-Status Neighbours::on_found(const Reply& reply) {
-  const auto found = neighbours_.find(static_cast<int>(reply.tag.part));
+Status PeerConnections::on_found(const Reply& reply) {
+  const auto found = peers_.find(static_cast<int>(reply.tag.part));
   // The scheduler refuses only for a worker that is gone, and its news of that comes first.
-  if (found == neighbours_.end() || found->second.peer != 0 || !reply.status.ok()) return {};
+  if (found == peers_.end() || found->second.peer != 0 || !reply.status.ok()) return {};
   auto& [rank, neighbour] = *found;
   const auto peer = connect_for_rows(endpoint_, fmt::format("worker {}", rank),
                                      reply.frame.header.offer(), context_);
@@ -59,44 +59,44 @@ Status Neighbours::on_found(const Reply& reply) {
   return {};
 }
 
-void Neighbours::on_linked(const LinkChosen& choice) {
+void PeerConnections::on_linked(const LinkChosen& choice) {
   log_choice(choice, context_.log);
   const std::optional<int> rank = rank_of(choice.peer);
   if (rank && endpoint_.describe(choice.peer).sharing == Sharing::mapped) {
-    neighbours_.at(*rank).handover.emplace();
+    peers_.at(*rank).copy_strategy.emplace();
   }
 }
 
-PeerId Neighbours::link_from(int rank) const {
+PeerId PeerConnections::link_from(int rank) const {
   const auto found = heard_on_.find(rank);
-  const auto neighbour = neighbours_.find(rank);
-  const bool is_mapped = neighbour != neighbours_.end() && neighbour->second.handover;
+  const auto neighbour = peers_.find(rank);
+  const bool is_mapped = neighbour != peers_.end() && neighbour->second.copy_strategy;
   return found == heard_on_.end() || is_mapped ? 0 : found->second;
 }
 
-void Neighbours::on_heard(int rank, PeerId peer, bool leads) {
+void PeerConnections::on_heard(int rank, PeerId peer, bool leads) {
   heard_on_[rank] = peer;
   if (!leads) return;
-  const auto found = neighbours_.find(rank);
-  if (found == neighbours_.end() || found->second.peer == 0 || found->second.peer == peer ||
+  const auto found = peers_.find(rank);
+  if (found == peers_.end() || found->second.peer == 0 || found->second.peer == peer ||
       found->second.other_peer != 0)
     return;
   found->second.other_peer = peer;
   to_swap_.push_back(rank);
 }
 
-void Neighbours::swap_links() {
+void PeerConnections::swap_links() {
   for (; !to_swap_.empty(); to_swap_.pop_back()) {
-    Neighbour& neighbour = neighbours_.at(to_swap_.back());
+    Neighbour& neighbour = peers_.at(to_swap_.back());
     if (endpoint_.describe(neighbour.other_peer).sharing == Sharing::none) {
       std::swap(neighbour.peer, neighbour.other_peer);
     }
   }
 }
 
-std::size_t Neighbours::flush(int rank, Tag tag) {
-  const auto found = neighbours_.find(rank);
-  if (found == neighbours_.end()) return 0;
+std::size_t PeerConnections::flush(int rank, Tag tag) {
+  const auto found = peers_.find(rank);
+  if (found == peers_.end()) return 0;
   Outgoing ping{.tag = tag};
   ping.frame.header.set_stream(post_stream);
   ping.frame.header.mutable_ping();
@@ -106,21 +106,22 @@ std::size_t Neighbours::flush(int rank, Tag tag) {
   return 2;
 }
 
-Handover* Neighbours::handover_to(int rank) {
-  const auto found = neighbours_.find(rank);
-  return found != neighbours_.end() && found->second.handover ? &*found->second.handover : nullptr;
+CopyStrategy* PeerConnections::copy_strategy_to(int rank) {
+  const auto found = peers_.find(rank);
+  return found != peers_.end() && found->second.copy_strategy ? &*found->second.copy_strategy
+                                                              : nullptr;
 }
 
-std::optional<int> Neighbours::rank_of(PeerId peer) const {
-  const auto found = std::ranges::find_if(neighbours_, [peer](const auto& it) {
+std::optional<int> PeerConnections::rank_of(PeerId peer) const {
+  const auto found = std::ranges::find_if(peers_, [peer](const auto& it) {
     return it.second.peer == peer || it.second.other_peer == peer;
   });
-  return found == neighbours_.end() ? std::nullopt : std::optional(found->first);
+  return found == peers_.end() ? std::nullopt : std::optional(found->first);
 }
 
-void Neighbours::drop(int rank, const Status& cause) {
+void PeerConnections::drop(int rank, const Status& cause) {
   heard_on_.erase(rank);
-  const auto entry = neighbours_.extract(rank);
+  const auto entry = peers_.extract(rank);
   if (!entry) return;
   std::erase(to_swap_, rank);
   endpoint_.expel(entry.mapped().peer, cause);

@@ -8,13 +8,13 @@ namespace shardwire {
 
 /// A worker's links to other workers. It listens once it is asked to, and dials a worker when it
 /// first has something for it, after asking the scheduler where that one is.
-class Neighbours {
+class PeerConnections {
  public:
   /// The tag of the scheduler's answers about where a rank is. Their part is the rank.
   static constexpr std::uint64_t lookup_tag = -1;
 
   /// `uplink` leads to the scheduler.
-  Neighbours(const Context& context, Endpoint& uplink, PeerId scheduler)
+  PeerConnections(const Context& context, Endpoint& uplink, PeerId scheduler)
       : context_(context),
         uplink_(uplink),
         scheduler_(scheduler),
@@ -32,7 +32,7 @@ class Neighbours {
   /// Sends a request behind all posts to it. Returns how many replies will come.
   std::size_t flush(int rank, Tag tag);
   /// Null unless that worker reads our segments in place.
-  Handover* handover_to(int rank);
+  CopyStrategy* copy_strategy_to(int rank);
   std::optional<int> rank_of(PeerId peer) const;
 
   /// Takes the scheduler's answer. A failure means that the rank cannot be reached.
@@ -57,7 +57,7 @@ class Neighbours {
  private:
   struct Neighbour {
     PeerId peer = 0;
-    std::optional<Handover> handover;
+    std::optional<CopyStrategy> copy_strategy;
     PeerId other_peer = 0;          // The link that it dialed, or after a swap the one that we did.
     std::vector<Outgoing> waiting;  // Until it is dialed.
   };
@@ -68,7 +68,7 @@ class Neighbours {
   Endpoint& uplink_;
   PeerId scheduler_;
   Endpoint endpoint_;
-  std::map<int, Neighbour> neighbours_;
+  std::map<int, Neighbour> peers_;
   std::map<int, PeerId> heard_on_;
   std::vector<int> to_swap_;
 };

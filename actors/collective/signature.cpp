@@ -45,16 +45,16 @@ std::string_view name_of(Type type) {
 }
 
 std::string describe(const Signature& signature) {
-  using Kind = Signature::Kind;
   std::string text(name_of(signature.kind));
-  if (signature.kind == Kind::barrier) return text;
-  text += signature.kind == Kind::all_to_all ? " of " : fmt::format(" of {} ", signature.count);
+  if (signature.kind == Signature::Kind::barrier) return text;
+  text += signature.kind == Signature::Kind::all_to_all ? " of "
+                                                        : fmt::format(" of {} ", signature.count);
   text += name_of(signature.type);
   if (signature.reduces()) {
     constexpr std::array ops{"sum", "product", "min", "max", "average"};
     text += fmt::format(" by {}", pick_name(ops, signature.op));
   }
-  if (signature.kind == Kind::broadcast || signature.kind == Kind::reduce) {
+  if (signature.kind == Signature::Kind::broadcast || signature.kind == Signature::Kind::reduce) {
     text += fmt::format(" with root {}", signature.root);
   }
   return signature.narrow ? text + " as bf16" : text;

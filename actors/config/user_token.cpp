@@ -45,7 +45,7 @@ std::filesystem::path user_token_folder() { return fmt::format("/tmp/shardwire-{
 Result<std::string> user_token(const std::filesystem::path& folder) {
   if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST)
     return system_failure("cannot make " + folder.string());
-  const Descriptor opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  const Descriptor opened(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   if (Status status = check_private(opened, folder); !status.ok()) return status;
 
   const std::filesystem::path name = folder / "token";

@@ -17,13 +17,13 @@ namespace {
 
 struct Member {
   Loop* loop;
-  std::shared_ptr<Report> report;
+  std::shared_ptr<NodeStatus> report;
   Mailbox mailbox;
 };
 
 Member add_scheduler(Runtime& runtime, Loop& loop, const Address& address, JobShape shape) {
   log_descriptor_shortages(loop, runtime.log());
-  auto report = std::make_shared<Report>();
+  auto report = std::make_shared<NodeStatus>();
   return {&loop, report, runtime.spawn<SchedulerActor>(loop, runtime, address, shape, report)};
 }
 
@@ -37,17 +37,17 @@ Address shifted(Address address, int shard) {
 }
 
 /// `place` describes the first shard, which runs on `first_loop`.
-std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardPlace place) {
+std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardOptions place) {
   first_loop.run([&] { place.server = first_loop.random(); });
   std::vector<Member> shards;
   for (int index = 0; index < *runtime.settings().shards; ++index) {
     Loop& loop = index == 0 ? first_loop : runtime.add_loop();
     log_descriptor_shortages(loop, runtime.log());
-    ShardPlace its = place;
+    ShardOptions its = place;
     its.index = index;
     its.listen = shifted(place.listen, index);
     its.advertise = shifted(place.advertise, index);
-    auto report = std::make_shared<Report>();
+    auto report = std::make_shared<NodeStatus>();
     shards.push_back({&loop, report, runtime.spawn<ShardActor>(loop, runtime, its, report)});
   }
   return shards;
@@ -107,7 +107,7 @@ Status Node::barrier(std::string_view name, const BarrierOptions& options) const
   const Member& first = state_->members.front();
   const Time deadline =
       after(first.loop->now(), options.timeout.value_or(*state_->runtime.settings().timeout));
-  const auto outcome = std::make_shared<Report>();
+  const auto outcome = std::make_shared<NodeStatus>();
   first.mailbox.send(EnterBarrier{entry.value(), deadline, outcome});
   // The actor's own deadline gives the better reason, unless the server has not joined by then.
   const Code waited = wait_until(

@@ -9,16 +9,16 @@
 
 namespace shardwire {
 
-std::string describe(const Quorum& quorum) {
+std::string describe(const BarrierParticipants& participants) {
   constexpr std::array names{"the scheduler", "all servers", "all workers"};
   std::vector<std::string_view> roles;
   for (std::size_t role = 0; role < names.size(); ++role) {
-    if (quorum.includes(static_cast<Role>(role))) roles.emplace_back(names.at(role));
+    if (participants.includes(static_cast<Role>(role))) roles.emplace_back(names.at(role));
   }
   std::string all = fmt::format("{}", fmt::join(roles, " and "));
-  if (quorum.count == 0) return all;
-  const bool is_usual = quorum.roles == Quorum::bit_of(Role::worker);
-  return fmt::format("{} callers{}", quorum.count, is_usual ? "" : " among " + all);
+  if (participants.count == 0) return all;
+  const bool is_usual = participants.roles == BarrierParticipants::bit_of(Role::worker);
+  return fmt::format("{} callers{}", participants.count, is_usual ? "" : " among " + all);
 }
 
 Result<wire::EnterBarrier> barrier_entry(Role role, std::string_view name,
@@ -26,17 +26,18 @@ Result<wire::EnterBarrier> barrier_entry(Role role, std::string_view name,
   if (Status status = validate_name("barrier", name); !status.ok()) return status;
   if (options.count && *options.count < 1)
     return failure(Code::invalid_argument, "count is {}, but must be at least 1", *options.count);
-  Quorum quorum{0, options.roles.empty() ? Quorum::bit_of(role) : 0};
+  BarrierParticipants participants{0,
+                                   options.roles.empty() ? BarrierParticipants::bit_of(role) : 0};
   for (const Role it : options.roles) {
     if (it > Role::worker) return Status(Code::invalid_argument, "there is no such role");
-    quorum.roles |= Quorum::bit_of(it);
+    participants.roles |= BarrierParticipants::bit_of(it);
   }
-  if (!quorum.includes(role))
-    return failure(Code::invalid_argument, "the caller is not among {}", describe(quorum));
+  if (!participants.includes(role))
+    return failure(Code::invalid_argument, "the caller is not among {}", describe(participants));
   wire::EnterBarrier entry;
   entry.set_name(std::string(name));
   entry.set_count(options.count.value_or(0));
-  entry.set_roles(quorum.roles);
+  entry.set_roles(participants.roles);
   return entry;
 }
 

@@ -1,9 +1,14 @@
 // The streams of the delivery layer. Each has its own order and its own credit.
 #pragma once
 
+#include <shardwire/wire.pb.h>
+
 #include <cstdint>
 
 namespace shardwire {
+
+/// Which request or reply a frame carries.
+using Body = wire::Header::BodyCase;
 
 /// Joining, leaving and the catalog.
 inline constexpr std::uint64_t control_stream = 0;

@@ -54,7 +54,7 @@ std::optional<Frame> BarrierCall::retraction(const Status& cause, bool started) 
 }
 
 Status BarrierCall::absorb(std::size_t /*part*/, Frame& reply) {
-  if (reply.header.has_directory()) session().adopt(Generations(reply.header.directory()));
+  if (reply.header.has_directory()) session().adopt(RestartCounts(reply.header.directory()));
   return {};
 }
 

@@ -33,7 +33,7 @@ class NodeList {
 };
 
 /// What a scheduler or a shard tells the threads that watch it.
-class Report {
+class NodeStatus {
  public:
   /// Set while the actor is constructed.
   Address address;

@@ -45,12 +45,12 @@ Platform real_platform(const Settings& settings, const Extensions& extensions) {
   const Settings all = resolve(settings).value();
   const RdmaOptions options{*all.rdma_device, static_cast<std::uint8_t>(*all.rdma_traffic_class)};
   return {.make_loop =
-              [options, switchboard = std::make_shared<Switchboard>()] {
+              [options, listeners = std::make_shared<InProcessListeners>()] {
                 auto loop = std::make_unique<AsioLoop>();
                 loop->add_broker("tcp", make_tcp_broker(*loop));
                 loop->add_broker("shm", make_shm_broker(*loop));
                 loop->add_broker("rdma", make_rdma_broker(*loop, options));
-                loop->add_broker("local", make_local_broker(*loop, switchboard));
+                loop->add_broker("local", make_local_broker(*loop, listeners));
                 return loop;
               },
           .make_pool = [](Loop&) { return std::make_unique<ThreadPool>(); },

@@ -109,7 +109,7 @@ void SchedulerActor::admit_joiners() {
       std::erase_if(dead_, [&](const auto& it) { return it.first == worker_id(rank); });
     }
     directory_.on_admitted(rank);
-    stepper_->on_admitted(rank);
+    steps_->on_admitted(rank);
     *welcome.header.mutable_roster()->mutable_replacements() = directory_.replacements();
     tell_barrier_and_census(
         NodeAdmitted{peer, worker_id(rank), joiner.wanted_events, directory_.replacements()});

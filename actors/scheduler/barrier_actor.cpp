@@ -58,11 +58,11 @@ void BarrierActor::on(NodeGone& gone) {
   for (auto next = barriers_.begin(); next != barriers_.end();) {
     auto& [name, barrier] = *next++;
     for (Generation& generation : barrier) {
-      if (!generation.quorum.includes(node.role)) continue;
-      if (!out_of_reach(generation.quorum).ok() || generation.entries.contains(node))
+      if (!generation.participants.includes(node.role)) continue;
+      if (!out_of_reach(generation.participants).ok() || generation.entries.contains(node))
         fail(generation, cause);
       // Only the others are still to be told.
-      if (generation.quorum.count == 0 && !generation.entries.contains(node))
+      if (generation.participants.count == 0 && !generation.entries.contains(node))
         generation.entries.emplace(node, Entry{});
     }
     retire(std::string(name));
@@ -78,25 +78,25 @@ void BarrierActor::on(Stop& stop) {
 
 void BarrierActor::enter(const NodeId& node, const Entry& entry,
                          const wire::EnterBarrier& message) {
-  const Quorum quorum{message.count(), message.roles()};
+  const BarrierParticipants participants{message.count(), message.roles()};
   Barrier& barrier = barriers_[message.name()];
-  Status verdict = check(node, quorum);
-  if (verdict.ok() && !barrier.empty() && barrier.front().quorum != quorum)
-    verdict = start_afresh(barrier, quorum);
+  Status verdict = check(node, participants);
+  if (verdict.ok() && !barrier.empty() && barrier.front().participants != participants)
+    verdict = start_afresh(barrier, participants);
   auto open = std::ranges::find_if(barrier, [&](const Generation& it) {
-    return quorum.count != 0 || !it.entries.contains(node);
+    return participants.count != 0 || !it.entries.contains(node);
   });
-  if (verdict.ok() && open == barrier.end()) verdict = out_of_reach(quorum);
+  if (verdict.ok() && open == barrier.end()) verdict = out_of_reach(participants);
   if (!verdict.ok()) return answer(entry, verdict);
   if (open == barrier.end()) {
-    open = barrier.insert(open, {.id = ++last_generation_, .quorum = quorum});
+    open = barrier.insert(open, {.id = ++last_generation_, .participants = participants});
     names_[open->id] = message.name();
   }
   if (message.has_cause()) fail(*open, gave_up(node, message.cause()));
   open->entries.emplace(node, entry);
   if (!open->failure.ok()) return answer(entry, open->failure);
 
-  census_.send(Announcement{BarrierEntered{message.name(), node}, open->id, quorum});
+  census_.send(Announcement{BarrierEntered{message.name(), node}, open->id, participants});
   if (is_full(*open)) return release(*open, {});
   if (entry.from.answer_by < open->deadline) {
     open->deadline = entry.from.answer_by;
@@ -114,20 +114,21 @@ void BarrierActor::abort(const NodeId& node, const wire::AbortBarrier& message) 
   }
 }
 
-Status BarrierActor::check(const NodeId& node, const Quorum& quorum) const {
-  if (!quorum.includes(node.role)) return {Code::protocol_error, "the barrier is for other roles"};
-  if (quorum.count == 0 && quorum.includes(Role::worker) && shape_.is_standing())
+Status BarrierActor::check(const NodeId& node, const BarrierParticipants& participants) const {
+  if (!participants.includes(node.role))
+    return {Code::protocol_error, "the barrier is for other roles"};
+  if (participants.count == 0 && participants.includes(Role::worker) && shape_.is_standing())
     return {Code::invalid_argument, "a standing cluster has no fixed workers, so give a count"};
   return stopped_;
 }
 
 // A caller came with another quorum. Nobody can tell who is right, so all who wait fail with it.
-Status BarrierActor::start_afresh(Barrier& barrier, const Quorum& quorum) {
+Status BarrierActor::start_afresh(Barrier& barrier, const BarrierParticipants& participants) {
   Status conflict;
   for (Generation& generation : std::exchange(barrier, {})) {
     if (generation.failure.ok()) {
       conflict = failure(Code::conflict, "one caller waits for {}, another for {}",
-                         describe(generation.quorum), describe(quorum));
+                         describe(generation.participants), describe(participants));
       fail(generation, conflict);
     }
     names_.erase(generation.id);
@@ -136,19 +137,22 @@ Status BarrierActor::start_afresh(Barrier& barrier, const Quorum& quorum) {
 }
 
 // A count above the roles' size must mean several callers on one node, and may still be met.
-Status BarrierActor::out_of_reach(const Quorum& quorum) const {
-  const auto counts = [&](const auto& it) { return quorum.includes(it.first.role); };
+Status BarrierActor::out_of_reach(const BarrierParticipants& participants) const {
+  const auto counts = [&](const auto& it) { return participants.includes(it.first.role); };
   const auto first = std::ranges::find_if(absent_, counts);
-  if (first == absent_.end() || (shape_.is_standing() && quorum.includes(Role::worker))) return {};
-  const std::size_t size = shape_.size_of(quorum);
+  if (first == absent_.end() || (shape_.is_standing() && participants.includes(Role::worker)))
+    return {};
+  const std::size_t size = shape_.size_of(participants);
   const std::size_t left = size - std::ranges::count_if(absent_, counts);
-  return quorum.count == 0 || (quorum.count <= size && quorum.count > left) ? first->second
-                                                                            : Status();
+  return participants.count == 0 || (participants.count <= size && participants.count > left)
+             ? first->second
+             : Status();
 }
 
 bool BarrierActor::is_full(const Generation& generation) const {
-  const Quorum& quorum = generation.quorum;
-  return generation.entries.size() == (quorum.count == 0 ? shape_.size_of(quorum) : quorum.count);
+  const BarrierParticipants& participants = generation.participants;
+  return generation.entries.size() ==
+         (participants.count == 0 ? shape_.size_of(participants) : participants.count);
 }
 
 void BarrierActor::answer(const Entry& entry, const Status& status, const Frame& release) {
@@ -158,7 +162,7 @@ void BarrierActor::answer(const Entry& entry, const Status& status, const Frame&
 
 void BarrierActor::release(const Generation& generation, const Status& status) {
   Frame frame;
-  if (generation.quorum.count == 0 && replacements_.news_size() != 0)
+  if (generation.participants.count == 0 && replacements_.news_size() != 0)
     *frame.header.mutable_directory() = replacements_;
   for (const auto& [node, entry] : generation.entries) answer(entry, status, frame);
   census_.send(Announcement{BarrierReleased{names_.at(generation.id), status}, generation.id});
@@ -172,19 +176,20 @@ void BarrierActor::fail(Generation& generation, const Status& cause) {
 }
 
 std::string BarrierActor::absentees(const Generation& generation) const {
-  if (generation.quorum.count != 0) {
+  if (generation.participants.count != 0) {
     return fmt::format("only {} of {} callers came in time", generation.entries.size(),
-                       generation.quorum.count);
+                       generation.participants.count);
   }
   const auto has_come = [&](const NodeId& node) { return generation.entries.contains(node); };
-  return list_nodes(shape_.absent_from(generation.quorum, has_come)) + " did not come in time";
+  return list_nodes(shape_.absent_from(generation.participants, has_come)) +
+         " did not come in time";
 }
 
 // Forgets the generations that nobody will enter any more.
 void BarrierActor::retire(const std::string& name) {
   Barrier& barrier = barriers_[name];
   const auto is_over = [&](const Generation& it) {
-    return is_full(it) || (it.quorum.count != 0 && !it.failure.ok());
+    return is_full(it) || (it.participants.count != 0 && !it.failure.ok());
   };
   for (; !barrier.empty() && is_over(barrier.front()); barrier.pop_front()) {
     names_.erase(barrier.front().id);

@@ -31,12 +31,12 @@ class BarrierActor final : public Actor {
   struct Entry {
     std::uint64_t call = 0;
     ReturnAddress from{};
-    std::shared_ptr<Report> outcome{};  // In place of a reply, for the scheduler's own.
+    std::shared_ptr<NodeStatus> outcome{};  // In place of a reply, for the scheduler's own.
   };
 
   struct Generation {
     std::uint64_t id = 0;
-    Quorum quorum;
+    BarrierParticipants participants;
     std::multimap<NodeId, Entry> entries{};
     Status failure{};
     Time deadline = never;
@@ -46,9 +46,9 @@ class BarrierActor final : public Actor {
 
   void enter(const NodeId& node, const Entry& entry, const wire::EnterBarrier& message);
   void abort(const NodeId& node, const wire::AbortBarrier& message);
-  Status check(const NodeId& node, const Quorum& quorum) const;
-  Status start_afresh(Barrier& barrier, const Quorum& quorum);
-  Status out_of_reach(const Quorum& quorum) const;
+  Status check(const NodeId& node, const BarrierParticipants& participants) const;
+  Status start_afresh(Barrier& barrier, const BarrierParticipants& participants);
+  Status out_of_reach(const BarrierParticipants& participants) const;
   bool is_full(const Generation& generation) const;
   void answer(const Entry& entry, const Status& status, const Frame& release = {});
   void release(const Generation& generation, const Status& status);

@@ -47,17 +47,18 @@ std::string list_ranks(std::string_view role, const std::vector<std::uint32_t>& 
   return text;
 }
 
-std::uint32_t JobShape::size_of(const Quorum& quorum) const {
+std::uint32_t JobShape::size_of(const BarrierParticipants& participants) const {
   std::uint32_t size = 0;
-  for (const Role role : all_roles) size += quorum.includes(role) ? size_of(role) : 0;
+  for (const Role role : all_roles) size += participants.includes(role) ? size_of(role) : 0;
   return size;
 }
 
 std::vector<NodeId> JobShape::absent_from(
-    const Quorum& quorum, const std::function<bool(const NodeId&)>& is_present) const {
+    const BarrierParticipants& participants,
+    const std::function<bool(const NodeId&)>& is_present) const {
   std::vector<NodeId> absent;
   for (const Role role : all_roles) {
-    for (NodeId node{role}; quorum.includes(role) && std::cmp_less(node.rank, size_of(role));
+    for (NodeId node{role}; participants.includes(role) && std::cmp_less(node.rank, size_of(role));
          ++node.rank) {
       if (!is_present(node)) absent.push_back(node);
     }
@@ -87,7 +88,7 @@ std::string list_nodes(const std::vector<NodeId>& nodes) {
   return fmt::format("{}", fmt::join(lists, " and "));
 }
 
-Result<std::uint32_t> Roster::add_shard(PeerId peer, const wire::JoinShard& join) {
+Result<std::uint32_t> ClusterMembership::add_shard(PeerId peer, const wire::JoinShard& join) {
   auto server =
       std::ranges::find(servers_, join.server(), [](const auto& it) { return it.second.id; });
   const bool is_new = server == servers_.end();
@@ -115,7 +116,7 @@ Result<std::uint32_t> Roster::add_shard(PeerId peer, const wire::JoinShard& join
   return server_ranks_[peer] = server->first;
 }
 
-Result<std::uint32_t> Roster::add_worker(PeerId peer, const wire::JoinWorker& join) {
+Result<std::uint32_t> ClusterMembership::add_worker(PeerId peer, const wire::JoinWorker& join) {
   if (server_rank(peer) || worker_rank(peer)) {
     return Status(Code::protocol_error, "that node has joined already");
   }
@@ -125,7 +126,7 @@ Result<std::uint32_t> Roster::add_worker(PeerId peer, const wire::JoinWorker& jo
   return rank;
 }
 
-std::vector<PeerId> Roster::remove_server(std::uint32_t rank, bool routing_is_fixed) {
+std::vector<PeerId> ClusterMembership::remove_server(std::uint32_t rank, bool routing_is_fixed) {
   const auto server = servers_.extract(rank);
   if (routing_is_fixed) fixed_shard_counts_[rank] = server.mapped().shard_count;
   shard_count_ -= server.mapped().shard_count;
@@ -135,31 +136,32 @@ std::vector<PeerId> Roster::remove_server(std::uint32_t rank, bool routing_is_fi
   return peers;
 }
 
-void Roster::remove_worker(PeerId peer) {
+void ClusterMembership::remove_worker(PeerId peer) {
   if (const auto worker = workers_.extract(peer)) worker_ranks_.erase(worker.mapped());
 }
 
-std::optional<std::uint32_t> Roster::server_rank(PeerId peer) const {
+std::optional<std::uint32_t> ClusterMembership::server_rank(PeerId peer) const {
   return look_up(server_ranks_, peer);
 }
 
-std::optional<std::uint32_t> Roster::worker_rank(PeerId peer) const {
+std::optional<std::uint32_t> ClusterMembership::worker_rank(PeerId peer) const {
   return look_up(workers_, peer);
 }
 
-std::vector<PeerId> Roster::worker_peers() const {
+std::vector<PeerId> ClusterMembership::worker_peers() const {
   std::vector<PeerId> peers;
   peers.reserve(workers_.size());
   for (const auto& [peer, rank] : workers_) peers.push_back(peer);
   return peers;
 }
 
-bool Roster::has_all_servers() const {
+bool ClusterMembership::has_all_servers() const {
   return servers_.size() == shape_.servers && server_ranks_.size() == shard_count_;
 }
 
-std::string Roster::missing() const {
-  const Quorum all{0, Quorum::bit_of(Role::server) | Quorum::bit_of(Role::worker)};
+std::string ClusterMembership::missing() const {
+  const BarrierParticipants all{
+      0, BarrierParticipants::bit_of(Role::server) | BarrierParticipants::bit_of(Role::worker)};
   return list_nodes(shape_.absent_from(all, [this](const NodeId& node) {
     if (node.role == Role::worker) return worker_ranks_.contains(node.rank);
     const auto server = servers_.find(node.rank);
@@ -167,7 +169,7 @@ std::string Roster::missing() const {
   }));
 }
 
-std::vector<PeerId> Roster::shards() const {
+std::vector<PeerId> ClusterMembership::shards() const {
   std::vector<PeerId> peers;
   for (const auto& [rank, server] : servers_) {
     for (const auto& [index, shard] : server.shards) peers.push_back(shard.peer);
@@ -175,7 +177,7 @@ std::vector<PeerId> Roster::shards() const {
   return peers;
 }
 
-Status Roster::check_reach(const Origin& newcomer, const std::optional<Address>& shard) {
+Status ClusterMembership::check_reach(const Origin& newcomer, const std::optional<Address>& shard) {
   const std::string host = newcomer.is_another_host ? newcomer.host : other_host_;
   const std::string address = shard && shard->is_loopback() ? to_string(*shard) : loopback_shard_;
   if (!host.empty() && !address.empty()) {
@@ -189,7 +191,7 @@ Status Roster::check_reach(const Origin& newcomer, const std::optional<Address>&
   return {};
 }
 
-wire::Roster Roster::describe(bool with_shards) const {
+wire::Roster ClusterMembership::describe(bool with_shards) const {
   wire::Roster roster;
   roster.set_workers(shape_.workers);
   roster.set_partitions(shape_.partitions);

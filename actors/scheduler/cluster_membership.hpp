@@ -25,9 +25,9 @@ struct JobShape {
     return role == Role::server ? servers : workers;
   }
   /// How many nodes the quorum's roles have.
-  std::uint32_t size_of(const Quorum& quorum) const;
+  std::uint32_t size_of(const BarrierParticipants& participants) const;
   /// Those of them for which `is_present` does not hold.
-  std::vector<NodeId> absent_from(const Quorum& quorum,
+  std::vector<NodeId> absent_from(const BarrierParticipants& participants,
                                   const std::function<bool(const NodeId&)>& is_present) const;
 };
 
@@ -41,9 +41,9 @@ std::string list_nodes(const std::vector<NodeId>& nodes);
 std::string list_ranks(std::string_view role, const std::vector<std::uint32_t>& ranks);
 
 /// Who is in the job, and under which rank.
-class Roster {
+class ClusterMembership {
  public:
-  explicit Roster(JobShape shape) : shape_(shape) {}
+  explicit ClusterMembership(JobShape shape) : shape_(shape) {}
 
   /// These give the node's rank. A worker's is free again after `remove_worker`.
   Result<std::uint32_t> add_shard(PeerId peer, const wire::JoinShard& join);

@@ -12,15 +12,16 @@ constexpr Duration survey_time = std::chrono::seconds(1);
 
 }  // namespace
 
-CensusActor::CensusActor(Context context, Endpoint& endpoint, JobShape shape, Monitor& monitor,
-                         std::shared_ptr<const wire::NodeSurvey> served)
+ClusterMonitorActor::ClusterMonitorActor(Context context, Endpoint& endpoint, JobShape shape,
+                                         Monitor& monitor,
+                                         std::shared_ptr<const wire::NodeSurvey> served)
     : Actor(std::move(context)),
       endpoint_(endpoint),
       shape_(shape),
       monitor_(monitor),
       served_(std::move(served)) {}
 
-void CensusActor::on(NodeAdmitted& admitted) {
+void ClusterMonitorActor::on(NodeAdmitted& admitted) {
   if (admitted.wanted_events != 0) {
     listeners_[admitted.peer] = admitted.wanted_events;
     for (const auto& [peer, node] : hosts_) {
@@ -32,7 +33,7 @@ void CensusActor::on(NodeAdmitted& admitted) {
   if (admitted.node.shard == 0) announce(NodeJoined{admitted.node});
 }
 
-void CensusActor::on(NodeGone& gone) {
+void ClusterMonitorActor::on(NodeGone& gone) {
   Member* member = member_at(gone.peer);
   if (member == nullptr) return;
   member->last.set_state(gone.cause.ok() ? NodeSurvey::LEFT : NodeSurvey::DEAD);
@@ -46,7 +47,7 @@ void CensusActor::on(NodeGone& gone) {
   if (node.shard == 0) announce(NodeLeft{node, gone.cause});
 }
 
-void CensusActor::on(LinkChanged& change) {
+void ClusterMonitorActor::on(LinkChanged& change) {
   monitor_.note(change);
   const auto host = hosts_.find(change.peer);
   if (host == hosts_.end() || host->second.shard != 0 || has_ended_) return;
@@ -54,12 +55,12 @@ void CensusActor::on(LinkChanged& change) {
     announce(NodeSuspected{host->second, change.cause});
 }
 
-void CensusActor::on(Announcement& announcement) {
-  if (!settings().metrics->empty()) lateness_.note(announcement, loop().now());
+void ClusterMonitorActor::on(Announcement& announcement) {
+  if (!settings().metrics->empty()) stragglers_.note(announcement, loop().now());
   if (announcement.generation != Announcement::of_step) announce(announcement.event);
 }
 
-void CensusActor::on(SurveyWanted& wanted) {
+void ClusterMonitorActor::on(SurveyWanted& wanted) {
   if (hosts_.empty() || has_ended_) return wanted.survey.set_value(sum_up());
   rounds_[++last_round_] = {std::move(wanted.survey), hosts_.size()};
   for (const auto& [peer, host] : hosts_) {
@@ -70,7 +71,7 @@ void CensusActor::on(SurveyWanted& wanted) {
   }
 }
 
-void CensusActor::on(Reply& reply) {
+void ClusterMonitorActor::on(Reply& reply) {
   if (Member* member = member_at(reply.tag.part)) {
     if (reply.status.ok()) member->last = reply.frame.header.node_survey();
     member->last.set_state(reply.status.ok() ? NodeSurvey::UP : NodeSurvey::SILENT);
@@ -81,24 +82,24 @@ void CensusActor::on(Reply& reply) {
 }
 
 // A worker's last counts, before it leaves.
-void CensusActor::on(Request& request) {
+void ClusterMonitorActor::on(Request& request) {
   if (!request.frame.header.is_post())
     return endpoint_.reply(request.from, Status(Code::protocol_error, "it knows no such request"));
   if (Member* member = member_at(request.from.peer))
     member->last = request.frame.header.node_survey();
 }
 
-void CensusActor::on(Stop& stop) {
+void ClusterMonitorActor::on(Stop& stop) {
   has_ended_ |= stop.cause.code() == Code::closed;
   for (auto& [id, round] : std::exchange(rounds_, {})) round.survey.set_value(sum_up());
 }
 
-void CensusActor::announce(const Event& event) {
+void ClusterMonitorActor::announce(const Event& event) {
   monitor_.publish(event);
   for (const auto& [peer, kinds] : listeners_) tell(peer, event);
 }
 
-void CensusActor::tell(PeerId peer, const Event& event) {
+void ClusterMonitorActor::tell(PeerId peer, const Event& event) {
   if (((listeners_.at(peer) >> event.index()) & 1U) == 0) return;
   Outgoing post;
   post.frame.header.set_stream(event_stream);
@@ -107,33 +108,34 @@ void CensusActor::tell(PeerId peer, const Event& event) {
   endpoint_.request(peer, std::move(post));
 }
 
-CensusActor::Member* CensusActor::member_at(PeerId peer) {
+ClusterMonitorActor::Member* ClusterMonitorActor::member_at(PeerId peer) {
   const auto host = hosts_.find(peer);
   return host == hosts_.end() ? nullptr : &members_.at(host->second);
 }
 
-wire::Survey CensusActor::sum_up() const {
+wire::Survey ClusterMonitorActor::sum_up() const {
   wire::Survey survey;
   survey.set_uptime_ns((loop().now() - started_).count());
   const auto add = [&](const NodeId& host, const NodeSurvey& its) {
     NodeSurvey& node = *survey.add_nodes() = its;
     node.set_node(node_name(host));
     if (host.role == Role::server) node.set_shard(host.shard);
-    node.set_barrier_delay_ns(lateness_.delay_by(host).count());
+    node.set_barrier_delay_ns(stragglers_.delay_by(host).count());
   };
   NodeSurvey own = survey_of(endpoint_);
   own.MergeFrom(*served_);
   monitor_.add_to(own);
   add({Role::scheduler}, own);
   for (const auto& [host, member] : members_) add(host, member.last);
-  lateness_.add_to(survey, loop().now());
+  stragglers_.add_to(survey, loop().now());
   list_troubles(survey);
   return survey;
 }
 
-void CensusActor::list_troubles(wire::Survey& survey) const {
+void ClusterMonitorActor::list_troubles(wire::Survey& survey) const {
   if (has_ended_) return survey.add_troubles("the job has ended");
-  const Quorum all{0, Quorum::bit_of(Role::server) | Quorum::bit_of(Role::worker)};
+  const BarrierParticipants all{
+      0, BarrierParticipants::bit_of(Role::server) | BarrierParticipants::bit_of(Role::worker)};
   const auto absent =
       shape_.absent_from(all, [this](const NodeId& it) { return members_.contains(it); });
   if (!absent.empty()) survey.add_troubles("waiting for " + list_nodes(absent));

@@ -7,11 +7,11 @@ namespace shardwire {
 
 /// The scheduler's eye on the whole job. It passes events on to the nodes that have hooks for them,
 /// and asks all nodes for their counters when the metrics endpoint wants them.
-class CensusActor final : public Actor {
+class ClusterMonitorActor final : public Actor {
  public:
   /// All are the scheduler's. Its services count their requests in `served`.
-  CensusActor(Context context, Endpoint& endpoint, JobShape shape, Monitor& monitor,
-              std::shared_ptr<const wire::NodeSurvey> served);
+  ClusterMonitorActor(Context context, Endpoint& endpoint, JobShape shape, Monitor& monitor,
+                      std::shared_ptr<const wire::NodeSurvey> served);
 
   using Actor::on;
   void on(NodeAdmitted& admitted) override;
@@ -49,7 +49,7 @@ class CensusActor final : public Actor {
   std::map<NodeId, Member> members_;  // Each place's latest, even if it has gone.
   std::map<PeerId, NodeId> hosts_;    // Of those that have not.
   std::map<PeerId, EventKinds> listeners_;
-  Lateness lateness_{shape_};
+  StragglerTracker stragglers_{shape_};
   std::map<std::uint64_t, Round> rounds_;
   std::uint64_t last_round_ = 0;
   bool has_ended_ = false;

@@ -20,7 +20,7 @@ class LoadTask final : public JobTask {
     plan_.Clear();
     wire::Header read;
     *read.mutable_read_manifest() = request_;
-    ask({{shards().front(), read}}, [this](Rounds::Replies& replies) {
+    ask({{shards().front(), read}}, [this](FanOut::Replies& replies) {
       wire::Generation& generation = *replies.front().frame.header.mutable_generation();
       answer_.mutable_generation()->set_number(generation.number());
       answer_.mutable_generation()->set_blob(std::move(*generation.mutable_blob()));
@@ -46,12 +46,12 @@ class LoadTask final : public JobTask {
   void prepare() {
     plan_.set_folder(request_.folder());
     plan_.set_shards(static_cast<std::uint32_t>(shards().size()));
-    std::vector<Rounds::Ask> asks;
+    std::vector<FanOut::Ask> asks;
     for (const PeerId shard : shards()) {
       plan_.set_shard(static_cast<std::uint32_t>(asks.size()));
-      *asks.emplace_back(Rounds::Ask{shard, {}}).request.mutable_prepare_load() = plan_;
+      *asks.emplace_back(FanOut::Ask{shard, {}}).request.mutable_prepare_load() = plan_;
     }
-    ask(std::move(asks), [this](Rounds::Replies&) { adopt(); });
+    ask(std::move(asks), [this](FanOut::Replies&) { adopt(); });
   }
 
   void adopt() {
@@ -73,7 +73,7 @@ class LoadTask final : public JobTask {
   void commit() {
     wire::Header request;
     request.mutable_commit_load();
-    ask(Rounds::ask_all(shards(), request), [this](Rounds::Replies&) {
+    ask(FanOut::ask_all(shards(), request), [this](FanOut::Replies&) {
       job().log.info("loaded generation {} of {:?}", answer_.generation().number(),
                      request_.folder());
       finish({}, answer_);

@@ -12,24 +12,24 @@ void Recovery::on_death(std::uint32_t server, const Status& cause) {
   wire::Header news;
   news.mutable_server_died()->set_rank(server);
   *news.mutable_server_died()->mutable_cause() = to_wire(cause);
-  job_.rounds.start(Rounds::ask_all(job_.roster.worker_peers(), news), [](Rounds::Replies&) {});
+  job_.rounds.start(FanOut::ask_all(job_.roster.worker_peers(), news), [](FanOut::Replies&) {});
 }
 
 void Recovery::on_join() {
   if (!job_.roster.has_all_servers()) return;
   job_.catalog.set_shards(job_.roster.shards());
-  std::vector<Rounds::Ask> asks;
+  std::vector<FanOut::Ask> asks;
   std::vector<PeerId> asked;
   for (const PeerId shard : job_.roster.shards()) {
     if (!replaced_.contains(*job_.roster.server_rank(shard))) continue;
     for (wire::TableEntry& table : job_.catalog.entries()) {
       table.set_lost(true);
-      *asks.emplace_back(Rounds::Ask{shard, {}}).request.mutable_create_table() = std::move(table);
+      *asks.emplace_back(FanOut::Ask{shard, {}}).request.mutable_create_table() = std::move(table);
       asked.push_back(shard);
     }
   }
   if (asks.empty()) return tell_workers();
-  round_ = job_.rounds.start(std::move(asks), [this, asked](Rounds::Replies& replies) {
+  round_ = job_.rounds.start(std::move(asks), [this, asked](FanOut::Replies& replies) {
     for (const Reply& reply : replies) {
       if (!reply.status.ok()) return reject_(asked[reply.tag.part], reply.status);
     }
@@ -40,8 +40,8 @@ void Recovery::on_join() {
 void Recovery::tell_workers() {
   wire::Header news;
   *news.mutable_servers_replaced() = job_.roster.describe(true);
-  round_ = job_.rounds.start(Rounds::ask_all(job_.roster.worker_peers(), news),
-                             [this](Rounds::Replies&) {
+  round_ = job_.rounds.start(FanOut::ask_all(job_.roster.worker_peers(), news),
+                             [this](FanOut::Replies&) {
                                replaced_.clear();
                                job_.outage = {};
                                recovered_();

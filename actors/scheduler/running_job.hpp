@@ -12,10 +12,10 @@ struct RunningJob {
   Loop& loop;
   const Log& log;
   Endpoint& endpoint;
-  const Roster& roster;
+  const ClusterMembership& roster;
   const Mailbox& census;
   Catalog catalog;
-  Rounds rounds{endpoint};
+  FanOut rounds{endpoint};
   /// Why some shard is missing, from a server's death until every worker knows its replacement.
   Status outage{};
   /// By table, for workers that join after a load.

@@ -18,7 +18,7 @@ class SaveTask final : public JobTask {
   void begin() override {
     wire::Header lock;
     lock.set_lock_folder(request_.folder());
-    ask({{shards().front(), lock}}, [this](Rounds::Replies& replies) {
+    ask({{shards().front(), lock}}, [this](FanOut::Replies& replies) {
       write_layers(replies.front().frame.header.generation());
     });
   }
@@ -29,10 +29,10 @@ class SaveTask final : public JobTask {
     generation_.set_partitions(job().roster.shape().partitions);
     tables_ = job().catalog.entries();
 
-    std::vector<Rounds::Ask> asks;
+    std::vector<FanOut::Ask> asks;
     for (int shard = 0; std::cmp_less(shard, shards().size()); ++shard) {
       wire::WriteLayer& write =
-          *asks.emplace_back(Rounds::Ask{shards()[shard], {}}).request.mutable_write_layer();
+          *asks.emplace_back(FanOut::Ask{shards()[shard], {}}).request.mutable_write_layer();
       write.set_folder(request_.folder());
       write.set_shard(shard);
       write.mutable_layer()->set_generation(generation_.number());
@@ -46,10 +46,10 @@ class SaveTask final : public JobTask {
       }
       *layers.Add() = write.layer();
     }
-    ask(std::move(asks), [this](Rounds::Replies& replies) { publish(replies); });
+    ask(std::move(asks), [this](FanOut::Replies& replies) { publish(replies); });
   }
 
-  void publish(const Rounds::Replies& replies) {
+  void publish(const FanOut::Replies& replies) {
     for (int shard = 0; shard < generation_.shards_size(); ++shard) {
       const wire::LayerWritten& written = replies[shard].frame.header.layer_written();
       auto& layers = *generation_.mutable_shards(shard)->mutable_layers();
@@ -62,14 +62,14 @@ class SaveTask final : public JobTask {
     wire::Header request;
     *request.mutable_publish()->mutable_generation() = generation_;
     request.mutable_publish()->set_keep(request_.keep());
-    ask({{shards().front(), request}}, [this](Rounds::Replies&) {
+    ask({{shards().front(), request}}, [this](FanOut::Replies&) {
       job().log.info("saved generation {} in {:?}", generation_.number(), request_.folder());
       job().census.send(Announcement{CheckpointSaved{request_.folder(), generation_.number()}});
       finish({});
     });
   }
 
-  void list_table(int number, const Rounds::Replies& replies) {
+  void list_table(int number, const FanOut::Replies& replies) {
     const wire::TableEntry& table = tables_[number];
     wire::Generation::Table entry;
     *entry.mutable_definition() = table.definition();

@@ -8,8 +8,6 @@
 namespace shardwire {
 namespace {
 
-using Body = wire::Header::BodyCase;
-
 constexpr Duration shutdown_time = std::chrono::seconds(3);
 
 // Other tags are the rounds', or the catalog's, which count from 1.
@@ -19,14 +17,14 @@ constexpr std::uint64_t deadline_alarm = 0;  // The others are named by a peer.
 }  // namespace
 
 SchedulerActor::SchedulerActor(Context context, Runtime& runtime, const Address& address,
-                               JobShape shape, std::shared_ptr<Report> report)
+                               JobShape shape, std::shared_ptr<NodeStatus> report)
     : Actor(std::move(context)),
       shape_(shape),
       report_(std::move(report)),
       endpoint_(loop(), *settings().token, self()),
       services_(runtime, loop(), endpoint_, Role::scheduler, served_),
-      census_(runtime.spawn<CensusActor>(loop(), endpoint_, shape,
-                                         runtime.monitor(Role::scheduler, loop()), served_)),
+      census_(runtime.spawn<ClusterMonitorActor>(
+          loop(), endpoint_, shape, runtime.monitor(Role::scheduler, loop()), served_)),
       barrier_(runtime.spawn<BarrierActor>(loop(), endpoint_, shape, census_)),
       roster_(shape),
       directory_(endpoint_) {
@@ -53,7 +51,7 @@ void SchedulerActor::on(Reply& reply) {
     --open_shutdowns_;
     finish_if_all_know();
   } else if (phase_ == Phase::running) {
-    Rounds::owns(reply) ? job_->rounds.on(reply) : job_->catalog.on(reply);
+    FanOut::owns(reply) ? job_->rounds.on(reply) : job_->catalog.on(reply);
     advance_tasks();
   }
 }
@@ -79,7 +77,7 @@ void SchedulerActor::on(Alarm& alarm) {
   if (alarm.id != deadline_alarm) return expire_joiner(alarm.id);
   job_->catalog.expire(loop().now());
   tasks_->expire(loop().now());
-  stepper_->expire(loop().now());
+  steps_->expire(loop().now());
   advance_tasks();
 }
 
@@ -93,7 +91,7 @@ void SchedulerActor::start_running() {
                Catalog(endpoint_, roster_.shards(), set_alarm,
                        [this](std::uint64_t id) { forget_table(id); }));
   tasks_.emplace(*job_, set_alarm);
-  stepper_.emplace(*job_, set_alarm);
+  steps_.emplace(*job_, set_alarm);
   recovery_.emplace(
       *job_,
       [this](PeerId shard, const Status& cause) {
@@ -112,7 +110,7 @@ void SchedulerActor::forget_table(std::uint64_t id) {
   job_->step_numbers.erase(id);
   wire::Header news;
   news.set_drop_table(id);
-  job_->rounds.start(Rounds::ask_all(roster_.worker_peers(), news), [](Rounds::Replies&) {});
+  job_->rounds.start(FanOut::ask_all(roster_.worker_peers(), news), [](FanOut::Replies&) {});
 }
 
 void SchedulerActor::serve_worker(Request& request) {
@@ -152,12 +150,12 @@ void SchedulerActor::serve_worker(Request& request) {
     }
     return endpoint_.reply(request.from, std::move(reply));
   }
-  if (!stepper_->take(request) && !tasks_->take(request)) held_.push_back(std::move(request));
+  if (!steps_->take(request) && !tasks_->take(request)) held_.push_back(std::move(request));
 }
 
 void SchedulerActor::advance_tasks() {
   if (phase_ != Phase::running) return;
-  stepper_->advance();
+  steps_->advance();
   tasks_->advance();
   if (tasks_->holds_catalog()) return;
   for (const Request& request : std::exchange(held_, {})) ask_catalog(request);
@@ -191,7 +189,7 @@ void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave)
   const Status cause = gone.cause.ok() ? left_the_job(worker_id(rank)) : gone.cause;
   tell_barrier_and_census(NodeGone{gone.peer, gone.cause});
   if (phase_ == Phase::running) tasks_->on_worker_gone(gone.peer);
-  stepper_->on_worker_gone(rank, gone.cause, leave.staged());
+  steps_->on_worker_gone(rank, gone.cause, leave.staged());
   advance_tasks();
   if (!shape_.is_standing()) directory_.on_gone(rank, gone.peer, cause, leave);
   if (!gone.cause.ok()) {
@@ -202,7 +200,7 @@ void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave)
     fence.mutable_fence_worker()->set_incarnation(incarnation);
     fence.mutable_fence_worker()->set_rank(rank);
     ++open_fences_;
-    job_->rounds.start(Rounds::ask_all(roster_.shards(), fence), [this](Rounds::Replies&) {
+    job_->rounds.start(FanOut::ask_all(roster_.shards(), fence), [this](FanOut::Replies&) {
       --open_fences_;
       admit_joiners();
       end_if_deserted();

@@ -16,7 +16,7 @@ class SchedulerActor final : public Actor {
  public:
   /// Spawns the barrier and the census too. Throws `Error` if it cannot listen.
   SchedulerActor(Context context, Runtime& runtime, const Address& address, JobShape shape,
-                 std::shared_ptr<Report> report);
+                 std::shared_ptr<NodeStatus> report);
 
   using Actor::on;
   void on(Request& request) override;
@@ -68,7 +68,7 @@ class SchedulerActor final : public Actor {
   void finish_if_all_know();
 
   JobShape shape_;
-  std::shared_ptr<Report> report_;
+  std::shared_ptr<NodeStatus> report_;
   Endpoint endpoint_;
   std::shared_ptr<wire::NodeSurvey> served_ =
       std::make_shared<wire::NodeSurvey>();  // By its services.
@@ -76,14 +76,14 @@ class SchedulerActor final : public Actor {
   Mailbox census_;
   Mailbox barrier_;
   Phase phase_ = Phase::gathering;
-  Roster roster_;
-  Directory directory_;
+  ClusterMembership roster_;
+  WorkerRegistry directory_;
   std::map<PeerId, Joiner> joiners_;
   // Once running.
   std::optional<RunningJob> job_;
   std::optional<Recovery> recovery_;
   std::optional<TaskQueue> tasks_;
-  std::optional<Stepper> stepper_;
+  std::optional<StepCoordinator> steps_;
   std::vector<Request> held_;  // For the catalog, once a load lets go of it.
 
   std::map<PeerId, std::uint64_t> incarnations_;  // Of the workers that were admitted.

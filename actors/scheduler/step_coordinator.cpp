@@ -4,7 +4,7 @@
 
 namespace shardwire {
 
-bool Stepper::take(const Request& request) {
+bool StepCoordinator::take(const Request& request) {
   const wire::Header& header = request.frame.header;
   if (!header.has_step() && !header.has_give_up_step()) return false;
   const std::uint32_t rank = *job_.roster.worker_rank(request.from.peer);
@@ -20,7 +20,8 @@ bool Stepper::take(const Request& request) {
   return true;
 }
 
-void Stepper::on_worker_gone(std::uint32_t rank, const Status& cause, const wire::Step& staged) {
+void StepCoordinator::on_worker_gone(std::uint32_t rank, const Status& cause,
+                                     const wire::Step& staged) {
   if (job_.roster.shape().is_standing()) return;
   entries_.erase(rank);
   if (cause.ok()) {
@@ -34,30 +35,30 @@ void Stepper::on_worker_gone(std::uint32_t rank, const Status& cause, const wire
   }
 }
 
-void Stepper::tell_census_of(std::uint32_t rank) {
+void StepCoordinator::tell_census_of(std::uint32_t rank) {
   if (!std::exchange(is_watched_, true)) {
     for (const std::uint32_t absent : left_) tell_census_of(absent);
   }
   job_.census.send(Announcement{BarrierEntered{"step", {Role::worker, static_cast<int>(rank)}},
                                 Announcement::of_step,
-                                {0, Quorum::bit_of(Role::worker)}});
+                                {0, BarrierParticipants::bit_of(Role::worker)}});
 }
 
-void Stepper::tell_census_of_end(const Status& outcome) {
+void StepCoordinator::tell_census_of_end(const Status& outcome) {
   if (std::exchange(is_watched_, false))
     job_.census.send(Announcement{BarrierReleased{"step", outcome}, Announcement::of_step});
 }
 
-void Stepper::note_staged(std::uint32_t rank, const wire::Step& staged) {
+void StepCoordinator::note_staged(std::uint32_t rank, const wire::Step& staged) {
   for (const wire::Step::Table& table : staged.tables())
     rates_[table.id()][rank] = table.learning_rate();
 }
 
-void Stepper::expire(Time now) {
+void StepCoordinator::expire(Time now) {
   const auto is_due = [now](const auto& it) { return it.second.from.answer_by <= now; };
   if (std::ranges::none_of(entries_, is_due)) return;
   const auto absent = job_.roster.shape().absent_from(
-      {0, Quorum::bit_of(Role::worker)},
+      {0, BarrierParticipants::bit_of(Role::worker)},
       [this](const NodeId& it) { return entries_.contains(it.rank) || left_.contains(it.rank); });
   const Status late(Code::timed_out, absent.empty() ? "the step before did not end in time"
                                                     : list_nodes(absent) + " did not step in time");
@@ -67,7 +68,7 @@ void Stepper::expire(Time now) {
   std::erase_if(entries_, is_due);
 }
 
-void Stepper::advance() {
+void StepCoordinator::advance() {
   if (entries_.empty()) return tell_census_of_end({Code::cancelled, "nobody waits any more"});
   const Status& obstacle = dead_.empty() ? job_.outage : dead_.begin()->second;
   if (!obstacle.ok()) {
@@ -79,7 +80,7 @@ void Stepper::advance() {
   }
 }
 
-void Stepper::apply() {
+void StepCoordinator::apply() {
   tell_census_of_end({});
   wire::Header request;
   wire::Step& step = *request.mutable_step();
@@ -93,7 +94,7 @@ void Stepper::apply() {
   for (const auto& [rank, entry] : std::exchange(entries_, {})) waiting.push_back(entry.from);
   is_applying_ = true;
   const auto shards = step.tables().empty() ? std::vector<PeerId>() : job_.roster.shards();
-  job_.rounds.start(Rounds::ask_all(shards, request), [this, waiting](Rounds::Replies& replies) {
+  job_.rounds.start(FanOut::ask_all(shards, request), [this, waiting](FanOut::Replies& replies) {
     is_applying_ = false;
     Status outcome;
     for (const Reply& reply : replies) {

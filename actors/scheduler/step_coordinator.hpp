@@ -6,10 +6,10 @@ namespace shardwire {
 
 /// Has the shards apply what synchronous tables have staged, once every worker has asked for that
 /// or has left. The workers hear when all shards have.
-class Stepper {
+class StepCoordinator {
  public:
   /// `set_alarm` gives a timer that has `expire` called at that time.
-  Stepper(RunningJob& job, std::function<Timer(Time)> set_alarm)
+  StepCoordinator(RunningJob& job, std::function<Timer(Time)> set_alarm)
       : job_(job), set_alarm_(std::move(set_alarm)) {}
 
   /// False if the request is not for it.

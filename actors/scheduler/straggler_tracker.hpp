@@ -8,9 +8,9 @@
 namespace shardwire {
 
 /// Follows the barriers' events, to tell who keeps the others waiting.
-class Lateness {
+class StragglerTracker {
  public:
-  explicit Lateness(JobShape shape) : shape_(shape) {}
+  explicit StragglerTracker(JobShape shape) : shape_(shape) {}
 
   void note(const Announcement& announcement, Time now);
 
@@ -21,7 +21,7 @@ class Lateness {
  private:
   struct Open {
     std::string name;
-    Quorum quorum;
+    BarrierParticipants participants;
     Time since;
     Time last_entry = since;
     Duration last_gap{};

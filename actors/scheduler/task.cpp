@@ -20,7 +20,7 @@ class LossTask final : public JobTask {
     decide();
     wire::Header request;
     request.set_accept_loss(number());
-    ask(Rounds::ask_all(shards(), request), [this](Rounds::Replies&) { finish({}); });
+    ask(FanOut::ask_all(shards(), request), [this](FanOut::Replies&) { finish({}); });
   }
 };
 
@@ -48,13 +48,13 @@ void JobTask::on_server_death(const Status& cause) {
 void JobTask::stop_attempt() {
   job_.rounds.forget(round_);
   // A shard takes requests in order, so nothing need wait for this.
-  job_.rounds.start(Rounds::ask_all(std::exchange(shards_, {}), end_of_task()),
-                    [](Rounds::Replies&) {});
+  job_.rounds.start(FanOut::ask_all(std::exchange(shards_, {}), end_of_task()),
+                    [](FanOut::Replies&) {});
   is_decided_ = false;
   is_done_ = is_answered_;
 }
 
-void JobTask::ask(std::vector<Rounds::Ask> asks, Rounds::Then then) {
+void JobTask::ask(std::vector<FanOut::Ask> asks, FanOut::Then then) {
   round_ = job_.rounds.start(std::move(asks), [this, then = std::move(then)](auto& replies) {
     const auto is_lost = [](const Reply& reply) { return reply.fate != Reply::Fate::answered; };
     if (ends_outages() && std::ranges::any_of(replies, is_lost)) return stop_attempt();
@@ -71,13 +71,13 @@ void JobTask::ask(std::vector<Rounds::Ask> asks, Rounds::Then then) {
 void JobTask::tell_workers(const wire::Header& news, Task then) {
   const std::vector<PeerId> workers = job_.roster.worker_peers();
   if (workers.empty()) return then();
-  round_ = job_.rounds.start(Rounds::ask_all(workers, news),
-                             [then = std::move(then)](Rounds::Replies&) { then(); });
+  round_ = job_.rounds.start(FanOut::ask_all(workers, news),
+                             [then = std::move(then)](FanOut::Replies&) { then(); });
 }
 
 void JobTask::finish(const Status& outcome, wire::Header reply) {
   outcome_.emplace(outcome, std::move(reply));
-  round_ = job_.rounds.start(Rounds::ask_all(shards_, end_of_task()), [this](Rounds::Replies&) {
+  round_ = job_.rounds.start(FanOut::ask_all(shards_, end_of_task()), [this](FanOut::Replies&) {
     answer(outcome_->first, outcome_->second);
     is_done_ = true;
   });

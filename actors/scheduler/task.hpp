@@ -36,7 +36,7 @@ class JobTask {
   virtual void begin() = 0;
 
   /// `then` runs if all succeed.
-  void ask(std::vector<Rounds::Ask> asks, Rounds::Then then);
+  void ask(std::vector<FanOut::Ask> asks, FanOut::Then then);
   /// The same, but workers that have gone are no failure.
   void tell_workers(const wire::Header& news, Task then);
   /// From here on it takes effect, or may have.

@@ -5,8 +5,8 @@
 
 namespace shardwire {
 
-void Directory::announce(std::uint32_t rank, const ReturnAddress& from,
-                         const wire::Addresses& offer) {
+void WorkerRegistry::announce(std::uint32_t rank, const ReturnAddress& from,
+                              const wire::Addresses& offer) {
   offers_[rank] = offer;
   readers_.insert(from.peer);
   Frame reply;
@@ -16,7 +16,7 @@ void Directory::announce(std::uint32_t rank, const ReturnAddress& from,
   for (const ReturnAddress& seeker : std::exchange(seekers_[rank], {})) answer(rank, seeker);
 }
 
-void Directory::find(std::uint32_t rank, const ReturnAddress& from) {
+void WorkerRegistry::find(std::uint32_t rank, const ReturnAddress& from) {
   const auto news = news_.find(rank);
   if (offers_.contains(rank) || (news != news_.end() && news->second.has_cause())) {
     return answer(rank, from);
@@ -24,18 +24,18 @@ void Directory::find(std::uint32_t rank, const ReturnAddress& from) {
   seekers_[rank].push_back(from);
 }
 
-void Directory::find_host(std::uint32_t rank, const ReturnAddress& from) {
+void WorkerRegistry::find_host(std::uint32_t rank, const ReturnAddress& from) {
   callers_.insert(from.peer);
   if (hosts_.contains(rank)) return find(rank, from);
   endpoint_.reply(from, failure(Code::not_found, "worker {} has no services", rank));
 }
 
-void Directory::note_services(std::uint32_t rank, PeerId peer, bool has_any) {
+void WorkerRegistry::note_services(std::uint32_t rank, PeerId peer, bool has_any) {
   hosts_.erase(rank);
   if (has_any) hosts_[rank] = peer;
 }
 
-void Directory::on_death(std::uint32_t rank, std::uint64_t incarnation, const Status& cause) {
+void WorkerRegistry::on_death(std::uint32_t rank, std::uint64_t incarnation, const Status& cause) {
   Outgoing news;
   news.frame.header.set_stream(host_news_stream);
   news.frame.header.set_is_post(true);
@@ -47,7 +47,7 @@ void Directory::on_death(std::uint32_t rank, std::uint64_t incarnation, const St
   for (const auto& [its_rank, host] : hosts_) endpoint_.request(host, Outgoing(news));
 }
 
-void Directory::answer(std::uint32_t rank, const ReturnAddress& to) {
+void WorkerRegistry::answer(std::uint32_t rank, const ReturnAddress& to) {
   const auto offer = offers_.find(rank);
   if (offer == offers_.end()) return endpoint_.reply(to, from_wire(news_.at(rank).cause()));
   Frame reply;
@@ -55,7 +55,7 @@ void Directory::answer(std::uint32_t rank, const ReturnAddress& to) {
   endpoint_.reply(to, std::move(reply));
 }
 
-wire::Directory Directory::replacements() const {
+wire::Directory WorkerRegistry::replacements() const {
   wire::Directory all;
   for (const auto& [rank, news] : news_) {
     if (news.generation() == 0) continue;
@@ -66,7 +66,7 @@ wire::Directory Directory::replacements() const {
   return all;
 }
 
-void Directory::on_admitted(std::uint32_t rank) {
+void WorkerRegistry::on_admitted(std::uint32_t rank) {
   const auto news = news_.find(rank);
   if (news == news_.end()) return;
   news->second.clear_cause();
@@ -74,8 +74,8 @@ void Directory::on_admitted(std::uint32_t rank) {
   publish(rank);
 }
 
-void Directory::on_gone(std::uint32_t rank, PeerId peer, const Status& cause,
-                        const wire::Leave& leave) {
+void WorkerRegistry::on_gone(std::uint32_t rank, PeerId peer, const Status& cause,
+                             const wire::Leave& leave) {
   readers_.erase(peer);
   offers_.erase(rank);
   wire::WorkerNews& news = news_[rank];
@@ -86,7 +86,7 @@ void Directory::on_gone(std::uint32_t rank, PeerId peer, const Status& cause,
   for (const ReturnAddress& seeker : std::exchange(seekers_[rank], {})) answer(rank, seeker);
 }
 
-void Directory::publish(std::uint32_t rank) {
+void WorkerRegistry::publish(std::uint32_t rank) {
   Outgoing post;
   post.frame.header.set_stream(directory_stream);
   post.frame.header.set_is_post(true);

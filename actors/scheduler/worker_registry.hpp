@@ -8,9 +8,9 @@ namespace shardwire {
 
 /// Tells workers that use collectives, or each other's services, where the others listen and which
 /// are gone. A job that uses neither costs it no message.
-class Directory {
+class WorkerRegistry {
  public:
-  explicit Directory(Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit WorkerRegistry(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   /// From now on that worker gets all news.
   void announce(std::uint32_t rank, const ReturnAddress& from, const wire::Addresses& offer);

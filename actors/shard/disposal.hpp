@@ -9,15 +9,15 @@ namespace shardwire {
 /// thread that no save or load can hold up.
 class Disposal {
  public:
-  Disposal(const Context& context, Endpoint& endpoint) : errands_(context, endpoint) {}
+  Disposal(const Context& context, Endpoint& endpoint) : executor_(context, endpoint) {}
 
   /// `then` runs in the actor once the memory is free, which may be before this returns.
   void free(std::unique_ptr<RowTable> rows, StagedUpdates staged, const Task& then = [] {}) {
     if ((rows ? rows->held_bytes() : 0) + staged.held_bytes() > max_bytes_on_loop) {
       try {
         auto garbage = std::make_shared<Garbage>(Garbage{std::move(rows), std::move(staged)});
-        return errands_.run([freed_there = std::move(garbage)] {},
-                            [then](const Status&) { then(); });
+        return executor_.run([freed_there = std::move(garbage)] {},
+                             [then](const Status&) { then(); });
       } catch (const std::exception&) {
         // There is no memory for the thread. The exception has freed the rows here instead.
         return then();
@@ -36,7 +36,7 @@ class Disposal {
 
   static constexpr std::size_t max_bytes_on_loop = std::size_t{4} << 20U;
 
-  Errands errands_;
+  BlockingExecutor executor_;
 };
 
 }  // namespace shardwire

@@ -31,7 +31,7 @@ void Loader::Loading::build_the_rest() {
 }
 
 void Loader::read_manifest(const ReturnAddress& from, const wire::Load& request) {
-  errands_.answer(from, [disk = context_.platform.disk, request](wire::Header& reply) {
+  executor_.answer(from, [disk = context_.platform.disk, request](wire::Header& reply) {
     const wire::Manifest manifest = shardwire::read_manifest(*disk, request.folder());
     const auto number =
         request.has_generation() ? std::optional(request.generation()) : std::nullopt;
@@ -43,32 +43,32 @@ void Loader::read_manifest(const ReturnAddress& from, const wire::Load& request)
 
 void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request) {
   if (loading_ || request.tables_size() != request.generation().tables_size() ||
-      request.shard() >= request.shards() || request.shards() > holdings_.partitions) {
+      request.shard() >= request.shards() || request.shards() > state_.partitions) {
     fail(Code::protocol_error, "a shard cannot make sense of the load");
   }
-  const auto loading = std::make_shared<Loading>(
-      Holdings{holdings_.data_dir, holdings_.extensions, holdings_.partitions});
+  const auto loading =
+      std::make_shared<Loading>(ShardState{state_.data_dir, state_.extensions, state_.partitions});
   loading->share.emplace(
       *context_.platform.disk, Generation(request.folder(), request.generation()),
-      Share::Taker{request.shard(), request.shards(), holdings_.partitions}, loading->stop);
+      ShardRestore::Taker{request.shard(), request.shards(), state_.partitions}, loading->stop);
   for (int i = 0; i < request.tables_size(); ++i) {
     const auto& steps = request.generation().tables(i).steps();
-    const auto old = holdings_.tables.find(request.tables(i).id());
+    const auto old = state_.tables.find(request.tables(i).id());
     loading->tables.push_back(
         {request.tables(i).id(),
          {.definition = from_wire(request.tables(i).definition()).value(),
           .steps = {steps.begin(), steps.end()}},
-         old == holdings_.tables.end() || !old->second.rows || old->second.rows->size() == 0});
-    holdings_.rule_of(loading->tables.back().held.definition);  // Throws before anything changes.
+         old == state_.tables.end() || !old->second.rows || old->second.rows->size() == 0});
+    state_.rule_of(loading->tables.back().held.definition);  // Throws before anything changes.
   }
   loading_ = loading;
   stage_ = Stage::preparing;
-  errands_.run([loading] { loading->share->open_own_layers(); },
-               [this, from, its = std::weak_ptr(loading)](const Status& status) {
-                 if (!status.ok()) return endpoint_.reply(from, status);
-                 if (loading_ && loading_ == its.lock()) return verify(from);
-                 endpoint_.reply(from, Status(Code::cancelled, "the load was stopped"));
-               });
+  executor_.run([loading] { loading->share->open_own_layers(); },
+                [this, from, its = std::weak_ptr(loading)](const Status& status) {
+                  if (!status.ok()) return endpoint_.reply(from, status);
+                  if (loading_ && loading_ == its.lock()) return verify(from);
+                  endpoint_.reply(from, Status(Code::cancelled, "the load was stopped"));
+                });
 }
 
 void Loader::verify(const ReturnAddress& from) {
@@ -77,7 +77,7 @@ void Loader::verify(const ReturnAddress& from) {
   } catch (const std::system_error& error) {
     context_.log.warn("loading with one thread: {}", error.what());
   }
-  errands_.run(
+  executor_.run(
       [loading = loading_] {
         for (NewTable& table : loading->tables)
           table.builds_early ? loading->build(table)
@@ -95,18 +95,18 @@ void Loader::commit(const ReturnAddress& from, Task then) {
   stage_ = Stage::committing;
   try {
     for (NewTable& table : loading_->tables) {
-      HeldTable next{table.held.definition, std::move(table.held.rows), !table.builds_early,
-                     std::move(table.held.steps), holdings_.tables[table.id].served};
-      HeldTable old = std::exchange(holdings_.tables[table.id], std::move(next));
+      TableShard next{table.held.definition, std::move(table.held.rows), !table.builds_early,
+                      std::move(table.held.steps), state_.tables[table.id].served};
+      TableShard old = std::exchange(state_.tables[table.id], std::move(next));
       table.replaced = std::move(old.rows);
       table.dropped = std::move(old.staged);
     }
-    errands_.run([loading = loading_] { loading->build_the_rest(); },
-                 [this, from, then = std::move(then)](const Status& status) {
-                   conclude();
-                   endpoint_.reply(from, status);
-                   then();
-                 });
+    executor_.run([loading = loading_] { loading->build_the_rest(); },
+                  [this, from, then = std::move(then)](const Status& status) {
+                    conclude();
+                    endpoint_.reply(from, status);
+                    then();
+                  });
   } catch (...) {
     conclude();
     throw;
@@ -116,8 +116,8 @@ void Loader::commit(const ReturnAddress& from, Task then) {
 // Rows that could not be built count as lost.
 void Loader::conclude() {
   for (NewTable& table : loading_->tables) {
-    const auto held = holdings_.tables.find(table.id);
-    if (held != holdings_.tables.end() && std::exchange(held->second.is_loading, false))
+    const auto held = state_.tables.find(table.id);
+    if (held != state_.tables.end() && std::exchange(held->second.is_loading, false))
       held->second.rows = std::move(table.held.rows);
   }
   stage_ = Stage::done;
@@ -126,7 +126,7 @@ void Loader::conclude() {
 void Loader::end() {
   if (!loading_ || stage_ == Stage::committing) return;
   stop();
-  errands_.run([freed_there = std::move(loading_)] {});
+  executor_.run([freed_there = std::move(loading_)] {});
 }
 
 void Loader::stop() {

@@ -14,11 +14,11 @@ namespace shardwire {
 /// both.
 class Loader {
  public:
-  Loader(const Context& context, Endpoint& endpoint, Errands& errands, Holdings& holdings)
+  Loader(const Context& context, Endpoint& endpoint, BlockingExecutor& executor, ShardState& state)
       : context_(context),
         endpoint_(endpoint),
-        errands_(errands),
-        holdings_(holdings),
+        executor_(executor),
+        state_(state),
         scout_(context.platform.make_pool(context.loop)) {}
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
@@ -37,7 +37,7 @@ class Loader {
  private:
   struct NewTable {
     std::uint64_t id;
-    HeldTable held;
+    TableShard held;
     bool builds_early;
     std::unique_ptr<RowTable> replaced{};
     StagedUpdates dropped{};  // Only here to be freed off the loop.
@@ -45,9 +45,9 @@ class Loader {
 
   /// Errands use it while the loop waits for them.
   struct Loading {
-    Holdings setting;  // With no tables.
+    ShardState setting;  // With no tables.
     std::atomic<bool> stop = false;
-    std::optional<Share> share{};
+    std::optional<ShardRestore> share{};
     std::vector<NewTable> tables{};
 
     void build(NewTable& table);
@@ -62,8 +62,8 @@ class Loader {
 
   const Context& context_;
   Endpoint& endpoint_;
-  Errands& errands_;
-  Holdings& holdings_;
+  BlockingExecutor& executor_;
+  ShardState& state_;
   std::shared_ptr<Loading> loading_;
   Stage stage_ = Stage::preparing;
   /// Reads and verifies ahead of the errand that builds. It reports nothing: the errand comes to

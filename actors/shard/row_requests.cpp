@@ -33,7 +33,7 @@ std::size_t rows_spanned(std::span<const std::uint32_t> slots) {
   return rise ? std::size_t{slots.back()} - slots.front() + 1 : 0;
 }
 
-Status stage(HeldTable& table, std::uint32_t rank, const Write& update) {
+Status stage(TableShard& table, std::uint32_t rank, const Write& update) {
   const std::size_t dim = table.definition.dim;
   if (table.definition.max_rows_per_shard != 0) {  // This call must meet the limit, not the step.
     const View<float> rows = allocate<float>(update.keys.size() * dim);
@@ -42,7 +42,7 @@ Status stage(HeldTable& table, std::uint32_t rank, const Write& update) {
   return table.staged.add(rank, dim, update);
 }
 
-Status run_batch(HeldTable& held, const Request& request, Frame& reply) {
+Status run_batch(TableShard& held, const Request& request, Frame& reply) {
   RowTable& table = *held.rows;
   const auto& [header, parts, loan] = request.frame;
   const Batch& batch = header.batch();
@@ -108,7 +108,7 @@ std::optional<Bagging> read_bags(const wire::Bags& header, const Bytes& part, st
   return fits && std::ranges::is_sorted(ends) ? std::optional(bags) : std::nullopt;
 }
 
-Status run_bags(HeldTable& table, const Request& request, Frame& reply) {
+Status run_bags(TableShard& table, const Request& request, Frame& reply) {
   const auto& [keys, vectors, entries] = request.frame.parts;
   const Batch& batch = request.frame.header.batch();
   const std::size_t dim = table.definition.dim;
@@ -136,12 +136,12 @@ Status run_bags(HeldTable& table, const Request& request, Frame& reply) {
   return status;
 }
 
-Status run_wide_batch(HeldTable& table, const Request& request, Frame& reply) {
+Status run_wide_batch(TableShard& table, const Request& request, Frame& reply) {
   return request.frame.header.batch().has_bags() ? run_bags(table, request, reply)
                                                  : run_batch(table, request, reply);
 }
 
-Status run_narrow_batch(HeldTable& table, const Request& request, Frame& reply) {
+Status run_narrow_batch(TableShard& table, const Request& request, Frame& reply) {
   const auto& [keys, halves, entries] = request.frame.parts;
   const Batch& batch = request.frame.header.batch();
   const std::size_t count =
@@ -163,7 +163,7 @@ Status run_narrow_batch(HeldTable& table, const Request& request, Frame& reply) 
   return status;
 }
 
-Status run_scan(RowTable& table, Place place, Frame& reply) {
+Status run_scan(RowTable& table, ScanPosition place, Frame& reply) {
   if (place >= table.partitioner().end()) return nonsense();
   RowBatch batch = table.scan(place);
   reply.parts[0] = std::move(batch.rows).as<const std::byte>();
@@ -183,7 +183,7 @@ std::size_t bytes_of(const Batch& batch, std::size_t keys, std::size_t dim) {
   return (keys * sizeof(Key)) + (rows * dim * (batch.narrow() ? sizeof(BFloat16) : sizeof(float)));
 }
 
-Status serve_rows(HeldTable& table, const Request& request, Frame& reply) {
+Status serve_rows(TableShard& table, const Request& request, Frame& reply) {
   const wire::Header& header = request.frame.header;
   if (header.has_count_rows()) {
     reply.header.set_row_count(table.rows->size());

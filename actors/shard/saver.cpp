@@ -4,21 +4,21 @@ namespace shardwire {
 namespace {
 
 // Each holds a piece of about 1 MiB, which is all the memory that a save takes.
-constexpr int max_open_errands = 3;
+constexpr int max_pending_io = 3;
 
 }  // namespace
 
 void Saver::lock_folder(const ReturnAddress& from, const std::string& folder) {
   holds_folder_ = true;
-  errands_.answer(from,
-                  [output = output_, disk = context_.platform.disk, folder](wire::Header& reply) {
-                    *reply.mutable_generation() = output->folder.emplace(*disk, folder).newest();
-                  });
+  executor_.answer(from,
+                   [output = output_, disk = context_.platform.disk, folder](wire::Header& reply) {
+                     *reply.mutable_generation() = output->folder.emplace(*disk, folder).newest();
+                   });
 }
 
 void Saver::write_layer(const ReturnAddress& from, const wire::WriteLayer& request) {
   if (writing_) give_up({Code::protocol_error, "another save has begun"});
-  for (const auto& [id, table] : holdings_.tables) {
+  for (const auto& [id, table] : state_.tables) {
     if (table.rows) continue;
     return endpoint_.reply(from,
                            within(fmt::format("table {:?}", table.definition.name), rows_lost()));
@@ -34,7 +34,7 @@ void Saver::write_layer(const ReturnAddress& from, const wire::WriteLayer& reque
 }
 
 void Saver::go_on() try {
-  if (!writing_ || writing_->is_copied || writing_->open_errands >= max_open_errands) return;
+  if (!writing_ || writing_->is_copied || writing_->pending_io >= max_pending_io) return;
   if (writing_->table == writing_->request.tables_size()) return finish_layer();
   copy_piece();
   go_on_soon();
@@ -50,8 +50,8 @@ void Saver::go_on_soon() {
 void Saver::copy_piece() {
   Writing& it = *writing_;
   const std::uint64_t id = it.request.tables(it.table);
-  if (const auto found = holdings_.tables.find(id); found != holdings_.tables.end()) {
-    const HeldTable& table = found->second;
+  if (const auto found = state_.tables.find(id); found != state_.tables.end()) {
+    const TableShard& table = found->second;
     if (!table.rows) rows_lost().value();
     if (!std::exchange(it.has_begun_table, true)) it.writer.begin(*table.rows, it.on_last_layer);
     const bool is_finished = it.writer.go_on(*table.rows);
@@ -84,11 +84,11 @@ void Saver::finish_layer() {
 }
 
 void Saver::write(Task work) {
-  ++writing_->open_errands;
-  errands_.run(std::move(work), [this, its = std::weak_ptr(writing_)](const Status& status) {
+  ++writing_->pending_io;
+  executor_.run(std::move(work), [this, its = std::weak_ptr(writing_)](const Status& status) {
     if (its.expired()) return;
     if (!status.ok()) return give_up(status);
-    if (--writing_->open_errands != 0 || !writing_->is_copied) return go_on_soon();
+    if (--writing_->pending_io != 0 || !writing_->is_copied) return go_on_soon();
     last_layer_ = writing_->request.layer().id();
     Frame reply;
     *reply.header.mutable_layer_written() = std::move(writing_->written);
@@ -99,14 +99,14 @@ void Saver::write(Task work) {
 void Saver::give_up(const Status& cause) {
   const std::shared_ptr<Writing> failed = std::move(writing_);
   endpoint_.reply(failed->from, cause);
-  errands_.run([output = output_, disk = context_.platform.disk, path = failed->path] {
+  executor_.run([output = output_, disk = context_.platform.disk, path = failed->path] {
     output->file = nullptr;
     disk->remove(path);
   });
 }
 
 void Saver::publish(const ReturnAddress& from, const wire::Publish& request) {
-  errands_.answer(from, [output = output_, request](wire::Header& /*reply*/) {
+  executor_.answer(from, [output = output_, request](wire::Header& /*reply*/) {
     if (!output->folder) fail(Code::protocol_error, "it has locked no folder");
     output->folder->publish(request.generation(), static_cast<int>(request.keep()));
   });
@@ -115,7 +115,7 @@ void Saver::publish(const ReturnAddress& from, const wire::Publish& request) {
 void Saver::quit() try {
   writing_ = nullptr;
   if (std::exchange(holds_folder_, false))
-    errands_.run([output = output_] { output->folder.reset(); });
+    executor_.run([output = output_] { output->folder.reset(); });
 } catch (const std::bad_alloc&) {
   return;  // The lock ends with the actor.
 }
@@ -123,7 +123,7 @@ void Saver::quit() try {
 void Saver::end() {
   if (writing_) give_up({Code::cancelled, "the save was stopped"});
   if (!std::exchange(holds_folder_, false)) return;
-  errands_.run(
+  executor_.run(
       [output = output_] {
         if (auto folder = std::exchange(output->folder, std::nullopt)) folder->sweep();
       },

@@ -12,8 +12,8 @@ namespace shardwire {
 /// errands write the pieces before. Shard 0 also holds the folder's lock, and publishes.
 class Saver {
  public:
-  Saver(const Context& context, Endpoint& endpoint, Errands& errands, Holdings& holdings)
-      : context_(context), endpoint_(endpoint), errands_(errands), holdings_(holdings) {}
+  Saver(const Context& context, Endpoint& endpoint, BlockingExecutor& executor, ShardState& state)
+      : context_(context), endpoint_(endpoint), executor_(executor), state_(state) {}
 
   void lock_folder(const ReturnAddress& from, const std::string& folder);
   void write_layer(const ReturnAddress& from, const wire::WriteLayer& request);
@@ -50,7 +50,7 @@ class Saver {
     int table = 0;
     bool has_begun_table = false;
     bool is_copied = false;
-    int open_errands = 0;
+    int pending_io = 0;
   };
 
   void copy_piece();
@@ -61,8 +61,8 @@ class Saver {
 
   const Context& context_;
   Endpoint& endpoint_;
-  Errands& errands_;
-  Holdings& holdings_;
+  BlockingExecutor& executor_;
+  ShardState& state_;
   std::shared_ptr<Output> output_ = std::make_shared<Output>();
   std::shared_ptr<Writing> writing_;
   bool holds_folder_ = false;

@@ -21,18 +21,18 @@ bool never_waits(const wire::Header& request) {
 
 }  // namespace
 
-ShardActor::ShardActor(Context context, Runtime& runtime, const ShardPlace& place,
-                       std::shared_ptr<Report> report)
+ShardActor::ShardActor(Context context, Runtime& runtime, const ShardOptions& place,
+                       std::shared_ptr<NodeStatus> report)
     : Actor(std::move(context)),
       report_(std::move(report)),
       monitor_(runtime.monitor(Role::server, loop())),
       is_first_(place.index == 0),
       endpoint_(loop(), *settings().token, self()),
-      holdings_{*settings().data_dir, runtime.extensions()},
-      errands_(this->context(), endpoint_),
+      state_{*settings().data_dir, runtime.extensions()},
+      executor_(this->context(), endpoint_),
       disposal_(this->context(), endpoint_),
-      saver_(this->context(), endpoint_, errands_, holdings_),
-      loader_(this->context(), endpoint_, errands_, holdings_),
+      saver_(this->context(), endpoint_, executor_, state_),
+      loader_(this->context(), endpoint_, executor_, state_),
       services_(runtime, loop(), endpoint_, Role::server, served_) {
   std::vector<Address> offer = listen_for_rows(endpoint_, place.listen, this->context());
   report_->address = offer.back();
@@ -48,7 +48,7 @@ ShardActor::ShardActor(Context context, Runtime& runtime, const ShardPlace& plac
   if (is_first_) join.set_wanted_events(monitor_.listen_on(endpoint_));
   ask_to_join_ = [this, request, address = place.scheduler] {
     scheduler_ =
-        endpoint_.connect(address, "the scheduler", Lifeline::Patience::listener_may_be_late);
+        endpoint_.connect(address, "the scheduler", Channel::Patience::listener_may_be_late);
     endpoint_.request(scheduler_, Outgoing(request));
   };
   ask_to_join_();
@@ -66,9 +66,9 @@ void ShardActor::on(Request& request) try {
 
 bool ShardActor::must_wait(const Request& request) const {
   // After a broken link, the scheduler's request can overtake its answer to our joining.
-  if (is_from_scheduler(request)) return holdings_.partitions == 0 || step_.has_value();
-  const auto table = holdings_.tables.find(request.from.stream);
-  return table != holdings_.tables.end() && table->second.is_busy();
+  if (is_from_scheduler(request)) return state_.partitions == 0 || step_.has_value();
+  const auto table = state_.tables.find(request.from.stream);
+  return table != state_.tables.end() && table->second.is_busy();
 }
 
 void ShardActor::resume_parked() const {
@@ -103,7 +103,7 @@ void ShardActor::on(Reply& reply) {
 }
 
 void ShardActor::on(EnterBarrier& entry) {
-  if (holdings_.partitions == 0 && !report_->ended())
+  if (state_.partitions == 0 && !report_->ended())
     return early_entries_.push_back(std::move(entry));
   barriers_[++last_barrier_] = std::move(entry.outcome);
   Outgoing request{.deadline = entry.deadline, .tag = {last_barrier_}};
@@ -117,7 +117,7 @@ void ShardActor::on_joined(const Reply& reply) {
   if (token && endpoint_.change_token(*token)) return ask_to_join_();
   if (!reply.status.ok()) return end(reply.status);
   const wire::Roster& roster = reply.frame.header.roster();
-  holdings_.partitions = std::min(roster.partitions(), max_partitions);
+  state_.partitions = std::min(roster.partitions(), max_partitions);
   routing_epoch_ = roster.routing_epoch();
   for (const std::uint64_t incarnation : roster.fenced()) endpoint_.fence(incarnation);
   log().info("joined as server {}, with a shard at {}", roster.rank(), to_string(report_->address));
@@ -139,7 +139,7 @@ void ShardActor::on(Alarm& alarm) try {
 }
 
 void ShardActor::on(ErrandDone& done) try {
-  done.errands->on(done);
+  done.executor->on(done);
 } catch (const std::exception& error) {
   log().error("a save or a load cannot go on: {}", failure_from(error).message());
 }
@@ -147,7 +147,6 @@ void ShardActor::on(ErrandDone& done) try {
 void ShardActor::on(Stop& stop) { end(stop.cause); }
 
 void ShardActor::obey_scheduler(const Request& request) {
-  using Body = wire::Header::BodyCase;
   const ReturnAddress& from = request.from;
   const wire::Header& header = request.frame.header;
   switch (header.body_case()) {
@@ -165,12 +164,12 @@ void ShardActor::obey_scheduler(const Request& request) {
     case Body::kDropTable:
       return drop_table(from, header.drop_table());
     case Body::kAcceptLoss:
-      for (auto& [id, table] : holdings_.tables) {
-        if (!table.rows) table.rows = holdings_.new_rows(table.definition);
+      for (auto& [id, table] : state_.tables) {
+        if (!table.rows) table.rows = state_.new_rows(table.definition);
       }
       break;
     case Body::kStep:
-      step_.emplace(from, header.step(), holdings_, disposal_);
+      step_.emplace(from, header.step(), state_, disposal_);
       return continue_step();
     case Body::kSurvey: {
       Frame reply;
@@ -193,7 +192,7 @@ void ShardActor::obey_scheduler(const Request& request) {
     case Body::kEndTask:
       saver_.end();
       loader_.end();
-      return errands_.answer(from, [](wire::Header&) {});  // Once the errands before are done.
+      return executor_.answer(from, [](wire::Header&) {});  // Once the errands before are done.
     default:
       return refuse(request, nonsense());
   }
@@ -202,20 +201,19 @@ void ShardActor::obey_scheduler(const Request& request) {
 
 void ShardActor::fence(const wire::DeadWorker& worker) {
   endpoint_.fence(worker.incarnation());
-  for (auto& [id, table] : holdings_.tables)
-    disposal_.free(nullptr, table.staged.take(worker.rank()));
+  for (auto& [id, table] : state_.tables) disposal_.free(nullptr, table.staged.take(worker.rank()));
 }
 
 void ShardActor::create_table(const wire::TableEntry& entry) {
   const TableDefinition definition = from_wire(entry.definition()).value();
   // Made even if they are lost, so that a server which cannot hold the table says so at once.
-  std::unique_ptr<RowTable> rows = holdings_.new_rows(definition);
-  holdings_.tables.try_emplace(entry.id(),
-                               HeldTable{definition, entry.lost() ? nullptr : std::move(rows)});
+  std::unique_ptr<RowTable> rows = state_.new_rows(definition);
+  state_.tables.try_emplace(entry.id(),
+                            TableShard{definition, entry.lost() ? nullptr : std::move(rows)});
 }
 
 void ShardActor::drop_table(const ReturnAddress& from, std::uint64_t id) {
-  auto entry = holdings_.tables.extract(id);
+  auto entry = state_.tables.extract(id);
   if (!entry) return endpoint_.reply(from);
   disposal_.free(std::move(entry.mapped().rows), std::move(entry.mapped().staged),
                  [this, from] { endpoint_.reply(from); });
@@ -237,19 +235,19 @@ void ShardActor::continue_step() {
 
 void ShardActor::answer_ping(const ReturnAddress& from) {
   Frame reply;
-  const auto table = holdings_.tables.find(from.stream);
-  if (table != holdings_.tables.end() && !table->second.steps.empty())
+  const auto table = state_.tables.find(from.stream);
+  if (table != state_.tables.end() && !table->second.steps.empty())
     reply.header.set_furthest_step(std::ranges::max(table->second.steps));
   endpoint_.reply(from, std::move(reply));
 }
 
 // Later requests wait until the old rows are freed, since they may need that memory.
-void ShardActor::clear_table(const ReturnAddress& from, HeldTable& table) {
+void ShardActor::clear_table(const ReturnAddress& from, TableShard& table) {
   const MemoryReserve::Access access;
-  std::unique_ptr<RowTable> old = std::exchange(table.rows, holdings_.new_rows(table.definition));
+  std::unique_ptr<RowTable> old = std::exchange(table.rows, state_.new_rows(table.definition));
   table.is_being_cleared = true;
   disposal_.free(std::move(old), std::exchange(table.staged, {}), [this, from] {
-    if (const auto cleared = holdings_.tables.find(from.stream); cleared != holdings_.tables.end())
+    if (const auto cleared = state_.tables.find(from.stream); cleared != state_.tables.end())
       cleared->second.is_being_cleared = false;
     endpoint_.reply(from);
     resume_parked();
@@ -260,10 +258,10 @@ void ShardActor::answer_worker(const Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_ping()) return answer_ping(request.from);
   if (header.has_service_call()) return refuse(request, HostedServices::no_such_service());
-  const auto found = holdings_.tables.find(header.stream());
-  if (found == holdings_.tables.end())
+  const auto found = state_.tables.find(header.stream());
+  if (found == state_.tables.end())
     return refuse(request, {Code::not_found, "the table was dropped"});
-  HeldTable& table = found->second;
+  TableShard& table = found->second;
   if (header.has_clear_rows()) return clear_table(request.from, table);
   if (!table.rows) return refuse(request, rows_lost());
   if (header.has_batch() && header.batch().routing_epoch() != routing_epoch_) {
@@ -286,7 +284,7 @@ wire::NodeSurvey ShardActor::survey() const {
   wire::NodeSurvey survey = survey_of(endpoint_);
   if (is_first_) monitor_.add_to(survey);
   survey.MergeFrom(*served_);
-  for (const auto& [id, table] : holdings_.tables) {
+  for (const auto& [id, table] : state_.tables) {
     wire::NodeSurvey::Table& entry = *survey.add_tables();
     const std::size_t dim = table.definition.dim;
     entry.set_name(printable(table.definition.name));

@@ -10,7 +10,7 @@
 namespace shardwire {
 
 /// Where a shard stands in its job.
-struct ShardPlace {
+struct ShardOptions {
   Address scheduler;
   Address listen;
   Address advertise{};  ///< An empty host or port 0 means the bound one.
@@ -23,8 +23,8 @@ struct ShardPlace {
 class ShardActor final : public Actor {
  public:
   /// Throws `Error` if it cannot listen.
-  ShardActor(Context context, Runtime& runtime, const ShardPlace& place,
-             std::shared_ptr<Report> report);
+  ShardActor(Context context, Runtime& runtime, const ShardOptions& place,
+             std::shared_ptr<NodeStatus> report);
 
   using Actor::on;
   void on(Request& request) override;
@@ -51,13 +51,13 @@ class ShardActor final : public Actor {
 
   void answer_worker(const Request& request);
   void answer_ping(const ReturnAddress& from);
-  void clear_table(const ReturnAddress& from, HeldTable& table);
+  void clear_table(const ReturnAddress& from, TableShard& table);
   void on_joined(const Reply& reply);
   wire::NodeSurvey survey() const;
   void refuse(const Request& request, const Status& cause);
   void end(const Status& outcome);
 
-  std::shared_ptr<Report> report_;
+  std::shared_ptr<NodeStatus> report_;
   Monitor& monitor_;
   bool is_first_;
   Endpoint endpoint_;
@@ -65,8 +65,8 @@ class ShardActor final : public Actor {
   std::function<void()> ask_to_join_;
   std::uint64_t routing_epoch_ = 0;
   MemoryReserve reserve_;
-  Holdings holdings_;
-  Errands errands_;
+  ShardState state_;
+  BlockingExecutor executor_;
   Disposal disposal_;
   std::optional<SlicedStep> step_;
   Timer next_slice_;
@@ -78,8 +78,8 @@ class ShardActor final : public Actor {
   /// Requests that must wait, and those behind them, by stream.
   std::map<std::uint64_t, std::deque<Request>> parked_;
   std::uint64_t last_resumed_stream_ = 0;
-  std::vector<EnterBarrier> early_entries_;                    // Until it has joined.
-  std::map<std::uint64_t, std::shared_ptr<Report>> barriers_;  // Its open entries, by number.
+  std::vector<EnterBarrier> early_entries_;                        // Until it has joined.
+  std::map<std::uint64_t, std::shared_ptr<NodeStatus>> barriers_;  // Its open entries, by number.
   std::uint64_t last_barrier_ = 0;
   std::optional<Status> verdict_;  // How the job ended.
 };

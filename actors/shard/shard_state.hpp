@@ -11,7 +11,7 @@
 namespace shardwire {
 
 /// A shard's part of one table.
-struct HeldTable {
+struct TableShard {
   /// Workers' requests wait while this holds.
   bool is_busy() const { return is_loading || is_being_cleared || staged.is_stepping(); }
 
@@ -32,11 +32,11 @@ struct HeldTable {
 };
 
 /// All that a shard holds.
-struct Holdings {
+struct ShardState {
   std::string data_dir;
   const detail::Additions& extensions;
   std::uint32_t partitions = 0;
-  std::map<std::uint64_t, HeldTable> tables{};
+  std::map<std::uint64_t, TableShard> tables{};
 
   /// Throws std::bad_alloc or `Error`.
   std::unique_ptr<RowTable> new_rows(const TableDefinition& definition) const {

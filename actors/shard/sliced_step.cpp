@@ -4,19 +4,19 @@
 
 namespace shardwire {
 
-SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, Holdings& holdings,
+SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, ShardState& state,
                        Disposal& disposal)
     : from_(from), disposal_(disposal) {
   tables_.reserve(step.tables_size());
   for (const wire::Step::Table& entry : step.tables()) {
-    const auto found = holdings.tables.find(entry.id());
-    if (found != holdings.tables.end() && counts_steps(found->second.definition.optimizer))
+    const auto found = state.tables.find(entry.id());
+    if (found != state.tables.end() && counts_steps(found->second.definition.optimizer))
       found->second.steps = {entry.number()};
   }
   // Nothing throws from here on, so no table is left busy.
   for (const wire::Step::Table& entry : step.tables()) {
-    const auto found = holdings.tables.find(entry.id());
-    if (found == holdings.tables.end() || found->second.staged.is_stepping()) continue;
+    const auto found = state.tables.find(entry.id());
+    if (found == state.tables.end() || found->second.staged.is_stepping()) continue;
     found->second.staged.begin_step({entry.learning_rate(), entry.number()});
     tables_.push_back(&found->second);
   }
@@ -24,7 +24,7 @@ SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, Holdin
 
 bool SlicedStep::apply_slice(std::size_t bytes) {
   for (; tables_done_ < tables_.size(); ++tables_done_) {
-    HeldTable& table = *tables_[tables_done_];
+    TableShard& table = *tables_[tables_done_];
     try {
       if (!table.rows) throw Error(rows_lost());
       if (!table.staged.apply_slice(*table.rows, bytes)) return false;

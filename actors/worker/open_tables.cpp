@@ -8,7 +8,7 @@ namespace shardwire {
 
 void OpenTables::enter_job(const wire::Roster& roster) {
   const bool is_replacement =
-      Generations(roster.replacements()).of(static_cast<int>(roster.rank())) != 0;
+      RestartCounts(roster.replacements()).of(static_cast<int>(roster.rank())) != 0;
   {
     const std::scoped_lock lock(mutex_);
     rank_ = roster.rank();

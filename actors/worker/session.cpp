@@ -88,7 +88,7 @@ Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
   return rpc;
 }
 
-void Session::adopt(Generations generations) {
+void Session::adopt(RestartCounts generations) {
   const std::scoped_lock lock(mutex_);
   generations_ = std::move(generations);
 }

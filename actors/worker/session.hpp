@@ -56,10 +56,10 @@ class Session : public std::enable_shared_from_this<Session> {
 
   /// Whether float32 travels as bfloat16 in a call that asks for this.
   bool narrows(std::optional<Wire> wire) const { return wire ? *wire == Wire::bf16 : narrows_; }
-  const std::shared_ptr<const Membership>& world() const { return world_; }
+  const std::shared_ptr<const Communicator>& world() const { return world_; }
 
   /// For the collectives that are submitted from now on.
-  void adopt(Generations generations);
+  void adopt(RestartCounts generations);
 
   /// Hands the call to its actor, or ends it with `verdict` if that is a failure.
   Rpc submit(const std::shared_ptr<Call>& call, Status verdict = {});
@@ -119,7 +119,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<ControlCall> joining_;
   Rpc joined_;
   wire::Roster roster_;
-  std::shared_ptr<const Membership> world_;
+  std::shared_ptr<const Communicator> world_;
   bool narrows_ = *settings().wire == "bf16";
   std::atomic<std::size_t> in_flight_bytes_ = 0;
   BarrierCounts barriers_;
@@ -136,7 +136,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Status unseen_failure_;
   Status unseen_save_failure_;
   Time saves_end_by_;
-  Generations generations_;
+  RestartCounts generations_;
 };
 
 }  // namespace shardwire

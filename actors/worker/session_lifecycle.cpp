@@ -33,10 +33,10 @@ Status Session::finish_joining() {
   Status status = await_admission(std::exchange(joined_, {}));
   if (status.ok()) {
     roster_ = join->replies().front().roster();
-    adopt(Generations(roster_.replacements()));
+    adopt(RestartCounts(roster_.replacements()));
     std::vector<int> ranks(roster_.workers());
     std::iota(ranks.begin(), ranks.end(), 0);
-    world_ = std::make_shared<Membership>(std::move(ranks), roster_.rank());
+    world_ = std::make_shared<Communicator>(std::move(ranks), roster_.rank());
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(join->deadline() - loop_.now());
     const auto ping = std::make_shared<ControlCall>(shared_from_this(), Call::Kind::read, "join",
                                                     CallOptions{left});

@@ -23,7 +23,7 @@ WorkerActor::WorkerActor(Context context, Runtime& runtime, const Address& sched
       monitor_(runtime.monitor(Role::worker, loop())),
       endpoint_(loop(), *settings().token, self()),
       scheduler_(
-          endpoint_.connect(scheduler, "the scheduler", Lifeline::Patience::listener_may_be_late)),
+          endpoint_.connect(scheduler, "the scheduler", Channel::Patience::listener_may_be_late)),
       hosts_(this->context(), endpoint_, scheduler_),
       findings_(findings) {
   if (scheduler.scheme != "local") check_transport(this->context());

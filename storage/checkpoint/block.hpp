@@ -8,7 +8,7 @@ namespace shardwire {
 /// A table's rows and erasures from one place on, within one partition, as they were at one moment.
 /// It says where in its layer their arrays lie.
 struct Block {
-  Place place;
+  ScanPosition place;
   std::uint32_t rows;
   std::uint32_t erased;
   std::uint64_t keys_at;   ///< Those of the rows, and then the erased ones.

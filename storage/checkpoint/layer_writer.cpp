@@ -28,14 +28,14 @@ void LayerWriter::begin(RowTable& table, bool on_last_layer) {
 
 bool LayerWriter::go_on(RowTable& table) {
   if (!whole_ && table.changes() == nullptr) begin(table, false);  // It was cleared, say.
-  const Place end = table.partitioner().end();
+  const ScanPosition end = table.partitioner().end();
   for (std::size_t seen = 0; place_ < end;) {
     if (stream_.held() >= piece_bytes || seen >= piece_keys) return false;
-    Stretch stretch = table.stretch_from(place_, piece_bytes * 3 / 4);
-    place_ = stretch.next;
-    rows_ += stretch.keys.size();
-    seen += stretch.keys.size();
-    write_block(table, stretch);
+    ScanRange range = table.range_from(place_, piece_bytes * 3 / 4);
+    place_ = range.next;
+    rows_ += range.keys.size();
+    seen += range.keys.size();
+    write_block(table, range);
   }
   wire::Contents::Table& entry = *contents_.add_tables();
   entry.set_name(table.definition().name);
@@ -47,8 +47,8 @@ bool LayerWriter::go_on(RowTable& table) {
 
 // A stretch's marks and erasures are taken together with its rows. So whatever happens to a key
 // during a save is either in this layer or left for the next.
-void LayerWriter::write_block(RowTable& table, Stretch& stretch) {
-  auto& [first, next, keys, ids] = stretch;
+void LayerWriter::write_block(RowTable& table, ScanRange& range) {
+  auto& [first, next, keys, ids] = range;
   if (!whole_) {
     Changes& changes = *table.changes();
     std::size_t kept = 0;
@@ -59,7 +59,7 @@ void LayerWriter::write_block(RowTable& table, Stretch& stretch) {
     }
     keys.resize(kept);
     ids.resize(kept);
-    const std::vector<Key> erased = changes.take_erased(stretch, table.partitioner());
+    const std::vector<Key> erased = changes.take_erased(range, table.partitioner());
     keys.insert(keys.end(), erased.begin(), erased.end());
   }
   if (keys.empty()) return;

@@ -32,13 +32,13 @@ class LayerWriter {
   Bytes finish();
 
  private:
-  void write_block(RowTable& table, Stretch& stretch);
+  void write_block(RowTable& table, ScanRange& range);
 
   WriteStream stream_;
   wire::Contents contents_;
 
   bool whole_ = true;
-  Place place_ = 0;
+  ScanPosition place_ = 0;
   std::uint64_t rows_ = 0;
   std::vector<Block> blocks_;
 };

@@ -9,7 +9,7 @@ constexpr std::size_t group_keys = 64;
 constexpr std::size_t rows_ahead = 8;
 
 /// The last that starts at or before the place, or else the first. Without branches to guess.
-const Block& block_of(std::span<const Block> blocks, Place place) {
+const Block& block_of(std::span<const Block> blocks, ScanPosition place) {
   const Block* first = blocks.data();
   for (std::size_t count = blocks.size(); count > 1; count -= count / 2)
     first += first[count / 2].place <= place ? count / 2 : 0;

@@ -17,7 +17,7 @@ Status check_fit(const TableDefinition& saved, const TableDefinition& table) {
                  to_string(table), to_string(saved));
 }
 
-void Share::each_block(const TableDefinition& definition, const Visit& visit) {
+void ShardRestore::each_block(const TableDefinition& definition, const Visit& visit) {
   const auto& all = generation_.definitions();
   const auto saved = std::ranges::find(all, definition.name, &TableDefinition::name);
   if (saved == all.end()) fail(Code::not_found, "no table {:?} was saved", definition.name);
@@ -32,8 +32,8 @@ void Share::each_block(const TableDefinition& definition, const Visit& visit) {
   }
 }
 
-void Share::each_block_of(const Layer& layer, const TableDefinition& definition, bool routed_alike,
-                          const Visit& visit) const {
+void ShardRestore::each_block_of(const Layer& layer, const TableDefinition& definition,
+                                 bool routed_alike, const Visit& visit) const {
   const wire::Contents::Table& entry = layer.table(definition.name);
   const auto blocks = layer.array<Block>(entry.blocks_at(), entry.blocks());
   std::map<std::uint32_t, std::size_t> partition_rows;
@@ -56,11 +56,11 @@ void Share::each_block_of(const Layer& layer, const TableDefinition& definition,
   }
 }
 
-void Share::verify(const TableDefinition& definition) {
+void ShardRestore::verify(const TableDefinition& definition) {
   each_block(definition, [](const Arrays&) {});
 }
 
-void Share::fill(RowTable& table) {
+void ShardRestore::fill(RowTable& table) {
   std::vector<Key> keys;
   std::vector<std::uint32_t> slots;
   each_block(table.definition(), [&](const Arrays& block) {
@@ -84,14 +84,14 @@ void Share::fill(RowTable& table) {
   });
 }
 
-void Share::open_own_layers() {
+void ShardRestore::open_own_layers() {
   for (std::size_t shard = taker_.shard; shard < generation_.shards(); shard += taker_.shards) {
     generation_.open(disk_, shard);
     std::ranges::for_each(generation_.layers(shard), &Layer::expect_one_pass);
   }
 }
 
-Status Share::verify_own_layers() const try {
+Status ShardRestore::verify_own_layers() const try {
   constexpr std::uint64_t stride = std::uint64_t{16} << 20U;
   for (std::size_t shard = taker_.shard; shard < generation_.shards(); shard += taker_.shards) {
     for (const Layer& layer : generation_.layers(shard)) {

@@ -10,7 +10,7 @@ namespace shardwire {
 
 /// What one shard of a job takes from a generation, however that was sharded. Methods block, and
 /// throw `Error` or std::bad_alloc.
-class Share {
+class ShardRestore {
  public:
   struct Taker {
     std::uint32_t shard;
@@ -19,7 +19,7 @@ class Share {
   };
 
   /// Once another thread sets `stop`, methods soon throw `cancelled`.
-  Share(Disk& disk, Generation generation, Taker taker, const std::atomic<bool>& stop)
+  ShardRestore(Disk& disk, Generation generation, Taker taker, const std::atomic<bool>& stop)
       : disk_(disk), generation_(std::move(generation)), taker_(taker), stop_(stop) {}
 
   /// Verifies all that `fill` would read for a table of this definition.

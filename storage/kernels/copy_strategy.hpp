@@ -10,7 +10,7 @@ namespace shardwire {
 /// Chooses how to write bytes that another core will read. If the two share a cache, plain stores
 /// are best. If not, as on two sockets or two of an EPYC's dies, stores that go past the cache take
 /// half the time. Threads and virtual CPUs move, so it finds out by timing, now and then.
-class Handover {
+class CopyStrategy {
  public:
   /// Calls `write(past_cache)`, which writes about `bytes` and does little else.
   void run(std::size_t bytes, auto write) {

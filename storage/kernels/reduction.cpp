@@ -10,28 +10,29 @@ namespace {
 constexpr std::size_t block_bytes = 8192;
 
 /// One block of a fold at a time.
-class Folder {
+class Reducer {
  public:
-  explicit Folder(const Fold& fold)
-      : fold_(fold),
-        travelling_(fold.narrow ? Type::bfloat16 : fold.type),
-        is_widened_(size_of(travelling_) == 2 && (fold.narrow || fold.operands.size() > 1)),
-        working_(is_widened_ ? Type::float32 : fold.type) {}
+  explicit Reducer(const Reduction& reduction)
+      : reduction_(reduction),
+        travelling_(reduction.narrow ? Type::bfloat16 : reduction.type),
+        is_widened_(size_of(travelling_) == 2 &&
+                    (reduction.narrow || reduction.operands.size() > 1)),
+        working_(is_widened_ ? Type::float32 : reduction.type) {}
 
   void run() {
-    const bool only_copies = fold_.operands.size() == 1 && !fold_.narrow;
-    const std::size_t block = only_copies ? fold_.count : block_bytes / size_of(working_);
-    for (first_ = 0; first_ < fold_.count; first_ += block) {
-      count_ = std::min(block, fold_.count - first_);
-      std::byte* destination = at(fold_.destination, fold_.type);
-      std::byte* onward = at(fold_.onward, travelling_);
-      if (fold_.narrow && onward == nullptr && fold_.operands.size() > 1) {
+    const bool only_copies = reduction_.operands.size() == 1 && !reduction_.narrow;
+    const std::size_t block = only_copies ? reduction_.count : block_bytes / size_of(working_);
+    for (first_ = 0; first_ < reduction_.count; first_ += block) {
+      count_ = std::min(block, reduction_.count - first_);
+      std::byte* destination = at(reduction_.destination, reduction_.type);
+      std::byte* onward = at(reduction_.onward, travelling_);
+      if (reduction_.narrow && onward == nullptr && reduction_.operands.size() > 1) {
         reduce(destination);
         continue;
       }
       const std::byte* result = result_as_it_travels(destination);
       if (onward != nullptr)
-        copy_across(result, onward, count_ * size_of(travelling_), fold_.past_cache);
+        copy_across(result, onward, count_ * size_of(travelling_), reduction_.past_cache);
       arrive(result, destination);
     }
   }
@@ -44,9 +45,9 @@ class Folder {
     return array == nullptr ? nullptr : array + (first_ * size_of(type));
   }
 
-  const std::byte* travelling(const Fold::Operand& operand) {
-    if (operand.has_travelled || !fold_.narrow) return at(operand.bytes, travelling_);
-    return narrowed(at(operand.bytes, fold_.type));
+  const std::byte* travelling(const Reduction::Operand& operand) {
+    if (operand.has_travelled || !reduction_.narrow) return at(operand.bytes, travelling_);
+    return narrowed(at(operand.bytes, reduction_.type));
   }
 
   const std::byte* narrowed(const std::byte* floats) {
@@ -55,21 +56,21 @@ class Folder {
   }
 
   const std::byte* result_as_it_travels(std::byte* destination) {
-    if (fold_.operands.size() == 1) return travelling(fold_.operands.front());
+    if (reduction_.operands.size() == 1) return travelling(reduction_.operands.front());
     if (is_widened_) return narrowed(reduce(sum_.data()));
     return reduce(destination != nullptr ? destination : sum_.data());
   }
 
   void arrive(const std::byte* result, std::byte* destination) const {
     if (destination == nullptr || destination == result) return;
-    if (fold_.narrow)
+    if (reduction_.narrow)
       return widen(travelling_, result, reinterpret_cast<float*>(destination), count_);
-    const std::size_t size = count_ * size_of(fold_.type);
-    if (fold_.operands.front().has_travelled) return copy_across(result, destination, size);
+    const std::size_t size = count_ * size_of(reduction_.type);
+    if (reduction_.operands.front().has_travelled) return copy_across(result, destination, size);
     std::copy_n(result, size, destination);
   }
 
-  const std::byte* load(const Fold::Operand& operand, Scratch& room) {
+  const std::byte* load(const Reduction::Operand& operand, Scratch& room) {
     const std::byte* bytes = travelling(operand);
     if (!is_widened_) return bytes;
     widen(travelling_, bytes, reinterpret_cast<float*>(room.data()), count_);
@@ -78,17 +79,17 @@ class Folder {
 
   /// Only the last step writes `result`, which may be any of the operands.
   std::byte* reduce(std::byte* result) {
-    const std::byte* so_far = load(fold_.operands.front(), sum_);
-    for (const Fold::Operand& operand : fold_.operands.subspan(1)) {
-      std::byte* to = &operand == &fold_.operands.back() ? result : sum_.data();
-      combine(working_, fold_.op, so_far, load(operand, next_), to, count_);
+    const std::byte* so_far = load(reduction_.operands.front(), sum_);
+    for (const Reduction::Operand& operand : reduction_.operands.subspan(1)) {
+      std::byte* to = &operand == &reduction_.operands.back() ? result : sum_.data();
+      combine(working_, reduction_.op, so_far, load(operand, next_), to, count_);
       so_far = to;
     }
-    if (fold_.divisor != 1) divide(working_, result, count_, fold_.divisor);
+    if (reduction_.divisor != 1) divide(working_, result, count_, reduction_.divisor);
     return result;
   }
 
-  const Fold& fold_;
+  const Reduction& reduction_;
   Type travelling_;
   bool is_widened_;
   Type working_;
@@ -101,6 +102,6 @@ class Folder {
 
 }  // namespace
 
-void run(const Fold& fold) { Folder(fold).run(); }
+void run(const Reduction& reduction) { Reducer(reduction).run(); }
 
 }  // namespace shardwire

@@ -17,7 +17,7 @@ constexpr std::size_t size_of(Type type) {
 /// With `narrow`, the type is float32 and travels as bfloat16. An operand that has not travelled is
 /// rounded as if it had, and so is the destination if the result travels on. So all who get a
 /// result get the same bits, wherever it was made.
-struct Fold {
+struct Reduction {
   struct Operand {
     const std::byte* bytes;
     bool has_travelled;
@@ -34,6 +34,6 @@ struct Fold {
   bool past_cache = false;  ///< How to write there.
 };
 
-void run(const Fold& fold);
+void run(const Reduction& reduction);
 
 }  // namespace shardwire

@@ -17,7 +17,7 @@ inline constexpr std::uint32_t max_partitions = 65'536;
 
 /// Orders a table's keys in a way that no growth of an index changes: by partition, and then by
 /// bits 13 to 31 of the hash, the lowest first. Scans and checkpoints go in this order.
-using Place = std::uint64_t;
+using ScanPosition = std::uint64_t;
 inline constexpr unsigned place_bits = 19;
 inline constexpr unsigned place_shift = 32 - place_bits;
 
@@ -52,10 +52,10 @@ class Partitioner {
 
   std::uint32_t partition_of(Key key) const { return partition_of(key, hash_key(key)); }
 
-  Place place_of(Key key, std::uint64_t hash) const {
-    return (Place{partition_of(key, hash)} << place_bits) | mirror(hash >> place_shift);
+  ScanPosition place_of(Key key, std::uint64_t hash) const {
+    return (ScanPosition{partition_of(key, hash)} << place_bits) | mirror(hash >> place_shift);
   }
-  Place end() const { return Place{partitions_} << place_bits; }
+  ScanPosition end() const { return ScanPosition{partitions_} << place_bits; }
 
   /// These need no more shards than partitions.
   std::uint32_t owner_of(std::uint32_t partition, std::uint32_t shards) const {

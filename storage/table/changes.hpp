@@ -35,13 +35,13 @@ class Changes {
   std::size_t erased_count() const { return erased_count_; }
 
   /// Each once.
-  std::vector<Key> take_erased(const Stretch& stretch, const Partitioner& partitioner) {
+  std::vector<Key> take_erased(const ScanRange& range, const Partitioner& partitioner) {
     std::vector<Key> taken;
-    const auto found = erased_.find(static_cast<std::uint32_t>(stretch.first >> place_bits));
+    const auto found = erased_.find(static_cast<std::uint32_t>(range.first >> place_bits));
     if (found == erased_.end()) return taken;
     erased_count_ -= std::erase_if(found->second, [&](Key key) {
-      const Place place = partitioner.place_of(key, hash_key(key));
-      const bool inside = place >= stretch.first && place < stretch.next;
+      const ScanPosition place = partitioner.place_of(key, hash_key(key));
+      const bool inside = place >= range.first && place < range.next;
       if (inside) taken.push_back(key);
       return inside;
     });

@@ -155,30 +155,31 @@ RowId KeyIndex::erase(Key key) {
   return row;
 }
 
-Stretch KeyIndex::stretch_from(Place first, std::size_t keys) const {
+ScanRange KeyIndex::range_from(ScanPosition first, std::size_t keys) const {
   const Directory directory = directories_[first >> place_bits];
   const Segment& segment = entries_[directory.first + (mirror(first) & directory.mask)];
   const std::size_t size = segment.buckets->segment_size;
-  const Place width = Place{1} << (place_bits - segment.depth);
-  const Place wanted = size <= keys + (keys / 2) ? width : std::max<Place>(width * keys / size, 1);
-  Stretch stretch{first, std::min(first + wanted, (first | (width - 1)) + 1)};
+  const ScanPosition width = ScanPosition{1} << (place_bits - segment.depth);
+  const ScanPosition wanted =
+      size <= keys + (keys / 2) ? width : std::max<ScanPosition>(width * keys / size, 1);
+  ScanRange range{first, std::min(first + wanted, (first | (width - 1)) + 1)};
   const std::uint32_t lowest = first & ((1U << place_bits) - 1);
-  const Place places = stretch.next - first;
-  stretch.keys.resize(size + 1);
-  stretch.rows.resize(size + 1);
+  const ScanPosition places = range.next - first;
+  range.keys.resize(size + 1);
+  range.rows.resize(size + 1);
   std::size_t count = 0;
   for (const Bucket& bucket : std::span(segment.buckets, segment.mask + 1)) {
     for (std::size_t i = 0; i < bucket_keys; ++i) {
-      stretch.keys[count] = bucket.keys[i];
-      stretch.rows[count] = bucket.rows[i];
+      range.keys[count] = bucket.keys[i];
+      range.rows[count] = bucket.rows[i];
       const bool inside =
           places == width || mirror(hash_key(bucket.keys[i]) >> place_shift) - lowest < places;
       count += static_cast<std::size_t>(inside) & static_cast<std::size_t>(bucket.rows[i] != 0);
     }
   }
-  stretch.keys.resize(count);
-  stretch.rows.resize(count);
-  return stretch;
+  range.keys.resize(count);
+  range.rows.resize(count);
+  return range;
 }
 
 void KeyIndex::expect(std::uint32_t partition, std::size_t keys) {

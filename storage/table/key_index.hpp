@@ -12,9 +12,9 @@
 namespace shardwire {
 
 /// The keys whose places are from `first` up to `next`, all of one partition, and their rows.
-struct Stretch {
-  Place first = 0;
-  Place next = 0;
+struct ScanRange {
+  ScanPosition first = 0;
+  ScanPosition next = 0;
   std::vector<Key> keys{};
   std::vector<RowId> rows{};
 };
@@ -42,7 +42,7 @@ class KeyIndex {
   RowId erase(Key key);
 
   /// About `keys` keys, and at most half as many more, from a place before the partitioner's end.
-  Stretch stretch_from(Place first, std::size_t keys) const;
+  ScanRange range_from(ScanPosition first, std::size_t keys) const;
 
   /// Spares an empty partition the first steps of its growth. Throws std::bad_alloc.
   void expect(std::uint32_t partition, std::size_t keys);

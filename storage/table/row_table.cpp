@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t lane_run_bytes = std::size_t{16} << 10U;
 constexpr std::size_t scanned_bytes = std::size_t{512} << 10U;
 // A table whose rows were erased keeps its index, which takes long to walk and gives no rows.
-constexpr std::size_t max_scanned_stretches = 1024;
+constexpr std::size_t max_scanned_ranges = 1024;
 constexpr std::size_t index_bytes_per_row = 24;
 constexpr std::size_t always_tracked_erasures = 65'536;
 
@@ -98,26 +98,26 @@ Status RowTable::optimize(ScatteredRows rows, ScatteredRows states,
   }
 }
 
-RowBatch RowTable::scan(Place& place) {
+RowBatch RowTable::scan(ScanPosition& place) {
   const std::size_t wanted = (scanned_bytes / (sizeof(Key) + (rows_.width() * sizeof(float)))) + 1;
   std::vector<Key> keys;
   std::vector<RowId> ids;
-  for (std::size_t stretches = 0;
-       place < partitioner().end() && keys.size() < wanted && stretches < max_scanned_stretches;
-       ++stretches) {
-    const Stretch stretch = index_.stretch_from(place, wanted);
-    keys.insert(keys.end(), stretch.keys.begin(), stretch.keys.end());
-    ids.insert(ids.end(), stretch.rows.begin(), stretch.rows.end());
-    place = stretch.next;
+  for (std::size_t ranges = 0;
+       place < partitioner().end() && keys.size() < wanted && ranges < max_scanned_ranges;
+       ++ranges) {
+    const ScanRange range = index_.range_from(place, wanted);
+    keys.insert(keys.end(), range.keys.begin(), range.keys.end());
+    ids.insert(ids.end(), range.rows.begin(), range.rows.end());
+    place = range.next;
   }
   const View<float> rows = allocate<float>(ids.size() * rows_.width());
   copy_out(ids, rows.span(), {});
   return {copy_of(std::as_bytes(std::span(keys))).as<const Key>(), rows};
 }
 
-Stretch RowTable::stretch_from(Place first, std::size_t bytes) const {
+ScanRange RowTable::range_from(ScanPosition first, std::size_t bytes) const {
   const std::size_t row_bytes = sizeof(Key) + ((rows_.width() + states_.width()) * sizeof(float));
-  return index_.stretch_from(first, std::max<std::size_t>(bytes / row_bytes, 1));
+  return index_.range_from(first, std::max<std::size_t>(bytes / row_bytes, 1));
 }
 
 void RowTable::copy_out(std::span<const RowId> ids, std::span<float> rows,

@@ -71,10 +71,10 @@ class RowTable {
   std::size_t state_width() const { return states_.width(); }
 
   /// The next batch of rows from a place before the end. Moves `place` past them. It may be empty.
-  RowBatch scan(Place& place);
+  RowBatch scan(ScanPosition& place);
 
   /// About `bytes` of rows and their state, or less.
-  Stretch stretch_from(Place first, std::size_t bytes) const;
+  ScanRange range_from(ScanPosition first, std::size_t bytes) const;
   /// `states` may be empty.
   void copy_out(std::span<const RowId> ids, std::span<float> rows, std::span<float> states);
 

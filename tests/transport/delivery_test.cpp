@@ -38,7 +38,7 @@ struct Delivery : testing::Test {
     act([&] {
       server.emplace(*loop, servers_token, at_server);
       const Address address = server->listen({"sim", "host", 9}, Broker::Reach::this_host).value();
-      peer = client.connect(address, "the server", Lifeline::Patience::listener_is_up);
+      peer = client.connect(address, "the server", Channel::Patience::listener_is_up);
     });
   }
 
@@ -163,7 +163,7 @@ TEST_F(Delivery, ALinkThatFellBackReturnsToTheBetterRouteAndLosesNothing) {
     server.emplace(*loop, "token", at_server);
     listen(9);
     peer = client.connect({{{"sim", "host", 7}}, {{"sim", "host", 8}}, {{"sim", "host", 9}}},
-                          "the server", Lifeline::Patience::listener_is_up);
+                          "the server", Channel::Patience::listener_is_up);
   });
   ask(20, 1);
   simulation.run_for(5min);
@@ -184,7 +184,7 @@ TEST_F(Delivery, AnOutageDoesNotLeaveALinkOnARouteThatNeverWorked) {
     server.emplace(*loop, "token", at_server);
     server->listen({"sim", "host", 8}, Broker::Reach::this_host).value();
     peer = client.connect({{{"sim", "host", 8}}, {{"sim", "host", 9}}}, "the server",
-                          Lifeline::Patience::listener_is_up);
+                          Channel::Patience::listener_is_up);
   });
   simulation.network().partition("", "");
   simulation.network().reset("", "");

@@ -23,38 +23,38 @@ bool is_network(const Address& address) { return address.scheme != "shm" && !add
 }  // namespace
 
 /// Dials a route that was passed over, while the link that works goes on.
-class Lifeline::Trial final : Connection::Owner {
+class Channel::Trial final : Connection::Owner {
  public:
-  Trial(Lifeline& lifeline, std::size_t route)
-      : lifeline_(lifeline), route_(route), connection_(lifeline.connect(route, *this)) {}
+  Trial(Channel& channel, std::size_t route)
+      : channel_(channel), route_(route), connection_(channel.connect(route, *this)) {}
 
  private:
   // The listener has closed the old link by now, as it does whenever a peer dials again.
   void on_up() override {
-    const std::unique_ptr<Trial> self = std::move(lifeline_.trial_);
-    lifeline_.route_ = route_;
-    lifeline_.routes_[route_].obstacle = {};
-    lifeline_.adopt(std::move(connection_));
+    const std::unique_ptr<Trial> self = std::move(channel_.trial_);
+    channel_.route_ = route_;
+    channel_.routes_[route_].obstacle = {};
+    channel_.adopt(std::move(connection_));
   }
 
   void on_frame(Frame&& /*frame*/) override {}
 
   void on_broken(const Status& /*cause*/) override {
-    const std::unique_ptr<Trial> self = std::move(lifeline_.trial_);
-    lifeline_.await_trial();
+    const std::unique_ptr<Trial> self = std::move(channel_.trial_);
+    channel_.await_trial();
   }
 
-  Lifeline& lifeline_;
+  Channel& channel_;
   std::size_t route_;
   std::unique_ptr<Connection> connection_;
 };
 
-Lifeline::Lifeline(Loop& loop, const Credentials& credentials, Owner& owner)
+Channel::Channel(Loop& loop, const Credentials& credentials, Owner& owner)
     : loop_(loop), credentials_(credentials), owner_(owner) {}
 
-Lifeline::~Lifeline() = default;
+Channel::~Channel() = default;
 
-void Lifeline::dial(std::vector<Route> routes, Patience patience) {
+void Channel::dial(std::vector<Route> routes, Patience patience) {
   routes_ = std::move(routes);
   patience_ = patience;
   take_route_from(0);
@@ -62,24 +62,24 @@ void Lifeline::dial(std::vector<Route> routes, Patience patience) {
   redial();
 }
 
-bool Lifeline::take_route_from(std::size_t first) {
+bool Channel::take_route_from(std::size_t first) {
   while (first < routes_.size() && !routes_[first].obstacle.ok()) ++first;
   if (first == routes_.size()) return false;
   route_ = first;
   return true;
 }
 
-std::unique_ptr<Connection> Lifeline::connect(std::size_t route, Connection::Owner& owner) {
+std::unique_ptr<Connection> Channel::connect(std::size_t route, Connection::Owner& owner) {
   const Address& address = routes_[route].address;
   Handshake handshake(Handshake::Side::dialer, credentials_, loop_, was_up_);
   return std::make_unique<Connection>(loop_, loop_.find_broker(address.scheme)->connect(address),
                                       std::move(handshake), owner);
 }
 
-void Lifeline::redial() { connection_ = connect(route_, *this); }
+void Channel::redial() { connection_ = connect(route_, *this); }
 
 // After an attempt to dial has failed. Returns whether another route will be tried.
-bool Lifeline::fall_back(const Status& cause) {
+bool Channel::fall_back(const Status& cause) {
   const std::size_t tried = route_;
   const bool has_worked = was_up_ && tried == last_working_route_;
   if (cause.code() == Code::refused) return false;
@@ -100,13 +100,13 @@ bool Lifeline::fall_back(const Status& cause) {
   return true;
 }
 
-void Lifeline::await_trial() {
+void Channel::await_trial() {
   if (std::ranges::none_of(passed_over(), is_network, &Route::address)) return;
   trial_backoff_ = std::clamp(2 * trial_backoff_, min_trial_backoff, max_trial_backoff);
   next_trial_ = loop_.at(loop_.now() + trial_backoff_, [this] { start_trial(); });
 }
 
-void Lifeline::start_trial() {
+void Channel::start_trial() {
   const auto can_be_tried = [this](const Route& route) {
     Broker* broker = loop_.find_broker(route.address.scheme);
     return is_network(route.address) && broker != nullptr && broker->check().ok();
@@ -120,13 +120,13 @@ void Lifeline::start_trial() {
   await_trial();
 }
 
-void Lifeline::adopt(std::unique_ptr<Connection> connection) {
+void Channel::adopt(std::unique_ptr<Connection> connection) {
   connection_ = std::move(connection);
   connection_->hand_to(*this);
   on_up();
 }
 
-void Lifeline::close(const Status& farewell) {
+void Channel::close(const Status& farewell) {
   if (link() != nullptr && !farewell.ok()) {
     Frame frame;
     *frame.header.mutable_goodbye() = to_wire(farewell);
@@ -139,7 +139,7 @@ void Lifeline::close(const Status& farewell) {
   heartbeat_ = {};
 }
 
-void Lifeline::on_up() {
+void Channel::on_up() {
   comeback_ = {};
   backoff_ = {};
   down_since_ = never;
@@ -159,13 +159,13 @@ void Lifeline::on_up() {
   owner_.on_up();
 }
 
-void Lifeline::on_frame(Frame&& frame) {
+void Channel::on_frame(Frame&& frame) {
   silent_beats_ = 0;
   if (frame.header.has_goodbye()) return lose(from_wire(frame.header.goodbye()));
   if (!frame.header.has_heartbeat()) owner_.on_frame(std::move(frame));
 }
 
-void Lifeline::on_broken(const Status& cause) {
+void Channel::on_broken(const Status& cause) {
   const bool was_dialing = link() == nullptr;
   if (!was_dialing) {
     owner_.on_trouble(LinkChanged::State::broken, cause);
@@ -186,7 +186,7 @@ void Lifeline::on_broken(const Status& cause) {
 }
 
 // Why dialing failed says little about a peer that we had a link to. How that link broke says more.
-Status Lifeline::explain(const Status& cause) const {
+Status Channel::explain(const Status& cause) const {
   const Code code = cause.code() == Code::not_found ? Code::unreachable : cause.code();
   if (!was_up_ || code == Code::refused) return {code, cause.message()};
   if (cause.code() != Code::not_found)
@@ -197,14 +197,14 @@ Status Lifeline::explain(const Status& cause) const {
 }
 
 // In steps, for the same reason as `beat` counts.
-void Lifeline::await_comeback(int steps) {
+void Channel::await_comeback(int steps) {
   if (steps == 0) return lose(last_error_);
   const Duration all = silence_limit_ != 0s ? reconnect_time : unwatched_reconnect_time;
   comeback_ = loop_.at(loop_.now() + (all / steps_per_comeback),
                        [this, steps] { await_comeback(steps - 1); });
 }
 
-bool Lifeline::worth_redialing(const Status& cause) const {
+bool Channel::worth_redialing(const Status& cause) const {
   if (cause.code() == Code::refused) return false;
   if (!was_up_ && (cause.code() == Code::system_error || cause.code() == Code::out_of_memory))
     return false;
@@ -213,13 +213,13 @@ bool Lifeline::worth_redialing(const Status& cause) const {
   return was_up_ || loop_.now() - down_since_ < handshake_time;
 }
 
-void Lifeline::await_beat() {
+void Channel::await_beat() {
   heartbeat_ = loop_.at(loop_.now() + (silence_limit_ / beats_per_limit), [this] { beat(); });
 }
 
 // Silence is counted in beats, not read off the clock. So a node that was itself held up, or a
 // whole job that was suspended, accuses nobody when it goes on.
-void Lifeline::beat() {
+void Channel::beat() {
   const auto silence = [this] {
     return failure(
         Code::unreachable, "it was silent for {} s",
@@ -241,7 +241,7 @@ void Lifeline::beat() {
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the owner may destroy the original.
-void Lifeline::lose(Status cause) {
+void Channel::lose(Status cause) {
   if (link() != nullptr) owner_.on_trouble(LinkChanged::State::ended, cause);
   close({});
   owner_.on_lost(cause, std::min(down_since_, loop_.now()));

@@ -16,7 +16,7 @@ inline constexpr Duration reconnect_time = std::chrono::milliseconds(750);
 ///
 /// Of several routes it uses the first that works. A network can fail and recover, so it falls back
 /// to a later route at any time, and now and then tries the earlier ones again.
-class Lifeline final : Connection::Owner {
+class Channel final : Connection::Owner {
  public:
   class Owner {
    public:
@@ -33,10 +33,10 @@ class Lifeline final : Connection::Owner {
   /// Whether the listener may not have started yet.
   enum class Patience : std::uint8_t { listener_is_up, listener_may_be_late };
 
-  Lifeline(Loop& loop, const Credentials& credentials, Owner& owner);
-  Lifeline(const Lifeline&) = delete;
-  Lifeline& operator=(const Lifeline&) = delete;
-  ~Lifeline() override;
+  Channel(Loop& loop, const Credentials& credentials, Owner& owner);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel() override;
 
   /// Takes the first route that works. One must have no obstacle, and the loop their brokers.
   void dial(std::vector<Route> routes, Patience patience);

@@ -42,7 +42,7 @@ class Endpoint::Stranger final : Connection::Owner {
     const std::uint64_t incarnation = connection_->their_hello().incarnation();
     PeerId& peer = endpoint_.accepted_[incarnation];
     if (peer == 0) peer = endpoint_.add_peer("a peer", incarnation);
-    endpoint_.find(peer)->lifeline().adopt(std::move(connection_));
+    endpoint_.find(peer)->channel().adopt(std::move(connection_));
     leave();
   }
 
@@ -95,17 +95,17 @@ Result<Address> Endpoint::listen(const Address& address, Broker::Reach reach) {
 }
 
 PeerId Endpoint::connect(const Address& address, const std::string& name,
-                         Lifeline::Patience patience) {
+                         Channel::Patience patience) {
   return connect(std::vector{Route{address}}, name, patience);
 }
 
 PeerId Endpoint::connect(std::vector<Route> routes, const std::string& name,
-                         Lifeline::Patience patience) {
+                         Channel::Patience patience) {
   const Address& furthest =
       std::ranges::find_if(routes.rbegin(), routes.rend(), &Status::ok, &Route::obstacle)->address;
   const PeerId peer = add_peer(fmt::format("{} at {}", name, to_string(furthest)), std::nullopt);
   if (loop_.find_broker(furthest.scheme) != nullptr) {
-    find(peer)->lifeline().dial(std::move(routes), patience);
+    find(peer)->channel().dial(std::move(routes), patience);
   } else {
     find(peer)->end(no_broker(furthest), {});
   }
@@ -119,13 +119,13 @@ void Endpoint::rename(PeerId peer, std::string name) {
 PeerInfo Endpoint::describe(PeerId peer) const {
   Peer* found = find(peer);
   if (found == nullptr) return {};
-  return {found->name(), found->incarnation().value_or(0), found->lifeline().origin(),
-          found->lifeline().sharing(), found->lifeline().silence_limit()};
+  return {found->name(), found->incarnation().value_or(0), found->channel().origin(),
+          found->channel().sharing(), found->channel().silence_limit()};
 }
 
 bool Endpoint::awaits_comeback() const {
   return std::ranges::any_of(
-      accepted_, [this](const auto& it) { return find(it.second)->lifeline().link() == nullptr; });
+      accepted_, [this](const auto& it) { return find(it.second)->channel().link() == nullptr; });
 }
 
 Backlog Endpoint::backlog() const {
@@ -154,7 +154,7 @@ void Endpoint::revoke_loan(Ticket ticket) {
 
 Link* Endpoint::link_to(PeerId peer) const {
   Peer* found = find(peer);
-  return found == nullptr ? nullptr : found->lifeline().link();
+  return found == nullptr ? nullptr : found->channel().link();
 }
 
 void Endpoint::expect(PeerId peer, std::uint64_t landing, MutableBytes buffer) {

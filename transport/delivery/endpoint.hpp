@@ -75,9 +75,9 @@ class Endpoint {
   Result<Address> listen(const Address& address, Broker::Reach reach);
 
   /// `name` is what errors call the peer. Requests may follow at once.
-  PeerId connect(const Address& address, const std::string& name, Lifeline::Patience patience);
+  PeerId connect(const Address& address, const std::string& name, Channel::Patience patience);
   /// Over the first of the routes that works. One must have no obstacle.
-  PeerId connect(std::vector<Route> routes, const std::string& name, Lifeline::Patience patience);
+  PeerId connect(std::vector<Route> routes, const std::string& name, Channel::Patience patience);
   void rename(PeerId peer, std::string name);
   /// Empty if the peer is gone.
   PeerInfo describe(PeerId peer) const;

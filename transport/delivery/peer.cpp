@@ -35,7 +35,7 @@ Peer::Peer(Endpoint& endpoint, PeerId id, std::string name,
       id_(id),
       name_(std::move(name)),
       incarnation_(incarnation),
-      lifeline_(endpoint.loop_, endpoint.credentials_, *this) {}
+      channel_(endpoint.loop_, endpoint.credentials_, *this) {}
 
 std::uint64_t Peer::request(Outgoing&& request) {
   if (!ended_.ok()) {
@@ -64,7 +64,7 @@ SendingEnd& Peer::sending_end(std::uint64_t stream) {
 // Each table and each group has a stream, and they come and go. Nothing tells this layer when one
 // has gone, so it forgets those that were not used between two sweeps.
 void Peer::forget_idle_streams() {
-  if (lifeline_.their_revision() == 0) return;
+  if (channel_.their_revision() == 0) return;
   wire::Header notice;
   for (auto next = sending_.begin(); next != sending_.end();) {
     auto& [id, stream] = *next;
@@ -105,7 +105,7 @@ void Peer::send_own_request(SendingEnd& stream, wire::Header header) {
 }
 
 bool Peer::try_send(SendingEnd& stream, std::uint64_t number, Pending& pending) {
-  if (lifeline_.link() == nullptr || !stream.has_credit_for(pending.cost)) return false;
+  if (channel_.link() == nullptr || !stream.has_credit_for(pending.cost)) return false;
   if (pending.request.finish) std::exchange(pending.request.finish, nullptr)(pending.request.frame);
   stream.enter(number, pending.cost, pending.request.frame.header);
   pending.sent = true;
@@ -132,9 +132,9 @@ void Peer::transmit(std::uint64_t number, Pending& pending) {
   }
   if (!frame.loan.empty()) {
     frame.header.set_loan(number);
-    lifeline_.link()->lend(number, std::exchange(frame.loan, {}));
+    channel_.link()->lend(number, std::exchange(frame.loan, {}));
   }
-  lifeline_.link()->send(frame);
+  channel_.link()->send(frame);
 }
 
 bool Peer::withdraw(std::uint64_t number) {
@@ -162,7 +162,7 @@ bool Peer::withdraw(std::uint64_t number) {
 void Peer::revoke_loan(std::uint64_t number) {
   if (const auto found = pending_.find(number); found != pending_.end()) {
     found->second.request.frame.loan = {};
-    if (Link* link = lifeline_.link()) link->revoke(number);
+    if (Link* link = channel_.link()) link->revoke(number);
   }
 }
 
@@ -171,9 +171,9 @@ void Peer::expire(std::uint64_t number) {
   request.frame.header.set_stream(pending_.at(number).request.frame.header.stream());
   const bool sent = withdraw(number);
   report(request, sent,
-         lifeline_.link() != nullptr ? failure(Code::timed_out, "{} did not answer in time", name_)
-                                     : failure(Code::timed_out, "could not reach {} in time: {}",
-                                               name_, lifeline_.last_error().message()));
+         channel_.link() != nullptr ? failure(Code::timed_out, "{} did not answer in time", name_)
+                                    : failure(Code::timed_out, "could not reach {} in time: {}",
+                                              name_, channel_.last_error().message()));
 }
 
 void Peer::report(const Outgoing& request, bool sent, Status status) const {
@@ -191,7 +191,7 @@ void Peer::reply(const ReturnAddress& to, Frame&& frame) {
   frame.header.set_loan(to.loan);
   frame.header.set_priority(to.priority);
   has_unconfirmed_frames_ = true;
-  if (Link* link = lifeline_.link()) link->send(frame);
+  if (Link* link = channel_.link()) link->send(frame);
   if (const auto stream = receiving_.find(to.stream); stream != receiving_.end())
     stream->second.keep(std::move(frame));
 }
@@ -200,7 +200,7 @@ bool Peer::has_room_for_reply(std::uint64_t stream) const {
   const auto found = receiving_.find(stream);
   // An older peer acknowledges replies only with its next request, which may never come.
   return found == receiving_.end() || found->second.has_room_for_replies() ||
-         lifeline_.their_revision() == 0;
+         channel_.their_revision() == 0;
 }
 
 // Nothing answers a reply, and a post may never be acknowledged. The answer to a later probe shows
@@ -214,10 +214,10 @@ bool Peer::awaits_answers() const {
 // Silence is counted in checks and not read off the clock, so that a process which was suspended
 // does not blame its links. A slow handler causes silence too, so a probe comes first.
 void Peer::check_progress(Duration limit, bool expects_requests) {
-  if (!ended_.ok() || !lifeline_.dials() || !lifeline_.was_up() ||
-      lifeline_.silence_limit() != Duration::zero() || lifeline_.sharing() == Sharing::mapped)
+  if (!ended_.ok() || !channel_.dials() || !channel_.was_up() ||
+      channel_.silence_limit() != Duration::zero() || channel_.sharing() == Sharing::mapped)
     return;
-  Link* link = lifeline_.link();
+  Link* link = channel_.link();
   const bool has_moved = link != nullptr && link->has_made_progress();
   const bool has_heard = std::exchange(has_heard_, false);
   if (has_heard) stalls_in_a_row_ = 0;
@@ -238,7 +238,7 @@ void Peer::check_progress(Duration limit, bool expects_requests) {
   if (!std::exchange(is_unreachable_, true)) on_trouble(LinkChanged::State::unreachable, cause);
   if (link == nullptr) return;
   stalls_in_a_row_ = std::min(stalls_in_a_row_ + 1, max_stall_doublings);
-  lifeline_.reset({Code::unreachable, "its link made no progress"});
+  channel_.reset({Code::unreachable, "its link made no progress"});
 }
 
 void Peer::note_reachable(const Status& cause) {
@@ -248,10 +248,10 @@ void Peer::note_reachable(const Status& cause) {
 void Peer::on_up() {
   silent_checks_ = 0;
   note_reachable({});
-  const std::span<const Route> passed = lifeline_.passed_over();
-  if (lifeline_.dials() && std::exchange(chosen_route_, passed.size()) != passed.size()) {
+  const std::span<const Route> passed = channel_.passed_over();
+  if (channel_.dials() && std::exchange(chosen_route_, passed.size()) != passed.size()) {
     endpoint_.recipient_.deliver(
-        LinkChosen{id_, name_, lifeline_.address().scheme, {passed.begin(), passed.end()}});
+        LinkChosen{id_, name_, channel_.address().scheme, {passed.begin(), passed.end()}});
   }
   LinkChanged change{id_, name_, LinkChanged::State::up, {}};
   for (auto& [id, stream] : sending_) {
@@ -287,10 +287,9 @@ void Peer::receive_request(Frame&& frame) {
   using Kind = ReceivingEnd::Arrival::Kind;
   const wire::Header& header = frame.header;
   const auto [kind, answer] = receiving_[header.stream()].receive(header);
-  if (kind == Kind::after_gap)
-    return lifeline_.reset({Code::unreachable, "a request went missing"});
+  if (kind == Kind::after_gap) return channel_.reset({Code::unreachable, "a request went missing"});
   if (kind == Kind::past_credit)
-    return lifeline_.reset({Code::protocol_error, "it sent more than its credit"});
+    return channel_.reset({Code::protocol_error, "it sent more than its credit"});
   if (header.is_post()) count_post(frame);
   if (kind == Kind::repeat && answer == nullptr) return;
 
@@ -302,7 +301,7 @@ void Peer::receive_request(Frame&& frame) {
                            header.priority()};
   if (header.has_idle_streams()) forget(header.idle_streams());
   if (header.has_withdrawn() || header.has_idle_streams()) return reply(from, {});
-  if (answer != nullptr && !answer->had_rows) return lifeline_.link()->send(answer->reply);
+  if (answer != nullptr && !answer->had_rows) return channel_.link()->send(answer->reply);
   auto earlier = answer != nullptr ? std::make_shared<const Frame>(answer->reply) : nullptr;
   endpoint_.recipient_of(from.stream).deliver(Request{from, std::move(frame), std::move(earlier)});
 }
@@ -310,7 +309,7 @@ void Peer::receive_request(Frame&& frame) {
 void Peer::count_post(const Frame& post) {
   const std::size_t cost = receiving_[post.header.stream()].count_post(post.payload_bytes());
   if (cost >= acknowledged_post_bytes) stream_to_acknowledge_ = post.header.stream();
-  const bool saves_calls = lifeline_.sharing() != Sharing::mapped;
+  const bool saves_calls = channel_.sharing() != Sharing::mapped;
   if (cost >= (saves_calls ? 4 : 1) * acknowledged_post_bytes) acknowledge_posts();
 }
 
@@ -319,7 +318,7 @@ void Peer::acknowledge_posts() {
   reply.header.set_is_reply(true);
   reply.header.set_stream(*std::exchange(stream_to_acknowledge_, std::nullopt));
   reply.header.set_answered_through(receiving_[reply.header.stream()].acknowledge_posts());
-  lifeline_.link()->send(reply);
+  channel_.link()->send(reply);
 }
 
 void Peer::release_posts(SendingEnd& stream, std::uint64_t through) {
@@ -341,7 +340,7 @@ void Peer::receive_reply(Frame&& frame) {
   const auto found = sending_.find(stream_id);
   if (frame.header.sequence() >
       (found == sending_.end() ? highest_forgotten_sequence_ : found->second.last_sent)) {
-    return lifeline_.reset({Code::protocol_error, "it answered a request that was never made"});
+    return channel_.reset({Code::protocol_error, "it answered a request that was never made"});
   }
   if (found == sending_.end()) return;
   SendingEnd& stream = found->second;
@@ -353,7 +352,7 @@ void Peer::receive_reply(Frame&& frame) {
   const auto entry = pending_.extract(asked.mapped());
   const Pending& pending = entry.mapped();
   // In case the reply did not name it.
-  if (pending.request.frame.header.loan() != 0) lifeline_.link()->revoke(asked.mapped());
+  if (pending.request.frame.header.loan() != 0) channel_.link()->revoke(asked.mapped());
   stream.credit_used -= pending.cost;
   if (pending.wanted) {
     Status status;
@@ -369,7 +368,7 @@ void Peer::receive_reply(Frame&& frame) {
 }
 
 void Peer::on_lost(const Status& cause, Time since) {
-  end(within(fmt::format("{} {}", lifeline_.was_up() ? "lost" : "could not connect to", name_),
+  end(within(fmt::format("{} {}", channel_.was_up() ? "lost" : "could not connect to", name_),
              cause),
       {});
   endpoint_.recipient_.deliver(PeerLost{id_, ended_, since});
@@ -378,7 +377,7 @@ void Peer::on_lost(const Status& cause, Time since) {
 
 void Peer::end(const Status& cause, const Status& farewell) {
   if (ended_.ok()) ended_ = cause;
-  lifeline_.close(farewell);
+  channel_.close(farewell);
   note_reachable(ended_);
   sending_.clear();
   for (auto& [id, stream] : std::exchange(receiving_, {})) stream.end();

@@ -9,12 +9,12 @@ inline constexpr int checks_per_stall_limit = 10;
 
 /// An endpoint's dealings with one incarnation of another, over however many links: numbering,
 /// credits, deadlines and resending.
-class Peer final : Lifeline::Owner {
+class Peer final : Channel::Owner {
  public:
   /// `incarnation` is given for a peer that dialed us.
   Peer(Endpoint& endpoint, PeerId id, std::string name, std::optional<std::uint64_t> incarnation);
 
-  Lifeline& lifeline() { return lifeline_; }
+  Channel& channel() { return channel_; }
   const std::string& name() const { return name_; }
   void rename(std::string name) { name_ = std::move(name); }
   std::optional<std::uint64_t> incarnation() const { return incarnation_; }
@@ -96,7 +96,7 @@ class Peer final : Lifeline::Owner {
   int silent_checks_ = 0;
   int stalls_in_a_row_ = 0;
 
-  Lifeline lifeline_;
+  Channel channel_;
 };
 
 }  // namespace shardwire

@@ -12,7 +12,7 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
  public:
   LocalLink(Loop& loop, Address address) : loop_(loop), address_(std::move(address)) {}
 
-  void dial(const std::optional<Switchboard::Line>& line) {
+  void dial(const std::optional<InProcessListeners::Line>& line) {
     if (!line) {
       loop_.post(
           [self = shared_from_this()] { self->fail({Code::not_found, "Connection refused"}); });
@@ -91,29 +91,30 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
 
 class LocalBroker final : public Broker {
  public:
-  LocalBroker(Loop& loop, std::shared_ptr<Switchboard> switchboard)
-      : loop_(loop), switchboard_(std::move(switchboard)) {}
+  LocalBroker(Loop& loop, std::shared_ptr<InProcessListeners> listeners)
+      : loop_(loop), listeners_(std::move(listeners)) {}
 
   Result<std::unique_ptr<Listener>> listen(const Address& address, Reach /*reach*/,
                                            Accept accept) override {
-    return switchboard_->listen(loop_, address, std::move(accept));
+    return listeners_->listen(loop_, address, std::move(accept));
   }
 
   std::shared_ptr<Link> connect(const Address& address) override {
     auto link = std::make_shared<LocalLink>(loop_, address);
-    link->dial(switchboard_->find(address));
+    link->dial(listeners_->find(address));
     return link;
   }
 
  private:
   Loop& loop_;
-  std::shared_ptr<Switchboard> switchboard_;
+  std::shared_ptr<InProcessListeners> listeners_;
 };
 
 }  // namespace
 
-std::unique_ptr<Broker> make_local_broker(Loop& loop, std::shared_ptr<Switchboard> switchboard) {
-  return std::make_unique<LocalBroker>(loop, std::move(switchboard));
+std::unique_ptr<Broker> make_local_broker(Loop& loop,
+                                          std::shared_ptr<InProcessListeners> listeners) {
+  return std::make_unique<LocalBroker>(loop, std::move(listeners));
 }
 
 }  // namespace shardwire

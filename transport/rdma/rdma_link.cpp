@@ -133,7 +133,7 @@ void RdmaLink::establish() {
 
 // Taking the queue pair down at once would lose what the device has yet to send.
 void RdmaLink::shut() {
-  exposures_.abandon();
+  pinned_views_.abandon();
   commons_.closing.insert(shared_from_this());
   linger_ = commons_.loop.at(commons_.loop.now() + (established_ ? linger_time : Duration()),
                              [this] { retire(); });
@@ -228,7 +228,7 @@ void RdmaLink::take(const QueuePair::Arrival& arrival) {
 
 Status RdmaLink::complete(Frame& frame) {
   counters().copied_bytes -= std::exchange(landed_bytes_, 0);
-  exposures_.release_for(frame.header);
+  pinned_views_.release_for(frame.header);
   if (!frame.header.has_placement()) return {};
   const wire::Window window = frame.header.placement().loan();
   frame.header.clear_placement();
@@ -251,7 +251,7 @@ void RdmaLink::send(const Frame& frame) {
     window.set_key(registered->remote_key());
     window.set_offset(reinterpret_cast<std::uintptr_t>(loan.data()));
     window.set_size(loan.size());
-    exposures_.add(frame.header, loan);
+    pinned_views_.add(frame.header, loan);
     queued = writer().push(placed);
   } else {
     queued = writer().push(frame);

@@ -105,7 +105,7 @@ class RdmaLink final : public StreamLink,
   std::uint64_t ring_written_ = 0;
   std::uint64_t ring_freed_ = 0;
   std::deque<Landing> landings_;
-  Exposures exposures_;
+  PinnedViews pinned_views_;
   std::map<std::uint64_t, wire::Window> their_loans_;
 
   // Receiving.

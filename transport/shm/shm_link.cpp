@@ -46,7 +46,7 @@ void ShmLink::use_rings(std::shared_ptr<Segment> memory) {
 void ShmLink::shut() {
   if (rings_) write();
   channel_.reset();
-  exposures_.abandon();
+  pinned_views_.abandon();
   their_loans_.clear();
   their_segments_.clear();
 }
@@ -173,7 +173,7 @@ bool ShmLink::expose(const wire::Header& request, const Bytes& view, wire::Windo
   window.set_key(segment->id());
   window.set_offset(view.data() - segment->bytes().data());
   window.set_size(view.size());
-  exposures_.add(request, view);
+  pinned_views_.add(request, view);
   return true;
 }
 
@@ -196,7 +196,7 @@ bool ShmLink::write() {
     const std::span<std::byte> room = rings_->out.room();
     const std::size_t count = std::min(room.size(), writer().pending_bytes());
     if (count == 0) break;
-    handover_.run(count, [&](bool past_cache) { writer().move_into(room, past_cache); });
+    copy_strategy_.run(count, [&](bool past_cache) { writer().move_into(room, past_cache); });
     total += count;
     if (rings_->out.commit(count)) channel_->wake_peer();
   }
@@ -204,7 +204,7 @@ bool ShmLink::write() {
 }
 
 Status ShmLink::complete(Frame& frame) {
-  exposures_.release_for(frame.header);
+  pinned_views_.release_for(frame.header);
   if (!frame.header.has_placement()) return {};
   const std::unique_ptr<wire::Placement> placement(frame.header.release_placement());
   if (!trusted() || std::cmp_greater(placement->parts_size(), frame_parts)) return misplaced();

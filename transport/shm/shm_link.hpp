@@ -61,10 +61,10 @@ class ShmLink final : public StreamLink,
   std::optional<SideChannel> channel_;
   std::optional<Rings> rings_;
   bool armed_ = false;
-  Handover handover_;
+  CopyStrategy copy_strategy_;
 
   SegmentCache<std::monostate> passed_;
-  Exposures exposures_;
+  PinnedViews pinned_views_;
   std::unordered_map<std::uint64_t, MutableBytes> their_segments_;
   std::map<std::uint64_t, MutableBytes> their_loans_;
 };

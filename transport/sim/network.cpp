@@ -10,7 +10,7 @@ class SimBroker final : public Broker {
 
   Result<std::unique_ptr<Listener>> listen(const Address& address, Reach /*reach*/,
                                            Accept accept) override {
-    return network_.switchboard_.listen(loop_, address, std::move(accept));
+    return network_.listeners_.listen(loop_, address, std::move(accept));
   }
 
   std::shared_ptr<Link> connect(const Address& address) override {

@@ -69,7 +69,7 @@ class Network {
   bool separates(const std::string& a, const std::string& b) const;
 
   Simulation& simulation_;
-  Switchboard switchboard_;
+  InProcessListeners listeners_;
   std::map<const Loop*, std::shared_ptr<SimNode>> nodes_;
   std::vector<std::weak_ptr<SimLink>> links_;
   std::set<std::pair<std::string, std::string>> partitions_;

@@ -14,7 +14,7 @@ constexpr std::size_t max_packet_bytes = std::size_t{64} << 10U;
 }  // namespace
 
 void SimLink::dial(const Address& address) {
-  const auto line = network_.switchboard_.find(address);
+  const auto line = network_.listeners_.find(address);
   if (!line || node_->dead || network_.nodes_.at(line->loop)->dead) {
     return sever({Code::not_found, "Connection refused"});
   }

@@ -8,7 +8,7 @@
 namespace shardwire {
 
 class Session;
-struct Membership;
+struct Communicator;
 
 /// Some of a job's workers, from `Worker::world` or `Worker::group`. A member's place is its index
 /// in their list of ranks. Cheap to copy; any thread may use it.
@@ -29,7 +29,9 @@ class Group {
 
   const std::vector<int>& ranks() const;
   int size() const { return static_cast<int>(ranks().size()); }
-  /// This worker's.
+  /// This worker's index in `ranks()`.
+  int group_rank() const { return place(); }
+  /// An older name for `group_rank`.
   int place() const;
 
   /// A member's share of `count` elements. Earlier places get one more if they cannot be equal.
@@ -73,11 +75,11 @@ class Group {
  private:
   friend class Worker;
 
-  Group(std::shared_ptr<Session> session, std::shared_ptr<const Membership> members)
+  Group(std::shared_ptr<Session> session, std::shared_ptr<const Communicator> members)
       : session_(std::move(session)), members_(std::move(members)) {}
 
   std::shared_ptr<Session> session_;
-  std::shared_ptr<const Membership> members_;
+  std::shared_ptr<const Communicator> members_;
 };
 
 }  // namespace shardwire

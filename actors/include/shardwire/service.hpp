@@ -108,6 +108,10 @@ class Inquiry : public detail::AnyInquiry {
   }
 };
 
+/// The preferred name for `Inquiry`.
+template <class Reply>
+using ServerCall = Inquiry<Reply>;
+
 /// An actor: it handles one call at a time, so its state needs no lock. It shares its node's loop,
 /// and must not block. Slow work belongs on a thread of your own, which answers later.
 ///

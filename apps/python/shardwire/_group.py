@@ -63,9 +63,14 @@ class Group:
         return len(self.ranks)
 
     @property
-    def place(self) -> int:
-        """This worker's."""
+    def group_rank(self) -> int:
+        """This worker's index in `ranks`."""
         return self._core.place()
+
+    @property
+    def place(self) -> int:
+        """An older name for `group_rank`."""
+        return self.group_rank
 
     def block(self, count: int, place: int) -> slice:
         """A member's share of `count` elements. If they cannot be equal, earlier ones get more."""

@@ -14,7 +14,7 @@ TEST(RoleBarriers, AnyMixOfRolesMeets) {
   for (std::uint32_t mix = 1; mix < 8; ++mix) {
     BarrierOptions options;
     for (const Role role : {Role::scheduler, Role::server, Role::worker}) {
-      if (Quorum{0, mix}.includes(role)) options.roles.push_back(role);
+      if (BarrierParticipants{0, mix}.includes(role)) options.roles.push_back(role);
     }
     std::vector<std::future<Status>> nodes;
     std::vector<Rpc> workers;

@@ -61,17 +61,17 @@ void serve(Disk& disk) {
   checkpoint.verify().value();
 }
 
-void load(Disk& disk, Share::Taker taker) {
+void load(Disk& disk, ShardRestore::Taker taker) {
   const std::atomic<bool> stop = false;
   const wire::Manifest manifest = read_manifest(disk, SavedByHand::folder);
   const Generation generation(SavedByHand::folder, choose_generation(manifest, "", {}));
-  Share share(disk, generation, taker, stop);
+  ShardRestore share(disk, generation, taker, stop);
   share.open_own_layers();
   for (TableDefinition definition : generation.definitions()) {
     definition.storage = Storage::memory;
     RowTable table(definition, taker.partitions);
     share.fill(table);
-    for (Place place = 0; place < table.partitioner().end();) table.scan(place);
+    for (ScanPosition place = 0; place < table.partitioner().end();) table.scan(place);
   }
 }
 

@@ -39,7 +39,8 @@ struct Layers : testing::TestWithParam<std::uint32_t> {
     const std::atomic<bool> stop = false;
     RowTable loaded(table.definition(), GetParam());
     const wire::Manifest manifest = read_manifest(by_hand.disk, SavedByHand::folder);
-    Share(by_hand.disk, {SavedByHand::folder, manifest.generations(0)}, {0, 1, GetParam()}, stop)
+    ShardRestore(by_hand.disk, {SavedByHand::folder, manifest.generations(0)}, {0, 1, GetParam()},
+                 stop)
         .fill(loaded);
     std::vector<float> row(dim);
     for (Key key = 0; key < keys; ++key) {
@@ -92,11 +93,11 @@ TEST(Stretches, CoverEveryKeyOnceWhileTheIndexSplits) {
   Key added = 0;
   for (; added < old_keys; ++added) index.insert(added, 1);
   std::vector<int> visits(old_keys);
-  for (Place place = 0; place < index.partitioner().end();) {
-    const Stretch stretch = index.stretch_from(place, 6000);
-    EXPECT_LT(stretch.keys.size(), 9001);
-    for (const Key key : stretch.keys) visits[key % old_keys] += key < old_keys ? 1 : 0;
-    place = stretch.next;
+  for (ScanPosition place = 0; place < index.partitioner().end();) {
+    const ScanRange range = index.range_from(place, 6000);
+    EXPECT_LT(range.keys.size(), 9001);
+    for (const Key key : range.keys) visits[key % old_keys] += key < old_keys ? 1 : 0;
+    place = range.next;
     for (const Key end = std::min<Key>(added + 25'000, 150'000); added < end; ++added)
       index.insert(added, 1);
   }

@@ -69,7 +69,7 @@ std::vector<float> rows_and_states_after_training(const TableDefinition& definit
   for (std::uint32_t step = 1; step <= 3; ++step)
     table.apply({Write::Kind::update, keys, varied_floats(floats, step), {0.1F, step}}).value();
   std::vector<float> all(floats + (keys.size() * table.state_width()));
-  table.copy_out(table.stretch_from(0, std::size_t{1} << 20U).rows, std::span(all).first(floats),
+  table.copy_out(table.range_from(0, std::size_t{1} << 20U).rows, std::span(all).first(floats),
                  std::span(all).subspan(floats));
   return all;
 }
