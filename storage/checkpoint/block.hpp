@@ -8,7 +8,7 @@ namespace shardwire {
 /// A table's rows and erasures from one place on, within one partition, as they were at one moment.
 /// It says where in its layer their arrays lie.
 struct Block {
-  ScanPosition place;
+  ScanPosition position;
   std::uint32_t rows;
   std::uint32_t erased;
   std::uint64_t keys_at;   ///< Those of the rows, and then the erased ones.
@@ -16,7 +16,7 @@ struct Block {
   std::uint64_t rows_at;
   std::uint64_t states_at;
 
-  std::uint32_t partition() const { return static_cast<std::uint32_t>(place >> place_bits); }
+  std::uint32_t partition() const { return static_cast<std::uint32_t>(position >> position_bits); }
   std::uint64_t keys() const { return std::uint64_t{rows} + erased; }
   std::uint64_t index_size() const { return (keys() + (keys() / 2)) | 1U; }
 

@@ -11,7 +11,7 @@
 namespace shardwire {
 namespace {
 
-constexpr std::uint64_t summed_bytes = 4096;
+constexpr std::uint64_t checksum_page_bytes = 4096;
 // So many pages are awaited at a time, and then summed while the system reads on.
 constexpr std::uint64_t awaited_pages = 512;
 
@@ -28,11 +28,13 @@ struct StreamTrailer {
   std::uint64_t own_sum() const { return XXH3_64bits(this, offsetof(StreamTrailer, sum)); }
 };
 
-std::uint64_t pages_in(std::uint64_t bytes) { return (bytes + summed_bytes - 1) / summed_bytes; }
+std::uint64_t pages_in(std::uint64_t bytes) {
+  return (bytes + checksum_page_bytes - 1) / checksum_page_bytes;
+}
 
 /// Of the first page of `bytes`.
 std::uint64_t page_sum(std::span<const std::byte> bytes, std::uint64_t id, std::uint64_t page) {
-  return XXH3_64bits_withSeed(bytes.data(), std::min(bytes.size(), summed_bytes), id + page);
+  return XXH3_64bits_withSeed(bytes.data(), std::min(bytes.size(), checksum_page_bytes), id + page);
 }
 
 }  // namespace
@@ -46,13 +48,13 @@ std::byte* WriteStream::add(std::size_t size) {
 }
 
 void WriteStream::sum(std::span<const std::byte> pages) {
-  for (std::size_t offset = 0; offset < pages.size(); offset += summed_bytes)
+  for (std::size_t offset = 0; offset < pages.size(); offset += checksum_page_bytes)
     sums_.push_back(page_sum(pages.subspan(offset), id_, sums_.size()));
 }
 
 Bytes WriteStream::drain() {
   const Bytes all(heap_);
-  const std::size_t whole = all.size() / summed_bytes * summed_bytes;
+  const std::size_t whole = all.size() / checksum_page_bytes * checksum_page_bytes;
   auto rest = std::make_shared<GrowingHeap>();
   rest->reserve(std::bit_ceil(all.size()));
   std::ranges::copy(all.span().subspan(whole), rest->grow_by(all.size() - whole).data());
@@ -109,7 +111,7 @@ Result<ReadStream> ReadStream::open(Bytes bytes) try {
 }
 
 bool ReadStream::is_verified(std::uint64_t position) const {
-  const std::uint64_t page = position / summed_bytes;
+  const std::uint64_t page = position / checksum_page_bytes;
   const std::atomic_ref bits(verified_.data()[page / 64]);
   return ((bits.load(std::memory_order_relaxed) >> (page % 64)) & 1U) != 0;
 }
@@ -123,8 +125,8 @@ Status ReadStream::verify(std::uint64_t position, std::uint64_t count, std::size
                    element_bytes, position);
   }
   const std::uint64_t end = size == 0 ? 0 : pages_in(position + size);
-  for (std::uint64_t page = position / summed_bytes; page < end; ++page) {
-    if (is_verified(page * summed_bytes)) continue;
+  for (std::uint64_t page = position / checksum_page_bytes; page < end; ++page) {
+    if (is_verified(page * checksum_page_bytes)) continue;
     Status status = verify_pages(page, std::min(page + awaited_pages, end));
     if (!status.ok()) return status;
   }
@@ -132,16 +134,16 @@ Status ReadStream::verify(std::uint64_t position, std::uint64_t count, std::size
 }
 
 Status ReadStream::verify_pages(std::uint64_t first, std::uint64_t end) const {
-  const auto content = bytes_.span().first(std::min(size_, end * summed_bytes));
+  const auto content = bytes_.span().first(std::min(size_, end * checksum_page_bytes));
   const auto sums = bytes_.span_of<const std::uint64_t>().subspan(size_ / 8, end);
   for (const auto range :
-       {content.subspan(first * summed_bytes), std::as_bytes(sums.subspan(first))}) {
+       {content.subspan(first * checksum_page_bytes), std::as_bytes(sums.subspan(first))}) {
     if (Status status = await_pages(range); !status.ok()) return status;
   }
   for (std::uint64_t page = first; page < end; ++page) {
-    if (page_sum(content.subspan(page * summed_bytes), id_, page) != sums[page]) {
+    if (page_sum(content.subspan(page * checksum_page_bytes), id_, page) != sums[page]) {
       return failure(Code::damaged, "the page at byte {} does not match its checksum",
-                     page * summed_bytes);
+                     page * checksum_page_bytes);
     }
     std::atomic_ref(verified_.data()[page / 64])
         .fetch_or(std::uint64_t{1} << (page % 64), std::memory_order_relaxed);

@@ -9,7 +9,7 @@ namespace {
 
 std::vector<std::uint64_t> numbers_in(const wire::Manifest& manifest) {
   std::vector<std::uint64_t> numbers;
-  for (const wire::Generation& it : manifest.generations()) numbers.push_back(it.number());
+  for (const wire::Generation& entry : manifest.generations()) numbers.push_back(entry.number());
   return numbers;
 }
 

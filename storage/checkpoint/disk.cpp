@@ -10,13 +10,13 @@
 namespace shardwire {
 namespace {
 
-void demand(bool succeeded, std::string_view verb, const Disk::Path& file) {
+void throw_unless(bool succeeded, std::string_view verb, const Disk::Path& file) {
   if (!succeeded) throw Error(file_failure(verb, file));
 }
 
 Descriptor open_or_throw(const Disk::Path& file, int flags) {
   Descriptor opened(open(file.c_str(), flags | O_CLOEXEC, 0666));
-  demand(static_cast<bool>(opened), "open", file);
+  throw_unless(static_cast<bool>(opened), "open", file);
   return opened;
 }
 
@@ -30,14 +30,14 @@ class RealFile final : public Disk::File {
     within(fmt::format("cannot write {:?}", path_.native()), check_file_size(size_)).value();
     while (!bytes.empty()) {
       const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
-      demand(written >= 0 || errno == EINTR, "write", path_);
+      throw_unless(written >= 0 || errno == EINTR, "write", path_);
       bytes = bytes.subspan(std::max<ssize_t>(written, 0));
     }
     // The device works from now on, and not only once `sync` is called.
     sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   }
 
-  void sync() override { demand(fsync(file_.get()) == 0, "sync", path_); }
+  void sync() override { throw_unless(fsync(file_.get()) == 0, "sync", path_); }
 
  private:
   Disk::Path path_;
@@ -52,7 +52,7 @@ class FileLock {
     if (errno == EWOULDBLOCK)
       fail(Code::busy, "another job, or a server that is frozen, holds {:?}", path.native());
     // Some cluster file systems have no locks, which is no reason to refuse a save.
-    demand(errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK, "lock", path);
+    throw_unless(errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK, "lock", path);
   }
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
@@ -67,9 +67,9 @@ class RealDisk final : public Disk {
   void make_folder(const Path& folder) override {
     const auto exists_now = [&] { return mkdir(folder.c_str(), 0777) == 0 || errno == EEXIST; };
     if (!exists_now()) {
-      demand(errno == ENOENT && folder.has_parent_path(), "create", folder);
+      throw_unless(errno == ENOENT && folder.has_parent_path(), "create", folder);
       make_folder(folder.parent_path());
-      demand(exists_now(), "create", folder);
+      throw_unless(exists_now(), "create", folder);
     }
     // Also if it was there, since whoever made it may have synced nothing.
     if (access((folder / "..").c_str(), R_OK) == 0) sync_folder(folder / "..");
@@ -79,7 +79,7 @@ class RealDisk final : public Disk {
     const Descriptor opened = open_or_throw(folder, O_RDONLY | O_DIRECTORY);
     if (fsync(opened.get()) == 0) return;
     // Some network and FUSE file systems cannot sync a folder, which is no reason to refuse a save.
-    demand(errno == EINVAL || errno == EOPNOTSUPP || errno == ENOSYS, "sync", folder);
+    throw_unless(errno == EINVAL || errno == EOPNOTSUPP || errno == ENOSYS, "sync", folder);
   }
 
   std::map<std::string, std::uint64_t> list(const Path& folder) override {
@@ -88,7 +88,7 @@ class RealDisk final : public Disk {
     for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
       struct stat status{};
       const bool exists = stat(entry.path().c_str(), &status) == 0;
-      demand(exists || errno == ENOENT, "look at", entry.path());
+      throw_unless(exists || errno == ENOENT, "look at", entry.path());
       if (exists && S_ISREG(status.st_mode)) sizes[entry.path().filename()] = status.st_size;
     }
     if (error && error.value() != ENOENT) throw Error(file_failure("list", folder, error.value()));
@@ -102,11 +102,11 @@ class RealDisk final : public Disk {
   }
 
   void rename(const Path& from, const Path& to) override {
-    demand(std::rename(from.c_str(), to.c_str()) == 0, "replace", to);
+    throw_unless(std::rename(from.c_str(), to.c_str()) == 0, "replace", to);
   }
 
   void remove(const Path& file) override {
-    demand(unlink(file.c_str()) == 0 || errno == ENOENT, "remove", file);
+    throw_unless(unlink(file.c_str()) == 0 || errno == ENOENT, "remove", file);
   }
 
   Bytes map(const Path& file) override { return map_file(file).value(); }

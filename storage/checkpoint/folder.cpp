@@ -38,8 +38,8 @@ Disk::Path layer_path(const Disk::Path& folder, std::size_t shard,
 
 wire::Manifest read_manifest(Disk& disk, const Disk::Path& folder) {
   // A folder gets a manifest before any layer, so layers without one mean that it was lost.
-  const auto is_ours = [](const auto& it) {
-    return it.first == manifest_name || is_layer(it.first);
+  const auto is_ours = [](const auto& file) {
+    return file.first == manifest_name || is_layer(file.first);
   };
   wire::Manifest manifest;
   if (std::ranges::none_of(disk.list(folder), is_ours)) return manifest;
@@ -82,7 +82,7 @@ wire::Generation LockedFolder::newest() const {
   const Sizes files = disk_.list(folder_);
   for (int shard = 0; shard < generation.shards_size(); ++shard) {
     auto& layers = *generation.mutable_shards(shard)->mutable_layers();
-    if (!std::ranges::all_of(layers, [&](const auto& it) { return holds(files, shard, it); }))
+    if (!std::ranges::all_of(layers, [&](const auto& layer) { return holds(files, shard, layer); }))
       layers.Clear();
   }
   return generation;

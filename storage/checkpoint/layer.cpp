@@ -30,23 +30,23 @@ ReadStream open_stream(Disk& disk, const Disk::Path& file) try {
 Layer::Layer(Disk& disk, Disk::Path path, const wire::Generation::Layer& expected)
     : path_(std::move(path)), stream_(open_stream(disk, path_)) {
   if (stream_.id() != expected.id() || stream_.bytes_.size() != expected.size())
-    blame({Code::damaged, "it is not the file that the manifest lists"});
+    throw_about_file({Code::damaged, "it is not the file that the manifest lists"});
   const auto where = array<std::uint64_t>(stream_.end() - (2 * sizeof(std::uint64_t)), 2);
   const auto text = array<char>(where[0], where[1]);
   wire::Contents contents;
   if (!parse_stored(text, contents)) {
-    blame({Code::damaged, "its list of tables makes no sense"});
+    throw_about_file({Code::damaged, "its list of tables makes no sense"});
   }
   for (const wire::Contents::Table& table : contents.tables()) tables_[table.name()] = table;
 }
 
 const wire::Contents::Table& Layer::table(const std::string& name) const {
   const auto found = tables_.find(name);
-  if (found == tables_.end()) blame(failure(Code::damaged, "it lacks table {:?}", name));
+  if (found == tables_.end()) throw_about_file(failure(Code::damaged, "it lacks table {:?}", name));
   return found->second;
 }
 
-std::span<const std::byte> Layer::if_unused(std::uint64_t position, std::size_t size) const {
+std::span<const std::byte> Layer::if_unverified(std::uint64_t position, std::size_t size) const {
   const bool exists = position < stream_.end() && size <= stream_.end() - position;
   if (!exists || (stream_.is_verified(position) && stream_.is_verified(position + size - 1)))
     return {};
@@ -58,7 +58,7 @@ std::optional<std::uint32_t> Layer::find(const Block& block, Key key, std::uint6
   for (std::uint64_t left = block.index_size(); left > 0; --left) {
     const std::uint32_t entry = entry_at(block, probe);
     if (entry == 0) break;
-    if (entry > block.keys()) blame({Code::damaged, "an index points past its keys"});
+    if (entry > block.keys()) throw_about_file({Code::damaged, "an index points past its keys"});
     if (array<Key>(block.keys_at + ((entry - 1) * sizeof(Key)), 1)[0] == key) return entry - 1;
     probe = block.probe_after(probe);
   }
@@ -84,6 +84,6 @@ std::uint32_t Layer::entry_at(const Block& block, std::uint64_t probe) const {
   return array<std::uint32_t>(block.index_at + (probe * sizeof(std::uint32_t)), 1)[0];
 }
 
-void Layer::blame(const Status& status) const { throw Error(about_file(path_, status)); }
+void Layer::throw_about_file(const Status& status) const { throw Error(about_file(path_, status)); }
 
 }  // namespace shardwire

@@ -35,7 +35,7 @@ class Layer {
   }
 
   /// The bytes, if they exist and have not been used, and so are likely not in memory. Else none.
-  std::span<const std::byte> if_unused(std::uint64_t position, std::size_t size) const;
+  std::span<const std::byte> if_unverified(std::uint64_t position, std::size_t size) const;
 
   /// The number of `key` among the block's. From `block.rows` on, it was erased.
   std::optional<std::uint32_t> find(const Block& block, Key key, std::uint64_t hash) const;
@@ -57,9 +57,9 @@ class Layer {
 
  private:
   void check(const Status& status) const {
-    if (!status.ok()) blame(status);
+    if (!status.ok()) throw_about_file(status);
   }
-  [[noreturn]] void blame(const Status& status) const;
+  [[noreturn]] void throw_about_file(const Status& status) const;
   std::uint32_t entry_at(const Block& block, std::uint64_t probe) const;
 
   Disk::Path path_;

@@ -21,7 +21,7 @@ void build_index(const Block& block, std::span<const Key> keys, std::span<std::u
 void LayerWriter::begin(RowTable& table, bool on_last_layer) {
   whole_ = !on_last_layer || table.changes() == nullptr;
   if (whole_) table.track_changes();
-  place_ = 0;
+  position_ = 0;
   rows_ = 0;
   blocks_.clear();
 }
@@ -29,10 +29,10 @@ void LayerWriter::begin(RowTable& table, bool on_last_layer) {
 bool LayerWriter::go_on(RowTable& table) {
   if (!whole_ && table.changes() == nullptr) begin(table, false);  // It was cleared, say.
   const ScanPosition end = table.partitioner().end();
-  for (std::size_t seen = 0; place_ < end;) {
+  for (std::size_t seen = 0; position_ < end;) {
     if (stream_.held() >= piece_bytes || seen >= piece_keys) return false;
-    ScanRange range = table.range_from(place_, piece_bytes * 3 / 4);
-    place_ = range.next;
+    ScanRange range = table.range_from(position_, piece_bytes * 3 / 4);
+    position_ = range.next;
     rows_ += range.keys.size();
     seen += range.keys.size();
     write_block(table, range);
@@ -65,7 +65,7 @@ void LayerWriter::write_block(RowTable& table, ScanRange& range) {
   if (keys.empty()) return;
 
   Block& block = blocks_.emplace_back();
-  block.place = first;
+  block.position = first;
   block.rows = static_cast<std::uint32_t>(ids.size());
   block.erased = static_cast<std::uint32_t>(keys.size() - ids.size());
   block.keys_at = stream_.write_array<Key>(keys);

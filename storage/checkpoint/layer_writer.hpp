@@ -38,7 +38,7 @@ class LayerWriter {
   wire::Contents contents_;
 
   bool whole_ = true;
-  ScanPosition place_ = 0;
+  ScanPosition position_ = 0;
   std::uint64_t rows_ = 0;
   std::vector<Block> blocks_;
 };

@@ -9,10 +9,10 @@ constexpr std::size_t group_keys = 64;
 constexpr std::size_t rows_ahead = 8;
 
 /// The last that starts at or before the place, or else the first. Without branches to guess.
-const Block& block_of(std::span<const Block> blocks, ScanPosition place) {
+const Block& block_of(std::span<const Block> blocks, ScanPosition position) {
   const Block* first = blocks.data();
   for (std::size_t count = blocks.size(); count > 1; count -= count / 2)
-    first += first[count / 2].place <= place ? count / 2 : 0;
+    first += first[count / 2].position <= position ? count / 2 : 0;
   return *first;
 }
 
@@ -44,16 +44,17 @@ void LayeredTable::find_group(std::span<const Part> parts, std::span<Search> sea
     const Layer& layer = *part->layer;
     const std::span<const Block> blocks = part->blocks();
     if (blocks.empty()) continue;
-    for (Search& it : searches) {
-      it.block = &block_of(blocks, partitioner_.place_of(it.key, it.hash));
-      layer.prefetch_probe(*it.block, it.hash);
+    for (Search& search : searches) {
+      search.block = &block_of(blocks, partitioner_.position_of(search.key, search.hash));
+      layer.prefetch_probe(*search.block, search.hash);
     }
-    for (const Search& it : searches) layer.prefetch_key(*it.block, it.hash);
-    const auto settled = std::ranges::remove_if(searches, [&](const Search& it) {
-      const std::optional<std::uint32_t> number = layer.find(*it.block, it.key, it.hash);
+    for (const Search& search : searches) layer.prefetch_key(*search.block, search.hash);
+    const auto settled = std::ranges::remove_if(searches, [&](const Search& search) {
+      const std::optional<std::uint32_t> number =
+          layer.find(*search.block, search.key, search.hash);
       if (number)
-        entries[it.number] = {&layer, *number < it.block->rows,
-                              it.block->rows_at + (*number * row_bytes)};
+        entries[search.number] = {&layer, *number < search.block->rows,
+                                  search.block->rows_at + (*number * row_bytes)};
       return number.has_value();
     });
     searches = searches.first(searches.size() - settled.size());
@@ -75,7 +76,7 @@ void LayeredTable::pull(std::span<const Key> keys, std::span<float> rows,
   for (const Entry& entry : entries) {
     if (!entry.has_row) continue;
 
-    const auto bytes = entry.layer->if_unused(entry.row_at, dim * sizeof(float));
+    const auto bytes = entry.layer->if_unverified(entry.row_at, dim * sizeof(float));
     if (!bytes.empty()) cold.push_back(bytes);
   }
   request_pages(cold);

@@ -22,10 +22,10 @@ void ShardRestore::each_block(const TableDefinition& definition, const Visit& vi
   const auto saved = std::ranges::find(all, definition.name, &TableDefinition::name);
   if (saved == all.end()) fail(Code::not_found, "no table {:?} was saved", definition.name);
   check_fit(*saved, definition).value();
-  const bool routed_alike = Partitioner(definition.routing, taker_.partitions) ==
+  const bool routed_alike = Partitioner(definition.routing, target_.partitions) ==
                             Partitioner(saved->routing, generation_.entry().partitions());
   for (std::uint32_t shard = 0; shard < generation_.shards(); ++shard) {
-    if (routed_alike && generation_.shards() == taker_.shards && shard != taker_.shard) continue;
+    if (routed_alike && generation_.shards() == target_.shards && shard != target_.shard) continue;
     generation_.open(disk_, shard);
     for (const Layer& layer : generation_.layers_of(definition.name, shard))
       each_block_of(layer, definition, routed_alike, visit);
@@ -42,10 +42,10 @@ void ShardRestore::each_block_of(const Layer& layer, const TableDefinition& defi
     throw Error(about_file(layer.path(), {Code::damaged, "a block has no partition"}));
 
   const std::size_t state_floats = state_width(definition.optimizer, definition.dim);
-  const Partitioner ours(definition.routing, taker_.partitions);
+  const Partitioner ours(definition.routing, target_.partitions);
   for (const Block& block : blocks) {
     if (stop_) fail(Code::cancelled, "the load was stopped");
-    if (routed_alike && ours.owner_of(block.partition(), taker_.shards) != taker_.shard) continue;
+    if (routed_alike && ours.owner_of(block.partition(), target_.shards) != target_.shard) continue;
     const auto keys = layer.array<Key>(block.keys_at, block.keys());
     layer.array<std::uint32_t>(block.index_at, block.index_size());  // While its pages pass by.
     visit({keys.first(block.rows), keys.subspan(block.rows),
@@ -73,7 +73,7 @@ void ShardRestore::fill(RowTable& table) {
     keys.clear();
     slots.clear();
     for (std::uint32_t i = 0; i < block.keys.size(); ++i) {
-      if (table.partitioner().shard_of(block.keys[i], taker_.shards) != taker_.shard) continue;
+      if (table.partitioner().shard_of(block.keys[i], target_.shards) != target_.shard) continue;
       keys.push_back(block.keys[i]);
       slots.push_back(i);
     }
@@ -85,7 +85,7 @@ void ShardRestore::fill(RowTable& table) {
 }
 
 void ShardRestore::open_own_layers() {
-  for (std::size_t shard = taker_.shard; shard < generation_.shards(); shard += taker_.shards) {
+  for (std::size_t shard = target_.shard; shard < generation_.shards(); shard += target_.shards) {
     generation_.open(disk_, shard);
     std::ranges::for_each(generation_.layers(shard), &Layer::expect_one_pass);
   }
@@ -93,7 +93,7 @@ void ShardRestore::open_own_layers() {
 
 Status ShardRestore::verify_own_layers() const try {
   constexpr std::uint64_t stride = std::uint64_t{16} << 20U;
-  for (std::size_t shard = taker_.shard; shard < generation_.shards(); shard += taker_.shards) {
+  for (std::size_t shard = target_.shard; shard < generation_.shards(); shard += target_.shards) {
     for (const Layer& layer : generation_.layers(shard)) {
       for (std::uint64_t at = 0; at < layer.size(); at += stride) {
         if (stop_) fail(Code::cancelled, "the load was stopped");

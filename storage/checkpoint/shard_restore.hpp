@@ -19,8 +19,8 @@ class ShardRestore {
   };
 
   /// Once another thread sets `stop`, methods soon throw `cancelled`.
-  ShardRestore(Disk& disk, Generation generation, Taker taker, const std::atomic<bool>& stop)
-      : disk_(disk), generation_(std::move(generation)), taker_(taker), stop_(stop) {}
+  ShardRestore(Disk& disk, Generation generation, Taker target, const std::atomic<bool>& stop)
+      : disk_(disk), generation_(std::move(generation)), target_(target), stop_(stop) {}
 
   /// Verifies all that `fill` would read for a table of this definition.
   void verify(const TableDefinition& definition);
@@ -55,7 +55,7 @@ class ShardRestore {
 
   Disk& disk_;
   Generation generation_;
-  Taker taker_;
+  Taker target_;
   const std::atomic<bool>& stop_;
 };
 

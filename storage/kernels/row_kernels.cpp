@@ -59,8 +59,8 @@ HWY_INLINE void each_row(ScatteredRows rows, ScatteredRows states, auto visit) {
 
 /// Calls `lanes(tag, row, state, value)` with matching places in all rows.
 template <class Value>
-HWY_INLINE void each_place(ScatteredRows rows, ScatteredRows states, BatchRows<Value> values,
-                           auto lanes) {
+HWY_INLINE void each_row_vector(ScatteredRows rows, ScatteredRows states, BatchRows<Value> values,
+                                auto lanes) {
   each_row(rows, states, [&](std::size_t i) HWY_ATTR {
     float* row = rows.at[i];
     float* state = states.at.empty() ? row : states.at[i];
@@ -71,46 +71,47 @@ HWY_INLINE void each_place(ScatteredRows rows, ScatteredRows states, BatchRows<V
 }
 
 void gather(ScatteredRows rows, BatchRows<float> values) {
-  each_place(rows, {}, values, [](auto d, float* row, float*, float* value) HWY_ATTR {
+  each_row_vector(rows, {}, values, [](auto d, float* row, float*, float* value) HWY_ATTR {
     hn::StoreU(hn::LoadU(d, row), d, value);
   });
 }
 
 void assign(ScatteredRows rows, BatchRows<const float> values) {
-  each_place(rows, {}, values, [](auto d, float* row, float*, const float* value) HWY_ATTR {
+  each_row_vector(rows, {}, values, [](auto d, float* row, float*, const float* value) HWY_ATTR {
     hn::StoreU(hn::LoadU(d, value), d, row);
   });
 }
 
 void add_scaled(ScatteredRows rows, BatchRows<const float> values, float scale) {
-  each_place(rows, {}, values, [=](auto d, float* row, float*, const float* value) HWY_ATTR {
+  each_row_vector(rows, {}, values, [=](auto d, float* row, float*, const float* value) HWY_ATTR {
     hn::StoreU(hn::LoadU(d, row) + (hn::Set(d, scale) * hn::LoadU(d, value)), d, row);
   });
 }
 
-void sgd(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients, Sgd it) {
-  each_place(rows, states, gradients,
-             [=](auto d, float* row, float* state, const float* gradient) HWY_ATTR {
-               const auto w = hn::LoadU(d, row);
-               auto g = hn::LoadU(d, gradient) + (hn::Set(d, it.weight_decay) * w);
-               if (it.momentum != 0) {
-                 g = g + (hn::Set(d, it.momentum) * hn::LoadU(d, state));
-                 hn::StoreU(g, d, state);
-               }
-               hn::StoreU(w - (hn::Set(d, it.lr) * g), d, row);
-             });
+void sgd(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients, Sgd options) {
+  each_row_vector(rows, states, gradients,
+                  [=](auto d, float* row, float* state, const float* gradient) HWY_ATTR {
+                    const auto w = hn::LoadU(d, row);
+                    auto g = hn::LoadU(d, gradient) + (hn::Set(d, options.weight_decay) * w);
+                    if (options.momentum != 0) {
+                      g = g + (hn::Set(d, options.momentum) * hn::LoadU(d, state));
+                      hn::StoreU(g, d, state);
+                    }
+                    hn::StoreU(w - (hn::Set(d, options.lr) * g), d, row);
+                  });
 }
 
 void adagrad(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
-             Adagrad it) {
-  each_place(rows, states, gradients,
-             [=](auto d, float* row, float* state, const float* gradient) HWY_ATTR {
-               const auto g = hn::LoadU(d, gradient);
-               const auto s = hn::LoadU(d, state) + (g * g);
-               const auto move = hn::Set(d, it.lr) * g / (hn::Sqrt(s) + hn::Set(d, it.eps));
-               hn::StoreU(s, d, state);
-               hn::StoreU(hn::LoadU(d, row) - move, d, row);
-             });
+             Adagrad options) {
+  each_row_vector(rows, states, gradients,
+                  [=](auto d, float* row, float* state, const float* gradient) HWY_ATTR {
+                    const auto g = hn::LoadU(d, gradient);
+                    const auto s = hn::LoadU(d, state) + (g * g);
+                    const auto move =
+                        hn::Set(d, options.lr) * g / (hn::Sqrt(s) + hn::Set(d, options.eps));
+                    hn::StoreU(s, d, state);
+                    hn::StoreU(hn::LoadU(d, row) - move, d, row);
+                  });
 }
 
 /// Adds the squares of `values` to `sums`, a block of `size` at a time. It then folds the sums in
@@ -138,13 +139,13 @@ HWY_INLINE float sum_of_squares(std::array<float, size> sums, std::span<const fl
 }
 
 void row_wise_adagrad(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
-                      RowWiseAdagrad it) {
+                      RowWiseAdagrad options) {
   each_row(rows, states, [&](std::size_t i) HWY_ATTR {
     const float* gradient = gradients.row(i, rows.width);
     const float squares = rows.width < 16 ? sum_of_squares<4>({}, {gradient, rows.width})
                                           : sum_of_squares<16>({}, {gradient, rows.width});
     *states.at[i] += squares / static_cast<float>(rows.width);
-    const float scale = it.lr / (std::sqrt(*states.at[i]) + it.eps);
+    const float scale = options.lr / (std::sqrt(*states.at[i]) + options.eps);
     float* row = rows.at[i];
     each_vector(rows.width, [&](auto d, std::size_t at) HWY_ATTR {
       const auto move = hn::Set(d, scale) * hn::LoadU(d, gradient + at);
@@ -154,19 +155,21 @@ void row_wise_adagrad(ScatteredRows rows, ScatteredRows states, BatchRows<const 
 }
 
 /// `it.lr` holds the bias correction already. A row's state is m, then v.
-void adam(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients, Adam it) {
-  each_place(rows, states, gradients,
-             [=](auto d, float* row, float* state, const float* gradient) HWY_ATTR {
-               const auto g = hn::LoadU(d, gradient);
-               auto m = hn::LoadU(d, state);
-               auto v = hn::LoadU(d, state + rows.width);
-               m = m + (hn::Set(d, 1 - it.beta1) * (g - m));
-               v = v + (hn::Set(d, 1 - it.beta2) * ((g * g) - v));
-               const auto move = hn::Set(d, it.lr) * m / (hn::Sqrt(v) + hn::Set(d, it.eps));
-               hn::StoreU(m, d, state);
-               hn::StoreU(v, d, state + rows.width);
-               hn::StoreU(hn::LoadU(d, row) - move, d, row);
-             });
+void adam(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
+          Adam options) {
+  each_row_vector(rows, states, gradients,
+                  [=](auto d, float* row, float* state, const float* gradient) HWY_ATTR {
+                    const auto g = hn::LoadU(d, gradient);
+                    auto m = hn::LoadU(d, state);
+                    auto v = hn::LoadU(d, state + rows.width);
+                    m = m + (hn::Set(d, 1 - options.beta1) * (g - m));
+                    v = v + (hn::Set(d, 1 - options.beta2) * ((g * g) - v));
+                    const auto move =
+                        hn::Set(d, options.lr) * m / (hn::Sqrt(v) + hn::Set(d, options.eps));
+                    hn::StoreU(m, d, state);
+                    hn::StoreU(v, d, state + rows.width);
+                    hn::StoreU(hn::LoadU(d, row) - move, d, row);
+                  });
 }
 
 /// Calls `lanes(tag, row, vector, weight)` for matching places, in the order of the entries.
@@ -235,18 +238,18 @@ HWY_INLINE float sine(float x) {
   return x * sum;
 }
 
-void fill_uniform(float* row, std::uint32_t width, Uniform it, std::uint64_t seed) {
+void fill_uniform(float* row, std::uint32_t width, Uniform range, std::uint64_t seed) {
   for (std::uint32_t i = 0; i < width; ++i) {
-    row[i] = std::min(it.high, it.low + ((it.high - it.low) * random_unit(seed, i)));
+    row[i] = std::min(range.high, range.low + ((range.high - range.low) * random_unit(seed, i)));
   }
 }
 
 /// The Box-Muller transform.
-void fill_normal(float* row, std::uint32_t width, Normal it, std::uint64_t seed) {
+void fill_normal(float* row, std::uint32_t width, Normal normal, std::uint64_t seed) {
   for (std::uint32_t i = 0; i < width; ++i) {
     const float radius = std::sqrt(-2 * logarithm(random_unit(seed, 2 * i)));
     const float angle = std::numbers::pi_v<float> * (random_unit(seed, (2 * i) + 1) - 0.5F);
-    row[i] = it.mean + (it.std * radius * sine(angle));
+    row[i] = normal.mean + (normal.std * radius * sine(angle));
   }
 }
 
@@ -283,10 +286,10 @@ HWY_EXPORT(fill_normal);
 
 std::size_t state_width(const Optimizer& optimizer, std::size_t dim) {
   return match(
-      optimizer, [=](const Sgd& it) { return it.momentum != 0 ? dim : 0; },
+      optimizer, [=](const Sgd& sgd) { return sgd.momentum != 0 ? dim : 0; },
       [=](const Adagrad&) { return dim; }, [](const RowWiseAdagrad&) { return std::size_t{1}; },
       [=](const Adam&) { return 2 * dim; },
-      [](const CustomOptimizer& it) { return it.state_width; });
+      [](const CustomOptimizer& custom) { return custom.state_width; });
 }
 
 float initial_state(const Optimizer& optimizer) {
@@ -312,29 +315,29 @@ void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const flo
                    const Optimizer& optimizer, Step step, const UpdateRule& rule) {
   match(
       optimizer,
-      [&](Sgd it) {
-        it.lr = step.learning_rate;
-        if (it.momentum == 0 && it.weight_decay == 0) {
-          HWY_DYNAMIC_DISPATCH(add_scaled)(rows, gradients, -it.lr);
+      [&](Sgd options) {
+        options.lr = step.learning_rate;
+        if (options.momentum == 0 && options.weight_decay == 0) {
+          HWY_DYNAMIC_DISPATCH(add_scaled)(rows, gradients, -options.lr);
         } else {
-          HWY_DYNAMIC_DISPATCH(sgd)(rows, states, gradients, it);
+          HWY_DYNAMIC_DISPATCH(sgd)(rows, states, gradients, options);
         }
       },
-      [&](Adagrad it) {
-        it.lr = step.learning_rate;
-        HWY_DYNAMIC_DISPATCH(adagrad)(rows, states, gradients, it);
+      [&](Adagrad options) {
+        options.lr = step.learning_rate;
+        HWY_DYNAMIC_DISPATCH(adagrad)(rows, states, gradients, options);
       },
-      [&](RowWiseAdagrad it) {
-        it.lr = step.learning_rate;
-        HWY_DYNAMIC_DISPATCH(row_wise_adagrad)(rows, states, gradients, it);
+      [&](RowWiseAdagrad options) {
+        options.lr = step.learning_rate;
+        HWY_DYNAMIC_DISPATCH(row_wise_adagrad)(rows, states, gradients, options);
       },
-      [&](Adam it) {
-        const double correction = std::sqrt(1 - integer_power(it.beta2, step.number)) /
-                                  (1 - integer_power(it.beta1, step.number));
-        it.lr = static_cast<float>(step.learning_rate * correction);
-        HWY_DYNAMIC_DISPATCH(adam)(rows, states, gradients, it);
+      [&](Adam options) {
+        const double correction = std::sqrt(1 - integer_power(options.beta2, step.number)) /
+                                  (1 - integer_power(options.beta1, step.number));
+        options.lr = static_cast<float>(step.learning_rate * correction);
+        HWY_DYNAMIC_DISPATCH(adam)(rows, states, gradients, options);
       },
-      [&](const CustomOptimizer& it) {
+      [&](const CustomOptimizer& custom) {
         for (std::size_t i = 0; i < rows.at.size(); ++i) {
           const std::span<float> state(states.width == 0 ? nullptr : states.at[i], states.width);
           rule({{rows.at[i], rows.width},
@@ -342,7 +345,7 @@ void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const flo
                 {gradients.row(i, rows.width), rows.width},
                 step.learning_rate,
                 step.number,
-                it.parameters});
+                custom.parameters});
         }
       });
 }
@@ -359,9 +362,9 @@ void initialize_row(std::span<float> row, const Initializer& init, std::uint64_t
   const auto width = static_cast<std::uint32_t>(row.size());
   match(
       init, [&](Zeros) { std::ranges::fill(row, 0.0F); },
-      [&](Constant it) { std::ranges::fill(row, it.value); },
-      [&](Uniform it) { HWY_DYNAMIC_DISPATCH(fill_uniform)(row.data(), width, it, seed); },
-      [&](Normal it) { HWY_DYNAMIC_DISPATCH(fill_normal)(row.data(), width, it, seed); });
+      [&](Constant constant) { std::ranges::fill(row, constant.value); },
+      [&](Uniform range) { HWY_DYNAMIC_DISPATCH(fill_uniform)(row.data(), width, range, seed); },
+      [&](Normal normal) { HWY_DYNAMIC_DISPATCH(fill_normal)(row.data(), width, normal, seed); });
 }
 
 }  // namespace shardwire

@@ -7,17 +7,18 @@
 
 namespace shardwire {
 
-class SegmentPool::Stock {
+class SegmentPool::State {
  public:
-  explicit Stock(std::size_t most_bytes) : most_bytes_(most_bytes) {
-    free_.reserve(most_segments);  // So that giving back cannot fail.
+  explicit State(std::size_t max_bytes) : max_bytes_(max_bytes) {
+    free_.reserve(max_segments);  // So that giving back cannot fail.
   }
 
   std::shared_ptr<Segment> take(std::size_t size) {
     const std::scoped_lock lock(mutex_);
     // The last to come back is the likeliest to be in the cache.
-    const auto found = std::ranges::find(free_.rbegin(), free_.rend(), size,
-                                         [](const auto& it) { return it->bytes().size(); });
+    const auto found =
+        std::ranges::find(free_.rbegin(), free_.rend(), size,
+                          [](const auto& segment) { return segment->bytes().size(); });
     if (found != free_.rend()) {
       std::shared_ptr<Segment> segment = std::move(*found);
       free_.erase(std::next(found).base());
@@ -26,9 +27,9 @@ class SegmentPool::Stock {
       free_bytes_ -= size;
       return segment;
     }
-    if (used_bytes_ + size > most_bytes_ || used_count_ == most_segments) return nullptr;
-    for (; used_bytes_ + free_bytes_ + size > most_bytes_ ||
-           used_count_ + free_.size() == most_segments;
+    if (used_bytes_ + size > max_bytes_ || used_count_ == max_segments) return nullptr;
+    for (; used_bytes_ + free_bytes_ + size > max_bytes_ ||
+           used_count_ + free_.size() == max_segments;
          free_.erase(free_.begin())) {
       free_bytes_ -= free_.front()->bytes().size();
     }
@@ -51,9 +52,9 @@ class SegmentPool::Stock {
   static constexpr std::size_t smallest = std::size_t{64} << 10U;
 
  private:
-  static constexpr std::size_t most_segments = 64;  // Each holds a descriptor.
+  static constexpr std::size_t max_segments = 64;  // Each holds a descriptor.
 
-  std::size_t most_bytes_;
+  std::size_t max_bytes_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Segment>> free_;
   std::size_t used_count_ = 0;
@@ -61,14 +62,14 @@ class SegmentPool::Stock {
   std::size_t free_bytes_ = 0;
 };
 
-SegmentPool::SegmentPool(std::size_t most_bytes) : stock_(std::make_shared<Stock>(most_bytes)) {}
+SegmentPool::SegmentPool(std::size_t max_bytes) : state_(std::make_shared<State>(max_bytes)) {}
 
 MutableBytes SegmentPool::take(std::size_t size) const {
-  std::shared_ptr<Segment> segment = stock_->take(std::bit_ceil(std::max(size, Stock::smallest)));
+  std::shared_ptr<Segment> segment = state_->take(std::bit_ceil(std::max(size, State::smallest)));
   if (!segment) return {};
   Resource* resource = segment.get();
-  auto give_back = [stock = stock_, segment = std::move(segment)](Resource*) mutable {
-    stock->give(std::move(segment));
+  auto give_back = [state = state_, segment = std::move(segment)](Resource*) mutable {
+    state->give(std::move(segment));
   };
   return MutableBytes(std::shared_ptr<Resource>(resource, std::move(give_back))).slice(0, size);
 }

@@ -9,15 +9,15 @@ namespace shardwire {
 class SegmentPool {
  public:
   /// It grows on demand, until its segments have `most_bytes`, in use or not.
-  explicit SegmentPool(std::size_t most_bytes);
+  explicit SegmentPool(std::size_t max_bytes);
 
   /// `size` bytes with any contents, or none if the pool cannot grow that far.
   MutableBytes take(std::size_t size) const;
 
  private:
-  class Stock;
+  class State;
 
-  std::shared_ptr<Stock> stock_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace shardwire

@@ -91,41 +91,46 @@ Status validate(const Routing& routing) {
 }
 
 std::string describe(const Optimizer& optimizer) {
-  const auto adagrad = [](std::string_view name, const auto& it) {
-    return fmt::format("{}(lr={}, eps={}, initial_accumulator={})", name, it.lr, it.eps,
-                       it.initial_accumulator);
+  const auto adagrad = [](std::string_view name, const auto& options) {
+    return fmt::format("{}(lr={}, eps={}, initial_accumulator={})", name, options.lr, options.eps,
+                       options.initial_accumulator);
   };
   return match(
       optimizer,
-      [](const Sgd& it) {
-        return fmt::format("Sgd(lr={}, momentum={}, weight_decay={})", it.lr, it.momentum,
-                           it.weight_decay);
+      [](const Sgd& sgd) {
+        return fmt::format("Sgd(lr={}, momentum={}, weight_decay={})", sgd.lr, sgd.momentum,
+                           sgd.weight_decay);
       },
-      [&](const Adagrad& it) { return adagrad("Adagrad", it); },
-      [&](const RowWiseAdagrad& it) { return adagrad("RowWiseAdagrad", it); },
-      [](const Adam& it) {
-        return fmt::format("Adam(lr={}, beta1={}, beta2={}, eps={})", it.lr, it.beta1, it.beta2,
-                           it.eps);
+      [&](const Adagrad& options) { return adagrad("Adagrad", options); },
+      [&](const RowWiseAdagrad& options) { return adagrad("RowWiseAdagrad", options); },
+      [](const Adam& adam) {
+        return fmt::format("Adam(lr={}, beta1={}, beta2={}, eps={})", adam.lr, adam.beta1,
+                           adam.beta2, adam.eps);
       },
-      [](const CustomOptimizer& it) {
+      [](const CustomOptimizer& custom) {
         return fmt::format("CustomOptimizer(name={:?}, lr={}, state_width={}, parameters=[{}])",
-                           it.name, it.lr, it.state_width, fmt::join(it.parameters, ", "));
+                           custom.name, custom.lr, custom.state_width,
+                           fmt::join(custom.parameters, ", "));
       });
 }
 
 std::string describe(const Initializer& init) {
   return match(
       init, [](const Zeros&) { return std::string("Zeros"); },
-      [](const Constant& it) { return fmt::format("Constant({})", it.value); },
-      [](const Uniform& it) { return fmt::format("Uniform(low={}, high={})", it.low, it.high); },
-      [](const Normal& it) { return fmt::format("Normal(mean={}, std={})", it.mean, it.std); });
+      [](const Constant& constant) { return fmt::format("Constant({})", constant.value); },
+      [](const Uniform& uniform) {
+        return fmt::format("Uniform(low={}, high={})", uniform.low, uniform.high);
+      },
+      [](const Normal& normal) {
+        return fmt::format("Normal(mean={}, std={})", normal.mean, normal.std);
+      });
 }
 
 std::string describe(const Routing& routing) {
   return match(
       routing, [](const ByHash&) { return std::string("ByHash"); },
       [](const ByModulo&) { return std::string("ByModulo"); },
-      [](const ByRange& it) { return fmt::format("ByRange({}, {})", it.first, it.last); });
+      [](const ByRange& range) { return fmt::format("ByRange({}, {})", range.first, range.last); });
 }
 
 }  // namespace

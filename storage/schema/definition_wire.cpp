@@ -25,8 +25,10 @@ void write(const Optimizer& optimizer, Message& out) {
         out.mutable_sgd()->set_momentum(sgd.momentum);
         out.mutable_sgd()->set_weight_decay(sgd.weight_decay);
       },
-      [&](const Adagrad& it) { write_adagrad(it, *out.mutable_adagrad()); },
-      [&](const RowWiseAdagrad& it) { write_adagrad(it, *out.mutable_row_wise_adagrad()); },
+      [&](const Adagrad& adagrad) { write_adagrad(adagrad, *out.mutable_adagrad()); },
+      [&](const RowWiseAdagrad& adagrad) {
+        write_adagrad(adagrad, *out.mutable_row_wise_adagrad());
+      },
       [&](const Adam& adam) {
         out.mutable_adam()->set_lr(adam.lr);
         out.mutable_adam()->set_beta1(adam.beta1);
@@ -75,9 +77,11 @@ std::optional<Optimizer> read_optimizer(const Message& in) {
   if (in.has_sgd()) return Sgd{in.sgd().lr(), in.sgd().momentum(), in.sgd().weight_decay()};
   if (in.has_adagrad()) return read_adagrad<Adagrad>(in.adagrad());
   if (in.has_row_wise_adagrad()) return read_adagrad<RowWiseAdagrad>(in.row_wise_adagrad());
-  if (const Message::Custom& it = in.custom(); in.has_custom())
-    return CustomOptimizer{
-        it.name(), it.lr(), it.state_width(), {it.parameters().begin(), it.parameters().end()}};
+  if (const Message::Custom& custom = in.custom(); in.has_custom())
+    return CustomOptimizer{custom.name(),
+                           custom.lr(),
+                           custom.state_width(),
+                           {custom.parameters().begin(), custom.parameters().end()}};
   if (!in.has_adam()) return std::nullopt;
   return Adam{in.adam().lr(), in.adam().beta1(), in.adam().beta2(), in.adam().eps()};
 }

@@ -18,16 +18,16 @@ inline constexpr std::uint32_t max_partitions = 65'536;
 /// Orders a table's keys in a way that no growth of an index changes: by partition, and then by
 /// bits 13 to 31 of the hash, the lowest first. Scans and checkpoints go in this order.
 using ScanPosition = std::uint64_t;
-inline constexpr unsigned place_bits = 19;
-inline constexpr unsigned place_shift = 32 - place_bits;
+inline constexpr unsigned position_bits = 19;
+inline constexpr unsigned position_shift = 32 - position_bits;
 
 /// The lowest `place_bits` bits, in reverse.
-inline std::uint32_t mirror(std::uint64_t bits) {
-  std::uint32_t it = __builtin_bswap32(static_cast<std::uint32_t>(bits));
-  it = ((it & 0xF0F0F0F0U) >> 4U) | ((it & 0x0F0F0F0FU) << 4U);
-  it = ((it & 0xCCCCCCCCU) >> 2U) | ((it & 0x33333333U) << 2U);
-  it = ((it & 0xAAAAAAAAU) >> 1U) | ((it & 0x55555555U) << 1U);
-  return it >> place_shift;
+inline std::uint32_t reverse_position_bits(std::uint64_t bits) {
+  std::uint32_t word = __builtin_bswap32(static_cast<std::uint32_t>(bits));
+  word = ((word & 0xF0F0F0F0U) >> 4U) | ((word & 0x0F0F0F0FU) << 4U);
+  word = ((word & 0xCCCCCCCCU) >> 2U) | ((word & 0x33333333U) << 2U);
+  word = ((word & 0xAAAAAAAAU) >> 1U) | ((word & 0x55555555U) << 1U);
+  return word >> position_shift;
 }
 
 class Partitioner {
@@ -52,10 +52,11 @@ class Partitioner {
 
   std::uint32_t partition_of(Key key) const { return partition_of(key, hash_key(key)); }
 
-  ScanPosition place_of(Key key, std::uint64_t hash) const {
-    return (ScanPosition{partition_of(key, hash)} << place_bits) | mirror(hash >> place_shift);
+  ScanPosition position_of(Key key, std::uint64_t hash) const {
+    return (ScanPosition{partition_of(key, hash)} << position_bits) |
+           reverse_position_bits(hash >> position_shift);
   }
-  ScanPosition end() const { return ScanPosition{partitions_} << place_bits; }
+  ScanPosition end() const { return ScanPosition{partitions_} << position_bits; }
 
   /// These need no more shards than partitions.
   std::uint32_t owner_of(std::uint32_t partition, std::uint32_t shards) const {

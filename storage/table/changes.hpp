@@ -37,11 +37,11 @@ class Changes {
   /// Each once.
   std::vector<Key> take_erased(const ScanRange& range, const Partitioner& partitioner) {
     std::vector<Key> taken;
-    const auto found = erased_.find(static_cast<std::uint32_t>(range.first >> place_bits));
+    const auto found = erased_.find(static_cast<std::uint32_t>(range.first >> position_bits));
     if (found == erased_.end()) return taken;
     erased_count_ -= std::erase_if(found->second, [&](Key key) {
-      const ScanPosition place = partitioner.place_of(key, hash_key(key));
-      const bool inside = place >= range.first && place < range.next;
+      const ScanPosition position = partitioner.position_of(key, hash_key(key));
+      const bool inside = position >= range.first && position < range.next;
       if (inside) taken.push_back(key);
       return inside;
     });

@@ -14,7 +14,7 @@ constexpr std::size_t max_buckets = BuddyAllocator::max_block_bytes / cache_line
 // A hash's low 13 bits pick the bucket, and the 19 above them the segment.
 constexpr unsigned bucket_bits = std::countr_zero(max_buckets);
 constexpr unsigned max_depth = 32 - bucket_bits;
-static_assert(bucket_bits == place_shift);  // So a segment holds one run of places.
+static_assert(bucket_bits == position_shift);  // So a segment holds one run of places.
 
 constexpr std::size_t least_fill = 700;  // Per mille, of a segment that is full.
 constexpr std::size_t block_keys = 1024;
@@ -40,21 +40,21 @@ inline RowId KeyIndex::Bucket::match(Key key) const {
   unsigned hits = 1U << (bucket_keys - 1);
   for (std::size_t i = 0; i < bucket_keys - 1; ++i)
     hits += static_cast<unsigned>(keys[i] == key) << i;
-  const int place = std::countr_zero(hits);  // Vacant places, with stale keys, come last.
-  return rows[place] & -static_cast<RowId>(keys[place] == key);
+  const int slot = std::countr_zero(hits);  // Vacant places, with stale keys, come last.
+  return rows[slot] & -static_cast<RowId>(keys[slot] == key);
 }
 
 RowId KeyIndex::Segment::search(Key key, std::uint64_t hash) const {
   for (std::size_t step = 0; step <= mask; ++step) {
     const Bucket& bucket = at(hash + step);
-    if (const RowId row = bucket.match(key); row != 0 || bucket.passed == 0) return row;
+    if (const RowId row = bucket.match(key); row != 0 || bucket.overflow_count == 0) return row;
   }
   return 0;
 }
 
 // A bucket fills from its first place on.
-void KeyIndex::Segment::place(Key key, std::uint64_t hash, RowId row) const {
-  while (at(hash).rows.back() != 0) ++at(hash++).passed;
+void KeyIndex::Segment::insert(Key key, std::uint64_t hash, RowId row) const {
+  while (at(hash).rows.back() != 0) ++at(hash++).overflow_count;
   Bucket& bucket = at(hash);
   std::size_t used = 0;
   for (std::size_t i = 0; i < bucket_keys - 1; ++i) used += bucket.rows[i] != 0 ? 1 : 0;
@@ -83,24 +83,24 @@ std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) con
   const Partitioner partitioner = partitioner_;
   const Directory* const directories = directories_.data();
   const Segment* const entries = entries_.data();
-  std::array<const Bucket*, block_keys> homes;
-  std::array<std::uint32_t, block_keys> strays;
+  std::array<const Bucket*, block_keys> home_buckets;
+  std::array<std::uint32_t, block_keys> misses;
   std::size_t missing = 0;
   for (std::size_t first = 0; first < keys.size(); first += block_keys) {
     const std::size_t count = std::min(block_keys, keys.size() - first);
     const Key* block = &keys[first];
     RowId* found = &rows[first];
-    std::size_t stray_count = 0;
+    std::size_t miss_count = 0;
     const auto fetch = [&](std::size_t i) {
       const std::uint64_t hash = hash_key(block[i]);
       const Directory directory = directories[partitioner.partition_of(block[i], hash)];
-      homes[i] = &entries[directory.entry_for(hash)].at(hash);
-      __builtin_prefetch(homes[i]);
+      home_buckets[i] = &entries[directory.entry_for(hash)].at(hash);
+      __builtin_prefetch(home_buckets[i]);
     };
     const auto match = [&](std::size_t i) {
-      found[i] = homes[i]->match(block[i]);
-      strays[stray_count] = static_cast<std::uint32_t>(i);
-      stray_count += found[i] == 0 ? 1 : 0;
+      found[i] = home_buckets[i]->match(block[i]);
+      misses[miss_count] = static_cast<std::uint32_t>(i);
+      miss_count += found[i] == 0 ? 1 : 0;
     };
     const std::size_t lead = std::min(prefetch_distance, count);
     for (std::size_t i = 0; i < lead; ++i) fetch(i);
@@ -110,10 +110,10 @@ std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) con
     }
     for (std::size_t i = count - lead; i < count; ++i) match(i);
 
-    for (const std::uint32_t i : std::span(strays).first(stray_count)) {
-      if (homes[i]->passed != 0) __builtin_prefetch(homes[i] + 1);
+    for (const std::uint32_t i : std::span(misses).first(miss_count)) {
+      if (home_buckets[i]->overflow_count != 0) __builtin_prefetch(home_buckets[i] + 1);
     }
-    for (const std::uint32_t i : std::span(strays).first(stray_count)) {
+    for (const std::uint32_t i : std::span(misses).first(miss_count)) {
       found[i] = find(block[i]);
       missing += found[i] == 0 ? 1 : 0;
     }
@@ -124,7 +124,7 @@ std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) con
 inline void KeyIndex::insert(Key key, std::uint64_t hash, RowId row) {
   const Segment* segment = &segment_of(key, hash);
   for (; segment->is_full(); segment = &segment_of(key, hash)) grow(key, hash);
-  segment->place(key, hash, row);
+  segment->insert(key, hash, row);
 }
 
 void KeyIndex::insert(Key key, RowId row) { insert(key, hash_key(key), row); }
@@ -145,26 +145,27 @@ RowId KeyIndex::erase(Key key) {
   const Segment segment = segment_of(key, hash);
   const RowId row = segment.search(key, hash);
   if (row == 0) return 0;
-  while (segment.at(hash).match(key) == 0) --segment.at(hash++).passed;
+  while (segment.at(hash).match(key) == 0) --segment.at(hash++).overflow_count;
   Bucket& bucket = segment.at(hash);
-  const auto place = std::ranges::find(bucket.rows, row) - bucket.rows.begin();
-  std::shift_left(bucket.keys.begin() + place, bucket.keys.end(), 1);
-  std::shift_left(bucket.rows.begin() + place, bucket.rows.end(), 1);
+  const auto slot = std::ranges::find(bucket.rows, row) - bucket.rows.begin();
+  std::shift_left(bucket.keys.begin() + slot, bucket.keys.end(), 1);
+  std::shift_left(bucket.rows.begin() + slot, bucket.rows.end(), 1);
   bucket.rows.back() = 0;
   --segment.buckets->segment_size;
   return row;
 }
 
 ScanRange KeyIndex::range_from(ScanPosition first, std::size_t keys) const {
-  const Directory directory = directories_[first >> place_bits];
-  const Segment& segment = entries_[directory.first + (mirror(first) & directory.mask)];
+  const Directory directory = directories_[first >> position_bits];
+  const Segment& segment =
+      entries_[directory.first + (reverse_position_bits(first) & directory.mask)];
   const std::size_t size = segment.buckets->segment_size;
-  const ScanPosition width = ScanPosition{1} << (place_bits - segment.depth);
+  const ScanPosition width = ScanPosition{1} << (position_bits - segment.depth);
   const ScanPosition wanted =
       size <= keys + (keys / 2) ? width : std::max<ScanPosition>(width * keys / size, 1);
   ScanRange range{first, std::min(first + wanted, (first | (width - 1)) + 1)};
-  const std::uint32_t lowest = first & ((1U << place_bits) - 1);
-  const ScanPosition places = range.next - first;
+  const std::uint32_t lowest = first & ((1U << position_bits) - 1);
+  const ScanPosition length = range.next - first;
   range.keys.resize(size + 1);
   range.rows.resize(size + 1);
   std::size_t count = 0;
@@ -173,7 +174,8 @@ ScanRange KeyIndex::range_from(ScanPosition first, std::size_t keys) const {
       range.keys[count] = bucket.keys[i];
       range.rows[count] = bucket.rows[i];
       const bool inside =
-          places == width || mirror(hash_key(bucket.keys[i]) >> place_shift) - lowest < places;
+          length == width ||
+          reverse_position_bits(hash_key(bucket.keys[i]) >> position_shift) - lowest < length;
       count += static_cast<std::size_t>(inside) & static_cast<std::size_t>(bucket.rows[i] != 0);
     }
   }
@@ -226,9 +228,9 @@ void KeyIndex::double_directory(Directory& directory) {
   }
   for (const Bucket& bucket : std::span(old.buckets, buckets)) {
     for (std::size_t i = 0; i < bucket_keys && bucket.rows[i] != 0; ++i) {
-      const std::uint64_t its_hash = hash_key(bucket.keys[i]);
-      const Segment& half = ((its_hash >> bucket_bits) & bit) == 0 ? low : high;
-      half.place(bucket.keys[i], its_hash, bucket.rows[i]);
+      const std::uint64_t moved_hash = hash_key(bucket.keys[i]);
+      const Segment& half = ((moved_hash >> bucket_bits) & bit) == 0 ? low : high;
+      half.insert(bucket.keys[i], moved_hash, bucket.rows[i]);
     }
   }
   if (old.buckets != no_buckets()) {

@@ -55,7 +55,7 @@ class KeyIndex {
   struct alignas(cache_line_bytes) Bucket {
     std::array<Key, bucket_keys> keys;
     std::array<RowId, bucket_keys> rows;  // 0 in a vacant place.
-    std::uint16_t passed;                 // How many keys found this bucket full and lie beyond it.
+    std::uint16_t overflow_count;         // How many keys found this bucket full and lie beyond it.
     std::uint16_t segment_size;           // Counts only in a segment's first bucket.
 
     RowId match(Key key) const;
@@ -71,7 +71,7 @@ class KeyIndex {
     std::size_t bytes() const { return (mask + 1) * sizeof(Bucket); }
     bool is_full() const { return buckets->segment_size == limit; }
     RowId search(Key key, std::uint64_t hash) const;
-    void place(Key key, std::uint64_t hash, RowId row) const;
+    void insert(Key key, std::uint64_t hash, RowId row) const;
   };
 
   /// A run of `entries_`, whose length is a power of two.

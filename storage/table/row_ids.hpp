@@ -23,27 +23,27 @@ class RowIds {
 
   /// What `take` will give, or 0 if the ids have run out.
   RowId next(std::size_t lane) const {
-    const Lane& its = lanes_[lane];
-    if (its.free != 0) return its.free;
-    if (its.left != 0) return its.next;
+    const Lane& state = lanes_[lane];
+    if (state.free != 0) return state.free;
+    if (state.left != 0) return state.next;
     return unclaimed_ + run_ - 1 <= std::numeric_limits<RowId>::max()
                ? static_cast<RowId>(unclaimed_)
                : 0;
   }
 
   void take(std::size_t lane, const RowStore& rows) {
-    Lane& its = lanes_[lane];
-    if (its.free != 0) {
-      std::memcpy(&its.free, rows[its.free], sizeof(RowId));
+    Lane& state = lanes_[lane];
+    if (state.free != 0) {
+      std::memcpy(&state.free, rows[state.free], sizeof(RowId));
       return;
     }
-    if (its.left == 0) {
-      its.next = static_cast<RowId>(std::exchange(unclaimed_, unclaimed_ + run_));
-      its.left = run_;
+    if (state.left == 0) {
+      state.next = static_cast<RowId>(std::exchange(unclaimed_, unclaimed_ + run_));
+      state.left = run_;
       if (run_ < max_run_ && unclaimed_ >= 4 * lanes_.size() * run_) run_ *= 2;
     }
-    ++its.next;
-    --its.left;
+    ++state.next;
+    --state.left;
   }
 
   void give(std::size_t lane, RowId row, const RowStore& rows) {

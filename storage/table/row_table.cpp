@@ -98,17 +98,17 @@ Status RowTable::optimize(ScatteredRows rows, ScatteredRows states,
   }
 }
 
-RowBatch RowTable::scan(ScanPosition& place) {
+RowBatch RowTable::scan(ScanPosition& position) {
   const std::size_t wanted = (scanned_bytes / (sizeof(Key) + (rows_.width() * sizeof(float)))) + 1;
   std::vector<Key> keys;
   std::vector<RowId> ids;
   for (std::size_t ranges = 0;
-       place < partitioner().end() && keys.size() < wanted && ranges < max_scanned_ranges;
+       position < partitioner().end() && keys.size() < wanted && ranges < max_scanned_ranges;
        ++ranges) {
-    const ScanRange range = index_.range_from(place, wanted);
+    const ScanRange range = index_.range_from(position, wanted);
     keys.insert(keys.end(), range.keys.begin(), range.keys.end());
     ids.insert(ids.end(), range.rows.begin(), range.rows.end());
-    place = range.next;
+    position = range.next;
   }
   const View<float> rows = allocate<float>(ids.size() * rows_.width());
   copy_out(ids, rows.span(), {});

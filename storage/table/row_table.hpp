@@ -71,7 +71,7 @@ class RowTable {
   std::size_t state_width() const { return states_.width(); }
 
   /// The next batch of rows from a place before the end. Moves `place` past them. It may be empty.
-  RowBatch scan(ScanPosition& place);
+  RowBatch scan(ScanPosition& position);
 
   /// About `bytes` of rows and their state, or less.
   ScanRange range_from(ScanPosition first, std::size_t bytes) const;

@@ -29,7 +29,7 @@ std::size_t StagedUpdates::held_bytes() const {
 // The lowest rank's table takes the sum of all.
 bool StagedUpdates::apply_slice(RowTable& table, std::size_t& bytes_left) {
   if (by_rank_.empty()) return true;
-  auto& [step, summed_through, place, batch, rows_done] = *progress_;
+  auto& [step, summed_through, position, batch, rows_done] = *progress_;
   auto& [lowest_rank, total] = *by_rank_.begin();
   const std::size_t dim = table.definition().dim;
   while (bytes_left > 0) {
@@ -45,12 +45,12 @@ bool StagedUpdates::apply_slice(RowTable& table, std::size_t& bytes_left) {
       (is_summing ? total : table).apply(write).value();
       rows_done += count;
       bytes_left -= std::min(bytes_left, write.values.size_bytes());
-    } else if (place < source.partitioner().end()) {
-      batch = source.scan(place);
+    } else if (position < source.partitioner().end()) {
+      batch = source.scan(position);
       rows_done = 0;
     } else if (is_summing) {
       summed_through = next->first;
-      place = 0;
+      position = 0;
     } else {
       return true;
     }

@@ -34,7 +34,7 @@ class StagedUpdates {
   struct Progress {
     Step step;
     std::uint32_t summed_through = 0;  // A rank.
-    ScanPosition place = 0;
+    ScanPosition position = 0;
     RowBatch batch{};
     std::size_t rows_done = 0;  // Of the batch.
   };

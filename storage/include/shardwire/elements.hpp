@@ -57,8 +57,8 @@ consteval Type type_of() {
 template <class Void>
 struct Elements {
   Elements() = default;
-  Elements(Void* its_data, std::size_t its_count, Type its_type)
-      : data(its_data), count(its_count), type(its_type) {}
+  Elements(Void* first, std::size_t size, Type element_type)
+      : data(first), count(size), type(element_type) {}
 
   template <std::ranges::contiguous_range Range>
     requires std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Void*> &&

@@ -65,13 +65,13 @@ void load(Disk& disk, ShardRestore::Taker taker) {
   const std::atomic<bool> stop = false;
   const wire::Manifest manifest = read_manifest(disk, SavedByHand::folder);
   const Generation generation(SavedByHand::folder, choose_generation(manifest, "", {}));
-  ShardRestore share(disk, generation, taker, stop);
-  share.open_own_layers();
+  ShardRestore restore(disk, generation, taker, stop);
+  restore.open_own_layers();
   for (TableDefinition definition : generation.definitions()) {
     definition.storage = Storage::memory;
     RowTable table(definition, taker.partitions);
-    share.fill(table);
-    for (ScanPosition place = 0; place < table.partitioner().end();) table.scan(place);
+    restore.fill(table);
+    for (ScanPosition position = 0; position < table.partitioner().end();) table.scan(position);
   }
 }
 

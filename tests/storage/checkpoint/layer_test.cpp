@@ -87,17 +87,17 @@ TEST_P(Layers, ATableThatIsClearedDuringAnIncrementalSaveShowsNoOlderRows) {
 
 INSTANTIATE_TEST_SUITE_P(Partitions, Layers, testing::Values(1, 64));
 
-TEST(Stretches, CoverEveryKeyOnceWhileTheIndexSplits) {
+TEST(ScanRanges, CoverEveryKeyOnceWhileTheIndexSplits) {
   KeyIndex index(Partitioner(ByHash{}, 2));
   constexpr Key old_keys = 20'000;
   Key added = 0;
   for (; added < old_keys; ++added) index.insert(added, 1);
   std::vector<int> visits(old_keys);
-  for (ScanPosition place = 0; place < index.partitioner().end();) {
-    const ScanRange range = index.range_from(place, 6000);
+  for (ScanPosition position = 0; position < index.partitioner().end();) {
+    const ScanRange range = index.range_from(position, 6000);
     EXPECT_LT(range.keys.size(), 9001);
     for (const Key key : range.keys) visits[key % old_keys] += key < old_keys ? 1 : 0;
-    place = range.next;
+    position = range.next;
     for (const Key end = std::min<Key>(added + 25'000, 150'000); added < end; ++added)
       index.insert(added, 1);
   }

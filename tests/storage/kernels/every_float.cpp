@@ -73,7 +73,7 @@ int main() try {
       std::isnan(static_cast<float>(sw::BFloat16(std::bit_cast<float>(0x7f800001))));
   return keeps_nan && widens_right() &&
                  narrows_right(sw::Type::bfloat16, 1,
-                               [](auto it) { return nearest_bfloat16(it); }) &&
+                               [](auto bits) { return nearest_bfloat16(bits); }) &&
                  narrows_right(sw::Type::float16, 63, nearest_float16)
              ? 0
              : 1;

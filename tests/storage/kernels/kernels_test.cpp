@@ -24,23 +24,25 @@ struct ReferenceRow {
     const double mean_square =
         std::inner_product(g.begin(), g.end(), g.begin(), 0.0) / static_cast<double>(g.size());
     for (std::size_t i = 0; i < w.size(); ++i) {
-      const auto adagrad = [&](const auto& it, double square) {
+      const auto adagrad = [&](const auto& options, double square) {
         v[i] += square;
-        return g[i] / (std::sqrt(it.initial_accumulator + v[i]) + it.eps);
+        return g[i] / (std::sqrt(options.initial_accumulator + v[i]) + options.eps);
       };
-      w[i] -= lr * match(
-                       optimizer, [](const CustomOptimizer&) { return std::nan(""); },
-                       [&](Sgd it) {
-                         return m[i] = (it.momentum * m[i]) + g[i] + (it.weight_decay * w[i]);
-                       },
-                       [&](Adagrad it) { return adagrad(it, g[i] * g[i]); },
-                       [&](RowWiseAdagrad it) { return adagrad(it, mean_square); },
-                       [&](Adam it) {
-                         m[i] = (it.beta1 * m[i]) + ((1.0 - it.beta1) * g[i]);
-                         v[i] = (it.beta2 * v[i]) + ((1.0 - it.beta2) * g[i] * g[i]);
-                         return std::sqrt(1 - std::pow(it.beta2, t)) / (1 - std::pow(it.beta1, t)) *
-                                m[i] / (std::sqrt(v[i]) + it.eps);
-                       });
+      w[i] -=
+          lr * match(
+                   optimizer, [](const CustomOptimizer&) { return std::nan(""); },
+                   [&](Sgd options) {
+                     return m[i] = (options.momentum * m[i]) + g[i] + (options.weight_decay * w[i]);
+                   },
+                   [&](Adagrad options) { return adagrad(options, g[i] * g[i]); },
+                   [&](RowWiseAdagrad options) { return adagrad(options, mean_square); },
+                   [&](Adam options) {
+                     m[i] = (options.beta1 * m[i]) + ((1.0 - options.beta1) * g[i]);
+                     v[i] = (options.beta2 * v[i]) + ((1.0 - options.beta2) * g[i] * g[i]);
+                     return std::sqrt(1 - std::pow(options.beta2, t)) /
+                            (1 - std::pow(options.beta1, t)) * m[i] /
+                            (std::sqrt(v[i]) + options.eps);
+                   });
     }
   }
 };
@@ -82,7 +84,7 @@ class OnEachInstructionSet : public testing::TestWithParam<std::int64_t> {
 
 INSTANTIATE_TEST_SUITE_P(Kernels, OnEachInstructionSet,
                          testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
-                         [](const auto& it) { return hwy::TargetName(it.param); });
+                         [](const auto& test) { return hwy::TargetName(test.param); });
 
 TEST_P(OnEachInstructionSet, OptimizersMatchFloat64) {
   for (const Optimizer& optimizer : std::vector<Optimizer>{

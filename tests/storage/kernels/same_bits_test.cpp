@@ -121,7 +121,8 @@ void make_nans_alike(std::vector<std::uint64_t>& words) {
   std::vector<Float> values(words.size() * sizeof(std::uint64_t) / sizeof(Float));
   std::memcpy(values.data(), words.data(), std::span(words).size_bytes());
   std::ranges::replace_if(
-      values, [](Float it) { return std::isnan(it); }, std::numeric_limits<Float>::quiet_NaN());
+      values, [](Float value) { return std::isnan(value); },
+      std::numeric_limits<Float>::quiet_NaN());
   std::memcpy(words.data(), values.data(), std::span(words).size_bytes());
 }
 
