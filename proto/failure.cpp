@@ -42,7 +42,7 @@ Status failure_from(const std::exception& error) {
     return {Code::out_of_memory,
             "cannot start a thread: out of memory, or at the limit on threads"};
   }
-  // By its text, since Asio's exceptions are not std::system_error.
+  // Detect EMFILE by its text, because Asio's exceptions are not std::system_error.
   std::string text = error.what();
   const std::string shortage = std::system_category().message(EMFILE);
   if (text.find(shortage) != std::string::npos) text += advice_on_descriptors();

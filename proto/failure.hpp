@@ -1,4 +1,4 @@
-// Making failures, and carrying them over the wire.
+// Creating failure statuses, and converting them to and from their wire form.
 #pragma once
 
 #include <shardwire/status.hpp>
@@ -15,13 +15,13 @@ namespace wire {
 class Failure;
 }
 
-/// Write users' text with `{:?}`, which quotes and escapes it.
+/// A status with a formatted message. Format users' text with `{:?}`, which quotes and escapes it.
 template <class... Args>
 Status failure(Code code, fmt::format_string<Args...> format, Args&&... args) {
   return {code, fmt::format(format, std::forward<Args>(args)...)};
 }
 
-/// Throws such a failure as an `Error`.
+/// Throws `failure(...)` as an `Error`.
 template <class... Args>
 [[noreturn]] void fail(Code code, fmt::format_string<Args...> format, Args&&... args) {
   throw Error(failure(code, format, std::forward<Args>(args)...));
@@ -30,10 +30,10 @@ template <class... Args>
 /// The same failure, with "CONTEXT: " before its message.
 Status within(std::string_view context, const Status& status);
 
-/// A `system_error` or `out_of_memory`: what was tried, and the text of an `errno` value.
+/// A `system_error` or `out_of_memory` whose message is `what` and the text of an `errno` value.
 Status system_failure(std::string_view what, int error = errno);
 
-/// What to report for an exception that reached the edge of the library.
+/// Converts an exception to a status, at the library's boundary.
 Status failure_from(const std::exception& error);
 
 wire::Failure to_wire(const Status& status);

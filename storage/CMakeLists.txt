@@ -16,7 +16,7 @@ function(shardwire_kernels name)
   target_sources(shardwire_storage PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
-# A new row must get the same bits on every instruction set, so the compiler may fuse nothing.
+# A new row must get the same bits on every instruction set, so fused multiply-add is off.
 shardwire_kernels(row_kernels -ffp-contract=off -fno-math-errno)
-# These flags turn its loops into vector code, and not into calls of memcpy.
+# These flags let the compiler vectorize the loops, and keep it from turning them into memcpy calls.
 shardwire_kernels(element_kernels -fno-trapping-math -fno-builtin -fopenmp-simd)

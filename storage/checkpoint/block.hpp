@@ -5,14 +5,14 @@
 
 namespace shardwire {
 
-/// A table's rows and erasures from one place on, within one partition, as they were at one moment.
-/// It says where in its layer their arrays lie.
+/// Describes a snapshot of the rows and erased keys in one scan range, which starts at `position`
+/// and lies within one partition. The `_at` fields are positions of arrays in the layer.
 struct Block {
   ScanPosition position;
   std::uint32_t rows;
   std::uint32_t erased;
-  std::uint64_t keys_at;   ///< Those of the rows, and then the erased ones.
-  std::uint64_t index_at;  ///< An open hash table of 1 + a key's number, with 0 for none.
+  std::uint64_t keys_at;   ///< The rows' keys, followed by the erased keys.
+  std::uint64_t index_at;  ///< An open-addressing hash table of 1 + a key's index. 0 is empty.
   std::uint64_t rows_at;
   std::uint64_t states_at;
 

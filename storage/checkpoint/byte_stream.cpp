@@ -12,7 +12,7 @@ namespace shardwire {
 namespace {
 
 constexpr std::uint64_t checksum_page_bytes = 4096;
-// So many pages are awaited at a time, and then summed while the system reads on.
+// `verify` waits for this many pages at a time, and checksums them while the kernel reads ahead.
 constexpr std::uint64_t awaited_pages = 512;
 
 struct StreamHeader {
@@ -32,7 +32,7 @@ std::uint64_t pages_in(std::uint64_t bytes) {
   return (bytes + checksum_page_bytes - 1) / checksum_page_bytes;
 }
 
-/// Of the first page of `bytes`.
+/// The checksum of the first page of `bytes`.
 std::uint64_t page_sum(std::span<const std::byte> bytes, std::uint64_t id, std::uint64_t page) {
   return XXH3_64bits_withSeed(bytes.data(), std::min(bytes.size(), checksum_page_bytes), id + page);
 }
@@ -84,15 +84,15 @@ ReadStream::ReadStream(Bytes bytes, std::uint64_t size, std::uint64_t id)
 Result<ReadStream> ReadStream::open(Bytes bytes) try {
   const std::span<const std::byte> all = bytes.span();
   if (reinterpret_cast<std::uintptr_t>(all.data()) % 8 != 0)
-    fail(Code::invalid_argument, "a stream must start at a multiple of 8 bytes");
+    fail(Code::invalid_argument, "a stream's address must be aligned to 8 bytes");
   if (all.size() < sizeof(StreamHeader) + sizeof(StreamTrailer))
-    fail(Code::damaged, "it is cut short, to {} bytes", all.size());
+    fail(Code::damaged, "it is truncated to {} bytes", all.size());
   await_pages(all.first(sizeof(StreamHeader))).value();
   await_pages(all.last(sizeof(StreamTrailer))).value();
 
   const StreamHeader ours;
   const StreamHeader& header = bytes.span_of<const StreamHeader>().front();
-  if (header.magic != ours.magic) fail(Code::damaged, "it does not start as Shardwire's files do");
+  if (header.magic != ours.magic) fail(Code::damaged, "it lacks the SHRDWIRE file header");
   if (header.version != ours.version) {
     fail(header.version > ours.version ? Code::unsupported : Code::damaged,
          "it has format version {}, and this Shardwire reads version {}", header.version,
@@ -103,7 +103,7 @@ Result<ReadStream> ReadStream::open(Bytes bytes) try {
   if (trailer.sum != trailer.own_sum() || trailer.size > all.size() || trailer.size % 8 != 0 ||
       trailer.size < sizeof header ||
       trailer.size + (pages_in(trailer.size) * 8) + sizeof trailer != all.size()) {
-    fail(Code::damaged, "its end is cut off or changed");
+    fail(Code::damaged, "its trailer is truncated or corrupt");
   }
   return ReadStream(std::move(bytes), trailer.size, trailer.id);
 } catch (const std::exception& error) {

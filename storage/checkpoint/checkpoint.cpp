@@ -70,7 +70,7 @@ Checkpoint open_checkpoint(Disk& disk, const Disk::Path& folder,
       for (std::size_t shard = 0; shard < opened->shards(); ++shard) opened->open(disk, shard);
       return Checkpoint(opened);
     } catch (const Error&) {
-      // Else a save has pruned its files just now.
+      // Retry if the manifest has changed, because a concurrent save may have pruned the files.
       if (numbers_in(read_manifest(disk, folder)) == numbers_in(manifest)) throw;
     }
   }

@@ -33,7 +33,7 @@ class RealFile final : public Disk::File {
       throw_unless(written >= 0 || errno == EINTR, "write", path_);
       bytes = bytes.subspan(std::max<ssize_t>(written, 0));
     }
-    // The device works from now on, and not only once `sync` is called.
+    // Start writeback now, so that `sync` has less to wait for.
     sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   }
 
@@ -50,7 +50,7 @@ class FileLock {
   explicit FileLock(const Disk::Path& path) : file_(open_or_throw(path, O_RDWR | O_CREAT)) {
     if (flock(file_.get(), LOCK_EX | LOCK_NB) == 0) return;
     if (errno == EWOULDBLOCK)
-      fail(Code::busy, "another job, or a server that is frozen, holds {:?}", path.native());
+      fail(Code::busy, "another job, or a frozen server, holds the lock {:?}", path.native());
     // Some cluster file systems have no locks, which is no reason to refuse a save.
     throw_unless(errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK, "lock", path);
   }
@@ -71,7 +71,7 @@ class RealDisk final : public Disk {
       make_folder(folder.parent_path());
       throw_unless(exists_now(), "create", folder);
     }
-    // Also if it was there, since whoever made it may have synced nothing.
+    // Sync the parent even if the folder existed, because its creator may not have.
     if (access((folder / "..").c_str(), R_OK) == 0) sync_folder(folder / "..");
   }
 
@@ -88,7 +88,7 @@ class RealDisk final : public Disk {
     for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
       struct stat status{};
       const bool exists = stat(entry.path().c_str(), &status) == 0;
-      throw_unless(exists || errno == ENOENT, "look at", entry.path());
+      throw_unless(exists || errno == ENOENT, "stat", entry.path());
       if (exists && S_ISREG(status.st_mode)) sizes[entry.path().filename()] = status.st_size;
     }
     if (error && error.value() != ENOENT) throw Error(file_failure("list", folder, error.value()));

@@ -7,8 +7,8 @@
 
 namespace shardwire {
 
-/// All that checkpoints ask of a file system. Calls block, throw `Error` with the file's name, and
-/// may come from any thread.
+/// The file system operations that checkpoints need, so that tests can simulate them. Calls block,
+/// throw `Error` with the file's name, and may come from any thread.
 class Disk {
  public:
   using Path = std::filesystem::path;
@@ -17,28 +17,28 @@ class Disk {
    public:
     virtual ~File() = default;
     virtual void append(std::span<const std::byte> bytes) = 0;
-    /// Makes its bytes last through a power cut. Its name takes a `sync_folder`.
+    /// Makes the contents durable. The directory entry also needs a `sync_folder`.
     virtual void sync() = 0;
   };
 
   virtual ~Disk() = default;
 
-  /// With its parents, and so that it lasts. It may exist.
+  /// Durably creates `folder` and its parents, unless they exist.
   virtual void make_folder(const Path& folder) = 0;
   /// Does nothing on a file system that cannot sync a folder.
   virtual void sync_folder(const Path& folder) = 0;
-  /// Its files' names and sizes. Empty if there is no such folder.
+  /// The names and sizes of the files in `folder`. Empty if there is no such folder.
   virtual std::map<std::string, std::uint64_t> list(const Path& folder) = 0;
 
-  /// Held until the result is destroyed or the process ends. Throws `busy` if another holds it.
+  /// Locks `file` until the result is destroyed or the process ends. Throws `busy` if it is locked.
   virtual std::shared_ptr<void> lock(const Path& file) = 0;
 
-  /// Starts it afresh if it exists.
+  /// Truncates the file if it exists.
   virtual std::unique_ptr<File> create(const Path& file) = 0;
   virtual void rename(const Path& from, const Path& to) = 0;
-  /// It may be missing.
+  /// A missing file is not an error.
   virtual void remove(const Path& file) = 0;
-  /// Throws `not_found` if it is missing.
+  /// Throws `not_found` if the file is missing.
   virtual Bytes map(const Path& file) = 0;
 };
 

@@ -29,7 +29,7 @@ bool holds(const Sizes& files, std::size_t shard, const wire::Generation::Layer&
 
 Disk::Path manifest_path(const Disk::Path& folder) { return folder / manifest_name; }
 
-// The id keeps a failed save, or a server that was given up, from writing to a later save's file.
+// The id keeps a failed save, or a server that was declared dead, from overwriting a later save.
 Disk::Path layer_path(const Disk::Path& folder, std::size_t shard,
                       const wire::Generation::Layer& layer) {
   return folder /
@@ -47,7 +47,7 @@ wire::Manifest read_manifest(Disk& disk, const Disk::Path& folder) {
   const Result<View<const char>> text = open_stream(disk, path).read_array<char>();
   about_file(path, text.status()).value();
   if (!parse_stored(text.value().span(), manifest)) {
-    throw Error(about_file(path, {Code::damaged, "it makes no sense"}));
+    throw Error(about_file(path, {Code::damaged, "it cannot be parsed"}));
   }
   return manifest;
 }
@@ -93,7 +93,7 @@ void LockedFolder::publish(const wire::Generation& generation, int keep) {
   for (int shard = 0; shard < generation.shards_size(); ++shard) {
     for (const wire::Generation::Layer& layer : generation.shards(shard).layers()) {
       if (holds(files, shard, layer)) continue;
-      fail(Code::system_error, "it cannot see {:?}; do all servers share the folder?",
+      fail(Code::system_error, "cannot see the layer {:?}; do all servers share the folder?",
            layer_path(folder_, shard, layer).native());
     }
   }
@@ -104,7 +104,7 @@ void LockedFolder::publish(const wire::Generation& generation, int keep) {
   write_manifest(manifest);
 }
 
-// It goes by what the disk holds for good, since a publication that failed may have happened.
+// Rereads and syncs the manifest first, because a `publish` that failed may still have replaced it.
 void LockedFolder::sweep() {
   manifest_ = read_manifest(disk_, folder_);
   disk_.sync_folder(folder_);

@@ -1,6 +1,6 @@
-// A checkpoint's folder: a manifest that lists its generations, and their layers. A save writes
-// and syncs new layers, and then replaces the manifest. That rename is the one moment at which a
-// generation appears. All of this blocks, and throws `Error`.
+// A checkpoint's folder holds layers, and a manifest that lists its generations. A save writes and
+// syncs new layers, and then replaces the manifest by a rename, which commits the generation
+// atomically. The functions that take a `Disk` block, and throw `Error`.
 #pragma once
 
 #include <shardwire/checkpoint.pb.h>
@@ -11,7 +11,7 @@
 
 namespace shardwire {
 
-/// After this many, a shard's next layer is whole. That bounds a lookup, and lets old ones go.
+/// After this many layers a shard writes a full one, which bounds lookups and frees old layers.
 inline constexpr int max_layers = 32;
 inline constexpr std::size_t max_blob_bytes = std::size_t{1} << 20U;
 inline constexpr int max_kept_generations = 1000;
@@ -20,23 +20,23 @@ Disk::Path manifest_path(const Disk::Path& folder);
 Disk::Path layer_path(const Disk::Path& folder, std::size_t shard,
                       const wire::Generation::Layer& layer);
 
-/// Empty if no save has finished there.
+/// The manifest is empty if no save has finished in `folder`.
 wire::Manifest read_manifest(Disk& disk, const Disk::Path& folder);
 
-/// The newest, unless one is named. Throws `not_found`.
+/// Generation `number`, or by default the newest. Throws `not_found`.
 const wire::Generation& choose_generation(const wire::Manifest& manifest, const Disk::Path& folder,
                                           std::optional<std::uint64_t> number);
 
-/// A folder that one save has to itself.
+/// A checkpoint folder that is locked for one save.
 class LockedFolder {
  public:
-  /// Creates it if need be, and sweeps it.
+  /// Creates the folder if needed, locks it, and calls `sweep`.
   LockedFolder(Disk& disk, Disk::Path folder);
 
-  /// Empty if there is none. A shard that has lost a file of it has no layers here.
+  /// The newest generation, or an empty one. A shard that is missing a file is given no layers.
   wire::Generation newest() const;
 
-  /// Its layers must be synced. Keeps the newest `keep` generations.
+  /// Commits `generation`, whose layers must be synced. Keeps the newest `keep` generations.
   void publish(const wire::Generation& generation, int keep);
 
   /// Removes the layers that no generation lists: pruned ones, and those of failed saves.

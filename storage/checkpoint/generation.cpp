@@ -12,7 +12,7 @@ Generation::Generation(Disk::Path folder, wire::Generation entry)
     throw Error(about_file(manifest_path(folder_), {code, why}));
   };
   if (shards() == 0 || shards() > entry_.partitions() || entry_.partitions() > max_partitions)
-    refuse(Code::damaged, "its shards and partitions make no sense");
+    refuse(Code::damaged, "its shard or partition count is invalid");
   for (const wire::Generation::Table& table : entry_.tables()) {
     Result<TableDefinition> definition = from_wire(table.definition());
     if (!definition.ok()) refuse(Code::unsupported, definition.status().message());

@@ -6,8 +6,7 @@
 
 namespace shardwire {
 
-/// A generation's entry in its manifest, checked, and the layers that were opened so far. Methods
-/// throw `Error`.
+/// A generation's validated manifest entry, and its layers opened so far. Methods throw `Error`.
 class Generation {
  public:
   Generation(Disk::Path folder, wire::Generation entry);
@@ -16,11 +15,11 @@ class Generation {
   const std::vector<TableDefinition>& definitions() const { return definitions_; }
   std::uint32_t shards() const { return static_cast<std::uint32_t>(layers_.size()); }
 
-  /// Maps a shard's layers, unless they are.
+  /// Maps a shard's layers, unless they are mapped already.
   void open(Disk& disk, std::size_t shard);
-  /// The oldest first. None until they are opened.
+  /// A shard's layers, the oldest first. Empty before `open`.
   const std::vector<Layer>& layers(std::size_t shard) const { return layers_[shard]; }
-  /// Those that count for a table: from the last that holds it whole.
+  /// The layers needed to read `table`: the last one that holds all of it, and every later one.
   std::span<const Layer> layers_of(const std::string& table, std::size_t shard) const;
 
  private:

@@ -35,7 +35,7 @@ Layer::Layer(Disk& disk, Disk::Path path, const wire::Generation::Layer& expecte
   const auto text = array<char>(where[0], where[1]);
   wire::Contents contents;
   if (!parse_stored(text, contents)) {
-    throw_about_file({Code::damaged, "its list of tables makes no sense"});
+    throw_about_file({Code::damaged, "its list of tables cannot be parsed"});
   }
   for (const wire::Contents::Table& table : contents.tables()) tables_[table.name()] = table;
 }

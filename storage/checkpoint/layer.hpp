@@ -9,8 +9,8 @@
 
 namespace shardwire {
 
-/// A mapped file of rows: what one shard wrote in one save. Nothing in it is trusted. Methods throw
-/// `Error` with the file's name, and any thread may call them.
+/// A mapped file of rows: what one shard wrote in one save. Its contents are treated as untrusted.
+/// Methods throw `Error` with the file's name, and are thread-safe.
 class Layer {
  public:
   Layer(Disk& disk, Disk::Path path, const wire::Generation::Layer& expected);
@@ -19,14 +19,14 @@ class Layer {
   std::uint64_t size() const { return stream_.end(); }
   const wire::Contents::Table& table(const std::string& name) const;
 
-  /// Verified, and valid while the layer lives.
+  /// Verifies and returns an array, which is valid while the layer exists.
   template <class T>
   std::span<const T> array(std::uint64_t position, std::uint64_t count) const {
     check(stream_.verify(position, count, sizeof(T), alignof(T)));
     return {reinterpret_cast<const T*>(stream_.bytes_.data() + position), count};
   }
 
-  /// Such an array, as a view that keeps the mapping.
+  /// Turns a result of `array` into a view that keeps the mapping alive.
   template <class T>
   View<const T> view(std::span<const T> array) const {
     const auto bytes = std::as_bytes(array);
@@ -34,13 +34,13 @@ class Layer {
         .template as<const T>();
   }
 
-  /// The bytes, if they exist and have not been used, and so are likely not in memory. Else none.
+  /// The range if it exists and is not verified yet, and so is probably not resident. Else empty.
   std::span<const std::byte> if_unverified(std::uint64_t position, std::size_t size) const;
 
-  /// The number of `key` among the block's. From `block.rows` on, it was erased.
+  /// The index of `key` among the block's keys. An index of `block.rows` or more means erased.
   std::optional<std::uint32_t> find(const Block& block, Key key, std::uint64_t hash) const;
 
-  /// Hints that hide the waits of `find` for memory. The second waits for the first.
+  /// Prefetches for `find`. `prefetch_key` reads the memory that `prefetch_probe` prefetches.
   void prefetch_probe(const Block& block, std::uint64_t hash) const;
   void prefetch_key(const Block& block, std::uint64_t hash) const;
   void prefetch(std::uint64_t position, std::size_t bytes = 1) const {
@@ -51,7 +51,7 @@ class Layer {
     }
   }
 
-  /// That it will be read from end to end.
+  /// Hints that the layer will be read sequentially.
   void expect_one_pass() const;
   void verify() const { check(stream_.verify()); }
 
@@ -70,10 +70,10 @@ class Layer {
 /// Maps a file of a checkpoint. Throws `Error` with its name.
 ReadStream open_stream(Disk& disk, const Disk::Path& file);
 
-/// False if the bytes are no such message.
+/// Returns false if the bytes do not parse as `message`.
 bool parse_stored(std::span<const char> bytes, google::protobuf::MessageLite& message);
 
-/// Such as `"a/b" is damaged: it is cut short`.
+/// Prefixes a failure with the file's name, as in `"a/b" is damaged: it is truncated`.
 Status about_file(const Disk::Path& file, const Status& status);
 
 }  // namespace shardwire

@@ -3,7 +3,7 @@
 namespace shardwire {
 namespace {
 
-// Calls wait while this much is copied.
+// The most work for one `go_on`, during which the shard serves no requests.
 constexpr std::size_t piece_bytes = std::size_t{1} << 20U;
 constexpr std::size_t piece_keys = 65'536;
 
@@ -27,7 +27,8 @@ void LayerWriter::begin(RowTable& table, bool on_last_layer) {
 }
 
 bool LayerWriter::go_on(RowTable& table) {
-  if (!whole_ && table.changes() == nullptr) begin(table, false);  // It was cleared, say.
+  // If the record of changes is gone, as after a clear, start again and write all rows.
+  if (!whole_ && table.changes() == nullptr) begin(table, false);
   const ScanPosition end = table.partitioner().end();
   for (std::size_t seen = 0; position_ < end;) {
     if (stream_.held() >= piece_bytes || seen >= piece_keys) return false;
@@ -45,8 +46,8 @@ bool LayerWriter::go_on(RowTable& table) {
   return true;
 }
 
-// A stretch's marks and erasures are taken together with its rows. So whatever happens to a key
-// during a save is either in this layer or left for the next.
+// A save copies one range of the scan order at a time, taking its rows, dirty bits and erased keys
+// atomically. Later changes to that range go into the next save.
 void LayerWriter::write_block(RowTable& table, ScanRange& range) {
   auto& [first, next, keys, ids] = range;
   if (!whole_) {

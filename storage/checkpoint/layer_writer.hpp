@@ -8,17 +8,17 @@
 
 namespace shardwire {
 
-/// Makes the bytes of one shard's layer, a little at a time, from tables that may change in
-/// between. It touches no file. Methods throw std::bad_alloc.
+/// Serializes one shard's layer in small steps, between which the tables may change. It does no
+/// file I/O. Methods throw std::bad_alloc.
 class LayerWriter {
  public:
   explicit LayerWriter(std::uint64_t id) : stream_(id) {}
 
-  /// Starts on a table, and forgets any that was not finished. `on_last_layer` says that the
-  /// table's record of changes goes back to a layer which this one may build on.
+  /// Starts writing `table`, and abandons any unfinished table. `on_last_layer` allows an
+  /// incremental write: the table's recorded changes are relative to the previous layer.
   void begin(RowTable& table, bool on_last_layer);
 
-  /// Copies about 1 MiB more of that table. Returns true when it is finished.
+  /// Copies about 1 MiB more of the table given to `begin`. Returns true when that is finished.
   bool go_on(RowTable& table);
 
   /// How many rows the table has in the checkpoint, once it is finished.
@@ -26,9 +26,9 @@ class LayerWriter {
   /// Whether no finished table needs an earlier layer.
   bool is_whole() const;
 
-  /// The file's next bytes, or none while there are few.
+  /// The file's next bytes, or none until about 1 MiB is buffered.
   Bytes drain();
-  /// Its last.
+  /// The file's remaining bytes.
   Bytes finish();
 
  private:

@@ -8,7 +8,7 @@ namespace {
 constexpr std::size_t group_keys = 64;
 constexpr std::size_t rows_ahead = 8;
 
-/// The last that starts at or before the place, or else the first. Without branches to guess.
+/// The last block that starts at or before `position`, or else the first. A branch-free search.
 const Block& block_of(std::span<const Block> blocks, ScanPosition position) {
   const Block* first = blocks.data();
   for (std::size_t count = blocks.size(); count > 1; count -= count / 2)
@@ -36,7 +36,7 @@ void LayeredTable::find(std::span<const Part> parts, std::span<Search> searches,
                entries);
 }
 
-// In passes over all keys, so that their waits for memory overlap.
+// Makes several passes over the keys, so that their cache misses overlap.
 void LayeredTable::find_group(std::span<const Part> parts, std::span<Search> searches,
                               std::span<Entry> entries) const {
   const std::size_t row_bytes = definition().dim * sizeof(float);

@@ -4,8 +4,8 @@
 
 namespace shardwire {
 
-/// One table of a generation, read in place. A key's row is that of the newest layer which has or
-/// erases it. Methods throw `Error`, and any thread may call them.
+/// One table of a generation, read in place. The newest layer that holds or erases a key decides
+/// its row. Methods throw `Error`, and are thread-safe.
 class LayeredTable {
  public:
   /// All the generation's layers must be open.
@@ -28,12 +28,12 @@ class LayeredTable {
   /// By shard, and then the oldest first.
   const std::vector<std::vector<Part>>& parts() const { return parts_; }
 
-  /// The rows of a block of `parts.front()` that none of the others replaces or erases.
+  /// The rows of a block of `parts.front()` that no later part replaces or erases.
   RowBatch rows_of(std::span<const Part> parts, const Block& block) const;
 
  private:
   struct Entry {
-    const Layer* layer = nullptr;  // Null if no layer knows the key.
+    const Layer* layer = nullptr;  // Null if no layer holds or erases the key.
     bool has_row = false;
     std::uint64_t row_at = 0;
   };
@@ -45,7 +45,7 @@ class LayeredTable {
     const Block* block = nullptr;
   };
 
-  /// Sets the entry with each search's number.
+  /// Looks up each search's key, newest part first, and sets `entries[search.number]` on a match.
   void find(std::span<const Part> parts, std::span<Search> searches,
             std::span<Entry> entries) const;
   void find_group(std::span<const Part> parts, std::span<Search> searches,

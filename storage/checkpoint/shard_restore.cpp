@@ -39,7 +39,7 @@ void ShardRestore::each_block_of(const Layer& layer, const TableDefinition& defi
   std::map<std::uint32_t, std::size_t> partition_rows;
   for (const Block& block : blocks) partition_rows[block.partition()] += block.rows;
   if (!blocks.empty() && partition_rows.rbegin()->first >= generation_.entry().partitions())
-    throw Error(about_file(layer.path(), {Code::damaged, "a block has no partition"}));
+    throw Error(about_file(layer.path(), {Code::damaged, "a block's partition is invalid"}));
 
   const std::size_t state_floats = state_width(definition.optimizer, definition.dim);
   const Partitioner ours(definition.routing, target_.partitions);
@@ -47,7 +47,7 @@ void ShardRestore::each_block_of(const Layer& layer, const TableDefinition& defi
     if (stop_) fail(Code::cancelled, "the load was stopped");
     if (routed_alike && ours.owner_of(block.partition(), target_.shards) != target_.shard) continue;
     const auto keys = layer.array<Key>(block.keys_at, block.keys());
-    layer.array<std::uint32_t>(block.index_at, block.index_size());  // While its pages pass by.
+    layer.array<std::uint32_t>(block.index_at, block.index_size());  // Only to verify the index.
     visit({keys.first(block.rows), keys.subspan(block.rows),
            layer.array<float>(block.rows_at, block.rows * definition.dim).data(),
            layer.array<float>(block.states_at, block.rows * state_floats).data(), entry.whole(),
@@ -64,7 +64,7 @@ void ShardRestore::fill(RowTable& table) {
   std::vector<Key> keys;
   std::vector<std::uint32_t> slots;
   each_block(table.definition(), [&](const Arrays& block) {
-    // A key that is among both was erased and then made again.
+    // Erase first: a key that is in both lists was erased and then created again.
     table.apply({Write::Kind::erase, block.erased}).value();
     if (block.partition) {
       table.expect(*block.partition, block.partition_rows);

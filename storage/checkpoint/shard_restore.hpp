@@ -8,8 +8,8 @@
 
 namespace shardwire {
 
-/// What one shard of a job takes from a generation, however that was sharded. Methods block, and
-/// throw `Error` or std::bad_alloc.
+/// Restores one shard's rows from a generation, which may have been saved with different sharding.
+/// Methods block, and throw `Error` or std::bad_alloc.
 class ShardRestore {
  public:
   struct Taker {
@@ -25,12 +25,12 @@ class ShardRestore {
   /// Verifies all that `fill` would read for a table of this definition.
   void verify(const TableDefinition& definition);
 
-  /// Gives an empty table its rows of the saved one of its name.
+  /// Fills an empty table with this shard's rows from the saved table of the same name.
   void fill(RowTable& table);
 
-  /// Each layer is one shard's own, to verify from end to end.
+  /// Opens the layers that this shard must verify in full. Each layer is assigned to one shard.
   void open_own_layers();
-  /// Once they are open. It throws nothing, and another thread may call it beside the others.
+  /// Needs `open_own_layers` first. Never throws, and may run concurrently with other methods.
   Status verify_own_layers() const;
 
  private:
@@ -41,10 +41,9 @@ class ShardRestore {
     const float* rows;
     const float* states;
     bool is_first_layer;
-    /// Set if all its keys are ours. They are of this partition, of which the layer has so many
-    /// rows.
+    /// Set if all the keys belong to this shard.
     std::optional<std::uint32_t> partition;
-    std::size_t partition_rows;
+    std::size_t partition_rows;  // How many rows of that partition the layer has.
   };
 
   using Visit = std::function<void(const Arrays&)>;
@@ -59,7 +58,7 @@ class ShardRestore {
   const std::atomic<bool>& stop_;
 };
 
-/// Whether a table of the second definition can take the rows and state of one of the first.
+/// Fails with `conflict` unless `table` can hold the rows and optimizer state of `saved`.
 Status check_fit(const TableDefinition& saved, const TableDefinition& table);
 
 }  // namespace shardwire

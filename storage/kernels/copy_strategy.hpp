@@ -7,9 +7,9 @@
 
 namespace shardwire {
 
-/// Chooses how to write bytes that another core will read. If the two share a cache, plain stores
-/// are best. If not, as on two sockets or two of an EPYC's dies, stores that go past the cache take
-/// half the time. Threads and virtual CPUs move, so it finds out by timing, now and then.
+/// Chooses how to write bytes that another core will read. If the two cores share a cache, plain
+/// stores are best. If not, as on two sockets or two EPYC dies, non-temporal stores (`past_cache`)
+/// take half the time. Threads and virtual CPUs migrate, so both kinds are timed periodically.
 class CopyStrategy {
  public:
   /// Calls `write(past_cache)`, which writes about `bytes` and does little else.
@@ -22,11 +22,11 @@ class CopyStrategy {
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     double& cost = costs_[past ? 1 : 0];
     const double sample = time.count() / static_cast<double>(bytes);
-    // An interruption or a page fault can only make it slower, so that counts for less.
+    // Interrupts and page faults only ever slow a write down, so cap slow samples.
     cost = cost == 0 ? sample : (cost + std::min(sample, 2 * cost)) / 2;
   }
 
-  /// The reader of such bytes has to go to memory, so they must be clearly faster to write.
+  /// Non-temporal stores make the reader miss the cache, so they must be clearly faster to win.
   bool past_cache() const { return costs_[1] * 1.25 < costs_[0]; }
 
  private:

@@ -24,7 +24,7 @@ constexpr Bits magnitude_mask = 0x7fff'ffff;
 constexpr Bits infinity_bits = 0x7f80'0000;
 constexpr Bits half_rebias = Bits{127 - 15} << 23U;
 
-/// Drops the low bits, to nearest even.
+/// Shifts right by `count` bits, rounding to nearest even.
 HWY_INLINE Bits round_off(Bits bits, unsigned count) {
   return (bits + (Bits{1} << (count - 1)) - 1 + ((bits >> count) & 1U)) >> count;
 }
@@ -96,7 +96,7 @@ HWY_INLINE void each_pair(const void* a, const void* b, void* to, std::size_t co
   }
 }
 
-/// `Wrapping` is what sums and products of T are taken in.
+/// Sums and products are computed in `Wrapping`, which is unsigned for integers so that they wrap.
 template <class T, class Wrapping>
 void combine_as(Op op, const void* a, const void* b, void* to, std::size_t count) {
   // NOLINTBEGIN(misc-redundant-expression): only a NaN differs from itself.

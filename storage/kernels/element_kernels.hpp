@@ -6,15 +6,15 @@
 
 namespace shardwire {
 
-/// For bytes that come from another core or go to one. There `memcpy`, which uses the processor's
-/// string instruction, can take three times as long.
+/// Copies bytes that another core wrote or will read, where `memcpy`'s string instruction can take
+/// three times as long. `past_cache` selects non-temporal stores.
 void copy_across(const std::byte* from, std::byte* to, std::size_t size, bool past_cache = false);
 
-/// Between floats and `half`, which is bfloat16 or float16.
+/// Convert between float32 and `half`, which is bfloat16 or float16.
 void narrow(Type half, const float* from, void* to, std::size_t count);
 void widen(Type half, const void* from, float* to, std::size_t count);
 
-/// For types of 4 and 8 bytes. `to` may be `a` or `b`. An average is summed here.
+/// `to[i] = a[i] op b[i]`, for 4- and 8-byte types. `to` may be `a` or `b`. `average` only sums.
 void combine(Type type, Op op, const void* a, const void* b, void* to, std::size_t count);
 void divide(Type type, void* values, std::size_t count, std::uint32_t divisor);
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::size_t block_bytes = 8192;
 
-/// One block of a fold at a time.
+/// Runs a `Reduction` one cache-sized block at a time.
 class Reducer {
  public:
   explicit Reducer(const Reduction& reduction)

@@ -21,7 +21,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::size_t line_floats = 16;
-// About as many cache misses as a core can have under way.
+// About as many cache misses as a core can have outstanding.
 constexpr std::size_t lines_ahead = 32;
 
 /// Calls `lanes(tag, offset)` over a row: with whole vectors, then with single floats.
@@ -38,14 +38,14 @@ HWY_INLINE void prefetch(const float* row, std::size_t width) {
   if (width % line_floats != 0) __builtin_prefetch(row + width - 1);  // It may straddle a line.
 }
 
-/// Calls `visit(index)` for each row, while the next rows and their state come from memory.
+/// Calls `visit(index)` for each row, while prefetching the next rows and their state.
 HWY_INLINE void each_row(ScatteredRows rows, ScatteredRows states, auto visit) {
   const std::size_t count = rows.at.size();
   const std::size_t lines = (rows.width + states.width + line_floats - 1) / line_floats;
   const std::size_t ahead = std::min(std::max<std::size_t>(lines_ahead / lines, 1), count);
   const std::size_t row_floats = std::min(rows.width, lines_ahead * line_floats);
   const std::size_t state_floats = std::min(states.width, lines_ahead * line_floats);
-  // Inlined by force, or the compiler drops it as a function that does nothing.
+  // Without always_inline, the compiler removes the call as having no effect.
   const auto fetch = [&](std::size_t i) __attribute__((always_inline)) {
     prefetch(rows.at[i], row_floats);
     if (state_floats != 0) prefetch(states.at[i], state_floats);
@@ -57,7 +57,7 @@ HWY_INLINE void each_row(ScatteredRows rows, ScatteredRows states, auto visit) {
   }
 }
 
-/// Calls `lanes(tag, row, state, value)` with matching places in all rows.
+/// Calls `lanes(tag, row, state, value)` for each SIMD vector of each row, at the same offset.
 template <class Value>
 HWY_INLINE void each_row_vector(ScatteredRows rows, ScatteredRows states, BatchRows<Value> values,
                                 auto lanes) {
@@ -154,7 +154,7 @@ void row_wise_adagrad(ScatteredRows rows, ScatteredRows states, BatchRows<const 
   });
 }
 
-/// `it.lr` holds the bias correction already. A row's state is m, then v.
+/// `options.lr` already includes the bias correction. A row's state is m, then v.
 void adam(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
           Adam options) {
   each_row_vector(rows, states, gradients,
@@ -172,7 +172,7 @@ void adam(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradi
                   });
 }
 
-/// Calls `lanes(tag, row, vector, weight)` for matching places, in the order of the entries.
+/// Calls `lanes(tag, row, vector, weight)` for each SIMD vector of each entry, in entry order.
 HWY_INLINE void each_entry(const Bagging& bags, std::size_t width, auto* rows, auto* vectors,
                            auto lanes) {
   std::size_t entry = 0;
@@ -261,7 +261,7 @@ HWY_AFTER_NAMESPACE();
 namespace shardwire {
 namespace {
 
-/// By squaring, since libm's pow rounds differently on processors with and without FMA.
+/// Exponentiation by squaring, since libm's pow rounds differently with and without FMA.
 double integer_power(double base, std::uint64_t exponent) {
   double power = 1;
   for (; exponent != 0; exponent /= 2, base *= base) {

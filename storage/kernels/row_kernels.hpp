@@ -15,8 +15,8 @@ struct ScatteredRows {
   std::size_t width = 0;
 };
 
-/// The caller's side of a batch. Row `i` is the `i`th from `first` or, with `slots`, the one that
-/// lies `slots[i] - slots[0]` rows from it.
+/// A batch's rows in the caller's buffer. They are contiguous from `first` or, with `slots`, row
+/// `i` is `slots[i] - slots[0]` rows after `first`.
 template <class Float>
 struct BatchRows {
   Float* first = nullptr;
@@ -27,14 +27,14 @@ struct BatchRows {
   }
 };
 
-/// Which rows each bag holds. Entries are numbered through all bags.
+/// Which rows each bag holds. Entries are numbered consecutively across all bags.
 struct Bagging {
-  std::span<const std::uint32_t> ends;  ///< The entry after each bag's last.
-  std::span<const std::uint32_t> rows;  ///< Each entry's. If empty, entry `i` is row `i`.
-  std::span<const float> weights;       ///< Each entry's. If empty, 1.
+  std::span<const std::uint32_t> ends;  ///< For each bag, one past its last entry.
+  std::span<const std::uint32_t> rows;  ///< Each entry's row. If empty, entry `i` is row `i`.
+  std::span<const float> weights;       ///< Each entry's weight. If empty, all are 1.
 };
 
-/// What an update brings besides its gradients.
+/// An update's parameters other than its gradients.
 struct Step {
   float learning_rate = 0;
   std::uint64_t number = 1;
@@ -51,9 +51,9 @@ void add_to_rows(ScatteredRows rows, BatchRows<const float> values);
 void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
                    const Optimizer& optimizer, Step step, const UpdateRule& rule = nullptr);
 
-/// Sets each bag's vector to the weighted sum of its rows, which lie one after the other.
+/// Sets each bag's vector to the weighted sum of its rows. `rows` is a contiguous array.
 void pool_rows(const Bagging& bags, std::size_t width, const float* rows, float* vectors);
-/// The reverse: adds each bag's vector, weighted, to its rows.
+/// The backward pass of `pool_rows`: adds each bag's vector, weighted, to the bag's rows.
 void spread_to_rows(const Bagging& bags, std::size_t width, const float* vectors, float* rows);
 
 /// Gives the same bits for the same seed on every machine.

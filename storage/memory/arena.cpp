@@ -17,7 +17,7 @@ constexpr std::size_t max_region_bytes = 64 * huge_page_bytes;
 std::byte* Arena::take(std::size_t size) {
   size = (size + cache_line_bytes - 1) / cache_line_bytes * cache_line_bytes;
   if (regions_.empty() || used_ + size > regions_.back().size()) {
-    // Memory costs nothing until it is touched, but a file's room is reserved in full.
+    // Files start small, because their space is reserved in full. Memory is free until touched.
     const std::size_t first = folder_.empty() ? first_region_bytes : size;
     const std::size_t wanted = regions_.empty() ? first : 2 * regions_.back().size();
     const std::size_t bytes = std::max(size, std::min(wanted, max_region_bytes));

@@ -7,21 +7,21 @@
 
 namespace shardwire {
 
-/// Cuts zeroed pages from ever larger mappings, and frees them all at once. A small table thus
-/// stays small, and a large one lies on huge pages.
+/// Cuts zeroed blocks from ever larger mappings, and frees them all at once. A small table thus
+/// stays small, and a large table lies on huge pages.
 class Arena {
  public:
-  /// Given a folder, it maps files there.
+  /// If `folder` is not empty, the mappings are backed by files there.
   explicit Arena(std::string folder = "") : folder_(std::move(folder)) {}
 
-  /// Aligned to a cache line. If all pages have one size, a power of two up to 1 MiB, aligned to
-  /// that, unless in files. Throws std::bad_alloc, or `Error` for a file.
+  /// The block is aligned to a cache line. In memory, if all blocks have the same size, a power of
+  /// two up to 1 MiB, it is aligned to that size. Throws std::bad_alloc, or `Error` for a file.
   std::byte* take(std::size_t size);
 
  private:
   std::string folder_;
   std::vector<MutableBytes> regions_;
-  std::size_t used_ = 0;  // Of the last region.
+  std::size_t used_ = 0;  // Bytes used in the last region.
 };
 
 }  // namespace shardwire

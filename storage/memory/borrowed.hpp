@@ -1,4 +1,4 @@
-// What only the library needs of resources.
+// Resources that borrow a caller's memory, and hardware sizes. Internal to the library.
 #pragma once
 
 #include <shardwire/resource.hpp>
@@ -8,10 +8,10 @@ namespace shardwire {
 inline constexpr std::size_t cache_line_bytes = 64;
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 
-/// Someone else's memory, to read. Detaching copies it.
+/// Wraps the caller's memory for reading. Detaching copies the bytes.
 Bytes borrow_input(std::span<const std::byte> bytes);
 
-/// Someone else's memory, to write. Detaching sends later writes to scratch memory.
+/// Wraps the caller's memory for writing. Detaching sends later writes to scratch memory.
 MutableBytes borrow_output(std::span<std::byte> bytes);
 
 }  // namespace shardwire

@@ -8,13 +8,13 @@
 
 namespace shardwire {
 
-/// Hands out blocks whose sizes are powers of two, and joins freed neighbours again. So when all
-/// of an index's segments double, the new ones reuse the memory of the old.
+/// Allocates blocks whose sizes are powers of two, and merges freed neighbours. So when all of a
+/// `KeyIndex`'s segments double, the new segments reuse the memory of the old.
 class BuddyAllocator {
  public:
   static constexpr std::size_t max_block_bytes = std::size_t{512} << 10U;
 
-  /// Aligned to its size, and not zeroed. These throw std::bad_alloc.
+  /// A block is aligned to its size, and not zeroed. Both methods can throw std::bad_alloc.
   std::byte* take(std::size_t size);
   void give(std::byte* block, std::size_t size);
 

@@ -6,7 +6,7 @@
 
 namespace shardwire {
 
-/// Owns a file descriptor, unless it is negative.
+/// Owns a file descriptor. A negative number means none.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}

@@ -41,7 +41,7 @@ Status reserve_room_in(const Descriptor& file, const std::filesystem::path& name
   return within(fmt::format("no room for {} bytes in {:?}", size, name.native()), room);
 }
 
-/// Maps a file that has no name, and whose room is reserved. The caller must unmap it.
+/// Creates an unlinked file, reserves its space and maps it. The caller must unmap it.
 Result<std::span<std::byte>> map_new_file(const std::filesystem::path& folder, std::size_t size) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
@@ -67,7 +67,8 @@ Status check_file_size(std::uint64_t size) {
   rlimit limit{};
   getrlimit(RLIMIT_FSIZE, &limit);
   if (size <= limit.rlim_cur) return {};
-  return failure(Code::system_error, "files may have {} bytes; raise `ulimit -f`", limit.rlim_cur);
+  return failure(Code::system_error, "files are limited to {} bytes; raise `ulimit -f`",
+                 limit.rlim_cur);
 }
 
 Status reserve_room(const Descriptor& file, std::uint64_t offset, std::size_t size) {
@@ -108,7 +109,7 @@ Result<MutableBytes> map_scratch_file(const std::filesystem::path& folder, std::
   return MutableBytes(std::make_shared<Mapping>(pages.value(), 0));
 }
 
-// If mmap with MAP_FIXED failed, it could leave a hole in the caller's mapping.
+// Uses mremap, because a failed mmap with MAP_FIXED could leave a hole in the caller's mapping.
 Status map_scratch_file_over(const std::filesystem::path& folder, std::span<std::byte> pages) {
   const std::size_t size = pages.size();
   const Result<std::span<std::byte>> mapped = map_new_file(folder, size);

@@ -1,4 +1,4 @@
-// Room in files, and mappings of them, that never raise a signal for want of space.
+// Reserves and maps file space, so that a full disk or a size limit gives an error, not a signal.
 #pragma once
 
 #include <shardwire/resource.hpp>
@@ -12,11 +12,11 @@ Status check_file_size(std::uint64_t size);
 
 Status reserve_room(const Descriptor& file, std::uint64_t offset, std::size_t size);
 
-/// Zeroed pages of a new file in `folder`. It has no name, so it ends with its last view or with
-/// the process. A fault reads no more than its own page.
+/// Maps a new zeroed file in `folder`, with read-ahead off. The file is unlinked, so it disappears
+/// with its last view or with the process.
 Result<MutableBytes> map_scratch_file(const std::filesystem::path& folder, std::size_t size);
 
-/// The same, in place of `pages`. They must be whole pages of a mapping that the caller will unmap.
+/// Maps such a file over `pages`, which must be whole pages of a mapping that the caller unmaps.
 Status map_scratch_file_over(const std::filesystem::path& folder, std::span<std::byte> pages);
 
 /// A `system_error` such as `cannot write "a/b": No space left on device`.

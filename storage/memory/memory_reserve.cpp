@@ -12,7 +12,7 @@
 namespace shardwire {
 namespace {
 
-// A save's thread and pieces, and the rings and frames of some links.
+// Enough for a save's thread and buffers, and for the rings and frames of a few links.
 constexpr std::size_t reserved_bytes_per_shard = std::size_t{32} << 20U;
 
 // Columns of /proc/self/statm.

@@ -6,15 +6,15 @@
 namespace shardwire {
 
 /// Keeps tables from growing into the last of the memory that `ulimit -v` and `ulimit -d` allow. A
-/// server whose tables are full can then still take links, save, and clear a table.
+/// server whose tables are full can then still accept connections, save, and clear a table.
 ///
-/// Each shard holds one of these. The process keeps back 32 MiB for each, and a 128th of the limit
-/// for a save's checksums, but at most a quarter of the limit.
+/// Each shard holds a `MemoryReserve`. The process reserves 32 MiB for each, plus 1/128 of the
+/// limit for a save's checksums, but at most a quarter of the limit in all.
 class MemoryReserve {
  public:
   enum class Mapping : std::uint8_t { anonymous, shared };
 
-  /// While it lives, this thread may map memory from the reserve.
+  /// While an `Access` exists, its thread may map memory from the reserve.
   class Access {
    public:
     Access();
@@ -28,7 +28,7 @@ class MemoryReserve {
   MemoryReserve& operator=(const MemoryReserve&) = delete;
   ~MemoryReserve();
 
-  /// Whether the reserve would still be whole after mapping so many more bytes.
+  /// Whether mapping `bytes` more would leave the reserve intact.
   static bool leaves_room_for(std::size_t bytes, Mapping mapping);
 };
 

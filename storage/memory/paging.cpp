@@ -11,7 +11,7 @@
 namespace shardwire {
 namespace {
 
-// The system cuts a request down to its read-ahead window, which is this by default.
+// The kernel truncates MADV_WILLNEED to its read-ahead window, which has this size by default.
 constexpr std::size_t max_request_bytes = std::size_t{128} << 10U;
 
 }  // namespace
@@ -54,7 +54,7 @@ Status await_pages(std::span<const std::byte> range) {
   std::byte* first = page_of(range.data());
   const bool failed = madvise(first, &range.back() + 1 - first, MADV_POPULATE_READ) != 0;
   if (!failed || (errno != EFAULT && errno != EHWPOISON)) return {};
-  return {Code::system_error, "it has shrunk, or its device cannot read it"};
+  return {Code::system_error, "the mapped file has shrunk, or its device cannot read it"};
 }
 
 }  // namespace shardwire

@@ -1,5 +1,5 @@
-// A call makes and drops some twenty small objects, which through malloc would be a sixth of the
-// time of a small one. So each thread keeps a few freed blocks of each size.
+// Per-thread free lists for small blocks. A call allocates about twenty small objects, which with
+// malloc would take a sixth of a small call's time.
 #pragma once
 
 #include <array>
@@ -16,7 +16,7 @@ namespace shardwire {
 class SmallBlocks {
  public:
 #ifdef __SANITIZE_ADDRESS__
-  static constexpr std::size_t largest = 0;  // So that it sees every block's life.
+  static constexpr std::size_t largest = 0;  // So that ASan sees every allocation and free.
 #else
   static constexpr std::size_t largest = 2080;
 #endif
@@ -29,7 +29,7 @@ class SmallBlocks {
     return std::exchange(list.first, list.first->next);
   }
 
-  /// Any thread may give back a block.
+  /// A block may be given back on a different thread than the one that took it.
   static void give(void* block, std::size_t size) {
     if (size >= largest || (lists[size / step].room == 0 && !open()))
       return ::operator delete(block);
@@ -48,7 +48,7 @@ class SmallBlocks {
   };
   static constexpr std::size_t step = 32;
 
-  /// Makes room in the thread's lists, the first time only, until the thread ends.
+  /// Enables this thread's lists until the thread ends. Returns false on every call but the first.
   static bool open();
 
   static constinit inline thread_local std::array<List, (largest / step) + 1> lists{};

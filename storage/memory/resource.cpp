@@ -16,7 +16,7 @@
 namespace shardwire {
 namespace {
 
-/// Keeps a bounded number of freed blocks, by size, rounded up to a power of two.
+/// Caches up to `max_kept_bytes` of freed blocks, by size rounded up to a power of two.
 class BlockPool {
  public:
   static BlockPool& instance() {
@@ -50,7 +50,7 @@ class BlockPool {
   }
 
  private:
-  // So that a forked child does not find it locked by a thread that it lacks.
+  // Hold the mutex across fork, or the child could inherit it locked by a thread that it lacks.
   BlockPool() {
     const auto unlock = [] { instance().mutex_.unlock(); };
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
@@ -113,8 +113,8 @@ class Pages final : public Resource {
 
 class Borrowed final : public Resource {
  public:
-  // Its own memory is set aside now, where a failure can still refuse the call. It stays untouched,
-  // and so takes no pages, unless it is needed.
+  // `own_` is allocated now, while a failure can still refuse the call, because `detach` must not
+  // fail. Until then it is untouched, and so takes no physical pages.
   Borrowed(std::span<std::byte> lent, bool keep_contents)
       : Resource(lent), keep_contents_(keep_contents), own_(lent.size()) {}
 
@@ -163,7 +163,7 @@ MutableBytes map_pages(std::size_t size) {
 }
 
 Bytes borrow_input(std::span<const std::byte> bytes) {
-  // A view of const gives no way to write.
+  // The cast is safe, because `Bytes` gives no write access.
   const std::span lent(const_cast<std::byte*>(bytes.data()), bytes.size());
   return Bytes(std::make_shared<Borrowed>(lent, true));
 }

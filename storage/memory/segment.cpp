@@ -56,7 +56,7 @@ Result<std::shared_ptr<Segment>> Segment::open(Descriptor file) {
   struct stat status{};
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(file.get(), &status) != 0 ||
       std::cmp_greater(status.st_size, max_segment_bytes)) {
-    return Status(Code::protocol_error, "it sent something other than sealed shared memory");
+    return Status(Code::protocol_error, "the peer sent something other than sealed shared memory");
   }
   auto segment = map(std::move(file), status.st_size);
   if (segment.ok()) segment.value()->close_file();
@@ -89,7 +89,7 @@ void Segment::close_file() {
 
 Result<SharedMemory> create_shared_memory(std::size_t size) {
   if (size == 0 || size > max_segment_bytes) {
-    return failure(Code::invalid_argument, "shared memory has 1 to {} bytes, not {}",
+    return failure(Code::invalid_argument, "shared memory must have 1 to {} bytes, not {}",
                    max_segment_bytes, size);
   }
   const auto segment = Segment::create(size);
@@ -101,7 +101,7 @@ Result<MutableBytes> map_shared_memory(int descriptor) {
   const auto segment = Segment::open(Descriptor(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)));
   if (segment.ok()) return MutableBytes(segment.value());
   if (segment.status().code() != Code::protocol_error) return segment.status();
-  return failure(Code::invalid_argument, "descriptor {} is not of shared memory", descriptor);
+  return failure(Code::invalid_argument, "descriptor {} is not sealed shared memory", descriptor);
 }
 
 }  // namespace shardwire

@@ -11,31 +11,31 @@
 namespace shardwire {
 
 inline constexpr std::size_t max_segment_bytes = std::size_t{1} << 30U;
-/// Fewer bytes than this are copied sooner than they are lent.
+/// Below this size, copying a payload is faster than lending its memory to the peer.
 inline constexpr std::size_t least_lent_bytes = std::size_t{8} << 10U;
 
-/// Whole pages that another process can map, or a network card can be given. They have no name in
-/// any file system, so they end with their last holder, however that ends.
+/// Shared memory that another process can map, or a network card can register. It has no name in
+/// any file system, so it is freed with its last holder, even after a crash.
 class Segment final : public Resource, public std::enable_shared_from_this<Segment> {
  public:
   /// Zeroed. All its pages are reserved and its size is sealed, so no access raises SIGBUS.
   static Result<std::shared_ptr<Segment>> create(std::size_t size);
 
-  /// Like `create`, for a user that can do without. Null on a failure, and while segments hold
-  /// their share of the process's descriptors.
+  /// Like `create`, for callers that can do without. Returns null on a failure, or if segments
+  /// already hold 256 descriptors or a quarter of the process's limit.
   static std::shared_ptr<Segment> create_if_cheap(std::size_t size);
 
-  /// Maps what another process created. It cannot be passed on.
+  /// Maps another process's segment and closes `file`, so the segment cannot be passed on.
   static Result<std::shared_ptr<Segment>> open(Descriptor file);
 
   /// The segment that a view lies in, or null.
   template <class T>
   static Segment* of(const View<T>& view) {
-    // Links keep a segment alive and mark it, whatever they may do with its bytes.
+    // Links retain and `spoil` a segment even if their view of its bytes is const.
     return const_cast<Segment*>(dynamic_cast<const Segment*>(view.resource()));
   }
 
-  /// Rises whenever a segment of this process ends.
+  /// How many segments this process has destroyed.
   static std::uint64_t ended();
 
   ~Segment() override;
@@ -43,11 +43,11 @@ class Segment final : public Resource, public std::enable_shared_from_this<Segme
   /// Never reused within the process.
   std::uint64_t id() const { return id_; }
 
-  /// What another process can `open`, if there still is such a thing.
+  /// The descriptor that another process can `open`. Empty after `close_file`.
   const Descriptor& file() const { return file_; }
   void close_file();
 
-  /// A peer may use these pages for all time, and will not say when it is done.
+  /// Marks the segment as unsafe to reuse, because a peer may access it at any later time.
   void spoil() { spoiled_ = true; }
   bool spoiled() const { return spoiled_; }
 

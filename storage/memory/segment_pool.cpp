@@ -10,12 +10,12 @@ namespace shardwire {
 class SegmentPool::State {
  public:
   explicit State(std::size_t max_bytes) : max_bytes_(max_bytes) {
-    free_.reserve(max_segments);  // So that giving back cannot fail.
+    free_.reserve(max_segments);  // So that `give` cannot throw.
   }
 
   std::shared_ptr<Segment> take(std::size_t size) {
     const std::scoped_lock lock(mutex_);
-    // The last to come back is the likeliest to be in the cache.
+    // Search from the back: the most recently returned segment is the likeliest to be in the cache.
     const auto found =
         std::ranges::find(free_.rbegin(), free_.rend(), size,
                           [](const auto& segment) { return segment->bytes().size(); });

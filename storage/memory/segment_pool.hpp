@@ -4,14 +4,14 @@
 
 namespace shardwire {
 
-/// Hands the same segments out again, so that peers map them, and network cards register them,
-/// only once. A spoiled segment never comes back. Any thread may use it.
+/// Reuses segments, so that peers map them, and network cards register them, only once. A spoiled
+/// segment is never reused. Thread-safe.
 class SegmentPool {
  public:
-  /// It grows on demand, until its segments have `most_bytes`, in use or not.
+  /// The pool grows on demand, until its used and free segments total `max_bytes`.
   explicit SegmentPool(std::size_t max_bytes);
 
-  /// `size` bytes with any contents, or none if the pool cannot grow that far.
+  /// `size` uninitialised bytes, or an empty view if the pool cannot grow that far.
   MutableBytes take(std::size_t size) const;
 
  private:

@@ -27,7 +27,7 @@ ShareablePages::ShareablePages(std::size_t size, bool share) : own_(map_pages(si
 bool ShareablePages::take_back() noexcept {
   if (!segment_ || (segment_.use_count() == 1 && !segment_->spoiled())) return false;
   if (move_to_new_segment()) return true;
-  // This way needs no new descriptor or address: the first write to a page makes it a copy.
+  // Fall back to a private mapping, which needs no new descriptor, and force a copy of each page.
   map_over(own_, *std::exchange(segment_, nullptr), MAP_PRIVATE);
   for (std::size_t at = 0; at < own_.size(); at += page_bytes()) {
     volatile std::byte& byte = own_.data()[at];

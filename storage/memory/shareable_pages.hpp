@@ -4,11 +4,11 @@
 
 namespace shardwire {
 
-/// Zeroed pages at an address that never changes, which peers may use under another: that of a
-/// segment. Taking them back needs no help from the peers.
+/// Zeroed pages with two mappings: `own()`, whose address never changes, and a segment to lend to
+/// peers. Revoking the peers' access needs no cooperation from them.
 class ShareablePages {
  public:
-  /// They stay private unless `share` is set and a segment can be had. Throws std::bad_alloc.
+  /// The pages are private unless `share` is set and a segment is available. Throws std::bad_alloc.
   ShareablePages(std::size_t size, bool share);
 
   const MutableBytes& own() const { return own_; }
@@ -18,8 +18,8 @@ class ShareablePages {
 
   bool is_spoiled() const { return segment_ && segment_->spoiled(); }
 
-  /// If anyone may still use what was lent, leaves them the old pages and goes on with a copy.
-  /// Other threads may read meanwhile. Returns whether it did.
+  /// If a peer may still access the lent pages, remaps `own()` to a copy of them and returns true.
+  /// Other threads may read `own()` meanwhile.
   bool take_back() noexcept;
 
  private:

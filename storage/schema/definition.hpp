@@ -1,4 +1,4 @@
-// Checking table definitions, and carrying them over the wire.
+// Validating table definitions, and converting them to and from their wire form.
 #pragma once
 
 #include <shardwire/status.hpp>
@@ -23,11 +23,11 @@ Status validate_learning_rate(float rate);
 Status validate(const TableDefinition& definition);
 
 float learning_rate_of(const Optimizer& optimizer);
-/// Whether it uses step numbers, which checkpoints must then keep.
+/// Whether the optimizer uses step numbers, which checkpoints must then store.
 bool counts_steps(const Optimizer& optimizer);
 
 wire::TableDefinition to_wire(const TableDefinition& definition);
-/// Gives only valid definitions.
+/// Fails unless the definition is valid.
 Result<TableDefinition> from_wire(const wire::TableDefinition& message);
 
 }  // namespace shardwire

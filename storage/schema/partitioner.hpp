@@ -1,4 +1,4 @@
-// Key to partition to shard. The hash and the partition count are part of the stored format.
+// Maps keys to partitions and shards. The hash and the partition count are in the stored format.
 #pragma once
 
 #include <shardwire/table_definition.hpp>
@@ -15,13 +15,13 @@ inline constexpr std::uint32_t max_partitions = 65'536;
 
 [[gnu::flatten]] inline std::uint64_t hash_key(Key key) { return XXH3_64bits(&key, sizeof key); }
 
-/// Orders a table's keys in a way that no growth of an index changes: by partition, and then by
-/// bits 13 to 31 of the hash, the lowest first. Scans and checkpoints go in this order.
+/// A key's position in the order of scans and checkpoints, which growth of the index does not
+/// change: by partition, and then by bits 13 to 31 of the hash, with bit 13 the most significant.
 using ScanPosition = std::uint64_t;
 inline constexpr unsigned position_bits = 19;
 inline constexpr unsigned position_shift = 32 - position_bits;
 
-/// The lowest `place_bits` bits, in reverse.
+/// The lowest `position_bits` bits, in reverse order.
 inline std::uint32_t reverse_position_bits(std::uint64_t bits) {
   std::uint32_t word = __builtin_bswap32(static_cast<std::uint32_t>(bits));
   word = ((word & 0xF0F0F0F0U) >> 4U) | ((word & 0x0F0F0F0FU) << 4U);
@@ -58,7 +58,7 @@ class Partitioner {
   }
   ScanPosition end() const { return ScanPosition{partitions_} << position_bits; }
 
-  /// These need no more shards than partitions.
+  /// `shards` must not exceed the number of partitions, here and in `shard_of`.
   std::uint32_t owner_of(std::uint32_t partition, std::uint32_t shards) const {
     return std::holds_alternative<ByRange>(routing_) ? partition * shards / partitions_
                                                      : partition % shards;

@@ -9,10 +9,10 @@
 
 namespace shardwire {
 
-/// Which of a table's rows have changed, and which keys were erased, since each was last taken.
+/// A table's dirty bits and erased keys, for incremental saves. The `take` methods clear them.
 class Changes {
  public:
-  /// Makes room for a row's mark. Throws std::bad_alloc.
+  /// Makes room for the dirty bits up to `row`. Throws std::bad_alloc.
   void extend_to(RowId row) {
     if (row / 64 >= marks_.size()) marks_.resize((row / 64) + 1);
   }
@@ -21,7 +21,7 @@ class Changes {
     for (const RowId row : rows) marks_[row / 64] |= std::uint64_t{1} << (row % 64);
   }
 
-  /// Says whether the row was marked, and unmarks it.
+  /// Clears the row's dirty bit, and returns whether it was set.
   bool take(RowId row) {
     const std::uint64_t bit = std::uint64_t{1} << (row % 64);
     return (std::exchange(marks_[row / 64], marks_[row / 64] & ~bit) & bit) != 0;
@@ -34,7 +34,7 @@ class Changes {
   }
   std::size_t erased_count() const { return erased_count_; }
 
-  /// Each once.
+  /// Removes and returns the erased keys in `range`, sorted and without duplicates.
   std::vector<Key> take_erased(const ScanRange& range, const Partitioner& partitioner) {
     std::vector<Key> taken;
     const auto found = erased_.find(static_cast<std::uint32_t>(range.first >> position_bits));

@@ -14,9 +14,9 @@ constexpr std::size_t max_buckets = BuddyAllocator::max_block_bytes / cache_line
 // A hash's low 13 bits pick the bucket, and the 19 above them the segment.
 constexpr unsigned bucket_bits = std::countr_zero(max_buckets);
 constexpr unsigned max_depth = 32 - bucket_bits;
-static_assert(bucket_bits == position_shift);  // So a segment holds one run of places.
+static_assert(bucket_bits == position_shift);  // So a segment covers one scan range.
 
-constexpr std::size_t least_fill = 700;  // Per mille, of a segment that is full.
+constexpr std::size_t least_fill = 700;  // The lowest load, per mille, at which a segment grows.
 constexpr std::size_t block_keys = 1024;
 constexpr std::size_t prefetch_distance = 48;
 
@@ -35,12 +35,12 @@ KeyIndex::Bucket* KeyIndex::no_buckets() {
   return &empty;
 }
 
-// Without branches, because a wrong guess would cancel the loads that are under way.
+// Branch-free, because a misprediction would cancel the loads that are in flight.
 inline RowId KeyIndex::Bucket::match(Key key) const {
   unsigned hits = 1U << (bucket_keys - 1);
   for (std::size_t i = 0; i < bucket_keys - 1; ++i)
     hits += static_cast<unsigned>(keys[i] == key) << i;
-  const int slot = std::countr_zero(hits);  // Vacant places, with stale keys, come last.
+  const int slot = std::countr_zero(hits);  // Vacant slots, with stale keys, come last.
   return rows[slot] & -static_cast<RowId>(keys[slot] == key);
 }
 
@@ -52,7 +52,7 @@ RowId KeyIndex::Segment::search(Key key, std::uint64_t hash) const {
   return 0;
 }
 
-// A bucket fills from its first place on.
+// A bucket's used slots always come before its vacant slots.
 void KeyIndex::Segment::insert(Key key, std::uint64_t hash, RowId row) const {
   while (at(hash).rows.back() != 0) ++at(hash++).overflow_count;
   Bucket& bucket = at(hash);
@@ -76,10 +76,10 @@ RowId KeyIndex::find(Key key) const {
   return segment_of(key, hash).search(key, hash);
 }
 
-// Nearly every bucket is a cache miss. So each is fetched well ahead of its use, and the few keys
-// that are not in their own bucket wait for a pass of their own.
+// Nearly every bucket access is a cache miss, so buckets are prefetched well ahead. The few keys
+// that are not in their home bucket are looked up in a second pass.
 std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) const {
-  // Copies, which stay in registers although the loops below store through pointers.
+  // Local copies stay in registers, although the loops below store through pointers.
   const Partitioner partitioner = partitioner_;
   const Directory* const directories = directories_.data();
   const Segment* const entries = entries_.data();
@@ -191,8 +191,8 @@ void KeyIndex::expect(std::uint32_t partition, std::size_t keys) {
   segment = new_segment(std::min(std::bit_ceil(buckets), max_buckets), 0);
 }
 
-// A segment is full at about three quarters. Less would break the promise of 40 bytes a row just
-// after segments double, and more would push many keys out of their own bucket. The mark varies,
+// A segment grows at 70 to 80% load. Less would exceed the promised 40 bytes a row just after
+// segments double, and more would push many keys out of their home bucket. The limit is randomised,
 // or evenly filled partitions would all grow during the same few calls.
 KeyIndex::Segment KeyIndex::new_segment(std::size_t buckets, unsigned depth) {
   auto* first = reinterpret_cast<Bucket*>(memory_.take(buckets * sizeof(Bucket)));
@@ -216,7 +216,7 @@ void KeyIndex::double_directory(Directory& directory) {
   Directory& directory = directories_[partitioner_.partition_of(key, hash)];
   const Segment old = segment_of(key, hash);
   const std::size_t buckets = old.mask + 1;
-  const std::uint32_t bit = 1U << old.depth;  // Which tells the halves apart, if it splits.
+  const std::uint32_t bit = 1U << old.depth;  // On a split, this directory bit picks the half.
   const bool splits = buckets == max_buckets;
   if (old.depth == max_depth) throw std::bad_alloc();
   if (splits && bit > directory.mask) double_directory(directory);

@@ -11,7 +11,7 @@
 
 namespace shardwire {
 
-/// The keys whose places are from `first` up to `next`, all of one partition, and their rows.
+/// The keys with scan positions in [first, next), all of one partition, and their rows.
 struct ScanRange {
   ScanPosition first = 0;
   ScanPosition next = 0;
@@ -21,10 +21,10 @@ struct ScanRange {
 
 /// Maps keys to rows, with one extendible hash table for each partition.
 ///
-/// A partition's directory points to segments, which are arrays of buckets of one cache line
-/// each. A key that finds its bucket full goes on to the next. A full segment doubles, up to
-/// 512 KiB, and from then on splits in two. So growth never moves more than 32,768 keys at once,
-/// however they are routed, and the directories are small enough to stay in the cache.
+/// A partition's directory points to segments, which are arrays of cache-line buckets with linear
+/// probing. A full segment doubles, up to 512 KiB, and from then on splits in two. So growth never
+/// moves more than 32,768 keys at once, however they are routed, and the directories are small
+/// enough to stay in the cache.
 class KeyIndex {
  public:
   explicit KeyIndex(const Partitioner& partitioner);
@@ -35,16 +35,16 @@ class KeyIndex {
 
   /// The key must be absent. Throws std::bad_alloc, and then holds the same keys as before.
   void insert(Key key, RowId row);
-  /// Faster, but after an exception it may hold some of them.
+  /// Faster than single inserts, but after an exception some of the keys may have been inserted.
   void insert(std::span<const Key> keys, std::span<const RowId> rows);
 
   /// Returns the row that the key had, or 0.
   RowId erase(Key key);
 
-  /// About `keys` keys, and at most half as many more, from a place before the partitioner's end.
+  /// About `keys` keys, and at most 1.5 times as many. `first` must be below `partitioner().end()`.
   ScanRange range_from(ScanPosition first, std::size_t keys) const;
 
-  /// Spares an empty partition the first steps of its growth. Throws std::bad_alloc.
+  /// Presizes a partition for `keys` keys, unless it has buckets already. Throws std::bad_alloc.
   void expect(std::uint32_t partition, std::size_t keys);
 
   const Partitioner& partitioner() const { return partitioner_; }
@@ -54,9 +54,9 @@ class KeyIndex {
 
   struct alignas(cache_line_bytes) Bucket {
     std::array<Key, bucket_keys> keys;
-    std::array<RowId, bucket_keys> rows;  // 0 in a vacant place.
-    std::uint16_t overflow_count;         // How many keys found this bucket full and lie beyond it.
-    std::uint16_t segment_size;           // Counts only in a segment's first bucket.
+    std::array<RowId, bucket_keys> rows;  // 0 in a vacant slot.
+    std::uint16_t overflow_count;         // Keys that probed past this bucket because it was full.
+    std::uint16_t segment_size;  // The segment's key count. Valid only in its first bucket.
 
     RowId match(Key key) const;
   };
@@ -74,7 +74,7 @@ class KeyIndex {
     void insert(Key key, std::uint64_t hash, RowId row) const;
   };
 
-  /// A run of `entries_`, whose length is a power of two.
+  /// A slice of `entries_`, whose length is a power of two.
   struct Directory {
     std::uint32_t first;
     std::uint32_t mask;

@@ -12,7 +12,7 @@ namespace shardwire {
 namespace {
 
 constexpr std::size_t sampled_rows = 8;
-// Waiting for one page takes about as long as requesting this many that are there already.
+// One major fault takes about as long as requesting this many pages that are already resident.
 constexpr std::size_t requests_per_fault = 64;
 
 bool misses_a_sample(ScatteredRows rows) {
@@ -43,7 +43,7 @@ void Pager::begin(ScatteredRows rows, ScatteredRows states) noexcept try {
   }
   request_pages(ranges);
 } catch (const std::bad_alloc&) {
-  return;  // Faults will bring the pages.
+  return;  // Page faults will read the pages instead.
 }
 
 void Pager::end() noexcept {

@@ -4,12 +4,12 @@
 
 namespace shardwire {
 
-/// Decides for each batch of a table in files whether to request its pages together. That costs a
-/// system call a row, which would slow a warm batch tenfold. So it is done if the batch before had
-/// to read, or a sample of this one's rows is not in memory.
+/// Decides for each batch of a file-backed table whether to prefetch its pages. That costs a system
+/// call per row, which would slow a warm batch tenfold. So it prefetches only if the previous batch
+/// had to read from disk, or if a sampled row of this batch is not resident.
 class Pager {
  public:
-  /// Watches what the batch reads, for as long as it lives.
+  /// Spans one batch: prefetches if needed, and counts the disk reads until it is destroyed.
   class Visit {
    public:
     /// `pager` is null for a table in memory. `states` may be empty.

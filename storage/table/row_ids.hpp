@@ -8,8 +8,7 @@
 
 namespace shardwire {
 
-/// Hands out row ids, in lanes. Each lane takes runs of consecutive ids, and reuses its own that
-/// were given back.
+/// Allocates row ids. Each lane claims runs of consecutive ids, and has its own free list.
 ///
 /// A table in memory has one lane. One in files has a lane for each partition, because saves and
 /// scans go by partition, and would otherwise read a page once for every row on it. Runs start with
@@ -21,7 +20,7 @@ class RowIds {
 
   std::size_t lanes() const { return lanes_.size(); }
 
-  /// What `take` will give, or 0 if the ids have run out.
+  /// The id that `take` will allocate, or 0 if the ids have run out.
   RowId next(std::size_t lane) const {
     const Lane& state = lanes_[lane];
     if (state.free != 0) return state.free;
@@ -55,7 +54,7 @@ class RowIds {
   struct Lane {
     RowId next = 0;
     RowId left = 0;
-    RowId free = 0;  // Heads a list of erased rows, each holding the next one's id.
+    RowId free = 0;  // The head of the free list. Each erased row holds the next row's id.
   };
 
   std::vector<Lane> lanes_;

@@ -7,13 +7,13 @@
 
 namespace shardwire {
 
-/// A row's place in its shard's part of a table. Rows never move. 0 stands for no row.
+/// A row's index in its shard's part of a table. Rows never move. 0 means no row.
 using RowId = std::uint32_t;
 
 /// A growing array of rows of `width` floats, in pages.
 class RowStore {
  public:
-  /// Given a folder, it keeps them in files there.
+  /// If `folder` is not empty, the rows are kept in files there.
   RowStore(std::size_t width, const std::string& folder);
 
   /// Makes room for rows up to and including `row`. New rows are zero. Throws as `Arena` does.
@@ -37,7 +37,7 @@ class RowStore {
   std::size_t capacity_ = 0;  // In rows.
   Arena arena_;
 
-  // In files, the first page is a range of addresses, whose start is covered by ever larger files.
+  // In files, the first page is a reserved address range, over which ever larger files are mapped.
   // So a small table takes little disk, and no descriptor has to stay open to extend a file.
   std::string folder_;
   MutableBytes first_page_;

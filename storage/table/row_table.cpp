@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::size_t lane_run_bytes = std::size_t{16} << 10U;
 constexpr std::size_t scanned_bytes = std::size_t{512} << 10U;
-// A table whose rows were erased keeps its index, which takes long to walk and gives no rows.
+// Bounds one `scan` call, because a table whose rows were erased still has a large index to walk.
 constexpr std::size_t max_scanned_ranges = 1024;
 constexpr std::size_t index_bytes_per_row = 24;
 constexpr std::size_t always_tracked_erasures = 65'536;
@@ -17,7 +17,8 @@ constexpr std::size_t always_tracked_erasures = 65'536;
 std::string folder_for(const TableDefinition& definition, const std::string& folder) {
   if (definition.storage == Storage::memory) return "";
   if (folder.empty())
-    fail(Code::invalid_argument, "a table in files needs --data-dir or SHARDWIRE_DATA_DIR here");
+    fail(Code::invalid_argument,
+         "a table in files needs --data-dir or SHARDWIRE_DATA_DIR on every server");
   return folder;
 }
 
@@ -165,7 +166,7 @@ void RowTable::track_changes() {
   changes_ = std::move(changes);
 }
 
-// Takes all the memory that the call will need, so nothing can fail after it.
+// Looks up `keys` into `ids_`, and makes all of the call's allocations, so that none fails later.
 Status RowTable::locate(std::span<const Key> keys, bool create, std::span<std::uint8_t> found) {
   try {
     ids_.resize(keys.size());
@@ -190,7 +191,8 @@ Status RowTable::create_missing(std::span<const Key> keys) {
       if (ids_[i] == 0) ids_[i] = index_.find(keys[i]);  // It may have come earlier in the batch.
       if (ids_[i] != 0) continue;
       if (limit != 0 && size_ >= limit)
-        fail(Code::limit_reached, "the table may hold {} rows on a shard", limit);
+        fail(Code::limit_reached, "max_rows_per_shard limits the table to {} rows on a shard",
+             limit);
       const RowId row = ids_[i] = insert(keys[i]);
       created.push_back(keys[i]);
       initialize({rows_[row], rows_.width()}, keys[i]);
@@ -205,7 +207,7 @@ Status RowTable::create_missing(std::span<const Key> keys) {
 
 inline RowId RowTable::next_row(std::size_t lane) {
   const RowId row = row_ids_.next(lane);
-  if (row == 0) fail(Code::limit_reached, "a shard can hold no more than these {} rows", size_);
+  if (row == 0) fail(Code::limit_reached, "the shard has run out of row ids at {} rows", size_);
   if (row > last_row_) {
     rows_.extend_to(row);
     states_.extend_to(row);
@@ -236,7 +238,7 @@ void RowTable::erase(Key key) {
   row_ids_.give(lane_of(key), row, rows_);
   --size_;
   if (!changes_) return;
-  // Without the record, the next save just writes all rows.
+  // Dropping `changes_` is safe: the next save then writes all rows.
   try {
     changes_->note_erased(partitioner().partition_of(key), key);
     if (changes_->erased_count() > std::max(size_, always_tracked_erasures)) changes_.reset();

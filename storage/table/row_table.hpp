@@ -26,7 +26,7 @@ struct Write {
   const std::uint32_t* slots = nullptr;  ///< Where in `values` each row is, as in `BatchRows`.
 };
 
-/// Where a read leaves its results.
+/// Where a read stores its results.
 struct Read {
   std::span<float> rows{};          ///< One row for each key.
   std::span<std::uint8_t> found{};  ///< Empty, or 1 for each key that had a row before, else 0.
@@ -56,13 +56,13 @@ class RowTable {
   /// Roughly what destroying it would free. Erased rows still count.
   std::size_t held_bytes() const;
 
-  /// Creates the rows that are missing if asked to, and else gives zeros for them.
+  /// Missing rows are created if `create` is set, and otherwise read as zeros.
   Status pull(std::span<const Key> keys, bool create, Read into);
 
-  /// Gives what a pull that creates rows would, but creates none.
+  /// Like `pull` with `create`, but missing rows get their initial values without being stored.
   Status preview(std::span<const Key> keys, Read into);
 
-  /// The one place where existing rows change. Fills `after.rows`, if any, with the outcome.
+  /// All writes to existing rows go through here. Fills `after.rows`, if given, with the new rows.
   Status apply(const Write& write, Read after = {});
 
   // For scans and checkpoints. These throw as the constructor does.
@@ -70,25 +70,25 @@ class RowTable {
   const Partitioner& partitioner() const { return index_.partitioner(); }
   std::size_t state_width() const { return states_.width(); }
 
-  /// The next batch of rows from a place before the end. Moves `place` past them. It may be empty.
+  /// Returns a batch, possibly empty, and advances `position`, which must be below the end.
   RowBatch scan(ScanPosition& position);
 
-  /// About `bytes` of rows and their state, or less.
+  /// A range whose rows and optimizer state total about `bytes`, or less.
   ScanRange range_from(ScanPosition first, std::size_t bytes) const;
-  /// `states` may be empty.
+  /// Copies rows, and their optimizer state unless `states` is empty.
   void copy_out(std::span<const RowId> ids, std::span<float> rows, std::span<float> states);
 
-  /// Removes all rows, but keeps their memory for the next.
+  /// Removes all rows, but keeps their memory for reuse.
   void forget_rows();
-  /// Sets rows whatever the table's limit, before changes are tracked. After an exception the
-  /// table is only fit to be destroyed.
+  /// Sets rows, ignoring `max_rows_per_shard`. Call it only while changes are not tracked. After an
+  /// exception the table may only be destroyed.
   void restore(const SavedRows& saved);
-  /// That about so many keys will be restored to a partition.
+  /// Hints that about `keys` keys will be restored to `partition`.
   void expect(std::uint32_t partition, std::size_t keys) { index_.expect(partition, keys); }
 
-  /// Records changes from now on, and forgets any earlier.
+  /// Starts recording changes, and discards any recorded so far.
   void track_changes();
-  /// Null before that, and once erased keys have come to outnumber the rows.
+  /// Null before `track_changes`, and after the record of erased keys has grown too large to keep.
   Changes* changes() { return changes_ ? &*changes_ : nullptr; }
 
  private:
@@ -109,14 +109,14 @@ class RowTable {
   std::uint64_t seed_;
   KeyIndex index_;
   RowStore rows_;    // Row 0 stays zero, and is what a missing key reads.
-  RowStore states_;  // The optimizer's, apart so that a pull doesn't load them.
+  RowStore states_;  // Optimizer state, stored apart so that a pull does not load it.
   RowIds row_ids_;
   std::uint64_t size_ = 0;
-  RowId last_row_ = 0;  // That there is room for.
+  RowId last_row_ = 0;  // The highest id that the stores have room for.
   std::optional<Changes> changes_;
   Pager pager_;
 
-  // About the keys of the current call. Kept for their capacity.
+  // Scratch space for the current call's keys, kept to avoid allocations.
   std::vector<RowId> ids_;
   std::vector<float*> row_addresses_;
   std::vector<float*> state_addresses_;

@@ -26,7 +26,7 @@ std::size_t StagedUpdates::held_bytes() const {
   return bytes;
 }
 
-// The lowest rank's table takes the sum of all.
+// First adds every other rank's gradients into the lowest rank's table, then applies that sum.
 bool StagedUpdates::apply_slice(RowTable& table, std::size_t& bytes_left) {
   if (by_rank_.empty()) return true;
   auto& [step, summed_through, position, batch, rows_done] = *progress_;

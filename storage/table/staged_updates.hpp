@@ -7,14 +7,14 @@
 
 namespace shardwire {
 
-/// The gradients that a synchronous table has had since its last step, summed for each rank apart,
-/// so that the order in which ranks arrive changes no bit.
+/// The gradients that a synchronous table has received since its last step. Each rank's are summed
+/// separately, so that the result does not depend on the order in which the ranks' updates arrive.
 class StagedUpdates {
  public:
   /// Changes nothing if it fails or throws std::bad_alloc.
   Status add(std::uint32_t rank, std::size_t dim, Write update);
 
-  /// Removes a rank's gradients, unless their step has begun. The caller frees them.
+  /// Removes and returns a rank's gradients, for the caller to free. Does nothing during a step.
   StagedUpdates take(std::uint32_t rank);
   std::size_t held_bytes() const;
 
@@ -23,8 +23,8 @@ class StagedUpdates {
 
   void begin_step(Step step) { progress_ = Progress{step}; }
   bool is_stepping() const { return progress_.has_value(); }
-  /// Goes on until the step is done, and returns true, or until it has used up `bytes_left` of
-  /// gradients. Throws std::bad_alloc or `Error`.
+  /// Continues the step, and subtracts the gradient bytes processed from `bytes_left`. Returns true
+  /// when done, or false when `bytes_left` runs out. Throws std::bad_alloc or `Error`.
   bool apply_slice(RowTable& table, std::size_t& bytes_left);
   /// Forgets all gradients, also after a failure. Returns the memory that is too large to keep for
   /// the next step, which the caller frees.
@@ -33,10 +33,10 @@ class StagedUpdates {
  private:
   struct Progress {
     Step step;
-    std::uint32_t summed_through = 0;  // A rank.
+    std::uint32_t summed_through = 0;  // The last rank that has been added to the sum.
     ScanPosition position = 0;
     RowBatch batch{};
-    std::size_t rows_done = 0;  // Of the batch.
+    std::size_t rows_done = 0;  // How many rows of `batch` have been applied.
   };
 
   std::map<std::uint32_t, RowTable> by_rank_;

@@ -10,35 +10,35 @@
 
 namespace shardwire {
 
-/// How a call ended. The numbers are what a status word holds, and never change.
+/// How a call ended. Status words hold these numbers, so they never change.
 enum class Code : std::int32_t {
-  pending = 0,           ///< The call has not ended. Only a status word reads this.
-  ok = 1,                ///< The call did all that it was asked.
+  pending = 0,           ///< The call has not ended. Appears only in status words.
+  ok = 1,                ///< The call succeeded.
   invalid_argument = 2,  ///< An argument or a setting is wrong. Nothing was done.
   not_found = 3,         ///< No such table, call or checkpoint.
-  conflict = 4,          ///< Two callers disagree, on a table's definition for one.
-  busy = 5,              ///< The slots are in use, or too much is in flight to go on at once.
+  conflict = 4,          ///< Two callers disagree, for example on a table's definition.
+  busy = 5,              ///< The slots are in use, or too much is in flight to proceed now.
   cancelled = 6,         ///< A caller gave up.
   timed_out = 7,         ///< The deadline passed.
   unreachable = 8,       ///< A node that the call needs has died, has left or cannot be reached.
-  refused = 9,           ///< A node would not let this one in.
+  refused = 9,           ///< Another node refused to admit this node.
   closed = 10,           ///< The worker has left its job.
   would_deadlock = 11,   ///< A continuation tried to block the loop that runs it.
-  wrong_shard = 12,      ///< The request was routed by a stale roster.
-  limit_reached = 13,    ///< A table, or the job, holds all that it may.
+  wrong_shard = 12,      ///< The request was routed by a stale cluster membership.
+  limit_reached = 13,    ///< A table or the job has reached a size limit.
   out_of_memory = 14,    ///< Memory ran out, here or on the node named.
-  system_error = 15,     ///< The operating system said no.
-  protocol_error = 16,   ///< A peer sent something that makes no sense.
-  data_lost = 17,        ///< The rows died with a server. Load a checkpoint, or accept the loss.
-  damaged = 18,          ///< Stored data is cut, changed or missing.
+  system_error = 15,     ///< An operating system call failed.
+  protocol_error = 16,   ///< A peer sent an invalid message.
+  data_lost = 17,        ///< A dead server's rows are lost. Load a checkpoint, or accept that.
+  damaged = 18,          ///< Stored data is truncated, corrupt or missing.
   unsupported = 19,      ///< Stored data is of a newer format.
-  service_error = 20,    ///< A service or a custom optimizer threw, or gave no proper answer.
+  service_error = 20,    ///< A service or a custom optimizer threw, or gave an invalid answer.
 };
 
 /// The enumerator's name, such as "timed_out".
 std::string_view to_string(Code code);
 
-/// Success, or a failure with a message for people that names its cause.
+/// Success, or a failure with a human-readable message that names its cause.
 class [[nodiscard]] Status {
  public:
   Status() = default;
@@ -78,7 +78,7 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
-/// A value, or the failure that kept it from being made.
+/// A value, or the failure that prevented it.
 template <class T>
 class [[nodiscard]] Result {
  public:

@@ -1,6 +1,6 @@
-// Storing values and arrays so that they can be used where they lie, in a mapped file for one.
-// Each starts at a multiple of 8 bytes, and every 4 KiB have a checksum. Checkpoints are made of
-// such streams, and docs/formats.md has their layout.
+// Stores values and arrays so that they can be used in place, for example in a mapped file. Each is
+// aligned to 8 bytes, and each 4 KiB page has a checksum. Checkpoints are made of such streams, and
+// docs/formats.md gives their layout.
 #pragma once
 
 #include <shardwire/resource.hpp>
@@ -11,7 +11,7 @@
 
 namespace shardwire {
 
-/// Is stored as its bytes, so it should hold no pointer and no padding.
+/// A type that is stored as its raw bytes, so it should hold no pointers and no padding.
 template <class T>
 concept Storable = std::is_trivially_copyable_v<T> && alignof(T) <= 8;
 
@@ -23,7 +23,7 @@ concept Storable = std::is_trivially_copyable_v<T> && alignof(T) <= 8;
 ///     sw::Bytes bytes = out.finish();
 class WriteStream {
  public:
-  /// `id` goes into every checksum, so that no other stream's pages pass for this one's.
+  /// `id` seeds every checksum, so that a page from another stream fails verification.
   explicit WriteStream(std::uint64_t id = 0);
 
   template <Storable T>
@@ -31,8 +31,8 @@ class WriteStream {
     std::ranges::copy(std::as_bytes(std::span(&value, 1)), add(sizeof(T)));
   }
 
-  /// Returns the position of its first element, for `ReadStream::array_at`. The values must not lie
-  /// in this stream, which moves as it grows.
+  /// Returns the position of the first element, for `ReadStream::array_at`. `values` must not point
+  /// into this stream, whose buffer moves as it grows.
   template <Storable T>
   std::uint64_t write_array(std::span<const T> values) {
     const auto [position, room] = add_array<T>(values.size());
@@ -40,7 +40,7 @@ class WriteStream {
     return position;
   }
 
-  /// Like `write_array`, but gives room to fill before the stream is drained or finished.
+  /// Like `write_array`, but returns a view that the caller must fill before `drain` or `finish`.
   template <Storable T>
   std::pair<std::uint64_t, View<T>> add_array(std::size_t count) {
     const std::uint64_t stored_count = count;
@@ -50,11 +50,11 @@ class WriteStream {
     return {drained_ + offset, MutableBytes(heap_).slice(offset, count * sizeof(T)).as<T>()};
   }
 
-  /// How many bytes have not been given out yet.
+  /// How many bytes are buffered: written, but not yet returned by `drain`.
   std::size_t held() const { return heap_->bytes().size(); }
-  /// Gives out most of them, so that a long stream needs little memory.
+  /// Removes and returns the buffered whole pages, so that a long stream needs little memory.
   Bytes drain();
-  /// Gives out the rest, with the checksums. Nothing may be written afterwards.
+  /// Returns the remaining bytes and the checksums. Nothing may be written afterwards.
   Bytes finish();
 
  private:
@@ -67,16 +67,15 @@ class WriteStream {
   std::vector<std::uint64_t> sums_;
 };
 
-/// Reads in the order written, and verifies each page when it is first used. Whatever is cut or
-/// changed gives `damaged`. Copies share what was verified, and any thread may call the const
-/// methods.
+/// Reads values in the order written, and verifies each page on first use. Truncated or corrupt
+/// data gives `damaged`. Copies share the record of verified pages. Const methods are thread-safe.
 ///
 ///     sw::ReadStream in = sw::ReadStream::open(sw::map_file("weights").value()).value();
 ///     int step = in.read<int>().value();
 ///     sw::View<const float> weights = in.read_array<float>().value();   // no copy
 class ReadStream {
  public:
-  /// Takes as long for any size. The bytes must start at a multiple of 8.
+  /// Takes constant time. `bytes` must be aligned to 8 bytes.
   static Result<ReadStream> open(Bytes bytes);
 
   template <Storable T>
@@ -93,18 +92,18 @@ class ReadStream {
     return take<T>(count.value());
   }
 
-  /// Any `count` elements, in any order.
+  /// Random access: the `count` elements at `position`. Does not affect `read` or `read_array`.
   template <Storable T>
   Result<View<const T>> array_at(std::uint64_t position, std::uint64_t count) const {
     if (Status status = verify(position, count, sizeof(T), alignof(T)); !status.ok()) return status;
     return bytes_.slice(position, count * sizeof(T)).template as<const T>();
   }
 
-  /// Verifies all that has not been.
+  /// Verifies every page that has not been verified yet.
   Status verify() const { return verify(0, size_, 1, 1); }
 
   std::uint64_t id() const { return id_; }
-  /// The position after all that was written.
+  /// The position just past the last value.
   std::uint64_t end() const { return size_; }
 
  private:
@@ -122,7 +121,6 @@ class ReadStream {
   Status verify(std::uint64_t position, std::uint64_t count, std::size_t element_bytes,
                 std::size_t alignment) const;
   Status verify_pages(std::uint64_t first, std::uint64_t end) const;
-  /// Of the page that holds this position.
   bool is_verified(std::uint64_t position) const;
 
   Bytes bytes_;

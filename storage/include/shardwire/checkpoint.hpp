@@ -1,5 +1,5 @@
-// Reading what `Worker::save` wrote, in place and with no job. Files are mapped, and each page is
-// verified when it is first used. An error names the file. Any thread may use these classes.
+// Reads what `Worker::save` wrote, in place and without a running job. Files are mapped, and each
+// page is verified on first use. Errors name the file. These classes are thread-safe.
 #pragma once
 
 #include <shardwire/scan.hpp>
@@ -16,7 +16,7 @@ class Disk;
 class Generation;
 class LayeredTable;
 
-/// A table of a checkpoint. It keeps its files mapped, even once they are pruned.
+/// A table of a checkpoint. It keeps its files mapped, so it works even after a save prunes them.
 class SavedTable {
  public:
   const TableDefinition& definition() const;
@@ -37,36 +37,36 @@ class SavedTable {
   std::shared_ptr<const LayeredTable> table_;
 };
 
-/// One generation of a folder, to read.
+/// Read-only access to one generation of a checkpoint folder.
 ///
 ///     sw::SavedTable items = sw::Checkpoint::open("ckpt").value().table("items").value();
 ///     items.pull(keys, rows).value();
 class Checkpoint {
  public:
-  /// The newest generation, unless one is named. Gives `not_found` if no save has finished there.
-  /// It reads no rows, so their number does not slow it.
+  /// Opens `generation`, or by default the newest. Gives `not_found` if no save has finished in
+  /// `folder`. Reads no rows, so the time does not depend on their number.
   static Result<Checkpoint> open(const std::filesystem::path& folder,
                                  std::optional<std::uint64_t> generation = {});
 
-  /// Those that the folder holds, the oldest first. Its saves count from 1.
+  /// The numbers of the generations in `folder`, the oldest first. A folder's first save is 1.
   static Result<std::vector<std::uint64_t>> generations(const std::filesystem::path& folder);
 
   std::uint64_t generation() const;
-  /// From `SaveOptions`.
+  /// The blob that was given in `SaveOptions`.
   const std::string& blob() const;
 
-  /// By name.
+  /// Sorted by name.
   const std::vector<SavedTable>& tables() const { return tables_; }
   Result<SavedTable> table(std::string_view name) const;
 
   struct File {
     std::filesystem::path path;
     std::uint64_t size;
-    std::uint64_t generation;  ///< The one that wrote it.
+    std::uint64_t generation;  ///< The generation that wrote the file.
   };
-  /// The files that hold its rows.
+  /// The files that hold this generation's rows.
   std::vector<File> files() const;
-  /// Reads every page of them.
+  /// Reads every page of those files, and checks its checksum.
   Status verify() const;
 
  private:

@@ -1,4 +1,4 @@
-// The numbers that collectives move and reduce.
+// The element types that collectives move and reduce.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 
 namespace shardwire {
 
-/// The upper half of a float. Converting rounds to nearest even, and keeps a NaN one.
+/// The upper 16 bits of a float. Conversion rounds to nearest even, and a NaN stays a NaN.
 struct BFloat16 {
   BFloat16() = default;
   explicit BFloat16(float value);
@@ -17,7 +17,7 @@ struct BFloat16 {
   std::uint16_t bits;
 };
 
-/// IEEE 754's binary16. Converting rounds to nearest even, and keeps a NaN one.
+/// IEEE 754 binary16. Conversion rounds to nearest even, and a NaN stays a NaN.
 struct Float16 {
   Float16() = default;
   explicit Float16(float value);
@@ -28,10 +28,10 @@ struct Float16 {
 
 enum class Type : std::uint8_t { float32, float64, bfloat16, float16, int32, int64, bytes };
 
-/// Integers wrap around, and their average is rounded toward zero. A NaN wins `min` and `max`.
+/// Integers wrap around, and their average is rounded toward zero. `min` and `max` propagate NaNs.
 enum class Op : std::uint8_t { sum, product, min, max, average };
 
-/// How float32 values travel.
+/// The format in which float32 values are sent.
 enum class Wire : std::uint8_t { float32, bf16 };
 
 template <class T>
@@ -52,8 +52,8 @@ consteval Type type_of() {
   }
 }
 
-/// Any contiguous range of float, double, BFloat16, Float16, int32_t, int64_t or single bytes. Only
-/// ever a parameter. `Void` is const if the range is only read.
+/// A non-owning parameter type for any contiguous range of float, double, BFloat16, Float16,
+/// int32_t, int64_t or single bytes. `Void` is const if the range is only read.
 template <class Void>
 struct Elements {
   Elements() = default;

@@ -1,4 +1,4 @@
-// The kinds of resource. Those that give no `Result` throw std::bad_alloc when memory runs out.
+// Ways to allocate or map memory. Functions that return no `Result` throw std::bad_alloc.
 #pragma once
 
 #include <shardwire/status.hpp>
@@ -10,13 +10,13 @@
 
 namespace shardwire {
 
-/// Uninitialised heap memory. Blocks of a payload's size are recycled, because fresh ones would
-/// cost page faults on every call.
+/// Uninitialised heap memory. Payload-sized blocks are recycled, because fresh blocks would cost
+/// page faults on every call.
 MutableBytes allocate_bytes(std::size_t size);
 
 namespace detail {
 
-/// The bytes of so many values. Throws std::bad_alloc if no memory could hold them.
+/// The size of `count` values in bytes. Throws std::bad_alloc if that exceeds PTRDIFF_MAX.
 template <class T>
 std::size_t bytes_of(std::size_t count) {
   if (count > PTRDIFF_MAX / sizeof(T)) throw std::bad_array_new_length();
@@ -43,32 +43,31 @@ class GrowingHeap final : public Resource {
 
   /// Adds uninitialised bytes at the end, and returns them. No other thread may be using a view.
   std::span<std::byte> grow_by(std::size_t size);
-  /// So that it can grow to `size` without moving.
+  /// Lets the heap grow to `size` bytes without moving.
   void reserve(std::size_t size);
 
  private:
   MutableBytes room_;
 };
 
-/// `size` bytes of a file from any `offset`, or all from there on. The file must not shrink while
-/// it is mapped.
+/// Maps `size` bytes of a file, or by default the rest, from an `offset` that need not be aligned.
+/// The file must not shrink while it is mapped.
 Result<Bytes> map_file(const std::filesystem::path& file, std::uint64_t offset = 0,
                        std::optional<std::size_t> size = {});
 
-/// Writes go to the file, which is created or lengthened as needed. Their room on the disk is
-/// reserved here.
+/// Maps a file for writing. Creates or extends the file as needed, and reserves the disk space.
 Result<MutableBytes> map_file_to_write(const std::filesystem::path& file, std::uint64_t offset,
                                        std::size_t size);
 
 struct SharedMemory {
   MutableBytes bytes;
-  /// For another process, through `fork` or a Unix socket. Open while a view of the bytes lives.
+  /// Share it through `fork` or a Unix socket. It stays open while a view of `bytes` exists.
   int descriptor;
 };
 
-/// Zeroed, and at most 1 GiB. It has no name, and ends with its last view in any process.
+/// Zeroed, anonymous, and at most 1 GiB. The memory is freed with its last view in any process.
 Result<SharedMemory> create_shared_memory(std::size_t size);
-/// Leaves the descriptor open.
+/// Maps memory that `create_shared_memory` made. Does not close `descriptor`.
 Result<MutableBytes> map_shared_memory(int descriptor);
 
 /// Zeroed whole pages, which take memory only once touched. They are huge pages where `size`

@@ -1,4 +1,4 @@
-// Going through all of a table's rows, in batches:
+// Iterating over all of a table's rows, in batches:
 //
 //     for (sw::Cursor cursor; !cursor.done();) {
 //       sw::RowBatch batch = items.scan(cursor).value();
@@ -13,10 +13,10 @@ namespace shardwire {
 /// About 1 MiB of rows at most, in no particular order. It may be empty.
 struct RowBatch {
   View<const Key> keys;
-  View<const float> rows;  ///< `dim` for each key.
+  View<const float> rows;  ///< `dim` floats for each key.
 };
 
-/// How far a scan of one table has come. A call that fails leaves it where it was.
+/// The progress of a scan of one table. A failed call does not advance the cursor.
 class Cursor {
  public:
   bool done() const { return done_; }

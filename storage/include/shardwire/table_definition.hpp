@@ -11,7 +11,7 @@
 
 namespace shardwire {
 
-/// Names a row. Every value is a valid key.
+/// Identifies a row. Every value is a valid key.
 using Key = std::uint64_t;
 
 // Optimizers run on the shard, and touch only the rows that an update names. Below, w is a row
@@ -53,13 +53,13 @@ struct Adam {
   bool operator==(const Adam&) const = default;
 };
 
-/// One of your own, which every server has under this name from `Extensions::add_optimizer`.
+/// A user-defined optimizer. Every server must register `name` with `Extensions::add_optimizer`.
 struct CustomOptimizer {
   std::string name{};
   float lr = 0.01F;
   /// Floats of state for each row, at most 262,144. They start as 0, and are saved with the row.
   std::size_t state_width = 0;
-  std::vector<float> parameters{};  ///< Yours to define. At most 64.
+  std::vector<float> parameters{};  ///< Passed on in `RowUpdate`. At most 64.
   bool operator==(const CustomOptimizer&) const = default;
 };
 
@@ -69,7 +69,7 @@ struct RowUpdate {
   std::span<float> state;
   std::span<const float> gradient;
   float lr;
-  std::uint64_t step;  ///< As Adam's t.
+  std::uint64_t step;  ///< The step number, counted like Adam's t.
   std::span<const float> parameters;
 };
 
@@ -77,7 +77,7 @@ using UpdateRule = std::function<void(const RowUpdate&)>;
 
 using Optimizer = std::variant<Sgd, Adagrad, RowWiseAdagrad, Adam, CustomOptimizer>;
 
-// Initializers give a new row its value, from the table's seed and name and the key alone.
+// An initializer computes a new row from only the table's seed, the table's name and the key.
 
 struct Zeros {
   bool operator==(const Zeros&) const = default;
@@ -109,12 +109,12 @@ struct ByHash {
   bool operator==(const ByHash&) const = default;
 };
 
-/// Deals consecutive keys to the shards in turn.
+/// Assigns consecutive keys to the shards round-robin.
 struct ByModulo {
   bool operator==(const ByModulo&) const = default;
 };
 
-/// Gives each shard one stretch of [first, last]. Keys outside go to the nearer end.
+/// Gives each shard a contiguous part of [first, last]. Keys outside go to the nearer end's shard.
 struct ByRange {
   Key first = 0;
   Key last = std::numeric_limits<Key>::max();
@@ -150,7 +150,7 @@ struct TableDefinition {
   bool operator==(const TableDefinition&) const = default;
 };
 
-/// The definition on one line, for people.
+/// The definition as one human-readable line.
 std::string to_string(const TableDefinition& definition);
 
 }  // namespace shardwire

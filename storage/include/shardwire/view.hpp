@@ -10,7 +10,7 @@
 
 namespace shardwire {
 
-/// Owns or borrows a run of bytes, for as long as a view of it lives.
+/// Owns or borrows a range of bytes, for as long as a view of it exists.
 class Resource {
  public:
   Resource(const Resource&) = delete;
@@ -32,9 +32,8 @@ class Resource {
   std::span<std::byte> bytes_;
 };
 
-/// An array of T inside a resource. It finds its bytes through the resource each time, so all
-/// views follow one that moves: keep the view, not its `data()`. A view of const never gives a way
-/// to write.
+/// An array of T inside a resource. A resource's bytes can move, and views follow them, so keep the
+/// view and not its `data()`. A view of const T gives no write access.
 template <class T>
 class View {
  public:
@@ -83,8 +82,7 @@ class View {
     return {resource_, offset_ + (first * sizeof(T)), count};
   }
 
-  /// The same bytes as an array of U, less any that don't fill a last element. They must be
-  /// aligned for U.
+  /// The same bytes, which must be aligned for U, as an array of U. Drops a partial last element.
   template <class U>
     requires(std::is_const_v<U> || !std::is_const_v<T>)
   View<U> as() const& {
@@ -97,7 +95,7 @@ class View {
     return {std::move(resource_), offset_, std::exchange(size_, 0) * sizeof(T) / sizeof(U)};
   }
 
-  /// Moves all views of a borrowed resource to memory of its own.
+  /// Calls `Resource::detach`, which affects all views of the resource.
   void detach() const {
     if (resource_) resource_->detach();
   }

@@ -1,5 +1,5 @@
 // A libFuzzer target. The input is a list of changes to the files of a small checkpoint, which is
-// then read in every way. Mostly the checksums are made again, or they would stop every change.
+// then read in every way. Most inputs get new checksums, or these would catch every change.
 #include <cstring>
 #include <numeric>
 

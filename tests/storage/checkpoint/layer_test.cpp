@@ -23,7 +23,7 @@ struct Layers : testing::TestWithParam<std::uint32_t> {
     }
   }
 
-  /// As a scan finds them. Pulling and loading must agree.
+  /// Each key's version, as a scan of the checkpoint finds it. Checks that pull and load agree.
   std::vector<float> saved_versions() {
     const SavedTable saved = open_checkpoint(by_hand.disk, SavedByHand::folder, {}).tables().at(0);
     std::vector<float> found(keys);
@@ -57,7 +57,7 @@ struct Layers : testing::TestWithParam<std::uint32_t> {
   SavedByHand by_hand;
   float clock = 0;
   std::vector<float> versions = std::vector<float>(keys);
-  std::map<Key, std::set<float>> seen;  // Since the save began.
+  std::map<Key, std::set<float>> seen;  // Each key's versions since the save began.
 };
 
 TEST_P(Layers, WhatChangesDuringASaveIsInItOrInTheNext) {

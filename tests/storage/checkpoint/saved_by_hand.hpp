@@ -11,7 +11,7 @@ namespace shardwire {
 struct SavedByHand {
   static constexpr const char* folder = "/ckpt";
 
-  /// `meanwhile` runs between pieces.
+  /// `meanwhile` runs between the calls of `LayerWriter::go_on`.
   void save(RowTable& table, const std::function<void()>& meanwhile = [] {}) {
     LockedFolder locked(disk, folder);
     wire::Generation generation = locked.newest();

@@ -114,8 +114,8 @@ TEST(SameBits, FromPoolingAndItsReverse) {
   }
 }
 
-/// Which of two NaNs comes out of a sum is the processor's choice. Fixing it would slow sums by
-/// half.
+/// Canonicalises NaNs. The processor chooses which of two NaNs a sum returns, and forcing a choice
+/// in the kernels would slow sums by half.
 template <class Float>
 void make_nans_alike(std::vector<std::uint64_t>& words) {
   std::vector<Float> values(words.size() * sizeof(std::uint64_t) / sizeof(Float));

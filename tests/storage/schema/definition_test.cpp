@@ -43,7 +43,7 @@ TEST(Definition, ErrorsNameTheField) {
 }
 
 TEST(Routing, TheHashIsXxh3) {
-  // XXH3-64 of eight zero bytes. Checkpoints will depend on it.
+  // XXH3-64 of eight zero bytes. The checkpoint format depends on this hash.
   EXPECT_EQ(hash_key(0), 0xc77b3abb6f87acd9U);
 }
 
