@@ -1,55 +1,26 @@
 #include <shardwire/status.hpp>
 
+#include <array>
 #include <ostream>
 
 namespace shardwire {
 
 std::string_view to_string(Code code) {
-  switch (code) {
-    case Code::pending:
-      return "pending";
-    case Code::ok:
-      return "ok";
-    case Code::invalid_argument:
-      return "invalid_argument";
-    case Code::not_found:
-      return "not_found";
-    case Code::conflict:
-      return "conflict";
-    case Code::busy:
-      return "busy";
-    case Code::cancelled:
-      return "cancelled";
-    case Code::timed_out:
-      return "timed_out";
-    case Code::unreachable:
-      return "unreachable";
-    case Code::refused:
-      return "refused";
-    case Code::closed:
-      return "closed";
-    case Code::would_deadlock:
-      return "would_deadlock";
-    case Code::wrong_shard:
-      return "wrong_shard";
-    case Code::limit_reached:
-      return "limit_reached";
-    case Code::out_of_memory:
-      return "out_of_memory";
-    case Code::system_error:
-      return "system_error";
-    case Code::protocol_error:
-      return "protocol_error";
-    case Code::data_lost:
-      return "data_lost";
-    case Code::damaged:
-      return "damaged";
-    case Code::unsupported:
-      return "unsupported";
-    case Code::service_error:
-      return "service_error";
-  }
-  return "unknown";
+  // Indexed by code.
+  static constexpr std::array names{"pending",          "ok",
+                                    "invalid_argument", "not_found",
+                                    "conflict",         "busy",
+                                    "cancelled",        "timed_out",
+                                    "unreachable",      "refused",
+                                    "closed",           "would_deadlock",
+                                    "wrong_shard",      "limit_reached",
+                                    "out_of_memory",    "system_error",
+                                    "protocol_error",   "data_lost",
+                                    "damaged",          "unsupported",
+                                    "service_error"};
+  static_assert(names.size() == static_cast<std::size_t>(Code::service_error) + 1);
+  const auto index = static_cast<std::size_t>(code);
+  return index < names.size() ? names[index] : "unknown";
 }
 
 void Status::value() const {

@@ -4,6 +4,9 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <cstdio>
+
 #include "proto/failure.hpp"
 #include "storage/memory/files.hpp"
 

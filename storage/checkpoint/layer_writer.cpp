@@ -1,5 +1,7 @@
 #include "storage/checkpoint/layer_writer.hpp"
 
+#include <tuple>
+
 namespace shardwire {
 namespace {
 

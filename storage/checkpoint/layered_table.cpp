@@ -75,7 +75,6 @@ void LayeredTable::pull(std::span<const Key> keys, std::span<float> rows,
   std::vector<std::span<const std::byte>> cold;
   for (const Entry& entry : entries) {
     if (!entry.has_row) continue;
-
     const auto bytes = entry.layer->if_unverified(entry.row_at, dim * sizeof(float));
     if (!bytes.empty()) cold.push_back(bytes);
   }

@@ -21,10 +21,10 @@ std::atomic<std::uint64_t> segments_made = 0;
 std::atomic<std::uint64_t> segments_ended = 0;
 std::atomic<rlim_t> open_segments = 0;
 
-rlim_t descriptor_limit() {
+bool has_descriptors_to_spare() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  return limit.rlim_cur;
+  return open_segments < std::min(max_open_segments, limit.rlim_cur / 4);
 }
 
 }  // namespace
@@ -43,10 +43,7 @@ Result<std::shared_ptr<Segment>> Segment::create(std::size_t size) {
 }
 
 std::shared_ptr<Segment> Segment::create_if_cheap(std::size_t size) {
-  if (size > max_segment_bytes ||
-      open_segments >= std::min(max_open_segments, descriptor_limit() / 4)) {
-    return nullptr;
-  }
+  if (size > max_segment_bytes || !has_descriptors_to_spare()) return nullptr;
   auto segment = create(size);
   return segment.ok() ? std::move(segment).value() : nullptr;
 }

@@ -83,13 +83,6 @@ Status validate(const Initializer& init) {
       });
 }
 
-Status validate(const Routing& routing) {
-  const auto* range = std::get_if<ByRange>(&routing);
-  if (range == nullptr || range->first <= range->last) return {};
-  return failure(Code::invalid_argument, "the key range from {} to {} is empty", range->first,
-                 range->last);
-}
-
 std::string describe(const Optimizer& optimizer) {
   const auto adagrad = [](std::string_view name, const auto& options) {
     return fmt::format("{}(lr={}, eps={}, initial_accumulator={})", name, options.lr, options.eps,
@@ -146,7 +139,12 @@ Status validate_dim(std::size_t dim) {
   return failure(Code::invalid_argument, "dim is {}, but must be 1 to {}", dim, max_dim);
 }
 
-Status validate_routing(const Routing& routing) { return validate(routing); }
+Status validate_routing(const Routing& routing) {
+  const auto* range = std::get_if<ByRange>(&routing);
+  if (range == nullptr || range->first <= range->last) return {};
+  return failure(Code::invalid_argument, "the key range from {} to {} is empty", range->first,
+                 range->last);
+}
 
 Status validate_learning_rate(float rate) { return not_negative("the learning rate", rate); }
 
@@ -156,7 +154,7 @@ Status validate(const TableDefinition& definition) {
                 first_failure({validate_dim(definition.dim),
                                validate_learning_rate(learning_rate_of(definition.optimizer)),
                                validate(definition.optimizer), validate(definition.init),
-                               validate(definition.routing)}));
+                               validate_routing(definition.routing)}));
 }
 
 float learning_rate_of(const Optimizer& optimizer) {

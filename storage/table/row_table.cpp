@@ -1,6 +1,7 @@
 #include "storage/table/row_table.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "proto/failure.hpp"
 
@@ -223,7 +224,6 @@ RowId RowTable::insert(Key key) {
   index_.insert(key, row);
   row_ids_.take(lane, rows_);
   if (changes_) changes_->mark({&row, 1});
-
   ++size_;
   return row;
 }

@@ -75,7 +75,6 @@ class Checkpoint {
   explicit Checkpoint(std::shared_ptr<const Generation> generation);
 
   std::shared_ptr<const Generation> generation_;
-
   std::vector<SavedTable> tables_;
 };
 

@@ -16,8 +16,7 @@ struct SavedByHand {
     LockedFolder locked(disk, folder);
     wire::Generation generation = locked.newest();
     generation.set_number(generation.number() + 1);
-    generation.set_partitions(
-        static_cast<std::uint32_t>(table.partitioner().end() >> position_bits));
+    generation.set_partitions(table.partitioner().partitions());
     if (generation.shards().empty()) generation.add_shards();
     wire::Generation::Layer& layer = *generation.mutable_shards(0)->add_layers();
     layer.set_generation(generation.number());
