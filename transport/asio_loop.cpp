@@ -12,38 +12,38 @@ using namespace std::chrono_literals;
 
 // Waking a sleeping thread takes tens of microseconds, so the loop stays up for about that long.
 // While nobody else wants its core, it stays up until a wake-up would add only a few percent.
-constexpr Duration crowded_spin_time = 100us;
+constexpr Duration contended_spin_time = 100us;
 constexpr Duration spin_time = 500us;
 
 // A round trip through shared memory takes less than this, and a system call would delay it.
-constexpr Duration eager_time = 10us;
+constexpr Duration busy_poll_time = 10us;
 // A yield that takes longer ran another thread, so the cores are too few to spin on.
-constexpr Duration lone_yield_time = 2us;
+constexpr Duration uncontended_yield_time = 2us;
 // While the sockets are quiet, a busy loop looks at them only this often.
 constexpr Duration io_interval = 50us;
 
 // The background thread looks this often whether callers still run the loop. Looking is cheaper
 // than being woken after every call.
-constexpr Duration standby_nap = 500us;
-constexpr int naps_before_parking = 8;
+constexpr Duration standby_interval = 500us;
+constexpr int checks_before_parking = 8;
 
-const std::thread::id nobody;
+const std::thread::id no_thread;
 
 }  // namespace
 
 /// One thread's turn at running the loop. The lock is released for its duration.
-class AsioLoop::Tenure {
+class AsioLoop::RunnerScope {
  public:
-  Tenure(AsioLoop& loop, std::unique_lock<std::mutex>& lock) : loop_(loop), lock_(lock) {
+  RunnerScope(AsioLoop& loop, std::unique_lock<std::mutex>& lock) : loop_(loop), lock_(lock) {
     loop_.runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
     lock_.unlock();
   }
-  Tenure(const Tenure&) = delete;
-  Tenure& operator=(const Tenure&) = delete;
-  ~Tenure() {
+  RunnerScope(const RunnerScope&) = delete;
+  RunnerScope& operator=(const RunnerScope&) = delete;
+  ~RunnerScope() {
     lock_.lock();
-    loop_.runner_.store(nobody, std::memory_order_relaxed);
-    ++loop_.tenures_ended_;
+    loop_.runner_.store(no_thread, std::memory_order_relaxed);
+    ++loop_.runs_finished_;
     if (loop_.waiting_callers_ > 0) loop_.callers_.notify_all();
     if (std::exchange(loop_.background_parked_, false)) loop_.standby_.notify_one();
   }
@@ -83,14 +83,14 @@ void AsioLoop::wake() {
 
 bool AsioLoop::run_until(const Condition& done, Time deadline) {
   std::unique_lock lock(mutex_);
-  if (runner_ != nobody) {
+  if (runner_ != no_thread) {
     ++waiting_callers_;
     if (background_runs_) wake();
-    callers_.wait_until(lock, deadline, [&] { return runner_ == nobody || done(); });
+    callers_.wait_until(lock, deadline, [&] { return runner_ == no_thread || done(); });
     --waiting_callers_;
   }
-  if (runner_ == nobody && !done()) {
-    const Tenure tenure(*this, lock);
+  if (runner_ == no_thread && !done()) {
+    const RunnerScope scope(*this, lock);
     run_while_not(done, deadline);
   }
   return done();
@@ -98,25 +98,25 @@ bool AsioLoop::run_until(const Condition& done, Time deadline) {
 
 void AsioLoop::run_if_free() {
   std::unique_lock lock(mutex_);
-  if (runner_ != nobody) return;
-  const Tenure tenure(*this, lock);
+  if (runner_ != no_thread) return;
+  const RunnerScope scope(*this, lock);
   run_tasks();
 }
 
 void AsioLoop::run_in_background() {
   std::unique_lock lock(mutex_);
-  for (int quiet_naps = 0; !stopping_;) {
-    const std::uint64_t ended = tenures_ended_;
-    standby_.wait_for(lock, standby_nap);
-    quiet_naps = tenures_ended_ == ended ? quiet_naps + 1 : 0;
-    if (quiet_naps > 0 && runner_ == nobody && waiting_callers_ == 0) {
+  for (int quiet_checks = 0; !stopping_;) {
+    const std::uint64_t runs_before = runs_finished_;
+    standby_.wait_for(lock, standby_interval);
+    quiet_checks = runs_finished_ == runs_before ? quiet_checks + 1 : 0;
+    if (quiet_checks > 0 && runner_ == no_thread && waiting_callers_ == 0) {
       background_runs_ = true;
       {
-        const Tenure tenure(*this, lock);
+        const RunnerScope scope(*this, lock);
         run_while_not([this] { return waiting_callers_ > 0 || stopping_; }, never);
       }
       background_runs_ = false;
-    } else if (quiet_naps >= naps_before_parking && runner_ != nobody) {
+    } else if (quiet_checks >= checks_before_parking && runner_ != no_thread) {
       background_parked_ = true;  // A caller stays in the loop, maybe for good.
       standby_.wait(lock, [this] { return !background_parked_ || stopping_; });
     }
@@ -127,9 +127,9 @@ void AsioLoop::run_while_not(const Condition& done, Time deadline) {
   for (Time idle_since = never;;) {
     const Time time = now();
     // For a moment after its last work, a loop with pollers makes no system calls.
-    const bool is_eager =
-        idle_since == never || (!pollers_.empty() && !crowded_ && time - idle_since < eager_time);
-    const bool polled = poll(time, !is_eager);
+    const bool is_busy_polling = idle_since == never || (!pollers_.empty() && !core_contended_ &&
+                                                         time - idle_since < busy_poll_time);
+    const bool polled = poll(time, !is_busy_polling);
     const bool worked = run_round(time) || polled;
     if (done() || time >= deadline) return;
     idle_since = worked ? never : std::min(idle_since, time);
@@ -137,9 +137,9 @@ void AsioLoop::run_while_not(const Condition& done, Time deadline) {
       if (waiting_callers_ == 0) continue;
       const std::scoped_lock lock(mutex_);
       callers_.notify_all();
-    } else if (is_eager) {
+    } else if (is_busy_polling) {
       continue;
-    } else if (time - idle_since < (crowded_ ? crowded_spin_time : spin_time)) {
+    } else if (time - idle_since < (core_contended_ ? contended_spin_time : spin_time)) {
       yield();
     } else {
       sleep(done, deadline);
@@ -152,7 +152,7 @@ void AsioLoop::run_while_not(const Condition& done, Time deadline) {
 void AsioLoop::yield() {
   const Time before = now();
   std::this_thread::yield();
-  crowded_ = now() - before > lone_yield_time;
+  core_contended_ = now() - before > uncontended_yield_time;
 }
 
 bool AsioLoop::poll(Time time, bool is_idle) {
@@ -165,11 +165,11 @@ bool AsioLoop::poll(Time time, bool is_idle) {
 }
 
 // By index, since a poller may add others.
-bool AsioLoop::visit_pollers(bool (Poller::*action)(), bool sign_of_work) {
+bool AsioLoop::visit_pollers(bool (Poller::*action)(), bool result_if_work) {
   bool any = false;
   for (std::size_t i = pollers_.size(); i-- > 0;) {
     if (const auto poller = pollers_[i].lock()) {
-      any |= ((*poller).*action)() == sign_of_work;
+      any |= ((*poller).*action)() == result_if_work;
     } else {
       pollers_.erase(pollers_.begin() + static_cast<std::ptrdiff_t>(i));
     }

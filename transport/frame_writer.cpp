@@ -44,18 +44,18 @@ FrameWriter::Extent FrameWriter::push(const Frame& frame) {
   if (frame.header.sequence() == 0) precedence.passes_left = 0;  // Such as the handshake's.
 
   Extent extent{pending_bytes_, head.size() + frame.payload_bytes()};
-  auto place = pieces_.end();
+  auto position = pieces_.end();
   std::size_t before = pending_bytes_;
-  for (auto it = place; precedence.priority != 0 && it != pieces_.begin();) {
+  for (auto it = position; precedence.priority != 0 && it != pieces_.begin();) {
     before -= (--it)->bytes.size();
     if (!it->opens_frame) continue;
     if (!it->precedence.lets_pass(precedence)) break;
-    place = it;
+    position = it;
     extent.first = before;
   }
   const auto add = [&](Piece&& piece) {
     const std::size_t size = piece.bytes.size();
-    place = std::next(pieces_.insert(place, std::move(piece)));
+    position = std::next(pieces_.insert(position, std::move(piece)));
     pending_bytes_ += size;
   };
   add({std::move(head), true, precedence});

@@ -20,8 +20,8 @@ class InProcessListeners::Entry final : public Listener {
 };
 
 bool InProcessListeners::is_taken(std::uint16_t port) const {
-  const auto line = lines_.find(port);
-  return line != lines_.end() && !line->second.accept.expired();
+  const auto binding = bindings_.find(port);
+  return binding != bindings_.end() && !binding->second.accept.expired();
 }
 
 Result<std::unique_ptr<Listener>> InProcessListeners::listen(Loop& loop, Address address,
@@ -33,14 +33,14 @@ Result<std::unique_ptr<Listener>> InProcessListeners::listen(Loop& loop, Address
   }
   if (is_taken(address.port)) return Status(Code::system_error, "Address already in use");
   auto shared = std::make_shared<Broker::Accept>(std::move(accept));
-  lines_[address.port] = {&loop, shared};
+  bindings_[address.port] = {&loop, shared};
   return {std::make_unique<Entry>(std::move(address), std::move(shared))};
 }
 
-std::optional<InProcessListeners::Line> InProcessListeners::find(const Address& address) {
+std::optional<InProcessListeners::Binding> InProcessListeners::find(const Address& address) {
   const std::scoped_lock lock(mutex_);
   if (!is_taken(address.port)) return std::nullopt;
-  return lines_.at(address.port);
+  return bindings_.at(address.port);
 }
 
 }  // namespace shardwire

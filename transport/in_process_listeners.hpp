@@ -13,13 +13,13 @@ namespace shardwire {
 /// nothing to it. Any thread may use it.
 class InProcessListeners {
  public:
-  struct Line {
+  struct Binding {
     Loop* loop;
     std::weak_ptr<Broker::Accept> accept;  // To be locked on that loop.
   };
 
   Result<std::unique_ptr<Listener>> listen(Loop& loop, Address address, Broker::Accept accept);
-  std::optional<Line> find(const Address& address);
+  std::optional<Binding> find(const Address& address);
 
  private:
   class Entry;
@@ -27,7 +27,7 @@ class InProcessListeners {
   bool is_taken(std::uint16_t port) const;
 
   std::mutex mutex_;
-  std::map<std::uint16_t, Line> lines_;
+  std::map<std::uint16_t, Binding> bindings_;
 };
 
 }  // namespace shardwire

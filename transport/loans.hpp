@@ -19,13 +19,13 @@ class Loans {
 
   /// Where the first part of a frame should land, or empty if anywhere will do.
   MutableBytes landing(const wire::Header& header, std::size_t size) const {
-    MutableBytes buffer = find(named_by(header));
+    MutableBytes buffer = find(loan_id_of(header));
     return buffer.size() == size ? buffer : MutableBytes();
   }
 
   /// Call when all of a frame has arrived.
-  void repay(const wire::Header& header) {
-    if (!buffers_.empty()) buffers_.erase(named_by(header));
+  void end_loan_of(const wire::Header& header) {
+    if (!buffers_.empty()) buffers_.erase(loan_id_of(header));
   }
 
   /// Whoever is filling the buffer goes on in scratch memory.
@@ -38,7 +38,7 @@ class Loans {
   }
 
  private:
-  static std::uint64_t named_by(const wire::Header& header) {
+  static std::uint64_t loan_id_of(const wire::Header& header) {
     return header.is_reply() ? header.loan() : header.landing();
   }
   std::map<std::uint64_t, MutableBytes> buffers_;

@@ -20,14 +20,14 @@ inline void run_queued(std::deque<Task>& queue) {
 }  // namespace
 
 Timer& Timer::operator=(Timer&& other) noexcept {
-  if (loop_ != nullptr) loop_->timers_.erase(place_);
+  if (loop_ != nullptr) loop_->timers_.erase(key_);
   loop_ = std::exchange(other.loop_, nullptr);
-  place_ = other.place_;
+  key_ = other.key_;
   return *this;
 }
 
 Timer::~Timer() {
-  if (loop_ != nullptr) loop_->timers_.erase(place_);
+  if (loop_ != nullptr) loop_->timers_.erase(key_);
 }
 
 Loop::Loop() = default;
@@ -81,9 +81,9 @@ void Loop::run(const Task& task) {
 }
 
 Timer Loop::at(Time time, Task task) {
-  const Timer::Place place(time, timer_count_++);
-  timers_.emplace_hint(timers_.end(), place, std::move(task));
-  return {this, place};
+  const Timer::Key key(time, timer_count_++);
+  timers_.emplace_hint(timers_.end(), key, std::move(task));
+  return {this, key};
 }
 
 void Loop::add_broker(const std::string& scheme, std::unique_ptr<Broker> broker) {

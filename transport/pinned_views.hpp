@@ -13,12 +13,12 @@ namespace shardwire {
 class PinnedViews {
  public:
   void add(const wire::Header& request, Bytes view) {
-    views_.emplace(name_of(request), std::move(view));
+    views_.emplace(id_of(request), std::move(view));
   }
 
   /// Call for each frame that arrives.
   void release_for(const wire::Header& header) {
-    if (header.is_reply() && !views_.empty()) views_.erase(name_of(header));
+    if (header.is_reply() && !views_.empty()) views_.erase(id_of(header));
   }
 
   /// No more answers will come.
@@ -29,11 +29,13 @@ class PinnedViews {
   }
 
  private:
-  using Name = std::pair<std::uint64_t, std::uint64_t>;
+  using RequestId = std::pair<std::uint64_t, std::uint64_t>;
 
-  static Name name_of(const wire::Header& header) { return {header.stream(), header.sequence()}; }
+  static RequestId id_of(const wire::Header& header) {
+    return {header.stream(), header.sequence()};
+  }
 
-  std::multimap<Name, Bytes> views_;
+  std::multimap<RequestId, Bytes> views_;
 };
 
 }  // namespace shardwire

@@ -24,9 +24,9 @@ class SegmentCache {
   /// Drops the entries of segments that have ended, after calling `forget(id, value)` for each.
   void sweep(auto forget) {
     if (const std::uint64_t ended = Segment::ended(); std::exchange(ended_, ended) == ended) return;
-    std::erase_if(entries_, [&](const auto& it) {
-      const bool has_ended = it.second.segment.expired();
-      if (has_ended) forget(it.first, it.second.value);
+    std::erase_if(entries_, [&](const auto& entry) {
+      const bool has_ended = entry.second.segment.expired();
+      if (has_ended) forget(entry.first, entry.second.value);
       return has_ended;
     });
   }

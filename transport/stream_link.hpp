@@ -30,7 +30,7 @@ class StreamLink : public Link {
 
   void close() final {
     if (std::exchange(closed_, true)) return;
-    shut();
+    shut_down();
     writer_.clear();
     loans_.revoke_all();
   }
@@ -41,7 +41,7 @@ class StreamLink : public Link {
   /// Starts to move bytes.
   virtual void open() = 0;
   /// Sends what it can without waiting, and ends the stream.
-  virtual void shut() = 0;
+  virtual void shut_down() = 0;
 
   /// Adds to a frame that has arrived whatever came by another way than the stream.
   virtual Status complete(Frame& /*frame*/) { return {}; }
@@ -54,7 +54,7 @@ class StreamLink : public Link {
   FrameWriter& writer() { return writer_; }
 
   /// Breaks the link unless `status` is ok. Returns whether the link is still open.
-  bool survive(const Status& status) {
+  bool continue_if_ok(const Status& status) {
     if (!status.ok() && !closed_) {
       const Status cause = trusted() ? status : with_descriptor_shortage(status);
       close();
@@ -67,8 +67,8 @@ class StreamLink : public Link {
   bool receive(Frame&& frame) {
     ++counters_.frames;
     counters_.copied_bytes += frame.payload_bytes();
-    if (!survive(complete(frame))) return false;
-    loans_.repay(frame.header);
+    if (!continue_if_ok(complete(frame))) return false;
+    loans_.end_loan_of(frame.header);
     observer_->on_frame(std::move(frame));
     return !closed_;
   }

@@ -153,7 +153,7 @@ void a_revoked_loan_is_never_written(LinkPair& pair) {
   pair.dialer([&](LinkEnd& end) {
     // As soon as the first byte is there, which for a stream is in the middle of the reply.
     bool revoked = false;
-    for (const Time deadline = end.now() + LinkEnd::patience; !revoked;) {
+    for (const Time deadline = end.now() + LinkEnd::timeout; !revoked;) {
       demand(end.now() < deadline, "the reply did not land in its loan");
       end.run([&] {
         revoked = buffer.front() != 0;
@@ -188,7 +188,7 @@ void borrowed_input_can_be_taken_back(LinkPair& pair) {
 constexpr std::size_t segment_bytes = 100'000;
 
 /// Sends a request whose part and loan are the two halves of `pages`.
-void ask_from(const ShareablePages& pages, LinkEnd& end) {
+void send_request_from(const ShareablePages& pages, LinkEnd& end) {
   const MutableBytes both = pages.lendable();
   std::ranges::copy(part_of(pattern(segment_bytes, 1)).span(), both.data());
   Frame request{.parts = {both.slice(0, segment_bytes)}};
@@ -211,7 +211,7 @@ void answer(const Frame& request, LinkEnd& end) {
 void segments_carry_a_request_and_its_reply(LinkPair& pair) {
   const ShareablePages pages(2 * segment_bytes, true);
   pair.connect();
-  pair.dialer([&](LinkEnd& end) { ask_from(pages, end); });
+  pair.dialer([&](LinkEnd& end) { send_request_from(pages, end); });
   pair.acceptor([](LinkEnd& end) { answer(end.next_frame(), end); });
   pair.dialer([&](LinkEnd& end) {
     const Bytes rows = end.next_frame().parts[0];
@@ -225,7 +225,7 @@ void segments_can_be_taken_back_from_a_peer_at_work(LinkPair& pair) {
   ShareablePages pages(2 * segment_bytes, true);
   Frame request;
   pair.connect();
-  pair.dialer([&](LinkEnd& end) { ask_from(pages, end); });
+  pair.dialer([&](LinkEnd& end) { send_request_from(pages, end); });
   pair.acceptor([&](LinkEnd& end) { request = end.next_frame(); });
   pair.dialer([&](LinkEnd& end) {
     end.run([&] {
@@ -273,11 +273,12 @@ void closing_delivers_what_was_sent_then_breaks_the_other_end(LinkPair& pair) {
   pair.dialer([](LinkEnd& end) {
     end.await_break(Code::unreachable);
     end.send({});
-    demand(end.frames_heard() == 1, "the last frame was lost, or one came after it");
-    demand(end.breaks_heard() == 1, "the link broke twice");
+    demand(end.frames_received() == 1, "the last frame was lost, or one came after it");
+    demand(end.breaks_reported() == 1, "the link broke twice");
   });
-  pair.acceptor(
-      [](LinkEnd& end) { demand(end.breaks_heard() == 0, "the end that closed was called back"); });
+  pair.acceptor([](LinkEnd& end) {
+    demand(end.breaks_reported() == 0, "the end that closed was called back");
+  });
 }
 
 void nobody_listening_is_not_found(LinkPair& pair) {
@@ -298,7 +299,7 @@ void a_stranger_may_send_no_payload(LinkPair& pair) {
   pair.dialer([](LinkEnd& end) { end.send(reply_for(0, "rows")); });
   pair.acceptor([](LinkEnd& end) {
     end.await_break(Code::protocol_error);
-    demand(end.frames_heard() == 0, "the frame was delivered");
+    demand(end.frames_received() == 0, "the frame was delivered");
   });
 }
 
@@ -337,7 +338,7 @@ Status check_broker(const std::string& check, const BrokerUnderTest& broker) try
   const auto* found = std::ranges::find(checks, check, &Check::name);
   if (found == checks.end())
     return failure(Code::not_found, "there is no check called {:?}", check);
-  LinkPair::play(broker, found->run);
+  LinkPair::run_check(broker, found->run);
   return {};
 } catch (const std::exception& error) {
   return within(check, failure_from(error));

@@ -6,15 +6,15 @@
 
 namespace shardwire {
 
-/// Throws `Error` with `complaint` unless `holds`.
-inline void demand(bool holds, const std::string& complaint) {
-  if (!holds) throw Error({Code::protocol_error, complaint});
+/// Throws `Error` with `message` unless `holds`.
+inline void demand(bool holds, const std::string& message) {
+  if (!holds) throw Error({Code::protocol_error, message});
 }
 
 /// One end of a link under test, with its own loop. It keeps what it hears.
 class LinkEnd final : public Link::Observer {
  public:
-  static constexpr Duration patience = std::chrono::seconds(30);
+  static constexpr Duration timeout = std::chrono::seconds(30);
 
   explicit LinkEnd(const BrokerUnderTest& subject)
       : loop_(subject.make_loop()), broker_(loop_->find_broker(subject.address.scheme)) {
@@ -79,11 +79,11 @@ class LinkEnd final : public Link::Observer {
     demand(cause_.code() == expected, "the link broke with another code, " + to_string(cause_));
   }
 
-  std::size_t frames_heard() const { return frame_count_ - skipped_; }
-  int breaks_heard() const { return breaks_; }
+  std::size_t frames_received() const { return frame_count_ - skipped_; }
+  int breaks_reported() const { return breaks_; }
 
-  void await(const Condition& done, const char* complaint) {
-    demand(loop_->run_until(done, loop_->now() + patience), complaint);
+  void await(const Condition& done, const char* message) {
+    demand(loop_->run_until(done, loop_->now() + timeout), message);
   }
 
  private:

@@ -9,28 +9,28 @@
 
 namespace shardwire {
 
-void LinkPair::play(const BrokerUnderTest& subject, void (*check)(LinkPair&)) {
-  const auto play_as = [&](Role role, Descriptor other_process) -> Status {
+void LinkPair::run_check(const BrokerUnderTest& subject, void (*check)(LinkPair&)) {
+  const auto run_as = [&](Role role, Descriptor other_process) -> Status {
     try {
       LinkPair pair(subject, role, std::move(other_process));
       const auto listen = [&](LinkEnd& end) {
         return to_string(end.listen(subject.address).value());
       };
-      pair.address_ = parse_address(pair.take(pair.acceptor_, listen)).value();
+      pair.address_ = parse_address(pair.run_step(pair.acceptor_, listen)).value();
       check(pair);
       return {};
     } catch (const std::exception& error) {
       return failure_from(error);
     }
   };
-  if (!subject.across_processes) return play_as(Role::both, Descriptor()).value();
+  if (!subject.across_processes) return run_as(Role::both, Descriptor()).value();
 
   std::array<int, 2> ends{};
   demand(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0, "no socket pair");
   const pid_t child = fork();
   close(ends[child == 0 ? 0 : 1]);
-  if (child == 0) _exit(play_as(Role::acceptor, Descriptor(ends[1])).ok() ? 0 : 1);
-  const Status status = play_as(Role::dialer, Descriptor(ends[0]));
+  if (child == 0) _exit(run_as(Role::acceptor, Descriptor(ends[1])).ok() ? 0 : 1);
+  const Status status = run_as(Role::dialer, Descriptor(ends[0]));
   int exit_status = -1;
   if (child > 0) waitpid(child, &exit_status, 0);
   status.value();
@@ -50,11 +50,11 @@ LinkPair::~LinkPair() {
 }
 
 void LinkPair::dialer(const Step& step) {
-  take(dialer_, [&](LinkEnd& end) { return step(end), ""; });
+  run_step(dialer_, [&](LinkEnd& end) { return step(end), ""; });
 }
 
 void LinkPair::acceptor(const Step& step) {
-  take(acceptor_, [&](LinkEnd& end) { return step(end), ""; });
+  run_step(acceptor_, [&](LinkEnd& end) { return step(end), ""; });
 }
 
 void LinkPair::dial() {
@@ -71,8 +71,8 @@ void LinkPair::connect() {
 }
 
 // The other process gets "+" and the result, or "-" and the complaint.
-std::string LinkPair::take(std::optional<LinkEnd>& end,
-                           const std::function<std::string(LinkEnd&)>& step) {
+std::string LinkPair::run_step(std::optional<LinkEnd>& end,
+                               const std::function<std::string(LinkEnd&)>& step) {
   if (!other_process_) return step(*end);
   std::string outcome(4096, 0);
   if (end) {

@@ -14,7 +14,7 @@ class LinkPair {
   using Step = std::function<void(LinkEnd&)>;
 
   /// Throws what the check does, in either process.
-  static void play(const BrokerUnderTest& subject, void (*check)(LinkPair&));
+  static void run_check(const BrokerUnderTest& subject, void (*check)(LinkPair&));
 
   LinkPair(const LinkPair&) = delete;
   LinkPair& operator=(const LinkPair&) = delete;
@@ -36,7 +36,8 @@ class LinkPair {
   LinkPair(const BrokerUnderTest& subject, Role role, Descriptor other_process);
 
   /// Gives both processes the step's result.
-  std::string take(std::optional<LinkEnd>& end, const std::function<std::string(LinkEnd&)>& step);
+  std::string run_step(std::optional<LinkEnd>& end,
+                       const std::function<std::string(LinkEnd&)>& step);
 
   Descriptor other_process_;
   std::optional<LinkEnd> dialer_;

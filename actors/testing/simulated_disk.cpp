@@ -72,7 +72,7 @@ void SimulatedDisk::sync_folder(const Path& folder) {
   const std::scoped_lock lock(mutex_);
   step("sync", folder);
   if (!can_sync_folders) return;
-  std::erase_if(synced_names_, [&](const auto& it) { return lies_in(it.first, folder); });
+  std::erase_if(synced_names_, [&](const auto& entry) { return lies_in(entry.first, folder); });
   for (const auto& [path, content] : names_) {
     if (lies_in(path, folder)) synced_names_[path] = content;
   }

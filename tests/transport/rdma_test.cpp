@@ -18,7 +18,7 @@ namespace {
 
 /// One end of a trusted link, which keeps the frames that it gets. For use on the link's loop.
 struct RdmaEnd final : Link::Observer {
-  explicit RdmaEnd(std::shared_ptr<Link> its_link) : link(std::move(its_link)) {
+  explicit RdmaEnd(std::shared_ptr<Link> new_link) : link(std::move(new_link)) {
     link->start(*this);
     link->trust();
   }
@@ -191,7 +191,7 @@ TEST(Rdma, ADialerAsksForItsTrafficClass) {
   std::optional<rdma::Connector> listener;
   node.loop->run([&] {
     listener.emplace(dynamic_cast<AsioLoop&>(*node.loop), [&](const rdma::Connector::Event& event) {
-      if (event.asker) traffic_class = event.asker->route.path_rec->traffic_class;
+      if (event.request_id) traffic_class = event.request_id->route.path_rec->traffic_class;
     });
     node.ends.emplace_back(node.broker().connect(listener->listen({"rdma", host, 0}, {host})));
   });

@@ -10,12 +10,12 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int beats_per_limit = 10;
-constexpr int steps_per_comeback = 10;
+constexpr int reconnect_steps = 10;
 constexpr Duration max_backoff = 100ms;
 // Someone else watches such a peer, and says when it dies. This only frees its state if they don't.
 constexpr Duration unwatched_reconnect_time = 1h;
-constexpr Duration min_trial_backoff = 30s;
-constexpr Duration max_trial_backoff = 10min;
+constexpr Duration min_probe_backoff = 30s;
+constexpr Duration max_probe_backoff = 10min;
 
 // A peer is on this host or it is not. And requests that were cut for shared memory suit only that.
 bool is_network(const Address& address) { return address.scheme != "shm" && !address.host.empty(); }
@@ -23,15 +23,15 @@ bool is_network(const Address& address) { return address.scheme != "shm" && !add
 }  // namespace
 
 /// Dials a route that was passed over, while the link that works goes on.
-class Channel::Trial final : Connection::Owner {
+class Channel::Probe final : Connection::Owner {
  public:
-  Trial(Channel& channel, std::size_t route)
+  Probe(Channel& channel, std::size_t route)
       : channel_(channel), route_(route), connection_(channel.connect(route, *this)) {}
 
  private:
   // The listener has closed the old link by now, as it does whenever a peer dials again.
   void on_up() override {
-    const std::unique_ptr<Trial> self = std::move(channel_.trial_);
+    const std::unique_ptr<Probe> self = std::move(channel_.probe_);
     channel_.route_ = route_;
     channel_.routes_[route_].obstacle = {};
     channel_.adopt(std::move(connection_));
@@ -40,8 +40,8 @@ class Channel::Trial final : Connection::Owner {
   void on_frame(Frame&& /*frame*/) override {}
 
   void on_broken(const Status& /*cause*/) override {
-    const std::unique_ptr<Trial> self = std::move(channel_.trial_);
-    channel_.await_trial();
+    const std::unique_ptr<Probe> self = std::move(channel_.probe_);
+    channel_.schedule_probe();
   }
 
   Channel& channel_;
@@ -96,28 +96,28 @@ bool Channel::fall_back(const Status& cause) {
   for (Route& route : std::span(routes_).subspan(route_)) {
     if (is_network(route.address)) route.obstacle = {};
   }
-  comeback_ = loop_.at(loop_.now() + max_backoff, [this] { redial(); });
+  reconnect_timer_ = loop_.at(loop_.now() + max_backoff, [this] { redial(); });
   return true;
 }
 
-void Channel::await_trial() {
+void Channel::schedule_probe() {
   if (std::ranges::none_of(passed_over(), is_network, &Route::address)) return;
-  trial_backoff_ = std::clamp(2 * trial_backoff_, min_trial_backoff, max_trial_backoff);
-  next_trial_ = loop_.at(loop_.now() + trial_backoff_, [this] { start_trial(); });
+  probe_backoff_ = std::clamp(2 * probe_backoff_, min_probe_backoff, max_probe_backoff);
+  probe_timer_ = loop_.at(loop_.now() + probe_backoff_, [this] { start_probe(); });
 }
 
-void Channel::start_trial() {
+void Channel::start_probe() {
   const auto can_be_tried = [this](const Route& route) {
     Broker* broker = loop_.find_broker(route.address.scheme);
     return is_network(route.address) && broker != nullptr && broker->check().ok();
   };
   for (std::size_t left = route_; left > 0; --left) {
-    const std::size_t route = trials_++ % route_;
+    const std::size_t route = probe_count_++ % route_;
     if (!can_be_tried(routes_[route])) continue;
-    trial_ = std::make_unique<Trial>(*this, route);
+    probe_ = std::make_unique<Probe>(*this, route);
     return;
   }
-  await_trial();
+  schedule_probe();
 }
 
 void Channel::adopt(std::unique_ptr<Connection> connection) {
@@ -126,42 +126,42 @@ void Channel::adopt(std::unique_ptr<Connection> connection) {
   on_up();
 }
 
-void Channel::close(const Status& farewell) {
-  if (link() != nullptr && !farewell.ok()) {
+void Channel::close(const Status& reason) {
+  if (link() != nullptr && !reason.ok()) {
     Frame frame;
-    *frame.header.mutable_goodbye() = to_wire(farewell);
+    *frame.header.mutable_goodbye() = to_wire(reason);
     link()->send(frame);
   }
   connection_.reset();
-  comeback_ = {};
-  trial_.reset();
-  next_trial_ = {};
+  reconnect_timer_ = {};
+  probe_.reset();
+  probe_timer_ = {};
   heartbeat_ = {};
 }
 
 void Channel::on_up() {
-  comeback_ = {};
+  reconnect_timer_ = {};
   backoff_ = {};
   down_since_ = never;
   silent_beats_ = 0;
   last_working_route_ = route_;
   sharing_ = link()->sharing();
-  next_trial_ = {};
-  if (!trial_) await_trial();
+  probe_timer_ = {};
+  if (!probe_) schedule_probe();
   if (!std::exchange(was_up_, true)) {
     origin_ = link()->origin();
     their_revision_ = connection_->their_hello().revision();
     silence_limit_ = dials()
                          ? std::chrono::milliseconds(connection_->their_hello().silence_limit_ms())
                          : credentials_.silence_limit;
-    if (silence_limit_ != 0s) await_beat();
+    if (silence_limit_ != 0s) schedule_beat();
   }
   owner_.on_up();
 }
 
 void Channel::on_frame(Frame&& frame) {
   silent_beats_ = 0;
-  if (frame.header.has_goodbye()) return lose(from_wire(frame.header.goodbye()));
+  if (frame.header.has_goodbye()) return declare_lost(from_wire(frame.header.goodbye()));
   if (!frame.header.has_heartbeat()) owner_.on_frame(std::move(frame));
 }
 
@@ -176,12 +176,12 @@ void Channel::on_broken(const Status& cause) {
   last_error_ = was_dialing ? explain(cause) : cause;
   down_since_ = std::min(down_since_, loop_.now());
   if (cause.code() == Code::protocol_error || (dials() && !worth_redialing(cause))) {
-    lose(last_error_);
+    declare_lost(last_error_);
   } else if (dials()) {
-    comeback_ = loop_.at(loop_.now() + backoff_, [this] { redial(); });
+    reconnect_timer_ = loop_.at(loop_.now() + backoff_, [this] { redial(); });
     backoff_ = std::min<Duration>((2 * backoff_) + 1ms, max_backoff);
   } else {
-    await_comeback(steps_per_comeback);
+    await_reconnect(reconnect_steps);
   }
 }
 
@@ -197,11 +197,11 @@ Status Channel::explain(const Status& cause) const {
 }
 
 // In steps, for the same reason as `beat` counts.
-void Channel::await_comeback(int steps) {
-  if (steps == 0) return lose(last_error_);
+void Channel::await_reconnect(int steps) {
+  if (steps == 0) return declare_lost(last_error_);
   const Duration all = silence_limit_ != 0s ? reconnect_time : unwatched_reconnect_time;
-  comeback_ = loop_.at(loop_.now() + (all / steps_per_comeback),
-                       [this, steps] { await_comeback(steps - 1); });
+  reconnect_timer_ = loop_.at(loop_.now() + (all / reconnect_steps),
+                              [this, steps] { await_reconnect(steps - 1); });
 }
 
 bool Channel::worth_redialing(const Status& cause) const {
@@ -213,7 +213,7 @@ bool Channel::worth_redialing(const Status& cause) const {
   return was_up_ || loop_.now() - down_since_ < handshake_time;
 }
 
-void Channel::await_beat() {
+void Channel::schedule_beat() {
   heartbeat_ = loop_.at(loop_.now() + (silence_limit_ / beats_per_limit), [this] { beat(); });
 }
 
@@ -230,18 +230,18 @@ void Channel::beat() {
   if (silent_beats_ >= beats_per_limit) {
     if (link() != nullptr) owner_.on_trouble(LinkChanged::State::ended, silence());
     close({Code::refused, "it heard nothing from this node, and took it for dead"});
-    return lose(silence());
+    return declare_lost(silence());
   }
   if (link() != nullptr) {
     Frame frame;
     frame.header.mutable_heartbeat();
     link()->send(frame);
   }
-  await_beat();
+  schedule_beat();
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the owner may destroy the original.
-void Channel::lose(Status cause) {
+void Channel::declare_lost(Status cause) {
   if (link() != nullptr) owner_.on_trouble(LinkChanged::State::ended, cause);
   close({});
   owner_.on_lost(cause, std::min(down_since_, loop_.now()));

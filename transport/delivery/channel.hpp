@@ -45,7 +45,7 @@ class Channel final : Connection::Owner {
   /// Gives up the current link, as if it had broken.
   void reset(const Status& cause) { on_broken(cause); }
   /// Tells the peer, if it can, that this is the end, and why.
-  void close(const Status& farewell);
+  void close(const Status& reason);
 
   /// Null while there is none that is up.
   Link* link() const { return connection_ ? connection_->link() : nullptr; }
@@ -62,7 +62,7 @@ class Channel final : Connection::Owner {
   std::uint32_t their_revision() const { return their_revision_; }
 
  private:
-  class Trial;
+  class Probe;
 
   void on_up() override;
   void on_frame(Frame&& frame) override;
@@ -73,13 +73,13 @@ class Channel final : Connection::Owner {
   void redial();
   bool fall_back(const Status& cause);
   Status explain(const Status& cause) const;
-  void await_trial();
-  void start_trial();
+  void schedule_probe();
+  void start_probe();
   bool worth_redialing(const Status& cause) const;
-  void await_comeback(int steps);
-  void await_beat();
+  void await_reconnect(int steps);
+  void schedule_beat();
   void beat();
-  void lose(Status cause);
+  void declare_lost(Status cause);
 
   Loop& loop_;
   const Credentials& credentials_;
@@ -98,12 +98,12 @@ class Channel final : Connection::Owner {
   Status last_error_{Code::unreachable, "no answer"};
   Time down_since_ = never;
   Duration backoff_{};
-  Timer comeback_;  // To dial again, or to stop waiting for the peer to.
+  Timer reconnect_timer_;  // To dial again, or to stop waiting for the peer to.
 
-  std::unique_ptr<Trial> trial_;
-  std::size_t trials_ = 0;  // They take the earlier routes in turn.
-  Duration trial_backoff_{};
-  Timer next_trial_;
+  std::unique_ptr<Probe> probe_;
+  std::size_t probe_count_ = 0;  // They take the earlier routes in turn.
+  Duration probe_backoff_{};
+  Timer probe_timer_;
 
   Duration silence_limit_{};
   int silent_beats_ = 0;

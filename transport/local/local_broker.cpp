@@ -12,15 +12,15 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
  public:
   LocalLink(Loop& loop, Address address) : loop_(loop), address_(std::move(address)) {}
 
-  void dial(const std::optional<InProcessListeners::Line>& line) {
-    if (!line) {
+  void dial(const std::optional<InProcessListeners::Binding>& binding) {
+    if (!binding) {
       loop_.post(
           [self = shared_from_this()] { self->fail({Code::not_found, "Connection refused"}); });
       return;
     }
-    peer_ = std::make_shared<LocalLink>(*line->loop, address_);
+    peer_ = std::make_shared<LocalLink>(*binding->loop, address_);
     peer_->peer_ = shared_from_this();
-    line->loop->post([peer = peer_, listener = line->accept] {
+    binding->loop->post([peer = peer_, listener = binding->accept] {
       if (const auto accept = listener.lock()) {
         (*accept)(peer);
       } else {
@@ -71,7 +71,7 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
       if (landing.data() != first.data()) std::ranges::copy(first.span(), landing.data());
       first = std::move(landing);
     }
-    loans_.repay(frame.header);
+    loans_.end_loan_of(frame.header);
     observer_->on_frame(std::move(frame));
   }
 

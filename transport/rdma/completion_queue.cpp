@@ -29,7 +29,7 @@ void CompletionQueue::add(const ibv_qp& pair, std::uint32_t entries, ReceiveSlot
 
 void CompletionQueue::remove(const ibv_qp& pair) {
   if (const auto member = members_.extract(pair.qp_num)) {
-    departed_entries_ += member.mapped().entries;
+    removed_entries_ += member.mapped().entries;
   }
 }
 
@@ -39,7 +39,7 @@ bool CompletionQueue::poll() try {
   const int count = ibv_poll_cq(queue_.get(), all.size(), all.data());
   require_posted(count < 0 ? EIO : 0, "ibv_poll_cq");
   if (count == 0) {
-    free_entries_ += std::exchange(departed_entries_, 0);
+    free_entries_ += std::exchange(removed_entries_, 0);
     return false;
   }
   dispatch(std::span(all).first(count));

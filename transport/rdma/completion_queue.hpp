@@ -59,7 +59,7 @@ class CompletionQueue {
   Watch watch_;
   std::uint32_t capacity_;
   std::uint32_t free_entries_;
-  std::uint32_t departed_entries_ = 0;  // Of removed queue pairs. Free once the queue was empty.
+  std::uint32_t removed_entries_ = 0;  // Of removed queue pairs. Free once the queue was empty.
   std::unordered_map<std::uint32_t, Member> members_;  // By queue pair number.
   ReceiveSlots* shared_ = nullptr;
   bool armed_ = false;

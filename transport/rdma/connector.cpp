@@ -23,12 +23,12 @@ constexpr int nobody_listens = 8;
 constexpr int listener_rejects = 28;
 constexpr std::size_t max_reason_bytes = 147;
 
-rdma_conn_param parameters(rdma_cm_id& id, std::string_view greeting) {
+rdma_conn_param parameters(rdma_cm_id& id, std::string_view private_data) {
   std::uint8_t timeout = ack_timeout;  // Older kernels refuse, and keep the route's.
   verbs().set_option(&id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
   rdma_conn_param all{};
-  all.private_data = greeting.data();
-  all.private_data_len = static_cast<std::uint8_t>(greeting.size());
+  all.private_data = private_data.data();
+  all.private_data_len = static_cast<std::uint8_t>(private_data.size());
   all.retry_count = retries;
   all.rnr_retry_count = retry_until_ready;
   return all;
@@ -36,11 +36,12 @@ rdma_conn_param parameters(rdma_cm_id& id, std::string_view greeting) {
 
 }  // namespace
 
-Connector::Connector(AsioLoop& loop, std::function<void(Event)> handler, Owned<rdma_cm_id> asker)
+Connector::Connector(AsioLoop& loop, std::function<void(Event)> handler,
+                     Owned<rdma_cm_id> request_id)
     : loop_(loop),
       handler_(std::move(handler)),
       channel_(own(verbs().create_event_channel(), "rdma_create_event_channel")),
-      id_(std::move(asker)),
+      id_(std::move(request_id)),
       watch_(loop, channel_->fd) {
   if (id_) {
     require(verbs().migrate_id(id_.get(), channel_.get()) == 0, "rdma_migrate_id");
@@ -61,7 +62,7 @@ void Connector::await_event() {
     if (const rdma_conn_param& sent = got->param.conn; sent.private_data != nullptr) {
       event.data.assign(static_cast<const char*>(sent.private_data), sent.private_data_len);
     }
-    if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) event.asker.reset(got->id);
+    if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) event.request_id.reset(got->id);
     verbs().ack_cm_event(got);
     dispatch(std::move(event));
   });
@@ -118,13 +119,13 @@ void Connector::find_route(const Address& target,
       });
 }
 
-void Connector::connect(std::string_view greeting) const {
-  rdma_conn_param all = parameters(*id_, greeting);
+void Connector::connect(std::string_view private_data) const {
+  rdma_conn_param all = parameters(*id_, private_data);
   require(verbs().connect(id_.get(), &all) == 0, "rdma_connect");
 }
 
-void Connector::accept(std::string_view greeting) const {
-  rdma_conn_param all = parameters(*id_, greeting);
+void Connector::accept(std::string_view private_data) const {
+  rdma_conn_param all = parameters(*id_, private_data);
   require(verbs().accept(id_.get(), &all) == 0, "rdma_accept");
 }
 

@@ -14,12 +14,13 @@ class Connector {
   struct Event {
     rdma_cm_event_type type;
     int status = 0;
-    std::string data{};         ///< What the peer sent along, padded with zeros.
-    Owned<rdma_cm_id> asker{};  ///< Of a request to connect.
+    std::string data{};              ///< What the peer sent along, padded with zeros.
+    Owned<rdma_cm_id> request_id{};  ///< Of a request to connect.
   };
 
-  /// The handler may destroy the connector. With no `asker`, the id is a new one.
-  Connector(AsioLoop& loop, std::function<void(Event)> handler, Owned<rdma_cm_id> asker = nullptr);
+  /// The handler may destroy the connector. With no `request_id`, the id is a new one.
+  Connector(AsioLoop& loop, std::function<void(Event)> handler,
+            Owned<rdma_cm_id> request_id = nullptr);
 
   rdma_cm_id& id() const { return *id_; }
 
@@ -34,8 +35,8 @@ class Connector {
   void find_route(const Address& target, std::function<std::string(const sockaddr&)> source_for);
 
   /// These need the id's queue pair.
-  void connect(std::string_view greeting) const;
-  void accept(std::string_view greeting) const;
+  void connect(std::string_view private_data) const;
+  void accept(std::string_view private_data) const;
   void reject(std::string_view reason) const;
   /// Stops the queue pair, which then completes its work requests with errors. Never throws.
   void disconnect() const;

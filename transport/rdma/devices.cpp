@@ -94,11 +94,12 @@ std::vector<Ports::Interface> find_interfaces() {
 
   std::vector<Ports::Interface> found;
   for (const int family : {AF_INET, AF_INET6}) {
-    for (const ifaddrs* it = first; it != nullptr; it = it->ifa_next) {
-      const std::string port = is_routable(*it, family) ? port_with(*it->ifa_addr, *channel) : "";
+    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+      const std::string port =
+          is_routable(*entry, family) ? port_with(*entry->ifa_addr, *channel) : "";
       if (port.empty()) continue;
-      found.push_back(
-          {port, host_of(*it->ifa_addr), bytes_of(*it->ifa_addr), bytes_of(*it->ifa_netmask)});
+      found.push_back({port, host_of(*entry->ifa_addr), bytes_of(*entry->ifa_addr),
+                       bytes_of(*entry->ifa_netmask)});
     }
   }
   if (!found.empty()) return found;
@@ -124,7 +125,8 @@ Ports::Ports(const std::string& devices) : are_named_(!devices.empty()) {
       throw Error(failure(Code::system_error, "rdma-device {:?} is not among the working ports: {}",
                           device, fmt::join(ports, ", ")));
     }
-    if (std::ranges::count(firsts_, first->host, &Interface::host) == 0) firsts_.push_back(*first);
+    if (std::ranges::count(first_interfaces_, first->host, &Interface::host) == 0)
+      first_interfaces_.push_back(*first);
     for (const Interface& interface : all) {
       if (is_selected(interface)) allowed_hosts_.push_back(interface.host);
     }
@@ -132,15 +134,15 @@ Ports::Ports(const std::string& devices) : are_named_(!devices.empty()) {
 }
 
 std::vector<std::string> Ports::first_hosts() const {
-  std::vector<std::string> hosts(firsts_.size());
-  std::ranges::transform(firsts_, hosts.begin(), &Interface::host);
+  std::vector<std::string> hosts(first_interfaces_.size());
+  std::ranges::transform(first_interfaces_, hosts.begin(), &Interface::host);
   return hosts;
 }
 
 std::string Ports::source_for(const sockaddr& target, std::size_t turn) const {
   if (!are_named_) return "";
   std::vector<std::string> hosts;
-  for (const Interface& interface : firsts_) {
+  for (const Interface& interface : first_interfaces_) {
     if (is_in_subnet(bytes_of(target), interface)) hosts.push_back(interface.host);
   }
   if (hosts.empty()) hosts = first_hosts();

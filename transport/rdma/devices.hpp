@@ -37,7 +37,7 @@ class Ports {
  private:
   bool are_named_;
   std::vector<std::string> allowed_hosts_;
-  std::vector<Interface> firsts_;
+  std::vector<Interface> first_interfaces_;
 };
 
 /// As a number.

@@ -57,8 +57,8 @@ std::size_t Domain::ring_bytes() const {
 }
 
 LinkPlan Domain::plan_link() {
-  if (permit_.use_count() <= max_large_links) {
-    return {ring_bytes(), ring_bytes(), large_send_depth, nullptr, permit_};
+  if (large_slot_.use_count() <= max_large_links) {
+    return {ring_bytes(), ring_bytes(), large_send_depth, nullptr, large_slot_};
   }
   if (SharedBuffers* shared = find_shared_buffers()) {
     return {least_ring_bytes, small_stage_bytes, link_credits, shared};

@@ -23,7 +23,7 @@ struct LinkPlan {
   std::size_t stage_bytes;
   std::uint32_t send_depth;
   SharedBuffers* shared = nullptr;
-  std::shared_ptr<void> permit{};  ///< Held for as long as a link counts among the first few.
+  std::shared_ptr<void> large_slot{};  ///< Held for as long as a link counts among the first few.
 };
 
 /// One loop's share of a device: its protection domain, the memory registered there, and the
@@ -78,7 +78,7 @@ class Domain final : public Poller {
   std::size_t segment_budget_;
   SegmentPool pool_;
   SegmentCache<std::optional<Registration>> registered_;
-  std::shared_ptr<void> permit_ = std::make_shared<bool>();  // Each large link holds a copy.
+  std::shared_ptr<void> large_slot_ = std::make_shared<bool>();  // Each large link holds a copy.
   std::optional<SharedBuffers> shared_;
   std::deque<CompletionQueue> completion_queues_;
 };

@@ -121,22 +121,22 @@ void QueuePair::send(Bytes source, const Registration& registration, std::uint32
 }
 
 void QueuePair::add_message(ibv_sge piece, std::uint32_t immediate, std::optional<Target> target,
-                            UnderWay keeps) {
+                            InFlight held) {
   ibv_send_wr& request =
-      add(target ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_SEND_WITH_IMM, piece, std::move(keeps));
+      add(target ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_SEND_WITH_IMM, piece, std::move(held));
   request.imm_data = htonl(immediate);
   if (target) request.wr.rdma = {target->address, target->key};
 }
 
-ibv_send_wr& QueuePair::add(ibv_wr_opcode opcode, ibv_sge piece, UnderWay keeps) {
+ibv_send_wr& QueuePair::add(ibv_wr_opcode opcode, ibv_sge piece, InFlight held) {
   ++unsignalled_.requests;
-  unsignalled_.staged_bytes += keeps.staged_bytes;
-  unsignalled_.holds_others_memory |= !keeps.source.empty() || keeps.block != nullptr;
-  under_way_.push_back(std::move(keeps));
+  unsignalled_.staged_bytes += held.staged_bytes;
+  unsignalled_.holds_others_memory |= !held.source.empty() || held.block != nullptr;
+  in_flight_.push_back(std::move(held));
 
   ibv_send_wr& request = batch_.emplace_back();
   if (batch_.size() > 1) batch_[batch_.size() - 2].next = &request;
-  request.wr_id = completed_ + under_way_.size();
+  request.wr_id = completed_ + in_flight_.size();
   request.opcode = opcode;
   request.sg_list = &pieces_.emplace_back(piece);
   request.num_sge = piece.length == 0 ? 0 : 1;
@@ -184,8 +184,8 @@ std::optional<QueuePair::Arrival> QueuePair::complete(const ibv_wc& completion,
     return Arrival{has_immediate ? ntohl(completion.imm_data) : 0, completion.byte_len,
                    is_own_receive ? receives_.take(completion) : shared};
   }
-  for (; completed_ < completion.wr_id; ++completed_, under_way_.pop_front()) {
-    unstaged_ += under_way_.front().staged_bytes;
+  for (; completed_ < completion.wr_id; ++completed_, in_flight_.pop_front()) {
+    unstaged_ += in_flight_.front().staged_bytes;
   }
   return std::nullopt;
 }

@@ -41,7 +41,7 @@ class QueuePair {
   CompletionQueue& completion_queue() const { return completions_; }
 
   /// Whether the send queue takes another message.
-  bool has_room() const { return under_way_.size() + 1 < depth_; }
+  bool has_room() const { return in_flight_.size() + 1 < depth_; }
   std::size_t max_message_bytes() const { return max_message_bytes_; }
 
   /// Registered room for up to `wanted` bytes of the next message. Empty until earlier ones have
@@ -57,7 +57,7 @@ class QueuePair {
   void post();
   /// Posts the batch, so that `is_drained` holds once it has arrived.
   void post_last();
-  bool is_drained() const { return under_way_.empty(); }
+  bool is_drained() const { return in_flight_.empty(); }
 
   /// Returns the message, if the completion is of one. Its bytes stay until `repost_receives`.
   std::optional<Arrival> complete(const ibv_wc& completion, std::span<const std::byte> shared);
@@ -65,7 +65,7 @@ class QueuePair {
 
  private:
   /// What a work request keeps from being reused until it is complete.
-  struct UnderWay {
+  struct InFlight {
     std::size_t staged_bytes = 0;
     Bytes source{};
     SharedBuffers::Block block{};
@@ -74,8 +74,8 @@ class QueuePair {
   void create();
   std::span<std::byte> own_stage() const;
   void add_message(ibv_sge piece, std::uint32_t immediate, std::optional<Target> target,
-                   UnderWay keeps);
-  ibv_send_wr& add(ibv_wr_opcode opcode, ibv_sge piece, UnderWay keeps);
+                   InFlight held);
+  ibv_send_wr& add(ibv_wr_opcode opcode, ibv_sge piece, InFlight held);
   void signal_last();
 
   std::shared_ptr<Domain> domain_;
@@ -93,7 +93,7 @@ class QueuePair {
   SharedBuffers::Block block_{};  // What `stage` gave, if not its own.
   std::vector<ibv_send_wr> batch_;
   std::vector<ibv_sge> pieces_;
-  std::deque<UnderWay> under_way_;  // The batch included.
+  std::deque<InFlight> in_flight_;  // The batch included.
   std::uint64_t completed_ = 0;
   std::uint64_t staged_ = 0;
   std::uint64_t unstaged_ = 0;

@@ -8,16 +8,16 @@ namespace shardwire {
 namespace rdma {
 namespace {
 
-constexpr Duration farewell_time = std::chrono::milliseconds(200);
+constexpr Duration final_flush_time = std::chrono::milliseconds(200);
 
 class RdmaListener final : public Listener {
  public:
   /// Throws `Error`.
-  RdmaListener(Commons& commons, const Address& address, const std::vector<std::string>& hosts,
+  RdmaListener(BrokerState& broker, const Address& address, const std::vector<std::string>& hosts,
                Broker::Accept accept)
-      : commons_(commons),
+      : broker_(broker),
         accept_(std::move(accept)),
-        connector_(commons.loop, [this](Connector::Event it) { on_event(std::move(it)); }),
+        connector_(broker.loop, [this](Connector::Event event) { on_event(std::move(event)); }),
         address_(connector_.listen(address, hosts)) {}
 
   Address address() const override { return address_; }
@@ -26,14 +26,14 @@ class RdmaListener final : public Listener {
   void on_event(Connector::Event event) {
     std::shared_ptr<Link> link;
     try {
-      if (event.asker) link = std::make_shared<RdmaLink>(commons_, std::move(event));
+      if (event.request_id) link = std::make_shared<RdmaLink>(broker_, std::move(event));
     } catch (const std::exception&) {
       return;  // Destroying the asker's id has rejected it.
     }
     if (link) accept_(std::move(link));
   }
 
-  Commons& commons_;
+  BrokerState& broker_;
   Broker::Accept accept_;
   Connector connector_;
   Address address_;
@@ -42,20 +42,20 @@ class RdmaListener final : public Listener {
 class RdmaBroker final : public Broker {
  public:
   RdmaBroker(AsioLoop& loop, RdmaOptions options)
-      : commons_{loop, counters(), options.traffic_class, loop.random()},
+      : broker_{loop, counters(), options.traffic_class, loop.random()},
         devices_(std::move(options.devices)) {}
   RdmaBroker(const RdmaBroker&) = delete;
   RdmaBroker& operator=(const RdmaBroker&) = delete;
   // NOLINTNEXTLINE(bugprone-exception-escape): a link catches what its queues throw.
   ~RdmaBroker() override {
-    const Time deadline = commons_.loop.now() + farewell_time;
-    for (const auto& link : std::exchange(commons_.closing, {})) link->finish(deadline);
+    const Time deadline = broker_.loop.now() + final_flush_time;
+    for (const auto& link : std::exchange(broker_.closing, {})) link->finish(deadline);
   }
 
   Status check() override {
     if (!checked_) {
       try {
-        commons_.ports.emplace(devices_);
+        broker_.ports.emplace(devices_);
         checked_.emplace();
       } catch (const Error& error) {
         checked_ = error.status();
@@ -69,21 +69,21 @@ class RdmaBroker final : public Broker {
     check().value();
     if (reach == Reach::this_host) return Status(Code::refused, "other hosts could reach it");
     Address address = wanted;
-    const std::vector<std::string>& hosts = commons_.ports->allowed_hosts();
-    if (address.is_loopback() || address.is_wildcard() || commons_.ports->are_named()) {
+    const std::vector<std::string>& hosts = broker_.ports->allowed_hosts();
+    if (address.is_loopback() || address.is_wildcard() || broker_.ports->are_named()) {
       if (std::ranges::count(hosts, address.host) == 0) address.host = hosts.front();
     }
-    return {std::make_unique<RdmaListener>(commons_, address, hosts, std::move(accept))};
+    return {std::make_unique<RdmaListener>(broker_, address, hosts, std::move(accept))};
   } catch (const Error& error) {
     return error.status();
   }
 
   std::shared_ptr<Link> connect(const Address& address) override {
-    return std::make_shared<RdmaLink>(commons_, address, check());
+    return std::make_shared<RdmaLink>(broker_, address, check());
   }
 
  private:
-  Commons commons_;
+  BrokerState broker_;
   std::string devices_;
   std::optional<Status> checked_;
 };

@@ -19,50 +19,52 @@ constexpr unsigned credits_shift = 23;
 constexpr std::uint32_t credits_mask = 0x7f;
 constexpr std::uint32_t bytes_mask = (1U << credits_shift) - 1;
 
-Status garbled() { return {Code::protocol_error, "it does not speak Shardwire's protocol"}; }
+Status protocol_violation() {
+  return {Code::protocol_error, "it does not speak Shardwire's protocol"};
+}
 
 }  // namespace
 
 /// Breaks the link if `action` throws. Returns whether it went well.
-bool RdmaLink::attempt(const auto& action) try {
+bool RdmaLink::try_or_break(const auto& action) try {
   action();
   return true;
 } catch (const std::exception& error) {
   established_ = false;
   if (std::exchange(failed_, true)) return false;
-  linger_ = commons_.loop.at(commons_.loop.now(), [this, status = failure_from(error)] {
+  linger_ = broker_.loop.at(broker_.loop.now(), [this, status = failure_from(error)] {
     const auto self = shared_from_this();
-    survive(status);  // Not at once, since this may be inside a call that the observer made.
-    retire();
+    continue_if_ok(status);  // Not at once, since this may be inside a call that the observer made.
+    drain_and_release();
   });
   return false;
 }
 
-RdmaLink::RdmaLink(Commons& commons, Address target, Status obstacle)
-    : StreamLink(commons.counters),
-      commons_(commons),
+RdmaLink::RdmaLink(BrokerState& broker, Address target, Status setup_error)
+    : StreamLink(broker.counters),
+      broker_(broker),
       target_(std::move(target)),
-      obstacle_(std::move(obstacle)) {}
+      setup_error_(std::move(setup_error)) {}
 
-RdmaLink::RdmaLink(Commons& commons, Connector::Event request)
-    : StreamLink(commons.counters), commons_(commons) {
+RdmaLink::RdmaLink(BrokerState& broker, Connector::Event request)
+    : StreamLink(broker.counters), broker_(broker) {
   connector_.emplace(
-      commons.loop, [this](const auto& it) { on_event(it); }, std::move(request.asker));
-  meet(request.data);
+      broker.loop, [this](const auto& event) { on_event(event); }, std::move(request.request_id));
+  read_private_data(request.data);
 }
 
 void RdmaLink::open() {
   if (!target_) {  // Later, when it is known whether the observer trusts the peer from the start.
-    return commons_.loop.post([self = shared_from_this()] {
-      if (!self->closed()) self->attempt([&] { self->accept(); });
+    return broker_.loop.post([self = shared_from_this()] {
+      if (!self->closed()) self->try_or_break([&] { self->accept(); });
     });
   }
-  attempt([this] {
-    obstacle_.value();
-    connector_.emplace(commons_.loop, [this](const auto& it) { on_event(it); });
-    if (commons_.traffic_class != 0) connector_->set_traffic_class(commons_.traffic_class);
+  try_or_break([this] {
+    setup_error_.value();
+    connector_.emplace(broker_.loop, [this](const auto& event) { on_event(event); });
+    if (broker_.traffic_class != 0) connector_->set_traffic_class(broker_.traffic_class);
     connector_->find_route(*target_, [this](const sockaddr& target) {
-      return commons_.ports->source_for(target, commons_.dials++);
+      return broker_.ports->source_for(target, broker_.dials++);
     });
   });
 }
@@ -78,21 +80,21 @@ void RdmaLink::accept() try {
 
 void RdmaLink::trust() {
   StreamLink::trust();
-  if (!target_ && queues_) attempt([this] { queues_->allow_remote_writes(true); });
+  if (!target_ && queues_) try_or_break([this] { queues_->allow_remote_writes(true); });
 }
 
 void RdmaLink::on_event(const Connector::Event& event) {
   const auto self = shared_from_this();
-  attempt([&] {
+  try_or_break([&] {
     if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
       if (!closed()) connector_->connect(set_up());
     } else if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
       if (target_) {
-        meet(event.data);
+        read_private_data(event.data);
         queues_->ask_for_quick_retries();
       }
       establish();
-      if (!closed()) pump();
+      if (!closed()) transmit();
     } else if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) {
       established_ = false;
       if (queues_) queues_->completion_queue().drain();  // What it sent before it went.
@@ -104,26 +106,26 @@ void RdmaLink::on_event(const Connector::Event& event) {
 /// Returns our greeting.
 std::string RdmaLink::set_up() {
   rdma_cm_id& id = connector_->id();
-  std::shared_ptr<Domain>& domain = commons_.domains[id.verbs];
+  std::shared_ptr<Domain>& domain = broker_.domains[id.verbs];
   if (!domain) {
-    domain = std::make_shared<Domain>(commons_.loop, *id.verbs, counters());
-    commons_.loop.add_poller(domain);
+    domain = std::make_shared<Domain>(broker_.loop, *id.verbs, counters());
+    broker_.loop.add_poller(domain);
   }
   domain_ = domain;
   LinkPlan plan = domain_->plan_link();
   ring_.emplace(domain_->make_buffer(plan.ring_bytes, Domain::least_ring_bytes,
                                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
   queues_.emplace(domain_, id, std::move(plan), weak_from_this());
-  const Greeting ours{reinterpret_cast<std::uintptr_t>(ring_->bytes.data()),
-                      ring_->registration.remote_key(),
-                      static_cast<std::uint32_t>(ring_->bytes.size()), queues_->receive_bytes()};
+  const PrivateData ours{reinterpret_cast<std::uintptr_t>(ring_->bytes.data()),
+                         ring_->registration.remote_key(),
+                         static_cast<std::uint32_t>(ring_->bytes.size()), queues_->receive_bytes()};
   return {reinterpret_cast<const char*>(&ours), sizeof ours};
 }
 
-void RdmaLink::meet(const std::string& greeting) {
-  std::memcpy(&theirs_, greeting.data(), std::min(greeting.size(), sizeof theirs_));
+void RdmaLink::read_private_data(const std::string& private_data) {
+  std::memcpy(&theirs_, private_data.data(), std::min(private_data.size(), sizeof theirs_));
   if (!std::has_single_bit(theirs_.size) || theirs_.size < small_send_bytes) {
-    throw Error(garbled());
+    throw Error(protocol_violation());
   }
 }
 
@@ -132,31 +134,31 @@ void RdmaLink::establish() {
 }
 
 // Taking the queue pair down at once would lose what the device has yet to send.
-void RdmaLink::shut() {
+void RdmaLink::shut_down() {
   pinned_views_.abandon();
-  commons_.closing.insert(shared_from_this());
-  linger_ = commons_.loop.at(commons_.loop.now() + (established_ ? linger_time : Duration()),
-                             [this] { retire(); });
+  broker_.closing.insert(shared_from_this());
+  linger_ = broker_.loop.at(broker_.loop.now() + (established_ ? linger_time : Duration()),
+                            [this] { drain_and_release(); });
   if (!established_) return;
-  attempt([this] {
-    pump();
+  try_or_break([this] {
+    transmit();
     queues_->post_last();
   });
 }
 
 void RdmaLink::finish(Time deadline) {
-  while (established_ && commons_.loop.now() < deadline) domain_->poll();
+  while (established_ && broker_.loop.now() < deadline) domain_->poll();
   release();
 }
 
 // Destroying a queue pair discards its completions. The shared receives among them would never be
 // posted again, so a link that has some stops its queue pair, and collects them first.
-void RdmaLink::retire() {
+void RdmaLink::drain_and_release() {
   if (!queues_ || !queues_->shares_receives()) return release();
   established_ = false;
   failed_ = true;  // So that no later error or event cuts the wait short.
   connector_->disconnect();
-  linger_ = commons_.loop.at(commons_.loop.now() + flush_time, [this] {
+  linger_ = broker_.loop.at(broker_.loop.now() + flush_time, [this] {
     queues_->completion_queue().drain();
     release();
   });
@@ -170,14 +172,14 @@ void RdmaLink::release() {
   ring_.reset();
   connector_.reset();
   domain_.reset();
-  commons_.closing.erase(self);
+  broker_.closing.erase(self);
 }
 
 void RdmaLink::on_completion(const ibv_wc& completion, std::span<const std::byte> shared) {
   // Before it is established, a refusal flushes the receives, and only its event tells why.
   if (failed_ || (!was_established_ && completion.status != IBV_WC_SUCCESS)) return;
   establish();  // The dialer's first message may come before the event.
-  attempt([&] {
+  try_or_break([&] {
     if (const auto arrival = queues_->complete(completion, shared)) {
       take(*arrival);
       ++unposted_credits_;
@@ -187,19 +189,19 @@ void RdmaLink::on_completion(const ibv_wc& completion, std::span<const std::byte
 
 void RdmaLink::after_completions() {
   if (failed_ || !was_established_) return;
-  attempt([this] {
+  try_or_break([this] {
     queues_->repost_receives();
     owed_credits_ += std::exchange(unposted_credits_, 0);
-    if (!closed()) pump();
+    if (!closed()) transmit();
   });
   if (closed() && established_ && queues_->is_drained()) {
     established_ = false;
-    linger_ = commons_.loop.at(commons_.loop.now(), [this] { retire(); });
+    linger_ = broker_.loop.at(broker_.loop.now(), [this] { drain_and_release(); });
   }
 }
 
 void RdmaLink::on_queue_failure(const Status& cause) {
-  attempt([&] { throw Error(cause); });
+  try_or_break([&] { throw Error(cause); });
 }
 
 void RdmaLink::take(const QueuePair::Arrival& arrival) {
@@ -209,7 +211,7 @@ void RdmaLink::take(const QueuePair::Arrival& arrival) {
   const auto kind = static_cast<Kind>(arrival.immediate >> kind_shift);
   const auto ring = ring_->bytes.span().subspan(ring_read_ % ring_->bytes.size());
   const bool gives_too_much = credits_ > link_credits || ring_freed_ > ring_written_;
-  if (gives_too_much) throw Error(garbled());
+  if (gives_too_much) throw Error(protocol_violation());
   Status status;
   if (kind == Kind::sent) {
     status = reader().feed(arrival.sent);
@@ -221,9 +223,9 @@ void RdmaLink::take(const QueuePair::Arrival& arrival) {
     landed_bytes_ += arrival.size;
     status = reader().advance(arrival.size);
   } else {
-    status = garbled();
+    status = protocol_violation();
   }
-  survive(status);
+  continue_if_ok(status);
 }
 
 Status RdmaLink::complete(Frame& frame) {
@@ -232,7 +234,7 @@ Status RdmaLink::complete(Frame& frame) {
   if (!frame.header.has_placement()) return {};
   const wire::Window window = frame.header.placement().loan();
   frame.header.clear_placement();
-  if (!trusted() || window.size() > max_part_bytes) return garbled();
+  if (!trusted() || window.size() > max_part_bytes) return protocol_violation();
   their_loans_[frame.header.loan()] = window;
   frame.loan = domain_->pool().take(window.size());  // A reply from there leaves with no copy.
   return {};
@@ -257,59 +259,61 @@ void RdmaLink::send(const Frame& frame) {
     queued = writer().push(frame);
   }
   const std::uint64_t start = position_ + queued.first;
-  auto passed = landings_.end();
-  while (passed != landings_.begin() && std::prev(passed)->position >= start)
+  auto passed = loan_writes_.end();
+  while (passed != loan_writes_.begin() && std::prev(passed)->position >= start)
     (--passed)->position += queued.size;
   if (const auto theirs = their_loans_.extract(is_reply ? frame.header.loan() : 0)) {
     const std::uint64_t position = start + queued.size - frame.payload_bytes();
     const std::size_t size = frame.parts[0].size();
     if (size != 0 && size == theirs.mapped().size())
-      landings_.insert(passed, {position, theirs.mapped()});
+      loan_writes_.insert(passed, {position, theirs.mapped()});
   }
 
   // Small frames wait for the end of the round, to share a batch.
   if (frame.payload_bytes() >= least_lent_bytes) return flush();
   if (std::exchange(flush_deferred_, true)) return;
-  commons_.loop.defer([self = shared_from_this()] {
+  broker_.loop.defer([self = shared_from_this()] {
     self->flush_deferred_ = false;
     self->flush();
   });
 }
 
 void RdmaLink::flush() {
-  if (!closed()) attempt([this] { pump(); });
+  if (!closed()) try_or_break([this] { transmit(); });
 }
 
 // The last credit is kept for giving credits back, or both ends could wait for each other.
-void RdmaLink::pump() {
+void RdmaLink::transmit() {
   if (!established_) return;
   for (std::size_t count = 1;
        count != 0 && writer().pending_bytes() > 0 && credits_ > 1 && queues_->has_room();) {
-    if (!landings_.empty() && landings_.front().position <= position_) {
-      const auto& [start, window] = landings_.front();
+    if (!loan_writes_.empty() && loan_writes_.front().position <= position_) {
+      const auto& [start, window] = loan_writes_.front();
       const std::size_t done = position_ - start;
-      count = pump_large(
+      count = transmit_large(
           QueuePair::Target{window.offset() + done, static_cast<std::uint32_t>(window.key())},
           window.size() - done, Kind::in_loan);
-      if (done + count == window.size()) landings_.pop_front();
+      if (done + count == window.size()) loan_writes_.pop_front();
     } else if (writer().front().size() > small_send_bytes && trusted()) {
-      count = pump_part();
+      count = transmit_part();
     } else {
-      count = pump_small();
+      count = transmit_small();
     }
     position_ += count;
   }
   const bool owes_much = owed_credits_ >= link_credits / 2 ||
                          (owed_credits_ > 0 && owed_bytes_ >= ring_->bytes.size() / 2);
-  if (owes_much && credits_ > 0 && queues_->has_room()) queues_->send(0, stamp(Kind::sent));
+  if (owes_much && credits_ > 0 && queues_->has_room())
+    queues_->send(0, next_immediate(Kind::sent));
   queues_->post();
 }
 
 /// Sends pieces together, up to the next that is to be written.
-std::size_t RdmaLink::pump_small() {
+std::size_t RdmaLink::transmit_small() {
   std::span<std::byte> room = queues_->stage(small_send_bytes);
-  if (!landings_.empty()) {
-    room = room.first(std::min<std::size_t>(room.size(), landings_.front().position - position_));
+  if (!loan_writes_.empty()) {
+    room =
+        room.first(std::min<std::size_t>(room.size(), loan_writes_.front().position - position_));
   }
   std::size_t count = 0;
   while (count < room.size() && writer().pending_bytes() > 0 &&
@@ -317,40 +321,42 @@ std::size_t RdmaLink::pump_small() {
     const std::span<std::byte> rest = room.subspan(count);
     count += writer().move_into(rest.first(std::min(writer().front().size(), rest.size())));
   }
-  if (count != 0) queues_->send(count, stamp(Kind::sent));
+  if (count != 0) queues_->send(count, next_immediate(Kind::sent));
   return count;
 }
 
 /// Moves some of a large part, into the peer's receives or its ring, whichever takes more at once.
-std::size_t RdmaLink::pump_part() {
+std::size_t RdmaLink::transmit_part() {
   const std::size_t size = theirs_.size;
-  if (theirs_.receive_bytes > size / 4) return pump_large({}, theirs_.receive_bytes, Kind::sent);
+  if (theirs_.receive_bytes > size / 4)
+    return transmit_large({}, theirs_.receive_bytes, Kind::sent);
   const std::size_t offset = ring_written_ % size;
   const std::size_t free = size - (ring_written_ - ring_freed_);
-  const std::size_t count = pump_large(QueuePair::Target{theirs_.address + offset, theirs_.key},
-                                       std::min({free, size - offset, size / 4}), Kind::in_ring);
+  const std::size_t count =
+      transmit_large(QueuePair::Target{theirs_.address + offset, theirs_.key},
+                     std::min({free, size - offset, size / 4}), Kind::in_ring);
   ring_written_ += count;
   return count;
 }
 
 /// Moves as much of the next piece as it can, from where it is if that is registered.
-std::size_t RdmaLink::pump_large(std::optional<QueuePair::Target> target, std::size_t room,
-                                 Kind kind) {
+std::size_t RdmaLink::transmit_large(std::optional<QueuePair::Target> target, std::size_t room,
+                                     Kind kind) {
   const Bytes& piece = writer().front();
   std::size_t count = std::min({piece.size(), room, queues_->max_message_bytes()});
   if (count == 0) return 0;
   if (const Registration* registered = domain_->find(piece)) {
-    queues_->send(piece.slice(0, count), *registered, stamp(kind), target);
+    queues_->send(piece.slice(0, count), *registered, next_immediate(kind), target);
     writer().consume(count);
     return count;
   }
   count = writer().move_into(queues_->stage(count));
-  if (count != 0) queues_->send(count, stamp(kind), target);
+  if (count != 0) queues_->send(count, next_immediate(kind), target);
   return count;
 }
 
 /// Spends a credit, and gives back what is owed.
-std::uint32_t RdmaLink::stamp(Kind kind) {
+std::uint32_t RdmaLink::next_immediate(Kind kind) {
   --credits_;
   return (static_cast<std::uint32_t>(kind) << kind_shift) |
          (std::exchange(owed_credits_, 0) << credits_shift) | std::exchange(owed_bytes_, 0);

@@ -13,7 +13,7 @@ namespace shardwire::rdma {
 class RdmaLink;
 
 /// What the links of one broker share.
-struct Commons {
+struct BrokerState {
   AsioLoop& loop;
   BrokerCounters& counters;
   std::uint8_t traffic_class;
@@ -31,10 +31,10 @@ class RdmaLink final : public StreamLink,
                        public CompletionQueue::Client,
                        public std::enable_shared_from_this<RdmaLink> {
  public:
-  /// Dials, unless there is an `obstacle`.
-  RdmaLink(Commons& commons, Address target, Status obstacle);
+  /// Dials, unless there is an `setup_error`.
+  RdmaLink(BrokerState& broker, Address target, Status setup_error);
   /// Accepts a request to connect. Throws `Error`.
-  RdmaLink(Commons& commons, Connector::Event request);
+  RdmaLink(BrokerState& broker, Connector::Event request);
 
   void trust() override;
   void send(const Frame& frame) override;
@@ -46,7 +46,7 @@ class RdmaLink final : public StreamLink,
 
  private:
   /// What each end tells the other as they connect: where its ring is, and what it can receive.
-  struct Greeting {
+  struct PrivateData {
     std::uint64_t address;
     std::uint32_t key;
     std::uint32_t size;
@@ -54,7 +54,7 @@ class RdmaLink final : public StreamLink,
   };
 
   /// Bytes of the stream that go into a loan of the peer's.
-  struct Landing {
+  struct LoanWrite {
     std::uint64_t position;
     wire::Window window;
   };
@@ -62,32 +62,32 @@ class RdmaLink final : public StreamLink,
   enum class Kind : std::uint8_t { sent, in_ring, in_loan };
 
   void open() override;
-  void shut() override;
+  void shut_down() override;
   Status complete(Frame& frame) override;
   void on_completion(const ibv_wc& completion, std::span<const std::byte> shared) override;
   void after_completions() override;
   void on_queue_failure(const Status& cause) override;
 
-  bool attempt(const auto& action);
+  bool try_or_break(const auto& action);
   void on_event(const Connector::Event& event);
   std::string set_up();
   void accept();
-  void meet(const std::string& greeting);
+  void read_private_data(const std::string& private_data);
   void establish();
-  void retire();
+  void drain_and_release();
   void release();
 
   void take(const QueuePair::Arrival& arrival);
   void flush();
-  void pump();
-  std::size_t pump_small();
-  std::size_t pump_large(std::optional<QueuePair::Target> target, std::size_t room, Kind kind);
-  std::size_t pump_part();
-  std::uint32_t stamp(Kind kind);
+  void transmit();
+  std::size_t transmit_small();
+  std::size_t transmit_large(std::optional<QueuePair::Target> target, std::size_t room, Kind kind);
+  std::size_t transmit_part();
+  std::uint32_t next_immediate(Kind kind);
 
-  Commons& commons_;
+  BrokerState& broker_;
   std::optional<Address> target_;
-  Status obstacle_;
+  Status setup_error_;
   std::optional<Connector> connector_;
   std::shared_ptr<Domain> domain_;
   std::optional<Buffer> ring_;
@@ -99,12 +99,12 @@ class RdmaLink final : public StreamLink,
   Timer linger_;
 
   // Sending.
-  Greeting theirs_{};
+  PrivateData theirs_{};
   std::uint32_t credits_ = link_credits;
   std::uint64_t position_ = 0;  // In the stream, of the writer's next byte.
   std::uint64_t ring_written_ = 0;
   std::uint64_t ring_freed_ = 0;
-  std::deque<Landing> landings_;
+  std::deque<LoanWrite> loan_writes_;
   PinnedViews pinned_views_;
   std::map<std::uint64_t, wire::Window> their_loans_;
 

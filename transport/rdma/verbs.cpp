@@ -7,17 +7,18 @@
 namespace shardwire::rdma {
 namespace {
 
-void* found(void* what) {
-  if (what != nullptr) return what;
+void* require_loaded(void* handle) {
+  if (handle != nullptr) return handle;
   throw Error(failure(Code::system_error, "{}; install rdma-core", dlerror()));
 }
 
 Verbs load() {
-  void* ibv = found(dlopen("libibverbs.so.1", RTLD_NOW));
-  void* rdma = found(dlopen("librdmacm.so.1", RTLD_NOW));
+  void* ibv = require_loaded(dlopen("libibverbs.so.1", RTLD_NOW));
+  void* rdma = require_loaded(dlopen("librdmacm.so.1", RTLD_NOW));
   Verbs all{};
 #define SHARDWIRE_FIND(library, name) \
-  all.name = reinterpret_cast<decltype(all.name)>(found(dlsym(library, #library "_" #name)));
+  all.name =                          \
+      reinterpret_cast<decltype(all.name)>(require_loaded(dlsym(library, #library "_" #name)));
 #define SHARDWIRE_FIND_IBV(name) SHARDWIRE_FIND(ibv, name)
 #define SHARDWIRE_FIND_RDMA(name) SHARDWIRE_FIND(rdma, name)
   SHARDWIRE_IBV_CALLS(SHARDWIRE_FIND_IBV)

@@ -76,13 +76,13 @@ void require_posted(int error, const char* call);
 ibv_port_attr query_port(const rdma_cm_id& id);
 
 struct Release {
-  void operator()(ibv_pd* it) const { verbs().dealloc_pd(it); }
-  void operator()(ibv_mr* it) const { verbs().dereg_mr(it); }
-  void operator()(ibv_cq* it) const { verbs().destroy_cq(it); }
-  void operator()(ibv_srq* it) const { verbs().destroy_srq(it); }
-  void operator()(ibv_comp_channel* it) const { verbs().destroy_comp_channel(it); }
-  void operator()(rdma_cm_id* it) const { verbs().destroy_id(it); }
-  void operator()(rdma_event_channel* it) const { verbs().destroy_event_channel(it); }
+  void operator()(ibv_pd* handle) const { verbs().dealloc_pd(handle); }
+  void operator()(ibv_mr* handle) const { verbs().dereg_mr(handle); }
+  void operator()(ibv_cq* handle) const { verbs().destroy_cq(handle); }
+  void operator()(ibv_srq* handle) const { verbs().destroy_srq(handle); }
+  void operator()(ibv_comp_channel* handle) const { verbs().destroy_comp_channel(handle); }
+  void operator()(rdma_cm_id* handle) const { verbs().destroy_id(handle); }
+  void operator()(rdma_event_channel* handle) const { verbs().destroy_event_channel(handle); }
 };
 
 template <class T>

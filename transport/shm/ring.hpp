@@ -16,7 +16,7 @@ struct Ring {
   static constexpr std::size_t piece = size / 4;
 
   /// Set by an end that is about to sleep. The other end then owes it a wake-up.
-  class Bell {
+  class WakeFlag {
    public:
     void set(bool wanted) { wanted_ = wanted ? 1 : 0; }
     bool take() { return wanted_ != 0 && wanted_.exchange(0) != 0; }
@@ -28,8 +28,8 @@ struct Ring {
   // Apart, since each has one writer. Two lines, since processors fetch them in pairs.
   alignas(128) std::atomic<std::uint64_t> written;
   alignas(128) std::atomic<std::uint64_t> read;
-  alignas(128) Bell on_bytes;
-  Bell on_room;
+  alignas(128) WakeFlag on_bytes;
+  WakeFlag on_room;
   alignas(128) std::array<std::byte, size> bytes;
 
   std::span<std::byte> piece_at(std::uint64_t position, std::uint64_t most) {
@@ -54,7 +54,7 @@ class RingWriter {
     return ring_.on_bytes.take();
   }
 
-  Ring::Bell& bell() { return ring_.on_room; }
+  Ring::WakeFlag& wake_flag() { return ring_.on_room; }
 
  private:
   std::uint64_t free() const { return Ring::size - std::min(written_ - read_, Ring::size); }
@@ -83,7 +83,7 @@ class RingReader {
     return ring_.on_room.take();
   }
 
-  Ring::Bell& bell() { return ring_.on_bytes; }
+  Ring::WakeFlag& wake_flag() { return ring_.on_bytes; }
 
  private:
   Ring& ring_;

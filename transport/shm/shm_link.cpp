@@ -12,17 +12,19 @@ Ring& ring_in(Segment& memory, bool from_dialer) {
   return (*reinterpret_cast<RingPair*>(memory.bytes().data()))[from_dialer ? 0 : 1];
 }
 
-Status misplaced() { return {Code::protocol_error, "it named shared memory that is not there"}; }
+Status bad_placement() {
+  return {Code::protocol_error, "it named shared memory that is not there"};
+}
 
 }  // namespace
 
-ShmLink::Rings::Rings(std::shared_ptr<Segment> its_memory, bool dialed)
-    : memory(std::move(its_memory)), out(ring_in(*memory, dialed)), in(ring_in(*memory, !dialed)) {}
+ShmLink::Rings::Rings(std::shared_ptr<Segment> segment, bool dialed)
+    : memory(std::move(segment)), out(ring_in(*memory, dialed)), in(ring_in(*memory, !dialed)) {}
 
 void ShmLink::open() {
   const Status status = target_ ? dial() : Status();
   if (status.ok()) return await_messages();
-  loop_.post([self = shared_from_this(), status] { self->survive(status); });
+  loop_.post([self = shared_from_this(), status] { self->continue_if_ok(status); });
 }
 
 Status ShmLink::dial() {
@@ -43,7 +45,7 @@ void ShmLink::use_rings(std::shared_ptr<Segment> memory) {
 }
 
 // The rings stay mapped, since this may be called in the middle of a read.
-void ShmLink::shut() {
+void ShmLink::shut_down() {
   if (rings_) write();
   channel_.reset();
   pinned_views_.abandon();
@@ -56,7 +58,7 @@ void ShmLink::await_messages() {
     const auto self = shared_from_this();
     const Status status = read_messages();
     if (status.code() == Code::unreachable) read_all();  // What it sent before it closed.
-    if (survive(status)) await_messages();
+    if (continue_if_ok(status)) await_messages();
   });
 }
 
@@ -68,18 +70,18 @@ Status ShmLink::read_messages() {
       their_segments_.erase(message.value()->segment);
       continue;
     }
-    Status status = adopt(std::move(*message.value()));
+    Status status = map_segment(std::move(*message.value()));
     if (status.code() == Code::out_of_memory) channel_->report_lack_of_memory();
     if (!status.ok()) return status;
   }
   return {};
 }
 
-Status ShmLink::adopt(SideChannel::Message message) {
+Status ShmLink::map_segment(SideChannel::Message message) {
   auto segment = Segment::open(std::move(message.file));
   if (!segment.ok()) return segment.status();
   if (!rings_) {
-    if (segment.value()->bytes().size() != sizeof(RingPair)) return misplaced();
+    if (segment.value()->bytes().size() != sizeof(RingPair)) return bad_placement();
     use_rings(std::move(segment).value());
     return {};
   }
@@ -94,8 +96,8 @@ Status ShmLink::adopt(SideChannel::Message message) {
 bool ShmLink::poll() {
   if (closed()) return false;
   if (std::exchange(armed_, false)) {
-    rings_->in.bell().set(false);
-    rings_->out.bell().set(false);
+    rings_->in.wake_flag().set(false);
+    rings_->out.wake_flag().set(false);
   }
   const bool wrote = write();
   return read() || wrote;
@@ -106,15 +108,16 @@ bool ShmLink::arm() {
   forget_ended_segments();
   armed_ = true;
   const bool needs_room = writer().pending_bytes() > 0;
-  rings_->in.bell().set(true);
-  rings_->out.bell().set(needs_room);
+  rings_->in.wake_flag().set(true);
+  rings_->out.wake_flag().set(needs_room);
   return rings_->in.next().empty() && (!needs_room || rings_->out.room().empty());
 }
 
 bool ShmLink::read() {
   const std::span<const std::byte> bytes = rings_->in.next();
   if (bytes.empty()) return false;
-  if (survive(reader().feed(bytes)) && rings_->in.consume(bytes.size())) channel_->wake_peer();
+  if (continue_if_ok(reader().feed(bytes)) && rings_->in.consume(bytes.size()))
+    channel_->wake_peer();
   return true;
 }
 
@@ -132,7 +135,7 @@ void ShmLink::send(const Frame& frame) {
   const bool has_loan = frame.header.loan() != 0 &&
                         (is_reply ? their_loans_.contains(frame.header.loan())
                                   : loans().find(frame.header.loan()).size() >= least_lent_bytes);
-  if (!has_loan && frame.payload_bytes() < least_lent_bytes) return put(frame);
+  if (!has_loan && frame.payload_bytes() < least_lent_bytes) return enqueue(frame);
 
   Frame placed{frame.header, frame.parts};
   wire::Placement& placement = *placed.header.mutable_placement();
@@ -145,30 +148,30 @@ void ShmLink::send(const Frame& frame) {
                           rows.size() == loan.mapped().size());
     if (placement.in_loan()) placed.parts[0] = {};
   }
-  put(placed);
+  enqueue(placed);
 }
 
 // A segment ends only when all requests that named it are answered.
 void ShmLink::forget_ended_segments() {
-  passed_.sweep([this](std::uint64_t segment, auto) { channel_->forget(segment); });
+  sent_segments_.sweep([this](std::uint64_t segment, auto) { channel_->forget(segment); });
 }
 
 void ShmLink::place_request(Frame& request) {
   wire::Placement& placement = *request.header.mutable_placement();
   for (Bytes& part : request.parts) {
-    if (expose(request.header, part, *placement.add_parts())) part = {};
+    if (share_view(request.header, part, *placement.add_parts())) part = {};
   }
-  expose(request.header, loans().find(request.header.loan()), *placement.mutable_loan());
+  share_view(request.header, loans().find(request.header.loan()), *placement.mutable_loan());
 }
 
-bool ShmLink::expose(const wire::Header& request, const Bytes& view, wire::Window& window) {
+bool ShmLink::share_view(const wire::Header& request, const Bytes& view, wire::Window& window) {
   Segment* segment = view.size() >= least_lent_bytes ? Segment::of(view) : nullptr;
   // A link broke over a spoiled one, maybe because the peer cannot map it.
   if (segment == nullptr || !segment->file() || segment->spoiled() || !rings_ || !trusted())
     return false;
-  if (passed_.find(*segment) == nullptr) {
+  if (sent_segments_.find(*segment) == nullptr) {
     if (!channel_->send(segment->id(), segment->file()).ok()) return false;
-    passed_.add(*segment, {});
+    sent_segments_.add(*segment, {});
   }
   window.set_key(segment->id());
   window.set_offset(view.data() - segment->bytes().data());
@@ -177,7 +180,7 @@ bool ShmLink::expose(const wire::Header& request, const Bytes& view, wire::Windo
   return true;
 }
 
-void ShmLink::put(const Frame& frame) {
+void ShmLink::enqueue(const Frame& frame) {
   ++counters().frames;
   counters().copied_bytes += frame.payload_bytes();
   if (rings_ && writer().pending_bytes() == 0 && frame.payload_bytes() < least_lent_bytes) {
@@ -207,7 +210,7 @@ Status ShmLink::complete(Frame& frame) {
   pinned_views_.release_for(frame.header);
   if (!frame.header.has_placement()) return {};
   const std::unique_ptr<wire::Placement> placement(frame.header.release_placement());
-  if (!trusted() || std::cmp_greater(placement->parts_size(), frame_parts)) return misplaced();
+  if (!trusted() || std::cmp_greater(placement->parts_size(), frame_parts)) return bad_placement();
 
   const auto resolve = [this](const wire::Window& window, auto& view) -> Status {
     if (window.size() == 0) return {};
@@ -215,7 +218,7 @@ Status ShmLink::complete(Frame& frame) {
     const Status status = their_segments_.contains(window.key()) ? Status() : read_messages();
     view = find(window);
     if (!view.empty()) return {};
-    return status.ok() ? misplaced() : status;
+    return status.ok() ? bad_placement() : status;
   };
   for (int i = 0; i < placement->parts_size(); ++i) {
     if (Status status = resolve(placement->parts(i), frame.parts[i]); !status.ok()) return status;

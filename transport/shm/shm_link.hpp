@@ -28,7 +28,7 @@ class ShmLink final : public StreamLink,
 
  private:
   struct Rings {
-    Rings(std::shared_ptr<Segment> its_memory, bool dialed);
+    Rings(std::shared_ptr<Segment> segment, bool dialed);
 
     std::shared_ptr<Segment> memory;
     RingWriter out;
@@ -36,7 +36,7 @@ class ShmLink final : public StreamLink,
   };
 
   void open() override;
-  void shut() override;
+  void shut_down() override;
   Status complete(Frame& frame) override;
   bool poll() override;
   bool arm() override;
@@ -45,15 +45,15 @@ class ShmLink final : public StreamLink,
   void use_rings(std::shared_ptr<Segment> memory);
   void await_messages();
   Status read_messages();
-  Status adopt(SideChannel::Message message);
+  Status map_segment(SideChannel::Message message);
   bool read();
   void read_all();
 
-  void put(const Frame& frame);
+  void enqueue(const Frame& frame);
   bool write();
   void forget_ended_segments();
   void place_request(Frame& request);
-  bool expose(const wire::Header& request, const Bytes& view, wire::Window& window);
+  bool share_view(const wire::Header& request, const Bytes& view, wire::Window& window);
   MutableBytes find(const wire::Window& window);
 
   AsioLoop& loop_;
@@ -63,7 +63,7 @@ class ShmLink final : public StreamLink,
   bool armed_ = false;
   CopyStrategy copy_strategy_;
 
-  SegmentCache<std::monostate> passed_;
+  SegmentCache<std::monostate> sent_segments_;
   PinnedViews pinned_views_;
   std::unordered_map<std::uint64_t, MutableBytes> their_segments_;
   std::map<std::uint64_t, MutableBytes> their_loans_;

@@ -15,14 +15,14 @@ namespace {
 Result<Descriptor> open_socket(const Address& address,
                                int (*attach)(int, const sockaddr*, socklen_t)) {
   const std::string name = fmt::format("shardwire/{}:{}", address.host, address.port);
-  sockaddr_un place{AF_UNIX, {}};
-  if (name.size() >= sizeof place.sun_path) {
+  sockaddr_un name_address{AF_UNIX, {}};
+  if (name.size() >= sizeof name_address.sun_path) {
     return Status(Code::invalid_argument, "the name is too long");
   }
-  name.copy(&place.sun_path[1], name.size());
+  name.copy(&name_address.sun_path[1], name.size());
   const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
   Descriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (socket && attach(socket.get(), reinterpret_cast<sockaddr*>(&place), length) == 0) {
+  if (socket && attach(socket.get(), reinterpret_cast<sockaddr*>(&name_address), length) == 0) {
     return socket;
   }
   if (errno == ECONNREFUSED) return Status(Code::not_found, "it is not on this host");

@@ -41,7 +41,7 @@ void Network::drop(const SimMessage& message) {
 bool Network::inject(const std::string& from, const std::string& to, const Frame& frame) {
   const auto all = links();
   const auto newest = std::find_if(all.rbegin(), all.rend(), [&](const auto& link) {
-    return link->is_open() && link->leads(from, to);
+    return link->is_open() && link->connects(from, to);
   });
   if (newest != all.rend()) (*newest)->send(frame);
   return newest != all.rend();
@@ -49,13 +49,13 @@ bool Network::inject(const std::string& from, const std::string& to, const Frame
 
 void Network::reset(const std::string& a, const std::string& b) {
   for (const auto& link : links()) {
-    if (link->leads(a, b) || link->leads(b, a)) link->reset();
+    if (link->connects(a, b) || link->connects(b, a)) link->reset();
   }
 }
 
 void Network::blackhole(const std::string& a, const std::string& b) {
   for (const auto& link : links()) {
-    if (link->leads(a, b) || link->leads(b, a)) link->blackhole();
+    if (link->connects(a, b) || link->connects(b, a)) link->blackhole();
   }
 }
 
@@ -70,7 +70,7 @@ void Network::resume() {
 
 void Network::add(const std::shared_ptr<SimLink>& link) {
   if (links_.size() == links_.capacity()) {
-    std::erase_if(links_, [](const auto& it) { return it.expired(); });
+    std::erase_if(links_, [](const auto& weak) { return weak.expired(); });
     links_.reserve(2 * links_.size());
   }
   links_.push_back(link);

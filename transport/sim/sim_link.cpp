@@ -14,19 +14,19 @@ constexpr std::size_t max_packet_bytes = std::size_t{64} << 10U;
 }  // namespace
 
 void SimLink::dial(const Address& address) {
-  const auto line = network_.listeners_.find(address);
-  if (!line || node_->dead || network_.nodes_.at(line->loop)->dead) {
+  const auto binding = network_.listeners_.find(address);
+  if (!binding || node_->dead || network_.nodes_.at(binding->loop)->dead) {
     return sever({Code::not_found, "Connection refused"});
   }
-  const auto peer = std::make_shared<SimLink>(network_, *line->loop);
+  const auto peer = std::make_shared<SimLink>(network_, *binding->loop);
   peer_ = peer;
   peer_name_ = peer->node_->name;
   peer->peer_ = weak_from_this();
   peer->peer_name_ = node_->name;
   network_.add(shared_from_this());
   network_.add(peer);
-  peer->listener_ = line->accept;
-  carry([peer](SimLink&) {
+  peer->listener_ = binding->accept;
+  send_to_peer([peer](SimLink&) {
     const auto accept = peer->listener_.lock();
     peer->awaits_accept_ = false;
     accept ? (*accept)(peer) : peer->close();
@@ -34,7 +34,7 @@ void SimLink::dial(const Address& address) {
   peer->awaits_accept_ = true;
 }
 
-bool SimLink::leads(const std::string& from, const std::string& to) const {
+bool SimLink::connects(const std::string& from, const std::string& to) const {
   return (from.empty() || from == node_->name) && (to.empty() || to == peer_name_);
 }
 
@@ -76,24 +76,25 @@ void SimLink::sever(const Status& cause) {
   if (std::exchange(severed_, true)) return;
   const auto self = shared_from_this();
   outbox_.clear();
-  on_the_way_.clear();
+  in_flight_.clear();
   stalled_ = nullptr;
   if (closed()) return;
   if (awaits_accept_) return close();
   Simulation& simulation = network_.simulation_;
   simulation.at(simulation.now() + simulation.jitter(max_extra_latency), [self, cause] {
-    if (!self->closed()) self->loop_.post([self, cause] { self->survive(cause); });
+    if (!self->closed()) self->loop_.post([self, cause] { self->continue_if_ok(cause); });
   });
 }
 
-void SimLink::shut() {
+void SimLink::shut_down() {
   if (severed_) return;
   for (const auto& message : outbox_) {
     if (message->leaves <= loop_.now() + 1ns) message->leaves = {};
   }
   while (encode_due()) transmit_packet();
   outbox_.clear();
-  carry([](SimLink& peer) { peer.survive({Code::unreachable, "it closed the connection"}); });
+  send_to_peer(
+      [](SimLink& peer) { peer.continue_if_ok({Code::unreachable, "it closed the connection"}); });
 }
 
 /// Returns whether there are bytes to transmit.
@@ -137,29 +138,31 @@ void SimLink::transmit_packet() {
     packet.insert(packet.end(), bytes, bytes + count);
     writer().consume(count);
   }
-  carry([packet = std::move(packet)](SimLink& peer) { peer.survive(peer.reader().feed(packet)); });
+  send_to_peer([packet = std::move(packet)](SimLink& peer) {
+    peer.continue_if_ok(peer.reader().feed(packet));
+  });
 }
 
 /// Runs `arrive` on the peer's loop, after all that was carried before.
-void SimLink::carry(std::function<void(SimLink&)> arrive) {
+void SimLink::send_to_peer(std::function<void(SimLink&)> arrive) {
   Simulation& simulation = network_.simulation_;
-  on_the_way_.push_back(
+  in_flight_.push_back(
       {simulation.now() + min_latency + simulation.jitter(max_extra_latency), std::move(arrive)});
   deliver_soon();
 }
 
 void SimLink::deliver_soon() {
-  if (on_the_way_.empty() || std::exchange(delivering_, true)) return;
-  network_.simulation_.at(on_the_way_.front().arrives, [self = shared_from_this()] {
+  if (in_flight_.empty() || std::exchange(delivering_, true)) return;
+  network_.simulation_.at(in_flight_.front().arrives, [self = shared_from_this()] {
     self->delivering_ = false;
-    if (self->loses_packets_) self->on_the_way_.clear();
-    if (self->on_the_way_.empty()) return;
+    if (self->loses_packets_) self->in_flight_.clear();
+    if (self->in_flight_.empty()) return;
     if (self->network_.separates(self->node_->name, self->peer_name_)) {
       self->stalled_ = self;
       return;
     }
-    auto arrive = std::move(self->on_the_way_.front().arrive);
-    self->on_the_way_.pop_front();
+    auto arrive = std::move(self->in_flight_.front().arrive);
+    self->in_flight_.pop_front();
     const auto peer = self->peer_.lock();
     if (peer && peer->awaits_accept_ && peer->listener_.expired()) self->reset();
     if (peer && peer->is_open()) {

@@ -22,7 +22,7 @@ class SimLink final : public StreamLink, public std::enable_shared_from_this<Sim
   bool has_made_progress() override;
 
   /// An empty name matches any.
-  bool leads(const std::string& from, const std::string& to) const;
+  bool connects(const std::string& from, const std::string& to) const;
   bool is_open() const { return !closed() && !severed_; }
   /// Goes on with whatever is no longer held up.
   void resume();
@@ -38,13 +38,13 @@ class SimLink final : public StreamLink, public std::enable_shared_from_this<Sim
   };
 
   void open() override {}
-  void shut() override;
+  void shut_down() override;
 
   void sever(const Status& cause);
   bool encode_due();
   void transmit_soon();
   void transmit_packet();
-  void carry(std::function<void(SimLink&)> arrive);
+  void send_to_peer(std::function<void(SimLink&)> arrive);
   void deliver_soon();
 
   Network& network_;
@@ -53,7 +53,7 @@ class SimLink final : public StreamLink, public std::enable_shared_from_this<Sim
   std::weak_ptr<SimLink> peer_;
   std::string peer_name_;
   std::list<std::shared_ptr<SimMessage>> outbox_;
-  std::list<Packet> on_the_way_;
+  std::list<Packet> in_flight_;
   Time next_transmission_ = never;
   bool delivering_ = false;
   bool severed_ = false;

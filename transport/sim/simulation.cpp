@@ -65,8 +65,8 @@ std::unique_ptr<Loop> Simulation::make_loop(const std::shared_ptr<SimNode>& node
 
 void Simulation::thaw(SimNode& node) {
   if (!std::exchange(node.frozen, false)) return;
-  for (auto& [whose, event] : std::exchange(frozen_, {})) {
-    whose == &node ? event() : at_thaw(*whose, std::move(event));
+  for (auto& [owner, event] : std::exchange(frozen_, {})) {
+    owner == &node ? event() : at_thaw(*owner, std::move(event));
   }
   network_.resume();
 }

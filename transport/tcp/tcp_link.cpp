@@ -53,14 +53,14 @@ void TcpLink::resolve() {
   resolver_->async_resolve(
       target_->host, std::to_string(target_->port), Tcp::resolver::numeric_service,
       [self = shared_from_this()](const error_code& error, const auto& endpoints) {
-        if (self->survive(status_of(error))) self->connect(endpoints);
+        if (self->continue_if_ok(status_of(error))) self->connect(endpoints);
       });
 }
 
 void TcpLink::connect(const Tcp::resolver::results_type& endpoints) {
   boost::asio::async_connect(socket_, endpoints,
                              [self = shared_from_this()](const error_code& error, const auto&) {
-                               if (self->survive(status_of(error))) self->begin();
+                               if (self->continue_if_ok(status_of(error))) self->begin();
                              });
 }
 
@@ -79,7 +79,7 @@ void TcpLink::begin() {
   await_bytes();
 }
 
-void TcpLink::shut() {
+void TcpLink::shut_down() {
   write();
   shutdown(socket_.native_handle(), SHUT_RDWR);  // A forked child may hold it open.
   error_code ignored;
@@ -88,7 +88,7 @@ void TcpLink::shut() {
 
 void TcpLink::await_bytes() {
   socket_.async_wait(Tcp::socket::wait_read, [self = shared_from_this()](const error_code& error) {
-    if (self->survive(status_of(error))) self->read();
+    if (self->continue_if_ok(status_of(error))) self->read();
   });
 }
 
@@ -108,16 +108,16 @@ void TcpLink::read() {
   if (bulk_reads_ == 0) flush();
   if (got > 0) {
     const std::size_t direct = std::min<std::size_t>(got, room.size());
-    if (!survive(reader().advance(direct))) return;
-    if (!survive(reader().feed(std::span(ahead).first(got - direct)))) return;
+    if (!continue_if_ok(reader().advance(direct))) return;
+    if (!continue_if_ok(reader().feed(std::span(ahead).first(got - direct)))) return;
     boost::asio::post(loop_.io(), [self = shared_from_this()] {
       if (!self->closed()) self->read();
     });
   } else if (error == EAGAIN || error == EINTR) {
     await_bytes();
   } else {
-    survive({Code::unreachable,
-             got == 0 ? "it closed the connection" : std::system_category().message(error)});
+    continue_if_ok({Code::unreachable,
+                    got == 0 ? "it closed the connection" : std::system_category().message(error)});
   }
 }
 
@@ -141,7 +141,7 @@ void TcpLink::flush() {
   write();
   if (writable_) return;
   socket_.async_wait(Tcp::socket::wait_write, [self = shared_from_this()](const error_code& error) {
-    if (!self->survive(status_of(error))) return;
+    if (!self->continue_if_ok(status_of(error))) return;
     self->writable_ = true;
     self->flush();
   });

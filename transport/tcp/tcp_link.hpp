@@ -26,7 +26,7 @@ class TcpLink final : public StreamLink, public std::enable_shared_from_this<Tcp
 
  private:
   void open() override;
-  void shut() override;
+  void shut_down() override;
 
   void resolve();
   void connect(const Tcp::resolver::results_type& endpoints);

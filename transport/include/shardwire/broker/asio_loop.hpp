@@ -47,21 +47,21 @@ class AsioLoop final : public Loop {
   void stop() override;
 
  private:
-  class Tenure;
+  class RunnerScope;
 
   void wake() override;
   void run_in_background();
   void run_while_not(const Condition& done, Time deadline);
   void yield();
   bool poll(Time time, bool is_idle);
-  bool visit_pollers(bool (Poller::*action)(), bool sign_of_work);
+  bool visit_pollers(bool (Poller::*action)(), bool result_if_work);
   void sleep(const Condition& done, Time deadline);
 
   std::unique_ptr<boost::asio::io_context> io_;
   std::vector<std::weak_ptr<Poller>> pollers_;
   std::random_device entropy_;
   Time next_io_;
-  bool crowded_ = false;
+  bool core_contended_ = false;
 
   std::mutex mutex_;
   std::condition_variable callers_;
@@ -71,7 +71,7 @@ class AsioLoop final : public Loop {
 
   std::atomic<bool> sleeping_ = false;
   std::atomic<bool> stopping_ = false;
-  std::uint64_t tenures_ended_ = 0;
+  std::uint64_t runs_finished_ = 0;
   bool background_runs_ = false;
   bool background_parked_ = false;
   std::thread background_;

@@ -30,11 +30,11 @@ class Timer {
 
  private:
   friend class Loop;
-  using Place = std::pair<Time, std::uint64_t>;
-  Timer(Loop* loop, Place place) : loop_(loop), place_(place) {}
+  using Key = std::pair<Time, std::uint64_t>;
+  Timer(Loop* loop, Key key) : loop_(loop), key_(key) {}
 
   Loop* loop_ = nullptr;
-  Place place_;
+  Key key_;
 };
 
 /// An event loop: the clock, the randomness, the brokers and the queue of work that its actors
@@ -107,7 +107,7 @@ class Loop : public Clock {
   void enqueue(std::deque<Task>& queue, Task&& task);
   void collect_posted();
 
-  std::map<Timer::Place, Task> timers_;
+  std::map<Timer::Key, Task> timers_;
   std::uint64_t timer_count_ = 0;
   std::map<std::string, std::unique_ptr<Broker>> brokers_;
   std::deque<Task> tasks_;
