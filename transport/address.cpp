@@ -8,7 +8,7 @@ namespace shardwire {
 
 Result<Address> parse_address(std::string_view text) {
   const auto malformed = [text](std::string_view why) {
-    return failure(Code::invalid_argument, "{:?} is no address: {}", text, why);
+    return failure(Code::invalid_argument, "{:?} is not a valid address: {}", text, why);
   };
   Address address{"tcp", "", 0};
   std::string_view rest = text;

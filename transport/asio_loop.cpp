@@ -10,19 +10,19 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Waking a sleeping thread takes tens of microseconds, so the loop stays up for about that long.
-// While nobody else wants its core, it stays up until a wake-up would add only a few percent.
+// Waking a sleeping thread takes tens of microseconds, so an idle loop spins for about that long.
+// If no other thread wants the core, it spins until a wake-up would add only a few percent.
 constexpr Duration contended_spin_time = 100us;
 constexpr Duration spin_time = 500us;
 
 // A round trip through shared memory takes less than this, and a system call would delay it.
 constexpr Duration busy_poll_time = 10us;
-// A yield that takes longer ran another thread, so the cores are too few to spin on.
+// A yield that takes longer than this ran another thread, which means the core is contended.
 constexpr Duration uncontended_yield_time = 2us;
-// While the sockets are quiet, a busy loop looks at them only this often.
+// While the sockets are quiet, a busy loop polls them only this often.
 constexpr Duration io_interval = 50us;
 
-// The background thread looks this often whether callers still run the loop. Looking is cheaper
+// How often the background thread checks whether callers still run the loop. Checking is cheaper
 // than being woken after every call.
 constexpr Duration standby_interval = 500us;
 constexpr int checks_before_parking = 8;
@@ -31,7 +31,7 @@ const std::thread::id no_thread;
 
 }  // namespace
 
-/// One thread's turn at running the loop. The lock is released for its duration.
+/// Makes the calling thread the loop's runner, and releases the lock, for the life of this object.
 class AsioLoop::RunnerScope {
  public:
   RunnerScope(AsioLoop& loop, std::unique_lock<std::mutex>& lock) : loop_(loop), lock_(lock) {
@@ -54,13 +54,13 @@ class AsioLoop::RunnerScope {
 };
 
 AsioLoop::AsioLoop() : io_(std::make_unique<boost::asio::io_context>(1)) {
-  io_->get_executor().on_work_started();  // Else Asio stops when it has nothing to wait for.
+  io_->get_executor().on_work_started();  // Or Asio stops when it runs out of work.
   background_ = std::thread([this] { run_in_background(); });
 }
 
 AsioLoop::~AsioLoop() {
   stop();
-  discard_work();  // Tasks hold sockets, which must go before their io_context.
+  discard_work();  // Tasks hold sockets, which must be destroyed before their io_context.
 }
 
 void AsioLoop::stop() {
@@ -117,7 +117,7 @@ void AsioLoop::run_in_background() {
       }
       background_runs_ = false;
     } else if (quiet_checks >= checks_before_parking && runner_ != no_thread) {
-      background_parked_ = true;  // A caller stays in the loop, maybe for good.
+      background_parked_ = true;  // A caller may stay in the loop indefinitely.
       standby_.wait(lock, [this] { return !background_parked_ || stopping_; });
     }
   }
@@ -164,7 +164,7 @@ bool AsioLoop::poll(Time time, bool is_idle) {
   return visit_pollers(&Poller::poll, true) || worked;
 }
 
-// By index, since a poller may add others.
+// Iterates by index, because a poller may add other pollers.
 bool AsioLoop::visit_pollers(bool (Poller::*action)(), bool result_if_work) {
   bool any = false;
   for (std::size_t i = pollers_.size(); i-- > 0;) {
@@ -178,7 +178,7 @@ bool AsioLoop::visit_pollers(bool (Poller::*action)(), bool result_if_work) {
 }
 
 void AsioLoop::sleep(const Condition& done, Time deadline) {
-  sleeping_ = true;  // Before the last look, so that whoever posts after it wakes us.
+  sleeping_ = true;  // Set before the last check for work, so that any later post wakes us.
   if (!visit_pollers(&Poller::arm, false) && !has_work() && !done()) {
     io_->run_one_until(std::min(deadline, next_timer()));
     next_io_ = {};

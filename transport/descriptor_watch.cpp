@@ -8,7 +8,7 @@
 namespace shardwire {
 namespace {
 
-/// EMFILE or ENFILE if no descriptor can be had, and else 0.
+/// Returns EMFILE or ENFILE if no file descriptor can be opened, and otherwise 0.
 int descriptor_shortage() {
   const Descriptor trial(eventfd(0, EFD_CLOEXEC));
   return !trial && (errno == EMFILE || errno == ENFILE) ? errno : 0;

@@ -1,5 +1,5 @@
-// Noticing that the process has run out of file descriptors. Without this, a listener only stops
-// accepting, and its peers are blamed for not coming.
+// Detects that the process has run out of file descriptors. Otherwise a listener would silently
+// stop accepting, and the errors would blame its peers for not connecting.
 #pragma once
 
 #include <shardwire/broker/clock.hpp>
@@ -10,11 +10,11 @@
 
 namespace shardwire {
 
-/// For a link that broke while it was being made: `cause`, with the lack of descriptors added if
-/// the process has none left. Asio and the resolver report that lack as other errors.
+/// Returns `cause`, the failure to set up a link, and appends the descriptor shortage if the
+/// process has no descriptors left. Asio and the resolver report a shortage as other errors.
 Status with_descriptor_shortage(const Status& cause);
 
-/// A base of the brokers whose links take descriptors. Used only on their loop.
+/// Base class of the brokers whose links use file descriptors. Used only on the broker's loop.
 class DescriptorWatch {
  public:
   using Log = std::function<void(const std::string&)>;

@@ -38,14 +38,14 @@ Status FrameReader::advance(std::size_t count) try {
   }
   return {};
 } catch (const std::bad_alloc&) {
-  return {Code::out_of_memory, "out of memory for a frame"};
+  return {Code::out_of_memory, "out of memory while receiving a frame"};
 }
 
 Status FrameReader::accept_prefix() {
   const std::size_t header_limit = trusted_ ? max_header_bytes : max_untrusted_header_bytes;
   const std::size_t part_limit = trusted_ ? max_part_bytes : 0;
   if (prefix_.header_bytes > header_limit || std::ranges::max(prefix_.part_bytes) > part_limit) {
-    return {Code::protocol_error, trusted_ ? "it sent a frame past the size limit"
+    return {Code::protocol_error, trusted_ ? "it sent a frame over the size limit"
                                            : "it does not speak Shardwire's protocol"};
   }
   header_bytes_.resize(prefix_.header_bytes);

@@ -10,10 +10,10 @@
 
 namespace shardwire {
 
-/// Turns a byte stream, cut anywhere, back into frames. After a failure it is of no more use.
+/// Decodes frames from a byte stream that may be split anywhere. Unusable after a failure.
 class FrameReader {
  public:
-  /// Takes a whole frame, and returns whether to go on.
+  /// Receives each complete frame, and returns whether to keep reading.
   using Sink = std::function<bool(Frame&&)>;
 
   FrameReader(const Loans& loans, Sink sink) : loans_(loans), sink_(std::move(sink)) {}
@@ -21,17 +21,16 @@ class FrameReader {
   void trust() { trusted_ = true; }
   bool trusted() const { return trusted_; }
 
-  /// Where the stream's next bytes belong. Never empty. Reading a part straight into it saves
-  /// a copy.
+  /// The buffer for the stream's next bytes. Never empty. Reading directly into it saves a copy.
   std::span<std::byte> room() { return piece().subspan(filled_); }
 
-  /// `count` bytes were written to `room()`.
+  /// Call after writing `count` bytes to `room()`.
   Status advance(std::size_t count);
 
-  /// Copies the stream's next bytes to where they belong.
+  /// Copies `bytes` into `room()` and advances, as many times as needed.
   Status feed(std::span<const std::byte> bytes);
 
-  /// Whether any bytes have come since this was last asked.
+  /// Whether any bytes have arrived since the last call.
   bool take_activity() { return std::exchange(was_active_, false); }
 
  private:

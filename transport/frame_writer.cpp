@@ -41,7 +41,7 @@ FrameWriter::Extent FrameWriter::push(const Frame& frame) {
   MutableBytes head = allocate_bytes(sizeof prefix + prefix.header_bytes);
   write_head(prefix, frame.header, head.data());
   Precedence precedence{.stream = frame.header.stream(), .priority = frame.header.priority()};
-  if (frame.header.sequence() == 0) precedence.passes_left = 0;  // Such as the handshake's.
+  if (frame.header.sequence() == 0) precedence.passes_left = 0;  // For example, handshake frames.
 
   Extent extent{pending_bytes_, head.size() + frame.payload_bytes()};
   auto position = pieces_.end();

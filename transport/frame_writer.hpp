@@ -11,7 +11,7 @@
 
 namespace shardwire {
 
-/// Writes all of a frame, and returns its size, or writes nothing and returns 0.
+/// Encodes the whole frame into `room` and returns its size. Returns 0 if it does not fit.
 std::size_t encode_if_it_fits(const Frame& frame, std::span<std::byte> room);
 
 /// Turns frames into a byte stream, without copying their parts.
@@ -23,33 +23,33 @@ class FrameWriter {
     std::size_t size;
   };
 
-  /// Puts the frame ahead of those that let it pass, and that have not begun to leave.
+  /// Queues the frame. It overtakes frames whose `Precedence` allows that, unless partly sent.
   Extent push(const Frame& frame);
 
   std::size_t pending_bytes() const { return pending_bytes_; }
 
-  /// Describes the next bytes in as many of `room` as needed, and returns those.
+  /// Points the entries of `room` at the next pending bytes, and returns the entries used.
   std::span<iovec> peek(std::span<iovec> room) const;
 
-  /// The next bytes, as far as they lie together. There must be some.
+  /// The next contiguous run of pending bytes. Requires `pending_bytes() > 0`.
   const Bytes& front() const { return pieces_.front().bytes; }
 
   /// Copies as many of the next bytes as fit, consumes them, and returns how many.
   std::size_t move_into(std::span<std::byte> room, bool past_cache = false);
 
-  /// The first `count` pending bytes have left.
+  /// Drops the first `count` pending bytes, once they have been sent.
   void consume(std::size_t count);
 
   void clear() { consume(pending_bytes_); }
 
-  /// Whether any bytes have left since this was last asked.
+  /// Whether any bytes have been consumed since the last call.
   bool take_activity() { return std::exchange(was_active_, false); }
 
  private:
   struct Piece {
     Bytes bytes;
     bool opens_frame = false;
-    Precedence precedence{};  // Of the frame that it opens.
+    Precedence precedence{};  // Set only if `opens_frame`.
   };
 
   std::deque<Piece> pieces_;

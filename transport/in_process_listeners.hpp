@@ -9,13 +9,13 @@
 
 namespace shardwire {
 
-/// Who listens on which port, for brokers whose links never leave the process. Hosts' names mean
-/// nothing to it. Any thread may use it.
+/// Maps ports to listeners, for brokers whose links never leave the process. Host names are
+/// ignored. Thread-safe.
 class InProcessListeners {
  public:
   struct Binding {
     Loop* loop;
-    std::weak_ptr<Broker::Accept> accept;  // To be locked on that loop.
+    std::weak_ptr<Broker::Accept> accept;  // Lock and call only on `loop`.
   };
 
   Result<std::unique_ptr<Listener>> listen(Loop& loop, Address address, Broker::Accept accept);

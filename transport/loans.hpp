@@ -6,7 +6,7 @@
 
 namespace shardwire {
 
-/// The buffers that were lent to one link for what is to come.
+/// The receive buffers that were lent to one link with `Link::lend`, by loan id.
 class Loans {
  public:
   void lend(std::uint64_t loan, MutableBytes buffer) { buffers_[loan] = std::move(buffer); }
@@ -17,7 +17,7 @@ class Loans {
     return found == buffers_.end() ? MutableBytes() : found->second;
   }
 
-  /// Where the first part of a frame should land, or empty if anywhere will do.
+  /// The buffer for a frame's first part. Empty unless the header names a loan of `size` bytes.
   MutableBytes landing(const wire::Header& header, std::size_t size) const {
     MutableBytes buffer = find(loan_id_of(header));
     return buffer.size() == size ? buffer : MutableBytes();
@@ -28,7 +28,7 @@ class Loans {
     if (!buffers_.empty()) buffers_.erase(loan_id_of(header));
   }
 
-  /// Whoever is filling the buffer goes on in scratch memory.
+  /// If a frame is being read into the buffer, the rest of the frame goes to scratch memory.
   void revoke(std::uint64_t loan) {
     if (auto entry = buffers_.extract(loan)) entry.mapped().give_back();
   }

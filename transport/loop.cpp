@@ -7,7 +7,7 @@
 namespace shardwire {
 namespace {
 
-// A task may post more, or run some itself through `settle`.
+// Runs only the tasks queued on entry. A task may post more, or run some itself through `settle`.
 inline void run_queued(std::deque<Task>& queue) {
   if (queue.empty()) return;
   for (std::size_t count = queue.size(); count > 0 && !queue.empty(); --count) {
@@ -39,7 +39,7 @@ void Loop::post_callback(Task callback) { enqueue(callbacks_, std::move(callback
 
 void Loop::enqueue(std::deque<Task>& queue, Task&& task) {
   if (is_current()) {
-    collect_posted();  // What was posted earlier runs earlier.
+    collect_posted();  // Keep the order: tasks that other threads posted earlier go first.
     queue.push_back(std::move(task));
   } else {
     const std::scoped_lock lock(posted_mutex_);

@@ -8,8 +8,8 @@
 
 namespace shardwire {
 
-/// The views of segments that a link's peer may use by itself. It may until it answers the request
-/// that named them, and holding them that long keeps their owners from reusing the pages.
+/// Views of segments that a link's peer may access directly until it answers the request that named
+/// them. Holding the views until then keeps their owners from reusing the pages.
 class PinnedViews {
  public:
   void add(const wire::Header& request, Bytes view) {
@@ -21,7 +21,7 @@ class PinnedViews {
     if (header.is_reply() && !views_.empty()) views_.erase(id_of(header));
   }
 
-  /// No more answers will come.
+  /// Call when the link closes. The peer may still use the pages, so they are marked as spoiled.
   void abandon() {
     for (const auto& [request, view] : std::exchange(views_, {})) {
       if (Segment* segment = Segment::of(view)) segment->spoil();

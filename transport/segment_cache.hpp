@@ -6,8 +6,8 @@
 
 namespace shardwire {
 
-/// What a broker has set up for each segment. Entries go by id, so unlike those of a cache by
-/// address they cannot come to describe other memory.
+/// A broker's state for each segment. It is keyed by segment id and not by address, because an
+/// address can be reused for other memory and an id cannot.
 template <class Value>
 class SegmentCache {
  public:
@@ -21,7 +21,7 @@ class SegmentCache {
         .first->second.value;
   }
 
-  /// Drops the entries of segments that have ended, after calling `forget(id, value)` for each.
+  /// Drops the entries of destroyed segments, after calling `forget(id, value)` for each.
   void sweep(auto forget) {
     if (const std::uint64_t ended = Segment::ended(); std::exchange(ended_, ended) == ended) return;
     std::erase_if(entries_, [&](const auto& entry) {

@@ -10,7 +10,7 @@
 
 namespace shardwire {
 
-/// What links over a byte stream have in common: framing, loans and the one way to fail.
+/// Base class of the links over a byte stream. It handles framing, loans and failure.
 class StreamLink : public Link {
  public:
   void start(Observer& observer) final {
@@ -21,7 +21,7 @@ class StreamLink : public Link {
   void lend(std::uint64_t loan, MutableBytes buffer) final { loans_.lend(loan, std::move(buffer)); }
   void revoke(std::uint64_t loan) final { loans_.revoke(loan); }
 
-  // A socket accepts bytes even if they will never arrive, so only a shrinking backlog counts.
+  // A socket accepts bytes even if they never arrive, so writes count only if there was a backlog.
   bool has_made_progress() override {
     const bool has_read = reader_.take_activity();
     const bool has_written = writer_.take_activity();
@@ -43,7 +43,7 @@ class StreamLink : public Link {
   /// Sends what it can without waiting, and ends the stream.
   virtual void shut_down() = 0;
 
-  /// Adds to a frame that has arrived whatever came by another way than the stream.
+  /// Adds to a received frame whatever traveled outside the stream, such as parts in shared memory.
   virtual Status complete(Frame& /*frame*/) { return {}; }
 
   bool closed() const { return closed_; }

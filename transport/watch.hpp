@@ -4,7 +4,7 @@
 
 namespace shardwire {
 
-/// Tells when a descriptor can be read. It must go before the descriptor is closed.
+/// Reports when a descriptor is readable. Destroy the watch before closing the descriptor.
 class Watch {
  public:
   /// Makes the descriptor non-blocking. Throws std::exception.
@@ -13,7 +13,7 @@ class Watch {
   Watch& operator=(const Watch&) = delete;
   ~Watch();
 
-  /// Runs `task` once, unless the watch is gone by then.
+  /// Runs `task` once when the descriptor is readable, unless the watch is destroyed first.
   void when_readable(Task task);
 
  private:

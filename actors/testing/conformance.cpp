@@ -35,8 +35,8 @@ Frame reply_for(std::uint64_t loan, const std::string& rows) {
   return frame;
 }
 
-/// Gives the field, and all within it, a value other than the default. By reflection, so that a
-/// new field is covered from the day it is added.
+/// Sets the field, and every field nested in it, to a non-default value. Uses reflection, so that
+/// new fields are covered automatically.
 void fill(pb::Message& message, const pb::FieldDescriptor& field) {
   const pb::Reflection& fields = *message.GetReflection();
   if (field.cpp_type() == pb::FieldDescriptor::CPPTYPE_MESSAGE) {
@@ -56,8 +56,8 @@ void every_header_field_round_trips(LinkPair& pair) {
   pair.connect();
   const pb::Descriptor& header = *wire::Header::descriptor();
   for (int i = 0; i < header.field_count(); ++i) {
-    if (header.field(i)->number() == wire::Header::kPlacementFieldNumber)
-      continue;  // A link's own.
+    // Links set and remove `placement` themselves.
+    if (header.field(i)->number() == wire::Header::kPlacementFieldNumber) continue;
     Frame sent;
     fill(sent.header, *header.field(i));
     pair.dialer([&](LinkEnd& end) { end.send(sent); });
@@ -151,7 +151,7 @@ void a_revoked_loan_is_never_written(LinkPair& pair) {
     end.send({});
   });
   pair.dialer([&](LinkEnd& end) {
-    // As soon as the first byte is there, which for a stream is in the middle of the reply.
+    // Revoke as soon as the first byte arrives, which on a stream link is in mid-reply.
     bool revoked = false;
     for (const Time deadline = end.now() + LinkEnd::timeout; !revoked;) {
       demand(end.now() < deadline, "the reply did not land in its loan");
@@ -197,7 +197,7 @@ void send_request_from(const ShareablePages& pages, LinkEnd& end) {
   end.send(request);
 }
 
-/// Answers from the request's loan, if it sees one, as a shard does.
+/// Builds the reply in the request's loan if the link provides one, as a shard does.
 void answer(const Frame& request, LinkEnd& end) {
   demand(text_of(request.parts[0]) == pattern(segment_bytes, 1), "a part in a segment was changed");
   Frame reply = reply_for(1, pattern(segment_bytes, 2));

@@ -11,7 +11,7 @@ inline void demand(bool holds, const std::string& message) {
   if (!holds) throw Error({Code::protocol_error, message});
 }
 
-/// One end of a link under test, with its own loop. It keeps what it hears.
+/// One end of a link under test, with its own loop. Records the frames and failures that it gets.
 class LinkEnd final : public Link::Observer {
  public:
   static constexpr Duration timeout = std::chrono::seconds(30);
@@ -68,7 +68,7 @@ class LinkEnd final : public Link::Observer {
     return frame;
   }
 
-  /// Takes the next frame, which then does not count as heard.
+  /// Takes the next frame, and leaves it out of `frames_received`.
   void skip_frame() {
     next_frame();
     ++skipped_;
@@ -76,7 +76,7 @@ class LinkEnd final : public Link::Observer {
 
   void await_break(Code expected) {
     await([&] { return breaks_ > 0; }, "the link did not break");
-    demand(cause_.code() == expected, "the link broke with another code, " + to_string(cause_));
+    demand(cause_.code() == expected, "the link broke with the wrong code: " + to_string(cause_));
   }
 
   std::size_t frames_received() const { return frame_count_ - skipped_; }

@@ -26,7 +26,7 @@ void LinkPair::run_check(const BrokerUnderTest& subject, void (*check)(LinkPair&
   if (!subject.across_processes) return run_as(Role::both, Descriptor()).value();
 
   std::array<int, 2> ends{};
-  demand(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0, "no socket pair");
+  demand(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0, "cannot create a socket pair");
   const pid_t child = fork();
   close(ends[child == 0 ? 0 : 1]);
   if (child == 0) _exit(run_as(Role::acceptor, Descriptor(ends[1])).ok() ? 0 : 1);
@@ -46,7 +46,7 @@ LinkPair::LinkPair(const BrokerUnderTest& subject, Role role, Descriptor other_p
 LinkPair::~LinkPair() {
   if (dialer_) dialer_->close();
   if (acceptor_) acceptor_->close();
-  if (dialer_) dialer_->run([] {});  // So that neither loop has news left for the other.
+  if (dialer_) dialer_->run([] {});  // Runs the dialer's pending tasks while both loops exist.
 }
 
 void LinkPair::dialer(const Step& step) {
@@ -70,7 +70,7 @@ void LinkPair::connect() {
   dialer(&LinkEnd::skip_frame);
 }
 
-// The other process gets "+" and the result, or "-" and the complaint.
+// The other process is sent "+" and the result, or "-" and the error message.
 std::string LinkPair::run_step(std::optional<LinkEnd>& end,
                                const std::function<std::string(LinkEnd&)>& step) {
   if (!other_process_) return step(*end);

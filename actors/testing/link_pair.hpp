@@ -7,13 +7,13 @@
 
 namespace shardwire {
 
-/// A listener, and a dialer that can connect to it. A check is a list of steps, each for one of
-/// them. Across processes both run the check, and each waits while the other takes a step.
+/// A listener, and a dialer that can connect to it. A check is a sequence of steps, each for one
+/// end. If the ends are in two processes, both run the check, and each waits for the other's steps.
 class LinkPair {
  public:
   using Step = std::function<void(LinkEnd&)>;
 
-  /// Throws what the check does, in either process.
+  /// Runs `check` on a new pair. Throws if the check fails in either process.
   static void run_check(const BrokerUnderTest& subject, void (*check)(LinkPair&));
 
   LinkPair(const LinkPair&) = delete;
@@ -25,7 +25,7 @@ class LinkPair {
 
   const Address& address() const { return address_; }
   void dial();
-  /// Also has a frame go each way, as a handshake would.
+  /// Dials, and then sends one frame each way, as a handshake would.
   void connect();
 
   std::string callers_memory;  ///< For a check to lend. It outlives the links.
@@ -35,7 +35,7 @@ class LinkPair {
 
   LinkPair(const BrokerUnderTest& subject, Role role, Descriptor other_process);
 
-  /// Gives both processes the step's result.
+  /// Runs `step` in the process that has `end`, and returns its result in both processes.
   std::string run_step(std::optional<LinkEnd>& end,
                        const std::function<std::string(LinkEnd&)>& step);
 

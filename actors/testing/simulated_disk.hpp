@@ -12,14 +12,14 @@ namespace shardwire {
 /// Files in memory, on a disk that can fail at any step, and that loses what was not synced.
 class SimulatedDisk final : public Disk {
  public:
-  /// Asked before each change or sync. An `errno` value makes that step fail, and a write gets
+  /// Called for each change or sync. Returning an `errno` value fails that step, and leaves a write
   /// half done.
   std::function<int()> fault;
-  /// Without it `sync_folder` does nothing, as on some network and FUSE file systems.
+  /// If false, `sync_folder` does nothing, as on some network and FUSE file systems.
   bool can_sync_folders = true;
 
-  /// What would be found after a power cut now. `random` decides how much of each file's unsynced
-  /// end survives, and which of the folders' unsynced changes do.
+  /// Returns the disk as a power cut would leave it now. `random` decides how much of each file's
+  /// unsynced tail survives, and which unsynced changes to folders survive.
   std::shared_ptr<SimulatedDisk> after_power_cut(
       const std::function<std::uint64_t()>& random) const;
 
@@ -43,7 +43,7 @@ class SimulatedDisk final : public Disk {
 
   void step(std::string_view verb, const Path& file) const;
 
-  mutable std::recursive_mutex mutex_;  // `fault` may cut the power.
+  mutable std::recursive_mutex mutex_;  // Recursive, because `fault` may call `after_power_cut`.
   Names names_;
   Names synced_names_;
   std::map<Path, std::weak_ptr<void>> locks_;

@@ -7,7 +7,7 @@
 
 namespace shardwire {
 
-/// The last things that happened in a simulation.
+/// The most recent messages and faults of a simulation, for the report of a failed test.
 class Trace {
  public:
   using Event = std::variant<std::string, std::shared_ptr<SimMessage>>;

@@ -71,7 +71,7 @@ TEST_F(HttpServing, ClientsThatDoNotReadHoldNoThread) {
     ASSERT_EQ(recv(clients.back().get(), &first, 1, 0), 1);
   }
   EXPECT_THAT(response_to("GET /a"), testing::EndsWith("page /a"));
-  EXPECT_GT(read_to_end(clients.front()).size(), 16 << 20);  // It was not given up on.
+  EXPECT_GT(read_to_end(clients.front()).size(), 16 << 20);  // The server did not drop it.
 }
 
 TEST_F(HttpServing, WaitingRequestsShareAHandlerAndAreNeverDropped) {

@@ -97,7 +97,7 @@ Bytes numbered(const MutableBytes& bytes, std::size_t first = 0) {
   return bytes;
 }
 
-// The guest's root has the capability.
+// Root in the guest has CAP_IPC_LOCK.
 TEST(Rdma, WithCapIpcLockSegmentsPastTheLimitAreNotCopied) {
   rlimit before{};
   getrlimit(RLIMIT_MEMLOCK, &before);

@@ -12,24 +12,25 @@ using namespace std::chrono_literals;
 constexpr int beats_per_limit = 10;
 constexpr int reconnect_steps = 10;
 constexpr Duration max_backoff = 100ms;
-// Someone else watches such a peer, and says when it dies. This only frees its state if they don't.
+// Another node watches such a peer and reports its death. This timeout only frees the peer's state.
 constexpr Duration unwatched_reconnect_time = 1h;
 constexpr Duration min_probe_backoff = 30s;
 constexpr Duration max_probe_backoff = 10min;
 
-// A peer is on this host or it is not. And requests that were cut for shared memory suit only that.
+// Only network routes are probed, or abandoned after they have worked. A peer is either on this
+// host or not, and requests that were split for shared memory suit no other link.
 bool is_network(const Address& address) { return address.scheme != "shm" && !address.host.empty(); }
 
 }  // namespace
 
-/// Dials a route that was passed over, while the link that works goes on.
+/// Dials a route that was passed over, while the current link stays in use.
 class Channel::Probe final : Connection::Owner {
  public:
   Probe(Channel& channel, std::size_t route)
       : channel_(channel), route_(route), connection_(channel.connect(route, *this)) {}
 
  private:
-  // The listener has closed the old link by now, as it does whenever a peer dials again.
+  // Switch to the new link. The listener has closed the old one, as it does when a peer redials.
   void on_up() override {
     const std::unique_ptr<Probe> self = std::move(channel_.probe_);
     channel_.route_ = route_;
@@ -78,7 +79,7 @@ std::unique_ptr<Connection> Channel::connect(std::size_t route, Connection::Owne
 
 void Channel::redial() { connection_ = connect(route_, *this); }
 
-// After an attempt to dial has failed. Returns whether another route will be tried.
+// Called when dialing has failed. Returns whether another route will be tried.
 bool Channel::fall_back(const Status& cause) {
   const std::size_t tried = route_;
   const bool has_worked = was_up_ && tried == last_working_route_;
@@ -91,7 +92,7 @@ bool Channel::fall_back(const Status& cause) {
     return true;
   }
   if (!was_up_ || has_worked) return false;
-  // The later routes may never work from here, so start again with the one that did.
+  // The later routes may never work from this host, so go back to the last route that worked.
   route_ = last_working_route_;
   for (Route& route : std::span(routes_).subspan(route_)) {
     if (is_network(route.address)) route.obstacle = {};
@@ -185,7 +186,7 @@ void Channel::on_broken(const Status& cause) {
   }
 }
 
-// Why dialing failed says little about a peer that we had a link to. How that link broke says more.
+// If a link was up before, why it broke says more than why redialing failed, so report both.
 Status Channel::explain(const Status& cause) const {
   const Code code = cause.code() == Code::not_found ? Code::unreachable : cause.code();
   if (!was_up_ || code == Code::refused) return {code, cause.message()};
@@ -196,7 +197,7 @@ Status Channel::explain(const Status& cause) const {
                  break_cause_.message());
 }
 
-// In steps, for the same reason as `beat` counts.
+// Waits for the peer to redial. Counts steps instead of reading the clock, as `beat` does.
 void Channel::await_reconnect(int steps) {
   if (steps == 0) return declare_lost(last_error_);
   const Duration all = silence_limit_ != 0s ? reconnect_time : unwatched_reconnect_time;
@@ -209,7 +210,7 @@ bool Channel::worth_redialing(const Status& cause) const {
   if (!was_up_ && (cause.code() == Code::system_error || cause.code() == Code::out_of_memory))
     return false;
   if (!was_up_ && patience_ == Patience::listener_may_be_late) return true;
-  if (cause.code() == Code::not_found) return false;  // Its host is there, and it is not.
+  if (cause.code() == Code::not_found) return false;  // The host is up, but the peer is gone.
   return was_up_ || loop_.now() - down_since_ < handshake_time;
 }
 
@@ -217,8 +218,8 @@ void Channel::schedule_beat() {
   heartbeat_ = loop_.at(loop_.now() + (silence_limit_ / beats_per_limit), [this] { beat(); });
 }
 
-// Silence is counted in beats, not read off the clock. So a node that was itself held up, or a
-// whole job that was suspended, accuses nobody when it goes on.
+// Silence is counted in heartbeat intervals, not read from the clock. A node that was itself
+// paused, alone or with its whole job, therefore does not declare its peers dead when it resumes.
 void Channel::beat() {
   const auto silence = [this] {
     return failure(
@@ -229,7 +230,7 @@ void Channel::beat() {
     owner_.on_trouble(LinkChanged::State::silent, silence());
   if (silent_beats_ >= beats_per_limit) {
     if (link() != nullptr) owner_.on_trouble(LinkChanged::State::ended, silence());
-    close({Code::refused, "it heard nothing from this node, and took it for dead"});
+    close({Code::refused, "it got no heartbeats from this node, and declared the node dead"});
     return declare_lost(silence());
   }
   if (link() != nullptr) {

@@ -7,25 +7,25 @@
 
 namespace shardwire {
 
-/// How long a watched peer has to come back after its link broke. A live one takes a round trip or
-/// two, and a killed one must be reported within a second.
+/// How long a peer that sends heartbeats has to reconnect after its link broke. A live peer needs a
+/// round trip or two, and a killed peer must be reported within a second.
 inline constexpr Duration reconnect_time = std::chrono::milliseconds(750);
 
 /// Keeps a link to one peer up, and decides when the peer is lost. The end that dialed first dials
 /// again whenever the link breaks. If the listener watches its peers, both ends send heartbeats.
 ///
-/// Of several routes it uses the first that works. A network can fail and recover, so it falls back
-/// to a later route at any time, and now and then tries the earlier ones again.
+/// The channel uses the first route that works. Because a network can fail and recover, it may fall
+/// back to a later route at any time, and it periodically probes the earlier routes.
 class Channel final : Connection::Owner {
  public:
   class Owner {
    public:
     virtual ~Owner() = default;
-    /// Comes for each new link.
+    /// Called each time a link completes its handshake.
     virtual void on_up() = 0;
-    /// A link that was up has broken, or has long been silent.
+    /// A link that was up has broken or ended, or the peer has been silent for half of the limit.
     virtual void on_trouble(LinkChanged::State state, const Status& cause) = 0;
-    /// These two may destroy the lifeline. After `on_lost` it does nothing more.
+    /// These two may destroy the channel. After `on_lost` the channel makes no more calls.
     virtual void on_frame(Frame&& frame) = 0;
     virtual void on_lost(const Status& cause, Time since) = 0;
   };
@@ -38,19 +38,19 @@ class Channel final : Connection::Owner {
   Channel& operator=(const Channel&) = delete;
   ~Channel() override;
 
-  /// Takes the first route that works. One must have no obstacle, and the loop their brokers.
+  /// Dials `routes` in order. At least one must have no obstacle, and the loop needs their brokers.
   void dial(std::vector<Route> routes, Patience patience);
-  /// Takes a connection that the peer dialed and that is up, in place of any other.
+  /// Replaces the current connection with `connection`, which has completed its handshake.
   void adopt(std::unique_ptr<Connection> connection);
   /// Gives up the current link, as if it had broken.
   void reset(const Status& cause) { on_broken(cause); }
-  /// Tells the peer, if it can, that this is the end, and why.
+  /// Closes the link for good. If `reason` is a failure and a link is up, sends it as a goodbye.
   void close(const Status& reason);
 
-  /// Null while there is none that is up.
+  /// Null while no link is up.
   Link* link() const { return connection_ ? connection_->link() : nullptr; }
   bool was_up() const { return was_up_; }
-  /// At the end that dials: the route in use, and those before it.
+  /// Dialing end only: the address of the route in use, and the routes before that one.
   const Address& address() const { return routes_[route_].address; }
   std::span<const Route> passed_over() const { return std::span(routes_).first(route_); }
   bool dials() const { return !routes_.empty(); }
@@ -94,14 +94,14 @@ class Channel final : Connection::Owner {
   Origin origin_;
   Sharing sharing_ = Sharing::none;
   std::uint32_t their_revision_ = 0;
-  Status break_cause_;  // Of the last link that was up.
+  Status break_cause_;  // Why the last link that was up broke.
   Status last_error_{Code::unreachable, "no answer"};
   Time down_since_ = never;
   Duration backoff_{};
-  Timer reconnect_timer_;  // To dial again, or to stop waiting for the peer to.
+  Timer reconnect_timer_;  // When to redial, or to stop waiting for the peer to redial.
 
   std::unique_ptr<Probe> probe_;
-  std::size_t probe_count_ = 0;  // They take the earlier routes in turn.
+  std::size_t probe_count_ = 0;  // Probes take the earlier routes in turn.
   Duration probe_backoff_{};
   Timer probe_timer_;
 

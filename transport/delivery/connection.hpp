@@ -6,13 +6,13 @@
 
 namespace shardwire {
 
-/// One link, from its handshake until it breaks or this is destroyed.
+/// Runs the handshake on one link, then passes its frames to the owner. Closes it when destroyed.
 class Connection final : Link::Observer {
  public:
   class Owner {
    public:
     virtual ~Owner() = default;
-    /// The other end has proved the token. A failure refuses it, and is sent to it.
+    /// Called once the peer has proved the job token. A failure is sent to the peer and refuses it.
     virtual Status admit(const wire::Hello& /*hello*/) { return {}; }
     /// These three may destroy the connection.
     virtual void on_up() = 0;
@@ -27,9 +27,9 @@ class Connection final : Link::Observer {
 
   void hand_to(Owner& owner) { owner_ = &owner; }
 
-  /// Null until it is up.
+  /// Null until the handshake is done.
   Link* link() const { return handshake_.done() ? link_.get() : nullptr; }
-  /// Once it is up.
+  /// Valid once the handshake is done.
   const wire::Hello& their_hello() const { return handshake_.theirs(); }
 
  private:

@@ -22,7 +22,7 @@ class FenceList {
   auto end() const { return incarnations_.end(); }
 
  private:
-  // As many as a job can have workers. It bounds the memory of a cluster that runs for years.
+  // The most workers that a job can have. The cap bounds memory in a cluster that runs for years.
   static constexpr std::size_t max_size = 65'536;
 
   std::deque<std::uint64_t> incarnations_;

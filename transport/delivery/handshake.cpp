@@ -36,7 +36,7 @@ wire::Header Handshake::proof() const {
 Result<std::optional<wire::Header>> Handshake::answer(const wire::Header& received) {
   if (received.has_failure()) return from_wire(received.failure());
   if (theirs_ ? !received.has_proof() : !received.has_hello()) {
-    return Status(Code::protocol_error, "the handshake was out of order");
+    return Status(Code::protocol_error, "the handshake messages were out of order");
   }
 
   if (!theirs_) {

@@ -10,15 +10,15 @@
 namespace shardwire {
 
 inline constexpr std::uint32_t protocol_version = 1;
-/// From revision 1 on, a node acknowledges large replies unasked, and can forget idle streams.
+/// From revision 1 on, a node acknowledges large replies on its own, and can forget idle streams.
 inline constexpr std::uint32_t protocol_revision = 1;
 inline constexpr Duration handshake_time = std::chrono::seconds(10);
 
-/// Who a node is, and what admits it to its job.
+/// A node's identity, and the token that admits it to its job.
 struct Credentials {
   std::uint64_t incarnation = 0;
   std::string token;
-  /// If not zero, the node takes a peer that dialed it for dead after this much silence.
+  /// If not zero, a peer that dialed this node is declared dead after this much silence.
   Duration silence_limit{};
 };
 
@@ -34,12 +34,12 @@ class Handshake {
 
   wire::Header hello() const;
 
-  /// Takes the peer's next header, and gives the one to send back, if any. On a failure the link
-  /// must be closed.
+  /// Handles the peer's next header, and returns the header to send back, if any. On a failure the
+  /// caller must close the link.
   Result<std::optional<wire::Header>> answer(const wire::Header& received);
 
   bool done() const { return done_; }
-  /// Once done.
+  /// The peer's hello. Valid once `done()`.
   const wire::Hello& theirs() const { return *theirs_; }
 
  private:

@@ -6,13 +6,13 @@
 
 namespace shardwire {
 
-/// One way that might lead to a peer.
+/// An address at which a peer may be reachable.
 struct Route {
   Address address;
-  Status obstacle{};  ///< Why it does not, once that is known.
+  Status obstacle{};  ///< Why the route does not work, once that is known.
 };
 
-/// Such as "no shm: it is not on this host; no rdma: it offers none".
+/// Lists the obstacles, as in "no shm: it is not on this host; no rdma: it offers none".
 inline std::string obstacles_of(std::span<const Route> routes) {
   std::string text;
   for (const Route& route : routes) {

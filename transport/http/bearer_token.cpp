@@ -17,7 +17,7 @@ std::string_view without_outer_space(std::string_view text) {
   return text.substr(first, text.find_last_not_of(space) + 1 - first);
 }
 
-/// A percent sign that lacks its two hexadecimal digits stays.
+/// A percent sign that is not followed by two hexadecimal digits is kept as it is.
 std::string percent_decoded(std::string_view text) {
   std::string decoded;
   while (!text.empty()) {

@@ -24,13 +24,13 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 
   /// Calls `on_request` for a valid GET or HEAD, and refuses any other request itself.
   void read_request(OnRequest on_request);
-  /// Closes the connection afterwards.
+  /// Sends the response, and then closes the connection.
   void respond(const std::shared_ptr<const HttpResponse>& response);
   void close();
 
   bool is_open() const { return socket_.is_open(); }
-  /// Since when it has waited for the client to send or to read. `TimePoint::max()` while the
-  /// client waits for the server.
+  /// When the server began to wait for this client to send or to read. `TimePoint::max()` while the
+  /// client is waiting for the server.
   TimePoint waiting_since() const { return waiting_since_; }
 
  private:

@@ -19,7 +19,7 @@ namespace {
 
 using HttpAcceptor = boost::asio::ip::tcp::acceptor;
 
-/// Threads that are started while it lives take no signals, which are the host program's.
+/// Threads started in this object's scope block all signals, leaving them to the host program.
 class BlockedSignals {
  public:
   BlockedSignals() {
@@ -35,7 +35,7 @@ class BlockedSignals {
   sigset_t before_{};
 };
 
-/// On the first of the host's addresses that works. Throws boost::system::system_error.
+/// Listens on the first of the host's addresses that works. Throws boost::system::system_error.
 HttpAcceptor listen_for_http(boost::asio::io_context& io, const Address& address) {
   using Resolver = boost::asio::ip::tcp::resolver;
   boost::system::error_code error;
@@ -56,7 +56,7 @@ HttpAcceptor listen_for_http(boost::asio::io_context& io, const Address& address
 
 }  // namespace
 
-/// Only the socket thread changes it. The pool's threads call `handler_`, and post the result.
+/// Only the socket thread changes this state. Pool threads call `handler_` and post the result.
 class HttpServer::State {
  public:
   State(const Address& address, Authorizer authorizer, Handler handler)
@@ -88,7 +88,7 @@ class HttpServer::State {
       try {
         io_.run();
       } catch (const std::exception&) {
-        continue;  // Out of memory, most likely. That client is dropped, and the others go on.
+        continue;  // Most likely out of memory. One client is dropped, and the others carry on.
       }
     }
   }
@@ -105,7 +105,7 @@ class HttpServer::State {
     });
   }
 
-  /// False if there is no room for a client. Else `client` is set, unless it must be tried again.
+  /// Returns false if there is no room for a client. On true, an empty `client` means try again.
   bool try_to_accept(Descriptor& client) {
     std::erase_if(connections_, [](const auto& weak) {
       const auto connection = weak.lock();
@@ -117,7 +117,7 @@ class HttpServer::State {
     return (errno == EMFILE || errno == ENFILE) && drop_slowest_client();
   }
 
-  /// False if every client is waiting for a handler.
+  /// Closes the connection that has kept the server waiting longest. False if none is doing so.
   bool drop_slowest_client() {
     const auto since = [](const auto& weak) { return weak.lock()->waiting_since(); };
     const auto slowest = std::ranges::min_element(connections_, {}, since);
@@ -170,10 +170,10 @@ class HttpServer::State {
   HttpAcceptor acceptor_;
   boost::asio::ip::tcp::endpoint local_;
   boost::asio::steady_timer pause_{io_};
-  std::vector<std::weak_ptr<HttpConnection>> connections_;  // Their pending work owns them.
+  std::vector<std::weak_ptr<HttpConnection>> connections_;  // Owned by their pending operations.
   std::deque<EqualRequests> queue_;
   std::size_t busy_threads_ = 0;
-  boost::asio::thread_pool pool_{handler_threads};  // Joined before the members above go.
+  boost::asio::thread_pool pool_{handler_threads};  // Joined before the members above die.
   std::thread socket_thread_;
 };
 

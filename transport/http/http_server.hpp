@@ -27,14 +27,14 @@ struct HttpResponse {
 /// blocks on any, so an idle or slow client delays nobody.
 class HttpServer {
  public:
-  /// One more takes the place of the connection whose client has kept the server waiting longest.
+  /// At this limit, a new connection evicts the client that has kept the server waiting longest.
   static constexpr std::size_t max_connections = 128;
   static constexpr std::size_t handler_threads = 4;
 
   /// Gets the Authorization header as it was sent, or an empty string. It must not block.
   using Authorizer = std::function<bool(std::string_view)>;
-  /// It may block, and an exception gives status 500. Equal requests that are waiting for a thread
-  /// share one call, which starts after the last of them arrived.
+  /// A handler may block, and an exception gives status 500. Equal requests that are waiting for a
+  /// thread share one call, which starts after the last of them arrived.
   using Handler = std::function<HttpResponse(const HttpRequest&)>;
 
   /// Throws `Error` if it cannot listen.
@@ -44,7 +44,7 @@ class HttpServer {
   /// Waits for the handlers that are running, and drops all connections.
   ~HttpServer();
 
-  /// With the port that it got.
+  /// The bound address, with the actual port if port 0 was requested.
   const Address& address() const { return address_; }
 
  private:

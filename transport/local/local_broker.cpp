@@ -41,7 +41,7 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
     if (!peer_) return;
     Frame sent{frame.header, frame.parts, {}};
     if (&peer_->loop_ != &loop_) {
-      // Borrowed memory could not be taken back from another thread.
+      // Copy borrowed parts, because their owner could not take them back from another thread.
       for (const Bytes& part : sent.parts) part.detach();
     } else if (!frame.header.is_reply()) {
       sent.loan = loans_.find(frame.header.loan());

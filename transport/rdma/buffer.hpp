@@ -6,7 +6,7 @@
 
 namespace shardwire::rdma {
 
-/// Memory that a device may use, counted against the process's locked-memory limit.
+/// A registered memory region. It counts against the process's locked-memory limit.
 class Registration {
  public:
   explicit Registration(Owned<ibv_mr> region);
@@ -14,13 +14,13 @@ class Registration {
   Registration& operator=(Registration&&) = delete;
   ~Registration();
 
-  /// Of all registrations of this process's loops.
+  /// The total size of all registrations in this process.
   static std::size_t total_bytes();
 
   std::uint32_t local_key() const { return region_->lkey; }
   std::uint32_t remote_key() const { return region_->rkey; }
 
-  /// Describes some of its bytes for a work request.
+  /// The scatter/gather entry for `bytes`, which must lie in this region.
   ibv_sge piece(std::span<const std::byte> bytes) const {
     return {reinterpret_cast<std::uintptr_t>(bytes.data()),
             static_cast<std::uint32_t>(bytes.size()), local_key()};
@@ -30,7 +30,7 @@ class Registration {
   Owned<ibv_mr> region_;
 };
 
-/// Registered memory for links' own use.
+/// Registered memory for a link's own buffers.
 struct Buffer {
   MutableBytes bytes;
   Registration registration;

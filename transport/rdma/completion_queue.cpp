@@ -85,7 +85,7 @@ void CompletionQueue::fail_all(const Status& cause) {
   }
 }
 
-// The loop polls when it wakes, so this only has to take the event.
+// The loop polls the queue whenever it wakes, so this only has to acknowledge the event.
 void CompletionQueue::await_event() {
   watch_.when_readable([this] {
     ibv_cq* queue = nullptr;

@@ -15,15 +15,15 @@ class CompletionQueue {
   class Client {
    public:
     virtual ~Client() = default;
-    /// `shared` has the bytes, if they were sent into a shared receive.
+    /// `shared` holds the message's bytes if it arrived in the shared receive queue.
     virtual void on_completion(const ibv_wc& completion, std::span<const std::byte> shared) = 0;
-    /// Follows a run of completions.
+    /// Called after each batch of `on_completion` calls.
     virtual void after_completions() = 0;
-    /// The completion queue or the shared receive queue is of no more use.
+    /// The completion queue or the shared receive queue has failed for good.
     virtual void on_queue_failure(const Status& cause) = 0;
   };
 
-  /// Queue pairs may reserve all of `capacity` but the `shared_receives`. Throws `Error`.
+  /// Queue pairs may reserve up to `capacity - shared_receives` entries. Throws `Error`.
   CompletionQueue(AsioLoop& loop, ibv_context& device, std::uint32_t capacity,
                   std::uint32_t shared_receives);
   CompletionQueue(const CompletionQueue&) = delete;
@@ -32,16 +32,16 @@ class CompletionQueue {
   ibv_cq& handle() const { return *queue_; }
   bool has_room(std::uint32_t entries) const { return !failed_ && entries <= free_entries_; }
 
-  /// `shared` is null if the queue pair has its own receives, and is the same for all others.
+  /// `shared` is null if the queue pair has its own receives. All others must pass the same object.
   void add(const ibv_qp& pair, std::uint32_t entries, ReceiveSlots* shared,
            std::weak_ptr<Client> client);
   void remove(const ibv_qp& pair);
 
-  /// Hands some completions to their clients. Returns whether there were any.
+  /// Dispatches one batch of completions to their clients. Returns whether there were any.
   bool poll();
-  /// Hands over all that have come so far.
+  /// Dispatches all completions that have arrived so far.
   void drain();
-  /// Makes the next completion wake the loop. One that came before does not, so poll again.
+  /// Makes the next completion wake the loop. Earlier completions do not, so poll again afterwards.
   void arm();
 
  private:
@@ -59,7 +59,7 @@ class CompletionQueue {
   Watch watch_;
   std::uint32_t capacity_;
   std::uint32_t free_entries_;
-  std::uint32_t removed_entries_ = 0;  // Of removed queue pairs. Free once the queue was empty.
+  std::uint32_t removed_entries_ = 0;  // Of removed queue pairs. Freed by the next empty poll.
   std::unordered_map<std::uint32_t, Member> members_;  // By queue pair number.
   ReceiveSlots* shared_ = nullptr;
   bool armed_ = false;

@@ -9,22 +9,22 @@
 namespace shardwire::rdma {
 namespace {
 
-using Ip = boost::asio::ip::tcp;  // Only for its addresses.
+using Ip = boost::asio::ip::tcp;  // Only used to resolve and hold addresses.
 
 constexpr int resolve_ms = 2000;
 constexpr int backlog = 1024;
-// A write to a dead host fails after 7 tries of 4 us * 2^16 each. One more retry means "forever".
+// A write to a dead host fails after 7 tries of 4 us * 2^16 each. 7 retries would mean "forever".
 constexpr std::uint8_t ack_timeout = 16;
 constexpr std::uint8_t retries = 6;
-// The peer's device obeys this one. A busy loop's shared receive queue may be empty for any time.
+// Has the peer's device retry forever: a busy loop's shared receive queue may stay empty for long.
 constexpr std::uint8_t retry_until_ready = 7;
-// The InfiniBand connection manager's reasons to reject, and how much text it carries with one.
+// The InfiniBand connection manager's reject codes, and the most text that a rejection can carry.
 constexpr int nobody_listens = 8;
 constexpr int listener_rejects = 28;
 constexpr std::size_t max_reason_bytes = 147;
 
 rdma_conn_param parameters(rdma_cm_id& id, std::string_view private_data) {
-  std::uint8_t timeout = ack_timeout;  // Older kernels refuse, and keep the route's.
+  std::uint8_t timeout = ack_timeout;  // Older kernels refuse this and use the route's timeout.
   verbs().set_option(&id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
   rdma_conn_param all{};
   all.private_data = private_data.data();
@@ -73,12 +73,12 @@ void Connector::dispatch(Event event) {
     if (verbs().resolve_route(id_.get(), resolve_ms) == 0) return;
     event = {RDMA_CM_EVENT_ROUTE_ERROR, -errno};
   }
-  const auto handler = handler_;  // It may destroy the original.
+  const auto handler = handler_;  // A copy, because the handler may destroy the connector.
   handler(std::move(event));
 }
 
 Address Connector::listen(const Address& address, const std::vector<std::string>& own_hosts) {
-  boost::system::error_code ignored;  // A name that cannot be resolved is no name of a port.
+  boost::system::error_code ignored;  // An unresolvable name gets the error below.
   for (const auto& found :
        Ip::resolver(loop_.io()).resolve(address.host, std::to_string(address.port), ignored)) {
     Ip::endpoint endpoint = found.endpoint();

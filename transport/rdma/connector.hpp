@@ -7,34 +7,34 @@
 
 namespace shardwire::rdma {
 
-/// An id of the RDMA connection manager, whose events come on the loop. Methods throw `Error`.
+/// Owns an `rdma_cm_id`, and delivers its events on the loop. Methods throw `Error`.
 class Connector {
  public:
-  /// A copy, since an event that is not acknowledged at once keeps its id from being destroyed.
+  /// A copy of an `rdma_cm_event`, because an unacknowledged event blocks destroying its id.
   struct Event {
     rdma_cm_event_type type;
     int status = 0;
-    std::string data{};              ///< What the peer sent along, padded with zeros.
-    Owned<rdma_cm_id> request_id{};  ///< Of a request to connect.
+    std::string data{};              ///< The peer's private data, padded with zeros.
+    Owned<rdma_cm_id> request_id{};  ///< The new id, if the event is a connect request.
   };
 
-  /// The handler may destroy the connector. With no `request_id`, the id is a new one.
+  /// The handler may destroy the connector. Creates a new id if `request_id` is null.
   Connector(AsioLoop& loop, std::function<void(Event)> handler,
             Owned<rdma_cm_id> request_id = nullptr);
 
   rdma_cm_id& id() const { return *id_; }
 
-  /// The host must be one of `own_hosts`, or a name for one. Returns the address that it got.
+  /// The host must be, or resolve to, one of `own_hosts`. Returns the bound address.
   Address listen(const Address& address, const std::vector<std::string>& own_hosts);
 
-  /// Comes before `find_route`. The link has that class in both directions.
+  /// Call before `find_route`. The class applies to both directions of the link.
   void set_traffic_class(std::uint8_t traffic_class) const;
 
-  /// Brings the event that the route is resolved, or one that says why not. `source_for` gives an
-  /// address of the port to use, or an empty one to let the host's routes decide.
+  /// Starts resolving. The handler gets ROUTE_RESOLVED or an error event. `source_for` returns the
+  /// local address to dial from, or an empty string to let the host's routes decide.
   void find_route(const Address& target, std::function<std::string(const sockaddr&)> source_for);
 
-  /// These need the id's queue pair.
+  /// `connect` and `accept` require that the id has a queue pair.
   void connect(std::string_view private_data) const;
   void accept(std::string_view private_data) const;
   void reject(std::string_view reason) const;
@@ -43,7 +43,7 @@ class Connector {
 
   Origin origin() const;
 
-  /// For any event that ends a link.
+  /// Converts an event that ends a link into the link's error.
   static Status failure_of(const Event& event);
 
  private:

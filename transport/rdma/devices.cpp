@@ -27,7 +27,7 @@ bool is_routable(const ifaddrs& interface, int family) {
          reinterpret_cast<const sockaddr_in6*>(interface.ifa_addr)->sin6_scope_id == 0;
 }
 
-/// NAME:PORT of the working port that has the address, or empty. iWARP lacks immediate data.
+/// NAME:PORT of the active port with `address`, or empty. Skips iWARP, which lacks immediate data.
 std::string port_with(sockaddr& address, rdma_event_channel& channel) {
   rdma_cm_id* made = nullptr;
   require(verbs().create_id(&channel, &made, nullptr, RDMA_PS_TCP) == 0, "rdma_create_id");
@@ -71,7 +71,7 @@ bool is_in_subnet(const std::string& address, const Ports::Interface& interface)
   return true;
 }
 
-/// Of all working ports, IPv4 first. Throws `Error` if there is none.
+/// The IP addresses of all working ports, IPv4 first. Throws `Error` if there is none.
 std::vector<Ports::Interface> find_interfaces() {
   // A child inherits the library's open devices, on which its links would connect and then stall.
   static const pid_t first_user = getpid();

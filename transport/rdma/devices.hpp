@@ -14,12 +14,12 @@ class Ports {
   struct Interface {
     std::string port;  ///< NAME:PORT
     std::string host;
-    std::string address;  ///< Its 4 or 16 bytes.
+    std::string address;  ///< The 4 or 16 raw bytes of `host`.
     std::string netmask;
   };
 
-  /// `devices` is empty for any, or a list of NAME or NAME:PORT with commas between. Throws
-  /// `Error`, saying what to change, if one of them does not work.
+  /// `devices` is a comma-separated list of NAME or NAME:PORT, or empty for any port. Throws
+  /// `Error`, saying what to change, if an entry does not work.
   explicit Ports(const std::string& devices);
 
   bool are_named() const { return are_named_; }
@@ -27,7 +27,7 @@ class Ports {
   /// Every address that a listener may bind.
   const std::vector<std::string>& allowed_hosts() const { return allowed_hosts_; }
 
-  /// The first address of each entry of the list, IPv4 before IPv6. With no list, of any port.
+  /// The first address of each entry of `devices`, preferring IPv4. If it is empty, of any port.
   std::vector<std::string> first_hosts() const;
 
   /// The address to dial `target` from, or empty to let the host's routes decide. Ports in the
@@ -40,7 +40,7 @@ class Ports {
   std::vector<Interface> first_interfaces_;
 };
 
-/// As a number.
+/// Formats the IP address numerically.
 std::string host_of(const sockaddr& address);
 
 }  // namespace shardwire::rdma

@@ -17,13 +17,13 @@ constexpr std::size_t max_pool_bytes = std::size_t{64} << 20U;
 constexpr int max_large_links = 8;
 constexpr std::uint32_t large_send_depth = 128;
 constexpr std::size_t small_stage_bytes = 8 * kib;
-// For later links on a device that has no shared receive queue.
+// For the links after the large ones, on a device that has no shared receive queue.
 constexpr std::size_t unshared_ring_bytes = 128 * kib;
 // The shared buffers take as much as this many large rings.
 constexpr std::size_t rings_per_shared_buffers = 16;
 
-/// The limit that the kernel holds registrations to. `ulimit -l` does not apply to a process with
-/// CAP_IPC_LOCK, so this tries to register more than it allows. The range is inaccessible and
+/// Returns the locked-memory limit in effect. `ulimit -l` does not apply to a process with
+/// CAP_IPC_LOCK, so this probes by registering more than the limit. The range is inaccessible, so
 /// nothing is pinned: the kernel checks the limit first (ENOMEM), and then the pages (EFAULT).
 std::size_t find_locked_limit(ibv_pd& protection) {
   rlimit limit{};
@@ -67,7 +67,7 @@ LinkPlan Domain::plan_link() {
   return {bytes, bytes, link_credits};
 }
 
-/// Null if the device has no shared receive queues, or the memory cannot be had.
+/// Null if the device has no shared receive queues, or the memory cannot be registered.
 SharedBuffers* Domain::find_shared_buffers() try {
   if (limits_.max_srq == 0) return nullptr;
   if (!shared_) {
@@ -79,11 +79,11 @@ SharedBuffers* Domain::find_shared_buffers() try {
   }
   return &*shared_;
 } catch (const Error&) {
-  return nullptr;  // The link's own buffers may still fit, and else their error says what to raise.
+  return nullptr;  // The link's own buffers may still fit. If not, their error gives advice.
 }
 
-// Not every device can resize a queue, so a full one gets a neighbour. The first has room for the
-// large links, and a later one for 1,000 others. Entries are locked memory, of about 64 bytes each.
+// Not every device can resize a completion queue, so another is added when all are full. The first
+// fits the large links, and later ones 1,000 small links. An entry locks about 64 bytes.
 CompletionQueue& Domain::completion_queue_for(std::uint32_t entries) {
   for (CompletionQueue& queue : completion_queues_) {
     if (queue.has_room(entries)) return queue;
@@ -94,7 +94,7 @@ CompletionQueue& Domain::completion_queue_for(std::uint32_t entries) {
   const auto capacity =
       static_cast<std::uint32_t>(std::min(static_cast<int>(wanted) - 1, limits_.max_cqe));
   if (capacity < SharedBuffers::max_receives + entries) {
-    throw Error({Code::system_error, "the device's completion queues are too short"});
+    throw Error({Code::system_error, "the RDMA device's completion queues are too short"});
   }
   return completion_queues_.emplace_back(loop_, *protection_->context, capacity,
                                          SharedBuffers::max_receives);
@@ -146,7 +146,7 @@ const Registration* Domain::find(const Bytes& view) {
     const std::size_t size = segment->bytes().size();
     if (Registration::total_bytes() + size > segment_budget_ || size > limits_.max_mr_size)
       return nullptr;
-    // A refusal is kept too, so that no call asks again.
+    // A failed registration is cached too, so that it is not retried on every call.
     entry = &registered_.add(
         *segment, register_pages(*segment, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
   }

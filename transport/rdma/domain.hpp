@@ -12,22 +12,22 @@
 
 namespace shardwire::rdma {
 
-/// Both ends of a link know these. A message takes one of the peer's receives, whatever its kind.
+/// Both ends of a link must agree on these. Every message, send or write, uses one peer receive.
 inline constexpr std::uint32_t link_credits = 32;
 inline constexpr std::size_t small_send_bytes = 1024;  ///< Every receive has at least this room.
 
-/// What a new link gets. A loop's first few links on a device have large buffers of their own.
-/// The rest have small ones and use the `shared` ones, so that many links pin little memory.
+/// A new link's buffer sizes. A loop's first few links on a device get large buffers of their own.
+/// The rest get small buffers and use the `shared` ones, so that many links pin little memory.
 struct LinkPlan {
   std::size_t ring_bytes;
   std::size_t stage_bytes;
   std::uint32_t send_depth;
   SharedBuffers* shared = nullptr;
-  std::shared_ptr<void> large_slot{};  ///< Held for as long as a link counts among the first few.
+  std::shared_ptr<void> large_slot{};  ///< While held, the link counts as a large one.
 };
 
-/// One loop's share of a device: its protection domain, the memory registered there, and the
-/// queues that its links share.
+/// One loop's resources on one device: the protection domain, the memory registered in it, and the
+/// queues that the loop's links share.
 class Domain final : public Poller {
  public:
   static constexpr std::size_t least_ring_bytes = std::size_t{16} << 10U;
@@ -41,26 +41,26 @@ class Domain final : public Poller {
 
   LinkPlan plan_link();
 
-  /// One that has room for `entries` more. Throws `Error`.
+  /// Finds or creates a completion queue with room for `entries` more. Throws `Error`.
   CompletionQueue& completion_queue_for(std::uint32_t entries);
 
   bool poll() override;
   bool arm() override;
 
-  /// Halves the size until the memory can be had, down to `least`. Then throws `Error`, which says
-  /// what is needed and allowed.
+  /// Allocates and registers `wanted` bytes, halving the size on failure down to `least`. If that
+  /// fails too, throws `Error`, which says how much locked memory is needed and allowed.
   Buffer make_buffer(std::size_t wanted, std::size_t least, int access);
 
-  /// Registers the view's segment when it first sees it. Null if the view is in none, or links'
-  /// buffers may need the room. The caller then copies.
+  /// The registration of the view's segment, made on first use. Null if the view is small, is in no
+  /// segment, or does not fit the locked-memory budget. The caller must then copy the bytes.
   const Registration* find(const Bytes& view);
 
-  /// Lets go of the pages of segments that have ended.
+  /// Deregisters the segments that have been destroyed.
   void sweep() {
     registered_.sweep([](auto, const auto&) {});
   }
 
-  /// For replies that are to leave with no copy.
+  /// Segments in which to build replies, so that they are sent without a copy.
   const SegmentPool& pool() const { return pool_; }
 
  private:

@@ -10,7 +10,8 @@ constexpr std::uint8_t not_ready_delay = 14;  // InfiniBand's code for 1.28 ms.
 
 std::uint32_t depth_within(const ibv_device_attr& limits, std::uint32_t wanted) {
   const std::uint32_t depth = std::min(wanted, static_cast<std::uint32_t>(limits.max_qp_wr));
-  if (depth < link_credits) throw Error({Code::system_error, "the device's queues are too short"});
+  if (depth < link_credits)
+    throw Error({Code::system_error, "the RDMA device's send queues are too short"});
   return depth;
 }
 
@@ -36,7 +37,7 @@ QueuePair::QueuePair(std::shared_ptr<Domain> domain, rdma_cm_id& id, LinkPlan pl
                 }),
       completions_(domain_->completion_queue_for(depth_ + own_receives_)) {
   batch_.reserve(depth_);
-  pieces_.reserve(depth_);  // Work requests point into both.
+  pieces_.reserve(depth_);  // No reallocation: work requests point into both vectors.
   create();
   try {
     receives_.repost();
@@ -48,7 +49,7 @@ QueuePair::QueuePair(std::shared_ptr<Domain> domain, rdma_cm_id& id, LinkPlan pl
   }
 }
 
-// No device tells how much it can inline, except by refusing more.
+// Devices do not report their inline limit, so halve the request until it is accepted.
 void QueuePair::create() {
   for (std::uint32_t inline_bytes = wanted_inline_bytes;; inline_bytes /= 2) {
     ibv_qp_init_attr wanted{};
@@ -94,7 +95,7 @@ std::span<std::byte> QueuePair::own_stage() const {
   return memory_.bytes.span().subspan(offset, std::min(free, stage_bytes_ - offset));
 }
 
-// Links to frozen peers may hold all the shared blocks. A link then goes on with its own stage.
+// Links to frozen peers may hold all the shared blocks. A link then uses its own staging buffer.
 std::span<std::byte> QueuePair::stage(std::size_t wanted) {
   std::span<std::byte> room = own_stage();
   const bool needs_block = shares_receives() && wanted > std::max(room.size(), small_send_bytes);
@@ -141,7 +142,7 @@ ibv_send_wr& QueuePair::add(ibv_wr_opcode opcode, ibv_sge piece, InFlight held) 
   request.sg_list = &pieces_.emplace_back(piece);
   request.num_sge = piece.length == 0 ? 0 : 1;
   if (piece.length != 0 && piece.length <= max_inline_bytes_) request.send_flags = IBV_SEND_INLINE;
-  // Only a completion frees the queue and the stage, so one must come before either is full.
+  // Only a completion frees queue entries and staging space, so request one before either runs out.
   if (unsignalled_.requests >= depth_ / 4 || unsignalled_.staged_bytes >= stage_bytes_ / 4) {
     signal_last();
   }
@@ -164,7 +165,7 @@ void QueuePair::post() {
   require_posted(error, "ibv_post_send");
 }
 
-// An empty write needs no key and takes no receive.
+// If the last request is unsignalled, adds an empty write, which needs no key and uses no receive.
 void QueuePair::post_last() {
   if (unsignalled_.requests != 0) {
     add(IBV_WR_RDMA_WRITE, {}, {});

@@ -7,8 +7,8 @@
 
 namespace shardwire::rdma {
 
-/// A reliable connection's queues. It posts work requests in batches, asks for a completion only
-/// now and then, and keeps its receives posted. Methods throw `Error`.
+/// A reliable connection's queue pair. It posts work requests in batches, requests a completion for
+/// only some of them, and keeps its receives posted. Methods throw `Error`.
 class QueuePair {
  public:
   /// A message from the peer.
@@ -24,7 +24,7 @@ class QueuePair {
     std::uint32_t key;
   };
 
-  /// The id must outlive it. The client gets its completions, and passes them to `complete`.
+  /// `id` must outlive this object. `client` gets the completions and passes them to `complete`.
   QueuePair(std::shared_ptr<Domain> domain, rdma_cm_id& id, LinkPlan plan,
             std::weak_ptr<CompletionQueue::Client> client);
   QueuePair(const QueuePair&) = delete;
@@ -32,7 +32,7 @@ class QueuePair {
   ~QueuePair();
 
   void allow_remote_writes(bool allowed) const;
-  /// Once it is connected. Without this, a peer that finds no shared receive waits for 655 ms.
+  /// Call once connected. Otherwise a peer that finds no shared receive waits 655 ms to retry.
   void ask_for_quick_retries() const;
 
   bool shares_receives() const { return plan_.shared != nullptr; }
@@ -40,31 +40,31 @@ class QueuePair {
   std::size_t receive_bytes() const;
   CompletionQueue& completion_queue() const { return completions_; }
 
-  /// Whether the send queue takes another message.
+  /// Whether the send queue has room for another message.
   bool has_room() const { return in_flight_.size() + 1 < depth_; }
   std::size_t max_message_bytes() const { return max_message_bytes_; }
 
-  /// Registered room for up to `wanted` bytes of the next message. Empty until earlier ones have
-  /// left.
+  /// A registered staging buffer for up to `wanted` bytes of the next message. Empty while earlier
+  /// messages occupy all of the staging space.
   std::span<std::byte> stage(std::size_t wanted);
 
-  /// These add a message to the batch: a write if it has a target, else a send. The first takes its
-  /// bytes from the last `stage`.
+  /// These add a message to the batch: an RDMA write if there is a `target`, otherwise a send. The
+  /// first overload sends the bytes in the buffer that `stage` returned last.
   void send(std::size_t size, std::uint32_t immediate, std::optional<Target> target = {});
   void send(Bytes source, const Registration& registration, std::uint32_t immediate,
             std::optional<Target> target);
 
   void post();
-  /// Posts the batch, so that `is_drained` holds once it has arrived.
+  /// Posts the batch and requests a completion, so that `is_drained` holds once all has arrived.
   void post_last();
   bool is_drained() const { return in_flight_.empty(); }
 
-  /// Returns the message, if the completion is of one. Its bytes stay until `repost_receives`.
+  /// Returns the message if the completion is a receive. Its bytes last until `repost_receives`.
   std::optional<Arrival> complete(const ibv_wc& completion, std::span<const std::byte> shared);
   void repost_receives();
 
  private:
-  /// What a work request keeps from being reused until it is complete.
+  /// The memory that a work request holds until it completes.
   struct InFlight {
     std::size_t staged_bytes = 0;
     Bytes source{};
@@ -85,15 +85,15 @@ class QueuePair {
   std::uint32_t own_receives_;
   std::size_t max_message_bytes_;
   std::size_t max_inline_bytes_ = 0;
-  Buffer memory_;  // The stage, then the slots of its own receives.
+  Buffer memory_;  // The staging buffer, then the slots of the link's own receives.
   std::size_t stage_bytes_;
   ReceiveSlots receives_;
   CompletionQueue& completions_;
 
-  SharedBuffers::Block block_{};  // What `stage` gave, if not its own.
+  SharedBuffers::Block block_{};  // The shared block that `stage` returned, if any.
   std::vector<ibv_send_wr> batch_;
   std::vector<ibv_sge> pieces_;
-  std::deque<InFlight> in_flight_;  // The batch included.
+  std::deque<InFlight> in_flight_;  // Includes the requests in `batch_`.
   std::uint64_t completed_ = 0;
   std::uint64_t staged_ = 0;
   std::uint64_t unstaged_ = 0;

@@ -28,7 +28,7 @@ class RdmaListener final : public Listener {
     try {
       if (event.request_id) link = std::make_shared<RdmaLink>(broker_, std::move(event));
     } catch (const std::exception&) {
-      return;  // Destroying the asker's id has rejected it.
+      return;  // Destroying the request's id has rejected the connection.
     }
     if (link) accept_(std::move(link));
   }

@@ -6,8 +6,8 @@
 namespace shardwire {
 
 struct RdmaOptions {
-  std::string devices;         ///< Empty, or the NAME or NAME:PORT of each to use, between commas.
-  std::uint8_t traffic_class;  ///< Of the links that it dials. 0 keeps the host's default.
+  std::string devices;         ///< Comma-separated NAME or NAME:PORT entries. Empty for any.
+  std::uint8_t traffic_class;  ///< For links that this broker dials. 0 is the host's default.
 };
 
 /// Links over InfiniBand or RoCE. An address's host is the IP address of an RDMA port. A listener

@@ -10,10 +10,10 @@ namespace shardwire::rdma {
 namespace {
 
 constexpr Duration linger_time = std::chrono::milliseconds(500);
-// Ample for a device to complete the receives that a stopped queue pair had taken.
+// Ample time for a device to flush the receives that a disconnected queue pair had consumed.
 constexpr Duration flush_time = std::chrono::milliseconds(100);
 
-// A message's immediate data: its kind, and the receives and ring bytes that it gives back.
+// A message's immediate data holds its `Kind`, and the credits and ring bytes that it returns.
 constexpr unsigned kind_shift = 30;
 constexpr unsigned credits_shift = 23;
 constexpr std::uint32_t credits_mask = 0x7f;
@@ -25,7 +25,7 @@ Status protocol_violation() {
 
 }  // namespace
 
-/// Breaks the link if `action` throws. Returns whether it went well.
+/// Runs `action`. If it throws, breaks the link and returns false.
 bool RdmaLink::try_or_break(const auto& action) try {
   action();
   return true;
@@ -54,7 +54,7 @@ RdmaLink::RdmaLink(BrokerState& broker, Connector::Event request)
 }
 
 void RdmaLink::open() {
-  if (!target_) {  // Later, when it is known whether the observer trusts the peer from the start.
+  if (!target_) {  // Accept in a later task, once the observer has had a chance to call `trust`.
     return broker_.loop.post([self = shared_from_this()] {
       if (!self->closed()) self->try_or_break([&] { self->accept(); });
     });
@@ -97,13 +97,13 @@ void RdmaLink::on_event(const Connector::Event& event) {
       if (!closed()) transmit();
     } else if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) {
       established_ = false;
-      if (queues_) queues_->completion_queue().drain();  // What it sent before it went.
+      if (queues_) queues_->completion_queue().drain();  // Deliver the peer's last frames.
       throw Error(Connector::failure_of(event));
     }
   });
 }
 
-/// Returns our greeting.
+/// Creates the ring and the queue pair. Returns the `PrivateData` to send to the peer.
 std::string RdmaLink::set_up() {
   rdma_cm_id& id = connector_->id();
   std::shared_ptr<Domain>& domain = broker_.domains[id.verbs];
@@ -133,7 +133,7 @@ void RdmaLink::establish() {
   if (!std::exchange(was_established_, true)) established_ = !failed_ && !closed();
 }
 
-// Taking the queue pair down at once would lose what the device has yet to send.
+// Lingers, because destroying the queue pair at once would lose what the device has yet to send.
 void RdmaLink::shut_down() {
   pinned_views_.abandon();
   broker_.closing.insert(shared_from_this());
@@ -151,8 +151,8 @@ void RdmaLink::finish(Time deadline) {
   release();
 }
 
-// Destroying a queue pair discards its completions. The shared receives among them would never be
-// posted again, so a link that has some stops its queue pair, and collects them first.
+// Destroying a queue pair discards its completions, so their shared receives would never be
+// reposted. A link that uses shared receives therefore disconnects and collects them first.
 void RdmaLink::drain_and_release() {
   if (!queues_ || !queues_->shares_receives()) return release();
   established_ = false;
@@ -176,9 +176,9 @@ void RdmaLink::release() {
 }
 
 void RdmaLink::on_completion(const ibv_wc& completion, std::span<const std::byte> shared) {
-  // Before it is established, a refusal flushes the receives, and only its event tells why.
+  // A rejected connection flushes the receives. Ignore that, as only its event gives the reason.
   if (failed_ || (!was_established_ && completion.status != IBV_WC_SUCCESS)) return;
-  establish();  // The dialer's first message may come before the event.
+  establish();  // The dialer's first message may arrive before the ESTABLISHED event.
   try_or_break([&] {
     if (const auto arrival = queues_->complete(completion, shared)) {
       take(*arrival);
@@ -236,7 +236,7 @@ Status RdmaLink::complete(Frame& frame) {
   frame.header.clear_placement();
   if (!trusted() || window.size() > max_part_bytes) return protocol_violation();
   their_loans_[frame.header.loan()] = window;
-  frame.loan = domain_->pool().take(window.size());  // A reply from there leaves with no copy.
+  frame.loan = domain_->pool().take(window.size());  // A reply built there needs no copy.
   return {};
 }
 
@@ -269,7 +269,7 @@ void RdmaLink::send(const Frame& frame) {
       loan_writes_.insert(passed, {position, theirs.mapped()});
   }
 
-  // Small frames wait for the end of the round, to share a batch.
+  // Small frames wait for the end of the loop's round, to share a batch.
   if (frame.payload_bytes() >= least_lent_bytes) return flush();
   if (std::exchange(flush_deferred_, true)) return;
   broker_.loop.defer([self = shared_from_this()] {
@@ -282,7 +282,7 @@ void RdmaLink::flush() {
   if (!closed()) try_or_break([this] { transmit(); });
 }
 
-// The last credit is kept for giving credits back, or both ends could wait for each other.
+// The last credit is reserved for returning credits. Otherwise the two ends could deadlock.
 void RdmaLink::transmit() {
   if (!established_) return;
   for (std::size_t count = 1;
@@ -308,7 +308,7 @@ void RdmaLink::transmit() {
   queues_->post();
 }
 
-/// Sends pieces together, up to the next that is to be written.
+/// Packs small pieces into one send, stopping before the next large piece or write into a loan.
 std::size_t RdmaLink::transmit_small() {
   std::span<std::byte> room = queues_->stage(small_send_bytes);
   if (!loan_writes_.empty()) {
@@ -325,7 +325,7 @@ std::size_t RdmaLink::transmit_small() {
   return count;
 }
 
-/// Moves some of a large part, into the peer's receives or its ring, whichever takes more at once.
+/// Transmits some of a large part, to the peer's receives or ring, whichever takes more at once.
 std::size_t RdmaLink::transmit_part() {
   const std::size_t size = theirs_.size;
   if (theirs_.receive_bytes > size / 4)
@@ -339,7 +339,7 @@ std::size_t RdmaLink::transmit_part() {
   return count;
 }
 
-/// Moves as much of the next piece as it can, from where it is if that is registered.
+/// Transmits up to `room` bytes of the next piece: in place if it is registered, otherwise staged.
 std::size_t RdmaLink::transmit_large(std::optional<QueuePair::Target> target, std::size_t room,
                                      Kind kind) {
   const Bytes& piece = writer().front();
@@ -355,7 +355,7 @@ std::size_t RdmaLink::transmit_large(std::optional<QueuePair::Target> target, st
   return count;
 }
 
-/// Spends a credit, and gives back what is owed.
+/// Spends a credit, and returns the immediate data, which gives back the credits and bytes owed.
 std::uint32_t RdmaLink::next_immediate(Kind kind) {
   --credits_;
   return (static_cast<std::uint32_t>(kind) << kind_shift) |

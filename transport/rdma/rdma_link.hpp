@@ -17,21 +17,21 @@ struct BrokerState {
   AsioLoop& loop;
   BrokerCounters& counters;
   std::uint8_t traffic_class;
-  std::size_t dials;  ///< Counts from a random start, so that dialers take turns at ports.
-  std::optional<Ports> ports{};  ///< Once they are found.
+  std::size_t dials;             ///< Starts at a random value, to spread dialers over the ports.
+  std::optional<Ports> ports{};  ///< Set by the broker's `check`.
   std::map<ibv_context*, std::shared_ptr<Domain>> domains{};
-  std::set<std::shared_ptr<RdmaLink>> closing{};  ///< Their last frames are on the way.
+  std::set<std::shared_ptr<RdmaLink>> closing{};  ///< Closed links that are still flushing.
 };
 
-/// The stream of frames, cut into three kinds of message. Headers and small parts are sent. Large
-/// parts are written into a ring of the peer's, or sent if its receives are larger than its ring's
-/// pieces. A reply's first part is written into its loan if that is registered. docs/formats.md has
-/// the details.
+/// Carries the frame stream in three kinds of message. Headers and small parts use RDMA sends.
+/// Large parts use RDMA writes into the peer's ring, or sends if the peer's receives are larger
+/// than a quarter of its ring. A reply's first part is written straight into its loan, if the loan
+/// is registered. See docs/formats.md.
 class RdmaLink final : public StreamLink,
                        public CompletionQueue::Client,
                        public std::enable_shared_from_this<RdmaLink> {
  public:
-  /// Dials, unless there is an `setup_error`.
+  /// Dials `target`. If `setup_error` is a failure, the link breaks with that error instead.
   RdmaLink(BrokerState& broker, Address target, Status setup_error);
   /// Accepts a request to connect. Throws `Error`.
   RdmaLink(BrokerState& broker, Connector::Event request);
@@ -41,19 +41,19 @@ class RdmaLink final : public StreamLink,
   Origin origin() const override { return connector_ ? connector_->origin() : Origin(); }
   Sharing sharing() const override { return Sharing::registered; }
 
-  /// For a closed link whose loop will run no more: waits a moment for its last frames to arrive.
+  /// For a closed link whose loop has stopped: polls until its last frames arrive or `deadline`.
   void finish(Time deadline);
 
  private:
-  /// What each end tells the other as they connect: where its ring is, and what it can receive.
+  /// Exchanged on connecting: the address, key and size of the sender's ring, and its receive size.
   struct PrivateData {
     std::uint64_t address;
     std::uint32_t key;
     std::uint32_t size;
-    std::uint64_t receive_bytes;  ///< 0 from a peer that does not say.
+    std::uint64_t receive_bytes;  ///< 0 if the peer omits the field.
   };
 
-  /// Bytes of the stream that go into a loan of the peer's.
+  /// A range of the outgoing stream that is written directly into one of the peer's loans.
   struct LoanWrite {
     std::uint64_t position;
     wire::Window window;
@@ -101,7 +101,7 @@ class RdmaLink final : public StreamLink,
   // Sending.
   PrivateData theirs_{};
   std::uint32_t credits_ = link_credits;
-  std::uint64_t position_ = 0;  // In the stream, of the writer's next byte.
+  std::uint64_t position_ = 0;  // The stream offset of the writer's next byte.
   std::uint64_t ring_written_ = 0;
   std::uint64_t ring_freed_ = 0;
   std::deque<LoanWrite> loan_writes_;
@@ -110,10 +110,10 @@ class RdmaLink final : public StreamLink,
 
   // Receiving.
   std::uint64_t ring_read_ = 0;
-  std::uint32_t unposted_credits_ = 0;  // Owed once their receives are posted again.
+  std::uint32_t unposted_credits_ = 0;  // Become `owed_credits_` once their receives are reposted.
   std::uint32_t owed_credits_ = 0;
   std::uint32_t owed_bytes_ = 0;
-  std::size_t landed_bytes_ = 0;  // Of the current frame.
+  std::size_t landed_bytes_ = 0;  // Bytes of the current frame that the peer wrote into a loan.
 };
 
 }  // namespace shardwire::rdma

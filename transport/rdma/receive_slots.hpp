@@ -7,10 +7,10 @@
 
 namespace shardwire::rdma {
 
-/// The equal slots of registered memory that one receive queue fills, be it a link's or shared.
+/// Registered memory in equal slots, for one receive queue: a link's own or the shared one.
 class ReceiveSlots {
  public:
-  /// A failed completion has no valid opcode, so its id tells which kind of queue it is from.
+  /// Bits of a receive's `wr_id` that name its queue, since a failed completion has no opcode.
   static constexpr std::uint64_t own_flag = std::uint64_t{1} << 63U;
   static constexpr std::uint64_t shared_flag = std::uint64_t{1} << 62U;
 
@@ -23,8 +23,8 @@ class ReceiveSlots {
 
   std::size_t slot_bytes() const { return slot_bytes_; }
 
-  /// Takes the slot of a completion, failed or not. Returns the bytes that were sent into it, which
-  /// stay until `repost`. A write has none.
+  /// Takes the slot of a completion, failed or not. Returns the received bytes, which stay valid
+  /// until `repost`. They are empty for an RDMA write.
   std::span<const std::byte> take(const ibv_wc& completion);
 
   /// Posts the slots that were taken. Throws `Error`.

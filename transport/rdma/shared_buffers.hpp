@@ -4,8 +4,8 @@
 
 namespace shardwire::rdma {
 
-/// The memory that many links of a loop use together: a shared receive queue, and blocks to send
-/// from. Its size does not depend on the number of links.
+/// Memory that many links of a loop share: a shared receive queue, and blocks to send from. Its
+/// size does not depend on the number of links.
 ///
 /// Links give out more credits than the queue has receives. When it is empty, the device answers
 /// "receiver not ready", and the peer's device sends the message again a moment later.
@@ -30,7 +30,7 @@ class SharedBuffers {
   };
   using Block = std::unique_ptr<std::byte, GiveBack>;
 
-  /// Null if all are in use. It must not outlive this.
+  /// Null if all blocks are in use. The block must not outlive this object.
   Block take_block();
 
  private:

@@ -23,8 +23,8 @@ Verbs load() {
 #define SHARDWIRE_FIND_RDMA(name) SHARDWIRE_FIND(rdma, name)
   SHARDWIRE_IBV_CALLS(SHARDWIRE_FIND_IBV)
   SHARDWIRE_RDMA_CALLS(SHARDWIRE_FIND_RDMA)
-  // What we register is shared memory, which a fork leaves alone. This is for the driver's queues
-  // on kernels before 5.12. It fails if the program has used verbs first, whose choice that is.
+  // We register only shared memory, which is safe across a fork. This call protects the driver's
+  // queues on kernels before 5.12. It fails if the program used verbs first, which we ignore.
   all.fork_init();
   return all;
 }

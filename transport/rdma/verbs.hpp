@@ -8,7 +8,7 @@
 
 #include <memory>
 
-// The calls on the data path are not here. They are inline, and go through the device's own table.
+// Data-path calls are not listed: they are inline and dispatch through the device's function table.
 #define SHARDWIRE_IBV_CALLS(CALL) \
   CALL(ack_cq_events)             \
   CALL(alloc_pd)                  \
@@ -51,7 +51,7 @@
 
 namespace shardwire::rdma {
 
-/// Each library's functions, without their prefix.
+/// Pointers to the functions of libibverbs and librdmacm, without the `ibv_` or `rdma_` prefix.
 struct Verbs {
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define SHARDWIRE_DECLARE(name) decltype(&ibv_##name) name;
@@ -69,7 +69,7 @@ const Verbs& verbs();
 /// Throws `Error`, with `errno`, unless `ok`.
 void require(bool ok, const char* call);
 
-/// For a call on a link's queues, which returns 0 or an `errno` value. Throws `unreachable`.
+/// Checks the result (0 or an `errno` value) of a call on a link's queues. Throws `unreachable`.
 void require_posted(int error, const char* call);
 
 /// All zeros if the port cannot be queried.
@@ -88,7 +88,7 @@ struct Release {
 template <class T>
 using Owned = std::unique_ptr<T, Release>;
 
-/// Takes what a call made, or throws `Error` if it made nothing.
+/// Takes ownership of the object that `call` created. Throws `Error` if `made` is null.
 template <class T>
 Owned<T> own(T* made, const char* call) {
   require(made != nullptr, call);

@@ -8,14 +8,14 @@
 
 namespace shardwire {
 
-/// A byte stream from one process to another, in memory that both map. It starts as zeros. Neither
-/// end ever waits for the other, and whatever one writes, the other stays inside the ring.
+/// A one-way byte stream in memory that two processes map. It must start zeroed. Neither end ever
+/// blocks, and no value that one end writes can make the other access memory outside the ring.
 struct Ring {
   static constexpr std::size_t size = std::size_t{256} << 10U;
-  /// So that the reader copies one piece while the writer copies the next.
+  /// The most bytes per copy, so that the reader copies one piece while the writer copies the next.
   static constexpr std::size_t piece = size / 4;
 
-  /// Set by an end that is about to sleep. The other end then owes it a wake-up.
+  /// Set by an end that is about to sleep. The other end takes the flag and must then wake it.
   class WakeFlag {
    public:
     void set(bool wanted) { wanted_ = wanted ? 1 : 0; }
@@ -25,7 +25,7 @@ struct Ring {
     std::atomic<std::uint32_t> wanted_;
   };
 
-  // Apart, since each has one writer. Two lines, since processors fetch them in pairs.
+  // Kept apart to avoid false sharing, by 128 bytes because processors fetch cache lines in pairs.
   alignas(128) std::atomic<std::uint64_t> written;
   alignas(128) std::atomic<std::uint64_t> read;
   alignas(128) WakeFlag on_bytes;
@@ -44,7 +44,7 @@ class RingWriter {
 
   /// Where the next bytes go. Empty if the ring is full.
   std::span<std::byte> room() {
-    if (free() < Ring::piece) read_ = ring_.read;  // Only then, since it costs a cache miss.
+    if (free() < Ring::piece) read_ = ring_.read;  // Reloading costs a cache miss.
     return ring_.piece_at(written_, free());
   }
 
@@ -70,14 +70,14 @@ class RingReader {
 
   /// The next bytes. Empty if there are none.
   std::span<const std::byte> next() {
-    __builtin_prefetch(&ring_.bytes[read_ % Ring::size]);  // So that the two misses overlap.
+    __builtin_prefetch(&ring_.bytes[read_ % Ring::size]);  // Overlap the two cache misses.
     return ring_.piece_at(read_, ring_.written - read_);
   }
 
   /// Frees bytes from `next()`. Returns whether the writer must be woken.
   bool consume(std::size_t count) {
     read_ += count;
-    // A writer that waits has filled the ring, so at least this much will be read meanwhile.
+    // Publish once per piece. A waiting writer has filled the ring, so a whole piece will be read.
     if (read_ - published_ < Ring::piece) return false;
     ring_.read = published_ = read_;
     return ring_.on_room.take();

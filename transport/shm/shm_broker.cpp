@@ -25,7 +25,7 @@ class ShmListener final : public Listener {
 
   ShmListener(const ShmListener&) = delete;
   ShmListener& operator=(const ShmListener&) = delete;
-  ~ShmListener() override { shutdown(socket_.get(), SHUT_RDWR); }  // For forked children too.
+  ~ShmListener() override { shutdown(socket_.get(), SHUT_RDWR); }  // Forked children may hold it.
 
   Address address() const override { return address_; }
 
@@ -34,7 +34,7 @@ class ShmListener final : public Listener {
     watch_.when_readable([this] {
       Descriptor link(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
       const bool has_failed = !link && errno != EAGAIN;
-      // Also after a success, since the link needs another descriptor to receive its memory.
+      // Check even after a success: the link needs another descriptor to receive its rings.
       descriptors_.check_descriptors(loop_.now(), "cannot accept more shared-memory links");
       if (has_failed) {  // Out of descriptors, most likely. Trying again would spin.
         pause_ = loop_.at(loop_.now() + std::chrono::milliseconds(100), [this] { await_link(); });
@@ -50,7 +50,7 @@ class ShmListener final : public Listener {
     try {
       link = std::make_shared<ShmLink>(loop_, counters_, std::move(socket));
     } catch (const std::exception&) {
-      return;  // The dialer finds it closed, and tries again.
+      return;  // The dialer sees the socket close, and tries again.
     }
     accept_(std::move(link));
   }

@@ -12,9 +12,7 @@ Ring& ring_in(Segment& memory, bool from_dialer) {
   return (*reinterpret_cast<RingPair*>(memory.bytes().data()))[from_dialer ? 0 : 1];
 }
 
-Status bad_placement() {
-  return {Code::protocol_error, "it named shared memory that is not there"};
-}
+Status bad_placement() { return {Code::protocol_error, "it referred to invalid shared memory"}; }
 
 }  // namespace
 
@@ -57,7 +55,7 @@ void ShmLink::await_messages() {
   channel_->when_readable([this] {
     const auto self = shared_from_this();
     const Status status = read_messages();
-    if (status.code() == Code::unreachable) read_all();  // What it sent before it closed.
+    if (status.code() == Code::unreachable) read_all();  // Deliver the peer's last frames.
     if (continue_if_ok(status)) await_messages();
   });
 }
@@ -85,11 +83,11 @@ Status ShmLink::map_segment(SideChannel::Message message) {
     use_rings(std::move(segment).value());
     return {};
   }
-  // The peer then sends these rows through the rings.
+  // After this failure, the peer reconnects and copies these rows through the rings instead.
   if (!MemoryReserve::leaves_room_for(0, MemoryReserve::Mapping::shared))
     return {Code::out_of_memory, "too little memory is left to map a peer's shared memory"};
   their_segments_[message.segment] = MutableBytes(std::move(segment).value());
-  if (!trusted()) read_all();  // Its proof may still be in the ring.
+  if (!trusted()) read_all();  // The peer's handshake proof may still be in the ring.
   return trusted() ? Status() : Status(Code::protocol_error, "it sent rows before the handshake");
 }
 
@@ -122,7 +120,7 @@ bool ShmLink::read() {
 }
 
 void ShmLink::read_all() {
-  // A ringful, which may wrap. More would be a peer that goes on writing.
+  // Read at most one full ring, plus a piece for wrapping, in case the peer keeps writing.
   for (std::size_t pieces = (Ring::size / Ring::piece) + 1; pieces > 0; --pieces) {
     if (closed() || !rings_ || !read()) return;
   }
@@ -151,7 +149,7 @@ void ShmLink::send(const Frame& frame) {
   enqueue(placed);
 }
 
-// A segment ends only when all requests that named it are answered.
+// Tells the peer to unmap destroyed segments. No unanswered request can still name one of them.
 void ShmLink::forget_ended_segments() {
   sent_segments_.sweep([this](std::uint64_t segment, auto) { channel_->forget(segment); });
 }
@@ -166,7 +164,7 @@ void ShmLink::place_request(Frame& request) {
 
 bool ShmLink::share_view(const wire::Header& request, const Bytes& view, wire::Window& window) {
   Segment* segment = view.size() >= least_lent_bytes ? Segment::of(view) : nullptr;
-  // A link broke over a spoiled one, maybe because the peer cannot map it.
+  // A segment is spoiled if a link broke while using it, maybe because the peer cannot map it.
   if (segment == nullptr || !segment->file() || segment->spoiled() || !rings_ || !trusted())
     return false;
   if (sent_segments_.find(*segment) == nullptr) {
@@ -214,7 +212,7 @@ Status ShmLink::complete(Frame& frame) {
 
   const auto resolve = [this](const wire::Window& window, auto& view) -> Status {
     if (window.size() == 0) return {};
-    // A segment is passed before any frame that names it is written.
+    // The peer sends a segment on the side channel before it writes any frame that names it.
     const Status status = their_segments_.contains(window.key()) ? Status() : read_messages();
     view = find(window);
     if (!view.empty()) return {};

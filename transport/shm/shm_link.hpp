@@ -11,8 +11,8 @@
 
 namespace shardwire {
 
-/// Frames go through a ring each way, in a segment that the dialer makes. What a request has in
-/// other segments, its loan included, stays where it is: the peer maps them, and uses it in place.
+/// Frames go through one ring in each direction, in a segment that the dialer creates. A request's
+/// parts and loan are not copied if they lie in other segments: the peer maps those instead.
 class ShmLink final : public StreamLink,
                       public Poller,
                       public std::enable_shared_from_this<ShmLink> {

@@ -26,7 +26,7 @@ Result<Descriptor> open_socket(const Address& address,
     return socket;
   }
   if (errno == ECONNREFUSED) return Status(Code::not_found, "it is not on this host");
-  if (errno == EAGAIN) return Status(Code::unreachable, "it takes no more links just now");
+  if (errno == EAGAIN) return Status(Code::unreachable, "its queue of pending connections is full");
   return Status(Code::system_error, std::system_category().message(errno));
 }
 
@@ -57,7 +57,7 @@ Result<Descriptor> SideChannel::connect(const Address& address) {
   return open_socket(address, ::connect);
 }
 
-// Closing would tell the peer nothing while a forked child has the socket too.
+// Closing is not enough: the peer would notice nothing while a forked child holds the socket.
 SideChannel::~SideChannel() { shutdown(socket_.get(), SHUT_RDWR); }
 
 Status SideChannel::send(std::uint64_t segment, const Descriptor& file) const {
@@ -73,7 +73,7 @@ Status SideChannel::send(std::uint64_t segment, const Descriptor& file) const {
   return system_failure("cannot pass shared memory");
 }
 
-// If this fails, the peer has messages to wake up for already, or is gone.
+// A failure is ignored: either the peer is gone, or it has unread messages that will wake it.
 void SideChannel::forget(std::uint64_t segment) const {
   ::send(socket_.get(), &segment, sizeof segment, MSG_NOSIGNAL);
 }
@@ -83,7 +83,7 @@ Result<std::optional<SideChannel::Message>> SideChannel::receive() const {
   Envelope envelope(message.segment);
   const ssize_t size = recvmsg(socket_.get(), &envelope.message, MSG_CMSG_CLOEXEC);
   if (size < 0 && errno == EAGAIN) return {std::nullopt};
-  // A peer that closed with wake-ups unread. What it sent before that is still there.
+  // The peer closed with wake-ups unread. The messages that it sent before can still be read.
   if (size < 0 && errno == ECONNRESET) return receive();
   if (size <= 0) return Status(Code::unreachable, "it closed the connection");
   if (message.segment == out_of_memory_id)
@@ -94,7 +94,7 @@ Result<std::optional<SideChannel::Message>> SideChannel::receive() const {
     std::memcpy(&number, CMSG_DATA(rights), sizeof number);
     message.file = Descriptor(number);
   } else if ((envelope.message.msg_flags & MSG_CTRUNC) != 0) {
-    return system_failure("cannot take shared memory", EMFILE);
+    return system_failure("cannot receive shared memory", EMFILE);
   }
   return {std::move(message)};
 }

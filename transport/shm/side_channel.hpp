@@ -10,14 +10,14 @@
 
 namespace shardwire {
 
-/// The Unix socket beside a link's rings, for what memory cannot do: to pass segments, to wake a
-/// peer that sleeps, and to end when the peer does. It never blocks. Its names are abstract, so
-/// they belong to one network namespace, and end with their listener.
+/// The non-blocking Unix socket that accompanies a link's rings. It passes segment descriptors,
+/// wakes a sleeping peer, and closes when the peer exits. Its names are in the abstract namespace,
+/// so they are local to one network namespace and vanish with their listener.
 class SideChannel {
  public:
   struct Message {
     std::uint64_t segment = 0;
-    Descriptor file;  ///< With none, the segment is to be forgotten. Segment 0 only wakes.
+    Descriptor file;  ///< If empty, the receiver forgets the segment. Segment 0 is a wake-up.
   };
 
   static Result<Descriptor> listen(const Address& address);
@@ -34,10 +34,11 @@ class SideChannel {
   Status send(std::uint64_t segment, const Descriptor& file) const;
   void forget(std::uint64_t segment) const;
   void wake_peer() const { forget(0); }
-  /// Tells the peer why the link is about to close. Without the rings, no frame can.
+  /// Tells the peer why the link is about to close. A frame cannot, as the rings may be unmapped.
   void report_lack_of_memory() const { forget(out_of_memory_id); }
 
-  /// Nothing if no message waits, `unreachable` at the end, and `out_of_memory` if the peer is.
+  /// Returns nullopt if no message is waiting, `unreachable` if the peer has closed the socket, and
+  /// `out_of_memory` if the peer has called `report_lack_of_memory`.
   Result<std::optional<Message>> receive() const;
 
  private:

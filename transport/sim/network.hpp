@@ -11,34 +11,34 @@ namespace shardwire {
 class Simulation;
 class SimLink;
 
-/// A simulated process. Its loops and links all stop and go together.
+/// A simulated process. Its loops and links all freeze, thaw and die together.
 struct SimNode {
   std::string name;
   bool frozen = false;
   bool dead = false;
 };
 
-/// A frame that was sent. Until it leaves, it can be held up, and holds up those behind it.
+/// A frame that was sent. Until it leaves, a test can delay it, and with it all later frames.
 struct SimMessage {
   std::string from;
   std::string to;
-  Frame frame;  ///< Loses its parts when it leaves.
+  Frame frame;  ///< The parts are cleared when the message leaves.
   Time sent;
-  Time leaves;  ///< At the earliest.
+  Time leaves;  ///< The earliest time at which it may leave.
   bool left = false;
   std::weak_ptr<SimLink> link;
 };
 
-/// The links between simulated nodes, and what can go wrong with them. They behave like TCP:
-/// frames are encoded, read from the sender's memory bit by bit, and arrive in order, in pieces of
-/// random size and after random delays. Use it only between the simulation's events.
+/// The links between simulated nodes, with fault injection. They behave like TCP: frames are
+/// encoded, read from the sender's memory incrementally, and arrive in order, in pieces of random
+/// size and after random delays. Use the network only between the simulation's events.
 class Network {
  public:
   explicit Network(Simulation& simulation) : simulation_(simulation) {}
 
   std::unique_ptr<Broker> make_broker(Loop& loop, const std::shared_ptr<SimNode>& node);
 
-  /// Sees each frame as it is sent.
+  /// Called with each frame as it is sent.
   std::function<void(const std::shared_ptr<SimMessage>&)> tap;
 
   /// Lets a message leave at another time, which may be `never`.
@@ -48,14 +48,14 @@ class Network {
   /// Sends a frame over the newest link between two nodes. False if there is none.
   bool inject(const std::string& from, const std::string& to, const Frame& frame);
 
-  /// Breaks the links between two nodes, and loses what is on them. An empty name means any node.
+  /// Breaks the links between two nodes, losing frames in flight. An empty name matches any node.
   void reset(const std::string& a, const std::string& b);
   /// Nothing passes between the two, and nothing is lost, until `heal`.
   void partition(const std::string& a, const std::string& b) {
     partitions_.insert(std::minmax(a, b));
   }
   void heal();
-  /// The links that the two have now lose every packet for good, without breaking. New ones work.
+  /// The existing links between the two nodes silently drop all packets for good. New links work.
   void blackhole(const std::string& a, const std::string& b);
   /// Call after a node has thawed.
   void resume();

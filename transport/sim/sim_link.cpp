@@ -40,7 +40,7 @@ bool SimLink::connects(const std::string& from, const std::string& to) const {
 
 void SimLink::send(const Frame& frame) {
   if (!is_open()) return;
-  // Not at once, so that a test that steps from event to event can get hold of it first.
+  // The message leaves 1 ns later, so that a test that steps through events can intercept it.
   outbox_.push_back(std::make_shared<SimMessage>(SimMessage{node_->name,
                                                             peer_name_,
                                                             {frame.header, frame.parts},
@@ -52,7 +52,7 @@ void SimLink::send(const Frame& frame) {
   transmit_soon();
 }
 
-// A test that holds a message expects it to stay held, and not to be sent again over a new link.
+// A message that a test holds counts as progress. Otherwise it would be resent over a new link.
 bool SimLink::has_made_progress() {
   const auto is_holding = [now = loop_.now()](const SimLink* end) {
     return end != nullptr && !end->outbox_.empty() && end->outbox_.front()->leaves > now + 1ns;
@@ -97,7 +97,7 @@ void SimLink::shut_down() {
       [](SimLink& peer) { peer.continue_if_ok({Code::unreachable, "it closed the connection"}); });
 }
 
-/// Returns whether there are bytes to transmit.
+/// Encodes the messages that are due to leave. Returns whether there are bytes to transmit.
 bool SimLink::encode_due() {
   for (; !outbox_.empty() && outbox_.front()->leaves <= network_.simulation_.now();
        outbox_.pop_front()) {
@@ -143,7 +143,7 @@ void SimLink::transmit_packet() {
   });
 }
 
-/// Runs `arrive` on the peer's loop, after all that was carried before.
+/// Runs `arrive` on the peer's loop after a random latency, in order with earlier packets.
 void SimLink::send_to_peer(std::function<void(SimLink&)> arrive) {
   Simulation& simulation = network_.simulation_;
   in_flight_.push_back(

@@ -7,7 +7,7 @@
 
 namespace shardwire {
 
-/// One end of a simulated link. A frame waits in its outbox, is cut into packets, and travels.
+/// One end of a simulated link. Frames wait in `outbox_`, then travel as packets in `in_flight_`.
 class SimLink final : public StreamLink, public std::enable_shared_from_this<SimLink> {
  public:
   SimLink(Network& network, Loop& loop)
@@ -21,14 +21,14 @@ class SimLink final : public StreamLink, public std::enable_shared_from_this<Sim
   Origin origin() const override { return {peer_name_, false}; }
   bool has_made_progress() override;
 
-  /// An empty name matches any.
+  /// Whether this end is on node `from` and its peer on node `to`. An empty name matches any.
   bool connects(const std::string& from, const std::string& to) const;
   bool is_open() const { return !closed() && !severed_; }
-  /// Goes on with whatever is no longer held up.
+  /// Restarts transmission and delivery after a delay, a freeze or a partition has ended.
   void resume();
   /// Breaks both ends.
   void reset();
-  /// Nothing that this end sends arrives any more.
+  /// Silently drops everything that this end sends from now on.
   void blackhole() { loses_packets_ = true; }
 
  private:
@@ -58,10 +58,10 @@ class SimLink final : public StreamLink, public std::enable_shared_from_this<Sim
   bool delivering_ = false;
   bool severed_ = false;
   bool loses_packets_ = false;
-  bool awaits_accept_ = false;  // Nobody has it yet, and its loop may be gone if its listener is.
+  bool awaits_accept_ = false;  // Not accepted yet. If `listener_` expired, `loop_` may be gone.
   std::weak_ptr<Broker::Accept> listener_;
-  std::shared_ptr<SimLink>
-      stalled_;  // Itself, so that a closed link's packets outlast a partition.
+  // Points to this link during a partition, so that a closed link's packets outlast the partition.
+  std::shared_ptr<SimLink> stalled_;
 };
 
 }  // namespace shardwire

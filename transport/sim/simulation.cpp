@@ -15,7 +15,7 @@ class SimLoop final : public Loop {
 
   Time now() const override { return simulation_.now(); }
   std::uint64_t random() override { return simulation_.random(); }
-  // There is one thread, so no loop can be waited for from inside any other.
+  // All loops share one thread, so code inside any loop must not block on another loop.
   bool is_current() const override { return simulation_.inside_event(); }
   bool run_until(const Condition& done, Time deadline) override {
     if (!done()) simulation_.thaw(*node_);
@@ -43,8 +43,8 @@ class SimLoop final : public Loop {
       next_round_ = never;
       run_round(time);
       if (has_work()) return run_by(now());
-      // Work that goes on in slices sets a timer for now. Each slice takes a while, so that
-      // messages and faults fall between them.
+      // Sliced work sets a timer for now. Give each slice a random duration, so that messages and
+      // faults can fall between slices.
       run_by(next_timer() > now() ? next_timer() : now() + simulation_.jitter(100us));
     });
   }

@@ -10,23 +10,23 @@
 
 namespace shardwire {
 
-/// Any number of loops, and a network between them, in one thread and on a virtual clock. The
-/// seed decides every delay and every random number, so it replays a run exactly. Time passes
-/// only while someone waits on one of the loops. It must outlive them.
+/// Runs any number of loops, and a network between them, in one thread on a virtual clock. The seed
+/// decides every delay and random number, so it replays a run exactly. Time passes only while a
+/// caller waits on one of the loops. The simulation must outlive its loops.
 class Simulation final : public Clock {
  public:
   explicit Simulation(std::uint64_t seed) : random_(seed) {}
   Simulation(const Simulation&) = delete;
   Simulation& operator=(const Simulation&) = delete;
-  // Frees stalled links, which hold themselves.
+  // Resetting frees the stalled links, which hold references to themselves.
   // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
   ~Simulation() override { network_.reset("", ""); }
 
-  /// A loop of that node, whose broker serves the scheme "sim".
+  /// Creates a loop for `node`, with a broker for the scheme "sim".
   std::unique_ptr<Loop> make_loop(
       const std::shared_ptr<SimNode>& node = std::make_shared<SimNode>());
 
-  /// Ends `node.frozen`. Waiting on one of the node's loops does so too.
+  /// Unfreezes `node`. Waiting on one of the node's loops does so too.
   void thaw(SimNode& node);
 
   Time now() const override { return now_; }
@@ -35,12 +35,11 @@ class Simulation final : public Clock {
   /// A random wait of at most `most`.
   Duration jitter(Duration most) { return Duration(random() % (most.count() + 1)); }
 
-  /// Events of the same time happen in the order given.
+  /// Schedules `event`. Events with the same time run in the order in which they were scheduled.
   void at(Time time, Task event) { events_.emplace(std::max(time, now_), std::move(event)); }
   void at_thaw(const SimNode& node, Task event) { frozen_.emplace_back(&node, std::move(event)); }
 
-  /// Asks `done` after each event. Returns false if the deadline came first, or nothing is left
-  /// that could happen.
+  /// Runs events until `done`. Returns false if the deadline comes first or no event is left.
   bool run_until(const Condition& done, Time deadline = never);
   void run_for(Duration time);
 

@@ -30,7 +30,7 @@ class TcpListener final : public Listener {
     await_link();
   }
 
-  // A forked child may hold it open.
+  // Closing is not enough, because a forked child may hold the socket open.
   ~TcpListener() override { shutdown(acceptor_.native_handle(), SHUT_RDWR); }
 
   Address address() const override { return address_; }

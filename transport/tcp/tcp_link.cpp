@@ -13,11 +13,11 @@ namespace {
 
 using boost::system::error_code;
 
-// Smaller frames wait for the end of the round, to share one system call.
+// Frames with less payload wait for the end of the loop's round, to share one system call.
 constexpr std::size_t bulk_bytes = std::size_t{16} << 10U;
 constexpr int max_bulk_reads = 16;
 constexpr int keepalive_seconds = 10;
-// What is read beyond the current piece of a frame, and then copied.
+// How much a read may take beyond the current piece of a frame. Those bytes cost an extra copy.
 constexpr std::size_t read_ahead_bytes = std::size_t{33} << 10U;
 constexpr std::size_t max_pieces_per_write = 64;
 
@@ -33,7 +33,7 @@ Origin TcpLink::origin() const {
   error_code ignored;
   auto host = socket_.remote_endpoint(ignored).address();
   const bool is_own = host == socket_.local_endpoint(ignored).address();
-  // A dual-stack listener sees IPv4 peers under IPv6 names.
+  // A dual-stack listener sees IPv4 peers as IPv4-mapped IPv6 addresses.
   if (host.is_v6() && host.to_v6().is_v4_mapped()) {
     host = make_address_v4(boost::asio::ip::v4_mapped, host.to_v6());
   }
@@ -65,9 +65,9 @@ void TcpLink::connect(const Tcp::resolver::results_type& endpoints) {
 }
 
 void TcpLink::begin() {
-  error_code ignored;  // A socket that is broken already says so when it is read.
+  error_code ignored;  // If the socket is already broken, the first read reports that.
   socket_.set_option(Tcp::no_delay(true), ignored);
-  // A link that a firewall has forgotten would else look like a peer that is slow to answer.
+  // Without keepalives, a connection that a firewall has dropped would look like a slow peer.
   socket_.set_option(Tcp::socket::keep_alive(true), ignored);
   for (const int option : {TCP_KEEPIDLE, TCP_KEEPINTVL}) {
     setsockopt(socket_.native_handle(), IPPROTO_TCP, option, &keepalive_seconds,
@@ -127,7 +127,7 @@ void TcpLink::send(const Frame& frame) {
   counters().copied_bytes += frame.payload_bytes();
   writer().push(frame);
   if (frame.payload_bytes() >= bulk_bytes) return flush();
-  // While rows stream in, their acknowledgements wait for a pause, and `read` sends them together.
+  // During bulk reads, hold replies back. `read` sends them together when the bulk reads pause.
   if (bulk_reads_ > 0 && frame.header.is_reply()) return;
   if (std::exchange(flush_deferred_, true)) return;
   loop_.defer([self = shared_from_this()] {

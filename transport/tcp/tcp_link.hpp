@@ -12,8 +12,8 @@ namespace shardwire {
 
 using Tcp = boost::asio::ip::tcp;
 
-/// Asio only tells when the socket is ready, and the link makes the system calls. So no operation
-/// holds a pointer to a buffer between turns of the loop, and borrowed memory can be taken back.
+/// Asio only reports readiness, and the link makes the system calls itself. No pending operation
+/// therefore points into a buffer between loop rounds, so borrowed memory can be taken back.
 class TcpLink final : public StreamLink, public std::enable_shared_from_this<TcpLink> {
  public:
   TcpLink(AsioLoop& loop, BrokerCounters& counters, Tcp::socket accepted)
@@ -42,7 +42,7 @@ class TcpLink final : public StreamLink, public std::enable_shared_from_this<Tcp
   std::optional<Tcp::resolver> resolver_;
   bool writable_ = false;  // Connected, and the socket's buffer was not full when last tried.
   bool flush_deferred_ = false;
-  int bulk_reads_ = 0;  // In a row. If there are any, another read is on its way.
+  int bulk_reads_ = 0;  // Consecutive large reads. If not 0, another `read` is already posted.
 };
 
 }  // namespace shardwire

@@ -1,5 +1,5 @@
-/// What it takes to write a broker. Opt-in: these headers follow the versions of Protobuf and Asio.
-/// shardwire/testing/conformance.hpp checks the result.
+/// The API for writing a broker. It is opt-in because it depends on the versions of Protobuf and
+/// Asio. To test a broker, see shardwire/testing/conformance.hpp.
 #pragma once
 
 #include <shardwire/broker/asio_loop.hpp>

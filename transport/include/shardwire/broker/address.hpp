@@ -8,7 +8,7 @@
 
 namespace shardwire {
 
-/// Where a listener is. The scheme picks the broker.
+/// The address of a listener. The scheme selects the broker.
 struct Address {
   std::string scheme;
   std::string host;
@@ -23,7 +23,7 @@ struct Address {
 /// Reads "[SCHEME://]HOST:PORT", with an IPv6 host in brackets. The default scheme is tcp.
 Result<Address> parse_address(std::string_view text);
 
-/// What `parse_address` reads back.
+/// The inverse of `parse_address`.
 std::string to_string(const Address& address);
 
 }  // namespace shardwire

@@ -16,17 +16,17 @@ namespace shardwire {
 class Poller {
  public:
   virtual ~Poller() = default;
-  /// Does what is ready. Returns whether there was anything.
+  /// Handles the work that is ready. Returns whether there was any.
   virtual bool poll() = 0;
-  /// The loop wants to sleep. Arranges for new work to wake it and returns true, or returns false
-  /// if there is work already.
+  /// Called before the loop sleeps. Arranges for new work to wake the loop and returns true, or
+  /// returns false if work is already waiting.
   virtual bool arm() = 0;
 };
 
-/// The loop of real time and real sockets.
+/// The event loop for real time and real sockets.
 ///
 /// A caller that waits runs the loop itself, which saves two thread wake-ups on each call. A
-/// background thread runs it when no caller has for a moment, and gives way to the next one.
+/// background thread takes over when no caller has run it briefly, and yields to the next caller.
 class AsioLoop final : public Loop {
  public:
   AsioLoop();
@@ -34,7 +34,7 @@ class AsioLoop final : public Loop {
 
   boost::asio::io_context& io() { return *io_; }
 
-  /// Polled for as long as its owner keeps it alive.
+  /// The loop polls `poller` for as long as its owner keeps it alive.
   void add_poller(std::weak_ptr<Poller> poller) { pollers_.push_back(std::move(poller)); }
 
   Time now() const override { return std::chrono::steady_clock::now(); }
@@ -66,7 +66,7 @@ class AsioLoop final : public Loop {
   std::mutex mutex_;
   std::condition_variable callers_;
   std::condition_variable standby_;
-  std::atomic<std::thread::id> runner_;  // Changes under the mutex.
+  std::atomic<std::thread::id> runner_;  // Written only with `mutex_` held.
   std::atomic<int> waiting_callers_ = 0;
 
   std::atomic<bool> sleeping_ = false;

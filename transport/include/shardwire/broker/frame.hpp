@@ -20,8 +20,8 @@ struct Frame {
   wire::Header header{};
   std::array<Bytes, frame_parts> parts{};
 
-  /// Memory for the first part of the reply. The sender of a request sets it. Its receiver sees
-  /// it only if the link shares memory, and then saves a copy by replying from it.
+  /// A buffer for the first part of the reply, set by the sender of a request. The receiver sees it
+  /// only if the link shares memory, and can then save a copy by building the reply in it.
   MutableBytes loan{};
 
   std::size_t payload_bytes() const {
@@ -31,7 +31,7 @@ struct Frame {
   }
 };
 
-/// Opens a frame in a byte stream. Little-endian, as are the parts.
+/// The first bytes of a frame in a byte stream. Little-endian, as are the parts.
 struct FramePrefix {
   std::uint32_t header_bytes;
   std::array<std::uint32_t, frame_parts> part_bytes;

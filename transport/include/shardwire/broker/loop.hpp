@@ -20,7 +20,7 @@ class Loop;
 using Task = std::function<void()>;
 using Condition = std::function<bool()>;
 
-/// A task that waits for its time. Destroying or replacing the timer, on its loop, cancels it.
+/// A handle to a scheduled task. Destroying or replacing it, on its loop, cancels the task.
 class Timer {
  public:
   Timer() = default;
@@ -37,9 +37,9 @@ class Timer {
   Key key_;
 };
 
-/// An event loop: the clock, the randomness, the brokers and the queue of work that its actors
-/// live by. One thread at a time runs it, though not always the same one. Methods are for that
-/// thread unless they say "any thread".
+/// An event loop, which gives its actors a clock, random numbers, brokers and a task queue. One
+/// thread at a time runs the loop, though not always the same one. Only that thread may call a
+/// method, unless the method's comment says "any thread".
 class Loop : public Clock {
  public:
   Loop();
@@ -50,34 +50,34 @@ class Loop : public Clock {
   /// Any thread. Whether the caller is inside one of this loop's tasks, and so must not block.
   virtual bool is_current() const = 0;
 
-  /// Any thread but the current one. Blocks until `done` holds or the deadline passes, running
-  /// the loop if it is free. `done` must not block, and only the loop's tasks may make it true.
+  /// Any thread, outside the loop. Blocks until `done` holds or the deadline passes, running the
+  /// loop if it is free. `done` must not block, and only the loop's tasks may make it true.
   virtual bool run_until(const Condition& done, Time deadline) = 0;
 
-  /// Any thread. Starts on the posted tasks at once if the loop is free. Never blocks.
+  /// Any thread. Runs the posted tasks now, unless the loop is already running. Never blocks.
   virtual void run_if_free() = 0;
 
-  /// Any thread but the current one. From here on the loop runs only inside `run_until`.
+  /// Any thread, outside the loop. After this call the loop runs only inside `run_until`.
   virtual void stop() = 0;
 
   /// Any thread.
   void post(Task task);
 
-  /// Any thread. Posts users' code, which runs only when no task is half done.
+  /// Any thread. Posts user code, which runs only between tasks and never inside one.
   void post_callback(Task callback);
 
-  /// Any thread, also from a callback. Like `run_until`, for what posted tasks bring about alone.
+  /// Any thread, also from a callback. Waits for `done`, which posted tasks alone must bring about.
   void settle(const Condition& done);
 
   /// Any thread, also from a callback. Runs `task` on the loop, and waits for it.
   void run(const Task& task);
 
-  /// Runs `task` when this round's tasks are done, to send what they wrote in one go.
+  /// Runs `task` after this round's tasks. Links use this to send a round's frames in one batch.
   void defer(Task task) { deferred_.push_back(std::move(task)); }
 
   [[nodiscard]] Timer at(Time time, Task task);
 
-  /// Brokers are added before the loop is put to use.
+  /// Add all brokers before the loop is first used.
   void add_broker(const std::string& scheme, std::unique_ptr<Broker> broker);
   Broker* find_broker(const std::string& scheme) const;
 
@@ -115,7 +115,7 @@ class Loop : public Clock {
   std::deque<Task> callbacks_;
 
   std::mutex posted_mutex_;
-  std::vector<Posted> posted_;  // From outside the loop.
+  std::vector<Posted> posted_;  // Posted from outside the loop.
   std::atomic<bool> has_posted_ = false;
 };
 
