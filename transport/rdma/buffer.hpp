@@ -2,6 +2,8 @@
 
 #include <shardwire/view.hpp>
 
+#include <atomic>
+
 #include "transport/rdma/verbs.hpp"
 
 namespace shardwire::rdma {
@@ -9,13 +11,17 @@ namespace shardwire::rdma {
 /// A registered memory region. It counts against the process's locked-memory limit.
 class Registration {
  public:
-  explicit Registration(Owned<ibv_mr> region);
+  explicit Registration(Owned<ibv_mr> region) : region_(std::move(region)) {
+    total_bytes_ += region_->length;
+  }
   Registration(Registration&&) noexcept = default;
   Registration& operator=(Registration&&) = delete;
-  ~Registration();
+  ~Registration() {
+    if (region_) total_bytes_ -= region_->length;
+  }
 
   /// The total size of all registrations in this process.
-  static std::size_t total_bytes();
+  static std::size_t total_bytes() { return total_bytes_; }
 
   std::uint32_t local_key() const { return region_->lkey; }
   std::uint32_t remote_key() const { return region_->rkey; }
@@ -27,6 +33,7 @@ class Registration {
   }
 
  private:
+  static inline std::atomic<std::size_t> total_bytes_ = 0;
   Owned<ibv_mr> region_;
 };
 

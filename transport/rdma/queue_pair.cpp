@@ -191,6 +191,4 @@ std::optional<QueuePair::Arrival> QueuePair::complete(const ibv_wc& completion,
   return std::nullopt;
 }
 
-void QueuePair::repost_receives() { receives_.repost(); }
-
 }  // namespace shardwire::rdma

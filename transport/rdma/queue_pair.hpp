@@ -61,7 +61,7 @@ class QueuePair {
 
   /// Returns the message if the completion is a receive. Its bytes last until `repost_receives`.
   std::optional<Arrival> complete(const ibv_wc& completion, std::span<const std::byte> shared);
-  void repost_receives();
+  void repost_receives() { receives_.repost(); }
 
  private:
   /// The memory that a work request holds until it completes.

@@ -311,10 +311,8 @@ void RdmaLink::transmit() {
 /// Packs small pieces into one send, stopping before the next large piece or write into a loan.
 std::size_t RdmaLink::transmit_small() {
   std::span<std::byte> room = queues_->stage(small_send_bytes);
-  if (!loan_writes_.empty()) {
-    room =
-        room.first(std::min<std::size_t>(room.size(), loan_writes_.front().position - position_));
-  }
+  if (!loan_writes_.empty())
+    room = room.first(std::min(room.size(), loan_writes_.front().position - position_));
   std::size_t count = 0;
   while (count < room.size() && writer().pending_bytes() > 0 &&
          (count == 0 || writer().front().size() <= small_send_bytes)) {

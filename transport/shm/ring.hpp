@@ -68,7 +68,7 @@ class RingReader {
  public:
   explicit RingReader(Ring& ring) : ring_(ring) {}
 
-  /// The next bytes. Empty if there are none.
+  /// The next bytes to read. Empty if there are none.
   std::span<const std::byte> next() {
     __builtin_prefetch(&ring_.bytes[read_ % Ring::size]);  // Overlap the two cache misses.
     return ring_.piece_at(read_, ring_.written - read_);

@@ -137,7 +137,6 @@ void ShmLink::send(const Frame& frame) {
 
   Frame placed{frame.header, frame.parts};
   wire::Placement& placement = *placed.header.mutable_placement();
-
   if (!is_reply) {
     place_request(placed);
   } else if (const auto loan = their_loans_.extract(frame.header.loan())) {
@@ -224,7 +223,6 @@ Status ShmLink::complete(Frame& frame) {
   if (Status status = resolve(placement->loan(), frame.loan); !status.ok()) return status;
   if (!frame.loan.empty()) their_loans_[frame.header.loan()] = frame.loan;
   if (placement->in_loan()) frame.parts[0] = loans().find(frame.header.loan());
-
   return {};
 }
 

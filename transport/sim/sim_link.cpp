@@ -128,16 +128,8 @@ void SimLink::transmit_packet() {
   // Half of the packets end at a random byte.
   const std::size_t most = std::min(writer().pending_bytes(), max_packet_bytes);
   const std::size_t size = std::min(most, 1 + (network_.simulation_.random() % (2 * most)));
-  std::vector<std::byte> packet;
-  packet.reserve(size);
-  while (packet.size() < size) {
-    iovec next{};
-    writer().peek({&next, 1});
-    const std::size_t count = std::min(next.iov_len, size - packet.size());
-    const auto* bytes = static_cast<const std::byte*>(next.iov_base);
-    packet.insert(packet.end(), bytes, bytes + count);
-    writer().consume(count);
-  }
+  std::vector<std::byte> packet(size);
+  writer().move_into(packet);
   send_to_peer([packet = std::move(packet)](SimLink& peer) {
     peer.continue_if_ok(peer.reader().feed(packet));
   });

@@ -41,14 +41,7 @@ Origin TcpLink::origin() const {
 }
 
 void TcpLink::open() {
-  if (target_) {
-    resolve();
-  } else {
-    begin();
-  }
-}
-
-void TcpLink::resolve() {
+  if (!target_) return begin();
   resolver_.emplace(loop_.io());
   resolver_->async_resolve(
       target_->host, std::to_string(target_->port), Tcp::resolver::numeric_service,

@@ -28,7 +28,6 @@ class TcpLink final : public StreamLink, public std::enable_shared_from_this<Tcp
   void open() override;
   void shut_down() override;
 
-  void resolve();
   void connect(const Tcp::resolver::results_type& endpoints);
   void begin();
   void await_bytes();
