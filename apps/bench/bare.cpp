@@ -45,14 +45,14 @@ class HugeArray {
 /// `dim` is a multiple of 8.
 WIDEST_VECTORS void move_rows(Operation operation, std::span<float* const> rows, std::size_t dim,
                               float* values) {
-  using Eight = float __attribute__((vector_size(32), aligned(4)));
+  using Float8 = float __attribute__((vector_size(32), aligned(4)));
   constexpr std::size_t ahead = 8;
   for (std::size_t i = 0; i < rows.size(); ++i) {
     if (i + ahead < rows.size()) {
       for (std::size_t at = 0; at < dim; at += 16) __builtin_prefetch(rows[i + ahead] + at);
     }
-    auto* row = reinterpret_cast<Eight*>(rows[i]);
-    auto* value = reinterpret_cast<Eight*>(values + (i * dim));
+    auto* row = reinterpret_cast<Float8*>(rows[i]);
+    auto* value = reinterpret_cast<Float8*>(values + (i * dim));
     for (std::size_t at = 0; at < dim / 8; ++at) {
       if (operation == Operation::pull) {
         value[at] = row[at];
@@ -77,7 +77,7 @@ class BareTable final : public Contender {
   void call(Operation operation, std::span<const Key> keys, std::span<float> values) override {
     constexpr std::size_t ahead = 16;
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (i + ahead < keys.size()) __builtin_prefetch(&index_[home(keys[i + ahead])]);
+      if (i + ahead < keys.size()) __builtin_prefetch(&index_[home_slot(keys[i + ahead])]);
       found_[i] = probe(keys[i], keys[i]).row;
     }
     move_rows(operation, std::span(found_).first(keys.size()), dim_, values.data());
@@ -89,13 +89,13 @@ class BareTable final : public Contender {
     float* row;
   };
 
-  std::size_t home(Key key) const {
+  std::size_t home_slot(Key key) const {
     return (((key * 0x9e3779b97f4a7c15U) >> 32U) * capacity_) >> 32U;
   }
 
   /// The first entry from `key`'s home on that holds `wanted`.
   Entry& probe(Key key, Key wanted) const {
-    std::size_t at = home(key);
+    std::size_t at = home_slot(key);
     while (index_[at].key != wanted) at = at + 1 == capacity_ ? 0 : at + 1;
     return index_[at];
   }
@@ -107,7 +107,7 @@ class BareTable final : public Contender {
   std::array<float*, max_batch> found_{};
 };
 
-struct Ask {
+struct Request {
   std::uint32_t keys;
   std::uint32_t is_update;
 };
@@ -118,7 +118,7 @@ bool receive(int link, std::span<T> into) {
          static_cast<ssize_t>(into.size_bytes());
 }
 
-int without_delay(int link) {
+int set_no_delay(int link) {
   const int on = 1;
   require(setsockopt(link, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0, "setsockopt");
   return link;
@@ -126,7 +126,7 @@ int without_delay(int link) {
 
 sockaddr_in loopback(in_port_t port) { return {AF_INET, port, {htonl(INADDR_LOOPBACK)}, {}}; }
 
-void serve(TableShape shape, const Line& parent) {
+void serve(TableShape shape, const MessageSocket& parent) {
   const int listener = socket(AF_INET, SOCK_STREAM, 0);
   sockaddr_in address = loopback(0);
   auto* name = reinterpret_cast<sockaddr*>(&address);
@@ -135,19 +135,19 @@ void serve(TableShape shape, const Line& parent) {
               getsockname(listener, name, &length) == 0,
           "listen");
   BareTable table(shape);
-  parent.say(std::to_string(address.sin_port));
+  parent.send_text(std::to_string(address.sin_port));
 
-  const int link = without_delay(accept(listener, nullptr, nullptr));
+  const int link = set_no_delay(accept(listener, nullptr, nullptr));
   std::vector<Key> all_keys(max_batch);
   std::vector<float> all_values(max_batch * shape.dim);
-  for (Ask ask{}; receive(link, std::span(&ask, 1));) {
-    const std::span keys = std::span(all_keys).first(ask.keys);
+  for (Request request{}; receive(link, std::span(&request, 1));) {
+    const std::span keys = std::span(all_keys).first(request.keys);
     require(receive(link, keys), "recv");
-    if (ask.is_update != 0) {
+    if (request.is_update != 0) {
       const std::span values = std::span(all_values).first(keys.size() * shape.dim);
       require(receive(link, values), "recv");
       table.call(Operation::update, keys, values);
-      require(write(link, &ask, sizeof ask) > 0, "write");
+      require(write(link, &request, sizeof request) > 0, "write");
       continue;
     }
     // Rows leave in pieces, so that the client reads one while the next is gathered.
@@ -163,9 +163,10 @@ void serve(TableShape shape, const Line& parent) {
 class BareTcp final : public Contender {
  public:
   explicit BareTcp(TableShape shape)
-      : server_([shape](const Line& parent) { serve(shape, parent); }),
-        link_(without_delay(socket(AF_INET, SOCK_STREAM, 0))) {
-    const sockaddr_in address = loopback(static_cast<in_port_t>(std::stoi(server_.announcement())));
+      : server_([shape](const MessageSocket& parent) { serve(shape, parent); }),
+        link_(set_no_delay(socket(AF_INET, SOCK_STREAM, 0))) {
+    const sockaddr_in address =
+        loopback(static_cast<in_port_t>(std::stoi(server_.first_message())));
     require(connect(link_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0,
             "connect");
   }
@@ -173,12 +174,12 @@ class BareTcp final : public Contender {
 
   void call(Operation operation, std::span<const Key> keys, std::span<float> values) override {
     const bool is_update = operation == Operation::update;
-    Ask ask{static_cast<std::uint32_t>(keys.size()), is_update ? 1U : 0U};
-    const std::array<iovec, 3> pieces{{{&ask, sizeof ask},
+    Request request{static_cast<std::uint32_t>(keys.size()), is_update ? 1U : 0U};
+    const std::array<iovec, 3> pieces{{{&request, sizeof request},
                                        {const_cast<Key*>(keys.data()), keys.size_bytes()},
                                        {values.data(), values.size_bytes()}}};
     require(writev(link_, pieces.data(), is_update ? 3 : 2) > 0, "writev");
-    require(is_update ? receive(link_, std::span(&ask, 1)) : receive(link_, values), "recv");
+    require(is_update ? receive(link_, std::span(&request, 1)) : receive(link_, values), "recv");
   }
 
  private:

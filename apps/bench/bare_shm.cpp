@@ -12,32 +12,32 @@
 namespace shardwire::bench {
 namespace {
 
-constexpr int patient_spins = 1'000'000;
+constexpr int max_spins = 1'000'000;
 
 /// The rows follow it.
 struct Mailbox {
-  alignas(64) std::atomic<int> asked;
+  alignas(64) std::atomic<int> last_request;
   std::size_t count;
   Operation operation;
-  alignas(64) std::atomic<int> answered;
+  alignas(64) std::atomic<int> last_reply;
   // The server sleeps between its turns, or it would take a core from the other contenders.
-  alignas(64) std::atomic<bool> sleeps;
-  sem_t alarm;
+  alignas(64) std::atomic<bool> is_sleeping;
+  sem_t wakeup;
   alignas(64) std::array<Key, max_batch> keys;
 };
 
-void serve(Mailbox& box, std::span<float> values, TableShape shape, const Line& parent) {
+void serve(Mailbox& box, std::span<float> values, TableShape shape, const MessageSocket& parent) {
   const auto table = make_bare_in_process(shape);
-  parent.say("ready");
-  for (int turn = 1;; ++turn) {
-    for (int spins = 0; box.asked != turn; ++spins) {
-      if (spins < patient_spins) continue;
-      box.sleeps = true;
-      if (box.asked != turn) sem_wait(&box.alarm);
-      box.sleeps = false;
+  parent.send_text("ready");
+  for (int request = 1;; ++request) {
+    for (int spins = 0; box.last_request != request; ++spins) {
+      if (spins < max_spins) continue;
+      box.is_sleeping = true;
+      if (box.last_request != request) sem_wait(&box.wakeup);
+      box.is_sleeping = false;
     }
     table->call(box.operation, std::span(box.keys).first(box.count), values);
-    box.answered = turn;
+    box.last_reply = request;
   }
 }
 
@@ -45,7 +45,7 @@ Mailbox& map_mailbox(std::size_t bytes) {
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   require(memory != MAP_FAILED, "mmap");
   auto* box = new (memory) Mailbox{};
-  require(sem_init(&box->alarm, 1, 0) == 0, "sem_init");
+  require(sem_init(&box->wakeup, 1, 0) == 0, "sem_init");
   return *box;
 }
 
@@ -55,7 +55,7 @@ class BareShm final : public Contender {
       : bytes_(sizeof(Mailbox) + (max_batch * shape.dim * sizeof(float))),
         box_(map_mailbox(bytes_)),
         values_(reinterpret_cast<float*>(&box_ + 1), max_batch * shape.dim),
-        server_([&](const Line& parent) { serve(box_, values_, shape, parent); }) {}
+        server_([&](const MessageSocket& parent) { serve(box_, values_, shape, parent); }) {}
   ~BareShm() override { munmap(&box_, bytes_); }
 
   std::span<float> own_values(std::size_t /*call*/) override { return values_; }
@@ -64,10 +64,10 @@ class BareShm final : public Contender {
     std::ranges::copy(keys, box_.keys.begin());
     box_.count = keys.size();
     box_.operation = operation;
-    box_.asked = ++turn_;
-    if (box_.sleeps) sem_post(&box_.alarm);
-    for (int spins = 0; box_.answered != turn_; ++spins) {
-      if (spins > patient_spins) sched_yield();
+    box_.last_request = ++request_;
+    if (box_.is_sleeping) sem_post(&box_.wakeup);
+    for (int spins = 0; box_.last_reply != request_; ++spins) {
+      if (spins > max_spins) sched_yield();
     }
   }
 
@@ -76,7 +76,7 @@ class BareShm final : public Contender {
   Mailbox& box_;
   std::span<float> values_;
   Child server_;
-  int turn_ = 0;
+  int request_ = 0;
 };
 
 }  // namespace

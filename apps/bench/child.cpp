@@ -17,18 +17,18 @@ void require(bool ok, const char* what) {
   if (!ok) throw std::system_error(errno, std::generic_category(), what);
 }
 
-void Line::say(const std::string& text) const {
+void MessageSocket::send_text(const std::string& text) const {
   require(send(socket_, text.data(), text.size(), MSG_NOSIGNAL) > 0, "send");
 }
 
-std::string Line::hear() const {
+std::string MessageSocket::receive_text() const {
   std::array<char, 256> text{};
   const ssize_t size = recv(socket_, text.data(), text.size(), 0);
   if (size <= 0) throw std::runtime_error("a process of the benchmark has gone");
   return {text.begin(), text.begin() + size};
 }
 
-Child::Child(const std::function<void(const Line& parent)>& serve) : Line(-1) {
+Child::Child(const std::function<void(const MessageSocket& parent)>& serve) : MessageSocket(-1) {
   std::array<int, 2> ends{};
   require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0, "socketpair");
   pid_ = fork();
@@ -36,7 +36,7 @@ Child::Child(const std::function<void(const Line& parent)>& serve) : Line(-1) {
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     try {
-      serve(Line(ends[1]));
+      serve(MessageSocket(ends[1]));
     } catch (const std::exception& error) {
       fmt::print(stderr, "a process of the benchmark failed: {}\n", error.what());
     }
@@ -45,16 +45,16 @@ Child::Child(const std::function<void(const Line& parent)>& serve) : Line(-1) {
   close(ends[1]);
   socket_ = ends[0];
   try {
-    announcement_ = hear();
+    first_message_ = receive_text();
   } catch (const std::runtime_error&) {
-    end();
+    stop();
     throw;
   }
 }
 
-Child::~Child() { end(); }
+Child::~Child() { stop(); }
 
-void Child::end() const {
+void Child::stop() const {
   kill(pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
   close(socket_);
@@ -63,9 +63,9 @@ void Child::end() const {
 std::size_t resident_bytes(pid_t process) {
   std::size_t mapped = 0;
   std::size_t resident = 0;
-  std::size_t of_files = 0;
-  std::ifstream(fmt::format("/proc/{}/statm", process)) >> mapped >> resident >> of_files;
-  return (resident - of_files) * sysconf(_SC_PAGESIZE);
+  std::size_t shared = 0;
+  std::ifstream(fmt::format("/proc/{}/statm", process)) >> mapped >> resident >> shared;
+  return (resident - shared) * sysconf(_SC_PAGESIZE);
 }
 
 }  // namespace shardwire::bench

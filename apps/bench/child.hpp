@@ -8,12 +8,12 @@
 namespace shardwire::bench {
 
 /// Short messages between a process and its child. Throws if the other has gone.
-class Line {
+class MessageSocket {
  public:
-  explicit Line(int socket) : socket_(socket) {}
+  explicit MessageSocket(int socket) : socket_(socket) {}
 
-  void say(const std::string& text) const;
-  std::string hear() const;
+  void send_text(const std::string& text) const;
+  std::string receive_text() const;
 
  protected:
   int socket_;
@@ -21,22 +21,22 @@ class Line {
 
 /// A forked process that serves a contender, and dies with this object or this process. Make it
 /// before starting any thread.
-class Child : public Line {
+class Child : public MessageSocket {
  public:
   /// Runs `serve` in the child, and returns once that has said where it listens.
-  explicit Child(const std::function<void(const Line& parent)>& serve);
+  explicit Child(const std::function<void(const MessageSocket& parent)>& serve);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
 
   pid_t pid() const { return pid_; }
-  const std::string& announcement() const { return announcement_; }
+  const std::string& first_message() const { return first_message_; }
 
  private:
-  void end() const;
+  void stop() const;
 
   pid_t pid_;
-  std::string announcement_;
+  std::string first_message_;
 };
 
 /// Throws std::system_error, with `errno`, unless `ok`.

@@ -20,19 +20,20 @@ constexpr std::array crowd_workloads{
 };
 
 /// Takes a turn at each workload whose index it hears, and says its mean and p99.
-void work(const Worker& worker, TableShape shape, double seconds, const Line& parent) {
+void work(const Worker& worker, TableShape shape, double seconds, const MessageSocket& parent) {
   const Table table = worker.table(bench_table(shape)).value();
   Slots slots = worker.slots(max_batch, shape.dim).value();
   std::vector<Batches> batches;
   batches.reserve(crowd_workloads.size());
-  for (const Workload& it : crowd_workloads) batches.push_back(make_batches(it, shape.rows));
+  for (const Workload& workload : crowd_workloads)
+    batches.push_back(make_batches(workload, shape.rows));
   std::vector<Key> keys(max_batch);
   for (std::size_t row = 0; worker.rank() == 0 && row < shape.rows;) {
     for (Key& key : keys) key = key_of(row++ % shape.rows);
     table.pull(keys, slots).wait().value();
   }
   for (std::size_t next = worker.rank() * 100;;) {
-    const std::size_t index = std::stoul(parent.hear());
+    const std::size_t index = std::stoul(parent.receive_text());
     const bool pulls = crowd_workloads.at(index).operation == Operation::pull;
     worker.barrier("turn").wait().value();
     std::vector<double> times;
@@ -42,7 +43,7 @@ void work(const Worker& worker, TableShape shape, double seconds, const Line& pa
       spent_us += times.emplace_back(time_us(
           [&] { (pulls ? table.pull(batch, slots) : table.update(batch, slots)).wait().value(); }));
     }
-    parent.say(fmt::format("{} {} {}", spent_us, times.size(), quantile(times, 0.99)));
+    parent.send_text(fmt::format("{} {} {}", spent_us, times.size(), quantile(times, 0.99)));
   }
 }
 
@@ -52,30 +53,30 @@ class Crowd {
     const int workers =
         std::clamp(2 * static_cast<int>(std::thread::hardware_concurrency()), 4, 256);
     Settings settings{.listen = "127.0.0.1:0", .transport = transport, .shards = 1};
-    const auto serve = [](const Node& node, const Line& parent) {
-      parent.say(node.address());
+    const auto serve = [](const Node& node, const MessageSocket& parent) {
+      parent.send_text(node.address());
       std::ignore = node.wait();  // It ends badly, when the scheduler is killed.
     };
-    const auto schedule = [&](const Line& parent) {
+    const auto schedule = [&](const MessageSocket& parent) {
       settings.servers = servers;
       settings.workers = workers;
       serve(start_scheduler(settings).value(), parent);
     };
-    settings.scheduler = others_.emplace_back(schedule).announcement();
+    settings.scheduler = others_.emplace_back(schedule).first_message();
     for (settings.rank = 0; settings.rank < servers; ++*settings.rank) {
       others_.emplace_back(
-          [&](const Line& parent) { serve(start_server(settings).value(), parent); });
+          [&](const MessageSocket& parent) { serve(start_server(settings).value(), parent); });
     }
     for (settings.rank = 0; settings.rank < workers; ++*settings.rank) {
-      workers_.emplace_back([&](const Line& parent) {
-        parent.say("joining");
+      workers_.emplace_back([&](const MessageSocket& parent) {
+        parent.send_text("joining");
         work(join(settings).value(), shape, seconds, parent);
       });
     }
   }
 
   Timing take_turn(std::size_t workload) const {
-    for (const Child& worker : workers_) worker.say(std::to_string(workload));
+    for (const Child& worker : workers_) worker.send_text(std::to_string(workload));
     double all_us = 0;
     double all_calls = 0;
     double worst_p99 = 0;
@@ -83,7 +84,7 @@ class Crowd {
       double us = 0;
       double calls = 0;
       double p99 = 0;
-      std::istringstream(worker.hear()) >> us >> calls >> p99;
+      std::istringstream(worker.receive_text()) >> us >> calls >> p99;
       all_us += us;
       all_calls += calls;
       worst_p99 = std::max(worst_p99, p99);

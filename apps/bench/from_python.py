@@ -90,7 +90,7 @@ def pulls(transport: str, dim: int) -> None:
 
 def train(model: torch.nn.ModuleList, optimizer: torch.optim.Optimizer, ids: torch.Tensor) -> None:
     optimizer.zero_grad()
-    vectors = torch.cat([bag(its) for bag, its in zip(model, ids, strict=True)], dim=1)
+    vectors = torch.cat([bag(keys) for bag, keys in zip(model, ids, strict=True)], dim=1)
     vectors.square().mean().backward()
     optimizer.step()
 

@@ -32,25 +32,27 @@ Worker join_job(const std::string& way, const Child* server, const std::string& 
     return join({.scheduler = scheduler, .transport = way}).value();
   }
   Settings settings = settings_for(way);
-  settings.scheduler = server != nullptr ? server->announcement() : "";
+  settings.scheduler = server != nullptr ? server->first_message() : "";
   return join(settings).value();
 }
 
 }  // namespace
 
 std::unique_ptr<Child> start_job(const std::string& transport) {
-  return std::make_unique<Child>([&, settings = settings_for(transport)](const Line& parent) {
-    const Node scheduler = start_scheduler(settings).value();
-    Settings its = settings;
-    its.scheduler = scheduler.address();
-    const Node server = start_server(its).value();
-    parent.say(scheduler.address());
-    while (true) {
-      const std::string broker = parent.hear();
-      const BrokerCounters it = server.statistics().brokers.at(broker);
-      parent.say(fmt::format("{} {} {}", it.copied_bytes, it.work_requests, it.registrations));
-    }
-  });
+  return std::make_unique<Child>(
+      [&, settings = settings_for(transport)](const MessageSocket& parent) {
+        const Node scheduler = start_scheduler(settings).value();
+        Settings server_settings = settings;
+        server_settings.scheduler = scheduler.address();
+        const Node server = start_server(server_settings).value();
+        parent.send_text(scheduler.address());
+        while (true) {
+          const std::string broker = parent.receive_text();
+          const BrokerCounters counters = server.statistics().brokers.at(broker);
+          parent.send_text(fmt::format("{} {} {}", counters.copied_bytes, counters.work_requests,
+                                       counters.registrations));
+        }
+      });
 }
 
 TableDefinition bench_table(TableShape shape) {
@@ -79,16 +81,16 @@ Rpc Ours::start(Operation operation, std::span<const Key> keys, std::span<float>
   const auto start_on = [&](auto& rows) {
     return operation == Operation::pull ? table_.pull(keys, rows) : table_.update(keys, rows);
   };
-  const auto slots =
-      std::ranges::find(slots_, values.data(), [](Slots& it) { return it.values().data(); });
+  const auto slots = std::ranges::find(slots_, values.data(),
+                                       [](Slots& candidate) { return candidate.values().data(); });
   return slots == slots_.end() ? start_on(values) : start_on(*slots);
 }
 
 BrokerCounters Ours::counters() const {
   BrokerCounters theirs;
   if (server_) {
-    server_->say(way_);
-    std::istringstream(server_->hear()) >> theirs.copied_bytes >> theirs.work_requests >>
+    server_->send_text(way_);
+    std::istringstream(server_->receive_text()) >> theirs.copied_bytes >> theirs.work_requests >>
         theirs.registrations;
   }
   const BrokerCounters ours = worker_.statistics().brokers[way_];

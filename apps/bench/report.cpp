@@ -21,18 +21,19 @@ std::string variation_of(const Workload& workload) {
 
 constexpr const char* call_heading = "way       call     rows  dim  variation    ";
 
-std::string call_columns(const Measurement& it) {
-  return fmt::format("{:<10}{:<7}{:>6}{:>5}  {:<13}", it.way, name_of(it.workload.operation),
-                     it.workload.batch, it.dim, variation_of(it.workload));
+std::string call_columns(const Measurement& result) {
+  return fmt::format("{:<10}{:<7}{:>6}{:>5}  {:<13}", result.way,
+                     name_of(result.workload.operation), result.workload.batch, result.dim,
+                     variation_of(result.workload));
 }
 
-std::string effort_table(const Report& report) {
+std::string broker_cost_table(const Report& report) {
   std::string text;
-  for (const Measurement& it : report.calls) {
-    if (!it.effort) continue;
-    text +=
-        fmt::format("{}{:>13.0f}{:>15.1f}{:>15.2f}\n", call_columns(it), it.effort->copied_bytes,
-                    it.effort->work_requests, it.effort->registrations);
+  for (const Measurement& result : report.calls) {
+    if (!result.broker_cost) continue;
+    text += fmt::format("{}{:>13.0f}{:>15.1f}{:>15.2f}\n", call_columns(result),
+                        result.broker_cost->copied_bytes, result.broker_cost->work_requests,
+                        result.broker_cost->registrations);
   }
   if (text.empty()) return text;
   return fmt::format(
@@ -52,13 +53,14 @@ std::string as_table(const Report& report) {
       "{}    median       p99  baseline    median       p99  ratio{}\n",
       report.rows, report.pairs, call_heading,
       report.peer.empty() ? "" : fmt::format("{:>10}", report.peer));
-  for (const Measurement& it : report.calls) {
+  for (const Measurement& result : report.calls) {
     text += fmt::format("{}{:>10.2f}{:>10.2f}  {:<8}{:>10.2f}{:>10.2f}{:>7.2f}{}\n",
-                        call_columns(it), it.ours.median_us, it.ours.p99_us, it.baseline_name,
-                        it.baseline.median_us, it.baseline.p99_us, it.ratio,
-                        it.peer ? fmt::format("{:>10.2f}", it.peer->median_us) : "");
+                        call_columns(result), result.ours.median_us, result.ours.p99_us,
+                        result.baseline_name, result.baseline.median_us, result.baseline.p99_us,
+                        result.ratio,
+                        result.peer ? fmt::format("{:>10.2f}", result.peer->median_us) : "");
   }
-  text += effort_table(report);
+  text += broker_cost_table(report);
   if (report.growth.empty()) return text;
   text += "\nway        dim  bytes beyond each row  longest call while growing, ms\n";
   for (const auto& [way, dim, growth] : report.growth) {
@@ -70,24 +72,24 @@ std::string as_table(const Report& report) {
 
 std::string as_json(const Report& report) {
   Json json{{"rows", report.rows}, {"pairs", report.pairs}};
-  for (const Measurement& it : report.calls) {
-    Json& call = json["calls"].emplace_back(Json{{"way", it.way},
-                                                 {"call", name_of(it.workload.operation)},
-                                                 {"batch", it.workload.batch},
-                                                 {"dim", it.dim},
-                                                 {"keys", name_of(it.workload.keys)},
-                                                 {"in_flight", it.workload.in_flight},
-                                                 {"plain_span", it.workload.plain_span},
-                                                 {"shardwire", to_json(it.ours)},
-                                                 {"baseline_name", it.baseline_name},
-                                                 {"baseline", to_json(it.baseline)},
-                                                 {"ratio", it.ratio}});
-    if (it.effort) {
-      call["per_call"] = {{"copied_bytes", it.effort->copied_bytes},
-                          {"work_requests", it.effort->work_requests},
-                          {"registrations", it.effort->registrations}};
+  for (const Measurement& result : report.calls) {
+    Json& call = json["calls"].emplace_back(Json{{"way", result.way},
+                                                 {"call", name_of(result.workload.operation)},
+                                                 {"batch", result.workload.batch},
+                                                 {"dim", result.dim},
+                                                 {"keys", name_of(result.workload.keys)},
+                                                 {"in_flight", result.workload.in_flight},
+                                                 {"plain_span", result.workload.plain_span},
+                                                 {"shardwire", to_json(result.ours)},
+                                                 {"baseline_name", result.baseline_name},
+                                                 {"baseline", to_json(result.baseline)},
+                                                 {"ratio", result.ratio}});
+    if (result.broker_cost) {
+      call["per_call"] = {{"copied_bytes", result.broker_cost->copied_bytes},
+                          {"work_requests", result.broker_cost->work_requests},
+                          {"registrations", result.broker_cost->registrations}};
     }
-    if (it.peer) call[report.peer] = to_json(*it.peer);
+    if (result.peer) call[report.peer] = to_json(*result.peer);
   }
   for (const auto& [way, dim, growth] : report.growth) {
     json["growth"].push_back({{"way", way},

@@ -11,7 +11,7 @@ struct Timing {
 };
 
 /// What the brokers did for one call, at both ends together.
-struct Effort {
+struct BrokerCost {
   double copied_bytes = 0;
   double work_requests = 0;
   double registrations = 0;
@@ -28,7 +28,7 @@ struct Measurement {
   /// set beside the baseline's quickest turn.
   double ratio = 0;
   std::optional<Timing> peer{};
-  std::optional<Effort> effort{};
+  std::optional<BrokerCost> broker_cost{};
 };
 
 struct GrowthMeasurement {

@@ -140,9 +140,9 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
     return static_cast<double>(after.*counter - before.*counter) /
            static_cast<double>(our_turns.steps() * workload.in_flight);
   };
-  result.effort = {per_call(&BrokerCounters::copied_bytes),
-                   per_call(&BrokerCounters::work_requests),
-                   per_call(&BrokerCounters::registrations)};
+  result.broker_cost = {per_call(&BrokerCounters::copied_bytes),
+                        per_call(&BrokerCounters::work_requests),
+                        per_call(&BrokerCounters::registrations)};
 }
 
 /// Makes sure that a contender does the work that it is timed for.
@@ -182,10 +182,10 @@ void measure_way(const std::string& way, TableShape shape, std::unique_ptr<Child
     if (way == "embedded" && workload.in_flight > 1) continue;  // Nothing would overlap.
     if (workload.plain_span && ours.own_values(0).empty()) continue;
     // A bare call of one row through shared memory is two cache misses, and tells little.
-    const bool beside_shm = bare_shm && workload.batch > 1;
+    const bool use_bare_shm = bare_shm && workload.batch > 1;
     const char* name = way == "embedded" ? "bare" : "bare tcp";
-    report.calls.push_back({way, shape.dim, workload, beside_shm ? "bare shm" : name});
-    measure(report.calls.back(), options, ours, beside_shm ? *bare_shm : *bare, peer.get());
+    report.calls.push_back({way, shape.dim, workload, use_bare_shm ? "bare shm" : name});
+    measure(report.calls.back(), options, ours, use_bare_shm ? *bare_shm : *bare, peer.get());
   }
 }
 

@@ -25,7 +25,7 @@ constexpr int steps = 20;
 using Report = caf::atom_constant<caf::atom("report")>;
 
 /// Counts the calls that the hook tells it of.
-caf::behavior accountant(caf::stateful_actor<std::map<std::string, int>>* self) {
+caf::behavior call_counter(caf::stateful_actor<std::map<std::string, int>>* self) {
   return {
       [=](const sw::Event& event) { ++self->state[std::get<sw::CallFinished>(event).call]; },
       [=](Report) {
@@ -55,11 +55,11 @@ caf::behavior learner(caf::stateful_actor<int>* self, const sw::Worker* worker,
 
 void run(caf::actor_system& system) {
   const caf::scoped_actor self(system);
-  const caf::actor books = system.spawn(accountant);
+  const caf::actor counter = system.spawn(call_counter);
   sw::Extensions extensions;
   extensions.set_logger(spdlog::stderr_logger_mt("host"));
-  extensions.add_hook<sw::CallFinished>(sw::Role::worker, [books](const sw::CallFinished& call) {
-    caf::anon_send(books, sw::Event(call));
+  extensions.add_hook<sw::CallFinished>(sw::Role::worker, [counter](const sw::CallFinished& call) {
+    caf::anon_send(counter, sw::Event(call));
   });
 
   // With no scheduler named, the whole job runs in this process.
@@ -72,7 +72,7 @@ void run(caf::actor_system& system) {
   for (int done = 0; done < learners; ++done) self->receive(print);
 
   worker.close().value();  // By now the hook has had every event.
-  self->send(books, Report::value);
+  self->send(counter, Report::value);
   self->receive(print);
 }
 

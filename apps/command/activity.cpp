@@ -18,7 +18,7 @@ constexpr double late_seconds = 0.25;
 constexpr double late_share = 0.25;
 
 /// A count that has fallen is a replacement's, which started from 0.
-double growth(std::uint64_t before, std::uint64_t now) {
+double counter_delta(std::uint64_t before, std::uint64_t now) {
   return static_cast<double>(now >= before ? now - before : now);
 }
 
@@ -28,23 +28,26 @@ std::string state_of(const NodeSurvey& node) {
 }
 
 template <class Entry>
-const Entry& namesake(const google::protobuf::RepeatedPtrField<Entry>& all, const Entry& entry) {
-  const auto found = std::find_if(all.begin(), all.end(),
-                                  [&](const Entry& it) { return it.name() == entry.name(); });
+const Entry& find_by_name(const google::protobuf::RepeatedPtrField<Entry>& all,
+                          const Entry& entry) {
+  const auto found = std::find_if(all.begin(), all.end(), [&](const Entry& candidate) {
+    return candidate.name() == entry.name();
+  });
   return found == all.end() ? Entry::default_instance() : *found;
 }
 
 struct CallTotals {
   explicit CallTotals(const NodeSurvey& node) {
-    for (const NodeSurvey::Calls& it : node.calls()) {
-      calls += it.count();
-      failures += it.status() == "ok" ? 0 : it.count();
-      bytes += it.bytes();
+    for (const NodeSurvey::Calls& entry : node.calls()) {
+      calls += entry.count();
+      failures += entry.status() == "ok" ? 0 : entry.count();
+      bytes += entry.bytes();
     }
-    for (const NodeSurvey::Latencies& it : node.latencies()) {
+    for (const NodeSurvey::Latencies& entry : node.latencies()) {
       for (int i = 0;
-           i < it.buckets_size() && !it.call().ends_with("barrier") && it.call() != "step"; ++i)
-        buckets[i] += it.buckets(i);
+           i < entry.buckets_size() && !entry.call().ends_with("barrier") && entry.call() != "step";
+           ++i)
+        buckets[i] += entry.buckets(i);
     }
   }
 
@@ -70,12 +73,12 @@ WorkerActivity activity_of(const NodeSurvey& before, const NodeSurvey& now, doub
   const CallTotals later(now);
   std::map<int, double> buckets;
   for (const auto& [bucket, count] : later.buckets)
-    buckets[bucket] = growth(earlier.buckets[bucket], count);
+    buckets[bucket] = counter_delta(earlier.buckets[bucket], count);
   return {.node = now.node(),
           .state = state_of(now),
-          .calls = growth(earlier.calls, later.calls) / seconds,
-          .failures = growth(earlier.failures, later.failures) / seconds,
-          .bytes = growth(earlier.bytes, later.bytes) / seconds,
+          .calls = counter_delta(earlier.calls, later.calls) / seconds,
+          .failures = counter_delta(earlier.failures, later.failures) / seconds,
+          .bytes = counter_delta(earlier.bytes, later.bytes) / seconds,
           .p50_seconds = quantile(buckets, 0.5),
           .p99_seconds = quantile(buckets, 0.99),
           .open_requests = now.waiting() + now.under_way(),
@@ -86,37 +89,37 @@ Load load_of(const NodeSurvey& before, const NodeSurvey& now, double seconds,
              std::map<std::string, Load>& tables) {
   Load shard{fmt::format("{} (shard {})", now.node(), now.shard()), state_of(now)};
   for (const NodeSurvey::Table& later : now.tables()) {
-    const NodeSurvey::Table& earlier = namesake(before.tables(), later);
+    const NodeSurvey::Table& earlier = find_by_name(before.tables(), later);
     for (Load* load :
          {&shard, &tables.try_emplace(later.name(), Load{later.name()}).first->second}) {
-      load->requests += growth(earlier.requests(), later.requests()) / seconds;
-      load->keys += growth(earlier.keys(), later.keys()) / seconds;
-      load->bytes += growth(earlier.moved_bytes(), later.moved_bytes()) / seconds;
+      load->requests += counter_delta(earlier.requests(), later.requests()) / seconds;
+      load->keys += counter_delta(earlier.keys(), later.keys()) / seconds;
+      load->bytes += counter_delta(earlier.moved_bytes(), later.moved_bytes()) / seconds;
       load->rows += later.rows();
       load->stored_bytes += later.stored_bytes();
     }
   }
   for (const NodeSurvey::Service& later : now.services()) {
-    const NodeSurvey::Service& earlier = namesake(before.services(), later);
-    shard.requests += growth(earlier.requests(), later.requests()) / seconds;
-    shard.keys += growth(earlier.keys(), later.keys()) / seconds;
+    const NodeSurvey::Service& earlier = find_by_name(before.services(), later);
+    shard.requests += counter_delta(earlier.requests(), later.requests()) / seconds;
+    shard.keys += counter_delta(earlier.keys(), later.keys()) / seconds;
   }
   return shard;
 }
 
 void find_hottest(Activity& activity) {
   double total = 0;
-  for (const Load& shard : activity.shards) total += shard.heat();
+  for (const Load& shard : activity.shards) total += shard.work_rate();
   if (total == 0) return;
-  const auto hottest = std::ranges::max_element(activity.shards, {}, &Load::heat);
+  const auto hottest = std::ranges::max_element(activity.shards, {}, &Load::work_rate);
   activity.hottest = hottest - activity.shards.begin();
-  activity.hottest_share = hottest->heat() / total;
+  activity.hottest_share = hottest->work_rate() / total;
 }
 
 }  // namespace
 
 Activity compare(const wire::Survey& before, const wire::Survey& now) {
-  const double seconds = std::max(growth(before.uptime_ns(), now.uptime_ns()), 1.0) / 1e9;
+  const double seconds = std::max(counter_delta(before.uptime_ns(), now.uptime_ns()), 1.0) / 1e9;
   std::map<std::pair<std::string, std::uint32_t>, NodeSurvey> earlier;
   for (const NodeSurvey& node : before.nodes()) earlier[{node.node(), node.shard()}] = node;
 
@@ -131,8 +134,8 @@ Activity compare(const wire::Survey& before, const wire::Survey& now) {
   std::map<std::string, Load> tables;
   for (const NodeSurvey& node : now.nodes()) {
     const NodeSurvey& then = earlier[{node.node(), node.shard()}];
-    const double delay =
-        std::min(growth(then.barrier_delay_ns(), node.barrier_delay_ns()) / 1e9 / seconds, 1.0);
+    const double delay = std::min(
+        counter_delta(then.barrier_delay_ns(), node.barrier_delay_ns()) / 1e9 / seconds, 1.0);
     if (delay >= late_share) note_late(node.node());
     if (node.has_shard()) activity.shards.push_back(load_of(then, node, seconds, tables));
     if (node.node().starts_with("worker"))

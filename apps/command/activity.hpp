@@ -33,7 +33,7 @@ struct Load {
   std::uint64_t rows = 0;
   std::uint64_t stored_bytes = 0;
 
-  double heat() const { return requests + keys; }
+  double work_rate() const { return requests + keys; }
 };
 
 struct Activity {

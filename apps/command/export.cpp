@@ -13,20 +13,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t pulled_floats = std::size_t{1} << 20U;
+constexpr std::size_t max_floats_per_pull = std::size_t{1} << 20U;
 
 /// A file that gets its name only once it is whole.
-class Draft {
+class AtomicFile {
  public:
-  explicit Draft(fs::path path)
-      : path_(std::move(path)), draft_(path_.native() + ".draft"), out_(draft_, std::ios::binary) {
+  explicit AtomicFile(fs::path path)
+      : path_(std::move(path)),
+        temporary_(path_.native() + ".draft"),
+        out_(temporary_, std::ios::binary) {
     check();
   }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile() {
     std::error_code ignored;
-    fs::remove(draft_, ignored);
+    fs::remove(temporary_, ignored);
   }
 
   template <class T>
@@ -36,10 +38,10 @@ class Draft {
     check();
   }
 
-  void publish() {
+  void commit() {
     out_.close();
     check();
-    if (std::rename(draft_.c_str(), path_.c_str()) != 0) throw_error();
+    if (std::rename(temporary_.c_str(), path_.c_str()) != 0) throw_error();
     fmt::print("wrote {:?}\n", path_.native());
   }
 
@@ -54,7 +56,7 @@ class Draft {
   }
 
   fs::path path_;
-  fs::path draft_;
+  fs::path temporary_;
   std::ofstream out_;
 };
 
@@ -68,11 +70,11 @@ std::vector<Key> sorted_keys(const SavedTable& table) {
   return keys;
 }
 
-void write_rows(Draft& file, const SavedTable& table, std::span<const Key> keys) {
+void write_rows(AtomicFile& file, const SavedTable& table, std::span<const Key> keys) {
   const std::size_t dim = table.definition().dim;
   std::vector<float> rows;
   while (!keys.empty()) {
-    const std::span batch = keys.first(std::min(keys.size(), pulled_floats / dim));
+    const std::span batch = keys.first(std::min(keys.size(), max_floats_per_pull / dim));
     rows.resize(batch.size() * dim);
     table.pull(batch, rows).value();
     file.write<float>(rows);
@@ -82,7 +84,8 @@ void write_rows(Draft& file, const SavedTable& table, std::span<const Key> keys)
 
 /// Both formats have a header's length and then the header, padded to align the data.
 template <class Length>
-void write_header(Draft& file, std::string_view magic, std::string header, std::string_view end) {
+void write_header(AtomicFile& file, std::string_view magic, std::string header,
+                  std::string_view end) {
   header.append(63 - ((magic.size() + sizeof(Length) + header.size() + end.size() - 1) % 64), ' ');
   header += end;
   const auto length = static_cast<Length>(header.size());
@@ -102,29 +105,29 @@ void write_safetensors(const fs::path& output, const SavedTable& table, std::spa
        {{"dtype", "F32"},
         {"shape", {keys.size(), dim}},
         {"data_offsets", {keys.size_bytes(), end}}}}};
-  Draft file(output);
+  AtomicFile file(output);
   write_header<std::uint64_t>(
       file, "", header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace), "");
   file.write(keys);
   write_rows(file, table, keys);
-  file.publish();
+  file.commit();
 }
 
 void write_npy(fs::path output, const SavedTable& table, std::span<const Key> keys) {
-  const auto begin = [](Draft& file, std::string_view type, const std::string& shape) {
+  const auto begin = [](AtomicFile& file, std::string_view type, const std::string& shape) {
     write_header<std::uint16_t>(
         file, {"\x93NUMPY\1\0", 8},
         fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", type, shape), "\n");
   };
   output.replace_extension();
-  Draft key_file(output.native() + ".keys.npy");
+  AtomicFile key_file(output.native() + ".keys.npy");
   begin(key_file, "<u8", fmt::format("{},", keys.size()));
   key_file.write(keys);
-  Draft row_file(output.native() + ".rows.npy");
+  AtomicFile row_file(output.native() + ".rows.npy");
   begin(row_file, "<f4", fmt::format("{}, {}", keys.size(), table.definition().dim));
   write_rows(row_file, table, keys);
-  row_file.publish();
-  key_file.publish();
+  row_file.commit();
+  key_file.commit();
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ using detail::Attendance;
 using Exit = ProcessGroup::Exit;
 
 // Together these stay under the 5 s within which a failed job is gone.
-constexpr auto time_to_blame = 1500ms;
+constexpr auto time_to_find_cause = 1500ms;
 constexpr auto time_to_stop = 2500ms;
 
 /// A broker that is asked for by name carries all of the job's frames.
@@ -145,17 +145,17 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
   while (true) {
     group.pump();
     if (const auto signal = group.interruption()) {
-      group.say_last("shardwire: the job was interrupted");
+      group.set_final_message("shardwire: the job was interrupted");
       stop_all(group, *signal);
       return 128 + *signal;
     }
-    const Clock::time_point blame_by = Clock::now() + time_to_blame;
-    std::optional<Exit> cause = first_frozen(group, scheduler, blame_by);
+    const Clock::time_point cause_deadline = Clock::now() + time_to_find_cause;
+    std::optional<Exit> cause = first_frozen(group, scheduler, cause_deadline);
     if (const auto failure = cause ? std::nullopt : first_failure(group, scheduler, workers)) {
-      cause = first_cause(group, scheduler, *failure, blame_by);
+      cause = first_cause(group, scheduler, *failure, cause_deadline);
     }
     if (cause) {
-      group.say_last(fmt::format("shardwire: {} {}", cause->name, cause->description));
+      group.set_final_message(fmt::format("shardwire: {} {}", cause->name, cause->description));
       stop_all(group, SIGTERM);
       return cause->code;
     }

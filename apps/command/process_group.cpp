@@ -33,14 +33,14 @@ void signal_with_group(pid_t child, int number) {
 }
 
 /// The lifeline carries each child's id when it starts, and the negated id when it has ended.
-[[noreturn]] void guard(int lifeline) {
+[[noreturn]] void guard(int guard_pipe) {
   sigset_t all;
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, nullptr);
   setpgid(0, 0);
   std::set<pid_t> children;
-  for (pid_t news = 0; read(lifeline, &news, sizeof news) > 0;) {
-    if (children.erase(-news) == 0) children.insert(news);
+  for (pid_t signed_pid = 0; read(guard_pipe, &signed_pid, sizeof signed_pid) > 0;) {
+    if (children.erase(-signed_pid) == 0) children.insert(signed_pid);
   }
   for (const pid_t child : children) signal_with_group(child, SIGKILL);
   kill(-getpid(), SIGKILL);
@@ -66,8 +66,8 @@ ProcessGroup::ProcessGroup() {
     close(our_end);
     guard(guards_end);
   }
-  lifeline_ = {guards_end, our_end};  // With both ends open here, writing cannot raise SIGPIPE.
-  setpgid(guard_, guard_);            // The guard does so too. Whoever is first makes the group.
+  guard_pipe_ = {guards_end, our_end};  // With both ends open here, writing cannot raise SIGPIPE.
+  setpgid(guard_, guard_);              // The guard does so too. Whoever is first makes the group.
 }
 
 ProcessGroup::~ProcessGroup() {
@@ -75,14 +75,14 @@ ProcessGroup::~ProcessGroup() {
   reap(0);
   waitpid(guard_, nullptr, 0);
   relay_.close_pipes();
-  if (!last_words_.empty()) relay_.say(last_words_);
+  if (!final_message_.empty()) relay_.queue_message(final_message_);
   // If the reader has stalled, a signal gives up on it.
   while (relay_.has_backlog()) {
     const auto start = std::chrono::steady_clock::now();
     if (relay_.pump(signals_)) note_signal();
-    if (interruption_ && std::chrono::steady_clock::now() - start >= Relay::moment) break;
+    if (interruption_ && std::chrono::steady_clock::now() - start >= Relay::poll_timeout) break;
   }
-  for (const int end : lifeline_) close(end);
+  for (const int end : guard_pipe_) close(end);
   close(signals_);
 }
 
@@ -106,7 +106,7 @@ void ProcessGroup::spawn(const std::string& name, std::vector<std::string> comma
   posix_spawnattr_setsigmask(&attributes, &none);
 
   std::vector<char*> arguments(command.size() + 1);
-  std::ranges::transform(command, arguments.begin(), [](std::string& it) { return it.data(); });
+  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
   pid_t child = 0;
   const int error =
       posix_spawnp(&child, arguments[0], &files, &attributes, arguments.data(), environ);
@@ -125,8 +125,9 @@ void ProcessGroup::pump() {
   if (relay_.pump(signals_)) note_signal();
 }
 
-void ProcessGroup::tell_guard(pid_t news) const {
-  [[maybe_unused]] const ssize_t cannot_fail = write(lifeline_[1], &news, sizeof news);
+void ProcessGroup::tell_guard(pid_t signed_pid) const {
+  [[maybe_unused]] const ssize_t cannot_fail =
+      write(guard_pipe_[1], &signed_pid, sizeof signed_pid);
 }
 
 void ProcessGroup::note_signal() {

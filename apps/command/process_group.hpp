@@ -42,7 +42,7 @@ class ProcessGroup {
   void signal_all(int number) const;
 
   /// Prints a line to standard error, after the last of the output.
-  void say_last(std::string line) { last_words_ = std::move(line); }
+  void set_final_message(std::string line) { final_message_ = std::move(line); }
 
   bool any_running() const { return !running_.empty(); }
   /// In the order seen.
@@ -51,18 +51,18 @@ class ProcessGroup {
   std::optional<int> interruption() const { return interruption_; }
 
  private:
-  void tell_guard(pid_t news) const;
+  void tell_guard(pid_t signed_pid) const;
   void note_signal();
   void reap(int options);
 
   pid_t guard_ = 0;
-  std::array<int, 2> lifeline_{};
+  std::array<int, 2> guard_pipe_{};
   int signals_ = -1;
   std::map<pid_t, std::string> running_;
   Relay relay_;
   std::vector<Exit> exits_;
   std::optional<int> interruption_;
-  std::string last_words_;
+  std::string final_message_;
 };
 
 }  // namespace shardwire::command

@@ -23,7 +23,9 @@ void Relay::add(int pipe, int to, std::string prefix) {
   sources_.push_back({pipe, to, std::move(prefix)});
 }
 
-void Relay::say(const std::string& line) { backlog_.push_back({STDERR_FILENO, line + '\n'}); }
+void Relay::queue_message(const std::string& line) {
+  backlog_.push_back({STDERR_FILENO, line + '\n'});
+}
 
 bool Relay::pump(int other) {
   std::vector<pollfd> watched{{other, POLLIN, 0}};
@@ -33,7 +35,7 @@ bool Relay::pump(int other) {
   } else {
     for (const Source& source : sources_) watched.push_back({source.pipe, POLLIN, 0});
   }
-  if (poll(watched.data(), watched.size(), moment.count()) <= 0) return false;
+  if (poll(watched.data(), watched.size(), poll_timeout.count()) <= 0) return false;
   for (std::size_t i = 1; i < watched.size(); ++i) {
     if (watched[i].revents != 0) writing ? write_some() : read_from(sources_[i - 1]);
   }

@@ -11,13 +11,13 @@ namespace shardwire::command {
 /// stalls holds up the children but not the launcher.
 class Relay {
  public:
-  static constexpr std::chrono::milliseconds moment{50};
+  static constexpr std::chrono::milliseconds poll_timeout{50};
 
   /// Takes over `pipe`, whose lines go to the descriptor `to`.
   void add(int pipe, int to, std::string prefix);
 
   /// Queues a line of the launcher's own for standard error.
-  void say(const std::string& line);
+  void queue_message(const std::string& line);
 
   /// Moves what it can. Waits a moment for that, or until `other` is readable, which it returns.
   bool pump(int other);

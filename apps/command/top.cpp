@@ -27,7 +27,7 @@ std::string percent_encoded(std::string_view token) {
   return encoded;
 }
 
-Result<wire::Survey> fetch_survey(const Address& address) {
+Result<wire::Survey> fetch_snapshot(const Address& address) {
   httplib::Client client(address.host, address.port);
   client.set_connection_timeout(5);
   if (const char* token = std::getenv("SHARDWIRE_TOKEN"))
@@ -39,9 +39,10 @@ Result<wire::Survey> fetch_survey(const Address& address) {
                   "no job serves metrics at " + where + "; start one with --metrics");
   if (response->status == 401)
     return Status(Code::refused, where + " wants the job's token in SHARDWIRE_TOKEN");
-  wire::Survey survey;
-  if (response->status == 200 && survey.ParseFromString(response->body) && survey.nodes_size() != 0)
-    return survey;
+  wire::Survey snapshot;
+  if (response->status == 200 && snapshot.ParseFromString(response->body) &&
+      snapshot.nodes_size() != 0)
+    return snapshot;
   return Status(Code::protocol_error, where + " is not a job's metrics endpoint");
 }
 
@@ -72,31 +73,33 @@ class Screen {
 
   std::string draw(Activity activity) {
     headline(activity);
-    const auto is_late = [&](const WorkerActivity& it) {
-      return std::ranges::count(activity.late, it.node) != 0;
+    const auto is_late = [&](const WorkerActivity& worker) {
+      return std::ranges::count(activity.late, worker.node) != 0;
     };
     std::ranges::stable_partition(activity.workers, is_late);
     list(
         "WORKER                STATE   CALLS/S FAILS/S BYTES/S     P50     P99  OPEN RETRIES DELAY",
-        activity.workers, [&](const WorkerActivity& it) {
-          line(fmt::format("{:<22}{:<7}{:>8}{:>8}{:>8}{:>8}{:>8}{:>6}{:>8}{:>5.0f}%{}", it.node,
-                           it.state, brief(it.calls), brief(it.failures), brief(it.bytes),
-                           brief_time(it.p50_seconds), brief_time(it.p99_seconds), it.open_requests,
-                           it.retries, 100 * it.barrier_delay, is_late(it) ? "  late" : ""),
-               is_late(it) || it.state == "silent" || it.state == "dead" ? warning : plain);
+        activity.workers, [&](const WorkerActivity& worker) {
+          line(fmt::format("{:<22}{:<7}{:>8}{:>8}{:>8}{:>8}{:>8}{:>6}{:>8}{:>5.0f}%{}", worker.node,
+                           worker.state, brief(worker.calls), brief(worker.failures),
+                           brief(worker.bytes), brief_time(worker.p50_seconds),
+                           brief_time(worker.p99_seconds), worker.open_requests, worker.retries,
+                           100 * worker.barrier_delay, is_late(worker) ? "  late" : ""),
+               is_late(worker) || worker.state == "silent" || worker.state == "dead" ? warning
+                                                                                     : plain);
         });
-    std::ranges::stable_sort(activity.shards, std::greater(), &Load::heat);
+    std::ranges::stable_sort(activity.shards, std::greater(), &Load::work_rate);
     list("SHARD                 STATE    REQS/S  KEYS/S BYTES/S    ROWS  STORED", activity.shards,
-         [&](const Load& it) {
+         [&](const Load& shard) {
            const bool is_hottest =
-               activity.hottest && activity.shards.size() > 1 && &it == activity.shards.data();
-           line(fmt::format("{:<22}{:<7}{}{}", it.name, it.state, columns(it),
+               activity.hottest && activity.shards.size() > 1 && &shard == activity.shards.data();
+           line(fmt::format("{:<22}{:<7}{}{}", shard.name, shard.state, columns(shard),
                             is_hottest ? "  hottest" : ""),
-                is_hottest || it.state != "up" ? warning : plain);
+                is_hottest || shard.state != "up" ? warning : plain);
          });
-    std::ranges::stable_sort(activity.tables, std::greater(), &Load::heat);
+    std::ranges::stable_sort(activity.tables, std::greater(), &Load::work_rate);
     list("TABLE                          REQS/S  KEYS/S BYTES/S    ROWS  STORED", activity.tables,
-         [&](const Load& it) { line(fmt::format("{:<28} {}", it.name, columns(it))); });
+         [&](const Load& load) { line(fmt::format("{:<28} {}", load.name, columns(load))); });
     return std::exchange(text_, {});
   }
 
@@ -105,9 +108,9 @@ class Screen {
   static constexpr int bold = 1;
   static constexpr int warning = 33;
 
-  static std::string columns(const Load& it) {
-    return fmt::format("{:>8}{:>8}{:>8}{:>8}{:>8}", brief(it.requests), brief(it.keys),
-                       brief(it.bytes), brief(it.rows), brief(it.stored_bytes));
+  static std::string columns(const Load& load) {
+    return fmt::format("{:>8}{:>8}{:>8}{:>8}{:>8}", brief(load.requests), brief(load.keys),
+                       brief(load.bytes), brief(load.rows), brief(load.stored_bytes));
   }
 
   void line(const std::string& text, int style = plain) {
@@ -150,14 +153,14 @@ class Screen {
   std::string text_;
 };
 
-Json json_of(const Load& it) {
-  Json json{{"name", it.name},
-            {"requests_per_second", it.requests},
-            {"keys_per_second", it.keys},
-            {"bytes_per_second", it.bytes},
-            {"rows", it.rows},
-            {"stored_bytes", it.stored_bytes}};
-  if (!it.state.empty()) json["state"] = it.state;
+Json json_of(const Load& load) {
+  Json json{{"name", load.name},
+            {"requests_per_second", load.requests},
+            {"keys_per_second", load.keys},
+            {"bytes_per_second", load.bytes},
+            {"rows", load.rows},
+            {"stored_bytes", load.stored_bytes}};
+  if (!load.state.empty()) json["state"] = load.state;
   return json;
 }
 
@@ -169,27 +172,27 @@ Json json_of(const Activity& activity) {
       {"hottest_shard", activity.hottest ? Json(activity.shards[*activity.hottest].name) : Json()},
       {"late", activity.late}};
   for (const char* list : {"barriers", "workers", "shards", "tables"}) json[list] = Json::array();
-  for (const wire::Survey::Barrier& it : now.barriers()) {
-    json["barriers"].push_back({{"name", it.name()},
-                                {"waited_seconds", static_cast<double>(it.waited_ns()) / 1e9},
-                                {"entered", it.entered()},
-                                {"expected", it.expected()},
-                                {"missing", it.late()}});
+  for (const wire::Survey::Barrier& barrier : now.barriers()) {
+    json["barriers"].push_back({{"name", barrier.name()},
+                                {"waited_seconds", static_cast<double>(barrier.waited_ns()) / 1e9},
+                                {"entered", barrier.entered()},
+                                {"expected", barrier.expected()},
+                                {"missing", barrier.late()}});
   }
-  for (const WorkerActivity& it : activity.workers) {
-    json["workers"].push_back({{"name", it.node},
-                               {"state", it.state},
-                               {"calls_per_second", it.calls},
-                               {"failures_per_second", it.failures},
-                               {"bytes_per_second", it.bytes},
-                               {"p50_seconds", it.p50_seconds},
-                               {"p99_seconds", it.p99_seconds},
-                               {"open_requests", it.open_requests},
-                               {"retries", it.retries},
-                               {"barrier_delay_share", it.barrier_delay}});
+  for (const WorkerActivity& worker : activity.workers) {
+    json["workers"].push_back({{"name", worker.node},
+                               {"state", worker.state},
+                               {"calls_per_second", worker.calls},
+                               {"failures_per_second", worker.failures},
+                               {"bytes_per_second", worker.bytes},
+                               {"p50_seconds", worker.p50_seconds},
+                               {"p99_seconds", worker.p99_seconds},
+                               {"open_requests", worker.open_requests},
+                               {"retries", worker.retries},
+                               {"barrier_delay_share", worker.barrier_delay}});
   }
-  for (const Load& it : activity.shards) json["shards"].push_back(json_of(it));
-  for (const Load& it : activity.tables) json["tables"].push_back(json_of(it));
+  for (const Load& load : activity.shards) json["shards"].push_back(json_of(load));
+  for (const Load& load : activity.tables) json["tables"].push_back(json_of(load));
   return json;
 }
 
@@ -206,10 +209,10 @@ std::string render(const Activity& activity, const TopOptions& options) {
 
 int top(const TopOptions& options) {
   const Address address = parse_address(options.address).value();
-  wire::Survey before = fetch_survey(address).value();
+  wire::Survey before = fetch_snapshot(address).value();
   do {
     std::this_thread::sleep_for(std::chrono::duration<double>(options.interval_seconds));
-    const Result<wire::Survey> now = fetch_survey(address);
+    const Result<wire::Survey> now = fetch_snapshot(address);
     if (!options.once && now.status().code() == Code::unreachable) {
       fmt::print(stderr, "shardwire: the job has ended, or cannot be reached\n");
       return 0;

@@ -52,7 +52,7 @@ class Model(torch.nn.Module):
         return errors.square().sum(), user.square().sum() + item.square().sum()
 
 
-def shares(worker: sw.Worker, data: Ratings, batch_size: int) -> Iterator[Ratings]:
+def own_batches(worker: sw.Worker, data: Ratings, batch_size: int) -> Iterator[Ratings]:
     """This worker's part of each batch. It may be empty, so that all take as many steps."""
     for first in range(0, len(data), batch_size):
         yield data[first + worker.rank : first + batch_size : worker.size]
@@ -105,7 +105,7 @@ def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None
         shuffled = training[np.random.default_rng(epoch).permutation(len(training))]
         model.train()
         seen_errors = 0.0
-        for step, batch in enumerate(shares(worker, shuffled, options.batch), 1):
+        for step, batch in enumerate(own_batches(worker, shuffled, options.batch), 1):
             errors, weights = model(batch)
             (errors + PENALTY * weights).backward()
             optimizer.step()
@@ -116,7 +116,9 @@ def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None
 
         model.eval()
         with torch.no_grad():
-            unseen_errors = sum(model(batch)[0].item() for batch in shares(worker, held_out, 65536))
+            unseen_errors = sum(
+                model(batch)[0].item() for batch in own_batches(worker, held_out, 65536)
+            )
         summary = (
             f"epoch {epoch}: training RMSE {root_mean(worker, seen_errors, len(training)):.4f}, "
             f"held-out RMSE {root_mean(worker, unseen_errors, len(held_out)):.4f}"

@@ -17,7 +17,7 @@ using Vector = std::vector<float>;
 /// One shard's part.
 class Shard : public sw::Service<Request, Reply> {
  public:
-  void on(const Request& request, const sw::Inquiry<Reply>& call) override {
+  void on(const Request& request, const sw::ServerCall<Reply>& call) override {
     if (request.operation() != Request::PULL) {
       for (std::size_t i = 0; i < call.values().size(); ++i)
         add(call.values()[i].span_of<const float>(), vectors_[call.keys()[i]]);

@@ -95,11 +95,12 @@ Corpus read_corpus(const std::string& path, std::size_t min_count) {
   Corpus corpus;
   std::vector<Word> by_frequency(counts.size());
   std::iota(by_frequency.begin(), by_frequency.end(), 0);
-  std::ranges::stable_sort(by_frequency, std::greater(), [&](Word it) { return counts[it]; });
-  std::vector<Word> places(counts.size());
+  std::ranges::stable_sort(by_frequency, std::greater(),
+                           [&](Word number) { return counts[number]; });
+  std::vector<Word> final_ids(counts.size());
   for (const Word number : by_frequency) {
     if (counts[number] < min_count) break;
-    places[number] = corpus.vocabulary.size();
+    final_ids[number] = corpus.vocabulary.size();
     corpus.vocabulary.push_back(spellings[number]);
     corpus.counts.push_back(static_cast<double>(counts[number]));
   }
@@ -108,7 +109,7 @@ Corpus read_corpus(const std::string& path, std::size_t min_count) {
   for (Sentence& sentence : sentences) {
     std::erase_if(sentence, [&](Word number) { return counts[number] < min_count; });
     if (sentence.size() < 2) continue;
-    for (Word& word : sentence) word = places[word];
+    for (Word& word : sentence) word = final_ids[word];
     const bool held_out = kept++ % held_out_period == 0 && corpus.held_out.size() < max_held_out;
     (held_out ? corpus.held_out : corpus.training).push_back(std::move(sentence));
   }

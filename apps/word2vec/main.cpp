@@ -40,7 +40,7 @@ struct Model {
 
 /// A batch, with its rows on their way.
 struct Fetch {
-  Fetch(const Model& model, Batch its_batch) : batch(std::move(its_batch)) {
+  Fetch(const Model& model, Batch sampled) : batch(std::move(sampled)) {
     words.values.resize(batch.words.size() * model.dim);
     contexts.values.resize(batch.contexts.size() * model.dim);
     pulls = {model.words.pull(batch.words, words.values),
@@ -54,8 +54,8 @@ struct Fetch {
 };
 
 /// Cuts the sentences into runs of about `batch_words`, and deals those to the workers in turn.
-std::vector<std::span<const Sentence>> deal(std::span<const Sentence> sentences,
-                                            const sw::Worker& worker) {
+std::vector<std::span<const Sentence>> own_runs(std::span<const Sentence> sentences,
+                                                const sw::Worker& worker) {
   std::vector<std::span<const Sentence>> ours;
   for (int turn = 0; !sentences.empty(); ++turn) {
     std::size_t count = 0;
@@ -101,7 +101,7 @@ void check_written(const std::ofstream& file, const std::string& path) {
     throw std::runtime_error(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
 }
 
-void publish(const Model& model, const Corpus& corpus, const Options& options) {
+void write_results(const Model& model, const Corpus& corpus, const Options& options) {
   std::vector<Word> all(corpus.vocabulary.size());
   std::iota(all.begin(), all.end(), 0);
   Vectors vectors{corpus.vocabulary, model.dim, std::vector<float>(all.size() * model.dim)};
@@ -144,15 +144,15 @@ void train(const Options& options) {
         .value();
   };
   const Model model{open("words"), open("contexts"), options.dim};
-  const bool leads = worker.rank() == 0;
-  if (leads) {
+  const bool is_rank_0 = worker.rank() == 0;
+  if (is_rank_0) {
     check_written(std::ofstream(options.output, std::ios::app), options.output);
     fmt::print("{} sentences, {} different words, {} worker(s)\n", corpus.training.size(),
                corpus.vocabulary.size(), worker.size());
   }
 
   Sampler sampler(corpus, worker.rank() + 1);
-  const auto runs = deal(corpus.training, worker);
+  const auto runs = own_runs(corpus.training, worker);
   const auto start = std::chrono::steady_clock::now();
   for (int epoch = 0; epoch < options.epochs; ++epoch) {
     const float left = 1 - (static_cast<float>(epoch) / static_cast<float>(options.epochs));
@@ -160,12 +160,12 @@ void train(const Options& options) {
     model.contexts.set_learning_rate(options.learning_rate * left).value();
     const double loss = train_epoch(model, sampler, runs);
     worker.barrier("epoch").wait().value();
-    if (!leads) continue;
+    if (!is_rank_0) continue;
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     fmt::print("epoch {:>2}/{}  {:5.1f} s  training loss {:.4f}  held-out loss {:.4f}\n", epoch + 1,
                options.epochs, time.count(), loss, held_out_loss(model, corpus));
   }
-  if (leads) publish(model, corpus, options);
+  if (is_rank_0) write_results(model, corpus, options);
   worker.close().value();
 }
 

@@ -67,9 +67,9 @@ double backpropagate(const Batch& batch, std::size_t dim, Rows& words, Rows& con
 #pragma omp simd reduction(+ : score)
     for (std::size_t i = 0; i < dim; ++i) score += word[i] * context[i];
 
-    const float belief = 1 / (1 + std::exp(-std::clamp(score, -15.0F, 15.0F)));
-    loss -= std::log(pair.label == 1 ? belief : 1 - belief);
-    const float error = belief - pair.label;
+    const float probability = 1 / (1 + std::exp(-std::clamp(score, -15.0F, 15.0F)));
+    loss -= std::log(pair.label == 1 ? probability : 1 - probability);
+    const float error = probability - pair.label;
     float* word_gradient = &words.gradients[pair.word * dim];
     float* context_gradient = &contexts.gradients[pair.context * dim];
 #pragma omp simd

@@ -33,8 +33,8 @@ std::string nearest(const Vectors& vectors, Word word) {
   std::vector<std::pair<float, std::string_view>> scored;
   for (Word other = 0; other < vectors.vocabulary.size(); ++other) {
     if (other == word) continue;
-    const std::span<const float> it = row(vectors, other);
-    scored.emplace_back(dot(row(vectors, word), it) / std::sqrt(dot(it, it)),
+    const std::span<const float> vector = row(vectors, other);
+    scored.emplace_back(dot(row(vectors, word), vector) / std::sqrt(dot(vector, vector)),
                         vectors.vocabulary[other]);
   }
   std::ranges::sort(scored, std::greater());

@@ -43,16 +43,16 @@ class Trial {
  public:
   Trial(sw::Group group, MPI_Comm comm, std::size_t count)
       : group_(std::move(group)), comm_(comm), count_(count), input_(count) {
-    std::mt19937 random(group_.place() + count);
+    std::mt19937 random(group_.group_rank() + count);
     for (T& value : input_) {
       const float number = std::ldexp(static_cast<float>(random() % 4000) - 2000, -10);
       value = static_cast<T>(std::is_integral_v<T> ? std::abs(number * 8) : number);
       if constexpr (std::is_signed_v<T> && std::is_integral_v<T>) value -= 8;
       wide_.push_back(wide(value));
     }
-    for (int place = 0; place < group_.size(); ++place) {
-      firsts_.push_back(static_cast<int>(group_.block(count, place).first));
-      counts_.push_back(static_cast<int>(group_.block(count, place).count));
+    for (int group_rank = 0; group_rank < group_.size(); ++group_rank) {
+      firsts_.push_back(static_cast<int>(group_.block(count, group_rank).first));
+      counts_.push_back(static_cast<int>(group_.block(count, group_rank).count));
     }
   }
 
@@ -112,22 +112,22 @@ class Trial {
     values = input_;
     group_.reduce(values, root, op).wait().value();
     MPI_Reduce(wide_.data(), expected.data(), count, mpi_type<T>(), theirs, root, comm_);
-    group_.place() == root ? expect("reduce", values, expected, op)
-                           : expect("reduce", values, wide_);
+    group_.group_rank() == root ? expect("reduce", values, expected, op)
+                                : expect("reduce", values, wide_);
 
-    std::vector<T> block(counts_[group_.place()]);
+    std::vector<T> block(counts_[group_.group_rank()]);
     values = input_;
     group_.reduce_scatter(input_, block, op).wait().value();
     group_.reduce_scatter(values, op).wait().value();
     MPI_Reduce_scatter(wide_.data(), expected.data(), counts_.data(), mpi_type<T>(), theirs, comm_);
     expect("reduce_scatter", block, expected, op);
     expect("reduce_scatter in place",
-           std::span(values).subspan(firsts_[group_.place()], block.size()), expected, op);
+           std::span(values).subspan(firsts_[group_.group_rank()], block.size()), expected, op);
   }
 
   void move() {
     const int size = group_.size();
-    const int place = group_.place();
+    const int group_rank = group_.group_rank();
     const auto count = static_cast<int>(count_);
     MPI_Datatype type = mpi_type<T>();
     std::vector<T> values = input_;
@@ -136,14 +136,14 @@ class Trial {
     MPI_Bcast(expected.data(), count, type, size / 2, comm_);
     expect("broadcast", values, expected);
 
-    group_.all_gather(std::span(input_).first(counts_[place]), values).wait().value();
-    MPI_Allgatherv(wide_.data(), counts_[place], type, expected.data(), counts_.data(),
+    group_.all_gather(std::span(input_).first(counts_[group_rank]), values).wait().value();
+    MPI_Allgatherv(wide_.data(), counts_[group_rank], type, expected.data(), counts_.data(),
                    firsts_.data(), type, comm_);
     expect("all_gather", values, expected);
 
     if (size > 1) {
-      const int next = (place + 1) % size;
-      const int previous = (place + size - 1) % size;
+      const int next = (group_rank + 1) % size;
+      const int previous = (group_rank + size - 1) % size;
       sw::wait_all(std::array{group_.send(input_, next), group_.receive(values, previous)}).value();
       MPI_Sendrecv(wide_.data(), count, type, next, 0, expected.data(), count, type, previous, 0,
                    comm_, MPI_STATUS_IGNORE);
@@ -157,8 +157,8 @@ class Trial {
     std::vector<int> sends(size);
     std::vector<int> receives(size);
     for (int other = 0; other < size; ++other) {
-      sends[other] = between(place, other);
-      receives[other] = between(other, place);
+      sends[other] = between(group_rank, other);
+      receives[other] = between(other, group_rank);
     }
     std::vector<int> sent(size + 1);
     std::vector<int> received(size + 1);

@@ -105,7 +105,8 @@ bool reduce_a_gib(const sw::Worker& worker) {
   const std::size_t beyond = (usage.ru_maxrss * 1024) - (1024 * mib);
   std::cout << "the peak was " << beyond / 1024 << " KiB beyond the buffer\n";
   const auto expected = static_cast<float>(worker.size() * worker.size());
-  return beyond < 64 * mib && std::ranges::all_of(values, [=](float it) { return it == expected; });
+  return beyond < 64 * mib &&
+         std::ranges::all_of(values, [=](float value) { return value == expected; });
 }
 
 /// A job in one piece or, every other time, of three nodes with links between them.

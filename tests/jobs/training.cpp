@@ -54,10 +54,10 @@ int train(const sw::Worker& worker, const std::string& folder, int steps) {
     }
   std::size_t digest = 0;
   for (sw::Cursor cursor; !cursor.done();) {
-    const auto [its_keys, its_rows] = table.scan(cursor).value();
-    for (std::size_t i = 0; i < its_keys.size(); ++i) {
-      const sw::View<const char> row = its_rows.slice(i * dim, dim).as<const char>();
-      digest += std::hash<std::string_view>()({row.data(), row.size()}) ^ its_keys.span()[i];
+    const auto [batch_keys, batch_rows] = table.scan(cursor).value();
+    for (std::size_t i = 0; i < batch_keys.size(); ++i) {
+      const sw::View<const char> row = batch_rows.slice(i * dim, dim).as<const char>();
+      digest += std::hash<std::string_view>()({row.data(), row.size()}) ^ batch_keys.span()[i];
     }
   }
   std::cout << "digest " << digest << '\n';
@@ -87,8 +87,8 @@ int outgrow(const sw::Worker& worker, std::size_t mebibytes) {
   report_paging("filling", usage);
 
   std::vector<std::uint8_t> steps(count);
-  const auto is_right = [&](std::span<const sw::Key> its_keys, const float* row) {
-    return std::ranges::all_of(its_keys, [&](sw::Key key) {
+  const auto is_right = [&](std::span<const sw::Key> batch_keys, const float* row) {
+    return std::ranges::all_of(batch_keys, [&](sw::Key key) {
       const float* first = std::exchange(row, row + dim);
       return std::count(first, row, static_cast<float>(key) - static_cast<float>(steps[key])) ==
              dim;
@@ -107,9 +107,9 @@ int outgrow(const sw::Worker& worker, std::size_t mebibytes) {
 
   std::size_t seen = 0;
   for (sw::Cursor cursor; !cursor.done();) {
-    const auto [its_keys, its_rows] = table.scan(cursor).value();
-    if (!is_right(its_keys.span(), its_rows.data())) return 1;
-    seen += its_keys.size();
+    const auto [batch_keys, batch_rows] = table.scan(cursor).value();
+    if (!is_right(batch_keys.span(), batch_rows.data())) return 1;
+    seen += batch_keys.size();
   }
   report_paging("scanning", usage);
   std::cout << seen << " rows are right\n";

@@ -32,7 +32,7 @@ with sw.join() as worker:
     torch.testing.assert_close(gradients(worker, sw.torch.all_reduce_hook), expected)
     rounded = gradients(worker, sw.torch.bf16_all_reduce_hook)
     assert 0 < (rounded - expected).abs().max() < expected.abs().max() / 100
-    assert sum(it.count for it in worker.statistics().calls if it.call == "all_reduce") > 6
+    assert sum(kind.count for kind in worker.statistics().calls if kind.call == "all_reduce") > 6
     model = model_with(worker, sw.torch.all_reduce_hook)
     loss = model(torch.arange(8)).sum()
     if worker.rank == 0:

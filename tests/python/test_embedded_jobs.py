@@ -33,7 +33,11 @@ def test_a_second_job_warns_while_the_first_is_in_use():
 
 @pytest.mark.parametrize(
     "leave",
-    [sw.Worker.close, lambda it: it.abort("done"), lambda it: it.__exit__(None, None, None)],
+    [
+        sw.Worker.close,
+        lambda worker: worker.abort("done"),
+        lambda worker: worker.__exit__(None, None, None),
+    ],
 )
 def test_a_job_that_has_ended_causes_no_warning(leave):
     first = sw.join()

@@ -32,7 +32,7 @@ def test_every_collective_moves_the_right_values(pair):
         block, scattered, gathered = np.empty(2 - rank), own(), np.empty(3)
         world.reduce_scatter(own(), out=block)
         world.reduce_scatter(scattered)
-        world.all_gather(scattered[world.block(3, world.place)], gathered)
+        world.all_gather(scattered[world.block(3, world.group_rank)], gathered)
         text, most, dealt, got = bytearray([rank] * 2), own(), np.empty(2 + 2 * rank), np.empty(3)
         world.broadcast(text, root=1)
         world.reduce(most, root=0, op="max")
@@ -41,7 +41,7 @@ def test_every_collective_moves_the_right_values(pair):
         world.receive(got, source=1 - rank)
         sent.wait()
         world.barrier()
-        return [list(it) for it in (rounded, block, gathered, text, most, dealt, got)]
+        return [list(array) for array in (rounded, block, gathered, text, most, dealt, got)]
 
     assert on_both(pair, work) == [
         [[2], [10, 12], [10, 12, 14], [1, 1], [10, 11, 12], [0, 10], [12, 11, 10]],

@@ -75,11 +75,13 @@ nodes[1].send_signal(signal.SIGCONT)
 def test_ctrl_c_ends_every_blocking_call(items, worker, tmp_path):
     worker.save(tmp_path)
     command = [*python(INTERRUPTED), free_address(), tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as it:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         try:
-            output, _ = it.communicate(timeout=100)
+            output, _ = process.communicate(timeout=100)
         except subprocess.TimeoutExpired:
-            os.killpg(it.pid, signal.SIGKILL)
+            os.killpg(process.pid, signal.SIGKILL)
             raise
     assert output.count("interrupted\n") == 16
     assert "applied: 1.0 and reported: cancelled" in output

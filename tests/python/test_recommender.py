@@ -12,7 +12,7 @@ TRAIN = [sys.executable, SCRIPT]
 
 
 def errors_in(output):
-    return [float(it) for it in re.findall(r"held-out RMSE (\d\S+),", output)]
+    return [float(rmse) for rmse in re.findall(r"held-out RMSE (\d\S+),", output)]
 
 
 @pytest.fixture(scope="module")

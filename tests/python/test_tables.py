@@ -96,8 +96,8 @@ def test_a_checkpoint_loads_and_is_read_in_place(worker, items, tmp_path):
     for table in (items, saved):
         assert table.count() == 1000
         assert_array_equal(table.pull(keys), rows)
-        its_keys, its_rows = map(np.concatenate, zip(*table.scan(), strict=True))
-        assert_array_equal(its_rows[its_keys.argsort()], rows)
+        scanned_keys, scanned_rows = map(np.concatenate, zip(*table.scan(), strict=True))
+        assert_array_equal(scanned_rows[scanned_keys.argsort()], rows)
     with pytest.raises(sw.Error, match="not_found"):
         worker.load_async(tmp_path / "none").wait()
 
@@ -149,9 +149,9 @@ def test_hooks_and_statistics_see_calls_though_a_hook_raises():
     with sw.join(hooks={sw.CallFinished: calls.put, sw.NodeJoined: lambda _: 1 / 0}) as worker:
         rpc = worker.table("t", dim=2).pull_async([1, 2, 3])
         rpc.wait()
-        event = next(it for it in iter(calls.get, None) if it.call == "pull")
+        event = next(entry for entry in iter(calls.get, None) if entry.call == "pull")
         assert (event.id, event.target, event.bytes, event.error) == (rpc.id, "t", 48, None)
-        (pulls,) = (it for it in worker.statistics().calls if it.call == "pull")
+        (pulls,) = (entry for entry in worker.statistics().calls if entry.call == "pull")
         assert (pulls.count, pulls.time) == (1, event.latency)
     with pytest.raises(TypeError, match="NodeJoined"):
         sw.join(hooks={"left": print})
@@ -177,7 +177,7 @@ def test_a_mistake_is_named(worker, mistake, error, words):
 def test_the_two_barriers_are_counted_apart(worker):
     worker.barrier("b")
     worker.world.barrier()
-    counts = {it.call: it.count for it in worker.statistics().calls}
+    counts = {entry.call: entry.count for entry in worker.statistics().calls}
     assert (counts["barrier"], counts["group_barrier"]) == (1, 1)
 
 

@@ -72,19 +72,21 @@ def test_weights_match_torch_after_100_steps(worker, module, optimizer):
     rule, their_class = OPTIMIZERS[optimizer]
     ours, theirs = twins(worker.table("t", DIM, optimizer=rule), kind, **arguments)
     optimizers = [sw.torch.Optimizer(ours), their_class(list(theirs.parameters()), lr=rule.lr)]
-    schedulers = [torch.optim.lr_scheduler.StepLR(it, 30, 0.5) for it in optimizers]
+    schedulers = [torch.optim.lr_scheduler.StepLR(each, 30, 0.5) for each in optimizers]
     for step in range(100):
         first, second, third = call(), call(), call()
-        for model, its, scheduler in zip((ours, theirs), optimizers, schedulers, strict=True):
+        for model, torch_optimizer, scheduler in zip(
+            (ours, theirs), optimizers, schedulers, strict=True
+        ):
             loss_of(model(*third)).backward()
-            its.zero_grad()
+            torch_optimizer.zero_grad()
             if step % 3 == 0:  # Used twice in one step.
                 (loss_of(model(*first)) + loss_of(model(*second))).backward()
             if step % 3 != 0:
                 loss_of(model(*first)).backward()
             if step % 3 == 1:  # Accumulated.
                 loss_of(model(*second)).backward()
-            its.step()
+            torch_optimizer.step()
             scheduler.step()
     assert_same_weights(ours.table, theirs)
 
@@ -98,22 +100,22 @@ def test_two_synchronous_workers_match_one_process(pair, optimizer):
     def train(worker):
         table = worker.table("t", DIM, optimizer=rule, consistency="synchronous")
         model = sw.torch.EmbeddingBag.from_pretrained(table, theirs.weight, freeze=False)
-        its = sw.torch.Optimizer(model, average=True)
+        torch_optimizer = sw.torch.Optimizer(model, average=True)
         own = batches[:, worker.rank :: 2]
         for step, batch in enumerate(own):
             loss = loss_of(model(batch))
             model.prefetch(own[(step + 1) % 100])
             loss.backward()
-            its.step()
+            torch_optimizer.step()
         return table
 
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         table, _ = pool.map(train, pair)
-    its = their_class(list(theirs.parameters()), lr=rule.lr)
+    torch_optimizer = their_class(list(theirs.parameters()), lr=rule.lr)
     for batch in batches:
-        its.zero_grad()
+        torch_optimizer.zero_grad()
         loss_of(theirs(batch)).backward()
-        its.step()
+        torch_optimizer.step()
     assert_same_weights(table, theirs)
 
 
@@ -128,7 +130,7 @@ def test_pooling_that_backward_needs_the_rows_for(worker, mode):
     sw.torch.Optimizer(ours).step()
     torch.optim.SGD(theirs.parameters(), lr=1).step()
     assert_same_weights(table, theirs)
-    assert_close(*(getattr(it, "grad", None) for it in weights))
+    assert_close(*(getattr(weight, "grad", None) for weight in weights))
 
 
 def test_modules_that_share_a_table_take_one_step(worker):
@@ -216,7 +218,8 @@ def test_two_optimizers_of_one_table_keep_their_own_rates(worker):
     module = sw.torch.Embedding(worker.table("t", 1, optimizer=sw.Sgd(lr=1)))
     fast, slow = sw.torch.Optimizer(module), sw.torch.Optimizer(module)
     slow.param_groups[0]["lr"] = 0.5
-    assert [move_in_one_step(module, it) for it in (slow, fast, slow)] == [0.5, 1, 0.5]
+    moves = [move_in_one_step(module, optimizer) for optimizer in (slow, fast, slow)]
+    assert moves == [0.5, 1, 0.5]
 
 
 @pytest.mark.filterwarnings("error:.*has no effect")
@@ -248,7 +251,7 @@ def test_a_prefetch_serves_the_call_with_equal_ids(worker, items):
     module.prefetch(keys)
     other = module(keys.flip(0))
     assert_close(module(keys.clone()), other.flip(0))
-    assert [it.count for it in worker.statistics().calls if it.call == "pull"] == [2]
+    assert [kind.count for kind in worker.statistics().calls if kind.call == "pull"] == [2]
 
 
 def test_an_old_prefetch_is_not_served(worker, tmp_path):

@@ -27,18 +27,18 @@ constexpr double turn_us = 20'000;
 using Call = std::function<void()>;
 
 /// mpirun binds each rank to a core, which suits MPI. Gloo has two threads, and needs them free.
-class Unbound {
+class ScopedUnpin {
  public:
-  Unbound() {
+  ScopedUnpin() {
     cpu_set_t all;
     std::memset(&all, 0xff, sizeof all);
-    sched_getaffinity(0, sizeof bound_, &bound_);
+    sched_getaffinity(0, sizeof pinned_, &pinned_);
     sched_setaffinity(0, sizeof all, &all);
   }
-  ~Unbound() { sched_setaffinity(0, sizeof bound_, &bound_); }
+  ~ScopedUnpin() { sched_setaffinity(0, sizeof pinned_, &pinned_); }
 
  private:
-  cpu_set_t bound_{};
+  cpu_set_t pinned_{};
 };
 
 /// A call's median time over one turn, on the slowest rank.
@@ -57,9 +57,9 @@ double take_turn(const Call& call) {
 }
 
 /// The whole array has `count` floats: the input of a reduction, or the output of a gather.
-class Contest {
+class Comparison {
  public:
-  Contest(Group world, std::shared_ptr<gloo::Context> gloo, std::size_t count)
+  Comparison(Group world, std::shared_ptr<gloo::Context> gloo, std::size_t count)
       : world_(std::move(world)),
         gloo_(std::move(gloo)),
         whole_(count / world_.size() * world_.size()),
@@ -69,7 +69,7 @@ class Contest {
     const auto whole = static_cast<int>(whole_.size());
     const auto block = static_cast<int>(block_.size());
     const auto size = static_cast<float>(world_.size());
-    const std::size_t own_first = world_.block(whole_.size(), world_.place()).first;
+    const std::size_t own_first = world_.block(whole_.size(), world_.group_rank()).first;
     compare(transport, "all_reduce", {whole_, whole_, whole_}, size,
             {[&] { world_.all_reduce(whole_).wait().value(); },
              [&] {
@@ -122,7 +122,7 @@ class Contest {
       std::ranges::fill(whole_, 1);
       std::ranges::fill(block_, outputs[i].data() == block_.data() ? 0 : 2);
       calls[i]();
-      if (std::ranges::any_of(outputs[i], [&](float it) { return it != expected; })) {
+      if (std::ranges::any_of(outputs[i], [&](float value) { return value != expected; })) {
         throw std::runtime_error(fmt::format("contender {} got {} wrong", i, name));
       }
     }
@@ -132,14 +132,14 @@ class Contest {
                             [&] { return take_turn(calls[1]); }};
     if (gloo_) {
       turns.emplace_back([&] {
-        const Unbound unbound;
+        const ScopedUnpin unpin;
         return take_turn(calls[2]);
       });
     }
     const std::vector<Samples> times = race(rounds, turns);
     Samples faster_peer(rounds);
     std::ranges::transform(times[1], times.back(), faster_peer.begin(), std::ranges::min);
-    if (world_.place() != 0) return;
+    if (world_.group_rank() != 0) return;
     fmt::print("{:<5}{:<16}{:>10}{:>12.2f}{:>12.2f}{:>12}{:>8.2f}\n", transport, name,
                whole_.size() * sizeof(float), quantile(times[0], 0.5), quantile(times[1], 0.5),
                gloo_ ? fmt::format("{:.2f}", quantile(times[2], 0.5)) : "-",
@@ -156,7 +156,7 @@ class Contest {
 std::shared_ptr<gloo::Context> start_gloo(const Worker& worker, const std::string& folder) {
   auto context = std::make_shared<gloo::rendezvous::Context>(worker.rank(), worker.size());
   gloo::rendezvous::FileStore store(folder);
-  const Unbound unbound;
+  const ScopedUnpin unpin;
   auto device = gloo::transport::tcp::CreateDevice("127.0.0.1");
   context->connectFullMesh(store, device);
   return context;
@@ -170,7 +170,7 @@ void run(const std::string& transport, const std::string& folder,
   MpiJob job;
   const auto gloo = transport == "tcp" ? start_gloo(job.worker(), folder) : nullptr;
   for (const std::size_t bytes : sizes_in_bytes) {
-    Contest(job.worker().world(), gloo, bytes / sizeof(float)).run(transport);
+    Comparison(job.worker().world(), gloo, bytes / sizeof(float)).run(transport);
   }
   job.finish();
 }

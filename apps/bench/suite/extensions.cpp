@@ -23,7 +23,7 @@ constexpr int pairs = 41;
 constexpr double turn_us = 40'000;
 
 struct Echo : Service<Number, Number> {
-  void on(const Number& request, const Inquiry<Number>& call) override {
+  void on(const Number& request, const ServerCall<Number>& call) override {
     call.answer(request, call.payload());
   }
 };
@@ -32,10 +32,10 @@ struct Echo : Service<Number, Number> {
 using Step = std::function<void(std::span<const Key>)>;
 
 /// Which of the baseline's turns ours are set beside.
-enum class Beside : std::uint8_t { next_turn, quickest_turn };
+enum class CompareWith : std::uint8_t { next_turn, quickest_turn };
 
 void compare(const std::string& name, const Batches& batches, const Step& ours,
-             const Step& baseline, Beside beside = Beside::next_turn) {
+             const Step& baseline, CompareWith compare_with = CompareWith::next_turn) {
   std::size_t next = 0;
   const auto take_turn = [&](const Step& step) {
     std::vector<double> times;
@@ -45,7 +45,8 @@ void compare(const std::string& name, const Batches& batches, const Step& ours,
   };
   std::vector<Samples> times =
       race(pairs, {[&] { return take_turn(ours); }, [&] { return take_turn(baseline); }});
-  if (beside == Beside::quickest_turn) std::ranges::fill(times[1], std::ranges::min(times[1]));
+  if (compare_with == CompareWith::quickest_turn)
+    std::ranges::fill(times[1], std::ranges::min(times[1]));
   fmt::print("{:<44}{:>10.2f}{:>10.2f}{:>8.3f}\n", name, quantile(times[0], 0.5),
              quantile(times[1], 0.5), median_ratio(times[0], times[1]));
 }
@@ -65,7 +66,7 @@ void race_echo(const std::string& way, const Worker& worker, Contender& bare) {
           throw std::runtime_error("a wrong echo");
       },
       [&](std::span<const Key> keys) { bare.call(Operation::pull, keys, values); },
-      Beside::quickest_turn);
+      CompareWith::quickest_turn);
 }
 
 /// A worker with a table and slots for the largest batch.
@@ -115,33 +116,34 @@ void race_monitoring(const std::string& way, Caller& plain, Caller& hooked,
 }
 
 void measure(const std::string& way, const Child& cluster, Contender& bare) {
-  const Settings settings{.scheduler = cluster.announcement(), .transport = way};
+  const Settings settings{.scheduler = cluster.first_message(), .transport = way};
   std::uint64_t bytes = 0;
   Caller plain(settings, {});
-  Caller hooked(settings, Extensions().add_hook<CallFinished>(
-                              Role::worker, [&](const CallFinished& it) { bytes += it.bytes; }));
+  Caller hooked(settings,
+                Extensions().add_hook<CallFinished>(
+                    Role::worker, [&](const CallFinished& call) { bytes += call.bytes; }));
   std::vector<Key> keys(max_batch);
   for (std::size_t row = 0; row < shape.rows;) {
     for (Key& key : keys) key = key_of(row++);
     plain.step(Operation::pull)(keys);
   }
   race_echo(way, plain.worker, bare);
-  cluster.say("where?");
-  race_monitoring(way, plain, hooked, cluster.hear());
+  cluster.send_text("where?");
+  race_monitoring(way, plain, hooked, cluster.receive_text());
 }
 
 }  // namespace
 
 void run() {
   const auto bare = make_bare_tcp(shape);
-  const Child cluster([](const Line& parent) {
+  const Child cluster([](const MessageSocket& parent) {
     const Node scheduler =
         start_scheduler({.servers = 1, .workers = 0, .metrics = "127.0.0.1:0"}).value();
     const Node server = start_server({.scheduler = scheduler.address(), .shards = 1},
                                      Extensions().add_service<Echo>(Role::server, "echo"))
                             .value();
-    parent.say(scheduler.address());
-    while (!parent.hear().empty()) parent.say(scheduler.metrics_address());
+    parent.send_text(scheduler.address());
+    while (!parent.receive_text().empty()) parent.send_text(scheduler.metrics_address());
   });
   fmt::print("{:<44}{:>10}{:>10}{:>8}\n", "median microseconds per call", "first", "second",
              "ratio");

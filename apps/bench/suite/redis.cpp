@@ -16,7 +16,7 @@ namespace {
 using Connection = std::unique_ptr<redisContext, decltype(&redisFree)>;
 using Reply = std::unique_ptr<redisReply, decltype(&freeReplyObject)>;
 
-void serve(const Line& parent) {
+void serve(const MessageSocket& parent) {
   // Redis cannot pick a port itself. The probe stays bound, which keeps others from taking it.
   const int probe = socket(AF_INET, SOCK_STREAM, 0);
   const int on = 1;
@@ -27,7 +27,7 @@ void serve(const Line& parent) {
               bind(probe, name, length) == 0 && getsockname(probe, name, &length) == 0,
           "bind");
   const std::string port = std::to_string(ntohs(address.sin_port));
-  parent.say(port);
+  parent.send_text(port);
   execlp("redis-server", "redis-server", "--bind", "127.0.0.1", "--port", port.c_str(), "--save",
          "", "--logfile", "/dev/null", nullptr);
   require(false, "redis-server");
@@ -45,7 +45,7 @@ Connection connect(int port) {
 class Redis final : public Contender {
  public:
   explicit Redis(TableShape shape)
-      : row_bytes_(shape.dim * sizeof(float)), link_(connect(std::stoi(server_.announcement()))) {
+      : row_bytes_(shape.dim * sizeof(float)), link_(connect(std::stoi(server_.first_message()))) {
     const std::vector<float> ones(shape.dim, 1.0F);
     std::vector<Key> keys;
     for (std::size_t rows = 0; rows < shape.rows;) {

@@ -133,7 +133,7 @@ void race_tables(const Worker& worker, const fs::path& data, std::size_t dim, st
 }
 
 /// In blocks of 1 MiB, with a sync after writing.
-void stream_plainly(const fs::path& path, std::size_t bytes, bool writes) {
+void plain_file_io(const fs::path& path, std::size_t bytes, bool writes) {
   static std::vector<std::uint64_t> block = [] {
     std::vector<std::uint64_t> noise((1U << 20U) / sizeof(std::uint64_t));
     std::ranges::generate(noise, std::mt19937_64(1));
@@ -159,10 +159,10 @@ std::uint64_t newest_bytes(const fs::path& folder) {
 }
 
 /// Of one kind of action, in each round.
-struct Race {
-  void add(const auto& plainly, const auto& action) {
+struct IoComparison {
+  void add(const auto& plain_io, const auto& action) {
     warm_free_memory();
-    const double plain_us = time_us(plainly);
+    const double plain_us = time_us(plain_io);
     warm_free_memory();
     double time = 0;
     peak = std::max(peak, peak_during([&] { time = time_us(action); }));
@@ -186,19 +186,19 @@ void race_checkpoints(const Worker& worker, const fs::path& folder, std::size_t 
   const double held = private_bytes();
   worker.save(folder).wait().value();
   const std::uint64_t bytes = newest_bytes(folder);
-  Race save;
-  Race load;
-  Race reload;
+  IoComparison save;
+  IoComparison load;
+  IoComparison reload;
   for (int round = 0; round < rounds; ++round) {
     fs::remove_all(folder);
     fs::create_directory(folder);
     sync();
-    save.add([&] { stream_plainly(folder / "plain", bytes, true); },
+    save.add([&] { plain_file_io(folder / "plain", bytes, true); },
              [&] { worker.save(folder).wait().value(); });
     table.clear().wait().value();
-    for (Race* loads : {&load, &reload}) {
+    for (IoComparison* loads : {&load, &reload}) {
       evict_files(folder);
-      loads->add([&] { stream_plainly(folder / "plain", bytes, false); },
+      loads->add([&] { plain_file_io(folder / "plain", bytes, false); },
                  [&] { worker.load(folder).value(); });
     }
   }

@@ -47,35 +47,35 @@ PendingCall::~PendingCall() {  // NOLINT(bugprone-exception-escape): it is not i
 }
 
 void PendingCall::wait() const {
-  unlocked([&call = rpc()] { return call.wait(); }).value();
+  without_gil([&call = rpc()] { return call.wait(); }).value();
 }
 
 void PendingCall::finish() {
-  unlocked([&call = rpc_.get()] { return std::exchange(call, {}).wait(); }).value();
+  without_gil([&call = rpc_.get()] { return std::exchange(call, {}).wait(); }).value();
 }
 
 void PendingCall::cancel() const {
   const Rpc& call = rpc();
-  const Unlocked scope;
+  const ReleasedGil scope;
   call.cancel();
 }
 
 void PendingCall::notify(const std::shared_ptr<Notifier>& notifier, std::uint64_t token) {
   const Rpc& call = rpc();
   is_watched_ = true;
-  const Unlocked scope;
+  const ReleasedGil scope;
   call.then([notifier, token](const Status&) { notifier->push(token); });
 }
 
 void bind_calls(nb::module_& module) {
   // Held by a pointer of our own: one from nanobind would take the GIL on the loop when it goes.
   struct Shared {
-    std::shared_ptr<Notifier> it = std::make_shared<Notifier>();
+    std::shared_ptr<Notifier> pointer = std::make_shared<Notifier>();
   };
   nb::class_<Shared>(module, "Notifier")
       .def(nb::init())
-      .def("fileno", [](const Shared& self) { return self.it->descriptor(); })
-      .def("take", [](const Shared& self) { return self.it->take(); });
+      .def("fileno", [](const Shared& self) { return self.pointer->descriptor(); })
+      .def("take", [](const Shared& self) { return self.pointer->take(); });
   nb::class_<PendingCall>(module, "Call")
       .def("id", [](const PendingCall& self) { return self.rpc().id(); })
       .def("ready", [](const PendingCall& self) { return self.rpc().ready(); })
@@ -83,7 +83,7 @@ void bind_calls(nb::module_& module) {
       .def("finish", &PendingCall::finish)
       .def("cancel", &PendingCall::cancel)
       .def("notify", [](PendingCall& self, const Shared& notifier, std::uint64_t token) {
-        self.notify(notifier.it, token);
+        self.notify(notifier.pointer, token);
       });
 }
 

@@ -14,7 +14,8 @@ class PendingCall {
   /// `start` runs without the GIL, and gives the Rpc.
   template <class Start, class... Lent>
   explicit PendingCall(const Start& start, Lent... lent)
-      : lent_(std::make_shared<std::tuple<Lent...>>(std::move(lent)...)), rpc_(unlocked(start)) {}
+      : lent_(std::make_shared<std::tuple<Lent...>>(std::move(lent)...)),
+        rpc_(without_gil(start)) {}
   PendingCall(PendingCall&& other) noexcept
       : lent_(std::move(other.lent_)),
         rpc_(std::move(other.rpc_)),

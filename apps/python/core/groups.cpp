@@ -24,7 +24,7 @@ auto elements_of(const std::pair<Array, nb::str>& typed) {
 Group::Input argument(const TypedInput& typed) { return elements_of(typed); }
 Group::Output argument(const TypedOutput& typed) { return elements_of(typed); }
 Op argument(const nb::str& name) { return enum_from<Op>(name); }
-int argument(int place) { return place; }
+int argument(int group_rank) { return group_rank; }
 std::span<const std::size_t> argument(const Counts& counts) { return counts; }
 
 template <auto method, class... Given>
@@ -44,10 +44,10 @@ constexpr ScatterInPlaceMethod scatter_in_place = &Group::reduce_scatter;
 void bind_groups(nb::module_& module) {
   nb::class_<GroupHandle>(module, "Group")
       .def("ranks", [](const GroupHandle& self) { return self.get().ranks(); })
-      .def("place", [](const GroupHandle& self) { return self.get().place(); })
+      .def("group_rank", [](const GroupHandle& self) { return self.get().group_rank(); })
       .def("block",
-           [](const GroupHandle& self, std::size_t count, int place) {
-             const Group::Block block = self.get().block(count, place);
+           [](const GroupHandle& self, std::size_t count, int group_rank) {
+             const Group::Block block = self.get().block(count, group_rank);
              return std::pair(block.first, block.first + block.count);
            })
       .def("all_reduce", &collective<&Group::all_reduce, TypedOutput, nb::str>)

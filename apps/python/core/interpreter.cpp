@@ -8,13 +8,13 @@
 namespace shardwire::python {
 namespace {
 
-std::uint64_t forks_behind = 0;
+std::uint64_t fork_count = 0;
 
 }  // namespace
 
 // An interpreter that is ending unwinds any daemon thread that asks for the GIL. Through our
 // destructors that would abort the process, so the thread sleeps until the end.
-void Unlocked::lock() const {
+void ReleasedGil::lock() const {
   try {
     PyEval_RestoreThread(thread_);
   } catch (...) {
@@ -22,25 +22,25 @@ void Unlocked::lock() const {
   }
 }
 
-bool Unlocked::a_handler_raises() {
+bool ReleasedGil::check_signals() {
   lock();
   const bool raised = PyErr_CheckSignals() != 0;
   thread_ = PyEval_SaveThread();
   return raised;
 }
 
-std::uint64_t fork_depth() { return forks_behind; }
+std::uint64_t fork_depth() { return fork_count; }
 
 std::shared_ptr<nb::object> share(nb::object object) {
-  return {new nb::object(std::move(object)), [](const nb::object* it) {
+  return {new nb::object(std::move(object)), [](const nb::object* held) {
             if (!nb::is_alive()) return;
             const nb::gil_scoped_acquire gil;
-            delete it;
+            delete held;
           }};
 }
 
 void adapt_to_interpreter() {
-  pthread_atfork(nullptr, nullptr, [] { ++forks_behind; });
+  pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
   nb::set_leak_warnings(false);  // Daemon threads and hooks may hold handles to the end.
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {

@@ -14,15 +14,15 @@ namespace nb = nanobind;
 
 /// Lets go of the GIL while it lives. Any call into the library may wait for a loop, or for a hook
 /// that needs the GIL, so none is made without it.
-class Unlocked {
+class ReleasedGil {
  public:
-  Unlocked() : thread_(PyEval_SaveThread()) {}
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() { lock(); }
+  ReleasedGil() : thread_(PyEval_SaveThread()) {}
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+  ~ReleasedGil() { lock(); }
 
   /// Runs Python's signal handlers. If one raises, its exception stays pending.
-  bool a_handler_raises();
+  bool check_signals();
 
  private:
   void lock() const;
@@ -32,10 +32,10 @@ class Unlocked {
 
 /// Runs `work` without the GIL. Its waits end when a signal handler raises, and then this does.
 template <class Work>
-auto unlocked(const Work& work) {
+auto without_gil(const Work& work) {
   auto result = [&] {
-    Unlocked scope;
-    const InterruptCheck check([&scope] { return scope.a_handler_raises(); });
+    ReleasedGil scope;
+    const InterruptCheck check([&scope] { return scope.check_signals(); });
     return work();
   }();
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
@@ -55,7 +55,7 @@ class Owned {
   ~Owned() {
     if (is_inherited()) std::ignore = value_.release();
     if (!value_) return;
-    const Unlocked scope;
+    const ReleasedGil scope;
     value_.reset();
   }
 

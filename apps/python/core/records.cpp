@@ -95,7 +95,7 @@ nb::object export_value(const T& value) {
   } else if constexpr (std::is_same_v<T, std::chrono::nanoseconds>) {
     return nb::float_(std::chrono::duration<double>(value).count());
   } else if constexpr (requires { value.valueless_by_exception(); }) {
-    return std::visit([](const auto& it) { return export_value(it); }, value);
+    return std::visit([](const auto& alternative) { return export_value(alternative); }, value);
   } else if constexpr (requires { to_python(value); }) {
     return to_python(value);
   } else if constexpr (requires { typename T::mapped_type; }) {
@@ -144,10 +144,10 @@ void import_value(nb::handle given, const char* field, T& value) {
       value = std::move(chosen);
     });
   } else if (!nb::try_cast(given, value)) {
-    const std::string words = fmt::format("{} cannot be {}", field, nb::repr(given).c_str());
+    const std::string message = fmt::format("{} cannot be {}", field, nb::repr(given).c_str());
     if (std::is_integral_v<T> && nb::isinstance<nb::int_>(given))
-      throw nb::value_error(words.c_str());
-    throw nb::type_error(words.c_str());
+      throw nb::value_error(message.c_str());
+    throw nb::type_error(message.c_str());
   }
 }
 

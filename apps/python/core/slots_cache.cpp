@@ -16,9 +16,9 @@
 namespace shardwire::python {
 namespace {
 
-constexpr std::size_t least_bytes = std::size_t{32} << 10U;
-constexpr std::size_t most_bytes = std::size_t{128} << 20U;
-constexpr std::size_t most_blocks = 64;  // Each holds a descriptor.
+constexpr std::size_t min_bytes = std::size_t{32} << 10U;
+constexpr std::size_t max_bytes = std::size_t{128} << 20U;
+constexpr std::size_t max_blocks = 64;  // Each holds a descriptor.
 
 struct Block {
   Slots slots;
@@ -33,15 +33,15 @@ std::list<Block>& blocks() {
 }
 
 /// Across a fork, a pipe that the child closes once it has its copies.
-thread_local std::array<int, 2> copied{-1, -1};
+thread_local std::array<int, 2> fork_pipe{-1, -1};
 
 void free_retired() {
-  blocks().remove_if([](const Block& it) { return it.owner == nullptr && !it.is_lent; });
+  blocks().remove_if([](const Block& block) { return block.owner == nullptr && !block.is_lent; });
 }
 
 bool make_room(std::size_t bytes) {
   for (const Block& block : blocks()) bytes += block.slots.values().size_bytes();
-  for (auto it = blocks().end(); bytes > most_bytes || blocks().size() == most_blocks;) {
+  for (auto it = blocks().end(); bytes > max_bytes || blocks().size() == max_blocks;) {
     if (it == blocks().begin()) return false;
     if ((--it)->is_lent) continue;
     bytes -= it->slots.values().size_bytes();
@@ -64,10 +64,10 @@ void make_private(std::span<float> values) {
 LentSlots lend_slots(const Worker& worker, std::size_t count, std::size_t dim) {
   const std::size_t capacity = std::bit_ceil(count);
   const std::size_t bytes = capacity * dim * sizeof(float);
-  if (bytes < least_bytes || bytes > most_bytes / 2) return {};
-  auto block = std::ranges::find_if(blocks(), [&](const Block& it) {
-    return !it.is_lent && it.owner == &worker && it.slots.size() == capacity &&
-           it.slots.dim() == dim;
+  if (bytes < min_bytes || bytes > max_bytes / 2) return {};
+  auto block = std::ranges::find_if(blocks(), [&](const Block& cached) {
+    return !cached.is_lent && cached.owner == &worker && cached.slots.size() == capacity &&
+           cached.slots.dim() == dim;
   });
   if (block == blocks().end()) {
     if (!make_room(bytes)) return {};
@@ -91,7 +91,7 @@ void retire_slots(const Worker& worker) {
 }
 
 void prepare_slots_for_fork() {
-  if (std::ranges::any_of(blocks(), &Block::is_lent) && pipe2(copied.data(), O_CLOEXEC) != 0)
+  if (std::ranges::any_of(blocks(), &Block::is_lent) && pipe2(fork_pipe.data(), O_CLOEXEC) != 0)
     throw std::system_error(errno, std::system_category(), "pipe");
 }
 
@@ -101,7 +101,7 @@ void retire_slots_after_fork(bool in_child) {
     if (block.is_lent && in_child) make_private(block.slots.values());
   }
   free_retired();
-  const auto [from_child, to_parent] = std::exchange(copied, {-1, -1});
+  const auto [from_child, to_parent] = std::exchange(fork_pipe, {-1, -1});
   if (from_child < 0) return;
   close(to_parent);
   pollfd closed{from_child, POLLIN, 0};

@@ -84,7 +84,7 @@ template <class... Options>
 std::optional<std::pair<nb::bytearray, nb::bytearray>> scan(const auto& table, Cursor& cursor,
                                                             const Options&... options) {
   if (cursor.done()) return std::nullopt;
-  const RowBatch batch = unlocked([&] { return table.scan(cursor, options...); }).value();
+  const RowBatch batch = without_gil([&] { return table.scan(cursor, options...); }).value();
   return std::pair(nb::bytearray(batch.keys.data(), batch.keys.span().size_bytes()),
                    nb::bytearray(batch.rows.data(), batch.rows.span().size_bytes()));
 }
@@ -143,17 +143,18 @@ void bind_checkpoints(nb::module_& module) {
       .def("pull",
            [](const SavedTable& self, const Input& keys, const Output& rows,
               const std::optional<Output>& found) {
-             unlocked([&] {
+             without_gil([&] {
                return self.pull(span_of<const Key>(keys), span_of<float>(rows),
                                 span_of<std::uint8_t>(found));
              }).value();
            })
       .def("scan", [](const SavedTable& self, Cursor& cursor) { return scan(self, cursor); });
   nb::class_<Checkpoint>(module, "Checkpoint")
-      .def_static("open",
-                  [](const std::filesystem::path& folder, std::optional<std::uint64_t> generation) {
-                    return unlocked([&] { return Checkpoint::open(folder, generation); }).value();
-                  })
+      .def_static(
+          "open",
+          [](const std::filesystem::path& folder, std::optional<std::uint64_t> generation) {
+            return without_gil([&] { return Checkpoint::open(folder, generation); }).value();
+          })
       .def("generation", &Checkpoint::generation)
       .def("blob",
            [](const Checkpoint& self) { return nb::bytes(self.blob().data(), self.blob().size()); })

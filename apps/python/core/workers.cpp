@@ -28,7 +28,7 @@ WorkerHandle join_job(const std::map<std::string, std::string>& texts, const nb:
       }
     });
   }
-  return WorkerHandle(unlocked([&] { return join(settings, extensions); }).value());
+  return WorkerHandle(without_gil([&] { return join(settings, extensions); }).value());
 }
 
 template <class Array>
@@ -77,21 +77,21 @@ auto load_tables(const WorkerHandle& self, const std::filesystem::path& folder,
                  std::optional<std::uint64_t> generation, Seconds timeout) {
   return call_with_result(
       [&] { return detail::Starts::load(self.get(), folder, {generation, timeout_of(timeout)}); },
-      [](const Loaded& it) {
-        return std::pair(it.generation, nb::bytes(it.blob.data(), it.blob.size()));
+      [](const Loaded& loaded) {
+        return std::pair(loaded.generation, nb::bytes(loaded.blob.data(), loaded.blob.size()));
       });
 }
 
 /// Binds a method that takes only a timeout, and blocks.
 template <auto method>
-auto ask(const WorkerHandle& self, Seconds timeout) {
-  return unlocked([&] { return (self.get().*method)(options_of(timeout)); }).value();
+auto call_blocking(const WorkerHandle& self, Seconds timeout) {
+  return without_gil([&] { return (self.get().*method)(options_of(timeout)); }).value();
 }
 
 template <auto method>
 nb::list list_of(const WorkerHandle& self, Seconds timeout) {
   nb::list entries;
-  for (const auto& entry : ask<method>(self, timeout)) entries.append(to_python(entry));
+  for (const auto& entry : call_blocking<method>(self, timeout)) entries.append(to_python(entry));
   return entries;
 }
 
@@ -111,13 +111,13 @@ void bind_workers(nb::module_& module) {
       .def("table",
            [](const WorkerHandle& self, nb::handle given, Seconds timeout) {
              const TableDefinition definition = definition_from(given);
-             return Owned(unlocked([&] {
+             return Owned(without_gil([&] {
                             return self.get().table(definition, options_of(timeout));
                           }).value());
            })
       .def("find_table",
            [](const WorkerHandle& self, const std::string& name, Seconds timeout) {
-             return Owned(unlocked([&] {
+             return Owned(without_gil([&] {
                             return self.get().find_table(name, options_of(timeout));
                           }).value());
            })
@@ -129,7 +129,7 @@ void bind_workers(nb::module_& module) {
       .def("barrier", enter_barrier)
       .def("save", save_tables)
       .def("load", load_tables)
-      .def("accept_loss", ask<&Worker::accept_loss>)
+      .def("accept_loss", call_blocking<&Worker::accept_loss>)
       .def("dead_nodes", list_of<&Worker::dead_nodes>)
       .def("world", [](const WorkerHandle& self) { return Owned(self.get().world()); })
       .def("group",
@@ -138,20 +138,20 @@ void bind_workers(nb::module_& module) {
            })
       .def("statistics",
            [](const WorkerHandle& self) {
-             return to_python(unlocked([&] { return self.get().statistics(); }));
+             return to_python(without_gil([&] { return self.get().statistics(); }));
            })
       .def("metrics_address", [](const WorkerHandle& self) { return self.get().metrics_address(); })
       .def("abort",
            [](const WorkerHandle& self, const std::string& reason) {
              if (self.is_inherited()) return;
              retire_slots(self.get());
-             const Unlocked scope;
+             const ReleasedGil scope;
              self.get().abort(reason);
            })
       .def("close", [](const WorkerHandle& self, Seconds timeout) {
         if (self.is_inherited()) return;
         retire_slots(self.get());
-        ask<&Worker::close>(self, timeout);
+        call_blocking<&Worker::close>(self, timeout);
       });
 }
 

@@ -128,9 +128,9 @@ def output(given: ArrayLike | None, shape: Shape, name: str, *types: str) -> Arr
     """The caller's memory for a result, which is of one of `types`, or else new memory."""
     if given is None:
         return np.empty(shape, types[0])
-    array, its_type = elements(given, name, written=True)
-    if its_type not in types:
-        raise TypeError(f"{name} must be of type {' or '.join(types)}, not {its_type}")
+    array, type_name = elements(given, name, written=True)
+    if type_name not in types:
+        raise TypeError(f"{name} must be of type {' or '.join(types)}, not {type_name}")
     _check_shape(array, shape, name)
     return array
 

@@ -19,12 +19,12 @@ _TYPES = ("float32", "float64", "bfloat16", "float16", "int32", "int64")
 
 
 def _typed(given: ArrayLike, name: str, *, written: bool) -> tuple[Array, str]:
-    array, its_type = _arrays.elements(given, name, written=written)
-    if its_type in _TYPES:
-        return array, its_type
+    array, type_name = _arrays.elements(given, name, written=written)
+    if type_name in _TYPES:
+        return array, type_name
     if array.itemsize == 1:
         return array.view(np.uint8), "bytes"
-    raise TypeError(f"{name} must be bytes or of type {', '.join(_TYPES)}, not {its_type}")
+    raise TypeError(f"{name} must be bytes or of type {', '.join(_TYPES)}, not {type_name}")
 
 
 def _input(given: ArrayLike, name: str) -> tuple[Array, str]:
@@ -65,7 +65,7 @@ class Group:
     @property
     def group_rank(self) -> int:
         """This worker's index in `ranks`."""
-        return self._core.place()
+        return self._core.group_rank()
 
     @property
     def place(self) -> int:

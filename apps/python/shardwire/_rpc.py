@@ -59,7 +59,7 @@ class Rpc(Generic[Result]):
         return self._result
 
 
-class LateRpc(Rpc[Result]):
+class LazyResultRpc(Rpc[Result]):
     """One whose result can be made only when it has ended."""
 
     def __init__(self, worker: object, call: _core.Call, make: Callable[[], Result]) -> None:
@@ -107,14 +107,14 @@ def blocking(start: Callable[Arguments, Rpc[Result]]) -> Callable[Arguments, Res
     """The twin of a `*_async` method that waits."""
 
     @functools.wraps(start)
-    def twin(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         rpc = start(*args, **kwargs)
         rpc._call.finish()
         return rpc._outcome()
 
-    twin.__name__ = start.__name__.removesuffix("_async")
-    twin.__qualname__ = start.__qualname__.removesuffix("_async")
+    wrapper.__name__ = start.__name__.removesuffix("_async")
+    wrapper.__qualname__ = start.__qualname__.removesuffix("_async")
     signature = inspect.signature(start)
     result = signature.return_annotation.removeprefix("Rpc[").removesuffix("]")
-    vars(twin)["__signature__"] = signature.replace(return_annotation=result)
-    return twin
+    vars(wrapper)["__signature__"] = signature.replace(return_annotation=result)
+    return wrapper

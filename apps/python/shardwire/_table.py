@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _arrays, _core
 from ._arrays import Bags, Rows, Wire
 from ._definitions import TableDefinition
-from ._rpc import LateRpc, Rpc, blocking
+from ._rpc import LazyResultRpc, Rpc, blocking
 
 if TYPE_CHECKING:
     from ._worker import Worker
@@ -177,7 +177,7 @@ class Table:
 
     def count_async(self, *, timeout: float | None = None) -> Rpc[int]:
         """How many rows there are."""
-        return LateRpc(self._worker, *self._core.count(timeout))
+        return LazyResultRpc(self._worker, *self._core.count(timeout))
 
     def drop_async(self, *, timeout: float | None = None) -> Rpc[None]:
         """Removes the table from the job. All handles to it then raise "not_found"."""

@@ -30,7 +30,7 @@ from ._definitions import (
 from ._error import Error
 from ._group import Group
 from ._monitoring import NodeId, Role, Statistics
-from ._rpc import LateRpc, Rpc, blocking
+from ._rpc import LazyResultRpc, Rpc, blocking
 from ._table import Table
 
 os.register_at_fork(
@@ -248,7 +248,7 @@ class Worker:
         """
         self._loads += 1
         call, loaded = self._core.load(folder, generation, timeout)
-        return LateRpc(self, call, lambda: Loaded(*loaded()))
+        return LazyResultRpc(self, call, lambda: Loaded(*loaded()))
 
     pull = blocking(pull_async)
     update = blocking(update_async)
@@ -334,7 +334,9 @@ def join(
         with sw.join(timeout=30, hooks={sw.NodeLeft: print}) as worker: ...
     """
     texts = {
-        name.replace("_", "-"): _as_text(it) for name, it in settings.items() if it is not None
+        name.replace("_", "-"): _as_text(value)
+        for name, value in settings.items()
+        if value is not None
     }
     hooks = hooks or {}
     if not isinstance(hooks, Mapping) or not all(map(callable, hooks.values())):

@@ -44,13 +44,13 @@ class Lookup:
         weights = None if self.weights is None else self.weights[keep]
         return Lookup(self.keys[keep], kept_before[self.starts()], weights, self.pooling)
 
-    def shares(self) -> Rows:
+    def factors(self) -> Rows:
         """The factor of each key's row in its bag's vector."""
-        shares = np.ones(len(self.keys), np.float32) if self.weights is None else self.weights
+        factors = np.ones(len(self.keys), np.float32) if self.weights is None else self.weights
         if self.pooling == "sum":
-            return shares
+            return factors
         sizes = np.diff(self.starts(), append=len(self.keys))
-        return np.asarray(shares / np.repeat(sizes, sizes), np.float32)
+        return np.asarray(factors / np.repeat(sizes, sizes), np.float32)
 
 
 def joined(lookups: Sequence[Lookup]) -> Lookup:
@@ -60,5 +60,5 @@ def joined(lookups: Sequence[Lookup]) -> Lookup:
         return Lookup(keys)
     firsts = np.cumsum([0] + [len(lookup.keys) for lookup in lookups[:-1]])
     offsets = [lookup.starts() + first for lookup, first in zip(lookups, firsts, strict=True)]
-    shares = [lookup.shares() for lookup in lookups]
-    return Lookup(keys, np.concatenate(offsets), np.concatenate(shares))
+    factors = [lookup.factors() for lookup in lookups]
+    return Lookup(keys, np.concatenate(offsets), np.concatenate(factors))

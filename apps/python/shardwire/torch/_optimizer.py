@@ -55,13 +55,16 @@ class Optimizer(torch.optim.Optimizer):
         self._divisor = self._worker.size if average else 1
         if self._divisor == 0:
             raise ValueError("a standing cluster has no number of workers to average over")
-        sharers: dict[str, list[TableModule]] = {}
+        by_name: dict[str, list[TableModule]] = {}
         for module in self._modules:
-            sharers.setdefault(module.table.definition.name, []).append(module)
-        self._sharers = list(sharers.values())
+            by_name.setdefault(module.table.definition.name, []).append(module)
+        self._by_table = list(by_name.values())
         groups = [
-            {"params": [module._anchor for module in its], "lr": its[0].table.learning_rate}
-            for its in self._sharers
+            {
+                "params": [module._proxy_weight for module in modules],
+                "lr": modules[0].table.learning_rate,
+            }
+            for modules in self._by_table
         ]
         super().__init__(groups, {})
         self._reported_options: set[tuple[str, str]] = set()
@@ -78,18 +81,18 @@ class Optimizer(torch.optim.Optimizer):
         """
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        if len(self.param_groups) != len(self._sharers):
+        if len(self.param_groups) != len(self._by_table):
             raise ValueError(
-                f"it must keep one parameter group for each of its {len(self._sharers)} tables, "
-                f"but has {len(self.param_groups)}. Give dense parameters to another optimizer"
+                f"this optimizer needs one parameter group per table ({len(self._by_table)}), but "
+                f"has {len(self.param_groups)}. Give dense parameters to another optimizer"
             )
         batches = []
-        for group, sharers in zip(self.param_groups, self._sharers, strict=True):
-            table = sharers[0].table
+        for group, modules in zip(self.param_groups, self._by_table, strict=True):
+            table = modules[0].table
             self._warn_of_ignored_options(group, table)
             # Not through the property, which would change the rate of the table's other optimizers.
             table._core.set_learning_rate(float(group["lr"]))
-            gathered = [entry for module in sharers for entry in self._unscaled(module)]
+            gathered = [entry for module in modules for entry in self._unscaled(module)]
             if len(gathered) == 1:
                 batches.append((table, gathered[0][0].batch(), gathered[0][1]))
             elif gathered:
@@ -97,7 +100,7 @@ class Optimizer(torch.optim.Optimizer):
                 batches.append((table, joined(lookups).batch(), np.concatenate(gradients)))
         self.zero_grad()
         self._worker.update(batches)
-        if any(it.table.definition.consistency == "synchronous" for it in self._modules):
+        if any(module.table.definition.consistency == "synchronous" for module in self._modules):
             self._worker.step()
         for module in self._modules:
             module._age_prefetches()
@@ -109,8 +112,8 @@ class Optimizer(torch.optim.Optimizer):
             module._forget_gradients()
 
     def _adopt_rate(self, name: str, rate: float) -> None:
-        for group, sharers in zip(self.param_groups, self._sharers, strict=False):
-            if sharers[0].table.definition.name == name:
+        for group, modules in zip(self.param_groups, self._by_table, strict=False):
+            if modules[0].table.definition.name == name:
                 group["lr"] = rate
 
     def _warn_of_ignored_options(self, group: dict[str, Any], table: Table) -> None:
@@ -132,10 +135,10 @@ class Optimizer(torch.optim.Optimizer):
 
     def _unscaled(self, module: TableModule) -> list[tuple[Lookup, Rows]]:
         """A GradScaler sets `found_inf` and `grad_scale` for the time of a step."""
-        if module._anchor.grad is None or getattr(self, "found_inf", False):
+        if module._proxy_weight.grad is None or getattr(self, "found_inf", False):
             return []
         scale = float(getattr(self, "grad_scale", None) or 1)
-        factor = module._anchor.grad.numpy()[1] / (scale * self._divisor)
+        factor = module._proxy_weight.grad.numpy()[1] / (scale * self._divisor)
         if factor != 1:
             for _, gradients in module._gathered:
                 gradients *= factor

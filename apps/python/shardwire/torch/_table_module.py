@@ -19,8 +19,8 @@ from ._pretrained import import_rows
 Module = TypeVar("Module", bound="TableModule")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_MOST_PREFETCHES = 4
-_SUSPECT_BACKWARDS = 1000
+_MAX_PREFETCHES = 4
+_WARN_AFTER_BACKWARDS = 1000
 
 
 @dataclass
@@ -38,11 +38,11 @@ def eager(method: Method) -> Method:
 
 
 class _Pull(torch.autograd.Function):
-    """`anchor` needs a gradient, so that backward comes here though no parameter lies behind."""
+    """`proxy_weight` requires grad, so autograd calls `backward` though there is no parameter."""
 
     @staticmethod
     def forward(
-        ctx: Any, anchor: torch.Tensor, module: "TableModule", lookup: Lookup, rows: Rows
+        ctx: Any, proxy_weight: torch.Tensor, module: "TableModule", lookup: Lookup, rows: Rows
     ) -> torch.Tensor:
         # Weak, so that a tensor that is kept, such as the last loss, does not keep the worker.
         ctx.module, ctx.lookup = weakref.ref(module), lookup
@@ -69,9 +69,9 @@ class TableModule(torch.nn.Module):
         self._dtype = torch.float32
         # Stands for the weight. Its gradient is the sum of all that were gathered, and a 1. So a
         # GradScaler finds any overflow in the first, and leaves its factor in the second.
-        self._anchor = torch.zeros(2, requires_grad=True, device="cpu")
+        self._proxy_weight = torch.zeros(2, requires_grad=True, device="cpu")
         self._gathered: list[tuple[Lookup, Rows]] = []
-        self._prefetched: collections.deque[_Prefetch] = collections.deque(maxlen=_MOST_PREFETCHES)
+        self._prefetched: collections.deque[_Prefetch] = collections.deque(maxlen=_MAX_PREFETCHES)
 
     @classmethod
     def from_pretrained(
@@ -133,7 +133,7 @@ class TableModule(torch.nn.Module):
         """After a step. Those that it has made stale start again, and old ones are dropped."""
         for _ in range(len(self._prefetched)):
             old = self._prefetched.popleft()
-            if old.age < _MOST_PREFETCHES and old.conditions[0] == self._conditions()[0]:
+            if old.age < _MAX_PREFETCHES and old.conditions[0] == self._conditions()[0]:
                 kept = old if old.conditions == self._conditions() else self._start(old.lookup)
                 kept.age = old.age + 1
                 self._prefetched.append(kept)
@@ -141,18 +141,18 @@ class TableModule(torch.nn.Module):
     def _rows(self, lookup: Lookup) -> Rows:
         if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
             raise RuntimeError(f"{self} cannot be traced: the rows would become constants")
-        for index, early in enumerate(self._prefetched):
-            if early.conditions == self._conditions() and lookup.is_same_as(early.lookup):
+        for index, prefetch in enumerate(self._prefetched):
+            if prefetch.conditions == self._conditions() and lookup.is_same_as(prefetch.lookup):
                 for _ in range(index + 1):  # Those before it were passed over.
                     self._prefetched.popleft()
-                return early.rpc.wait()
+                return prefetch.rpc.wait()
         return self._start(lookup).rpc.wait()
 
     def _tracked(self, lookup: Lookup, rows: Rows) -> torch.Tensor:
         if self.freeze:
             return torch.from_numpy(rows)
         apply: Callable[..., torch.Tensor] = _Pull.apply
-        return apply(self._anchor, self, lookup, rows)
+        return apply(self._proxy_weight, self, lookup, rows)
 
     def _for_caller(self, result: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
         converted: torch.Tensor = result.to(input.device, self._dtype)
@@ -160,16 +160,18 @@ class TableModule(torch.nn.Module):
 
     def _forget_gradients(self) -> None:
         self._gathered.clear()
-        self._anchor.grad = None
+        self._proxy_weight.grad = None
 
     def _gather(self, lookup: Lookup, gradient: torch.Tensor) -> None:
         copy = gradient.detach().to_dense().clone(memory_format=torch.contiguous_format)
         self._gathered.append((lookup, copy.numpy().reshape(-1, self.embedding_dim)))
-        so_far = 0.0 if self._anchor.grad is None else self._anchor.grad.numpy()[0]
-        self._anchor.grad = torch.from_numpy(np.array([so_far + copy.sum().item(), 1], np.float32))
-        if len(self._gathered) == _SUSPECT_BACKWARDS:
+        so_far = 0.0 if self._proxy_weight.grad is None else self._proxy_weight.grad.numpy()[0]
+        self._proxy_weight.grad = torch.from_numpy(
+            np.array([so_far + copy.sum().item(), 1], np.float32)
+        )
+        if len(self._gathered) == _WARN_AFTER_BACKWARDS:
             warnings.warn(
-                f"{self} holds the gradients of {_SUSPECT_BACKWARDS} calls. They are sent only "
+                f"{self} holds the gradients of {_WARN_AFTER_BACKWARDS} calls. They are sent only "
                 "by the step() of a shardwire.torch.Optimizer",
                 stacklevel=1,
             )
