@@ -48,6 +48,7 @@ def test_every_collective_moves_the_right_values(pair):
         [[2], [14], [10, 12, 14], [1, 1], [10, 11, 12], [1, 2, 11, 12], [2, 1, 0]],
     ]
     assert (pair[0].group([1, 0]).place, pair[0].group([1, 0]).ranks) == (1, [1, 0])
+    assert [worker.group([1, 0]).group_rank for worker in pair] == [1, 0]
 
 
 def test_what_cannot_be_reduced_is_named(pair):
