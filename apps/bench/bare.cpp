@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <vector>
 
 #include "child.hpp"
@@ -124,18 +123,12 @@ int set_no_delay(int link) {
   return link;
 }
 
-sockaddr_in loopback(in_port_t port) { return {AF_INET, port, {htonl(INADDR_LOOPBACK)}, {}}; }
-
 void serve(TableShape shape, const MessageSocket& parent) {
   const int listener = socket(AF_INET, SOCK_STREAM, 0);
-  sockaddr_in address = loopback(0);
-  auto* name = reinterpret_cast<sockaddr*>(&address);
-  socklen_t length = sizeof address;
-  require(bind(listener, name, length) == 0 && listen(listener, 1) == 0 &&
-              getsockname(listener, name, &length) == 0,
-          "listen");
+  const int port = bind_to_loopback(listener);
+  require(listen(listener, 1) == 0, "listen");
   BareTable table(shape);
-  parent.send_text(std::to_string(address.sin_port));
+  parent.send_text(std::to_string(port));
 
   const int link = set_no_delay(accept(listener, nullptr, nullptr));
   std::vector<Key> all_keys(max_batch);
@@ -165,8 +158,8 @@ class BareTcp final : public Contender {
   explicit BareTcp(TableShape shape)
       : server_([shape](const MessageSocket& parent) { serve(shape, parent); }),
         link_(set_no_delay(socket(AF_INET, SOCK_STREAM, 0))) {
-    const sockaddr_in address =
-        loopback(static_cast<in_port_t>(std::stoi(server_.first_message())));
+    const auto port = static_cast<in_port_t>(std::stoi(server_.first_message()));
+    const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
     require(connect(link_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0,
             "connect");
   }

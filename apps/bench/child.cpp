@@ -1,6 +1,7 @@
 #include "child.hpp"
 
 #include <fmt/core.h>
+#include <netinet/in.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -58,6 +59,14 @@ void Child::stop() const {
   kill(pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
   close(socket_);
+}
+
+int bind_to_loopback(int socket) {
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  auto* name = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = sizeof address;
+  require(bind(socket, name, length) == 0 && getsockname(socket, name, &length) == 0, "bind");
+  return ntohs(address.sin_port);
 }
 
 std::size_t resident_bytes(pid_t process) {

@@ -42,7 +42,10 @@ class Child : public MessageSocket {
 /// Throws std::system_error, with `errno`, unless `ok`.
 void require(bool ok, const char* what);
 
-/// How much memory of its own a process holds.
+/// Binds `socket` to a free loopback port, and returns that port.
+int bind_to_loopback(int socket);
+
+/// A process's resident memory, without shared and file-backed pages.
 std::size_t resident_bytes(pid_t process);
 
 }  // namespace shardwire::bench

@@ -1,5 +1,3 @@
-#include "doctor.hpp"
-
 #include <shardwire/shardwire.hpp>
 
 #include <fmt/format.h>
@@ -14,7 +12,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "launcher.hpp"
+#include "commands.hpp"
 
 namespace shardwire::command {
 namespace {

@@ -1,5 +1,3 @@
-#include "export.hpp"
-
 #include <shardwire/checkpoint.hpp>
 
 #include <fmt/format.h>
@@ -7,6 +5,8 @@
 
 #include <algorithm>
 #include <fstream>
+
+#include "commands.hpp"
 
 namespace shardwire::command {
 namespace {
@@ -41,15 +41,14 @@ class AtomicFile {
   void commit() {
     out_.close();
     check();
-    if (std::rename(temporary_.c_str(), path_.c_str()) != 0) throw_error();
+    check(std::rename(temporary_.c_str(), path_.c_str()) == 0);
     fmt::print("wrote {:?}\n", path_.native());
   }
 
  private:
-  void check() const {
-    if (!out_) throw_error();
-  }
-  [[noreturn]] void throw_error() const {
+  /// Throws with `errno` unless `ok` and the stream has not failed.
+  void check(bool ok = true) const {
+    if (ok && out_) return;
     const int error = errno;
     throw std::system_error(error, std::system_category(),
                             fmt::format("cannot write {:?}", path_.native()));

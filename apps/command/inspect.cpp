@@ -1,8 +1,8 @@
-#include "inspect.hpp"
-
 #include <shardwire/checkpoint.hpp>
 
 #include <fmt/format.h>
+
+#include "commands.hpp"
 
 namespace shardwire::command {
 namespace {

@@ -1,5 +1,3 @@
-#include "launcher.hpp"
-
 #include <shardwire/shardwire.hpp>
 
 #include <fmt/format.h>
@@ -11,6 +9,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "commands.hpp"
 #include "process_group.hpp"
 #include "torch_variables.hpp"
 

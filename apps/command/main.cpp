@@ -12,11 +12,7 @@
 #include <thread>
 
 #include "../bench/bench.hpp"
-#include "doctor.hpp"
-#include "export.hpp"
-#include "inspect.hpp"
-#include "launcher.hpp"
-#include "top.hpp"
+#include "commands.hpp"
 
 namespace sw = shardwire;
 
@@ -179,15 +175,13 @@ int run(int argc, char** argv) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  try {
-    return run(argc, argv);
-  } catch (const std::exception& error) {
-    const auto* cause = dynamic_cast<const std::system_error*>(&error);
-    const bool lacks_descriptors =
-        cause != nullptr && cause->code() == std::errc::too_many_files_open;
-    std::fprintf(stderr, "shardwire: %s%s\n", error.what(),
-                 lacks_descriptors ? "; raise `ulimit -n`" : "");
-    return 1;
-  }
+int main(int argc, char** argv) try {
+  return run(argc, argv);
+} catch (const std::exception& error) {
+  const auto* cause = dynamic_cast<const std::system_error*>(&error);
+  const bool lacks_descriptors =
+      cause != nullptr && cause->code() == std::errc::too_many_files_open;
+  std::fprintf(stderr, "shardwire: %s%s\n", error.what(),
+               lacks_descriptors ? "; raise `ulimit -n`" : "");
+  return 1;
 }

@@ -135,8 +135,8 @@ void ProcessGroup::note_signal() {
   if (read(signals_, &info, sizeof info) <= 0) return;
   if (info.ssi_signo == SIGCHLD) {
     reap(WNOHANG);
-  } else if (info.ssi_signo ==
-             SIGTSTP) {  // Ctrl-Z. If only this process stopped, the job would fail.
+  } else if (info.ssi_signo == SIGTSTP) {
+    // Ctrl-Z. Stop the children too, because the job would fail if only the scheduler stopped.
     signal_all(SIGTSTP);
     raise(SIGSTOP);
     signal_all(SIGCONT);

@@ -1,5 +1,3 @@
-#include "top.hpp"
-
 #include <shardwire/broker/address.hpp>
 
 #include <fmt/format.h>
@@ -11,6 +9,7 @@
 #include <thread>
 
 #include "activity.hpp"
+#include "commands.hpp"
 
 namespace shardwire::command {
 namespace {

@@ -1,6 +1,6 @@
 // `shardwire bench`, with Redis taking turns at the pulls as MGET. Starts its own redis-server.
 #include <hiredis/hiredis.h>
-#include <netinet/in.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,13 +20,8 @@ void serve(const MessageSocket& parent) {
   // Redis cannot pick a port itself. The probe stays bound, which keeps others from taking it.
   const int probe = socket(AF_INET, SOCK_STREAM, 0);
   const int on = 1;
-  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-  auto* name = reinterpret_cast<sockaddr*>(&address);
-  socklen_t length = sizeof address;
-  require(setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-              bind(probe, name, length) == 0 && getsockname(probe, name, &length) == 0,
-          "bind");
-  const std::string port = std::to_string(ntohs(address.sin_port));
+  require(setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0, "setsockopt");
+  const std::string port = std::to_string(bind_to_loopback(probe));
   parent.send_text(port);
   execlp("redis-server", "redis-server", "--bind", "127.0.0.1", "--port", port.c_str(), "--save",
          "", "--logfile", "/dev/null", nullptr);

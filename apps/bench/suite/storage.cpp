@@ -74,12 +74,7 @@ void warm_free_memory() {
   for (std::size_t at = 0; at < pages.size(); at += 4096) pages.data()[at] = {};
 }
 
-double private_bytes() {
-  double resident = 0;
-  double shared = 0;
-  std::ifstream("/proc/self/statm") >> resident >> resident >> shared;
-  return (resident - shared) * getpagesize();
-}
+double private_bytes() { return static_cast<double>(resident_bytes(getpid())); }
 
 /// The most private memory that the process has during the action.
 double peak_during(const auto& action) {

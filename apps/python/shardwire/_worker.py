@@ -333,11 +333,8 @@ def join(
 
         with sw.join(timeout=30, hooks={sw.NodeLeft: print}) as worker: ...
     """
-    texts = {
-        name.replace("_", "-"): _as_text(value)
-        for name, value in settings.items()
-        if value is not None
-    }
+    given = {name: value for name, value in settings.items() if value is not None}
+    texts = {name.replace("_", "-"): _as_text(value) for name, value in given.items()}
     hooks = hooks or {}
     if not isinstance(hooks, Mapping) or not all(map(callable, hooks.values())):
         raise TypeError(f"hooks must map classes of events to functions, not {hooks!r}")

@@ -59,13 +59,10 @@ class Optimizer(torch.optim.Optimizer):
         for module in self._modules:
             by_name.setdefault(module.table.definition.name, []).append(module)
         self._by_table = list(by_name.values())
-        groups = [
-            {
-                "params": [module._proxy_weight for module in modules],
-                "lr": modules[0].table.learning_rate,
-            }
-            for modules in self._by_table
-        ]
+        groups: list[dict[str, Any]] = []
+        for modules in self._by_table:
+            proxies = [module._proxy_weight for module in modules]
+            groups.append({"params": proxies, "lr": modules[0].table.learning_rate})
         super().__init__(groups, {})
         self._reported_options: set[tuple[str, str]] = set()
         listeners = self._worker._rate_listeners

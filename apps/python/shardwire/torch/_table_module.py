@@ -166,9 +166,8 @@ class TableModule(torch.nn.Module):
         copy = gradient.detach().to_dense().clone(memory_format=torch.contiguous_format)
         self._gathered.append((lookup, copy.numpy().reshape(-1, self.embedding_dim)))
         so_far = 0.0 if self._proxy_weight.grad is None else self._proxy_weight.grad.numpy()[0]
-        self._proxy_weight.grad = torch.from_numpy(
-            np.array([so_far + copy.sum().item(), 1], np.float32)
-        )
+        total = so_far + copy.sum().item()
+        self._proxy_weight.grad = torch.from_numpy(np.array([total, 1], np.float32))
         if len(self._gathered) == _WARN_AFTER_BACKWARDS:
             warnings.warn(
                 f"{self} holds the gradients of {_WARN_AFTER_BACKWARDS} calls. They are sent only "

@@ -1,0 +1,42 @@
+// The subcommands of `shardwire`. Each returns the process's exit status, or throws.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace shardwire::command {
+
+/// Runs a job on this host: the scheduler in this process, and servers and workers as child
+/// processes, which take their settings from the environment. Returns the exit status of the first
+/// child to fail, or 0. Throws if the job cannot be started.
+int launch(int servers, int workers, const std::vector<std::string>& program,
+           const std::string& server_program);
+
+/// Returns a random authentication token for one job.
+std::string make_token();
+
+/// Prints which brokers work on this host, how to fix those that don't, and other settings that
+/// affect speed. Returns 1 if the configured transport does not work, else 0.
+int doctor();
+
+/// Prints one generation of a checkpoint, or all of them. Returns 1 if any is damaged.
+int inspect(const std::string& folder, std::optional<std::uint64_t> generation, bool verify);
+
+/// Writes a saved table's keys and rows, sorted by key. `output`'s extension selects the format.
+int export_table(const std::string& folder, std::optional<std::uint64_t> generation,
+                 const std::string& name, const std::filesystem::path& output);
+
+struct TopOptions {
+  std::string address;
+  double interval_seconds = 1;
+  bool once = false;
+  bool json = false;
+};
+
+/// Shows a running job by polling its metrics endpoint. Throws if the first poll fails.
+int top(const TopOptions& options);
+
+}  // namespace shardwire::command
