@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-# Apps include their own headers by relative path, and so can see only the libraries' public ones.
+# Apps include their own headers by relative path, so they see only the libraries' public headers.
 link_libraries(shardwire::shardwire fmt::fmt CLI11::CLI11)
 
 # For code that is mostly flag parsing and reports, where -O3 only takes longer to compile.
@@ -25,7 +25,7 @@ install(TARGETS shardwire_command)
 if(SHARDWIRE_PYTHON)
   add_subdirectory(python)
 endif()
-if(SKBUILD AND NOT SHARDWIRE_TESTS) # A wheel needs no more.
+if(SKBUILD AND NOT SHARDWIRE_TESTS) # A wheel needs none of the targets below.
   return()
 endif()
 

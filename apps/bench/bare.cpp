@@ -41,7 +41,7 @@ class HugeArray {
 #define WIDEST_VECTORS
 #endif
 
-/// `dim` is a multiple of 8.
+/// Copies `rows` to `values` for a pull, or applies SGD for an update. `dim` is a multiple of 8.
 WIDEST_VECTORS void move_rows(Operation operation, std::span<float* const> rows, std::size_t dim,
                               float* values) {
   using Float8 = float __attribute__((vector_size(32), aligned(4)));
@@ -62,7 +62,7 @@ WIDEST_VECTORS void move_rows(Operation operation, std::span<float* const> rows,
   }
 }
 
-/// Open addressing, half full, on huge pages. Probing and copying are separate, prefetched passes.
+/// A half-full open-addressing table on huge pages. Probes and copies in two prefetched passes.
 class BareTable final : public Contender {
  public:
   explicit BareTable(TableShape shape)
@@ -92,7 +92,7 @@ class BareTable final : public Contender {
     return (((key * 0x9e3779b97f4a7c15U) >> 32U) * capacity_) >> 32U;
   }
 
-  /// The first entry from `key`'s home on that holds `wanted`.
+  /// Probes linearly from `key`'s home slot for an entry whose key is `wanted` (0 if empty).
   Entry& probe(Key key, Key wanted) const {
     std::size_t at = home_slot(key);
     while (index_[at].key != wanted) at = at + 1 == capacity_ ? 0 : at + 1;
@@ -143,7 +143,7 @@ void serve(TableShape shape, const MessageSocket& parent) {
       require(write(link, &request, sizeof request) > 0, "write");
       continue;
     }
-    // Rows leave in pieces, so that the client reads one while the next is gathered.
+    // Send rows in pieces, so that the client reads one piece while the server gathers the next.
     constexpr std::size_t piece = 512;
     for (std::size_t first = 0; first < keys.size(); first += piece) {
       const std::size_t count = std::min(piece, keys.size() - first);

@@ -1,5 +1,5 @@
-// The baselines: the same job with no framework at all. The table has a fixed size, checks
-// nothing, and does not merge repeated keys.
+// The baselines: the same pulls and updates with no framework. The table has a fixed size,
+// validates nothing, and does not merge repeated keys.
 #pragma once
 
 #include "contender.hpp"
@@ -8,9 +8,9 @@ namespace shardwire::bench {
 
 std::unique_ptr<Contender> make_bare_in_process(TableShape shape);
 
-/// The table in a child process, behind one blocking loopback socket.
+/// Serves the table from a child process, over one blocking loopback socket.
 std::unique_ptr<Contender> make_bare_tcp(TableShape shape);
-/// Both ends spin, and the rows stay in the memory that they share.
+/// Serves the table from a child process. Both ends spin, and batches stay in shared memory.
 std::unique_ptr<Contender> make_bare_shm(TableShape shape);
 
 }  // namespace shardwire::bench

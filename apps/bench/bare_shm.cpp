@@ -14,13 +14,13 @@ namespace {
 
 constexpr int max_spins = 1'000'000;
 
-/// The rows follow it.
+/// The header of the shared mapping. The batch's values follow it.
 struct Mailbox {
   alignas(64) std::atomic<int> last_request;
   std::size_t count;
   Operation operation;
   alignas(64) std::atomic<int> last_reply;
-  // The server sleeps between its turns, or it would take a core from the other contenders.
+  // The server sleeps when idle, or its spinning would take a core from the other contenders.
   alignas(64) std::atomic<bool> is_sleeping;
   sem_t wakeup;
   alignas(64) std::array<Key, max_batch> keys;

@@ -15,15 +15,15 @@ inline void add_flags(CLI::App& command, Options& options) {
   command.add_option("--dim", options.dims, "Floats in a row")->check(usual_dims);
   command
       .add_option("--way", options.ways,
-                  "How the table is reached. A crowd has more processes than cores")
+                  "Ways to reach the table. 'crowd' runs a job with more processes than cores")
       ->check(CLI::IsMember({"tcp", "shm", "rdma", "embedded", "crowd"}));
   command.add_option("--scheduler", options.scheduler,
-                     "A standing cluster to hold the table, in place of a server on this host");
-  command.add_option("--pairs", options.pairs, "Turns that each contender takes at a workload")
+                     "Use the standing cluster at this address instead of a server on this host");
+  command.add_option("--pairs", options.pairs, "Alternating timed turns for each workload")
       ->check(CLI::Range(1, 1000));
-  command.add_option("--turn", options.turn_seconds, "Seconds in a turn")
+  command.add_option("--turn", options.turn_seconds, "Length of each timed turn, in seconds")
       ->check(CLI::Range(0.001, 60.0));
-  command.add_flag("--json", options.json, "Print JSON in place of a table");
+  command.add_flag("--json", options.json, "Print JSON instead of a table");
 }
 
 }  // namespace shardwire::bench

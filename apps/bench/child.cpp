@@ -25,7 +25,7 @@ void MessageSocket::send_text(const std::string& text) const {
 std::string MessageSocket::receive_text() const {
   std::array<char, 256> text{};
   const ssize_t size = recv(socket_, text.data(), text.size(), 0);
-  if (size <= 0) throw std::runtime_error("a process of the benchmark has gone");
+  if (size <= 0) throw std::runtime_error("a benchmark process exited unexpectedly");
   return {text.begin(), text.begin() + size};
 }
 

@@ -7,7 +7,7 @@
 
 namespace shardwire::bench {
 
-/// Short messages between a process and its child. Throws if the other has gone.
+/// Carries short messages between a parent and its child. Calls throw if the peer has exited.
 class MessageSocket {
  public:
   explicit MessageSocket(int socket) : socket_(socket) {}
@@ -19,11 +19,11 @@ class MessageSocket {
   int socket_;
 };
 
-/// A forked process that serves a contender, and dies with this object or this process. Make it
+/// A forked server process, killed when this object is destroyed or this process exits. Create it
 /// before starting any thread.
 class Child : public MessageSocket {
  public:
-  /// Runs `serve` in the child, and returns once that has said where it listens.
+  /// Runs `serve` in the child, and waits for its first message, such as its address.
   explicit Child(const std::function<void(const MessageSocket& parent)>& serve);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;

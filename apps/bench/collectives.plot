@@ -1,4 +1,4 @@
-# For gnuplot. `times` names a file of the lines of `benchmarks collectives`.
+# For gnuplot. `times` is a file with the output of `benchmarks collectives`.
 set terminal svg size 900,560 font "sans,12" background "white"
 set multiplot layout 2,3 margins 0.08,0.97,0.13,0.92 spacing 0.08,0.15
 set logscale xy

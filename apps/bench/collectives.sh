@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Times collectives on two ranks beside Open MPI and Gloo, and then bf16 beside float32.
-# $1 holds the programs, and $2 is where the plot goes.
+# Compares collectives on two ranks with Open MPI and Gloo, and then bf16 with float32.
+# $1 is the folder with the built programs, and $2 is the path of the plot to write.
 set -euo pipefail
 PATH=$1:$PATH:/usr/sbin:/sbin
 
-# Two hosts, which are network namespaces inside a user namespace, with 1 Gbit/s each way.
+# The last line reruns this script as PID 1, to emulate two hosts on a 1 Gbit/s link.
 if (($$ == 1)); then
   mount -t tmpfs none /run
   for host in 1 2; do ip netns add "host$host"; done

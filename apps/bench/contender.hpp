@@ -20,19 +20,19 @@ struct TableShape {
 inline constexpr std::size_t max_batch = 4096;
 inline constexpr float learning_rate = 0.01F;
 
-/// Scattered, distinct and never 0.
+/// Maps a row number to a unique, pseudo-random key that is never 0.
 inline Key key_of(std::uint64_t row) {
   Key key = (row + 1) * 0xd1342543de82ef95U;
   key = (key ^ (key >> 32U)) * 0xaf251af3b0f025b5U;
   return key ^ (key >> 29U);
 }
 
-/// One way of serving the table. Failures are exceptions.
+/// An implementation of the table to be timed. Methods throw on failure.
 class Contender {
  public:
   virtual ~Contender() = default;
 
-  /// Room for the largest batch, if it serves only or best from memory of its own.
+  /// A buffer for the largest batch, if the contender needs or prefers its own. Otherwise empty.
   virtual std::span<float> own_values(std::size_t /*call*/) { return {}; }
 
   /// Makes one call, and waits for it. `values` has a row for each key.

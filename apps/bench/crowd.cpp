@@ -19,7 +19,7 @@ constexpr std::array crowd_workloads{
     Workload{Operation::update, max_batch},
 };
 
-/// Takes a turn at each workload whose index it hears, and says its mean and p99.
+/// Times each workload whose index the parent sends. Replies with total time, call count and p99.
 void work(const Worker& worker, TableShape shape, double seconds, const MessageSocket& parent) {
   const Table table = worker.table(bench_table(shape)).value();
   Slots slots = worker.slots(max_batch, shape.dim).value();
@@ -55,7 +55,7 @@ class Crowd {
     Settings settings{.listen = "127.0.0.1:0", .transport = transport, .shards = 1};
     const auto serve = [](const Node& node, const MessageSocket& parent) {
       parent.send_text(node.address());
-      std::ignore = node.wait();  // It ends badly, when the scheduler is killed.
+      std::ignore = node.wait();  // Returns an error when the scheduler is killed.
     };
     const auto schedule = [&](const MessageSocket& parent) {
       settings.servers = servers;
@@ -93,14 +93,14 @@ class Crowd {
   }
 
  private:
-  std::deque<Child> workers_;  // They go last, so that nobody is left to report their deaths.
+  std::deque<Child> workers_;  // Killed last, so that no scheduler logs their deaths.
   std::deque<Child> others_;
 };
 
 }  // namespace
 
 std::vector<Measurement> measure_crowd(const Options& options, TableShape shape) {
-  const double seconds = 4 * options.turn_seconds;  // Many time slices.
+  const double seconds = 4 * options.turn_seconds;  // Spans many OS time slices.
   const Crowd ours("auto", shape, seconds);
   const Crowd baseline("tcp", shape, seconds);
   std::vector<Measurement> results;

@@ -5,8 +5,8 @@
 
 namespace shardwire::bench {
 
-/// Two jobs of more processes than cores take turns, one on the transport "auto" and one on "tcp".
-/// Their figures are mean times, which count every stall.
+/// Alternates between two jobs with more processes than cores, one on the transport "auto" and one
+/// on "tcp". Reports mean times rather than medians, so that every stall counts.
 std::vector<Measurement> measure_crowd(const Options& options, TableShape shape);
 
 }  // namespace shardwire::bench

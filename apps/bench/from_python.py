@@ -1,4 +1,4 @@
-"""Times Python's pull beside C++'s, and a training step beside PyTorch's own embeddings.
+"""Compares pulls from Python with C++, and a training step with PyTorch's own embeddings.
 
 It also counts the bytes that pooling saves. `shardwire` and `benchmarks` must be on the PATH.
 """
@@ -27,7 +27,7 @@ random = np.random.default_rng(0)
 
 @contextlib.contextmanager
 def cluster(transport: str, shards: int = 1) -> Iterator[sw.Worker]:
-    """A worker of a standing cluster, whose scheduler and server are processes of their own."""
+    """Starts a standing cluster in child processes, and yields a worker that has joined it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     os.environ.update(
@@ -64,7 +64,7 @@ def race(label: str, unit: float, ours: Callable[[], float], theirs: Callable[[]
 
 
 def zipf(rows: int, *shape: int) -> NDArray[np.int64]:
-    """Id i is about as likely as 1 / i."""
+    """Draws ids so that the probability of id i is roughly proportional to 1 / i."""
     return np.asarray(np.exp(random.uniform(0, np.log(rows), shape)) - 1, np.int64)
 
 

@@ -6,7 +6,7 @@
 
 namespace shardwire::bench {
 
-/// Makes the processes that mpirun started the workers of a job too, with the same ranks.
+/// Initializes MPI, and joins mpirun's processes into a Shardwire job with the same ranks.
 class MpiJob {
  public:
   MpiJob() {

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t first_measured_rows = 1'000'000;
 
-// The scheduler's frames go over TCP, so they don't count for the other brokers.
+// The scheduler listens on TCP, so that its frames stay out of the shm and RDMA counters.
 Settings settings_for(const std::string& way) {
   static const std::string token =
       std::to_string(std::random_device()()) + std::to_string(std::random_device()());

@@ -9,15 +9,15 @@ namespace shardwire::bench {
 
 /// What filling the table cost.
 struct Growth {
-  /// The most bytes per row, beyond the row itself, at any size from a million rows on. For a
-  /// smaller table, at its full size. Zero for a table on another host.
+  /// The peak memory overhead per row, from a million rows on, or at full size for a smaller table.
+  /// Zero if the table is in an external cluster.
   double overhead_bytes = 0;
   double longest_call_ms = 0;
 };
 
 TableDefinition bench_table(TableShape shape);
 
-/// A scheduler and a server on this host. A process that has used RDMA cannot fork one that does.
+/// Forks a scheduler and a server. Call it before using RDMA, or the child cannot use RDMA.
 std::unique_ptr<Child> start_job(const std::string& transport);
 
 /// Shardwire, through its public API: one worker, and one server with one shard.
@@ -28,7 +28,7 @@ class Ours final : public Contender {
        const std::string& scheduler);
   ~Ours() override { std::ignore = table_.drop(); }
 
-  /// Over a broker that can use slots, those of each call in flight.
+  /// Over shm and RDMA, returns separate slots for each call in flight.
   std::span<float> own_values(std::size_t call) override;
 
   void call(Operation operation, std::span<const Key> keys, std::span<float> values) override {
@@ -38,7 +38,7 @@ class Ours final : public Contender {
 
   const Growth& growth() const { return growth_; }
 
-  /// The worker's and, if it was started here, the server's.
+  /// The worker's counters, plus the server's if this benchmark started the server.
   BrokerCounters counters() const;
 
  private:

@@ -1,4 +1,4 @@
-// Contenders take turns, so that a change in the host's speed falls on all of them.
+// Times contenders alternately, so that a change in the host's speed affects all of them equally.
 #pragma once
 
 #include <chrono>
@@ -22,10 +22,10 @@ double quantile(Samples samples, double fraction);
 /// Runs one contender for a while, and returns its time per call.
 using Turn = std::function<double()>;
 
-/// In each round, every contender takes one turn, in the order given. Returns each one's times.
+/// Runs each contender once per round, in the order given. Returns each contender's times.
 std::vector<Samples> race(std::size_t rounds, const std::vector<Turn>& contenders);
 
-/// The median, over the rounds, of the first's time divided by the second's.
+/// The median over all rounds of `first[round] / second[round]`.
 double median_ratio(Samples first, const Samples& second);
 
 }  // namespace shardwire::bench

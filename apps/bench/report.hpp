@@ -10,7 +10,7 @@ struct Timing {
   double p99_us = 0;
 };
 
-/// What the brokers did for one call, at both ends together.
+/// The brokers' work per call, summed over the worker and the server.
 struct BrokerCost {
   double copied_bytes = 0;
   double work_requests = 0;
@@ -24,8 +24,8 @@ struct Measurement {
   std::string baseline_name;
   Timing ours{};
   Timing baseline{};
-  /// The median, over the pairs of turns, of our median to the baseline's. Calls of one row are all
-  /// set beside the baseline's quickest turn.
+  /// Our time divided by the baseline's, as the median over all pairs of turns. Single-row calls
+  /// are compared with the baseline's quickest turn instead.
   double ratio = 0;
   std::optional<Timing> peer{};
   std::optional<BrokerCost> broker_cost{};
@@ -40,7 +40,7 @@ struct GrowthMeasurement {
 struct Report {
   std::size_t rows;
   std::size_t pairs;
-  std::string peer;  ///< Empty if there is none.
+  std::string peer;  ///< `Options::peer_name`, which may be empty.
   std::vector<Measurement> calls{};
   std::vector<GrowthMeasurement> growth{};
 };

@@ -29,20 +29,20 @@ constexpr std::array workloads{
     Workload{Operation::update, max_batch, KeyChoice::uniform, 4},
 };
 
-/// One contender's turns at one workload. A step takes a batch and gives microseconds per call.
+/// Times one contender on one workload. A `Step` runs a batch and returns microseconds per call.
 class Turns {
  public:
   using Step = std::function<double(std::span<const Key>)>;
 
   Turns(const Batches& batches, Step step) : batches_(batches), step_(std::move(step)) {}
 
-  /// So that pools have grown, and memory is mapped and registered.
+  /// Runs untimed steps, so that pools grow and memory is mapped and registered.
   void warm_up() {
     for (int i = 0; i < 3; ++i) step_(next_batch());
     steps_ = 0;
   }
 
-  /// Returns the turn's median.
+  /// Runs steps for `seconds`, and returns their median time.
   double take(double seconds) {
     step_(next_batch());  // Wakes the server.
     std::vector<double> times;
@@ -85,7 +85,7 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
   const Batches batches = make_batches(workload, options.rows);
   const std::size_t floats = workload.batch * result.dim;
   std::vector<float> memory((workload.in_flight * floats) + 16, 1.0F);
-  void* aligned = memory.data();  // To a cache line, as tensors are.
+  void* aligned = memory.data();  // Aligned to a cache line, as tensors are.
   std::size_t space = memory.size() * sizeof(float);
   auto* first = static_cast<float*>(std::align(64, sizeof(float), aligned, space));
   const auto values_of = [&](Contender& contender, std::size_t call = 0) {
@@ -94,7 +94,7 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
     return is_plain ? std::span(first + (call * floats), floats) : own.first(floats);
   };
 
-  // With several in flight, a step starts them on as many batches, waits, and divides its time.
+  // Starts `in_flight` calls on different batches, waits for all, and returns the time per call.
   std::size_t next = 0;
   std::vector<Rpc> calls(workload.in_flight);
   const auto together = [&](std::span<const Key> /*keys*/) {
@@ -126,7 +126,7 @@ void measure(Measurement& result, const Options& options, Ours& ours, Contender&
   const std::vector<Samples> medians = race(options.pairs, contenders);
   result.ours = our_turns.timing();
   if (workload.batch == 1) {
-    // The bare socket sleeps between calls. A host that is slow to wake it would flatter us.
+    // Use the baseline's best turn: it sleeps between calls, and slow wake-ups would favour us.
     result.baseline = bare_turns.quickest_turn();
     result.ratio = result.ours.median_us / result.baseline.median_us;
   } else {
@@ -161,13 +161,13 @@ void verify(Contender& contender, TableShape shape, bool updates) {
     return std::abs(value - (1 - (learning_rate * gradient))) <= 1e-6F * (1 + gradient);
   };
   if (!std::ranges::equal(rows, gradients, is_right)) {
-    throw std::runtime_error("a contender gave wrong rows");
+    throw std::runtime_error("a contender returned wrong rows in the check before timing");
   }
 }
 
 void measure_way(const std::string& way, TableShape shape, std::unique_ptr<Child> job,
                  const Options& options, Report& report) {
-  // Ours comes last, since the others fork and it starts threads.
+  // Create `ours` last: it starts threads, and the other contenders must fork before that.
   const auto peer = way == "tcp" && options.make_peer ? options.make_peer(shape) : nullptr;
   const auto bare_shm = way == "shm" ? make_bare_shm(shape) : nullptr;
   const auto bare = way == "embedded" ? make_bare_in_process(shape) : make_bare_tcp(shape);
@@ -181,7 +181,7 @@ void measure_way(const std::string& way, TableShape shape, std::unique_ptr<Child
   for (const Workload& workload : workloads) {
     if (way == "embedded" && workload.in_flight > 1) continue;  // Nothing would overlap.
     if (workload.plain_span && ours.own_values(0).empty()) continue;
-    // A bare call of one row through shared memory is two cache misses, and tells little.
+    // A bare single-row call over shared memory is just two cache misses, so use TCP's for that.
     const bool use_bare_shm = bare_shm && workload.batch > 1;
     const char* name = way == "embedded" ? "bare" : "bare tcp";
     report.calls.push_back({way, shape.dim, workload, use_bare_shm ? "bare shm" : name});

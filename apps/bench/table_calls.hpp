@@ -1,4 +1,4 @@
-// Times table calls beside the same job done with no framework, taking turns within one run.
+// Compares table calls with the same work done with no framework, alternating within one run.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,7 @@ struct Options {
   double turn_seconds = 0.04;
   bool json = false;
 
-  /// Another product, to take turns at pulling over TCP.
+  /// An optional third contender, such as Redis, that is timed only on pulls over TCP.
   std::string peer_name;
   std::function<std::unique_ptr<Contender>(TableShape)> make_peer;
 };

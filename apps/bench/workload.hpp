@@ -8,7 +8,7 @@ namespace shardwire::bench {
 
 enum class KeyChoice : std::uint8_t {
   uniform,  ///< Distinct within a batch.
-  zipf,     ///< Row i is about as likely as 1 / i, so keys repeat.
+  zipf,     ///< Row i has a probability roughly proportional to 1 / i, so keys repeat.
 };
 
 struct Workload {
@@ -16,7 +16,7 @@ struct Workload {
   std::size_t batch;
   KeyChoice keys = KeyChoice::uniform;
   std::size_t in_flight = 1;
-  bool plain_span = false;  ///< Though the contender has memory of its own.
+  bool plain_span = false;  ///< Pass ordinary memory, even if Shardwire has slots.
 };
 
 using Batches = std::vector<std::vector<Key>>;

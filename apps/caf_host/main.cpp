@@ -1,5 +1,5 @@
-// A CAF application with a job inside. Its own actors fit rows to targets by gradient descent, and
-// never block. A hook tells another of its actors of every call.
+// A CAF application that embeds a Shardwire job. Its actors fit rows to targets by gradient descent
+// without blocking. A hook reports each finished call to another actor.
 #include <shardwire/caf.hpp>
 
 #include <caf/actor_system.hpp>
@@ -24,7 +24,7 @@ constexpr int steps = 20;
 
 using Report = caf::atom_constant<caf::atom("report")>;
 
-/// Counts the calls that the hook tells it of.
+/// Counts the calls that the hook reports.
 caf::behavior call_counter(caf::stateful_actor<std::map<std::string, int>>* self) {
   return {
       [=](const sw::Event& event) { ++self->state[std::get<sw::CallFinished>(event).call]; },
@@ -35,7 +35,7 @@ caf::behavior call_counter(caf::stateful_actor<std::map<std::string, int>>* self
   };
 }
 
-/// Moves the row of `key` towards the value `key`, and tells `owner` how far it got.
+/// Moves the row of `key` towards the value `key`, and sends the final value to `owner`.
 caf::behavior learner(caf::stateful_actor<int>* self, const sw::Worker* worker,
                       const sw::Table* table, int key, const caf::actor& owner) {
   const std::array keys{static_cast<sw::Key>(key)};
@@ -71,7 +71,7 @@ void run(caf::actor_system& system) {
   const auto print = [](const std::string& line) { std::cout << line << '\n'; };
   for (int done = 0; done < learners; ++done) self->receive(print);
 
-  worker.close().value();  // By now the hook has had every event.
+  worker.close().value();  // Returns after the hook has received every event.
   self->send(counter, Report::value);
   self->receive(print);
 }

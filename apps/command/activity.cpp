@@ -12,12 +12,11 @@ namespace {
 
 using wire::NodeSurvey;
 
-// A node is late if it has kept others waiting for this long at once, or for this share of the
-// time.
+// A node is late if it delays one barrier this long, or delays barriers for this share of the time.
 constexpr double late_seconds = 0.25;
 constexpr double late_share = 0.25;
 
-/// A count that has fallen is a replacement's, which started from 0.
+/// A counter that has decreased belongs to a replacement node, which started from 0.
 double counter_delta(std::uint64_t before, std::uint64_t now) {
   return static_cast<double>(now >= before ? now - before : now);
 }
@@ -57,7 +56,7 @@ struct CallTotals {
   std::map<int, std::uint64_t> buckets;
 };
 
-/// Takes the calls of a bucket to be spread evenly over it.
+/// Estimates a latency quantile in seconds, interpolating linearly within a histogram bucket.
 double quantile(const std::map<int, double>& buckets, double share) {
   double left = 0;
   for (const auto& [bucket, count] : buckets) left += count * share;

@@ -1,4 +1,4 @@
-// What a job did between two surveys.
+// What a job did between two metrics snapshots.
 #pragma once
 
 #include <shardwire/survey.pb.h>
@@ -16,14 +16,14 @@ struct WorkerActivity {
   double calls = 0;
   double failures = 0;
   double bytes = 0;
-  double p50_seconds = 0;  ///< Of all calls but barriers.
+  double p50_seconds = 0;  ///< Latency of all calls except barriers and steps.
   double p99_seconds = 0;
   std::uint64_t open_requests = 0;
   std::uint64_t retries = 0;
-  double barrier_delay = 0;  ///< The share of the time in which only this one was missing.
+  double barrier_delay = 0;  ///< The share of the time that barriers waited only for this worker.
 };
 
-/// Of a shard, or of a table on all shards.
+/// The load on one shard, or on one table summed over all shards.
 struct Load {
   std::string name;
   std::string state{};
@@ -41,7 +41,7 @@ struct Activity {
   std::vector<WorkerActivity> workers{};
   std::vector<Load> shards{};
   std::vector<Load> tables{};
-  std::optional<std::size_t> hottest{};  ///< Among the shards, if any had work.
+  std::optional<std::size_t> hottest{};  ///< The busiest shard's index, if any had work.
   double hottest_share = 0;
   std::vector<std::string> late{};
 };

@@ -30,7 +30,7 @@ std::string first_line(const fs::path& file) {
   return line;
 }
 
-/// Runs a whole job over the broker, and has rows go each way.
+/// Runs a whole job over `transport`, and checks that a row survives a put and a pull.
 Status try_broker(const std::string& transport) try {
   Settings settings{.listen = "127.0.0.1:0",
                     .advertise = "",
@@ -54,7 +54,7 @@ Status try_broker(const std::string& transport) try {
   table.put(key, sent).wait().value();
   table.pull(key, back).wait().value();
   if (std::ranges::equal(back.values(), sent)) return {};
-  return {Code::protocol_error, "a row came back changed"};
+  return {Code::protocol_error, "a pulled row differs from the row that was put"};
 } catch (const Error& error) {
   return error.status();
 }
@@ -96,7 +96,7 @@ void report_interfaces() {
   freeifaddrs(first);
 }
 
-/// Gives the advice if the limit is below `ample` of the unit.
+/// Prints a soft resource limit in multiples of `unit`, with `advice` if that is below `ample`.
 void report_limit(std::string_view topic, int resource, rlim_t unit, std::string_view unit_name,
                   rlim_t ample, std::string_view advice) {
   rlimit limit{};
@@ -106,8 +106,8 @@ void report_limit(std::string_view topic, int resource, rlim_t unit, std::string
   report(topic, fmt::format("{}{}", allowed, unit_name), allowed < ample ? advice : "");
 }
 
-/// Whether this process may lock more than `ulimit -l`, as one with CAP_IPC_LOCK may. The range
-/// that it tries is inaccessible, so it takes no memory.
+/// Whether this process may lock more than `ulimit -l`, as CAP_IPC_LOCK allows. The test mapping is
+/// PROT_NONE, so it takes no memory.
 bool may_exceed_locked_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
@@ -156,12 +156,12 @@ int doctor() {
     report("locked memory", "unlimited, by CAP_IPC_LOCK");
   } else {
     report_limit("locked memory", RLIMIT_MEMLOCK, 1024, " KiB", 1U << 18U,
-                 "RDMA has room for fewer links, and copies more; raise `ulimit -l`");
+                 "a low limit allows fewer RDMA links and forces more copies; raise `ulimit -l`");
   }
   report_limit("open files", RLIMIT_NOFILE, 1, "", 4096,
-               "each link takes one or two; raise `ulimit -n` for a large job");
+               "each link uses one or two descriptors; raise `ulimit -n` for a large job");
   report_limit("file size", RLIMIT_FSIZE, 1024, " KiB", 1U << 20U,
-               "it caps shared memory too; raise `ulimit -f`");
+               "this also limits shared memory; raise `ulimit -f`");
   fmt::print("Speed\n");
   report_speed();
   return can_run ? 0 : 1;

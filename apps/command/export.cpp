@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t max_floats_per_pull = std::size_t{1} << 20U;
 
-/// A file that gets its name only once it is whole.
+/// Writes to a temporary file, which `commit` renames to the final path.
 class AtomicFile {
  public:
   explicit AtomicFile(fs::path path)
@@ -81,7 +81,7 @@ void write_rows(AtomicFile& file, const SavedTable& table, std::span<const Key> 
   }
 }
 
-/// Both formats have a header's length and then the header, padded to align the data.
+/// Writes `magic`, the header's length and the header, padded so that the data is 64-byte aligned.
 template <class Length>
 void write_header(AtomicFile& file, std::string_view magic, std::string header,
                   std::string_view end) {

@@ -39,7 +39,8 @@ int inspect(const std::string& folder, std::optional<std::uint64_t> generation, 
   int exit_status = 0;
   for (const std::uint64_t number : numbers) {
     const Result<Checkpoint> checkpoint = Checkpoint::open(folder, number);
-    if (!generation && checkpoint.status().code() == Code::not_found) continue;  // Just pruned.
+    // A concurrent save may have deleted this generation since it was listed.
+    if (!generation && checkpoint.status().code() == Code::not_found) continue;
     fmt::print("generation {}\n", number);
     if (checkpoint.ok()) describe(checkpoint.value());
     std::fflush(stdout);

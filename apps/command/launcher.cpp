@@ -21,11 +21,11 @@ using Clock = std::chrono::steady_clock;
 using detail::Attendance;
 using Exit = ProcessGroup::Exit;
 
-// Together these stay under the 5 s within which a failed job is gone.
+// A failed job must have exited within 5 s, so the sum of these two must stay below that.
 constexpr auto time_to_find_cause = 1500ms;
 constexpr auto time_to_stop = 2500ms;
 
-/// A broker that is asked for by name carries all of the job's frames.
+/// An explicitly chosen transport carries all of the job's frames, including the scheduler's.
 std::string scheduler_address() {
   const char* variable = std::getenv("SHARDWIRE_TRANSPORT");
   const std::string transport = variable == nullptr ? "" : variable;
@@ -42,8 +42,8 @@ bool contains(const std::vector<std::string>& nodes, const std::string& node) {
   return std::ranges::find(nodes, node) != nodes.end();
 }
 
-/// A failing node leaves the job before its process ends. Others that fail because of it may end
-/// sooner, so the order of leaving tells the cause better than the order of exits.
+/// Finds the node that failed first. A failing node leaves the job before its process exits, and
+/// nodes that fail as a result may exit sooner, so this uses the order of leaving, not of exits.
 Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen,
                  Clock::time_point end) {
   Exit cause = std::move(first_seen);
@@ -67,7 +67,7 @@ Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen,
   return cause;
 }
 
-/// The first exit that the job cannot do without.
+/// Returns the first process exit that makes the job fail, if any.
 std::optional<Exit> first_failure(const ProcessGroup& group, const Node& scheduler, int workers) {
   const std::vector<std::string> joined = Attendance(scheduler).joined;
   // Workers that have all left need no servers, and may still be saving their results.
@@ -77,13 +77,13 @@ std::optional<Exit> first_failure(const ProcessGroup& group, const Node& schedul
     if (exit.code != 0 && (servers_needed || is_worker(exit.name))) return exit;
     if (is_worker(exit.name) && !contains(joined, exit.name) &&
         std::ranges::any_of(joined, is_worker)) {
-      return Exit{exit.name, 1, "ended without joining the job, for which the others wait"};
+      return Exit{exit.name, 1, "ended without joining the job, while other workers wait for it"};
     }
   }
   return std::nullopt;
 }
 
-/// A node that the scheduler gave up on, and whose process does not end: it is frozen.
+/// Returns a node that the scheduler declared dead but whose process has not exited by `end`.
 std::optional<Exit> first_frozen(ProcessGroup& group, const Node& scheduler,
                                  Clock::time_point end) {
   for (const std::string& name : Attendance(scheduler).died) {
@@ -103,7 +103,8 @@ void stop_all(ProcessGroup& group, int signal) {
 
 std::string make_token() {
   std::array<unsigned char, 16> bytes{};
-  if (RAND_bytes(bytes.data(), bytes.size()) != 1) throw std::runtime_error("no random numbers");
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1)
+    throw std::runtime_error("cannot generate the job's token: OpenSSL's RAND_bytes failed");
   return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
@@ -112,11 +113,11 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
   ProcessGroup group;
   const char* token = std::getenv("SHARDWIRE_TOKEN");
   if (token == nullptr || *token == 0) setenv("SHARDWIRE_TOKEN", make_token().c_str(), 1);
-  setenv("PYTHONUNBUFFERED", "1", 0);        // Its output goes to a pipe now.
-  setenv("SHARDWIRE_LOG_LEVEL", "warn", 0);  // A server that is started by hand says more.
+  setenv("PYTHONUNBUFFERED", "1", 0);        // Python would buffer output that goes to a pipe.
+  setenv("SHARDWIRE_LOG_LEVEL", "warn", 0);  // `shardwire server` would default to "info".
   unsetenv("SHARDWIRE_LISTEN");
   unsetenv("SHARDWIRE_ADVERTISE");
-  // The launcher reports failures itself.
+  // The scheduler logs only errors, because the launcher reports failed nodes itself.
   const Node scheduler = start_scheduler({.listen = scheduler_address(),
                                           .servers = servers,
                                           .workers = workers,
@@ -132,7 +133,7 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
   };
   const std::vector<std::string> stock_server{std::filesystem::read_symlink("/proc/self/exe"),
                                               "server"};
-  // The servers come first, so that they do not get the workers' variables.
+  // Start the servers first, so that they do not inherit the workers' torchrun variables.
   for (int rank = 0; rank < servers; ++rank)
     spawn("server", rank, server_program.empty() ? stock_server : std::vector{server_program});
   const TorchVariables torch_variables;
@@ -159,7 +160,7 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
       return cause->code;
     }
     if (std::ranges::count_if(group.exits(), is_worker, &Exit::name) == workers) {
-      stop_all(group, SIGTERM);  // The servers, if the workers never joined.
+      stop_all(group, SIGTERM);  // Servers are still running if the workers never joined.
       return 0;
     }
   }

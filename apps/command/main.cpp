@@ -1,4 +1,3 @@
-// The shardwire command.
 #include <shardwire/shardwire.hpp>
 
 #include <CLI/CLI.hpp>
@@ -20,7 +19,7 @@ namespace {
 
 constexpr int usage_error = 2;
 
-/// Offers settings as flags. A flag sets its variable, so that child processes get it too.
+/// Adds a flag for each setting. The flag sets the environment variable, which children inherit.
 void add_settings(CLI::App& command, std::initializer_list<std::string> names) {
   for (const std::string& name : names) {
     const sw::SettingInfo info = sw::describe_setting(name).value();
@@ -41,8 +40,7 @@ void add_settings(CLI::App& command, std::initializer_list<std::string> names) {
   }
 }
 
-/// The usual soft limit of 1,024 is too low for a few hundred workers. Child processes inherit
-/// ours.
+/// The usual soft limit of 1,024 is too low for hundreds of workers. Children inherit the new one.
 void raise_descriptor_limit() {
   // A container's hard limit may be a billion, and some programs close every possible descriptor.
   constexpr rlim_t plenty = 1U << 20U;
@@ -97,7 +95,7 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(1, 256))
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
-  run.add_option("--server-program", server_program, "Your own, to run as each server");
+  run.add_option("--server-program", server_program, "A custom program to run as each server");
   add_settings(run, {"shards", "partitions", "data-dir", "transport", "rdma-device",
                      "rdma-traffic-class", "timeout", "dead-after", "chunk-bytes",
                      "in-flight-bytes", "wire", "log-level", "metrics", "insecure"});
@@ -114,22 +112,22 @@ int run(int argc, char** argv) {
   }
 
   sw::bench::Options bench_options;
-  CLI::App& bench = *app.add_subcommand("bench", "Time table calls beside a bare socket");
+  CLI::App& bench = *app.add_subcommand("bench", "Benchmark table calls against a bare socket");
   sw::bench::add_flags(bench, bench_options);
   add_settings(bench, {"chunk-bytes", "rdma-device", "rdma-traffic-class"});
 
   sw::command::TopOptions view;
   CLI::App& top = *app.add_subcommand("top", "Watch a job that was started with --metrics");
-  top.add_option("address", view.address, "Its metrics' HOST:PORT")
+  top.add_option("address", view.address, "HOST:PORT of the job's metrics endpoint")
       ->envname("SHARDWIRE_METRICS")
       ->required();
-  top.add_option("--interval", view.interval_seconds, "Seconds over which rates are taken")
+  top.add_option("--interval", view.interval_seconds, "Seconds between updates")
       ->check(CLI::Range(0.01, 3600.0))
       ->capture_default_str();
-  top.add_flag("--once", view.once, "Print one view and end");
-  top.add_flag("--json", view.json, "Print each view as a line of JSON");
+  top.add_flag("--once", view.once, "Print one update and exit");
+  top.add_flag("--json", view.json, "Print each update as a line of JSON");
 
-  CLI::App& doctor = *app.add_subcommand("doctor", "Say which brokers work on this host");
+  CLI::App& doctor = *app.add_subcommand("doctor", "Check which transports work on this host");
   add_settings(doctor, {"transport", "rdma-device", "rdma-traffic-class"});
 
   std::string folder;
@@ -144,12 +142,13 @@ int run(int argc, char** argv) {
     reader->add_option("folder", folder, "The checkpoint's folder")->required();
     reader
         ->add_option("--generation", generation,
-                     reader == &inspect ? "Only this one" : "If not the newest")
+                     reader == &inspect ? "Show only this generation" : "Default: the newest")
         ->check(CLI::PositiveNumber);
   }
-  inspect.add_flag("--quick", quick, "Do not read the rows");
+  inspect.add_flag("--quick", quick, "Do not read the rows to verify their checksums");
   exporter.add_option("table", table, "The table's name")->required();
-  exporter.add_option("output", output, "X.safetensors, or X.npy for X.keys.npy and X.rows.npy")
+  exporter
+      .add_option("output", output, "X.safetensors, or X.npy to write X.keys.npy and X.rows.npy")
       ->required();
 
   try {
@@ -157,7 +156,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : usage_error;
   }
-  if (!doctor.parsed()) raise_descriptor_limit();  // It reports the limit that users' programs get.
+  if (!doctor.parsed()) raise_descriptor_limit();  // `doctor` reports the original limit.
   if (run.parsed()) return sw::command::launch(servers, workers, program, server_program);
   if (scheduler.parsed()) return serve(sw::start_scheduler);
   if (server.parsed()) return serve(sw::start_server);

@@ -32,7 +32,8 @@ void signal_with_group(pid_t child, int number) {
   if (kill(-child, number) != 0) kill(child, number);
 }
 
-/// The lifeline carries each child's id when it starts, and the negated id when it has ended.
+/// The guard process. Reads each child's pid when it starts, and the negated pid when it exits.
+/// When the pipe closes, kills the remaining children and then its own process group.
 [[noreturn]] void guard(int guard_pipe) {
   sigset_t all;
   sigfillset(&all);
@@ -55,9 +56,9 @@ ProcessGroup::ProcessGroup() {
   for (const int number : {SIGINT, SIGTERM, SIGTSTP, SIGCHLD}) sigaddset(&taken, number);
   struct sigaction on_hangup{};
   sigaction(SIGHUP, nullptr, &on_hangup);
-  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&taken, SIGHUP);  // It is ignored under nohup.
+  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&taken, SIGHUP);  // nohup ignores SIGHUP.
   sigprocmask(SIG_BLOCK, &taken, nullptr);
-  std::signal(SIGCHLD, SIG_DFL);  // If it was ignored, children would leave no exit status.
+  std::signal(SIGCHLD, SIG_DFL);  // Ignoring SIGCHLD would discard children's exit statuses.
   signals_ = checked(signalfd(-1, &taken, SFD_CLOEXEC), "signalfd");
 
   const auto [guards_end, our_end] = open_pipe();
@@ -66,8 +67,8 @@ ProcessGroup::ProcessGroup() {
     close(our_end);
     guard(guards_end);
   }
-  guard_pipe_ = {guards_end, our_end};  // With both ends open here, writing cannot raise SIGPIPE.
-  setpgid(guard_, guard_);              // The guard does so too. Whoever is first makes the group.
+  guard_pipe_ = {guards_end, our_end};  // Holding the read end too prevents SIGPIPE.
+  setpgid(guard_, guard_);              // The guard calls this too, since either may run first.
 }
 
 ProcessGroup::~ProcessGroup() {
@@ -76,7 +77,7 @@ ProcessGroup::~ProcessGroup() {
   waitpid(guard_, nullptr, 0);
   relay_.close_pipes();
   if (!final_message_.empty()) relay_.queue_message(final_message_);
-  // If the reader has stalled, a signal gives up on it.
+  // Flush the remaining output. After an interrupting signal, give up if the reader has stalled.
   while (relay_.has_backlog()) {
     const auto start = std::chrono::steady_clock::now();
     if (relay_.pump(signals_)) note_signal();

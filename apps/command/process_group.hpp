@@ -12,40 +12,39 @@
 
 namespace shardwire::command {
 
-/// Child processes that cannot outlive this one, nor can their own children.
+/// Starts child processes, and ensures that neither they nor their children outlive this process.
 ///
-/// They share a process group with a guard, which kills the group when its pipe to this process
-/// closes, and any group that a child made for itself. That works even if this process is killed.
+/// The children share a process group with a guard process. When this process ends, even by
+/// SIGKILL, the guard's pipe closes, and it kills that group and any group that a child created.
 class ProcessGroup {
  public:
   struct Exit {
     std::string name;
-    int code;  ///< As a shell gives it: 128 + the signal for a process that was killed.
+    int code;  ///< The exit status, or 128 + the signal number for a process that was killed.
     std::string description;
   };
 
-  /// Must come before any thread is started. Takes over SIGCHLD, and the signals that ask a
-  /// process to end or to pause.
+  /// Call before starting any thread. Takes over SIGCHLD, SIGINT, SIGTERM, SIGHUP and SIGTSTP.
   ProcessGroup();
   ProcessGroup(const ProcessGroup&) = delete;
   ProcessGroup& operator=(const ProcessGroup&) = delete;
-  /// Kills what is left, and passes on its last output.
+  /// Kills the remaining children, and forwards their last output.
   ~ProcessGroup();
 
   /// Starts `command` with this process's environment. Its lines get the prefix "[name] ".
   /// Throws std::system_error.
   void spawn(const std::string& name, std::vector<std::string> command);
 
-  /// Passes on output, and notes exits and signals, for at most a moment.
+  /// Forwards output, and records exits and signals. Blocks for at most `Relay::poll_timeout`.
   void pump();
 
   void signal_all(int number) const;
 
-  /// Prints a line to standard error, after the last of the output.
+  /// Sets a line for the destructor to print to standard error, after all the children's output.
   void set_final_message(std::string line) { final_message_ = std::move(line); }
 
   bool any_running() const { return !running_.empty(); }
-  /// In the order seen.
+  /// The children that have exited, in the order they were reaped.
   const std::vector<Exit>& exits() const { return exits_; }
   /// The first signal that asked this process to end.
   std::optional<int> interruption() const { return interruption_; }

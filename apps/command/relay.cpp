@@ -13,7 +13,7 @@
 namespace shardwire::command {
 namespace {
 
-// A pipe holds this much. A longer line is passed on in pieces.
+// The capacity of a pipe. A longer line is forwarded in pieces.
 constexpr std::size_t max_line_bytes = 65'536;
 
 }  // namespace
@@ -44,14 +44,14 @@ bool Relay::pump(int other) {
 }
 
 void Relay::close_pipes() {
-  // A process that got away may still hold a pipe, so this cannot wait for its end.
+  // A process that escaped the kill may still hold a pipe open, so do not wait for end of file.
   for (Source& source : std::exchange(sources_, {})) {
     for (int reads = 0; reads < 2 && source.pipe >= 0; ++reads) read_from(source);
     if (source.pipe >= 0) close(source.pipe);
   }
 }
 
-// Closes the pipe if it has nothing.
+// Closes the pipe if the read returns no data.
 void Relay::read_from(Source& source) {
   std::array<char, max_line_bytes> bytes;
   const ssize_t got = read(source.pipe, bytes.data(), bytes.size());
@@ -74,7 +74,7 @@ void Relay::read_from(Source& source) {
   if (got <= 0) close(std::exchange(source.pipe, -1));
 }
 
-// A pipe that is ready takes PIPE_BUF bytes without blocking.
+// A pipe that polls as writable accepts PIPE_BUF bytes without blocking.
 void Relay::write_some() {
   auto& [to, bytes] = backlog_.front();
   const ssize_t wrote = write(to, bytes.data(), std::min<std::size_t>(bytes.size(), PIPE_BUF));

@@ -7,22 +7,22 @@
 
 namespace shardwire::command {
 
-/// Passes children's output on, line by line with a prefix. It never blocks, so a reader that
-/// stalls holds up the children but not the launcher.
+/// Forwards children's output line by line, with a prefix. It never blocks on a write, so a stalled
+/// reader blocks the children but not the launcher.
 class Relay {
  public:
   static constexpr std::chrono::milliseconds poll_timeout{50};
 
-  /// Takes over `pipe`, whose lines go to the descriptor `to`.
+  /// Takes ownership of `pipe`, and forwards its lines to the descriptor `to`.
   void add(int pipe, int to, std::string prefix);
 
   /// Queues a line of the launcher's own for standard error.
   void queue_message(const std::string& line);
 
-  /// Moves what it can. Waits a moment for that, or until `other` is readable, which it returns.
+  /// Polls for up to `poll_timeout` and forwards output. Returns whether `other` is readable.
   bool pump(int other);
 
-  /// Takes what the pipes hold now, and closes them.
+  /// Queues the data that is left in the pipes, and closes them.
   void close_pipes();
 
   bool has_backlog() const { return !backlog_.empty(); }

@@ -16,7 +16,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// A header cannot carry every byte, and the endpoint decodes these escapes.
+/// Escapes bytes that an HTTP header cannot carry. The metrics endpoint decodes them.
 std::string percent_encoded(std::string_view token) {
   std::string encoded;
   for (const unsigned char byte : token) {
@@ -37,7 +37,7 @@ Result<wire::Survey> fetch_snapshot(const Address& address) {
     return Status(Code::unreachable,
                   "no job serves metrics at " + where + "; start one with --metrics");
   if (response->status == 401)
-    return Status(Code::refused, where + " wants the job's token in SHARDWIRE_TOKEN");
+    return Status(Code::refused, where + " wants the job's token; set SHARDWIRE_TOKEN to it");
   wire::Survey snapshot;
   if (response->status == 200 && snapshot.ParseFromString(response->body) &&
       snapshot.nodes_size() != 0)
@@ -45,7 +45,7 @@ Result<wire::Survey> fetch_snapshot(const Address& address) {
   return Status(Code::protocol_error, where + " is not a job's metrics endpoint");
 }
 
-/// Such as "12.3k".
+/// Formats a number with an SI suffix, such as "12.3k".
 std::string brief(double number) {
   const char* unit = "";
   for (const char* next : {"k", "M", "G", "T"}) {
@@ -67,7 +67,7 @@ std::string brief_time(double seconds) {
 
 class Screen {
  public:
-  /// A list is cut to `most_rows`.
+  /// Each list shows at most `most_rows` rows.
   Screen(bool in_colour, std::size_t most_rows) : in_colour_(in_colour), most_rows_(most_rows) {}
 
   std::string draw(Activity activity) {

@@ -9,8 +9,8 @@
 
 namespace shardwire::command {
 
-// The socket is bound and never listens. The system then gives its port to nobody else, while
-// PyTorch, which names the port and also sets SO_REUSEADDR, can listen on it.
+// The socket is bound but never listens, so the kernel does not assign its port to anyone else.
+// PyTorch can still listen on the port, because it binds it explicitly with SO_REUSEADDR.
 TorchVariables::TorchVariables() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   const int on = 1;
   sockaddr_in bound{AF_INET, 0, {htonl(INADDR_ANY)}, {}};
@@ -38,7 +38,7 @@ void TorchVariables::set_for_worker(int rank, int workers) const {
   set("GROUP_WORLD_SIZE", 1);
   set("MASTER_PORT", port_);
   setenv("MASTER_ADDR", "127.0.0.1", 1);
-  // If an outer launcher left these, they would contradict ours.
+  // Values inherited from an outer launcher would contradict the variables above.
   unsetenv("NODE_RANK");
   unsetenv("TORCHELASTIC_USE_AGENT_STORE");
 }

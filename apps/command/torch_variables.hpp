@@ -3,7 +3,7 @@
 namespace shardwire::command {
 
 /// Sets the variables that torchrun gives its workers, so that `init_process_group` works in the
-/// children of `shardwire run`. It keeps MASTER_PORT free for as long as it lives.
+/// children of `shardwire run`. Reserves MASTER_PORT until it is destroyed.
 class TorchVariables {
  public:
   /// Throws std::system_error.
@@ -12,7 +12,7 @@ class TorchVariables {
   TorchVariables& operator=(const TorchVariables&) = delete;
   ~TorchVariables();
 
-  /// For the next child.
+  /// Sets the variables in this process's environment, for the next child to inherit.
   void set_for_worker(int rank, int workers) const;
 
  private:

@@ -1,4 +1,4 @@
-set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH ON) # The package is for the Python on the PATH.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH ON) # Build for the Python on the PATH.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
@@ -6,11 +6,11 @@ find_package(nanobind CONFIG REQUIRED)
 
 shardwire_sources(sources core/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
-# Not ours to warn of or to lint.
+# nanobind is third-party code, so turn off warnings and linting for it.
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(_core PRIVATE SHARDWIRE_VERSION="${PROJECT_VERSION}")
-# PyTorch brings a Protobuf of its own, so nothing but the entry point is exported.
+# Export only the entry point, so that our Protobuf symbols cannot clash with PyTorch's.
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)
 
 if(SKBUILD)

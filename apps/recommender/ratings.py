@@ -1,4 +1,4 @@
-"""Ratings from a file, as MovieLens ships them or a spreadsheet saves them, or made up."""
+"""Reads ratings from a MovieLens file or a spreadsheet export, or generates synthetic ones."""
 
 import csv
 import hashlib
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-# How the headings of the three columns start.
+# The accepted heading prefixes for the user, item and rating columns.
 HEADINGS = (("user", "customer"), ("movie", "item", "product"), ("rating", "score", "stars"))
 DELIMITERS = ("\t", ";", "|", ",", " ")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
@@ -45,7 +45,7 @@ class Ratings:
 
 
 def synthetic(count: int) -> Ratings:
-    """Stars from hidden tastes of 4 dimensions, plus noise."""
+    """Generates ratings of 1 to 5 from latent vectors of 4 dimensions, plus noise."""
     random = np.random.default_rng(0)
     user_count, item_count = count // 100 + 1, count // 200 + 1
     users, items = random.integers(user_count, size=count), random.integers(item_count, size=count)
@@ -78,7 +78,7 @@ def score_of(text: str) -> float:
 
 
 def rows_of(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each line that has any, with its number."""
+    """Yields the line number and the cells of each non-empty line."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     for row in reader:
         cells = [cell.strip() for cell in row]
@@ -87,7 +87,7 @@ def rows_of(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def headed_columns(cells: list[str]) -> list[int] | None:
-    """Of several headings that fit, such as "rating" and "rating date", the shortest counts."""
+    """Finds columns by heading. If several match, prefers one ending in "id", then the shortest."""
     columns = []
     for starts in HEADINGS:
         fits = [cell for cell in cells if cell.lower().startswith(starts)]
@@ -99,7 +99,7 @@ def headed_columns(cells: list[str]) -> list[int] | None:
 
 
 def plain_columns(cells: list[str]) -> list[int] | None:
-    """With no heading, the first three that are in use."""
+    """For a file without headings: three columns, starting at the first non-empty cell."""
     first = next(index for index, cell in enumerate(cells) if cell)
     if len(cells) < first + 3 or not NUMBER.fullmatch(cells[first + 2]):
         return None
@@ -107,7 +107,7 @@ def plain_columns(cells: list[str]) -> list[int] | None:
 
 
 def find_table(text: str) -> tuple[Iterator[tuple[int, list[str]]], list[int]]:
-    """The rows of ratings, and their columns for user, item and rating."""
+    """Returns the data rows, and the column indexes of user, item and rating."""
     start = text[: 1 << 16]
     for find_columns in (headed_columns, plain_columns):
         for delimiter in DELIMITERS:
@@ -138,9 +138,9 @@ def read(path: Path) -> Ratings:
                 items.append(key_of(item))
                 scores.append(score_of(score))
             except ValueError as error:
-                if headed_columns(cells) != columns:  # Files that were joined repeat the heading.
+                if headed_columns(cells) != columns:  # Concatenated files repeat the heading.
                     raise RatingsError(f"line {line}: {error}") from None
                 del users[len(scores) :], items[len(scores) :]
     except csv.Error as error:
-        raise RatingsError(f"it is not a table in text: {error}") from None
+        raise RatingsError(f"cannot parse the file as CSV: {error}") from None
     return Ratings(np.array(users), np.array(items), np.array(scores))

@@ -20,12 +20,12 @@ import shardwire as sw
 import shardwire.torch
 from ratings import Ratings, RatingsError
 
-HELD_OUT = 10  # One rating in so many.
+HELD_OUT = 10  # One rating in this many is held out for evaluation.
 PENALTY = 0.02
 
 
 class Model(torch.nn.Module):
-    """A rating is the mean, plus a bias for user and item each, plus their vectors' product."""
+    """Predicts the mean rating + user bias + item bias + the dot product of their vectors."""
 
     def __init__(self, worker: sw.Worker, mean: float, dim: int, lr: float) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Model(torch.nn.Module):
 
 
 def own_batches(worker: sw.Worker, data: Ratings, batch_size: int) -> Iterator[Ratings]:
-    """This worker's part of each batch. It may be empty, so that all take as many steps."""
+    """Yields this worker's part of each batch, even if empty, so all take equally many steps."""
     for first in range(0, len(data), batch_size):
         yield data[first + worker.rank : first + batch_size : worker.size]
 
@@ -70,7 +70,7 @@ def report(worker: sw.Worker, line: str) -> None:
 
 
 def resume(worker: sw.Worker, folder: Path, fingerprint: str) -> int:
-    """Loads the folder's checkpoint, if it has one, and gives the epochs that it has done."""
+    """Loads the folder's checkpoint, if any, and returns the number of completed epochs."""
     try:
         blob = sw.Checkpoint(folder).blob
     except sw.Error as error:
@@ -78,7 +78,7 @@ def resume(worker: sw.Worker, folder: Path, fingerprint: str) -> int:
             raise
         return 0
     if fingerprint.encode() not in blob:
-        sys.exit(f"{folder} holds a model of other ratings. Name another folder")
+        sys.exit(f"{folder} holds a model trained on other ratings. Pass another --checkpoint")
     if worker.rank == 0:
         worker.load(folder)
     worker.barrier("loaded")
@@ -145,9 +145,9 @@ def parse_options() -> argparse.Namespace:
         type=Path,
         help="u.data, ratings.dat or a CSV file; synthetic ratings by default",
     )
-    parser.add_argument("--epochs", type=positive, default=5, help="in all, with resumed ones")
-    parser.add_argument("--dim", type=positive, default=16, help="of a user's and an item's vector")
-    parser.add_argument("--batch", type=positive, default=1024, help="over all workers")
+    parser.add_argument("--epochs", type=positive, default=5, help="total, with resumed epochs")
+    parser.add_argument("--dim", type=positive, default=16, help="length of user and item vectors")
+    parser.add_argument("--batch", type=positive, default=1024, help="batch size over all workers")
     parser.add_argument("--lr", type=float, default=0.1, help="Adagrad's learning rate")
     parser.add_argument("--checkpoint", type=Path, help="a folder to save in and to resume from")
     return parser.parse_args()
@@ -162,7 +162,7 @@ def main() -> None:
             raise RatingsError(f"it has {len(data)} ratings, and training needs {HELD_OUT}")
         with sw.join() as worker:
             if worker.size == 0:
-                sys.exit("a standing cluster will not do: start the scheduler with --workers")
+                sys.exit("training needs a fixed worker count: start the scheduler with --workers")
             source = f"ratings from {options.ratings}" if options.ratings else "SYNTHETIC ratings"
             users, items = len(np.unique(data.users)), len(np.unique(data.items))
             report(worker, f"{len(data):,} {source}, by {users:,} users of {items:,} items")

@@ -1,4 +1,4 @@
-# A project of its own, to copy. It builds against the installed package.
+# A standalone example project that you can copy. It builds against the installed package.
 cmake_minimum_required(VERSION 3.25)
 project(vector_store LANGUAGES CXX)
 

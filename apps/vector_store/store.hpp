@@ -14,7 +14,7 @@ namespace sw = shardwire;
 
 using Vector = std::vector<float>;
 
-/// One shard's part.
+/// The server side: holds the vectors whose keys belong to one shard.
 class Shard : public sw::Service<Request, Reply> {
  public:
   void on(const Request& request, const sw::ServerCall<Reply>& call) override {

@@ -73,7 +73,7 @@ std::string fold(const std::string& word) {
 }
 
 Corpus read_corpus(const std::string& path, std::size_t min_count) {
-  // Words are numbered as they come, and again below by their frequency.
+  // Words are numbered in order of first appearance, and renumbered below by frequency.
   std::unordered_map<std::string, Word> numbers;
   std::vector<std::string> spellings;
   std::vector<std::size_t> counts;

@@ -7,7 +7,7 @@
 
 namespace word2vec {
 
-/// A word's place in the vocabulary, and its key in the tables.
+/// A word's index in the vocabulary, and its key in the tables.
 using Word = shardwire::Key;
 using Sentence = std::vector<Word>;
 

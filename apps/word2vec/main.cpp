@@ -38,7 +38,7 @@ struct Model {
   std::size_t dim;
 };
 
-/// A batch, with its rows on their way.
+/// A batch, and the pulls of its rows that are in flight.
 struct Fetch {
   Fetch(const Model& model, Batch sampled) : batch(std::move(sampled)) {
     words.values.resize(batch.words.size() * model.dim);
@@ -50,10 +50,10 @@ struct Fetch {
   Batch batch;
   Rows words;
   Rows contexts;
-  std::array<sw::Rpc, 2> pulls;  // Last, so that they go before the buffers that they fill.
+  std::array<sw::Rpc, 2> pulls;  // Declared last, to be destroyed before the buffers they fill.
 };
 
-/// Cuts the sentences into runs of about `batch_words`, and deals those to the workers in turn.
+/// Splits the sentences into runs of about `batch_words`. Returns this worker's round-robin share.
 std::vector<std::span<const Sentence>> own_runs(std::span<const Sentence> sentences,
                                                 const sw::Worker& worker) {
   std::vector<std::span<const Sentence>> ours;
@@ -78,7 +78,7 @@ double train_epoch(const Model& model, Sampler& sampler,
   double loss = 0;
   auto next = fetch(0);
   for (std::size_t run = 0; run < runs.size(); ++run) {
-    // The next batch's rows arrive while this one's gradients are worked out.
+    // The next batch's rows arrive while this batch's gradients are computed.
     const auto now = std::exchange(next, fetch(run + 1));
     sw::wait_all(now->pulls).value();
     loss += backpropagate(now->batch, model.dim, now->words, now->contexts) /
@@ -133,7 +133,8 @@ void train(const Options& options) {
 
   sw::Worker worker = sw::join().value();
   if (worker.size() == 0)
-    throw std::runtime_error("the scheduler needs --workers for this program");
+    throw std::runtime_error(
+        "training needs a fixed worker count: start the scheduler with --workers");
 
   const auto open = [&](const char* name) {
     return worker
@@ -178,13 +179,13 @@ int main(int argc, char** argv) try {
   CLI::App app("Train word vectors on a text file");
   app.option_defaults()->always_capture_default();
   app.add_option("text", options.text, "The text, in UTF-8")->required();
-  app.add_option("--output", options.output, "Where the vectors go, in word2vec's text format");
+  app.add_option("--output", options.output, "Output file, in word2vec's text format");
   app.add_option("--dim", options.dim, "Floats in a vector")->check(CLI::Range(1, 4096));
   app.add_option("--epochs", options.epochs, "Passes over the text")->check(CLI::Range(1, 10'000));
   app.add_option("--lr", options.learning_rate, "The first epoch's learning rate");
-  app.add_option("--min-count", options.min_count, "Rarer words are left out")
+  app.add_option("--min-count", options.min_count, "Ignore words with fewer occurrences")
       ->check(CLI::Range(1, 1'000'000));
-  app.add_option("--near", options.queries, "Words whose neighbours to print, as dog,red")
+  app.add_option("--near", options.queries, "Words whose neighbours to print, such as dog,red")
       ->delimiter(',')
       ->allow_extra_args(false);
   CLI11_PARSE(app, argc, argv);

@@ -13,7 +13,7 @@ constexpr int negatives_per_pair = 5;
 constexpr std::uint32_t noise_pool = 1024;
 // Words that make up more than this share of the text are often skipped.
 constexpr double frequent_share = 1e-4;
-// A small text would lose nearly all its words to that.
+// A floor on that threshold, without which nearly all words of a small text would be skipped.
 constexpr double min_frequent_count = 100;
 
 }  // namespace

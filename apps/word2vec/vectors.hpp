@@ -16,7 +16,7 @@ struct Vectors {
 /// In word2vec's text format: "COUNT DIM", then a line for each word.
 void write(const Vectors& vectors, std::ostream& out);
 
-/// The words whose vectors point most nearly the same way, as "cat kitten ...".
+/// The words with the highest cosine similarity to `word`, as "cat kitten ...".
 std::string nearest(const Vectors& vectors, Word word);
 
 }  // namespace word2vec

@@ -1,6 +1,6 @@
 // Under mpirun: every collective, reduction and type must give what Open MPI gives. Floats may
-// differ by the rounding of another order. MPI reduces the 16-bit types, which it lacks, as
-// doubles.
+// differ because another reduction order rounds differently. MPI reduces the 16-bit types, which it
+// lacks, as doubles.
 #include <fmt/core.h>
 
 #include <cmath>
@@ -37,7 +37,7 @@ MPI_Datatype mpi_type() {
   return types.at(static_cast<std::size_t>(sw::type_of<T>()));
 }
 
-/// One type on one group.
+/// Compares every collective with MPI's, for one element type on one group.
 template <class T>
 class Trial {
  public:
@@ -105,7 +105,7 @@ class Trial {
     values = input_;
     group_.all_reduce(values, op).wait().value();
     if (!std::ranges::equal(std::as_bytes(std::span(first)), std::as_bytes(std::span(values)))) {
-      throw std::runtime_error("a second run's bits differ from those of place 0's first");
+      throw std::runtime_error("a second run's bits differ from the first run's on group rank 0");
     }
 
     const int root = group_.size() - 1;
@@ -150,7 +150,7 @@ class Trial {
       expect("receive", values, expected);
     }
 
-    // Later places send ever less to each other, down to nothing.
+    // Higher group ranks send fewer elements, and some pairs send none.
     const auto between = [&](int from, int to) {
       return (from + to) % 3 == 2 ? 0 : count / (size + from + (2 * to));
     };

@@ -182,7 +182,7 @@ TEST(Rdma, AListenerNeedsAToken) {
       exits("shardwire server --transport rdma --scheduler 127.0.0.1:1", 1, "set SHARDWIRE_TOKEN"));
 }
 
-// No heartbeat could be missed within the test's time, so the broken link must tell.
+// No heartbeat could be missed within the test's time, so only the broken link can reveal it.
 TEST(Rdma, AServerKilledInTheMiddleOfPullsIsNamedAtOnce) {
   const std::string token = "env SHARDWIRE_TOKEN=secret SHARDWIRE_TRANSPORT=rdma ";
   Process scheduler(token +

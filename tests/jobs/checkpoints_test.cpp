@@ -27,7 +27,7 @@ TEST_F(Training, KilledInSavesAndResumedOnOtherShardCountsItEndsWithTheSameBits)
     Process job(fmt::format("shardwire run --servers {} -- {}", 1 + (round % 4), training(1000)));
     const int first = std::stoi(job.await("resumed at "));
     job.await(fmt::format("saving step {}.", first + 2));
-    // So that the kills fall on different steps of the save.
+    // Vary the delay, so that the kills hit different stages of the save.
     for (int look = 0; look < round * 20; ++look) (void)Checkpoint::generations(folder);
     for (const pid_t member : job.members()) kill(member, SIGKILL);
     job.wait();
@@ -49,7 +49,7 @@ TEST_F(Training, GoesOnFromTheCheckpointWhenAKilledServerIsReplaced) {
   worker.await("saving step 5.");
   kill(victim.pid(), SIGKILL);
   victim.wait();
-  Process replacement(server + " --transport tcp");  // The dead one's links were shared memory.
+  Process replacement(server + " --transport tcp");  // The dead server used shared memory.
   worker.await("resumed at ");
   EXPECT_EQ(worker.await("digest "), unbroken_digest(40)) << worker.output();
   for (Process* node : {&worker, &replacement, &scheduler})

@@ -49,7 +49,7 @@ bool ten_million_calls(const sw::Worker& worker) {
   std::binary_semaphore started(0);
   std::size_t before = 0;
   for (int round = 0; round < 20'000; ++round) {
-    // From a continuation, so that the round's requests share system calls.
+    // Start the calls from a continuation, so that the round's requests share system calls.
     worker.flush().then([&](const sw::Status&) {
       for (std::size_t i = 0; i < rows.size(); ++i) {
         calls[2 * i] = table.add(key, one);
@@ -109,7 +109,7 @@ bool reduce_a_gib(const sw::Worker& worker) {
          std::ranges::all_of(values, [=](float value) { return value == expected; });
 }
 
-/// A job in one piece or, every other time, of three nodes with links between them.
+/// Runs an embedded job for an even `number`, and a job of three linked nodes for an odd one.
 void run_a_job(int number) {
   std::atomic<int> heard = 0;
   const auto extensions = sw::Extensions().add_hook<sw::CallFinished>(
@@ -146,8 +146,8 @@ bool a_thousand_jobs() {
   for (int i = 0; i < 300; ++i) run_a_job(i);  // The allocator's and the libraries' caches fill.
   const auto before = measure();
   for (int i = 0; i < 1000; ++i) run_a_job(i);
-  while (count("/proc/self/task") != at_first[0])
-    std::this_thread::yield();  // Joined, but still listed.
+  // A joined thread stays listed in /proc for a moment.
+  while (count("/proc/self/task") != at_first[0]) std::this_thread::yield();
   const auto after = measure();
   return after[1] == at_first[1] && after[2] < before[2] + 16 && after[3] < before[3] + 64'000;
 }

@@ -54,7 +54,7 @@ grep -q 'linked to server 1 (shard 0).* over shm' worker2.log
 grep -q 'linked to server 0 (shard 0).* over tcp (no shm: it is not on this host' worker2.log
 ip link set port3 nomaster
 echo -n gg >&3
-sleep 2 # The fault itself.
+sleep 2 # The length of the partition.
 grep -q totals worker3.log && exit 1
 ip link set port3 master switch
 

@@ -68,7 +68,7 @@ TEST(Launched, AOneHostJobAdmitsItsUsersServersInAnyOrder) {
   Process first(torchrun_rank(0) + worker);
   early.await("joined as server");
   Process late(server);
-  // So is a worker that is started by hand.
+  // A worker that is started by hand is admitted too.
   Process second("env SHARDWIRE_SCHEDULER=" + port.address() + " probe");
   expect_ends_with(first, "rank 0 of 2 sees 24");
   expect_ends_with(second, "rank 1 of 2 sees 24");

@@ -36,7 +36,7 @@ struct ProcessMemory {
   std::int64_t resident = 0;
 };
 
-/// By how many bytes each of `times` runs grows the heap, after as many to fill its caches.
+/// The heap growth in bytes per run over `times` runs, after as many warm-up runs.
 std::int64_t growth_per_run(Harness& job, int times, const std::function<void()>& run) {
   const auto heap_after_runs = [&] {
     for (int i = 0; i < times; ++i) run();
@@ -87,7 +87,7 @@ TEST(FlatMemory, AGroupLeavesOnlyItsCountOfCollectives) {
   sum_in_group(2);
   EXPECT_LT(growth_per_run(job, 1024, sum_in_new_group) / workers, 100);
 
-  // Workers 0 and 1 have both set that group aside by now. One goes on with it before the other.
+  // By now the group {0, 1} has been idle for long on both workers. Worker 0 reuses it first.
   std::array<float, 1> first{1};
   std::array<float, 1> second{2};
   const Rpc early = job.worker(0).group({0, 1}).value().all_reduce(first);

@@ -49,7 +49,7 @@ int move_rows(const sw::Worker& worker) {
   return 0;
 }
 
-/// Has each kind of algorithm run, in one piece and in many. With `forever`, until it fails.
+/// Runs each kind of collective, on a small and a chunked array. `forever` repeats until one fails.
 int collect(const sw::Worker& worker, bool forever) {
   const sw::Group world = worker.world();
   const auto size = static_cast<float>(world.size());
@@ -83,7 +83,7 @@ int fail(sw::Worker& worker) {
   return 7;
 }
 
-/// Pulls until it is stopped, and ignores polite requests to.
+/// Pulls until it is killed, and ignores SIGTERM.
 int hang(const sw::Worker& worker) {
   std::signal(SIGTERM, SIG_IGN);
   const sw::Table table = worker.table({.name = "hang", .dim = 1024}).value();
@@ -116,7 +116,7 @@ int count(const sw::Worker& worker) {
   return 0;
 }
 
-/// Outlasts the death of another worker, and meets its replacement.
+/// Survives the death of another worker, and then runs `sum` with its replacement.
 int survive(const sw::Worker& worker) {
   std::cout << "waiting\n" << std::flush;
   std::cout << worker.barrier("doomed").wait() << '\n';
@@ -125,7 +125,7 @@ int survive(const sw::Worker& worker) {
   return sum(worker);
 }
 
-/// Makes a known number of calls on a table with an awkward name, and stays.
+/// Makes a known number of calls on a table with an awkward name. Worker 0 then stays in the job.
 int be_counted(const sw::Worker& worker) {
   const sw::Table table = worker.table({.name = "a\"b\\c\n\x1b[31m\u00e9", .dim = 2}).value();
   for (const char* name : {"\x7f", "\xff"}) worker.table({.name = name, .dim = 1}).value();
@@ -187,8 +187,8 @@ int exhaust_memory(const sw::Worker& worker) {
 
 int main(int argc, char** argv) try {
   const std::string_view mode = argc >= 2 ? argv[1] : "";
-  static sw::Worker worker =
-      sw::join().value();  // So that it closes late, while the process exits.
+  // Static, so that the worker closes late, while the process exits.
+  static sw::Worker worker = sw::join().value();
   if (mode == "train" && argc == 4) return train(worker, argv[2], std::stoi(argv[3]));
   if (mode == "outgrow" && argc == 3) return outgrow(worker, std::stoull(argv[2]));
   if (mode == "rows") return move_rows(worker);

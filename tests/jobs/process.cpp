@@ -59,7 +59,7 @@ int Process::wait() {
   while (read_more()) {
   }
   siginfo_t info{};
-  waitid(P_PID, pid_, &info, WEXITED | WNOWAIT);  // Its id stays ours until the destructor.
+  waitid(P_PID, pid_, &info, WEXITED | WNOWAIT);  // Keeps the pid valid until the destructor.
   return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 

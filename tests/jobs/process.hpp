@@ -22,10 +22,10 @@ class Process {
   /// Waits for a line that holds `text`, and returns the rest of that line.
   std::string await(const std::string& text);
 
-  /// Waits for the end, and returns the status as a shell gives it.
+  /// Waits for the process to exit, and returns its status, or 128 + the signal that killed it.
   int wait();
 
-  /// Returns once it has stopped.
+  /// Sends SIGSTOP, and waits until the process has stopped.
   void freeze() const;
   void thaw() const;
 

@@ -8,7 +8,7 @@
 
 namespace shardwire {
 
-/// A loopback port on which nobody listens, and which only someone who names it can get.
+/// Reserves a loopback port without listening on it. Only an explicit bind to that port can get it.
 class ReservedPort {
  public:
   ReservedPort() {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# A prefix on the PATH supplies a dependency only to those who ask for it, by CMAKE_PREFIX_PATH or by
-# taking its compiler. The prefix here has links to the compiler $1 and the protoc $2.
+# Checks that CMake takes a dependency from a prefix on the PATH only if CMAKE_PREFIX_PATH names the
+# prefix or the compiler comes from it. The test prefix links to the compiler $1 and the protoc $2.
 set -euo pipefail
 source=$(realpath "$(dirname "$0")/../..")
 prefix=$(mktemp -d)

@@ -8,7 +8,7 @@ import shardwire as sw
 
 
 def on_both(pair, work):
-    """Blocking calls on two threads can meet only if they release the GIL."""
+    """Blocking calls on two threads can both finish only if they release the GIL."""
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         return list(pool.map(lambda worker: work(worker.world, worker.rank), pair))
 

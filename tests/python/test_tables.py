@@ -55,8 +55,8 @@ def test_a_definition_comes_back_as_it_was_given(worker):
     [
         ({"dim": -1}, ValueError, "dim cannot be -1"),
         ({"dim": 0}, sw.Error, "dim"),
-        ({"optimizer": "adam"}, TypeError, "none of shardwire's Sgd"),
-        ({"optimizer": sw.Adam}, TypeError, "a class, and no instance"),
+        ({"optimizer": "adam"}, TypeError, "not one of shardwire's Sgd"),
+        ({"optimizer": sw.Adam}, TypeError, "a class, but must be an instance"),
         ({"optimizer": sw.Sgd(lr="fast")}, TypeError, "lr cannot be 'fast'"),
         ({"consistency": "sync"}, ValueError, "asynchronous, synchronous"),
         ({"timeout": -1}, ValueError, "timeout"),
@@ -165,7 +165,7 @@ def test_hooks_and_statistics_see_calls_though_a_hook_raises():
         (lambda _: sw.join(hooks=[print]), TypeError, "hooks must map"),
         (lambda w: w.pull([("t", [1])]), TypeError, "a table from Worker.table"),
         (lambda w: w.barrier("b", roles="worker"), TypeError, "a list of roles"),
-        (lambda w: w.world.block(10, 3), ValueError, "none at place 3"),
+        (lambda w: w.world.block(10, 3), ValueError, "no block for group rank 3"),
         (lambda w: setattr(w.table("t", 1), "lr", 0.5), AttributeError, "lr"),
     ],
 )

@@ -1,5 +1,5 @@
-// Under mpirun: Shardwire, Open MPI and, over TCP, Gloo take turns at float32 collectives in the
-// same processes. Prints a line for each call and size. collectives.sh is the way to run it.
+// Times float32 collectives of Shardwire, Open MPI and (over TCP) Gloo alternately, in the same
+// processes. Prints a line for each call and size. collectives.sh runs it under mpirun.
 #include <fmt/core.h>
 #include <gloo/allgather.h>
 #include <gloo/allreduce.h>
@@ -26,7 +26,7 @@ constexpr double turn_us = 20'000;
 
 using Call = std::function<void()>;
 
-/// mpirun binds each rank to a core, which suits MPI. Gloo has two threads, and needs them free.
+/// Lifts mpirun's pinning to one core while in scope. Pinning suits MPI, but Gloo has two threads.
 class ScopedUnpin {
  public:
   ScopedUnpin() {
@@ -41,9 +41,9 @@ class ScopedUnpin {
   cpu_set_t pinned_{};
 };
 
-/// A call's median time over one turn, on the slowest rank.
+/// Returns a call's median time over one turn, on the slowest rank.
 double take_turn(const Call& call) {
-  // So that the last contender's threads have gone to sleep.
+  // Let the previous contender's threads go to sleep.
   std::this_thread::sleep_for(std::chrono::milliseconds(2));
   MPI_Barrier(MPI_COMM_WORLD);
   call();
@@ -85,7 +85,7 @@ class Comparison {
                gloo::allreduce(options);
              }});
 
-    // Gloo has this only in place, and as an object that is set up once.
+    // Gloo's reduce-scatter works only in place, through an object that is set up once.
     std::optional<gloo::ReduceScatterHalvingDoubling<float>> scatter;
     if (gloo_)
       scatter.emplace(gloo_, std::vector{whole_.data()}, whole, std::vector(world_.size(), block));
@@ -113,7 +113,8 @@ class Comparison {
   }
 
  private:
-  /// Each call must first fill its output with `expected`, from ones and a block of twos.
+  /// Checks that each call fills its output with `expected`, and then times the calls. The inputs
+  /// for the check are ones in `whole_` and twos in `block_`.
   void compare(const std::string& transport, const char* name,
                std::array<std::span<float>, 3> outputs, float expected,
                const std::array<Call, 3>& calls) {
@@ -123,10 +124,10 @@ class Comparison {
       std::ranges::fill(block_, outputs[i].data() == block_.data() ? 0 : 2);
       calls[i]();
       if (std::ranges::any_of(outputs[i], [&](float value) { return value != expected; })) {
-        throw std::runtime_error(fmt::format("contender {} got {} wrong", i, name));
+        throw std::runtime_error(fmt::format("contender {} returned a wrong {} result", i, name));
       }
     }
-    std::ranges::fill(whole_, 0);  // Sums of these stay finite.
+    std::ranges::fill(whole_, 0);  // Repeated sums of zeros cannot overflow.
 
     std::vector<Turn> turns{[&] { return take_turn(calls[0]); },
                             [&] { return take_turn(calls[1]); }};

@@ -1,5 +1,5 @@
-// Times a user's echo service beside a bare socket, and table calls with monitoring on beside the
-// same calls with it off. Contenders take turns within one run.
+// Compares a user-defined echo service with a bare socket, and table calls with monitoring on and
+// off. The contenders alternate within one run.
 #include <fmt/core.h>
 #include <google/protobuf/wrappers.pb.h>
 #include <httplib.h>
@@ -28,10 +28,9 @@ struct Echo : Service<Number, Number> {
   }
 };
 
-/// Takes a batch of keys.
 using Step = std::function<void(std::span<const Key>)>;
 
-/// Which of the baseline's turns ours are set beside.
+/// Which of the baseline's turns each of our turns is compared with.
 enum class CompareWith : std::uint8_t { next_turn, quickest_turn };
 
 void compare(const std::string& name, const Batches& batches, const Step& ours,
@@ -63,13 +62,12 @@ void race_echo(const std::string& way, const Worker& worker, Contender& bare) {
         const auto rpc = echo.call(NodeId{Role::server}, request, row);
         rpc.wait().value();
         if (rpc.answers().front().reply.value() != keys[0])
-          throw std::runtime_error("a wrong echo");
+          throw std::runtime_error("the echo service returned a wrong value");
       },
       [&](std::span<const Key> keys) { bare.call(Operation::pull, keys, values); },
       CompareWith::quickest_turn);
 }
 
-/// A worker with a table and slots for the largest batch.
 struct Caller {
   Caller(const Settings& settings, const Extensions& extensions)
       : worker(join(settings, extensions).value()) {}

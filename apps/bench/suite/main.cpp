@@ -11,20 +11,21 @@ int main(int argc, char** argv) try {
   app.require_subcommand(1);
 
   bench::Options table_calls;
-  CLI::App& redis = *app.add_subcommand("redis", "Time table calls beside a bare socket and Redis");
+  CLI::App& redis = *app.add_subcommand("redis", "Compare table calls with a socket and Redis");
   bench::add_flags(redis, table_calls);
 
   std::string transport;
   std::string rendezvous;
   std::vector<std::size_t> sizes;
   CLI::App& collectives =
-      *app.add_subcommand("collectives", "Under mpirun, time collectives beside Open MPI and Gloo");
+      *app.add_subcommand("collectives", "Compare with Open MPI and Gloo (run under mpirun)");
   collectives.add_option("transport", transport)->required()->check(CLI::IsMember({"tcp", "shm"}));
-  collectives.add_option("folder", rendezvous, "An empty one, for Gloo")->required();
-  collectives.add_option("bytes", sizes, "The sizes of the array")->required();
+  collectives.add_option("folder", rendezvous, "An empty folder for Gloo's rendezvous")->required();
+  collectives.add_option("bytes", sizes, "Array sizes to time, in bytes")->required();
 
   std::string link;
-  CLI::App& wire = *app.add_subcommand("wire", "As a job's workers, time bf16 beside float32");
+  CLI::App& wire =
+      *app.add_subcommand("wire", "Compare bf16 with float32 (run as a job's workers)");
   wire.add_option("link", link, "A label for the results");
 
   CLI::App& extensions = *app.add_subcommand("extensions", "Time a service, metrics and hooks");
@@ -37,13 +38,13 @@ int main(int argc, char** argv) try {
 
   bench::storage::Options disk;
   CLI::App& storage = *app.add_subcommand("storage", "Time tables in files, and checkpoints");
-  storage.add_option("folder", disk.folder, "On the disk to measure. It needs 5 GiB")
+  storage.add_option("folder", disk.folder, "A folder on the disk to measure, with 5 GiB free")
       ->required()
       ->check(CLI::ExistingDirectory);
-  storage.add_option("--only", disk.only, "One part")
+  storage.add_option("--only", disk.only, "Run only this part")
       ->check(CLI::IsMember({"tables", "checkpoints", "serving"}));
-  storage.add_option("--rounds", disk.rounds, "Of saving and loading")->check(CLI::PositiveNumber);
-  storage.add_option("--shards", disk.shards, "Of the job")->check(CLI::PositiveNumber);
+  storage.add_option("--rounds", disk.rounds, "Save and load rounds")->check(CLI::PositiveNumber);
+  storage.add_option("--shards", disk.shards, "Number of shards")->check(CLI::PositiveNumber);
 
   CLI11_PARSE(app, argc, argv);
   if (redis.parsed()) bench::redis::run(table_calls);

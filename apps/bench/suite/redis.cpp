@@ -1,4 +1,4 @@
-// `shardwire bench`, with Redis taking turns at the pulls as MGET. Starts its own redis-server.
+// `shardwire bench`, with pulls also timed as Redis MGETs. Starts its own redis-server.
 #include <hiredis/hiredis.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -17,7 +17,7 @@ using Connection = std::unique_ptr<redisContext, decltype(&redisFree)>;
 using Reply = std::unique_ptr<redisReply, decltype(&freeReplyObject)>;
 
 void serve(const MessageSocket& parent) {
-  // Redis cannot pick a port itself. The probe stays bound, which keeps others from taking it.
+  // Redis cannot pick a free port. `probe` stays bound, so that no other process takes this one.
   const int probe = socket(AF_INET, SOCK_STREAM, 0);
   const int on = 1;
   require(setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0, "setsockopt");
@@ -74,7 +74,8 @@ class Redis final : public Contender {
         static_cast<redisReply*>(redisCommandArgv(link_.get(), static_cast<int>(sizes_.size()),
                                                   arguments_.data(), sizes_.data())),
         freeReplyObject);
-    if (!reply || reply->type == REDIS_REPLY_ERROR) throw std::runtime_error("Redis failed");
+    if (!reply || reply->type == REDIS_REPLY_ERROR)
+      throw std::runtime_error("a Redis command failed");
     return reply;
   }
 

@@ -1,4 +1,4 @@
-// Times tables in files beside tables in memory, and checkpoints beside plain reads and writes.
+// Compares tables in files with tables in memory, and checkpoints with plain reads and writes.
 // The job is embedded, so this process's memory and faults are the shard's.
 #include <shardwire/shardwire.hpp>
 
@@ -67,8 +67,8 @@ void evict_mappings(const fs::path& folder) {
   }
 }
 
-/// A virtual machine gives free pages back to its host, and their next use costs ten times as much.
-/// That would fall on whichever contender came to them, so they are used just before each.
+/// A virtual machine returns free pages to its host, and their next use costs ten times as much.
+/// Touching them before each measurement keeps that cost from landing on one contender.
 void warm_free_memory() {
   const MutableBytes pages = map_pages(std::size_t{4} << 30U);
   for (std::size_t at = 0; at < pages.size(); at += 4096) pages.data()[at] = {};
@@ -76,7 +76,7 @@ void warm_free_memory() {
 
 double private_bytes() { return static_cast<double>(resident_bytes(getpid())); }
 
-/// The most private memory that the process has during the action.
+/// Runs `action`, and returns the process's peak private memory during it.
 double peak_during(const auto& action) {
   double peak = 0;
   std::jthread watcher([&](const std::stop_token& stop) {
@@ -127,7 +127,7 @@ void race_tables(const Worker& worker, const fs::path& data, std::size_t dim, st
   for (const Table& table : tables) table.drop().value();
 }
 
-/// In blocks of 1 MiB, with a sync after writing.
+/// Reads or writes a plain file in blocks of 1 MiB, and syncs it after writing.
 void plain_file_io(const fs::path& path, std::size_t bytes, bool writes) {
   static std::vector<std::uint64_t> block = [] {
     std::vector<std::uint64_t> noise((1U << 20U) / sizeof(std::uint64_t));
@@ -153,7 +153,7 @@ std::uint64_t newest_bytes(const fs::path& folder) {
   return bytes;
 }
 
-/// Of one kind of action, in each round.
+/// The times of a save or a load in each round, and of plain file I/O of the same size.
 struct IoComparison {
   void add(const auto& plain_io, const auto& action) {
     warm_free_memory();

@@ -10,7 +10,7 @@
 namespace shardwire::bench {
 
 namespace collectives {
-/// `folder` is an empty one, in which Gloo's ranks find each other.
+/// `folder` must be empty. Gloo's ranks use it to find each other.
 void run(const std::string& transport, const std::string& folder,
          const std::vector<std::size_t>& sizes_in_bytes);
 }  // namespace collectives

@@ -1,5 +1,4 @@
-// As a job's workers: calls take turns with float32 and with bf16 on the wire.
-// collectives.sh is the way to run it.
+// Compares float32 with bf16 on the wire. collectives.sh runs it as the workers of a job.
 #include <shardwire/shardwire.hpp>
 
 #include <fmt/core.h>

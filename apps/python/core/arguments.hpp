@@ -1,4 +1,4 @@
-// What the package's Python side passes in. It has already given arrays their type and layout.
+// Converts arguments from the Python layer, which has already checked array types and layouts.
 #pragma once
 
 #include <nanobind/ndarray.h>
@@ -25,7 +25,7 @@ std::span<T> span_of(const std::optional<Array>& array) {
   return array ? span_of<T>(*array) : std::span<T>();
 }
 
-/// Keys, offsets, weights and the pooling's name. With no offsets, only keys.
+/// Keys, offsets, weights and the pooling's name. Without offsets, the batch is plain keys.
 using BagArrays = std::tuple<Input, std::optional<Input>, std::optional<Input>, nb::str>;
 
 inline Bags bags_of(const BagArrays& arrays) {
@@ -39,7 +39,8 @@ using Name = std::optional<nb::str>;
 
 inline std::optional<std::chrono::milliseconds> timeout_of(Seconds seconds) {
   if (!seconds) return std::nullopt;
-  if (std::isnan(*seconds) || *seconds < 0) throw nb::value_error("a timeout is 0 or more seconds");
+  if (std::isnan(*seconds) || *seconds < 0)
+    throw nb::value_error("timeout must be 0 or more seconds");
   return std::chrono::milliseconds(std::llround(std::ceil(std::min(*seconds, 1e9) * 1000)));
 }
 

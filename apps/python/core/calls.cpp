@@ -41,7 +41,7 @@ class Notifier {
   std::vector<std::uint64_t> tokens_;
 };
 
-// A call with a continuation would keep buffers that are about to be freed.
+// Cancel an awaited call: its continuation would keep it running on buffers that are being freed.
 PendingCall::~PendingCall() {  // NOLINT(bugprone-exception-escape): it is not inherited.
   if (is_watched_ && !rpc_.is_inherited()) cancel();
 }
@@ -68,7 +68,7 @@ void PendingCall::notify(const std::shared_ptr<Notifier>& notifier, std::uint64_
 }
 
 void bind_calls(nb::module_& module) {
-  // Held by a pointer of our own: one from nanobind would take the GIL on the loop when it goes.
+  // Wraps a plain shared_ptr, since one from nanobind would take the GIL on the event loop to free.
   struct Shared {
     std::shared_ptr<Notifier> pointer = std::make_shared<Notifier>();
   };

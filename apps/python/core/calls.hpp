@@ -8,10 +8,10 @@ namespace shardwire::python {
 
 class Notifier;
 
-/// An Rpc, with the Python objects whose memory it has been lent.
+/// An Rpc that keeps alive the Python objects whose memory it uses.
 class PendingCall {
  public:
-  /// `start` runs without the GIL, and gives the Rpc.
+  /// `start` runs without the GIL, and returns the Rpc.
   template <class Start, class... Lent>
   explicit PendingCall(const Start& start, Lent... lent)
       : lent_(std::make_shared<std::tuple<Lent...>>(std::move(lent)...)),
@@ -24,7 +24,7 @@ class PendingCall {
 
   const Rpc& rpc() const { return rpc_.get(); }
   void wait() const;
-  /// Waits. If that is interrupted, it drops the Rpc at once, as a traceback would not.
+  /// Waits, and drops the Rpc even if interrupted, since a traceback could keep this object alive.
   void finish();
   void cancel() const;
   void notify(const std::shared_ptr<Notifier>& notifier, std::uint64_t token);
@@ -35,7 +35,7 @@ class PendingCall {
   bool is_watched_ = false;
 };
 
-/// A call, and a function that gives its result once it has ended well. `start` gives a `Started`.
+/// Returns a call, and a function that returns its result on success. `start` returns a `Started`.
 template <class Start, class Convert = std::identity>
 std::pair<PendingCall, nb::object> call_with_result(const Start& start, Convert convert = {}) {
   decltype(start().value) value;

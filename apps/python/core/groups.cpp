@@ -9,7 +9,7 @@ namespace shardwire::python {
 namespace {
 
 using GroupHandle = Owned<Group>;
-/// With the name of their type, since NumPy has no bfloat16.
+/// An array with the name of its element type, which is needed because NumPy has no bfloat16.
 using TypedInput = std::pair<Input, nb::str>;
 using TypedOutput = std::pair<Output, nb::str>;
 using Counts = std::vector<std::size_t>;
@@ -20,7 +20,7 @@ auto elements_of(const std::pair<Array, nb::str>& typed) {
   return Elements(array.data(), array.size(), enum_from<Type>(type));
 }
 
-// What each kind of argument is to a method of Group.
+// Converts each kind of Python argument to the type that Group's methods take.
 Group::Input argument(const TypedInput& typed) { return elements_of(typed); }
 Group::Output argument(const TypedOutput& typed) { return elements_of(typed); }
 Op argument(const nb::str& name) { return enum_from<Op>(name); }

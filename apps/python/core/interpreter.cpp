@@ -12,8 +12,8 @@ std::uint64_t fork_count = 0;
 
 }  // namespace
 
-// An interpreter that is ending unwinds any daemon thread that asks for the GIL. Through our
-// destructors that would abort the process, so the thread sleeps until the end.
+// During shutdown, Python unwinds any daemon thread that asks for the GIL. Unwinding through our
+// destructors would abort the process, so the thread sleeps until the process exits instead.
 void ReleasedGil::lock() const {
   try {
     PyEval_RestoreThread(thread_);
@@ -41,7 +41,7 @@ std::shared_ptr<nb::object> share(nb::object object) {
 
 void adapt_to_interpreter() {
   pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
-  nb::set_leak_warnings(false);  // Daemon threads and hooks may hold handles to the end.
+  nb::set_leak_warnings(false);  // Daemon threads and hooks may hold handles until exit.
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);

@@ -1,4 +1,4 @@
-// Living with the interpreter: its lock, its signals, its forks and its end.
+// Handles the GIL, Python's signal handlers, forks and interpreter shutdown.
 #pragma once
 
 #include <shardwire/interrupt.hpp>
@@ -12,8 +12,8 @@ namespace shardwire::python {
 
 namespace nb = nanobind;
 
-/// Lets go of the GIL while it lives. Any call into the library may wait for a loop, or for a hook
-/// that needs the GIL, so none is made without it.
+/// Releases the GIL while in scope. Calls into the library must not hold the GIL, because they may
+/// wait for an event loop, or for a hook that needs the GIL.
 class ReleasedGil {
  public:
   ReleasedGil() : thread_(PyEval_SaveThread()) {}
@@ -21,7 +21,7 @@ class ReleasedGil {
   ReleasedGil& operator=(const ReleasedGil&) = delete;
   ~ReleasedGil() { lock(); }
 
-  /// Runs Python's signal handlers. If one raises, its exception stays pending.
+  /// Runs Python's signal handlers. Returns whether one raised, leaving its exception pending.
   bool check_signals();
 
  private:
@@ -30,7 +30,7 @@ class ReleasedGil {
   PyThreadState* thread_;
 };
 
-/// Runs `work` without the GIL. Its waits end when a signal handler raises, and then this does.
+/// Runs `work` without the GIL. A signal handler's exception interrupts its waits and propagates.
 template <class Work>
 auto without_gil(const Work& work) {
   auto result = [&] {
@@ -45,8 +45,8 @@ auto without_gil(const Work& work) {
 /// How many forks lie between the first process and this one.
 std::uint64_t fork_depth();
 
-/// One of the library's handles. A forked child has none of the threads behind it, and so may
-/// neither use nor destroy it.
+/// Owns a library handle. A forked child lacks the threads behind the handle, so there `get` throws
+/// and the destructor leaks it.
 template <class T>
 class Owned {
  public:
@@ -63,7 +63,7 @@ class Owned {
 
   T& get() const {
     if (!is_inherited()) return *value_;
-    throw Error({Code::closed, "this handle belongs to the process that this one was forked from"});
+    throw Error({Code::closed, "a forked process cannot use a handle that its parent created"});
   }
 
  private:
@@ -71,7 +71,7 @@ class Owned {
   std::uint64_t depth_ = fork_depth();
 };
 
-/// A reference that any thread may copy and drop.
+/// Wraps a Python reference so that any thread may copy and drop it without holding the GIL.
 std::shared_ptr<nb::object> share(nb::object object);
 
 void adapt_to_interpreter();

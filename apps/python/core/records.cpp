@@ -10,7 +10,7 @@
 namespace shardwire::python {
 namespace {
 
-/// A struct's name, and its fields in the order of the dataclass's.
+/// A struct's name and member pointers, in the order of the matching dataclass's fields.
 template <class T>
 constexpr std::tuple<> record{};
 
@@ -116,7 +116,8 @@ void with_alternative(const std::variant<Records...>& /*variant*/, nb::handle ty
   if (((type.is(class_called(std::get<0>(record<Records>))) && (visit(Records{}), true)) || ...))
     return;
   const std::array choices{std::get<0>(record<Records>)...};
-  const char* what = given.is_type() && !given.is(type) ? "a class, and no instance" : "none";
+  const bool is_class = given.is_type() && !given.is(type);
+  const char* what = is_class ? "a class, but must be an instance of one" : "not one";
   throw nb::type_error(fmt::format("{} is {} of shardwire's {}", nb::repr(given).c_str(), what,
                                    fmt::join(choices, ", "))
                            .c_str());

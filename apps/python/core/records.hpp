@@ -1,5 +1,4 @@
-// The library's plain structs are the package's dataclasses of the same names, and its enums are
-// strings.
+// Converts between C++ structs and the dataclasses of the same names. Enums become strings.
 #pragma once
 
 #include <shardwire/shardwire.hpp>
@@ -12,9 +11,9 @@ namespace nb = nanobind;
 
 /// Bytes that are not UTF-8 become escapes.
 nb::object to_python(const std::string& text);
-/// The double that prints as this float does, so that 0.05 comes back as 0.05.
+/// Converts through the shortest decimal form, so that 0.05 comes back as 0.05.
 nb::object to_python(float number);
-/// None, or an `Error`.
+/// Returns None for success, else an `Error`.
 nb::object to_python(const Status& status);
 nb::object to_python(const TableDefinition& definition);
 nb::object to_python(const Statistics& statistics);
@@ -26,7 +25,7 @@ TableDefinition definition_from(nb::handle given);
 template <class Enum>
 Enum enum_from(nb::handle name);
 
-/// Has the worker call `hook` with each event of this class.
+/// Registers `hook` for the worker's events of the dataclass `type`.
 void add_hook(Extensions& extensions, nb::handle type,
               const std::function<void(const Event&)>& hook);
 

@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::size_t min_bytes = std::size_t{32} << 10U;
 constexpr std::size_t max_bytes = std::size_t{128} << 20U;
-constexpr std::size_t max_blocks = 64;  // Each holds a descriptor.
+constexpr std::size_t max_blocks = 64;  // Each block holds a file descriptor.
 
 struct Block {
   Slots slots;
@@ -26,13 +26,13 @@ struct Block {
   bool is_lent = false;
 };
 
-/// The one that was lent last comes first. Never destroyed, since arrays may outlive statics.
+/// Most recently lent first. Never destroyed, since arrays may outlive statics.
 std::list<Block>& blocks() {
   static auto& all = *new std::list<Block>;
   return all;
 }
 
-/// Across a fork, a pipe that the child closes once it has its copies.
+/// Open during a fork. The child closes this pipe once it has copied the lent blocks.
 thread_local std::array<int, 2> fork_pipe{-1, -1};
 
 void free_retired() {

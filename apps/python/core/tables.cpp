@@ -39,7 +39,7 @@ std::optional<std::pair<PendingCall, nb::object>> pull_into_slots(const TableHan
   return std::pair(PendingCall(start, lent.array), lent.array);
 }
 
-/// Binds `put`, `add` or `update`, whose options are made of `Rest`.
+/// Binds `put`, `add` or `update`, where `Rest` are the arguments of `options_of`.
 template <auto write, class... Rest>
 PendingCall write_rows(const TableHandle& self, const Input& keys, const Input& rows,
                        const Rest&... rest) {
@@ -135,7 +135,7 @@ void bind_tables(nb::module_& module) {
       });
 }
 
-// These need no threads, and so work in a forked child too.
+// Checkpoint readers need no threads, so they work in a forked child too.
 void bind_checkpoints(nb::module_& module) {
   nb::class_<SavedTable>(module, "SavedTable")
       .def("definition", [](const SavedTable& self) { return to_python(self.definition()); })

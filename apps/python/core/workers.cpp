@@ -95,7 +95,7 @@ nb::list list_of(const WorkerHandle& self, Seconds timeout) {
   return entries;
 }
 
-/// For one that gives an Rpc.
+/// Binds a method that takes only a timeout, and returns an Rpc.
 template <auto method>
 PendingCall start(const WorkerHandle& self, Seconds timeout) {
   return PendingCall([&] { return (self.get().*method)(options_of(timeout)); });

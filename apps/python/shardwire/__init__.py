@@ -83,5 +83,5 @@ __all__ = [
     "join",
 ]
 
-for _name in __all__:  # Where pickles look for them.
+for _name in __all__:  # Make pickles refer to the public module, not the private ones.
     globals()[_name].__module__ = __name__

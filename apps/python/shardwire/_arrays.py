@@ -1,4 +1,4 @@
-"""Turns what users pass into the flat, typed memory that the extension trusts it to be.
+"""Validates users' arrays and converts them to the flat, typed memory that `_core` assumes.
 
 Inputs are copied only if their type or layout needs it. Outputs never are.
 """
@@ -20,10 +20,10 @@ Batch = tuple[Array, Array | None, Array | None, str]
 
 @dataclass(frozen=True, eq=False)
 class Bags:
-    """Groups of keys, each of which stands for the sum or the mean of its weighted rows.
+    """Groups of keys. Each bag pools its weighted rows into one vector, by sum or mean.
 
-    `offsets` tells where each bag starts among the keys. The last one ends with them, and an
-    empty one gives zeros. `weights` has one for each key.
+    `offsets` holds each bag's start index in `keys`. The last bag runs to the end of `keys`, and an
+    empty bag gives zeros. `weights` has one weight per key.
     """
 
     keys: ArrayLike
@@ -33,7 +33,7 @@ class Bags:
 
 
 def _tensor(given: Any, name: str) -> Any:
-    """`given` apart from autograd if it is a tensor, else None."""
+    """Returns `given` detached from autograd if it is a tensor, else None."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(given, torch.Tensor):
         return None
@@ -72,7 +72,7 @@ def _as_signed(key: Any, name: str) -> int:
 
 
 def integers(given: ArrayLike, name: str = "keys") -> NDArray[np.int64]:
-    """Of any shape. -1 and 2**64 - 1 are the same key."""
+    """Converts integers of any shape to int64. -1 and 2**64 - 1 are the same key."""
     array = _to_read(given, name)
     kind = array.dtype.kind
     if kind == "i" or array.size == 0:
@@ -81,7 +81,7 @@ def integers(given: ArrayLike, name: str = "keys") -> NDArray[np.int64]:
         return _packed(array, np.uint64).view(np.int64)
     if kind != "O" and not isinstance(given, list | tuple):
         raise TypeError(f"{name} must be integers, not {array.dtype}")
-    # NumPy makes floats of a list that has both small integers and ones past 2**63.
+    # NumPy converts a list to floats if it mixes small integers with integers past 2**63.
     exact = [_as_signed(key, name) for key in np.array(given, object).flat]
     return np.array(exact, np.int64).reshape(array.shape)
 
@@ -102,7 +102,7 @@ def floats(given: ArrayLike, shape: Shape, name: str) -> Rows:
 
 
 def elements(given: ArrayLike, name: str, *, written: bool) -> tuple[Array, str]:
-    """The memory of an array, a tensor or a buffer as it is, and the name of its type."""
+    """Returns an array, tensor or buffer as an array of the same type, and that type's name."""
     tensor = _tensor(given, name)
     if tensor is not None and _is_bfloat16(tensor):
         bits = tensor.view(sys.modules["torch"].int16)
@@ -125,7 +125,7 @@ def elements(given: ArrayLike, name: str, *, written: bool) -> tuple[Array, str]
 
 
 def output(given: ArrayLike | None, shape: Shape, name: str, *types: str) -> Array:
-    """The caller's memory for a result, which is of one of `types`, or else new memory."""
+    """Checks that `given` has `shape` and one of `types`. Allocates an array if it is None."""
     if given is None:
         return np.empty(shape, types[0])
     array, type_name = elements(given, name, written=True)
@@ -140,7 +140,7 @@ def found_flags(given: ArrayLike | None, shape: Shape) -> Array | None:
 
 
 def batch(given: ArrayLike | Bags, dim: int) -> tuple[Batch, Shape]:
-    """Keys or bags for the extension, and the shape of their rows."""
+    """Converts keys or bags for `_core`, and also returns the shape of their rows."""
     if not isinstance(given, Bags):
         keys = integers(given)
         return (keys, None, None, "sum"), (*keys.shape, dim)

@@ -11,7 +11,7 @@ from ._table import Scan, scanned
 
 
 class SavedTable:
-    """A table of a `Checkpoint`. It keeps its files mapped, even once they are pruned."""
+    """A table of a `Checkpoint`. It stays readable even after a later save deletes its files."""
 
     def __init__(self, core: _core.SavedTable) -> None:
         self._core = core
@@ -19,47 +19,47 @@ class SavedTable:
 
     @property
     def definition(self) -> TableDefinition:
-        """As the table was created."""
+        """The definition that the table was created with."""
         return self._definition
 
     def count(self) -> int:
-        """How many rows there are."""
+        """Returns the number of rows."""
         return self._core.count()
 
     def pull(
         self, keys: ArrayLike, *, out: ArrayLike | None = None, found: ArrayLike | None = None
     ) -> Rows:
-        """As `Table.pull`. A key that has no row reads as zeros."""
+        """Reads rows like `Table.pull`. A key that has no row reads as zeros."""
         keys = _arrays.integers(keys)
         rows = _arrays.output(out, (*keys.shape, self._definition.dim), "out", "float32")
         self._core.pull(keys, rows, _arrays.found_flags(found, keys.shape))
         return rows
 
     def scan(self) -> Scan:
-        """All keys, as int64, and rows, in batches."""
+        """Iterates over the whole table in batches of (int64 keys, rows)."""
         return scanned(self._core.scan, self._definition.dim)
 
 
 class Checkpoint:
-    """What `Worker.save` wrote, read in place and with no job. The newest generation by default."""
+    """Reads a checkpoint in place, without a job. Opens the newest generation by default."""
 
     def __init__(self, folder: str | os.PathLike[str], generation: int | None = None) -> None:
         self._core = _core.Checkpoint.open(folder, generation)
 
     @property
     def generation(self) -> int:
-        """Its number in the folder. Later saves have higher ones."""
+        """The checkpoint's generation number. Later saves to the folder have higher numbers."""
         return self._core.generation()
 
     @property
     def blob(self) -> bytes:
-        """What was given to `Worker.save`."""
+        """The `blob` that was passed to `Worker.save`."""
         return self._core.blob()
 
     def tables(self) -> list[SavedTable]:
-        """By name."""
+        """Returns the saved tables, sorted by name."""
         return [SavedTable(table) for table in self._core.tables()]
 
     def table(self, name: str) -> SavedTable:
-        """Raises "not_found" if it has none of that name."""
+        """Returns the table called `name`, or raises `Error` with the code "not_found"."""
         return SavedTable(self._core.table(name))

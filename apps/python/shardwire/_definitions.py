@@ -1,4 +1,4 @@
-"""What defines a table. The fields are the C++ structs', in their order.
+"""The parts of a table's definition. Fields match those of the C++ structs, in the same order.
 
 In the formulas, w is a row and g the sum of its gradients in one update.
 """
@@ -37,7 +37,7 @@ class RowWiseAdagrad:
 
 @dataclass(frozen=True)
 class Adam:
-    """As `torch.optim.SparseAdam`: only the rows of an update move."""
+    """Like `torch.optim.SparseAdam`: an update changes only the rows of its keys."""
 
     lr: float = 0.001
     beta1: float = 0.9
@@ -47,7 +47,7 @@ class Adam:
 
 @dataclass(frozen=True)
 class CustomOptimizer:
-    """One that a server program of your own has under this name."""
+    """An optimizer that your own server program has registered under `name`."""
 
     name: str
     lr: float = 0.01
@@ -69,7 +69,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Uniform:
-    """New rows are drawn evenly from between `low` and `high`."""
+    """New rows are drawn uniformly between `low` and `high`."""
 
     low: float = 0.0
     high: float = 1.0
@@ -85,17 +85,17 @@ class Normal:
 
 @dataclass(frozen=True)
 class ByHash:
-    """Spreads any keys evenly."""
+    """Hashes keys, which spreads any set of keys evenly over the shards."""
 
 
 @dataclass(frozen=True)
 class ByModulo:
-    """Deals consecutive keys to the shards in turn."""
+    """Assigns consecutive keys to the shards round-robin."""
 
 
 @dataclass(frozen=True)
 class ByRange:
-    """Gives each shard one stretch of [first, last]. These are unsigned: -1 is 2**64 - 1."""
+    """Gives each shard a subrange of [first, last]. Keys count as unsigned: -1 is 2**64 - 1."""
 
     first: int = 0
     last: int = 2**64 - 1
@@ -110,7 +110,7 @@ Consistency = Literal["asynchronous", "synchronous"]
 
 @dataclass(frozen=True)
 class TableDefinition:
-    """Everything about a table that its workers must agree on. `Worker.table` explains it."""
+    """Everything about a table that its workers must agree on. See `Worker.table`."""
 
     name: str
     dim: int

@@ -2,7 +2,7 @@ class Error(Exception):
     """A call failed.
 
     `code` is a name such as "timed_out", and `message` names the node and the cause. A failed
-    write changed nothing unless `may_have_applied`.
+    write changed nothing unless `may_have_applied` is true.
     """
 
     def __init__(self, code: str, message: str, may_have_applied: bool = False) -> None:

@@ -36,11 +36,11 @@ def _output(given: ArrayLike, name: str) -> tuple[Array, str]:
 
 
 class Group:
-    """Some of a job's workers, from `Worker.world` or `Worker.group`. Any thread may use it.
+    """Workers that run collectives, from `Worker.world` or `Worker.group`. Any thread may use it.
 
-    A member's place is its index in `ranks`. All members must make the same calls in the same
-    order. Calls work in place, on arrays and tensors of any shape, which they take as flat. If
-    members disagree, or one times out or dies, the call fails for all that have not finished it.
+    A member's group rank is its index in `ranks`. All members must make the same calls in the same
+    order. Calls work in place on arrays and tensors of any shape, treated as flat. If members
+    disagree, or one times out or dies, the call fails for all that have not finished it.
     """
 
     __slots__ = ("__weakref__", "_core", "_worker")
@@ -54,12 +54,12 @@ class Group:
 
     @property
     def ranks(self) -> list[int]:
-        """The members' ranks in the job, by place."""
+        """The members' ranks in the job, indexed by group rank."""
         return self._core.ranks()
 
     @property
     def size(self) -> int:
-        """How many members it has."""
+        """The number of members."""
         return len(self.ranks)
 
     @property
@@ -73,9 +73,11 @@ class Group:
         return self.group_rank
 
     def block(self, count: int, place: int) -> slice:
-        """A member's share of `count` elements. If they cannot be equal, earlier ones get more."""
+        """The slice of `count` elements for group rank `place`. Lower ranks get any remainder."""
         if count < 0 or not 0 <= place < self.size:
-            raise ValueError(f"{count} elements in {self.size} blocks have none at place {place}")
+            raise ValueError(
+                f"{count} elements over {self.size} members have no block for group rank {place}"
+            )
         return slice(*self._core.block(count, place))
 
     def all_reduce_async(
@@ -86,7 +88,7 @@ class Group:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[None]:
-        """Every member gets the same bits."""
+        """Reduces `values` across the group in place. All members get bit-identical results."""
         call = self._core.all_reduce(_output(values, "values"), op, timeout, wire)
         return Rpc(self._worker, call, None)
 
@@ -99,7 +101,7 @@ class Group:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[None]:
-        """Each member gets its block of the reduced values: in `out`, or else where it lies."""
+        """Reduces `values`, and gives each member its `block`: in `out`, or else in place."""
         if out is None:
             call = self._core.reduce_scatter_in_place(_output(values, "values"), op, timeout, wire)
         else:
@@ -116,7 +118,7 @@ class Group:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[None]:
-        """Each member gives its block of `out`, and gets all."""
+        """Gathers every member's `block` into `out`, in the order of their group ranks."""
         call = self._core.all_gather(_input(block, "block"), _output(out, "out"), timeout, wire)
         return Rpc(self._worker, call, None)
 
@@ -128,7 +130,7 @@ class Group:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[None]:
-        """`root` is a place."""
+        """Copies `values` from the member with group rank `root` to all the others."""
         call = self._core.broadcast(_output(values, "values"), root, timeout, wire)
         return Rpc(self._worker, call, None)
 
@@ -141,7 +143,7 @@ class Group:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[None]:
-        """Only the root's values change."""
+        """Reduces `values` into the member with group rank `root`. Only its values change."""
         call = self._core.reduce(_output(values, "values"), root, op, timeout, wire)
         return Rpc(self._worker, call, None)
 
@@ -155,7 +157,7 @@ class Group:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[None]:
-        """The next `send_counts[p]` values go to place p, and `receive_counts[p]` come from it."""
+        """Sends the next `send_counts[r]` values to group rank r, and gets `receive_counts[r]`."""
         call = self._core.all_to_all(
             _input(values, "values"),
             send_counts,
@@ -169,18 +171,18 @@ class Group:
     def send_async(
         self, values: ArrayLike, to: int, *, timeout: float | None = None, wire: Wire | None = None
     ) -> Rpc[None]:
-        """Does not end before that place has called `receive`."""
+        """Sends to group rank `to`. Does not finish until that member has called `receive`."""
         return Rpc(self._worker, self._core.send(_input(values, "values"), to, timeout, wire), None)
 
     def receive_async(
         self, out: ArrayLike, source: int, *, timeout: float | None = None, wire: Wire | None = None
     ) -> Rpc[None]:
-        """A member's nth receive from a place meets that one's nth send to it."""
+        """Receives from group rank `source`. The nth receive matches its nth send to this rank."""
         call = self._core.receive(_output(out, "out"), source, timeout, wire)
         return Rpc(self._worker, call, None)
 
     def barrier_async(self, *, timeout: float | None = None) -> Rpc[None]:
-        """Unlike `Worker.barrier`, it waits for no writes to tables."""
+        """Waits for all members. Unlike `Worker.barrier`, it does not wait for table writes."""
         return Rpc(self._worker, self._core.barrier(timeout), None)
 
     all_reduce = blocking(all_reduce_async)

@@ -1,6 +1,6 @@
 """Events and statistics.
 
-The fields are the C++ structs', in their order. Times are seconds, and a `status` is an `error`.
+Fields match the C++ structs, in order. Times are in seconds, and `status` is called `error` here.
 """
 
 from dataclasses import dataclass
@@ -22,14 +22,14 @@ class NodeId:
 
 @dataclass(frozen=True)
 class NodeJoined:
-    """A worker that joins hears first of all nodes that are there."""
+    """A node has joined. A new worker first gets this event for every node already in the job."""
 
     node: NodeId
 
 
 @dataclass(frozen=True)
 class NodeLeft:
-    """There is a cause if it died."""
+    """A node has left the job. `cause` is set if it died."""
 
     node: NodeId
     cause: Error | None
@@ -37,7 +37,7 @@ class NodeLeft:
 
 @dataclass(frozen=True)
 class NodeSuspected:
-    """Its link to the scheduler has broken, or it has been silent for half of `dead_after`."""
+    """A node's link to the scheduler has broken, or it was silent for half of `dead_after`."""
 
     node: NodeId
     cause: Error
@@ -45,7 +45,7 @@ class NodeSuspected:
 
 @dataclass(frozen=True)
 class BarrierEntered:
-    """A node has come to a barrier."""
+    """A node has entered a barrier."""
 
     name: str
     node: NodeId
@@ -53,7 +53,7 @@ class BarrierEntered:
 
 @dataclass(frozen=True)
 class BarrierReleased:
-    """A generation of a barrier has ended, well unless there is an error."""
+    """A round of a barrier has ended. `error` is None if it succeeded."""
 
     name: str
     error: Error | None
@@ -61,7 +61,7 @@ class BarrierReleased:
 
 @dataclass(frozen=True)
 class CheckpointSaved:
-    """A generation is whole, and can be loaded."""
+    """A checkpoint generation is complete, and can be loaded."""
 
     folder: str
     generation: int
@@ -69,14 +69,14 @@ class CheckpointSaved:
 
 @dataclass(frozen=True)
 class LinkUp:
-    """This node has a new link to that peer."""
+    """This node has a new link to `peer`."""
 
     peer: str
 
 
 @dataclass(frozen=True)
 class LinkDown:
-    """A link of this node has closed. There is a cause if it broke."""
+    """A link of this node has closed. `cause` is set if it broke."""
 
     peer: str
     cause: Error | None
@@ -84,7 +84,7 @@ class LinkDown:
 
 @dataclass(frozen=True)
 class CallFinished:
-    """`call` is the method, such as "pull", and `target` its table, if any."""
+    """A call has ended. `call` is the method, such as "pull", and `target` its table, if any."""
 
     id: int
     call: str
@@ -96,7 +96,7 @@ class CallFinished:
 
 @dataclass(frozen=True)
 class CallStatistics:
-    """A worker's ended calls of one kind. `time` is the sum of their latencies."""
+    """Totals for a worker's finished calls of one kind. `time` is the sum of their latencies."""
 
     call: str
     target: str
@@ -108,7 +108,7 @@ class CallStatistics:
 
 @dataclass(frozen=True)
 class BrokerCounters:
-    """`copied_bytes` are of keys and rows that went through a link's buffers or the kernel's."""
+    """A broker's totals. `copied_bytes` counts keys and rows copied via link or kernel buffers."""
 
     frames: int
     copied_bytes: int
@@ -118,7 +118,7 @@ class BrokerCounters:
 
 @dataclass(frozen=True)
 class Statistics:
-    """What a worker has done so far. Brokers go by "tcp", "shm" and "rdma"."""
+    """A worker's totals so far. The keys of `brokers` are "tcp", "shm" and "rdma"."""
 
     calls: tuple[CallStatistics, ...]
     brokers: dict[str, BrokerCounters]

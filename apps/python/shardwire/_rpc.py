@@ -15,35 +15,35 @@ Result = TypeVar("Result")
 
 
 class Rpc(Generic[Result]):
-    """A call under way. `wait()` and `await` give its result, or raise `Error`.
+    """A call in progress. `wait()` and `await` return its result, or raise `Error`.
 
-    Leave the call's arrays alone until it has ended. Dropping an unfinished `Rpc` lets a write or
+    Do not touch the call's arrays until it has ended. Dropping an unfinished `Rpc` lets a write or
     a save finish, and cancels any other call.
     """
 
     __slots__ = ("_call", "_result", "_worker")
 
     def __init__(self, worker: object, call: _core.Call, result: Result) -> None:
-        self._worker = worker  # It closes when nothing refers to it.
+        self._worker = worker  # Keeps the worker open: it closes when nothing refers to it.
         self._call = call
         self._result = result
 
     @property
     def id(self) -> int:
-        """As in `CallFinished`."""
+        """The call's id, which matches `CallFinished.id`."""
         return self._call.id()
 
     def ready(self) -> bool:
-        """Whether it has ended, well or not. Never blocks."""
+        """Whether the call has ended, successfully or not. Never blocks."""
         return self._call.ready()
 
     def wait(self) -> Result:
-        """Blocks until it has ended, which is by its deadline. May be called again."""
+        """Blocks until the call ends, at the latest at its deadline. May be called repeatedly."""
         self._call.wait()
         return self._outcome()
 
     def cancel(self) -> None:
-        """Ends the call with "cancelled", unless it has ended."""
+        """Ends the call with the error "cancelled", unless it has already ended."""
         self._call.cancel()
 
     def __await__(self) -> Generator[Any, None, Result]:
@@ -60,7 +60,7 @@ class Rpc(Generic[Result]):
 
 
 class LazyResultRpc(Rpc[Result]):
-    """One whose result can be made only when it has ended."""
+    """An `Rpc` whose result is built by `make` after the call has ended."""
 
     def __init__(self, worker: object, call: _core.Call, make: Callable[[], Result]) -> None:
         self._worker, self._call, self._make = worker, call, make
@@ -104,7 +104,7 @@ def _watcher() -> _Watcher:
 
 
 def blocking(start: Callable[Arguments, Rpc[Result]]) -> Callable[Arguments, Result]:
-    """The twin of a `*_async` method that waits."""
+    """Makes the blocking version of a `*_async` method."""
 
     @functools.wraps(start)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

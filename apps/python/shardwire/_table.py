@@ -30,9 +30,9 @@ def scanned(
 class Table:
     """A sharded table, from `Worker.table`. Any thread may use it.
 
-    Keys are 64-bit integers of any shape, in any order and with repeats. Rows have that shape
-    and then `dim`. A row is made by the table's initializer when its key is first used. One
-    worker's calls on a table take effect in the order issued.
+    Keys are arrays of 64-bit integers of any shape, in any order, and may repeat. Rows have the
+    shape `(*keys.shape, dim)`. The table's initializer creates a row when its key is first used.
+    One worker's calls on a table take effect in the order issued.
     """
 
     __slots__ = ("__weakref__", "_core", "_definition", "_dim", "_worker")
@@ -51,12 +51,12 @@ class Table:
 
     @property
     def definition(self) -> TableDefinition:
-        """As the table was created."""
+        """The definition that the table was created with."""
         return self._definition
 
     @property
     def learning_rate(self) -> float:
-        """The rate that this worker's next updates carry. It starts as the optimizer's `lr`."""
+        """The learning rate of this worker's next updates. It starts as the optimizer's `lr`."""
         return self._core.learning_rate()
 
     @learning_rate.setter
@@ -67,9 +67,9 @@ class Table:
                 listener(self._definition.name, float(rate))
 
     def with_priority(self, priority: int) -> Table:
-        """A handle whose calls overtake queued ones of lower priority, from 0 to 255."""
+        """Returns a handle whose calls overtake queued calls of lower priority (0 to 255)."""
         if not 0 <= priority <= 255:
-            raise ValueError(f"a priority is from 0 to 255, not {priority}")
+            raise ValueError(f"priority must be from 0 to 255, not {priority}")
         return Table(self._worker, self._core.with_priority(priority))
 
     def pull_async(
@@ -82,10 +82,10 @@ class Table:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[Rows]:
-        """The rows of `keys`, in `out` if that is given.
+        """Reads the rows of `keys`, into `out` if it is given.
 
-        Without `create`, a key that has no row reads as zeros. `found` gets a flag for each key:
-        whether it had a row before the call.
+        With `create=False`, a key that has no row reads as zeros. `found` receives a flag for each
+        key: whether it had a row before the call.
         """
         keys = _arrays.integers(keys)
         shape = (*keys.shape, self._dim)
@@ -102,13 +102,13 @@ class Table:
     def put_async(
         self, keys: ArrayLike, rows: ArrayLike, *, timeout: float | None = None
     ) -> Rpc[None]:
-        """Overwrites rows, and leaves their optimizer state. Of a repeated key the last counts."""
+        """Overwrites rows but not their optimizer state. If a key repeats, its last row wins."""
         return Rpc(self._worker, self._core.put(*self._paired(keys, rows, "rows"), timeout), None)
 
     def add_async(
         self, keys: ArrayLike, deltas: ArrayLike, *, timeout: float | None = None
     ) -> Rpc[None]:
-        """Adds to rows, past the optimizer."""
+        """Adds `deltas` to rows, bypassing the optimizer."""
         call = self._core.add(*self._paired(keys, deltas, "deltas"), timeout)
         return Rpc(self._worker, call, None)
 
@@ -133,7 +133,7 @@ class Table:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[Rows]:
-        """Updates, and gives the outcome in the same round trip. Not for a synchronous table."""
+        """Updates rows and reads them back in one round trip. Not for synchronous tables."""
         keys, gradients = self._paired(keys, gradients, "gradients")
         rows = _arrays.output(out, gradients.shape, "out", "float32")
         call = self._core.update_and_pull(keys, gradients, rows, timeout, wire)
@@ -148,7 +148,7 @@ class Table:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[Rows]:
-        """One vector for each bag. The shards pool where that moves fewer bytes."""
+        """Reads one pooled vector per bag. The shards do the pooling if that sends fewer bytes."""
         batch, shape = self._bags(bags)
         vectors = _arrays.output(out, shape, "out", "float32")
         call = self._core.pull_bags(batch, vectors, bool(create), timeout, wire)
@@ -168,7 +168,7 @@ class Table:
         return Rpc(self._worker, self._core.update_bags(batch, gradients, timeout, wire), None)
 
     def erase_async(self, keys: ArrayLike, *, timeout: float | None = None) -> Rpc[None]:
-        """Removes rows with their optimizer state. Keys that have no row are passed over."""
+        """Removes rows with their optimizer state. Keys that have no row are ignored."""
         return Rpc(self._worker, self._core.erase(_arrays.integers(keys), timeout), None)
 
     def clear_async(self, *, timeout: float | None = None) -> Rpc[None]:
@@ -176,7 +176,7 @@ class Table:
         return Rpc(self._worker, self._core.clear(timeout), None)
 
     def count_async(self, *, timeout: float | None = None) -> Rpc[int]:
-        """How many rows there are."""
+        """Counts the table's rows."""
         return LazyResultRpc(self._worker, *self._core.count(timeout))
 
     def drop_async(self, *, timeout: float | None = None) -> Rpc[None]:
@@ -184,7 +184,7 @@ class Table:
         return Rpc(self._worker, self._core.drop(timeout), None)
 
     def scan(self, *, timeout: float | None = None) -> Scan:
-        """All keys, as int64, and rows, in batches. A row that exists throughout comes once."""
+        """Yields batches of (int64 keys, rows). A row that exists throughout appears once."""
         return scanned(lambda cursor: self._core.scan(cursor, timeout), self._dim)
 
     pull = blocking(pull_async)

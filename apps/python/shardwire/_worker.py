@@ -74,7 +74,7 @@ def _finalize(core: _core.Worker) -> None:
     try:
         _leave(core, failure)
     except Error as error:
-        if error.code != "would_deadlock":  # In a hook. The core's destructor closes it then.
+        if error.code != "would_deadlock":  # Finalized in a hook: `core`'s destructor closes it.
             raise
 
 
@@ -83,7 +83,7 @@ class Worker:
 
     It leaves the job on `close`, at the end of a `with` block or of the program, or when nothing
     refers to it or to its handles. If an exception ends the block or the program, it aborts.
-    Timeouts are seconds, and by default the `timeout` setting.
+    Timeouts are in seconds, and default to the `timeout` setting.
     """
 
     __slots__ = ("__weakref__", "_core", "_hooks", "_loads", "_rate_listeners", "_steps")
@@ -91,7 +91,7 @@ class Worker:
     def __init__(self, core: _core.Worker, hooks: Iterable[Hook] = ()) -> None:
         self._core = core
         self._hooks = tuple(hooks)  # The core refers to them only weakly.
-        self._loads = self._steps = 0  # So that a prefetch can tell whether its rows are stale.
+        self._loads = self._steps = 0  # Call counts, which tell a prefetch whether it is stale.
         # Called with a table's name and rate when the user sets `Table.learning_rate`.
         self._rate_listeners: set[weakref.WeakMethod[Callable[[str, float], None]]] = set()
         # Unlike `weakref.finalize`, this runs at the end of a `multiprocessing.Process` too.
@@ -112,7 +112,7 @@ class Worker:
 
     @property
     def rank(self) -> int:
-        """Counts from 0, and no other live worker has it."""
+        """This worker's number, counted from 0 and unique among live workers."""
         return self._core.rank()
 
     @property
@@ -122,11 +122,11 @@ class Worker:
 
     @property
     def world(self) -> Group:
-        """All workers, in the order of their ranks."""
+        """The group of all workers, in the order of their ranks."""
         return Group(self, self._core.world())
 
     def group(self, ranks: Iterable[int]) -> Group:
-        """The workers with these ranks, in this order. This one must be among them."""
+        """Returns the group of these ranks, in this order. It must include this worker."""
         return Group(self, self._core.group(list(ranks)))
 
     def table(
@@ -143,11 +143,11 @@ class Worker:
         consistency: Consistency = "asynchronous",
         timeout: float | None = None,
     ) -> Table:
-        """Opens a table of `dim` float32 values a row, and creates it if it is the first to.
+        """Opens a table with `dim` float32 values per row, and creates it if it does not exist.
 
-        Raises "conflict" if the name has another definition. A new row depends only on `init`,
-        `seed`, the name and its key. A `max_rows_per_shard` of 0 sets no limit. Updates to a
-        synchronous table take effect at the next `step`.
+        Raises "conflict" if the table exists with a different definition. A new row depends only on
+        `init`, `seed`, the name and its key. A `max_rows_per_shard` of 0 sets no limit. Updates to
+        a synchronous table take effect at the next `step`.
         """
         definition = TableDefinition(
             name, dim, optimizer, init, seed, routing, max_rows_per_shard, storage, consistency
@@ -159,7 +159,7 @@ class Worker:
         return Table(self, self._core.find_table(name, timeout))
 
     def tables(self, *, timeout: float | None = None) -> list[TableDefinition]:
-        """The job's tables, by name."""
+        """Returns the definitions of the job's tables, sorted by name."""
         return self._core.tables(timeout)
 
     def pull_async(
@@ -170,7 +170,7 @@ class Worker:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[list[Rows]]:
-        """One call on several tables: the rows of each one's keys, or the vectors of its bags."""
+        """Pulls from several tables in one call. Each batch gives rows, or its bags' vectors."""
         given = []
         for table, keys in batches:
             batch, shape = _batch(table, keys)
@@ -185,7 +185,7 @@ class Worker:
         timeout: float | None = None,
         wire: Wire | None = None,
     ) -> Rpc[None]:
-        """One call on several tables, each with its gradients. If any is wrong, none is sent."""
+        """Updates several tables in one call. If any batch is invalid, nothing is sent."""
         given = []
         for table, keys, gradients in batches:
             batch, shape = _batch(table, keys)
@@ -198,7 +198,7 @@ class Worker:
         return Rpc(self, self._core.step(timeout), None)
 
     def flush_async(self, *, timeout: float | None = None) -> Rpc[None]:
-        """Ends when earlier writes have, and reports the first failure that nobody saw."""
+        """Waits for earlier writes, and raises the first failure that was not yet reported."""
         return Rpc(self, self._core.flush(timeout), None)
 
     def barrier_async(
@@ -227,9 +227,9 @@ class Worker:
     ) -> Rpc[None]:
         """Writes all tables as a new generation of a folder that every server sees.
 
-        One worker calls it. The generation appears whole or not at all, and the folder keeps the
-        newest `keep`. `blob` is whatever you need to resume, up to 1 MiB. For an exact cut, save
-        between two barriers.
+        Call it from one worker. The generation appears atomically, and the folder keeps the newest
+        `keep` generations. `blob` is whatever you need to resume, up to 1 MiB. For a consistent
+        snapshot, save between two barriers.
         """
         if not isinstance(blob, bytes):
             raise TypeError(f"blob must be bytes, not {type(blob).__name__}")
@@ -242,9 +242,9 @@ class Worker:
         generation: int | None = None,
         timeout: float | None = None,
     ) -> Rpc[Loaded]:
-        """Gives the saved tables their rows and optimizer state, on any number of shards.
+        """Restores the saved tables' rows and optimizer state, on any number of shards.
 
-        One worker calls it. Raises "not_found" if no save has finished there.
+        Call it from one worker. Raises "not_found" if `folder` holds no complete save.
         """
         self._loads += 1
         call, loaded = self._core.load(folder, generation, timeout)
@@ -259,29 +259,29 @@ class Worker:
     load = blocking(load_async)
 
     def accept_loss(self, *, timeout: float | None = None) -> None:
-        """Has replacement servers stop raising "data_lost", and start their rows afresh."""
+        """Makes replacement servers stop raising "data_lost". The lost rows start afresh."""
         self._core.accept_loss(timeout)
 
     def dead_nodes(self, *, timeout: float | None = None) -> list[NodeId]:
-        """Those that have died and not been replaced, the first to die first."""
+        """Returns the nodes that have died and not been replaced, in the order they died."""
         return self._core.dead_nodes(timeout)
 
     def statistics(self) -> Statistics:
-        """This worker's counts so far. It asks no other node."""
+        """Returns this worker's counters, without contacting other nodes."""
         return self._core.statistics()
 
     @property
     def metrics_address(self) -> str:
-        """Where a scheduler that `join` started serves metrics. Else empty."""
+        """The metrics endpoint's address if `join` started a scheduler that has one, else empty."""
         return self._core.metrics_address()
 
     def close(self, *, timeout: float | None = None) -> None:
-        """Flushes and leaves. If the process hosts nodes for a launcher, waits for the others."""
+        """Flushes and leaves. A process that hosts nodes for a launcher waits for other workers."""
         _embedded.discard(self)
         self._core.close(timeout)
 
     def abort(self, reason: str) -> None:
-        """Leaves as failed, so that the others don't train on without this worker."""
+        """Leaves the job as failed, so that the other workers don't keep training without it."""
         _embedded.discard(self)
         self._core.abort(reason)
 
@@ -293,7 +293,7 @@ def _as_text(value: object) -> str:
 
 
 def _weakly(hook: Hook) -> Hook:
-    """The garbage collector cannot see what the core holds, and a hook may refer to its worker."""
+    """Wraps `hook` weakly: it may refer to its worker, and gc cannot see cycles through `_core`."""
     reference = weakref.ref(hook)
 
     def call_hook(event: object) -> None:
@@ -326,10 +326,10 @@ def join(
 ) -> Worker:
     """Joins the job that the settings, the environment or a launcher describe.
 
-    With none, it runs a whole job inside this process, and warns if another such job is in use.
-    Settings are named as the flags are, with underscores. `hooks` maps classes of events to
-    functions, which a thread of their own calls.
-    If DMLC_ROLE names a server or the scheduler, the process plays that role and then exits.
+    If none does, it runs a whole job inside this process, and warns if another such job is in use.
+    Settings have the names of the command-line flags, with underscores. `hooks` maps event classes
+    to functions, which are called on a separate thread.
+    If DMLC_ROLE names a server or the scheduler, the process runs that role and then exits.
 
         with sw.join(timeout=30, hooks={sw.NodeLeft: print}) as worker: ...
     """
@@ -339,7 +339,7 @@ def join(
     if not isinstance(hooks, Mapping) or not all(map(callable, hooks.values())):
         raise TypeError(f"hooks must map classes of events to functions, not {hooks!r}")
     if _embedded and "scheduler" not in texts:
-        gc.collect()  # Ends earlier jobs that only the program's own reference cycles keep.
+        gc.collect()  # Ends earlier jobs that are kept alive only by reference cycles.
     # Not every callable can be referred to weakly, but a partial can.
     owned = {event: functools.partial(hook) for event, hook in hooks.items()}
     try:

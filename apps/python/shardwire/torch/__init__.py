@@ -1,4 +1,4 @@
-"""PyTorch modules whose weights are Shardwire tables, and what trains them."""
+"""PyTorch modules whose weights are Shardwire tables, and their optimizer and DDP hooks."""
 
 from ._ddp import all_reduce_hook, bf16_all_reduce_hook
 from ._modules import Embedding, EmbeddingBag

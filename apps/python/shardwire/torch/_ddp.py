@@ -25,7 +25,7 @@ def _average(group: Group, bucket: GradBucket, wire: Wire) -> torch.futures.Futu
     # Only an exception from a callback reaches DistributedDataParallel as a failure.
     gate: torch.futures.Future[None] = torch.futures.Future()
     averaged = gate.then(finish)
-    if bucket.is_last():  # Backward has no more to do, and here Ctrl-C can end the wait.
+    if bucket.is_last():  # Backward is done, so wait on this thread, where Ctrl-C works.
         rpc.wait()
         gate.set_result(None)
     else:
@@ -34,7 +34,7 @@ def _average(group: Group, bucket: GradBucket, wire: Wire) -> torch.futures.Futu
 
 
 def all_reduce_hook(group: Group, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
-    """Averages dense gradients over a group, while backward goes on.
+    """Averages dense gradients over a group, overlapped with the backward pass.
 
     ddp.register_comm_hook(worker.world, sw.torch.all_reduce_hook)
     """
@@ -42,5 +42,5 @@ def all_reduce_hook(group: Group, bucket: GradBucket) -> torch.futures.Future[to
 
 
 def bf16_all_reduce_hook(group: Group, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
-    """The same, with float32 gradients rounded to bf16 on the wire."""
+    """Like `all_reduce_hook`, but rounds float32 gradients to bf16 on the wire."""
     return _average(group, bucket, "bf16")

@@ -1,4 +1,4 @@
-"""What a module asks of its table. It is a copy, since callers reuse their tensors."""
+"""The ids that a module looks up in its table. They are copied, since callers reuse tensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from .._table import Table
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
-    """Flat keys. Without `offsets`, each is a bag of its own."""
+    """Flat keys, grouped into bags by `offsets`. Without `offsets`, each key is its own bag."""
 
     keys: NDArray[np.int64]
     offsets: NDArray[np.int64] | None = None
@@ -39,7 +39,7 @@ class Lookup:
         return np.arange(len(self.keys), dtype=np.int64) if self.offsets is None else self.offsets
 
     def kept(self, keep: NDArray[np.bool_]) -> "Lookup":
-        """The same bags, with only the keys that are marked."""
+        """The same bags, with only the keys for which `keep` is true."""
         kept_before = np.concatenate(([0], np.cumsum(keep)))
         weights = None if self.weights is None else self.weights[keep]
         return Lookup(self.keys[keep], kept_before[self.starts()], weights, self.pooling)
@@ -54,7 +54,7 @@ class Lookup:
 
 
 def joined(lookups: Sequence[Lookup]) -> Lookup:
-    """One that has all their bags, in turn."""
+    """Concatenates the bags of `lookups` into one lookup."""
     keys = np.concatenate([lookup.keys for lookup in lookups])
     if all(lookup.offsets is None for lookup in lookups):
         return Lookup(keys)

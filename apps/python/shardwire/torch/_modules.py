@@ -17,13 +17,13 @@ def _flat_copy(ids: torch.Tensor, name: str) -> NDArray[np.int64]:
 
 
 class Embedding(TableModule):
-    """As `torch.nn.Embedding`, with a table for its weight. Any 64-bit id is valid.
+    """Like `torch.nn.Embedding`, with a table for its weight. Any 64-bit id is valid.
 
-    An id gets its row when it is first seen in training. In `eval()`, or if frozen, an id that has
-    none gives zeros. Rows start as the table's `init` says, which is zeros by default, where
-    PyTorch has `Normal()`. `padding_idx` is an id, even if negative. It gets no gradient, and no
-    row unless one is imported. Gradients are sparse whatever `sparse` says. The table is not among
-    the parameters, nor in the `state_dict`.
+    A row is created when its id is first seen in training. In `eval()`, or if frozen, an id with no
+    row gives zeros. The table's `init` sets new rows: zeros by default, where PyTorch uses
+    `Normal()`. `padding_idx` is an id, even if negative. It gets no gradient, and no row unless one
+    is imported. Gradients are always sparse, whatever `sparse` says. The table is not in
+    `parameters()` or `state_dict()`.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Embedding(TableModule):
 
 
 class EmbeddingBag(TableModule):
-    """As `torch.nn.EmbeddingBag`, with a table for its weight. Ids are as in `Embedding`."""
+    """Like `torch.nn.EmbeddingBag`, with a table for its weight. Ids work as in `Embedding`."""
 
     def __init__(
         self,
@@ -113,7 +113,7 @@ class EmbeddingBag(TableModule):
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
     def _lookup(self, bags: Lookup, weights: torch.Tensor | None) -> Lookup:
-        """The rows themselves if backward needs them, else the bags' vectors."""
+        """Looks up individual rows if backward needs them, else the bags' pooled vectors."""
         if self.mode == "max" or (weights is not None and weights.requires_grad):
             return Lookup(bags.keys)
         copy = None if weights is None else weights.numpy().copy()
@@ -122,7 +122,7 @@ class EmbeddingBag(TableModule):
     def _bags(
         self, input: torch.Tensor, offsets: torch.Tensor | None, weights: torch.Tensor | None
     ) -> tuple[Lookup, torch.Tensor | None]:
-        """The bags and their flat weights, with no padding."""
+        """Returns the bags and their flat weights, with `padding_idx` removed."""
         keys = _flat_copy(input, "input")
         bags = Lookup(keys, self._starts(input, offsets))
         if weights is not None:
@@ -143,7 +143,7 @@ class EmbeddingBag(TableModule):
         if input.dim() == 2 and offsets is None:
             return _arrays.integers(np.arange(len(input)) * input.shape[1])
         if input.dim() != 1 or offsets is None or offsets.dim() != 1:
-            raise ValueError("input must have 2 dimensions and no offsets, or 1 and flat offsets")
+            raise ValueError("input must be 2-D without offsets, or 1-D with 1-D offsets")
         starts = _flat_copy(offsets, "offsets")
         if self.include_last_offset:
             if len(starts) == 0 or starts[-1] != len(input):

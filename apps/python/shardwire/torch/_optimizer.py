@@ -12,7 +12,7 @@ from .._table import Table
 from ._lookup import Lookup, joined
 from ._table_module import TableModule
 
-# A step reads the first two. The others are labels, or are kept there by PyTorch's schedulers.
+# The parameter group keys that cause no warning: "params", "lr", labels, and LR schedulers' state.
 _EXPECTED_KEYS = {"params", "lr", "name", "param_names", "initial_lr", "max_lr", "min_lr", "swa_lr"}
 
 
@@ -21,7 +21,7 @@ def _table_modules(model: torch.nn.Module) -> list[TableModule]:
 
 
 def _zero_grad(owner: weakref.ref[torch.nn.Module], *args: Any, **kwargs: Any) -> None:
-    """Stored on the model. A strong reference would be a cycle that keeps the worker alive."""
+    """Replaces a model's `zero_grad`. `owner` is weak, since a cycle would keep the worker open."""
     model = owner()
     if model is None:
         return
@@ -31,21 +31,21 @@ def _zero_grad(owner: weakref.ref[torch.nn.Module], *args: Any, **kwargs: Any) -
 
 
 class Optimizer(torch.optim.Optimizer):
-    """Sends the gradients that a model's Shardwire modules have gathered. Their tables apply them.
+    """Sends the gradients of a model's Shardwire modules to their tables, which apply them.
 
-    Use it beside the optimizer of the dense parameters. It has one parameter group for each
+    Use it alongside the optimizer of the dense parameters. It has one parameter group for each
     table. A step uses the group's "lr", which a scheduler may change, and which setting
     `Table.learning_rate` changes too. Other options, such as "weight_decay", belong to the table's
     definition, and a step warns if a group has them. With `average`, gradients are divided by the
     number of workers, as DistributedDataParallel does.
     """
 
-    # A GradScaler then calls `step` even after an overflow, so that workers stay in step.
+    # Makes a GradScaler call `step` even after an overflow, so that workers stay synchronized.
     _step_supports_amp_scaling = True
 
     def __init__(self, model: torch.nn.Module, *, average: bool = False) -> None:
         if not isinstance(model, torch.nn.Module):
-            raise TypeError(f"it takes the model itself, not a {type(model).__name__}")
+            raise TypeError(f"Optimizer takes the model itself, not a {type(model).__name__}")
         self._modules = _table_modules(model)
         if not self._modules:
             raise ValueError("the model has no Embedding or EmbeddingBag of shardwire.torch")
@@ -54,7 +54,7 @@ class Optimizer(torch.optim.Optimizer):
             raise ValueError("the model's tables must all be opened by one worker")
         self._divisor = self._worker.size if average else 1
         if self._divisor == 0:
-            raise ValueError("a standing cluster has no number of workers to average over")
+            raise ValueError("average=True needs a fixed worker count; a standing cluster has none")
         by_name: dict[str, list[TableModule]] = {}
         for module in self._modules:
             by_name.setdefault(module.table.definition.name, []).append(module)
@@ -67,12 +67,12 @@ class Optimizer(torch.optim.Optimizer):
         self._reported_options: set[tuple[str, str]] = set()
         listeners = self._worker._rate_listeners
         listeners.add(weakref.WeakMethod(self._adopt_rate, listeners.discard))
-        # A module's own goes by its parameters, and would leave a bad batch's gradients behind.
+        # Module.zero_grad clears only parameters, so it would leave the tables' gradients behind.
         for part in filter(_table_modules, model.modules()):
             vars(part)["zero_grad"] = functools.partial(_zero_grad, weakref.ref(part))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Makes one update of each table from all that was gathered, and forgets that.
+        """Updates each table once with the accumulated gradients, and then clears them.
 
         If any table is synchronous, it then waits in `Worker.step` for the other workers.
         """
@@ -87,7 +87,7 @@ class Optimizer(torch.optim.Optimizer):
         for group, modules in zip(self.param_groups, self._by_table, strict=True):
             table = modules[0].table
             self._warn_of_ignored_options(group, table)
-            # Not through the property, which would change the rate of the table's other optimizers.
+            # Bypass `Table.learning_rate`, whose setter also changes the table's other optimizers.
             table._core.set_learning_rate(float(group["lr"]))
             gathered = [entry for module in modules for entry in self._unscaled(module)]
             if len(gathered) == 1:
@@ -104,7 +104,7 @@ class Optimizer(torch.optim.Optimizer):
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forgets what was gathered since the last step. So does the model's `zero_grad`."""
+        """Clears the accumulated gradients. The model's `zero_grad` does the same."""
         for module in self._modules:
             module._forget_gradients()
 
@@ -114,7 +114,7 @@ class Optimizer(torch.optim.Optimizer):
                 group["lr"] = rate
 
     def _warn_of_ignored_options(self, group: dict[str, Any], table: Table) -> None:
-        """Warns once of each option, unless its value is what the table does anyway."""
+        """Warns once per ignored option, unless its value matches the table's own optimizer."""
         name, rule = table.definition.name, table.definition.optimizer
         for key in group.keys() - _EXPECTED_KEYS:
             value = group[key]
@@ -131,7 +131,7 @@ class Optimizer(torch.optim.Optimizer):
             )
 
     def _unscaled(self, module: TableModule) -> list[tuple[Lookup, Rows]]:
-        """A GradScaler sets `found_inf` and `grad_scale` for the time of a step."""
+        """Returns unscaled gradients. A GradScaler sets `found_inf` and `grad_scale` in a step."""
         if module._proxy_weight.grad is None or getattr(self, "found_inf", False):
             return []
         scale = float(getattr(self, "grad_scale", None) or 1)

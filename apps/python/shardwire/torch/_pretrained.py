@@ -31,7 +31,7 @@ def _would_change_rows(table: Table, embeddings: torch.Tensor) -> bool:
 
 
 def import_rows(table: Table, embeddings: torch.Tensor, overwrite: bool | None) -> None:
-    """The work of `from_pretrained`, to whose caller the warnings point."""
+    """Implements `from_pretrained`. Warnings are attributed to that method's caller."""
     name = table.definition.name
     existing = 0 if overwrite else table.count()
     if existing and overwrite is not None:

@@ -1,4 +1,4 @@
-"""What the modules share: pulling, prefetching, and gathering gradients through autograd."""
+"""The embedding modules' base class: pulls, prefetches, and collects gradients through autograd."""
 
 import collections
 import warnings
@@ -26,13 +26,13 @@ _WARN_AFTER_BACKWARDS = 1000
 @dataclass
 class _Prefetch:
     lookup: Lookup
-    conditions: tuple[bool, int, int]  # It serves only a call under the same.
+    conditions: tuple[bool, int, int]  # Usable only while `_conditions()` still returns this.
     rpc: Rpc[Rows]
-    age: int = 0  # In steps of the optimizer.
+    age: int = 0  # Optimizer steps since the prefetch was requested.
 
 
 def eager(method: Method) -> Method:
-    """Keeps `torch.compile`, where PyTorch has it, out of a method."""
+    """Excludes a method from `torch.compile`, if this version of PyTorch has it."""
     compiler = getattr(torch, "compiler", None)
     return method if compiler is None else cast(Method, compiler.disable(method))
 
@@ -44,7 +44,7 @@ class _Pull(torch.autograd.Function):
     def forward(
         ctx: Any, proxy_weight: torch.Tensor, module: "TableModule", lookup: Lookup, rows: Rows
     ) -> torch.Tensor:
-        # Weak, so that a tensor that is kept, such as the last loss, does not keep the worker.
+        # A weak reference, so that a surviving tensor such as the loss cannot keep the worker open.
         ctx.module, ctx.lookup = weakref.ref(module), lookup
         return torch.from_numpy(rows)
 
@@ -58,7 +58,7 @@ class _Pull(torch.autograd.Function):
 class TableModule(torch.nn.Module):
     def __init__(self, table: Table, padding_idx: int | None, freeze: bool) -> None:
         if not isinstance(table, Table):
-            raise TypeError(f"table must come from Worker.table, and not be {table!r}")
+            raise TypeError(f"table must be a Table from Worker.table, not {table!r}")
         super().__init__()
         self.table = table
         self.embedding_dim = table.definition.dim
@@ -67,8 +67,8 @@ class TableModule(torch.nn.Module):
         )
         self.freeze = freeze
         self._dtype = torch.float32
-        # Stands for the weight. Its gradient is the sum of all that were gathered, and a 1. So a
-        # GradScaler finds any overflow in the first, and leaves its factor in the second.
+        # Stands in for the weight. Its gradient is [sum of all collected gradients, 1]. A
+        # GradScaler sees any overflow in element 0, and unscaling leaves its factor in element 1.
         self._proxy_weight = torch.zeros(2, requires_grad=True, device="cpu")
         self._gathered: list[tuple[Lookup, Rows]] = []
         self._prefetched: collections.deque[_Prefetch] = collections.deque(maxlen=_MAX_PREFETCHES)
@@ -91,12 +91,14 @@ class TableModule(torch.nn.Module):
         changes them with no warning, and `overwrite=False` imports only into an empty table.
         """
         if padding_idx is not None and padding_idx < 0:
-            raise ValueError(f"padding_idx must be the id itself, {len(embeddings) + padding_idx}")
+            raise ValueError(
+                f"padding_idx cannot be negative: pass {len(embeddings) + padding_idx}"
+            )
         module = cls(table, padding_idx=padding_idx, freeze=freeze, **arguments)
         embeddings = torch.as_tensor(embeddings)
         if embeddings.shape[1:] != (module.embedding_dim,):
             raise ValueError(
-                f"embeddings must have rows of {module.embedding_dim}, "
+                f"embeddings must have rows of {module.embedding_dim} values, "
                 f"not the shape {tuple(embeddings.shape)}"
             )
         worker = table._worker
@@ -116,11 +118,12 @@ class TableModule(torch.nn.Module):
     def _apply(
         self: Module, fn: Callable[[torch.Tensor], torch.Tensor], *_: Any, **__: Any
     ) -> Module:
-        """What `to`, `half` and their like call. Rows stay float32, and results are converted."""
+        """Called by `to`, `half` and the like. Rows stay float32, and results are converted."""
         self._dtype = fn(torch.empty(0, dtype=self._dtype)).dtype
         return self
 
     def _conditions(self) -> tuple[bool, int, int]:
+        """Whether pulls create rows, and the worker's counts of loads and synchronous steps."""
         worker = self.table._worker
         steps = worker._steps if self.table.definition.consistency == "synchronous" else 0
         return self.training and not self.freeze, worker._loads, steps
@@ -130,7 +133,7 @@ class TableModule(torch.nn.Module):
         return _Prefetch(lookup, conditions, lookup.start(self.table, create=conditions[0]))
 
     def _age_prefetches(self) -> None:
-        """After a step. Those that it has made stale start again, and old ones are dropped."""
+        """Runs after a step. Restarts the prefetches that it made stale, and drops old ones."""
         for _ in range(len(self._prefetched)):
             old = self._prefetched.popleft()
             if old.age < _MAX_PREFETCHES and old.conditions[0] == self._conditions()[0]:
@@ -143,7 +146,7 @@ class TableModule(torch.nn.Module):
             raise RuntimeError(f"{self} cannot be traced: the rows would become constants")
         for index, prefetch in enumerate(self._prefetched):
             if prefetch.conditions == self._conditions() and lookup.is_same_as(prefetch.lookup):
-                for _ in range(index + 1):  # Those before it were passed over.
+                for _ in range(index + 1):  # Also drop earlier prefetches, which were skipped.
                     self._prefetched.popleft()
                 return prefetch.rpc.wait()
         return self._start(lookup).rpc.wait()
