@@ -14,8 +14,8 @@ namespace {
 constexpr std::array<std::string_view, 3> transports{"shm", "rdma", "tcp"};
 
 /// Where to listen on a broker: at one address, or at one for each RDMA device of a list.
-std::vector<Address> on_broker(const std::string& scheme, const Address& tcp,
-                               const Settings& settings) {
+std::vector<Address> listen_addresses(const std::string& scheme, const Address& tcp,
+                                      const Settings& settings) {
   if (scheme == "shm") return {{scheme, "localhost", 0}};
   if (scheme != "rdma" || settings.rdma_device->find(',') == std::string::npos) {
     return {{scheme, tcp.host, tcp.port}};
@@ -29,7 +29,8 @@ std::vector<Address> on_broker(const std::string& scheme, const Address& tcp,
 
 /// The addresses of one broker, in the order in which to try them. Where a peer offers several,
 /// this process starts each link at the next one, and its first link at any.
-std::vector<Address> in_turn(std::vector<Address> addresses, std::string_view scheme, Loop& loop) {
+std::vector<Address> round_robin(std::vector<Address> addresses, std::string_view scheme,
+                                 Loop& loop) {
   std::erase_if(addresses, [&](const Address& address) { return address.scheme != scheme; });
   if (addresses.size() > 1) {
     static std::atomic<std::uint64_t> turn = loop.random();
@@ -45,7 +46,7 @@ Status check_broker(const Loop& loop, const std::string& scheme) {
 }
 
 /// Most hosts have no RDMA, which is nothing to warn of unless a device was named.
-bool is_simply_absent(const std::string& scheme, const Context& context) {
+bool is_expected_absence(const std::string& scheme, const Context& context) {
   return scheme == "rdma" && context.settings.rdma_device->empty() &&
          !check_broker(context.loop, scheme).ok();
 }
@@ -66,7 +67,7 @@ std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
   if (address.scheme != "tcp") return {listen(endpoint, address, settings)};
   std::vector<Address> all;
   const auto listen_on = [&](const std::string& scheme, const Address& tcp) {
-    for (const Address& wanted : on_broker(scheme, tcp, settings)) {
+    for (const Address& wanted : listen_addresses(scheme, tcp, settings)) {
       all.push_back(listen(endpoint, wanted, settings));
     }
   };
@@ -80,9 +81,9 @@ std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
     try {
       listen_on(scheme, {"tcp", tcp.host, 0});
     } catch (const Error& error) {
-      const bool is_usual = is_simply_absent(scheme, context);
-      const std::string news = fmt::format("not offering {}: {}", scheme, error.status().message());
-      is_usual ? context.log.info("{}", news) : context.log.warn("{}", news);
+      const bool is_expected = is_expected_absence(scheme, context);
+      const std::string text = fmt::format("not offering {}: {}", scheme, error.status().message());
+      is_expected ? context.log.info("{}", text) : context.log.warn("{}", text);
     }
   };
   offer("shm");
@@ -128,13 +129,13 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
   std::vector<Route> routes;
   for (const std::string_view scheme : transports) {
     if (transport != "auto" && transport != scheme) continue;
-    const std::vector<Address> found = in_turn(addresses, scheme, context.loop);
+    const std::vector<Address> found = round_robin(addresses, scheme, context.loop);
     const std::string broker(scheme);
     if (found.empty()) {
       routes.push_back({{broker, "", 0}, {Code::not_found, "it offers none"}});
     } else if (const Status works = check_broker(context.loop, broker); !works.ok()) {
-      const bool is_usual = is_simply_absent(broker, context);
-      routes.push_back({found[0], {is_usual ? Code::not_found : works.code(), works.message()}});
+      const bool is_expected = is_expected_absence(broker, context);
+      routes.push_back({found[0], {is_expected ? Code::not_found : works.code(), works.message()}});
     } else {
       for (const Address& address : found) routes.push_back({address});
     }
@@ -147,11 +148,12 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
 }
 
 void log_choice(const LinkChosen& choice, const Log& log) {
-  std::string news = fmt::format("linked to {} over {}", choice.name, choice.scheme);
-  if (!choice.passed_over.empty()) news += fmt::format(" ({})", obstacles_of(choice.passed_over));
-  const bool is_usual = std::ranges::all_of(
-      choice.passed_over, [](const Route& it) { return it.obstacle.code() == Code::not_found; });
-  is_usual ? log.info("{}", news) : log.warn("{}", news);
+  std::string text = fmt::format("linked to {} over {}", choice.name, choice.scheme);
+  if (!choice.passed_over.empty()) text += fmt::format(" ({})", obstacles_of(choice.passed_over));
+  const bool is_expected = std::ranges::all_of(choice.passed_over, [](const Route& route) {
+    return route.obstacle.code() == Code::not_found;
+  });
+  is_expected ? log.info("{}", text) : log.warn("{}", text);
 }
 
 wire::Addresses to_wire(const std::vector<Address>& addresses) {

@@ -30,7 +30,7 @@ class TaskCall final : public ControlCall {
 };
 
 /// The servers' working directories may differ from the caller's.
-Status name_folder(const std::filesystem::path& folder, std::string& name) {
+Status make_absolute(const std::filesystem::path& folder, std::string& name) {
   if (folder.empty() || folder.native().size() > PATH_MAX ||
       folder.native().find('\0') != std::string::npos) {
     return {Code::invalid_argument, "that is not the name of a folder"};
@@ -65,9 +65,9 @@ Rpc Worker::save(const std::filesystem::path& folder, const SaveOptions& options
   save.set_blob(options.blob);
   save.set_incremental(options.incremental);
   save.set_keep(options.keep);
-  Status verdict = name_folder(folder, *save.mutable_folder());
+  Status status = make_absolute(folder, *save.mutable_folder());
   call->ask_scheduler(request);
-  return session_->submit(call, std::move(verdict));
+  return session_->submit(call, std::move(status));
 }
 
 detail::Started<Loaded> detail::Starts::load(const Worker& worker,
@@ -81,9 +81,9 @@ detail::Started<Loaded> detail::Starts::load(const Worker& worker,
   wire::Load& load = *request.mutable_load();
   load.set_task(call->task());
   if (options.generation) load.set_generation(*options.generation);
-  Status verdict = name_folder(folder, *load.mutable_folder());
+  Status status = make_absolute(folder, *load.mutable_folder());
   call->ask_scheduler(request);
-  return {worker.session_->submit_blocking(call, std::move(verdict)), [call] {
+  return {worker.session_->submit_blocking(call, std::move(status)), [call] {
             const wire::Generation& loaded = call->replies().front().generation();
             return Loaded{loaded.number(), loaded.blob()};
           }};

@@ -12,59 +12,59 @@ namespace {
 using Kind = Signature::Kind;
 
 template <class... Args>
-void insist(bool holds, fmt::format_string<Args...> format, Args&&... args) {
-  if (!holds) fail(Code::invalid_argument, format, std::forward<Args>(args)...);
+void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
+  if (!condition) fail(Code::invalid_argument, format, std::forward<Args>(args)...);
 }
 
 void check_elements(const auto& array) {
-  insist(array.type <= Type::bytes, "there is no such type");
-  insist(
+  require(array.type <= Type::bytes, "there is no such type");
+  require(
       array.count == 0 || (array.data != nullptr &&
                            reinterpret_cast<std::uintptr_t>(array.data) % size_of(array.type) == 0),
       "the elements are not aligned");
 }
 
-void check_place(const Communicator& members, int place, std::string_view role) {
-  insist(place >= 0 && std::cmp_less(place, members.size()), "{} is {}, but the places are 0 to {}",
-         role, place, members.size() - 1);
+void check_group_rank(const Communicator& members, int group_rank, std::string_view role) {
+  require(group_rank >= 0 && std::cmp_less(group_rank, members.size()),
+          "{} is {}, but the places are 0 to {}", role, group_rank, members.size() - 1);
 }
 
 /// The arrays must have one type, and lie apart unless `part` starts at element `home` of `whole`.
 void check_pair(const auto& whole, const auto& part, std::optional<std::size_t> home) {
   check_elements(whole);
   check_elements(part);
-  insist(whole.type == part.type, "one array is of {} and the other of {}", name_of(whole.type),
-         name_of(part.type));
+  require(whole.type == part.type, "one array is of {} and the other of {}", name_of(whole.type),
+          name_of(part.type));
   const std::size_t size = size_of(whole.type);
   const auto* a = static_cast<const std::byte*>(whole.data);
   const auto* b = static_cast<const std::byte*>(part.data);
   const bool overlap =
       std::less()(a, b + (part.count * size)) && std::less()(b, a + (whole.count * size));
-  insist(!overlap || part.count == 0 || whole.count == 0 || (home && b == a + (*home * size)),
-         "the input and the output overlap");
+  require(!overlap || part.count == 0 || whole.count == 0 || (home && b == a + (*home * size)),
+          "the input and the output overlap");
 }
 
 void check_block(const Communicator& members, const auto& whole, const auto& part) {
   const Group::Block own = block_of(whole.count, members.place, members.size());
-  insist(part.count == own.count, "place {}'s block of {} elements has {}, not {}", members.place,
-         whole.count, own.count, part.count);
+  require(part.count == own.count, "place {}'s block of {} elements has {}, not {}", members.place,
+          whole.count, own.count, part.count);
   check_pair(whole, part, own.first);
 }
 
 void check_counts(const Communicator& members, std::span<const std::size_t> counts,
                   std::size_t total, std::string_view side) {
-  insist(counts.size() == members.size(), "{} members need as many {} counts, not {}",
-         members.size(), side, counts.size());
+  require(counts.size() == members.size(), "{} members need as many {} counts, not {}",
+          members.size(), side, counts.size());
   std::size_t left = total;
   for (const std::size_t count : counts) {
-    insist(count <= left, "the {} counts add up to more than the {} elements", side, total);
+    require(count <= left, "the {} counts add up to more than the {} elements", side, total);
     left -= count;
   }
-  insist(left == 0, "the {} counts add up to {}, not {}", side, total - left, total);
+  require(left == 0, "the {} counts add up to {}, not {}", side, total - left, total);
 }
 
-Collective over(Kind kind, Group::Input input, Group::Output output, Op op = Op::sum,
-                int root = 0) {
+Collective make_collective(Kind kind, Group::Input input, Group::Output output, Op op = Op::sum,
+                           int root = 0) {
   const bool counts_input = kind == Kind::reduce_scatter || output.data == nullptr;
   return {{kind, output.data == nullptr ? input.type : output.type, op, false,
            static_cast<std::uint32_t>(root), counts_input ? input.count : output.count},
@@ -74,7 +74,7 @@ Collective over(Kind kind, Group::Input input, Group::Output output, Op op = Op:
 
 Collective in_place(Kind kind, Group::Output values, Op op = Op::sum, int root = 0) {
   check_elements(values);
-  return over(kind, {values.data, values.count, values.type}, values, op, root);
+  return make_collective(kind, {values.data, values.count, values.type}, values, op, root);
 }
 
 /// `describe` checks the arguments, and throws `Error`.
@@ -89,8 +89,8 @@ Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<const Communi
   try {
     Collective collective = describe();
     Signature& signature = collective.signature;
-    insist(signature.op <= Op::average, "there is no such reduction");
-    insist(!signature.reduces() || signature.type != Type::bytes, "bytes cannot be reduced");
+    require(signature.op <= Op::average, "there is no such reduction");
+    require(!signature.reduces() || signature.type != Type::bytes, "bytes cannot be reduced");
     signature.narrow = signature.type == Type::float32 && session->narrows(options.wire);
     call->signature = signature;
     call->label.bytes = signature.count * size_of(signature.type);
@@ -124,9 +124,9 @@ const std::vector<int>& Group::ranks() const { return members_->ranks; }
 
 int Group::place() const { return static_cast<int>(members_->place); }
 
-Group::Block Group::block(std::size_t count, int place) const {
-  const bool exists = place >= 0 && place < size();
-  return exists ? block_of(count, place, members_->size()) : Block{count, 0};
+Group::Block Group::block(std::size_t count, int group_rank) const {
+  const bool exists = group_rank >= 0 && group_rank < size();
+  return exists ? block_of(count, group_rank, members_->size()) : Block{count, 0};
 }
 
 Rpc Group::all_reduce(Output values, Op op, const WireOptions& options) const {
@@ -137,7 +137,7 @@ Rpc Group::all_reduce(Output values, Op op, const WireOptions& options) const {
 Rpc Group::reduce_scatter(Input input, Output block, Op op, const WireOptions& options) const {
   return start(session_, members_, "reduce_scatter", options, [&] {
     check_block(*members_, input, block);
-    return over(Kind::reduce_scatter, input, block, op);
+    return make_collective(Kind::reduce_scatter, input, block, op);
   });
 }
 
@@ -152,20 +152,20 @@ Rpc Group::reduce_scatter(Output values, Op op, const WireOptions& options) cons
 Rpc Group::all_gather(Input block, Output output, const WireOptions& options) const {
   return start(session_, members_, "all_gather", options, [&] {
     check_block(*members_, output, block);
-    return over(Kind::all_gather, block, output);
+    return make_collective(Kind::all_gather, block, output);
   });
 }
 
 Rpc Group::broadcast(Output values, int root, const WireOptions& options) const {
   return start(session_, members_, "broadcast", options, [&] {
-    check_place(*members_, root, "root");
+    check_group_rank(*members_, root, "root");
     return in_place(Kind::broadcast, values, Op::sum, root);
   });
 }
 
 Rpc Group::reduce(Output values, int root, Op op, const WireOptions& options) const {
   return start(session_, members_, "reduce", options, [&] {
-    check_place(*members_, root, "root");
+    check_group_rank(*members_, root, "root");
     return in_place(Kind::reduce, values, op, root);
   });
 }
@@ -177,10 +177,10 @@ Rpc Group::all_to_all(Input input, std::span<const std::size_t> send_counts, Out
     check_pair(input, output, std::nullopt);
     check_counts(*members_, send_counts, input.count, "send");
     check_counts(*members_, receive_counts, output.count, "receive");
-    insist(send_counts[place()] == receive_counts[place()],
-           "it sends itself {} elements, but expects {}", send_counts[place()],
-           receive_counts[place()]);
-    Collective collective = over(Kind::all_to_all, input, output);
+    require(send_counts[place()] == receive_counts[place()],
+            "it sends itself {} elements, but expects {}", send_counts[place()],
+            receive_counts[place()]);
+    Collective collective = make_collective(Kind::all_to_all, input, output);
     collective.signature.count = 0;
     collective.send_counts = send_counts;
     collective.receive_counts = receive_counts;
@@ -195,7 +195,7 @@ Rpc Group::barrier(CallOptions options) const {
 Rpc Group::send(Input values, int to, const WireOptions& options) const {
   return start_message(session_, *members_, true, to, options, [&] {
     check_elements(values);
-    return over(Kind::message, values, {});
+    return make_collective(Kind::message, values, {});
   });
 }
 

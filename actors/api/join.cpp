@@ -9,7 +9,7 @@ namespace shardwire {
 namespace {
 
 /// ps-lite's scripts start one program in every role.
-Status serve_in_place_of_working(const Platform& platform, const Launch& launch) {
+Status run_ps_lite_role(const Platform& platform, const Launch& launch) {
   const Node node = start_in_role(platform, launch);
   if (Status outcome = node.wait(); !outcome.ok()) return outcome;
   return failure(Code::closed, "DMLC_ROLE made this process {}, and its job has ended well",
@@ -17,7 +17,7 @@ Status serve_in_place_of_working(const Platform& platform, const Launch& launch)
 }
 
 /// Variables are passed over, since a process may have inherited them from another job.
-void refuse_company_when_alone(const Settings& given) {
+void check_embedded_job_size(const Settings& given) {
   if (given.workers.value_or(0) <= 1 && given.rank.value_or(0) == 0) return;
   if (!resolve(given).value().scheduler->empty()) return;
   fail(Code::invalid_argument,
@@ -62,8 +62,8 @@ Result<Worker> join_as_worker(const Platform& platform, const Launch& launch) {
 Result<Worker> join(const Settings& settings, const Extensions& extensions) try {
   const Platform platform = real_platform(settings, extensions);
   Launch launch = find_launch(settings);
-  if (launch.role != Role::worker) return serve_in_place_of_working(platform, launch);
-  refuse_company_when_alone(launch.settings);
+  if (launch.role != Role::worker) return run_ps_lite_role(platform, launch);
+  check_embedded_job_size(launch.settings);
 
   Result<Worker> worker = join_as_worker(platform, launch);
   if (worker.ok()) return worker;

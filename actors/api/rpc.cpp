@@ -69,8 +69,8 @@ Result<std::size_t> wait_any(std::span<const Rpc> rpcs) {
   if (const std::size_t index = first_ready(); index < rpcs.size()) return index;
 
   const Call& call = *rpcs.front().call_;
-  if (std::ranges::any_of(rpcs,
-                          [&](const Rpc& it) { return &it.call_->session() != &call.session(); })) {
+  if (std::ranges::any_of(
+          rpcs, [&](const Rpc& rpc) { return &rpc.call_->session() != &call.session(); })) {
     return Status(Code::invalid_argument, "wait_any needs calls of one worker");
   }
   Status waited = block_until(call, [&] { return first_ready() < rpcs.size(); });

@@ -30,7 +30,7 @@ Rpc start_batch(const std::shared_ptr<Session>& session, const std::shared_ptr<O
 class ScanCall final : public ControlCall {
  public:
   ScanCall(const std::shared_ptr<Session>& session, const OpenTable& table, std::size_t shard,
-           std::uint64_t place, CallOptions options)
+           std::uint64_t position, CallOptions options)
       : ControlCall(session, Kind::read, fmt::format("scan of table {:?}", table.definition.name),
                     options),
         dim_(table.definition.dim) {
@@ -38,7 +38,7 @@ class ScanCall final : public ControlCall {
     is_synchronous = table.is_synchronous();
     wire::Header& request = add_part(shard).frame.header;
     request.set_stream(table.id);
-    request.set_scan_from(place);
+    request.set_scan_from(position);
   }
 
   Status absorb(std::size_t part, Frame& reply) override {

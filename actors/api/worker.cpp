@@ -75,7 +75,7 @@ Worker::~Worker() {
   if (session_->is_inside()) {
     // Closing waits for the continuation or the hook that got us here.
     std::thread(close_and_log, std::move(session_)).detach();
-  } else if (std::uncaught_exceptions() > exceptions_at_first_) {
+  } else if (std::uncaught_exceptions() > initial_exceptions_) {
     session_->abort("an exception ended it");
   } else {
     close_and_log(session_);
@@ -158,21 +158,22 @@ Rpc Worker::barrier(std::string_view name, const BarrierOptions& options) const 
 Group Worker::world() const { return {session_, session_->world()}; }
 
 Result<Group> Worker::group(std::vector<int> ranks) const {
-  const auto wrong = [](const std::string& why) {
+  const auto invalid = [](const std::string& why) {
     return Status(Code::invalid_argument, "group: " + why);
   };
-  if (size() == 0) return wrong("a standing cluster has no fixed workers");
-  if (ranks.empty()) return wrong("the list of ranks is empty");
+  if (size() == 0) return invalid("a standing cluster has no fixed workers");
+  if (ranks.empty()) return invalid("the list of ranks is empty");
   std::set<int> seen;
-  for (const int it : ranks) {
-    if (it < 0 || it >= size())
-      return wrong(fmt::format("there is no worker {} in a job of {}", it, size()));
-    if (!seen.insert(it).second) return wrong(fmt::format("rank {} is listed twice", it));
+  for (const int member : ranks) {
+    if (member < 0 || member >= size())
+      return invalid(fmt::format("there is no worker {} in a job of {}", member, size()));
+    if (!seen.insert(member).second) return invalid(fmt::format("rank {} is listed twice", member));
   }
   if (!seen.contains(rank()))
-    return wrong(fmt::format("this worker, {}, is not in the list", rank()));
-  const auto place = static_cast<std::uint32_t>(std::ranges::find(ranks, rank()) - ranks.begin());
-  return Group(session_, std::make_shared<Communicator>(std::move(ranks), place));
+    return invalid(fmt::format("this worker, {}, is not in the list", rank()));
+  const auto group_rank =
+      static_cast<std::uint32_t>(std::ranges::find(ranks, rank()) - ranks.begin());
+  return Group(session_, std::make_shared<Communicator>(std::move(ranks), group_rank));
 }
 
 Result<Rpc> Worker::find(std::uint64_t id) const { return session_->find(id); }

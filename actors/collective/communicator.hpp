@@ -15,9 +15,10 @@ namespace shardwire {
 /// Who takes part in a sequence of collectives: a group, or one direction between two of its
 /// members. Each member works out the same key, so making one takes no message.
 struct Communicator {
-  Communicator(std::vector<int> its_ranks, std::uint32_t own_place, std::uint64_t parent_key = 0)
-      : ranks(std::move(its_ranks)),
-        place(own_place),
+  Communicator(std::vector<int> member_ranks, std::uint32_t group_rank,
+               std::uint64_t parent_key = 0)
+      : ranks(std::move(member_ranks)),
+        place(group_rank),
         key(XXH3_64bits_withSeed(ranks.data(), ranks.size() * sizeof(int), parent_key)) {}
 
   std::uint32_t size() const { return static_cast<std::uint32_t>(ranks.size()); }
@@ -47,14 +48,14 @@ class RestartCounts {
 
   /// Names the members' sequence of collectives. A replacement starts a new one.
   std::uint64_t line_of(const Communicator& members) const {
-    std::uint64_t line = members.key;
-    if (!replaced_) return line;
+    std::uint64_t sequence = members.key;
+    if (!replaced_) return sequence;
     for (const int rank : members.ranks) {
       // With the -1 it is no list of ranks, whose hash would be a message's key.
       const std::array<std::int64_t, 3> who{-1, rank, of(rank)};
-      if (of(rank) != 0) line = XXH3_64bits_withSeed(who.data(), sizeof who, line);
+      if (of(rank) != 0) sequence = XXH3_64bits_withSeed(who.data(), sizeof who, sequence);
     }
-    return line;
+    return sequence;
   }
 
  private:

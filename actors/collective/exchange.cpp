@@ -12,63 +12,62 @@
 namespace shardwire {
 namespace {
 
-constexpr std::size_t max_chunks_under_way = 3;
+constexpr std::size_t max_chunks_in_flight = 3;
 // Both lanes of a pair share a stream, and neither may use up the other's credit.
-static_assert(2 * max_chunks_under_way * (max_chunk_bytes + request_overhead_bytes) <=
+static_assert(2 * max_chunks_in_flight * (max_chunk_bytes + request_overhead_bytes) <=
               stream_credit_bytes);
 
 }  // namespace
 
-Exchange::Exchange(const CollectiveCall& call, Name name, PeerConnections& neighbours,
+Exchange::Exchange(const CollectiveCall& call, Name name, PeerConnections& peers,
                    const SegmentPool& pool)
     : call_(call),
       flows_(call.schedule.flows),
       name_(name),
-      peers_(neighbours),
+      peers_(peers),
       pool_(pool),
-      travelling_bytes_(call.signature.narrow ? 2 : size_of(call.signature.type)),
+      wire_size_(call.signature.narrow ? 2 : size_of(call.signature.type)),
       open_flows_(flows_.size()) {
   progress_.reserve(flows_.size());
   for (const Flow& flow : flows_) {
-    const std::size_t first = inlets_.size();
-    for (const std::uint32_t place : flow.sources) {
-      if (place == call.members->place) continue;
-      inlet_of_.try_emplace({flow.in_lane, place}, inlets_.size());
-      inlets_.push_back({place, progress_.size()});
+    const std::size_t first = inboxes_.size();
+    for (const std::uint32_t group_rank : flow.sources) {
+      if (group_rank == call.members->place) continue;
+      inbox_of_.try_emplace({flow.in_lane, group_rank}, inboxes_.size());
+      inboxes_.push_back({group_rank, progress_.size()});
     }
     // Even an empty flow has a chunk, since its pieces tell that the members agree.
     const std::size_t chunks =
         flow.count == 0 ? 1 : ((flow.count - 1) / call.schedule.chunk_count) + 1;
-    progress_.push_back({first, inlets_.size() - first, chunks});
+    progress_.push_back({first, inboxes_.size() - first, chunks});
     open_early_flows_ += flow.comes_last ? 0 : 1;
   }
 }
 
 Exchange::~Exchange() {
-  for (Inlet& inlet : inlets_) {
-    for (Piece& piece : inlet.pieces) answer(piece);
-    for (std::size_t ahead = 0; inlet.lent_to != 0 && ahead <= max_chunks_under_way; ++ahead) {
+  for (Inbox& inbox : inboxes_) {
+    for (Piece& piece : inbox.pieces) answer(piece);
+    for (std::size_t ahead = 0; inbox.lent_to != 0 && ahead <= max_chunks_in_flight; ++ahead) {
       peers_.endpoint().stop_expecting(
-          inlet.lent_to, landing_of(flows_[inlet.flow].in_lane, inlet.arrived + ahead));
+          inbox.lent_to, landing_of(flows_[inbox.flow].in_lane, inbox.arrived + ahead));
     }
   }
   for (auto& [id, sent] : unanswered_) sent.borrowed.give_back();
 }
 
 void Exchange::start() {
-  for (Inlet& inlet : inlets_) {
-    const Flow& flow = flows_[inlet.flow];
+  for (Inbox& inbox : inboxes_) {
+    const Flow& flow = flows_[inbox.flow];
     if (flow.sources.size() > 1 || call_.signature.narrow || is_posted(flow)) continue;
-    inlet.lent_to = peers_.link_from(call_.members->ranks[inlet.place]);
-    for (std::size_t chunk = 0; inlet.lent_to != 0 && chunk < max_chunks_under_way; ++chunk)
-      expect(inlet, chunk);
+    inbox.lent_to = peers_.link_from(call_.members->ranks[inbox.group_rank]);
+    for (std::size_t chunk = 0; inbox.lent_to != 0 && chunk < max_chunks_in_flight; ++chunk)
+      expect(inbox, chunk);
   }
   advance_all();
 }
 
 bool Exchange::is_posted(const Flow& flow) const {
-  return flow.count <= call_.schedule.chunk_count &&
-         flow.count * travelling_bytes_ <= max_posted_bytes;
+  return flow.count <= call_.schedule.chunk_count && flow.count * wire_size_ <= max_posted_bytes;
 }
 
 std::uint64_t Exchange::landing_of(std::uint32_t lane, std::size_t chunk) const {
@@ -77,12 +76,12 @@ std::uint64_t Exchange::landing_of(std::uint32_t lane, std::size_t chunk) const 
 }
 
 /// A chunk that is only stored can land in its place.
-void Exchange::expect(const Inlet& inlet, std::size_t chunk) {
-  const Flow& flow = flows_[inlet.flow];
-  if (chunk >= progress_[inlet.flow].chunks) return;
-  std::byte* place = flow.destination + (chunk * call_.schedule.chunk_count * travelling_bytes_);
-  peers_.endpoint().expect(inlet.lent_to, landing_of(flow.in_lane, chunk),
-                           borrow_output({place, count_of(flow, chunk) * travelling_bytes_}));
+void Exchange::expect(const Inbox& inbox, std::size_t chunk) {
+  const Flow& flow = flows_[inbox.flow];
+  if (chunk >= progress_[inbox.flow].chunks) return;
+  std::byte* start = flow.destination + (chunk * call_.schedule.chunk_count * wire_size_);
+  peers_.endpoint().expect(inbox.lent_to, landing_of(flow.in_lane, chunk),
+                           borrow_output({start, count_of(flow, chunk) * wire_size_}));
 }
 
 // A chunk of each flow in turn, so that all members get to work at once.
@@ -102,32 +101,32 @@ Status Exchange::take(Request& request) {
     return cause;
   };
   const Communicator& members = *call_.members;
-  const auto found = inlet_of_.find(std::pair(piece.lane(), piece.sender()));
+  const auto found = inbox_of_.find(std::pair(piece.lane(), piece.sender()));
   const int ours = members.ranks[members.place];
   const int theirs = members.ranks[std::min(piece.sender(), members.size() - 1)];
-  if (const Signature its = read_signature(piece); its != call_.signature) {
+  if (const Signature other_call = read_signature(piece); other_call != call_.signature) {
     return refuse(failure(Code::conflict, "worker {} called {}, but worker {} called {}", ours,
-                          describe(call_.signature), theirs, describe(its)));
+                          describe(call_.signature), theirs, describe(other_call)));
   }
-  if (found == inlet_of_.end()) return refuse({Code::protocol_error, "a piece fits no flow"});
-  Inlet& inlet = inlets_[found->second];
-  const Flow& flow = flows_[inlet.flow];
+  if (found == inbox_of_.end()) return refuse({Code::protocol_error, "a piece fits no flow"});
+  Inbox& inbox = inboxes_[found->second];
+  const Flow& flow = flows_[inbox.flow];
   if (piece.flow_count() != flow.count) {
     return refuse(failure(Code::conflict, "worker {} sends {} elements, but worker {} expects {}",
                           theirs, piece.flow_count(), ours, flow.count));
   }
-  if (inlet.arrived == progress_[inlet.flow].chunks ||
-      taken.bytes.size() != count_of(flow, inlet.arrived) * travelling_bytes_) {
+  if (inbox.arrived == progress_[inbox.flow].chunks ||
+      taken.bytes.size() != count_of(flow, inbox.arrived) * wire_size_) {
     return refuse({Code::protocol_error, "a piece has the wrong size"});
   }
-  ++inlet.arrived;
+  ++inbox.arrived;
   peers_.on_heard(theirs, request.from.peer, theirs < ours);
-  if (inlet.lent_to != 0) {
-    peers_.endpoint().stop_expecting(inlet.lent_to, landing_of(flow.in_lane, inlet.arrived - 1));
-    expect(inlet, inlet.arrived - 1 + max_chunks_under_way);
+  if (inbox.lent_to != 0) {
+    peers_.endpoint().stop_expecting(inbox.lent_to, landing_of(flow.in_lane, inbox.arrived - 1));
+    expect(inbox, inbox.arrived - 1 + max_chunks_in_flight);
   }
-  inlet.pieces.push_back(std::move(taken));
-  advance(inlet.flow);
+  inbox.pieces.push_back(std::move(taken));
+  advance(inbox.flow);
   return {};
 }
 
@@ -141,14 +140,15 @@ void Exchange::on_answer(std::size_t part) {
   const std::size_t flow = sent.flow;
   sent.borrowed.give_back();  // A link may be sending it a second time.
   unanswered_.erase(found);
-  --progress_[flow].under_way;
+  --progress_[flow].in_flight;
   advance(flow);
 }
 
-void Exchange::excuse(std::uint32_t place) {
+void Exchange::excuse(std::uint32_t group_rank) {
   std::vector<std::size_t> parts;
   parts.reserve(unanswered_.size());
-  for (const auto& [id, sent] : unanswered_) parts.push_back((id * call_.members->size()) + place);
+  for (const auto& [id, sent] : unanswered_)
+    parts.push_back((id * call_.members->size()) + group_rank);
   for (const std::size_t part : parts) on_answer(part);
 }
 
@@ -156,13 +156,13 @@ std::string Exchange::blame() const {
   std::set<std::uint32_t> silent;
   std::set<std::uint32_t> slow;
   const Communicator& members = *call_.members;
-  for (const Inlet& inlet : inlets_) {
-    if (inlet.arrived == progress_[inlet.flow].chunks || !inlet.pieces.empty()) continue;
-    const bool never_came = inlet.arrived == 0 && flows_[inlet.flow].waits_for_sources_alone;
-    (never_came ? silent : slow).insert(members.ranks[inlet.place]);
+  for (const Inbox& inbox : inboxes_) {
+    if (inbox.arrived == progress_[inbox.flow].chunks || !inbox.pieces.empty()) continue;
+    const bool never_came = inbox.arrived == 0 && flows_[inbox.flow].sources_send_at_once;
+    (never_came ? silent : slow).insert(members.ranks[inbox.group_rank]);
   }
   for (const auto& [id, sent] : unanswered_) {
-    for (const std::uint32_t place : sent.targets) slow.insert(members.ranks[place]);
+    for (const std::uint32_t group_rank : sent.targets) slow.insert(members.ranks[group_rank]);
   }
   if (!silent.empty()) {
     return list_ranks("worker", {silent.begin(), silent.end()}) + " did not take part in time";
@@ -182,16 +182,16 @@ void Exchange::advance(std::size_t flow) {
 
 bool Exchange::step(std::size_t flow) {
   Progress& progress = progress_[flow];
-  const auto inlets = std::span(inlets_).subspan(progress.first_inlet, progress.inlets);
-  if (progress.next == progress.chunks || progress.under_way == max_chunks_under_way ||
+  const auto inboxes = std::span(inboxes_).subspan(progress.first_inbox, progress.inboxes);
+  if (progress.next == progress.chunks || progress.in_flight == max_chunks_in_flight ||
       (flows_[flow].comes_last && open_early_flows_ != 0) ||
-      std::ranges::any_of(inlets, [](const Inlet& it) { return it.pieces.empty(); })) {
+      std::ranges::any_of(inboxes, [](const Inbox& inbox) { return inbox.pieces.empty(); })) {
     return false;
   }
   run_chunk(flow);
-  for (Inlet& inlet : inlets) {
-    answer(inlet.pieces.front());
-    inlet.pieces.erase(inlet.pieces.begin());
+  for (Inbox& inbox : inboxes) {
+    answer(inbox.pieces.front());
+    inbox.pieces.erase(inbox.pieces.begin());
   }
   if (++progress.next == progress.chunks) {
     --open_flows_;
@@ -210,11 +210,11 @@ void Exchange::run_chunk(std::size_t index) {
 
   operands_.clear();
   operands_.reserve(flow.sources.size());
-  const Inlet* inlet = inlets_.data() + progress.first_inlet;
-  for (const std::uint32_t place : flow.sources) {
-    const bool is_own = place == call_.members->place;
+  const Inbox* inbox = inboxes_.data() + progress.first_inbox;
+  for (const std::uint32_t group_rank : flow.sources) {
+    const bool is_own = group_rank == call_.members->place;
     operands_.push_back(
-        {is_own ? flow.own + offset : inlet++->pieces.front().bytes.data(), !is_own});
+        {is_own ? flow.own + offset : inbox++->pieces.front().bytes.data(), !is_own});
   }
   const bool averages = flow.completes_reduction && signature.op == Op::average;
   const Reduction reduction{signature.type,
@@ -235,7 +235,7 @@ void Exchange::run_chunk(std::size_t index) {
   const Bytes payload = make_payload(flow, leaving, is_post, borrowed);
   if (!is_post) {
     unanswered_.try_emplace(++chunks_sent_, Sent{index, flow.targets, std::move(borrowed)});
-    ++progress.under_way;
+    ++progress.in_flight;
   }
   send(flow, progress.next, payload);
   if (stores_later && reduction.destination != nullptr) run(reduction);
@@ -252,7 +252,7 @@ CopyStrategy* Exchange::copy_strategy_for(const Flow& flow) const {
 /// Runs the fold, and gives its result in the memory from which it leaves with the fewest copies.
 Bytes Exchange::make_payload(const Flow& flow, const Reduction& reduction, bool is_post,
                              Bytes& borrowed) const {
-  const std::size_t bytes = reduction.count * travelling_bytes_;
+  const std::size_t bytes = reduction.count * wire_size_;
   const auto fill = [&](const MutableBytes& scratch, bool past_cache) {
     Reduction filling = reduction;
     filling.onward = scratch.data();

@@ -16,8 +16,7 @@ class Exchange {
     std::uint64_t number;
   };
 
-  Exchange(const CollectiveCall& call, Name name, PeerConnections& neighbours,
-           const SegmentPool& pool);
+  Exchange(const CollectiveCall& call, Name name, PeerConnections& peers, const SegmentPool& pool);
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   /// Answers the pieces that it holds, and lets go of the caller's memory.
@@ -29,7 +28,7 @@ class Exchange {
   /// `part` is from the tag of a piece that it sent.
   void on_answer(std::size_t part);
   /// That member has finished, so it had all its pieces even if its answers were lost.
-  void excuse(std::uint32_t place);
+  void excuse(std::uint32_t group_rank);
 
   bool done() const { return open_flows_ == 0 && unanswered_.empty(); }
 
@@ -43,8 +42,8 @@ class Exchange {
   };
 
   /// One other member's pieces for one flow.
-  struct Inlet {
-    std::uint32_t place;
+  struct Inbox {
+    std::uint32_t group_rank;
     std::size_t flow;
     RecycledVector<Piece> pieces{};
     std::size_t arrived = 0;
@@ -52,24 +51,24 @@ class Exchange {
   };
 
   struct Progress {
-    std::size_t first_inlet;
-    std::size_t inlets;
+    std::size_t first_inbox;
+    std::size_t inboxes;
     std::size_t chunks;
     std::size_t next = 0;
-    std::size_t under_way = 0;
+    std::size_t in_flight = 0;
   };
 
   /// A chunk that some targets have not answered.
   struct Sent {
     std::size_t flow;
-    Flow::Places targets;
+    Flow::GroupRanks targets;
     Bytes borrowed;
   };
 
   std::size_t count_of(const Flow& flow, std::size_t chunk) const;
   bool is_posted(const Flow& flow) const;
   std::uint64_t landing_of(std::uint32_t lane, std::size_t chunk) const;
-  void expect(const Inlet& inlet, std::size_t chunk);
+  void expect(const Inbox& inbox, std::size_t chunk);
   void advance_all();
   void advance(std::size_t flow);
   bool step(std::size_t flow);
@@ -85,12 +84,12 @@ class Exchange {
   Name name_;
   PeerConnections& peers_;
   const SegmentPool& pool_;
-  std::size_t travelling_bytes_;
+  std::size_t wire_size_;
 
   RecycledVector<Progress> progress_;
-  RecycledVector<Inlet> inlets_;
+  RecycledVector<Inbox> inboxes_;
   RecycledMap<std::pair<std::uint32_t, std::uint32_t>, std::size_t>
-      inlet_of_;  // By lane and place.
+      inbox_of_;  // By lane and place.
   RecycledVector<Reduction::Operand> operands_;
   RecycledMap<std::size_t, Sent> unanswered_;
   std::size_t chunks_sent_ = 0;

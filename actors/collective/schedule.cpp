@@ -9,7 +9,7 @@ namespace shardwire {
 namespace {
 
 using Kind = Signature::Kind;
-using Places = Flow::Places;
+using GroupRanks = Flow::GroupRanks;
 
 /// Up to this size all members talk to all. In larger groups it is how many children a parent has.
 constexpr std::uint32_t radix = 8;
@@ -22,13 +22,13 @@ constexpr std::uint8_t agreement_lane = 2;
 
 class Planner {
  public:
-  Planner(const Collective& call, std::uint32_t place, std::uint32_t size)
+  Planner(const Collective& call, std::uint32_t group_rank, std::uint32_t size)
       : call_(call),
         count_(call.signature.count),
         root_(call.signature.root),
-        place_(place),
+        group_rank_(group_rank),
         size_(size),
-        travelling_bytes_(call.signature.narrow ? 2 : size_of(call.signature.type)) {
+        wire_size_(call.signature.narrow ? 2 : size_of(call.signature.type)) {
     flows_.reserve(std::min(2 * size, 6U));
   }
 
@@ -41,14 +41,13 @@ class Planner {
     if (kind == Kind::reduce) reduce();
     if (kind == Kind::all_to_all) all_to_all();
     if (kind == Kind::message) message();
-    agree(kind == Kind::all_to_all);
-    for (Flow& flow : flows_)
-      flow.waits_for_sources_alone = flow.in_lane == data_lane && !climbs_tree_;
-    return {std::move(flows_), chunk_bytes() / travelling_bytes_};
+    add_agreement_flows(kind == Kind::all_to_all);
+    for (Flow& flow : flows_) flow.sources_send_at_once = flow.in_lane == data_lane && !uses_tree_;
+    return {std::move(flows_), chunk_bytes() / wire_size_};
   }
 
  private:
-  std::size_t bytes() const { return count_ * travelling_bytes_; }
+  std::size_t bytes() const { return count_ * wire_size_; }
   /// Whether a member can send all its data to all others sooner than it can make a second hop.
   bool is_small() const { return size_ <= radix && bytes() * (size_ - 1) <= max_posted_bytes; }
 
@@ -57,7 +56,7 @@ class Planner {
     return std::bit_floor(std::clamp(max_chunk_bytes * 4 / size_, max_tree_bytes, max_chunk_bytes));
   }
 
-  Group::Block block(std::uint32_t place) const { return block_of(count_, place, size_); }
+  Group::Block block(std::uint32_t group_rank) const { return block_of(count_, group_rank, size_); }
   const std::byte* input_at(std::size_t index) const {
     return call_.input + (index * size_of(call_.signature.type));
   }
@@ -65,44 +64,47 @@ class Planner {
     return call_.output + (index * size_of(call_.signature.type));
   }
 
-  Places everyone() const {
-    Places all(size_);
-    for (std::uint32_t place = 0; place < size_; ++place) all[place] = place;
+  GroupRanks everyone() const {
+    GroupRanks all(size_);
+    for (std::uint32_t group_rank = 0; group_rank < size_; ++group_rank)
+      all[group_rank] = group_rank;
     return all;
   }
 
   /// From the next place on, so that not all members start with the same one.
-  Places others() const {
-    Places all(size_ - 1);
-    for (std::uint32_t step = 1; step < size_; ++step) all[step - 1] = (place_ + step) % size_;
+  GroupRanks others() const {
+    GroupRanks all(size_ - 1);
+    for (std::uint32_t step = 1; step < size_; ++step) all[step - 1] = (group_rank_ + step) % size_;
     return all;
   }
 
-  void send(const std::byte* from, std::size_t count, Places targets,
+  void send(const std::byte* from, std::size_t count, GroupRanks targets,
             std::byte* also_to = nullptr) {
-    flows_.push_back({count, {place_}, data_lane, from, also_to, std::move(targets), data_lane});
+    flows_.push_back(
+        {count, {group_rank_}, data_lane, from, also_to, std::move(targets), data_lane});
   }
 
   void receive(std::uint32_t source, std::uint8_t lane, std::byte* into, std::size_t count,
-               Places onward = {}) {
+               GroupRanks onward = {}) {
     flows_.push_back({count, {source}, lane, nullptr, into, std::move(onward), result_lane});
   }
 
-  void reduce_all(Group::Block part, std::byte* into, Places onward = {}) {
+  void reduce_all(Group::Block part, std::byte* into, GroupRanks onward = {}) {
     flows_.push_back({part.count, everyone(), data_lane, input_at(part.first), into,
                       std::move(onward), result_lane, true});
   }
 
   /// Each block goes straight to its owner, who reduces all members' copies of it. That moves as
   /// few bytes as a ring does, in one hop, and rounds once however many members there are.
-  void scatter_and_reduce(std::byte* into, Places onward) {
-    for (const std::uint32_t it : others()) send(input_at(block(it).first), block(it).count, {it});
-    reduce_all(block(place_), into, std::move(onward));
+  void scatter_and_reduce(std::byte* into, GroupRanks onward) {
+    for (const std::uint32_t peer : others())
+      send(input_at(block(peer).first), block(peer).count, {peer});
+    reduce_all(block(group_rank_), into, std::move(onward));
   }
 
   void gather_results() {
-    for (const std::uint32_t it : others()) {
-      receive(it, result_lane, output_at(block(it).first), block(it).count);
+    for (const std::uint32_t peer : others()) {
+      receive(peer, result_lane, output_at(block(peer).first), block(peer).count);
     }
   }
 
@@ -114,10 +116,10 @@ class Planner {
       reduce_all({0, count_}, call_.output);
     } else if (size_ > radix && bytes() <= max_tree_bytes) {
       // Partial sums of 16 bits would be rounded at each level, so they get only one.
-      climbs_tree_ = true;
-      up_and_down(travelling_bytes_ == 2 ? size_ : radix, data_lane, count_);
+      uses_tree_ = true;
+      tree_all_reduce(wire_size_ == 2 ? size_ : radix, data_lane, count_);
     } else {
-      scatter_and_reduce(output_at(block(place_).first), others());
+      scatter_and_reduce(output_at(block(group_rank_).first), others());
       gather_results();
     }
   }
@@ -125,10 +127,10 @@ class Planner {
   /// A little data goes straight to the root. More is reduced by its blocks' owners.
   void reduce() {
     if (size_ > 2 && bytes() > max_tree_bytes) {
-      if (place_ != root_) return scatter_and_reduce(nullptr, {root_});
-      scatter_and_reduce(output_at(block(place_).first), {});
+      if (group_rank_ != root_) return scatter_and_reduce(nullptr, {root_});
+      scatter_and_reduce(output_at(block(group_rank_).first), {});
       gather_results();
-    } else if (place_ == root_) {
+    } else if (group_rank_ == root_) {
       reduce_all({0, count_}, call_.output);
     } else {
       send(call_.input, count_, {root_});
@@ -136,9 +138,9 @@ class Planner {
   }
 
   void all_gather() {
-    send(call_.input, block(place_).count, others(), output_at(block(place_).first));
-    for (const std::uint32_t it : others()) {
-      receive(it, data_lane, output_at(block(it).first), block(it).count);
+    send(call_.input, block(group_rank_).count, others(), output_at(block(group_rank_).first));
+    for (const std::uint32_t peer : others()) {
+      receive(peer, data_lane, output_at(block(peer).first), block(peer).count);
     }
   }
 
@@ -146,60 +148,61 @@ class Planner {
   /// so that the root sends each byte once.
   void broadcast() {
     if (size_ <= 2 || bytes() <= max_tree_bytes) {
-      if (place_ == root_) return send(call_.input, count_, others(), call_.output);
+      if (group_rank_ == root_) return send(call_.input, count_, others(), call_.output);
       return receive(root_, data_lane, call_.output, count_);
     }
-    const auto share = [&](std::uint32_t it) {
-      return block_of(count_, it > root_ ? it - 1 : it, size_ - 1);
+    const auto share = [&](std::uint32_t peer) {
+      return block_of(count_, peer > root_ ? peer - 1 : peer, size_ - 1);
     };
-    Places rest = others();
+    GroupRanks rest = others();
     std::erase(rest, root_);
-    for (const std::uint32_t it : rest) {
-      const auto [first, count] = share(it);
-      if (place_ == root_) {
-        send(input_at(first), count, {it}, output_at(first));
+    for (const std::uint32_t peer : rest) {
+      const auto [first, count] = share(peer);
+      if (group_rank_ == root_) {
+        send(input_at(first), count, {peer}, output_at(first));
       } else {
-        receive(it, result_lane, output_at(first), count);
+        receive(peer, result_lane, output_at(first), count);
       }
     }
-    if (place_ == root_) return;
-    receive(root_, data_lane, output_at(share(place_).first), share(place_).count, rest);
+    if (group_rank_ == root_) return;
+    receive(root_, data_lane, output_at(share(group_rank_).first), share(group_rank_).count, rest);
   }
 
   void all_to_all() {
     RecycledVector<std::size_t> sent(size_ + 1);
     RecycledVector<std::size_t> received(size_ + 1);
-    for (std::uint32_t it = 0; it < size_; ++it) {
-      sent[it + 1] = sent[it] + call_.send_counts[it];
-      received[it + 1] = received[it] + call_.receive_counts[it];
+    for (std::uint32_t peer = 0; peer < size_; ++peer) {
+      sent[peer + 1] = sent[peer] + call_.send_counts[peer];
+      received[peer + 1] = received[peer] + call_.receive_counts[peer];
     }
-    for (const std::uint32_t it : others()) {
-      send(input_at(sent[it]), call_.send_counts[it], {it});
-      receive(it, data_lane, output_at(received[it]), call_.receive_counts[it]);
+    for (const std::uint32_t peer : others()) {
+      send(input_at(sent[peer]), call_.send_counts[peer], {peer});
+      receive(peer, data_lane, output_at(received[peer]), call_.receive_counts[peer]);
     }
-    send(input_at(sent[place_]), call_.send_counts[place_], {}, output_at(received[place_]));
+    send(input_at(sent[group_rank_]), call_.send_counts[group_rank_], {},
+         output_at(received[group_rank_]));
   }
 
   void message() {
-    if (place_ == 0) return send(call_.input, count_, {1});
+    if (group_rank_ == 0) return send(call_.input, count_, {1});
     receive(0, data_lane, call_.output, count_);
   }
 
   /// Reduces up a tree whose root is place 0, and passes the result down.
-  void up_and_down(std::uint32_t children_each, std::uint8_t lane, std::size_t count) {
+  void tree_all_reduce(std::uint32_t children_each, std::uint8_t lane, std::size_t count) {
     const auto down_lane = static_cast<std::uint8_t>(lane + 1);
-    Places children;
-    for (std::uint64_t child = (std::uint64_t{place_} * children_each) + 1;
+    GroupRanks children;
+    for (std::uint64_t child = (std::uint64_t{group_rank_} * children_each) + 1;
          child < size_ && children.size() < children_each; ++child) {
       children.push_back(static_cast<std::uint32_t>(child));
     }
-    Places family = children;
-    family.insert(family.begin(), place_);
-    if (place_ == 0) {
+    GroupRanks family = children;
+    family.insert(family.begin(), group_rank_);
+    if (group_rank_ == 0) {
       flows_.push_back({count, family, lane, call_.input, call_.output, children, down_lane, true});
       return;
     }
-    const std::uint32_t parent = (place_ - 1) / children_each;
+    const std::uint32_t parent = (group_rank_ - 1) / children_each;
     flows_.push_back({count, family, lane, call_.input, nullptr, {parent}, lane});
     flows_.push_back({count, {parent}, down_lane, nullptr, call_.output, children, down_lane});
   }
@@ -208,50 +211,51 @@ class Planner {
   /// silence. So some pieces go whatever the call: from all to all, which the data mostly does
   /// already, or in a large group up a tree and down. Counts that only two members know are agreed
   /// once those two are through, so then these pieces come last.
-  void agree(bool comes_last) {
+  void add_agreement_flows(bool comes_last) {
     const std::size_t first = flows_.size();
     if (size_ > radix) {
-      up_and_down(radix, agreement_lane, 0);
+      tree_all_reduce(radix, agreement_lane, 0);
     } else {
-      meet_all(comes_last ? agreement_lane : data_lane);
+      add_empty_flows(comes_last ? agreement_lane : data_lane);
     }
     for (Flow& flow : std::span(flows_).subspan(first)) flow.comes_last = comes_last;
   }
 
   /// Adds empty flows to and from the members that have none in this lane.
-  void meet_all(std::uint8_t lane) {
+  void add_empty_flows(std::uint8_t lane) {
     std::uint32_t heard = 0;
     std::uint32_t told = 0;
     for (const Flow& flow : flows_) {
-      for (const std::uint32_t it : flow.sources) heard |= flow.in_lane == lane ? 1U << it : 0;
-      for (const std::uint32_t it : flow.targets) told |= flow.out_lane == lane ? 1U << it : 0;
+      for (const std::uint32_t peer : flow.sources) heard |= flow.in_lane == lane ? 1U << peer : 0;
+      for (const std::uint32_t peer : flow.targets) told |= flow.out_lane == lane ? 1U << peer : 0;
     }
-    for (const std::uint32_t it : others()) {
-      if ((told & 1U << it) == 0) flows_.push_back({0, {place_}, lane, {}, {}, {it}, lane});
-      if ((heard & 1U << it) == 0) flows_.push_back({0, {it}, lane});
+    for (const std::uint32_t peer : others()) {
+      if ((told & 1U << peer) == 0)
+        flows_.push_back({0, {group_rank_}, lane, {}, {}, {peer}, lane});
+      if ((heard & 1U << peer) == 0) flows_.push_back({0, {peer}, lane});
     }
   }
 
   const Collective& call_;
   std::size_t count_;
   std::uint32_t root_;
-  std::uint32_t place_;
+  std::uint32_t group_rank_;
   std::uint32_t size_;
-  std::size_t travelling_bytes_;
-  bool climbs_tree_ = false;
+  std::size_t wire_size_;
+  bool uses_tree_ = false;
   RecycledVector<Flow> flows_;
 };
 
 }  // namespace
 
-Schedule make_schedule(const Collective& call, std::uint32_t place, std::uint32_t size) {
-  return Planner(call, place, size).make();
+Schedule make_schedule(const Collective& call, std::uint32_t group_rank, std::uint32_t size) {
+  return Planner(call, group_rank, size).make();
 }
 
-Group::Block block_of(std::size_t count, std::uint32_t place, std::uint32_t size) {
+Group::Block block_of(std::size_t count, std::uint32_t group_rank, std::uint32_t size) {
   const std::size_t longer = count % size;
-  return {((count / size) * place) + std::min<std::size_t>(place, longer),
-          (count / size) + (place < longer ? 1 : 0)};
+  return {((count / size) * group_rank) + std::min<std::size_t>(group_rank, longer),
+          (count / size) + (group_rank < longer ? 1 : 0)};
 }
 
 }  // namespace shardwire

@@ -16,18 +16,18 @@ inline constexpr std::size_t max_chunk_bytes = std::size_t{512} << 10U;
 /// Chunk by chunk, reduces its sources in order, and stores the result, sends it on, or both.
 /// Between two members a lane carries at most one flow each way.
 struct Flow {
-  using Places = RecycledVector<std::uint32_t>;
+  using GroupRanks = RecycledVector<std::uint32_t>;
 
   std::size_t count = 0;
-  Places sources{};
+  GroupRanks sources{};
   std::uint8_t in_lane = 0;
   const std::byte* own = nullptr;  ///< What the member's own place stands for among the sources.
   std::byte* destination = nullptr;
-  Places targets{};
+  GroupRanks targets{};
   std::uint8_t out_lane = 0;
   bool completes_reduction = false;
-  bool comes_last = false;               ///< It waits until the other flows are through.
-  bool waits_for_sources_alone = false;  ///< They send as soon as they are called.
+  bool comes_last = false;            ///< It waits until the other flows are through.
+  bool sources_send_at_once = false;  ///< They send as soon as they are called.
 };
 
 /// A call's arguments, which have been checked.
@@ -45,8 +45,8 @@ struct Schedule {
 };
 
 /// No member's flows can all end unless every member has made the same call.
-Schedule make_schedule(const Collective& call, std::uint32_t place, std::uint32_t size);
+Schedule make_schedule(const Collective& call, std::uint32_t group_rank, std::uint32_t size);
 
-Group::Block block_of(std::size_t count, std::uint32_t place, std::uint32_t size);
+Group::Block block_of(std::size_t count, std::uint32_t group_rank, std::uint32_t size);
 
 }  // namespace shardwire

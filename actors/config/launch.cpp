@@ -27,12 +27,12 @@ Address address_of(const std::string& host, int port) {
 
 /// The host to bind so that nodes on other hosts, which dial `scheduler`, can reach this one.
 std::string host_for_others(const Settings& settings, const Address& scheduler) {
-  const std::string given = settings.listen.value_or(text_in("SHARDWIRE_LISTEN"));
+  const std::string given = settings.listen.value_or(env_text("SHARDWIRE_LISTEN"));
   return given.empty() ? wildcard_for(scheduler.host) : parse_address(given).value().host;
 }
 
 /// Has the nodes find the scheduler, and listen on `bound`.
-void meet_at(Launch& launch, const Address& scheduler, const std::string& bound) {
+void set_rendezvous(Launch& launch, const Address& scheduler, const std::string& bound) {
   launch.scheduler_settings = launch.settings;
   launch.scheduler_settings.listen = to_string(Address{"tcp", bound, scheduler.port});
   default_to(launch.settings.scheduler, "SHARDWIRE_SCHEDULER", to_string(scheduler));
@@ -63,7 +63,7 @@ bool is_under_ps_lite(const Settings& given) {
 }
 
 void follow_ps_lite(Launch& launch) {
-  const std::string role = text_in("DMLC_ROLE");
+  const std::string role = env_text("DMLC_ROLE");
   if (role != "worker" && role != "server" && role != "scheduler")
     fail(Code::invalid_argument, "DMLC_ROLE is {:?}, but must be worker, server or scheduler",
          role);
@@ -71,16 +71,17 @@ void follow_ps_lite(Launch& launch) {
   if (!is_set("DMLC_PS_ROOT_URI")) fail(Code::invalid_argument, "DMLC_ROLE needs DMLC_PS_ROOT_URI");
   Settings& settings = launch.settings;
   if (launch.role == Role::scheduler) {
-    default_to(settings.workers, "SHARDWIRE_WORKERS", number_in("DMLC_NUM_WORKER", 1, max_workers));
+    default_to(settings.workers, "SHARDWIRE_WORKERS",
+               env_number("DMLC_NUM_WORKER", 1, max_workers));
     default_to(settings.servers, "SHARDWIRE_SERVERS",
-               number_in("DMLC_NUM_SERVER", 0, max_partitions));
+               env_number("DMLC_NUM_SERVER", 0, max_partitions));
   }
-  std::string own = text_in("DMLC_NODE_HOST");
+  std::string own = env_text("DMLC_NODE_HOST");
   if (own.empty() && is_set("DMLC_INTERFACE")) {
-    own = address_of_interface(text_in("DMLC_INTERFACE"));
+    own = address_of_interface(env_text("DMLC_INTERFACE"));
     if (own.empty()) {
       fail(Code::invalid_argument, "DMLC_INTERFACE is {:?}, but no such interface has an address",
-           text_in("DMLC_INTERFACE"));
+           env_text("DMLC_INTERFACE"));
     }
   }
   if (!own.empty() && !Address{"tcp", own}.is_loopback()) {
@@ -89,11 +90,11 @@ void follow_ps_lite(Launch& launch) {
                to_string(Address{"tcp", wildcard_for(own), 0}));
   }
   const Address scheduler =
-      address_of(text_in("DMLC_PS_ROOT_URI"), number_in("DMLC_PS_ROOT_PORT", 1, UINT16_MAX));
+      address_of(env_text("DMLC_PS_ROOT_URI"), env_number("DMLC_PS_ROOT_PORT", 1, UINT16_MAX));
   // The other roles fall back on that token, since their scheduler may be one that has none.
   if (scheduler.is_loopback() && launch.role == Role::scheduler) default_to_user_token(launch);
-  meet_at(launch, scheduler,
-          scheduler.is_loopback() ? scheduler.host : host_for_others(settings, scheduler));
+  set_rendezvous(launch, scheduler,
+                 scheduler.is_loopback() ? scheduler.host : host_for_others(settings, scheduler));
 }
 
 // Below the ports that Linux hands out by itself, and below torchrun's usual ones.
@@ -102,12 +103,12 @@ int port_for(const LaunchedRank& own) {
   return 20'000 + static_cast<int>(XXH3_64bits(job.data(), job.size()) % 9000);
 }
 
-void meet_at_rank_zero(const LaunchedRank& own, Launch& launch) {
+void rendezvous_at_rank_zero(const LaunchedRank& own, Launch& launch) {
   const Settings all = resolve(launch.settings).value();
   const bool is_open = may_listen_beyond_loopback(all);
-  const bool may_have_far_servers = !launch.hosts_server && *all.servers != 0 && is_open;
+  const bool may_have_remote_servers = !launch.hosts_server && *all.servers != 0 && is_open;
   const Address scheduler = address_of(
-      own.job_has_one_host && !may_have_far_servers ? "127.0.0.1" : host_of_rank_zero(own),
+      own.job_has_one_host && !may_have_remote_servers ? "127.0.0.1" : host_of_rank_zero(own),
       *all.port != 0 ? *all.port : port_for(own));
   // The launcher's names are on the TCP network. An RDMA listener offers its port's own address.
   const auto advertise_as = [&](const std::string& host) {
@@ -118,18 +119,18 @@ void meet_at_rank_zero(const LaunchedRank& own, Launch& launch) {
   if (!scheduler.is_loopback()) {
     // That host's own name may mean loopback there, which would be no use to the others.
     if (own.is_on_host_of_rank_zero) advertise_as(scheduler.host);
-    return meet_at(launch, scheduler, bound);
+    return set_rendezvous(launch, scheduler, bound);
   }
   // Kubeflow tells rank 0 "localhost", and the ranks on other hosts its real name.
   if (is_open && !own.job_has_one_host && Address{"tcp", bound}.is_wildcard()) {
     if (const std::string outward = outward_address(); !outward.empty()) {
       advertise_as(outward);
-      return meet_at(launch, scheduler, bound);
+      return set_rendezvous(launch, scheduler, bound);
     }
   }
   if (own.is_on_host_of_rank_zero) advertise_as(scheduler.host);
   default_to_user_token(launch);
-  meet_at(launch, scheduler, scheduler.host);
+  set_rendezvous(launch, scheduler, scheduler.host);
 }
 
 bool names_scheduler(const Settings& settings) {
@@ -151,7 +152,7 @@ void follow(const LaunchedRank& own, Launch& launch) {
   settings.rank = own.rank;
   settings.workers = own.size;
   if (launch.hosts_server) settings.servers = own.size;
-  meet_at_rank_zero(own, launch);
+  rendezvous_at_rank_zero(own, launch);
 }
 
 }  // namespace
@@ -171,7 +172,7 @@ std::string first_host_of(std::string_view list) {
 
 Launch launch_as(Role role, const Settings& given) {
   const bool is_server = role == Role::server;
-  if (!is_under_ps_lite(given) || text_in("DMLC_ROLE") != (is_server ? "server" : "scheduler"))
+  if (!is_under_ps_lite(given) || env_text("DMLC_ROLE") != (is_server ? "server" : "scheduler"))
     return {.role = role, .settings = given, .scheduler_settings = given};
   Launch launch = find_launch(given);
   if (given.listen) launch.scheduler_settings = given;

@@ -59,12 +59,11 @@ constexpr std::array<LauncherVariables, 5> known_launchers{{
 
 // Of the launchers above where they tell too little, and of Cray's PALS, IBM's jsrun, MVAPICH and
 // Horovod. RANK is not among them, since programs use that name for other things.
-constexpr std::array any_launchers_ranks{"LOCAL_RANK", "NODE_RANK", "PMI_RANK",
-                                         "PMI_ID",     "PMIX_RANK", "PALS_RANKID"};
-constexpr std::array any_launchers_sizes{"WORLD_SIZE",         "PMI_SIZE",
-                                         "MPI_LOCALNRANKS",    "PALS_LOCAL_SIZE",
-                                         "JSM_NAMESPACE_SIZE", "MV2_COMM_WORLD_SIZE",
-                                         "HOROVOD_SIZE"};
+constexpr std::array rank_variables{"LOCAL_RANK", "NODE_RANK", "PMI_RANK",
+                                    "PMI_ID",     "PMIX_RANK", "PALS_RANKID"};
+constexpr std::array size_variables{"WORLD_SIZE",      "PMI_SIZE",           "MPI_LOCALNRANKS",
+                                    "PALS_LOCAL_SIZE", "JSM_NAMESPACE_SIZE", "MV2_COMM_WORLD_SIZE",
+                                    "HOROVOD_SIZE"};
 
 bool is_present(const LauncherVariables& names) {
   return is_set(names.rank) && is_set(names.size) &&
@@ -78,23 +77,23 @@ bool repeats_outer_launcher(const LauncherVariables& names) {
   return !is_set(names.local_size) &&
          std::ranges::any_of(known_launchers, [&](const LauncherVariables& outer) {
            return outer.launcher > names.launcher && is_present(outer) &&
-                  text_in(outer.size) == text_in(names.size);
+                  env_text(outer.size) == env_text(names.size);
          });
 }
 
 // Lightning does not tell how many processes a host has. Without that, only one host can work.
 std::optional<LaunchedRank> read_lightning(const LauncherVariables& names) {
-  const int size = number_in(names.size, 1, max_workers);
-  const int local_size = is_set(names.local_size) ? number_in(names.local_size, 1, size) : size;
-  if (!is_set(names.local_size) && text_in(names.rank) != "0") return std::nullopt;
-  const int host = number_in(names.rank, 0, (size / local_size) - 1);
-  const int rank = (host * local_size) + number_in(names.local_rank, 0, local_size - 1);
+  const int size = env_number(names.size, 1, max_workers);
+  const int local_size = is_set(names.local_size) ? env_number(names.local_size, 1, size) : size;
+  if (!is_set(names.local_size) && env_text(names.rank) != "0") return std::nullopt;
+  const int host = env_number(names.rank, 0, (size / local_size) - 1);
+  const int rank = (host * local_size) + env_number(names.local_rank, 0, local_size - 1);
   return LaunchedRank{names.launcher, rank, size, local_size == size, host == 0};
 }
 
 /// From "1234.0;tcp://10.0.0.1,10.1.0.1:5000". Empty if Open MPI 4 did not start this process.
 std::string host_of_open_mpi_4() {
-  const std::string uri = text_in("OMPI_MCA_orte_hnp_uri");
+  const std::string uri = env_text("OMPI_MCA_orte_hnp_uri");
   const std::size_t scheme = uri.find("tcp://");
   if (scheme == std::string::npos) return "";
   const std::size_t first = scheme + std::string_view("tcp://").size();
@@ -104,7 +103,7 @@ std::string host_of_open_mpi_4() {
 /// From "prterun-HOST-1234@1". Empty if the mpirun of Open MPI 5 did not start this process.
 std::string host_of_open_mpi_5() {
   constexpr std::string_view prefix = "prterun-";
-  const std::string name = text_in("PMIX_NAMESPACE");
+  const std::string name = env_text("PMIX_NAMESPACE");
   const std::size_t end = name.rfind('-');
   if (!name.starts_with(prefix) || end < prefix.size()) return "";
   return name.substr(prefix.size(), end - prefix.size());
@@ -129,11 +128,11 @@ std::optional<LaunchedRank> find_launched_rank() {
   for (const LauncherVariables& names : known_launchers) {
     if (!is_present(names) || repeats_outer_launcher(names)) continue;
     if (names.launcher == Launcher::lightning) return read_lightning(names);
-    const int size = number_in(names.size, 1, max_workers);
-    const int rank = number_in(names.rank, 0, size - 1);
+    const int size = env_number(names.size, 1, max_workers);
+    const int rank = env_number(names.rank, 0, size - 1);
     return LaunchedRank{names.launcher, rank, size,
-                        text_in(names.local_size) == text_in(names.size),
-                        rank == 0 || text_in(names.local_rank) == text_in(names.rank)};
+                        env_text(names.local_size) == env_text(names.size),
+                        rank == 0 || env_text(names.local_rank) == env_text(names.rank)};
   }
   return std::nullopt;
 }
@@ -141,12 +140,12 @@ std::optional<LaunchedRank> find_launched_rank() {
 void refuse_unreadable_launcher() {
   const auto refuse_above = [](long alone, std::span<const char* const> variables) {
     for (const char* variable : variables) {
-      if (std::strtol(text_in(variable).c_str(), nullptr, 10) <= alone) continue;
+      if (std::strtol(env_text(variable).c_str(), nullptr, 10) <= alone) continue;
       fail(Code::invalid_argument,
            "{}={} shows that a launcher started several processes, but the variables do not give "
            "this one's rank and their number. {} To run a job of its own, give `join` an empty "
            "`scheduler`",
-           variable, text_in(variable),
+           variable, env_text(variable),
            is_set("LOCAL_RANK") || is_set("NODE_RANK")
                ? "Under Lightning, use the ddp strategy, join in `setup`, and with several hosts "
                  "set LOCAL_WORLD_SIZE on each to its number of devices. Otherwise set RANK, "
@@ -154,8 +153,8 @@ void refuse_unreadable_launcher() {
                : "Set RANK, WORLD_SIZE and MASTER_ADDR.");
     }
   };
-  refuse_above(1, any_launchers_sizes);
-  refuse_above(0, any_launchers_ranks);
+  refuse_above(1, size_variables);
+  refuse_above(0, rank_variables);
 }
 
 void refuse_late_start(const LaunchedRank& own) {
@@ -167,13 +166,13 @@ void refuse_late_start(const LaunchedRank& own) {
 }
 
 std::string host_of_rank_zero(const LaunchedRank& own) {
-  if (is_set("MASTER_ADDR")) return text_in("MASTER_ADDR");
-  if (own.launcher == Launcher::slurm) return first_host_of(text_in("SLURM_STEP_NODELIST"));
+  if (is_set("MASTER_ADDR")) return env_text("MASTER_ADDR");
+  if (own.launcher == Launcher::slurm) return first_host_of(env_text("SLURM_STEP_NODELIST"));
   if (std::string host = host_of_open_mpi_4(); !host.empty()) return host;
   // A step that an MPI launcher makes for its daemons may leave out the launcher's own host.
   const bool is_mpi = own.launcher == Launcher::open_mpi || own.launcher == Launcher::pmi;
-  if (const std::string hosts = text_in("SLURM_JOB_NODELIST"); is_mpi && !hosts.empty())
-    return checked_guess(first_host_of(hosts), text_in("SLURMD_NODENAME"), own.rank);
+  if (const std::string hosts = env_text("SLURM_JOB_NODELIST"); is_mpi && !hosts.empty())
+    return checked_guess(first_host_of(hosts), env_text("SLURMD_NODENAME"), own.rank);
   if (const std::string host = host_of_open_mpi_5(); !host.empty())
     return checked_guess(host, own_host_name(), own.rank);
   fail(Code::invalid_argument,
@@ -183,7 +182,7 @@ std::string host_of_rank_zero(const LaunchedRank& own) {
 std::string job_id(const LaunchedRank& own) {
   const auto& job =
       std::ranges::find(known_launchers, own.launcher, &LauncherVariables::launcher)->job;
-  std::string id = text_in(job[0]) + " " + text_in(job[1]);
+  std::string id = env_text(job[0]) + " " + env_text(job[1]);
   // The mpiexec of MPICH and Intel MPI gives a job no id, but one process of its own on each host.
   if (own.launcher == Launcher::pmi && own.job_has_one_host)
     id += fmt::format(" {}", find_ancestor("hydra_pmi_proxy").value_or(0));

@@ -20,7 +20,7 @@ namespace {
 struct InterfaceAddress {
   std::string interface;
   std::string host;
-  bool leads_out;
+  bool is_external;
 };
 
 /// Empty unless it is an IP address that means the same on other hosts.
@@ -45,9 +45,9 @@ std::vector<InterfaceAddress> interface_addresses() {
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
   std::vector<InterfaceAddress> all;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    const bool leads_out = (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
+    const bool is_external = (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
     if (std::string host = numeric_host(entry->ifa_addr); !host.empty())
-      all.push_back({entry->ifa_name, std::move(host), leads_out});
+      all.push_back({entry->ifa_name, std::move(host), is_external});
   }
   std::ranges::stable_partition(all, std::not_fn(is_ipv6), &InterfaceAddress::host);
   return all;
@@ -81,7 +81,7 @@ std::string address_of_interface(const std::string& name) {
 std::string outward_address() {
   std::vector<std::string> hosts;
   for (const InterfaceAddress& address : interface_addresses()) {
-    if (address.leads_out) hosts.push_back(address.host);
+    if (address.is_external) hosts.push_back(address.host);
   }
   if (hosts.size() <= 1) return hosts.empty() ? "" : hosts.front();
   const auto named = std::ranges::find_first_of(hosts, addresses_of_name(own_host_name()));

@@ -9,16 +9,16 @@
 
 namespace shardwire {
 
-inline std::string text_in(const char* variable) {
+inline std::string env_text(const char* variable) {
   const char* text = std::getenv(variable);
   return text == nullptr ? "" : text;
 }
 
-inline bool is_set(const char* variable) { return !text_in(variable).empty(); }
+inline bool is_set(const char* variable) { return !env_text(variable).empty(); }
 
 /// Throws `Error` unless the variable holds a number in the range.
-inline int number_in(const char* variable, int least, int most) {
-  const std::string text = text_in(variable);
+inline int env_number(const char* variable, int least, int most) {
+  const std::string text = env_text(variable);
   int number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || *end != 0 || number < least || number > most)

@@ -49,15 +49,15 @@ std::vector<CallStatistics> CallTally::statistics() const {
   return all;
 }
 
-void CallTally::add_to(wire::NodeSurvey& survey) const {
+void CallTally::add_to(wire::NodeSurvey& snapshot) const {
   const std::scoped_lock lock(mutex_);
   for (const auto& [call, kind] : kinds_) {
-    wire::NodeSurvey::Latencies& latencies = *survey.add_latencies();
+    wire::NodeSurvey::Latencies& latencies = *snapshot.add_latencies();
     latencies.set_call(call);
     latencies.mutable_buckets()->Add(kind.buckets.begin(), kind.buckets.end());
     for (const auto& [target, by_code] : kind.by_target) {
       for (const auto& [code, sums] : by_code) {
-        wire::NodeSurvey::Calls& calls = *survey.add_calls();
+        wire::NodeSurvey::Calls& calls = *snapshot.add_calls();
         calls.set_call(call);
         calls.set_target(printable(target));
         calls.set_status(std::string(to_string(code)));

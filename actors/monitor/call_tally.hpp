@@ -23,7 +23,7 @@ class CallTally {
   void add(const CallLabel& label, Duration latency, Code code);
 
   std::vector<CallStatistics> statistics() const;
-  void add_to(wire::NodeSurvey& survey) const;
+  void add_to(wire::NodeSurvey& snapshot) const;
 
  private:
   struct Sums {

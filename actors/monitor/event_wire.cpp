@@ -17,14 +17,14 @@ wire::Event to_wire(const Event& event) {
     if (!status.ok()) *message.mutable_status() = to_wire(status);
   };
   match(
-      event, [&](const NodeJoined& it) { write(it.node, "", {}); },
-      [&](const NodeLeft& it) { write(it.node, "", it.cause); },
-      [&](const NodeSuspected& it) { write(it.node, "", it.cause); },
-      [&](const BarrierEntered& it) { write(it.node, it.name, {}); },
-      [&](const BarrierReleased& it) { write({}, it.name, it.status); },
-      [&](const CheckpointSaved& it) {
-        write({}, it.folder, {});
-        message.set_generation(it.generation);
+      event, [&](const NodeJoined& e) { write(e.node, "", {}); },
+      [&](const NodeLeft& e) { write(e.node, "", e.cause); },
+      [&](const NodeSuspected& e) { write(e.node, "", e.cause); },
+      [&](const BarrierEntered& e) { write(e.node, e.name, {}); },
+      [&](const BarrierReleased& e) { write({}, e.name, e.status); },
+      [&](const CheckpointSaved& e) {
+        write({}, e.folder, {});
+        message.set_generation(e.generation);
       },
       [](const auto& /*of one node*/) {});
   return message;

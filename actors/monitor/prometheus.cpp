@@ -61,51 +61,51 @@ class Page {
   std::map<std::string_view, std::string> families_;
 };
 
-void add_calls(Page& page, const std::string& place, const wire::NodeSurvey& node) {
-  for (const auto& it : node.calls()) {
+void add_calls(Page& page, const std::string& node_labels, const wire::NodeSurvey& node) {
+  for (const auto& entry : node.calls()) {
     const std::string labels =
-        fmt::format("{},{},{},{}", place, label("call", it.call()), label("target", it.target()),
-                    label("status", it.status()));
-    page.add("calls_total", "Calls that have ended.", labels, it.count());
-    page.add("call_bytes_total", "Bytes that calls gave and got.", labels, it.bytes());
+        fmt::format("{},{},{},{}", node_labels, label("call", entry.call()),
+                    label("target", entry.target()), label("status", entry.status()));
+    page.add("calls_total", "Calls that have ended.", labels, entry.count());
+    page.add("call_bytes_total", "Bytes that calls gave and got.", labels, entry.bytes());
   }
-  for (const auto& it : node.latencies())
-    page.add_latencies(place + "," + label("call", it.call()), it);
+  for (const auto& entry : node.latencies())
+    page.add_latencies(node_labels + "," + label("call", entry.call()), entry);
 }
 
-void add_holdings(Page& page, const std::string& place, const wire::NodeSurvey& node) {
-  for (const auto& it : node.tables()) {
-    const std::string labels = place + "," + label("table", it.name());
-    page.add("table_rows", "Rows that a shard holds.", labels, it.rows());
+void add_shard_state(Page& page, const std::string& node_labels, const wire::NodeSurvey& node) {
+  for (const auto& entry : node.tables()) {
+    const std::string labels = node_labels + "," + label("table", entry.name());
+    page.add("table_rows", "Rows that a shard holds.", labels, entry.rows());
     page.add("table_stored_bytes", "Bytes of a shard's rows and optimizer state.", labels,
-             it.stored_bytes());
+             entry.stored_bytes());
     page.add("table_requests_total", "Chunks of calls that a shard has served.", labels,
-             it.requests());
-    page.add("table_keys_total", "Keys in those chunks.", labels, it.keys());
+             entry.requests());
+    page.add("table_keys_total", "Keys in those chunks.", labels, entry.keys());
     page.add("table_moved_bytes_total", "Bytes of keys and rows in and out.", labels,
-             it.moved_bytes());
+             entry.moved_bytes());
   }
-  for (const auto& it : node.services()) {
-    const std::string labels = place + "," + label("service", it.name());
-    page.add("service_requests_total", "Calls of a service's handler.", labels, it.requests());
-    page.add("service_keys_total", "Keys in those calls.", labels, it.keys());
+  for (const auto& entry : node.services()) {
+    const std::string labels = node_labels + "," + label("service", entry.name());
+    page.add("service_requests_total", "Calls of a service's handler.", labels, entry.requests());
+    page.add("service_keys_total", "Keys in those calls.", labels, entry.keys());
   }
 }
 
 void add_node(Page& page, const wire::NodeSurvey& node) {
   const std::string name = label("node", node.node());
-  const std::string place =
+  const std::string node_labels =
       node.has_shard() ? name + "," + label("shard", fmt::to_string(node.shard())) : name;
-  page.add("up", "Whether a node or a shard answered.", place,
+  page.add("up", "Whether a node or a shard answered.", node_labels,
            node.state() == wire::NodeSurvey::UP ? 1 : 0);
   for (const auto& [queue, depth] :
        {std::pair("waiting", node.waiting()), std::pair("under_way", node.under_way()),
         std::pair("unanswered", node.unanswered())}) {
-    page.add("queued_requests", "Requests that are open.", place + "," + label("queue", queue),
-             depth);
+    page.add("queued_requests", "Requests that are open.",
+             node_labels + "," + label("queue", queue), depth);
   }
-  add_calls(page, place, node);
-  add_holdings(page, place, node);
+  add_calls(page, node_labels, node);
+  add_shard_state(page, node_labels, node);
   if (node.shard() != 0) return;
   page.add("retries_total", "Requests sent again over a new link.", name, node.retries());
   page.add("links_down_total", "Links that have broken or were closed by the peer.", name,
@@ -118,13 +118,13 @@ void add_node(Page& page, const wire::NodeSurvey& node) {
 
 }  // namespace
 
-std::string as_metrics(const wire::Survey& survey) {
+std::string as_metrics(const wire::Survey& snapshot) {
   Page page;
   page.add("healthy", "Whether all nodes have joined and answer.", "",
-           survey.troubles().empty() ? 1 : 0);
+           snapshot.troubles().empty() ? 1 : 0);
   page.add("barrier_wait_seconds", "Age of the oldest open barrier.", "",
-           survey.barriers().empty() ? 0 : in_seconds(survey.barriers(0).waited_ns()));
-  for (const wire::NodeSurvey& node : survey.nodes()) add_node(page, node);
+           snapshot.barriers().empty() ? 0 : in_seconds(snapshot.barriers(0).waited_ns()));
+  for (const wire::NodeSurvey& node : snapshot.nodes()) add_node(page, node);
   return page.text();
 }
 

@@ -5,6 +5,6 @@
 namespace shardwire {
 
 /// In Prometheus's text format.
-std::string as_metrics(const wire::Survey& survey);
+std::string as_metrics(const wire::Survey& snapshot);
 
 }  // namespace shardwire

@@ -69,7 +69,7 @@ Status BagCall::check() {
   return {};
 }
 
-void BagCall::cut() {
+void BagCall::make_parts() {
   const wire::Roster& roster = session().roster();
   // As in a plain pull, a shard at hand reads a row again faster than the repeat is found here.
   const bool verbatim =
@@ -77,7 +77,7 @@ void BagCall::cut() {
   plan_.emplace(bags_, verbatim ? plan_verbatim(bags_.keys)
                                 : plan_batch(bags_.keys, table_->definition.routing,
                                              roster.partitions(), roster.shards_size()));
-  shards_should_pool() ? pool_on_shards() : pool_here();
+  shards_should_pool() ? pool_on_shards() : pool_locally();
 }
 
 bool BagCall::shards_should_pool() const {
@@ -90,15 +90,15 @@ bool BagCall::shards_should_pool() const {
 // one frame, and take the shard no longer than a turn may.
 bool BagCall::fits_one_request_per_shard() const {
   constexpr std::size_t max_spread_floats = std::size_t{1} << 28U;
-  const std::size_t entries = plan_->places.size();
+  const std::size_t entries = plan_->unique_indices.size();
   const std::size_t vectors = std::max(plan_->batch.keys.size(), plan_->ends.size());
   const auto& ends = plan_->batch.shard_ends;
-  const auto is_too_far = [](std::size_t end, std::size_t next) {
+  const auto is_too_large = [](std::size_t end, std::size_t next) {
     return next - end > max_chunk_keys;
   };
   return std::max(vectors * dim_, 3 * entries) * sizeof(float) <= max_part_bytes &&
          entries * dim_ <= max_spread_floats && ends.front() <= max_chunk_keys &&
-         std::ranges::adjacent_find(ends, is_too_far) == ends.end();
+         std::ranges::adjacent_find(ends, is_too_large) == ends.end();
 }
 
 void BagCall::spread_gradients() {
@@ -109,7 +109,7 @@ void BagCall::spread_gradients() {
   }
 }
 
-void BagCall::pool_here() {
+void BagCall::pool_locally() {
   plan_->fold_scales();
   rows_ = allocate<float>(plan_->batch.keys.size() * dim_);
   BatchArguments arguments{.operation = operation_,
@@ -126,7 +126,7 @@ void BagCall::pool_here() {
                                                std::move(arguments));
   member->label = {};
   add(member);
-  JointCall::cut();
+  JointCall::make_parts();
 }
 
 void BagCall::pool_on_shards() {
@@ -136,8 +136,8 @@ void BagCall::pool_on_shards() {
   const std::size_t most_keys =
       std::min(4 * chunk_rows, max_part_bytes / 8 / (dim_ * sizeof(float)));
   chunks_ =
-      writes() ? cut_bags(*plan_, SIZE_MAX, SIZE_MAX) : cut_bags(*plan_, most_keys, chunk_rows);
-  const wire::Batch batch = make_batch(*table_, operation_, narrow_, plan_->places.size());
+      writes() ? split_bags(*plan_, SIZE_MAX, SIZE_MAX) : split_bags(*plan_, most_keys, chunk_rows);
+  const wire::Batch batch = make_batch(*table_, operation_, narrow_, plan_->unique_indices.size());
   const std::size_t chunk_bytes = label.bytes / chunks_.size();
   for_each_interruptibly(chunks_.size(), chunk_bytes, [&](std::size_t i) {
     const BagChunk& chunk = chunks_[i];
@@ -156,8 +156,9 @@ Bytes BagCall::gradients_of(const BagChunk& chunk) const {
   const View<float> gathered = allocate<float>(chunk.bags.size() * dim_);
   float* next = gathered.data();
   for (const std::size_t bag : chunk.bags) {
-    next = std::ranges::transform(gradients_.subspan(bag * dim_, dim_), next,
-                                  [scale = plan_->scale_of(bag)](float it) { return scale * it; })
+    next = std::ranges::transform(
+               gradients_.subspan(bag * dim_, dim_), next,
+               [scale = plan_->scale_of(bag)](float gradient) { return scale * gradient; })
                .out;
   }
   return gathered.as<const std::byte>();

@@ -22,7 +22,7 @@ class BagCall final : public JointCall {
           wire::Batch::Operation operation, const Bags& bags, const WireOptions& options);
 
   Status check() override;
-  void cut() override;
+  void make_parts() override;
   Status absorb(std::size_t part, Frame& reply) override;
   bool finish_slice() override;
 
@@ -32,7 +32,7 @@ class BagCall final : public JointCall {
 
   bool shards_should_pool() const;
   bool fits_one_request_per_shard() const;
-  void pool_here();
+  void pool_locally();
   void spread_gradients();
   void pool_on_shards();
   Bytes gradients_of(const BagChunk& chunk) const;

@@ -22,11 +22,11 @@ Status check_bags(const Bags& bags) {
                  "the offsets must start at 0, never fall, and not pass the {} keys", keys.size());
 }
 
-BagPlan::BagPlan(const Bags& bags, BatchPlan its_batch)
-    : batch(std::move(its_batch)),
+BagPlan::BagPlan(const Bags& bags, BatchPlan batch_plan)
+    : batch(std::move(batch_plan)),
       pooling(bags.pooling),
-      place_memory(allocate<std::uint32_t>(bags.keys.size())),
-      places(place_memory.span()) {
+      index_memory(allocate<std::uint32_t>(bags.keys.size())),
+      unique_indices(index_memory.span()) {
   const auto for_each = [](std::size_t count, const auto& work) {
     for_each_interruptibly(count, sizeof(Key), work);
   };
@@ -43,11 +43,13 @@ BagPlan::BagPlan(const Bags& bags, BatchPlan its_batch)
   const std::span<const std::uint32_t> slots = batch.slots.span();
   const std::span<const BatchPlan::Repeat> repeats = batch.repeats.span();
   if (batch.keeps_order())
-    for_each(places.size(),
-             [&](std::size_t slot) { places[slot] = static_cast<std::uint32_t>(slot); });
-  for_each(slots.size(),
-           [&](std::size_t place) { places[slots[place]] = static_cast<std::uint32_t>(place); });
-  for_each(repeats.size(), [&](std::size_t i) { places[repeats[i].slot] = repeats[i].place; });
+    for_each(unique_indices.size(),
+             [&](std::size_t slot) { unique_indices[slot] = static_cast<std::uint32_t>(slot); });
+  for_each(slots.size(), [&](std::size_t unique_index) {
+    unique_indices[slots[unique_index]] = static_cast<std::uint32_t>(unique_index);
+  });
+  for_each(repeats.size(),
+           [&](std::size_t i) { unique_indices[repeats[i].slot] = repeats[i].unique_index; });
   batch.slots = {};
   batch.repeats = {};
 }
@@ -65,7 +67,7 @@ bool BagPlan::advance(BagSlice& slice, std::size_t most) const {
   if (slice.ends.empty()) slice.ends.push_back(static_cast<std::uint32_t>(most));
   const std::size_t count = slice.ends.back();
   slice.next_entry = first + count;
-  slice.bagging = {slice.ends, places.subspan(first, count), {}};
+  slice.bagging = {slice.ends, unique_indices.subspan(first, count), {}};
   if (!weights.empty()) slice.bagging.weights = std::span(weights).subspan(first, count);
   return true;
 }
@@ -77,26 +79,27 @@ float BagPlan::scale_of(std::size_t bag) const {
 
 void BagPlan::fold_scales() {
   if (pooling == Pooling::sum) return;
-  weights.resize(places.size(), 1);
+  weights.resize(unique_indices.size(), 1);
   for_each_entry([&](std::size_t bag, std::size_t entry) { weights[entry] *= scale_of(bag); });
   pooling = Pooling::sum;
 }
 
-std::size_t BagPlan::shard_of(std::uint32_t place) const {
+std::size_t BagPlan::shard_of(std::uint32_t unique_index) const {
   if (batch.shard_ends.size() == 1) return 0;
-  return std::ranges::upper_bound(batch.shard_ends, place) - batch.shard_ends.begin();
+  return std::ranges::upper_bound(batch.shard_ends, unique_index) - batch.shard_ends.begin();
 }
 
 std::size_t BagPlan::count_vectors() const {
   std::vector<std::size_t> last_bags(batch.shard_ends.size(), -1);
   std::size_t count = 0;
   for_each_entry([&](std::size_t bag, std::size_t entry) {
-    count += std::exchange(last_bags[shard_of(places[entry])], bag) != bag ? 1 : 0;
+    count += std::exchange(last_bags[shard_of(unique_indices[entry])], bag) != bag ? 1 : 0;
   });
   return count;
 }
 
-std::vector<BagChunk> cut_bags(const BagPlan& plan, std::size_t most_keys, std::size_t most_bags) {
+std::vector<BagChunk> split_bags(const BagPlan& plan, std::size_t most_keys,
+                                 std::size_t most_bags) {
   struct Seen {
     std::uint32_t chunk;
     std::uint32_t index;
@@ -114,8 +117,8 @@ std::vector<BagChunk> cut_bags(const BagPlan& plan, std::size_t most_keys, std::
   };
 
   plan.for_each_entry([&](std::uint32_t bag, std::size_t entry) {
-    const std::uint32_t place = plan.places[entry];
-    const std::size_t shard = plan.shard_of(place);
+    const std::uint32_t unique_index = plan.unique_indices[entry];
+    const std::size_t shard = plan.shard_of(unique_index);
     if (open[shard] == none || !takes(chunks[open[shard]], bag)) {
       open[shard] = static_cast<std::uint32_t>(chunks.size());
       chunks.push_back({shard});
@@ -125,11 +128,11 @@ std::vector<BagChunk> cut_bags(const BagPlan& plan, std::size_t most_keys, std::
       chunk.bags.push_back(bag);
       chunk.ends.emplace_back();
     }
-    if (seen[place].chunk != open[shard]) {
-      seen[place] = {open[shard], static_cast<std::uint32_t>(chunk.keys.size())};
-      chunk.keys.push_back(keys[place]);
+    if (seen[unique_index].chunk != open[shard]) {
+      seen[unique_index] = {open[shard], static_cast<std::uint32_t>(chunk.keys.size())};
+      chunk.keys.push_back(keys[unique_index]);
     }
-    chunk.indices.push_back(seen[place].index);
+    chunk.indices.push_back(seen[unique_index].index);
     if (!plan.weights.empty()) chunk.weights.push_back(plan.weights[entry]);
     chunk.ends.back() = static_cast<std::uint32_t>(chunk.indices.size());
   });

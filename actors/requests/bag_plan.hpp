@@ -24,7 +24,7 @@ struct BagSlice {
 /// Bags, copied, with each key as its place in a plan.
 struct BagPlan {
   /// The bags must be valid. Throws std::bad_alloc, or `Error` if it is interrupted.
-  BagPlan(const Bags& bags, BatchPlan its_batch);
+  BagPlan(const Bags& bags, BatchPlan batch_plan);
 
   /// Moves `slice` on to at most `most` further entries and bags. False if there are none left.
   bool advance(BagSlice& slice, std::size_t most) const;
@@ -33,14 +33,14 @@ struct BagPlan {
   /// Puts the scales in the weights.
   void fold_scales();
 
-  std::size_t shard_of(std::uint32_t place) const;
+  std::size_t shard_of(std::uint32_t unique_index) const;
   /// How many vectors would travel each way if the shards pooled.
   std::size_t count_vectors() const;
 
   /// Calls `work(bag, entry)` for each entry in order, and checks for interrupts in between.
   void for_each_entry(const auto& work) const {
     std::uint32_t bag = 0;
-    for_each_interruptibly(places.size(), sizeof(Key), [&](std::size_t entry) {
+    for_each_interruptibly(unique_indices.size(), sizeof(Key), [&](std::size_t entry) {
       while (ends[bag] <= entry) ++bag;
       work(bag, entry);
     });
@@ -49,8 +49,8 @@ struct BagPlan {
   BatchPlan batch;
   Pooling pooling;
   std::vector<std::uint32_t> ends;
-  View<std::uint32_t> place_memory;
-  std::span<std::uint32_t> places;
+  View<std::uint32_t> index_memory;
+  std::span<std::uint32_t> unique_indices;
   std::vector<float> weights;
 };
 
@@ -70,7 +70,7 @@ struct BagChunk {
 
 /// A chunk ends with the bag that brings it to `most_keys` or `most_bags`. A bag is only split if
 /// it would take one to twice `most_keys`.
-std::vector<BagChunk> cut_bags(const BagPlan& plan, std::size_t most_keys, std::size_t most_bags);
+std::vector<BagChunk> split_bags(const BagPlan& plan, std::size_t most_keys, std::size_t most_bags);
 
 Status check_bags(const Bags& bags);
 

@@ -29,7 +29,7 @@ Status check_rows(std::string_view what, std::size_t floats, const SlotsMemory* 
 }
 
 /// Whether rows that land in `output` could overwrite other keys' input before it has left.
-bool overlaps_askew(std::span<const float> input, std::span<const float> output) {
+bool partially_overlaps(std::span<const float> input, std::span<const float> output) {
   return input.data() != output.data() &&
          std::less()(input.data(), output.data() + output.size()) &&
          std::less()(output.data(), input.data() + input.size());
@@ -38,7 +38,7 @@ bool overlaps_askew(std::span<const float> input, std::span<const float> output)
 }  // namespace
 
 BatchCall::BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
-                     std::uint8_t its_priority, BatchArguments&& arguments)
+                     std::uint8_t call_priority, BatchArguments&& arguments)
     : RowCall(std::move(session), kind_of(arguments.operation), arguments.timeout),
       table_(std::move(table)),
       dim_(table_->definition.dim),
@@ -51,7 +51,7 @@ BatchCall::BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable
   constexpr std::array<std::string_view, 7> names{
       "pull", "pull", "put", "add", "update", "update_and_pull", "erase"};
   label = {names.at(operation_), table_->definition.name};
-  priority = its_priority;
+  priority = call_priority;
   is_synchronous = table_->is_synchronous();
   if (arguments.plan != nullptr) plan_ = *arguments.plan;
 }
@@ -113,7 +113,7 @@ BatchLayout BatchCall::layout() const { return {plan_, dim_, narrow_, session().
 View<float> BatchCall::lendable(const SlotsMemory* slots) const {
   const std::size_t floats = keys_.size() * dim_;
   const bool is_worth_it = slots != nullptr && floats * sizeof(float) >= least_lent_bytes &&
-                           (kind() == Kind::read || slots->suits_a_write_of(floats));
+                           (kind() == Kind::read || slots->should_lend_to_write(floats));
   return is_worth_it ? slots->lendable() : View<float>();
 }
 
@@ -126,11 +126,11 @@ BatchPlan BatchCall::make_plan() const {
                                roster.shards_size());
 }
 
-void BatchCall::cut() {
+void BatchCall::make_parts() {
   if (plan_.shard_ends.empty()) plan_ = make_plan();
   BatchInput input(layout(), input_.values_, lendable(input_.slots_.get()),
-                   !overlaps_askew(input_.values_, output_.values_), operation_ == Batch::PUT);
-  BatchLoans loans(layout(), output_.values_, lendable(output_.slots_.get()));
+                   !partially_overlaps(input_.values_, output_.values_), operation_ == Batch::PUT);
+  BatchOutput output(layout(), output_.values_, lendable(output_.slots_.get()));
   Batch batch = make_batch(*table_, operation_, narrow_, keys_.size());
   batch.set_report_found(!found_.empty());
 
@@ -156,7 +156,7 @@ void BatchCall::cut() {
       request.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
       if (takes_rows()) chunk.borrowed = input.attach(chunk, request.frame);
       if (takes_rows() && narrow_) request.finish = narrowing_of(request.frame);
-      if (gives_rows()) chunk.in_place = loans.attach(chunk, request.frame);
+      if (gives_rows()) chunk.in_place = output.attach(chunk, request.frame);
       ++added;
       if (chunks_.size() % chunks_between_checks == 0) throw_if_interrupted();
     }
@@ -188,9 +188,9 @@ bool BatchCall::finish_slice() {
   const auto slice = left.first(std::min(left.size(), rows_per_slice(dim_)));
   float* const out = output_.values_.data();
   const std::uint32_t* slots = plan_.slots.data();
-  for (const auto [slot, place] : slice) {
-    std::copy_n(out + (slots[place] * dim_), dim_, out + (slot * dim_));
-    if (!found_.empty()) found_[slot] = found_[slots[place]];
+  for (const auto [slot, unique_index] : slice) {
+    std::copy_n(out + (slots[unique_index] * dim_), dim_, out + (slot * dim_));
+    if (!found_.empty()) found_[slot] = found_[slots[unique_index]];
   }
   repeats_filled_ += slice.size();
   return slice.size() == left.size();
@@ -207,21 +207,22 @@ bool BatchCall::copy_input_slice() {
 
 void BatchCall::return_buffers() {
   for (SentChunk& chunk : chunks_) chunk.borrowed.give_back();
-  settle_slots(Code::cancelled);
+  release_slots(Code::cancelled);
 }
 
 void BatchCall::conclude(const Status& status) {
   for (SentChunk& chunk : chunks_) chunk.borrowed.give_back();
   plan_ = {};
 
-  settle_slots(status.code());
+  release_slots(status.code());
 }
 
-void BatchCall::settle_slots(Code code) {
+void BatchCall::release_slots(Code code) {
   input_ = {};
   output_ = {};
-  if (claimed_input_) std::exchange(claimed_input_, nullptr)->settle(code, kind() == Kind::write);
-  if (claimed_output_) std::exchange(claimed_output_, nullptr)->settle(code, kind() == Kind::write);
+  if (claimed_input_) std::exchange(claimed_input_, nullptr)->release(code, kind() == Kind::write);
+  if (claimed_output_)
+    std::exchange(claimed_output_, nullptr)->release(code, kind() == Kind::write);
 }
 
 }  // namespace shardwire

@@ -23,10 +23,10 @@ struct BatchArguments {
 class BatchCall final : public RowCall {
  public:
   BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
-            std::uint8_t its_priority, BatchArguments&& arguments);
+            std::uint8_t call_priority, BatchArguments&& arguments);
 
   Status check() override;
-  void cut() override;
+  void make_parts() override;
   Status absorb(std::size_t part, Frame& reply) override;
   bool finish_slice() override;
   bool copy_input_slice() override;
@@ -51,7 +51,7 @@ class BatchCall final : public RowCall {
   BatchPlan make_plan() const;
   BatchLayout layout() const;
   View<float> lendable(const SlotsMemory* slots) const;
-  void settle_slots(Code code);
+  void release_slots(Code code);
 
   std::shared_ptr<OpenTable> table_;
   std::size_t dim_;

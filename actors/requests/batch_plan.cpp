@@ -71,7 +71,7 @@ BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uin
   View<Repeat> repeats = find_repeats(keys);
   if (shards == 1 && repeats.empty()) return plan_verbatim(keys);
   BatchPlan plan;
-  const std::size_t places = keys.size() - repeats.size();
+  const std::size_t unique_keys = keys.size() - repeats.size();
   plan.repeats = std::move(repeats);
 
   // A counting sort by shard, in which repeats count as one more shard and are then cut off.
@@ -97,15 +97,15 @@ BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uin
   const std::span<Key> sorted = all_keys.span();
   const std::span<std::uint32_t> slots = all_slots.span();
   for_each_slot([&](std::size_t slot) {
-    const std::size_t place = next[targets[slot]]++;
-    sorted[place] = keys[slot];
-    slots[place] = static_cast<std::uint32_t>(slot);
-    targets[slot] = static_cast<std::uint32_t>(place);
+    const std::size_t unique_index = next[targets[slot]]++;
+    sorted[unique_index] = keys[slot];
+    slots[unique_index] = static_cast<std::uint32_t>(slot);
+    targets[slot] = static_cast<std::uint32_t>(unique_index);
   });
   next.pop_back();
-  plan.keys = all_keys.slice(0, places);
-  plan.slots = all_slots.slice(0, places);
-  for_each_repeat([&](Repeat& repeat) { repeat.place = targets[repeat.place]; });
+  plan.keys = all_keys.slice(0, unique_keys);
+  plan.slots = all_slots.slice(0, unique_keys);
+  for_each_repeat([&](Repeat& repeat) { repeat.unique_index = targets[repeat.unique_index]; });
   return plan;
 }
 

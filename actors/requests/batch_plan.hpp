@@ -19,7 +19,7 @@ inline constexpr std::size_t max_chunk_keys = std::size_t{1} << 17U;
 struct BatchPlan {
   struct Repeat {
     std::uint32_t slot;
-    std::uint32_t place;
+    std::uint32_t unique_index;
   };
 
   View<Key> keys;

@@ -42,13 +42,13 @@ Bytes BatchInput::attach(const Chunk& chunk, Frame& request) {
   const std::size_t floats = chunk.count * layout_.dim;
   const std::size_t all_floats = layout_.plan.keys.size() * layout_.dim;
   Bytes& part = request.parts[1];
-  if (as_they_are_) {
+  if (can_send_in_place_) {
     part = window_of(layout_, chunk, lendable_, request).as<const std::byte>();
     if (!part.empty()) return {};
   }
 
   if (gathered_.empty()) gathered_ = from_pool(layout_, chunk);
-  if (gathered_.empty() && as_they_are_ && layout_.plan.keeps_order() &&
+  if (gathered_.empty() && can_send_in_place_ && layout_.plan.keeps_order() &&
       rows_.size_bytes() >= least_lent_bytes) {
     return part = borrow_input(std::as_bytes(rows_.subspan(offset, floats)));
   }
@@ -75,9 +75,9 @@ void BatchInput::merge_repeats() const {
   float* const out = gathered_.data();
   const std::span<const BatchPlan::Repeat> repeats = layout_.plan.repeats.span();
   for_each_interruptibly(repeats.size(), dim * sizeof(float), [&](std::size_t i) {
-    const auto [slot, place] = repeats[i];
+    const auto [slot, unique_index] = repeats[i];
     const float* from = &rows_[slot * dim];
-    float* to = out + (place * dim);
+    float* to = out + (unique_index * dim);
     if (last_wins_) {
       std::copy_n(from, dim, to);
     } else {
@@ -95,7 +95,7 @@ std::function<void(Frame&)> narrowing_of(const Frame& request) {
   };
 }
 
-const float* BatchLoans::attach(const Chunk& chunk, Frame& request) {
+const float* BatchOutput::attach(const Chunk& chunk, Frame& request) {
   if (const View<float> window = window_of(layout_, chunk, lendable_, request); !window.empty()) {
     request.loan = window.as<std::byte>();
     return window.data();

@@ -31,8 +31,8 @@ struct BatchLayout {
   bool narrow;
   const SegmentPool& pool;
 
-  std::size_t slot_of(std::size_t place) const {
-    return plan.keeps_order() ? place : plan.slots.data()[place];
+  std::size_t slot_of(std::size_t unique_index) const {
+    return plan.keeps_order() ? unique_index : plan.slots.data()[unique_index];
   }
   std::size_t slots_spanned(const Chunk& chunk) const {
     return slot_of(chunk.first + chunk.count - 1) - slot_of(chunk.first) + 1;
@@ -45,11 +45,11 @@ class BatchInput {
   /// `lendable` is the same rows in a segment, or empty. `steady` says that they stay as they are
   /// until they have left. Repeats are summed, or with `last_wins` replace.
   BatchInput(BatchLayout layout, std::span<const float> rows, View<const float> lendable,
-             bool steady, bool last_wins)
+             bool is_stable, bool last_wins)
       : layout_(layout),
         rows_(rows),
         lendable_(std::move(lendable)),
-        as_they_are_(steady && layout.plan.repeats.empty()),
+        can_send_in_place_(is_stable && layout.plan.repeats.empty()),
         last_wins_(last_wins) {}
 
   /// Adds the chunk's rows to its request. Returns what it borrowed, if anything.
@@ -64,15 +64,15 @@ class BatchInput {
   BatchLayout layout_;
   std::span<const float> rows_;
   View<const float> lendable_;
-  bool as_they_are_;
+  bool can_send_in_place_;
   bool last_wins_;
   View<float> gathered_;  // By place.
 };
 
 /// Lives while a call is cut. Throws std::bad_alloc.
-class BatchLoans {
+class BatchOutput {
  public:
-  BatchLoans(BatchLayout layout, std::span<float> rows, View<float> lendable)
+  BatchOutput(BatchLayout layout, std::span<float> rows, View<float> lendable)
       : layout_(layout), rows_(rows), lendable_(std::move(lendable)) {}
 
   /// Gives the request its loan, if there is any. Returns where the rows will be if they need no

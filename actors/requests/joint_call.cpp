@@ -64,7 +64,7 @@ Status JointCall::check() {
   scratch_bytes = call_overhead_bytes;
   for (const auto& member : members_) {
     if (Status status = member->check(); !status.ok()) {
-      culprit_ = member.get();
+      failed_member_ = member.get();
       return status;
     }
     label.bytes += member->label.bytes;
@@ -75,9 +75,9 @@ Status JointCall::check() {
   return {};
 }
 
-void JointCall::cut() {
+void JointCall::make_parts() {
   for (const auto& member : members_) {
-    member->cut();
+    member->make_parts();
     std::size_t number = 0;
     for (Part& part : member->take_parts()) {
       if (member->priority != 0) part.request.frame.header.set_priority(member->priority);
@@ -96,20 +96,21 @@ Status JointCall::absorb(std::size_t part, Frame& reply) {
 }
 
 bool JointCall::finish_slice() {
-  return std::ranges::all_of(members_, [](const auto& it) { return it->finish_slice(); });
+  return std::ranges::all_of(members_, [](const auto& member) { return member->finish_slice(); });
 }
 
 bool JointCall::copy_input_slice() {
-  return std::ranges::all_of(members_, [](const auto& it) { return it->copy_input_slice(); });
+  return std::ranges::all_of(members_,
+                             [](const auto& member) { return member->copy_input_slice(); });
 }
 
 bool JointCall::goes_on_after(std::size_t part, const Status& /*failure*/) {
-  if (culprit_ == nullptr && part < origins_.size()) culprit_ = origins_[part].member;
+  if (failed_member_ == nullptr && part < origins_.size()) failed_member_ = origins_[part].member;
   return false;
 }
 
 std::string JointCall::subject() const {
-  if (culprit_ != nullptr) return culprit_->subject();
+  if (failed_member_ != nullptr) return failed_member_->subject();
   return kind() == Kind::read ? "pull from several tables" : "update of several tables";
 }
 

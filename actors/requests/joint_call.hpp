@@ -17,7 +17,7 @@ class JointCall : public RowCall {
                    const std::vector<TableBatch<Float>>& batches, const Options& options);
 
   Status check() override;
-  void cut() override;
+  void make_parts() override;
   void on_submit() override;
   Status absorb(std::size_t part, Frame& reply) override;
   bool finish_slice() override;
@@ -39,7 +39,7 @@ class JointCall : public RowCall {
 
   std::vector<std::shared_ptr<RowCall>> members_;
   std::vector<Origin> origins_;  // By part.
-  const RowCall* culprit_ = nullptr;
+  const RowCall* failed_member_ = nullptr;
 };
 
 }  // namespace shardwire

@@ -14,7 +14,7 @@ Status prepare(RowCall& call) try {
   if (Status status = call.reserve(call.label.bytes + call.scratch_bytes); !status.ok())
     return status;
   const InterruptsOffOnLoop guard(call.session().loop());
-  call.cut();
+  call.make_parts();
   return {};
 } catch (const std::exception& error) {
   return failure_from(error);

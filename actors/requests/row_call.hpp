@@ -17,7 +17,7 @@ class RowCall : public Call {
   /// Sets the label's bytes too.
   virtual Status check() = 0;
   /// Makes its parts. Throws std::bad_alloc, or `Error` if it is interrupted.
-  virtual void cut() = 0;
+  virtual void make_parts() = 0;
   void on_submit() override {
     if (staged_in_ != nullptr) staged_in_->has_staged = true;
   }

@@ -30,14 +30,14 @@ class SlotsMemory {
 
   /// A write that loses its Rpc takes all of the pages with it. So one is given them only if it
   /// uses much of them, and their owner is not known to drop its writes.
-  bool suits_a_write_of(std::size_t floats) const {
-    return !lost_a_write_ && floats >= floats_ / 4;
+  bool should_lend_to_write(std::size_t floats) const {
+    return !had_cancelled_write_ && floats >= floats_ / 4;
   }
 
   /// After a failure or a broken link, a shard may still be at work on the pages.
-  void settle(Code code, bool of_write) {
+  void release(Code code, bool of_write) {
     if ((code != Code::ok || pages_.is_spoiled()) && pages_.take_back())
-      lost_a_write_ |= of_write && code == Code::cancelled;
+      had_cancelled_write_ |= of_write && code == Code::cancelled;
     word_->store(static_cast<std::int32_t>(code), std::memory_order_release);
   }
 
@@ -48,7 +48,7 @@ class SlotsMemory {
   std::size_t floats_;
   ShareablePages pages_;
   Word* word_;
-  bool lost_a_write_ = false;
+  bool had_cancelled_write_ = false;
 };
 
 }  // namespace shardwire

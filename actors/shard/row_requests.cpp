@@ -42,8 +42,8 @@ Status stage(TableShard& table, std::uint32_t rank, const Write& update) {
   return table.staged.add(rank, dim, update);
 }
 
-Status run_batch(TableShard& held, const Request& request, Frame& reply) {
-  RowTable& table = *held.rows;
+Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
+  RowTable& table = *shard.rows;
   const auto& [header, parts, loan] = request.frame;
   const Batch& batch = header.batch();
   const auto keys = parts[0].span_of<const Key>();
@@ -79,9 +79,9 @@ Status run_batch(TableShard& held, const Request& request, Frame& reply) {
     const Step step{batch.learning_rate(), batch.step()};
     const Write write{*kind, keys, values, step, slots_in(parts[1].size())};
     const bool is_staged =
-        kind == Write::Kind::update && held.definition.consistency == Consistency::synchronous;
+        kind == Write::Kind::update && shard.definition.consistency == Consistency::synchronous;
     if (!is_staged) return table.apply(write, read);
-    return gives_rows ? nonsense() : stage(held, batch.rank(), write);
+    return gives_rows ? nonsense() : stage(shard, batch.rank(), write);
   }
   if (batch.report_found()) {
     MutableBytes found = allocate_bytes(keys.size());
@@ -163,12 +163,12 @@ Status run_narrow_batch(TableShard& table, const Request& request, Frame& reply)
   return status;
 }
 
-Status run_scan(RowTable& table, ScanPosition place, Frame& reply) {
-  if (place >= table.partitioner().end()) return nonsense();
-  RowBatch batch = table.scan(place);
+Status run_scan(RowTable& table, ScanPosition position, Frame& reply) {
+  if (position >= table.partitioner().end()) return nonsense();
+  RowBatch batch = table.scan(position);
   reply.parts[0] = std::move(batch.rows).as<const std::byte>();
   reply.parts[1] = std::move(batch.keys).as<const std::byte>();
-  reply.header.set_scan_next(place == table.partitioner().end() ? 0 : place);
+  reply.header.set_scan_next(position == table.partitioner().end() ? 0 : position);
   return {};
 }
 

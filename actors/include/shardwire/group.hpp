@@ -36,7 +36,7 @@ class Group {
 
   /// A member's share of `count` elements. Earlier places get one more if they cannot be equal.
   /// A place that the group lacks has an empty one.
-  Block block(std::size_t count, int place) const;
+  Block block(std::size_t count, int group_rank) const;
 
   /// In place.
   ///

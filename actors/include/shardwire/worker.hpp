@@ -155,7 +155,7 @@ class Worker {
   friend struct detail::Starts;
 
   std::shared_ptr<Session> session_;
-  int exceptions_at_first_ = std::uncaught_exceptions();
+  int initial_exceptions_ = std::uncaught_exceptions();
 };
 
 /// Joins the job whose scheduler the settings or the environment name, and waits until all its

@@ -47,10 +47,10 @@ class Model {
 
   void update(const Keys& keys, const Floats& gradients, float rate) {
     for (const auto& [key, sum] : sums(keys, gradients)) {
-      Row& it = row(key);
+      Row& state = row(key);
       for (std::size_t i = 0; i < dim_; ++i) {
-        it.velocities[i] = (momentum * it.velocities[i]) + sum[i];
-        it.values[i] -= rate * it.velocities[i];
+        state.velocities[i] = (momentum * state.velocities[i]) + sum[i];
+        state.values[i] -= rate * state.velocities[i];
       }
     }
   }
@@ -234,9 +234,9 @@ INSTANTIATE_TEST_SUITE_P(Property, RandomCalls,
                          testing::Combine(testing::Values(Way::embedded, Way::tcp, Way::sim,
                                                           Way::shm, Way::rdma),
                                           testing::Values(1, 3, 7)),
-                         [](const auto& it) {
-                           return fmt::format("{}_{}_shards", name_of(std::get<0>(it.param)),
-                                              std::get<1>(it.param));
+                         [](const auto& each) {
+                           return fmt::format("{}_{}_shards", name_of(std::get<0>(each.param)),
+                                              std::get<1>(each.param));
                          });
 
 TEST_P(RandomCalls, GiveWhatAMapGives) {

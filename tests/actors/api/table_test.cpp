@@ -11,7 +11,7 @@ using testing::ElementsAre;
 using Tables = testing::TestWithParam<Way>;
 
 INSTANTIATE_TEST_SUITE_P(Each, Tables, testing::Values(Way::embedded, Way::tcp, Way::sim),
-                         [](const auto& it) { return name_of(it.param); });
+                         [](const auto& each) { return name_of(each.param); });
 
 TEST_P(Tables, ExtremeKeysRoundTripUnderEveryRouting) {
   const Keys keys{0, Key{1} << 63U, ~Key{1}, ~Key{0}};

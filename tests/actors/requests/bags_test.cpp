@@ -53,13 +53,13 @@ TEST_P(Pooled, CallsEqualPlainOnesOnTheSameRows) {
 
   std::mt19937_64 random(servers);
   for (int round = 0; round < 24; ++round) {
-    const RandomBags it(random, round % 2 == 0 ? 7 : all.size(), round % 3 == 0 ? 2 : 150);
-    const Floats rows = pull(plain, it.keys);
-    Floats expected(it.offsets.size() * dim);
+    const RandomBags sample(random, round % 2 == 0 ? 7 : all.size(), round % 3 == 0 ? 2 : 150);
+    const Floats rows = pull(plain, sample.keys);
+    Floats expected(sample.offsets.size() * dim);
     Floats gradients(expected.size());
     for (float& gradient : gradients) gradient = static_cast<float>(random() % 7) - 3;
     Floats spread(rows.size());
-    it.for_each([&](std::size_t bag, std::size_t entry, float factor) {
+    sample.for_each([&](std::size_t bag, std::size_t entry, float factor) {
       for (std::size_t i = 0; i < dim; ++i) {
         expected[(bag * dim) + i] += factor * rows[(entry * dim) + i];
         spread[(entry * dim) + i] = factor * gradients[(bag * dim) + i];
@@ -67,10 +67,10 @@ TEST_P(Pooled, CallsEqualPlainOnesOnTheSameRows) {
     });
 
     Floats vectors(expected.size(), 99);
-    ASSERT_TRUE(succeeds(pooled.pull_bags(it.bags(), vectors).wait()));
+    ASSERT_TRUE(succeeds(pooled.pull_bags(sample.bags(), vectors).wait()));
     ASSERT_THAT(vectors, Pointwise(FloatNear(1e-3F), expected)) << round;
-    ASSERT_TRUE(succeeds(pooled.update_bags(it.bags(), gradients).wait()));
-    plain.update(it.keys, spread).wait().value();
+    ASSERT_TRUE(succeeds(pooled.update_bags(sample.bags(), gradients).wait()));
+    plain.update(sample.keys, spread).wait().value();
   }
   EXPECT_THAT(pull(pooled, all), Pointwise(FloatNear(1e-5F), pull(plain, all)));
 }
@@ -78,9 +78,9 @@ TEST_P(Pooled, CallsEqualPlainOnesOnTheSameRows) {
 INSTANTIATE_TEST_SUITE_P(, Pooled,
                          testing::Combine(testing::Values(Way::embedded, Way::tcp, Way::shm),
                                           testing::Values(1, 3)),
-                         [](const auto& it) {
-                           return name_of(std::get<0>(it.param)) +
-                                  std::to_string(std::get<1>(it.param));
+                         [](const auto& each) {
+                           return name_of(std::get<0>(each.param)) +
+                                  std::to_string(std::get<1>(each.param));
                          });
 
 TEST(Bags, OneVectorForEachBagAndShardTravels) {

@@ -23,7 +23,8 @@ Table open_table(Job& job, Routing routing = ByHash{}) {
 bool holds_only(std::span<const float> values, std::initializer_list<float> allowed) {
   const float* const first = allowed.begin();
   const float* const last = allowed.end() - 1;
-  return std::ranges::all_of(values, [=](float it) { return it == *first || it == *last; });
+  return std::ranges::all_of(values,
+                             [=](float value) { return value == *first || value == *last; });
 }
 
 std::size_t segments_mapped_by(pid_t process) {
@@ -98,11 +99,11 @@ INSTANTIATE_TEST_SUITE_P(Brokers, FrozenMidCopy,
                          testing::Combine(testing::Values(Way::tcp, Way::shm, Way::rdma),
                                           testing::Values(Memory::slots, Memory::span),
                                           testing::Values(1, 2)),
-                         [](const auto& it) {
+                         [](const auto& each) {
                            return fmt::format(
-                               "{}_{}_{}_servers", name_of(std::get<0>(it.param)),
-                               std::get<1>(it.param) == Memory::slots ? "slots" : "span",
-                               std::get<2>(it.param));
+                               "{}_{}_{}_servers", name_of(std::get<0>(each.param)),
+                               std::get<1>(each.param) == Memory::slots ? "slots" : "span",
+                               std::get<2>(each.param));
                          });
 
 TEST_P(FrozenMidCopy, AShardThatThawsNeitherWritesNorReadsTheBuffers) {
@@ -146,7 +147,7 @@ struct Segments : testing::TestWithParam<Way> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Brokers, Segments, testing::Values(Way::shm, Way::rdma),
-                         [](const auto& it) { return name_of(it.param); });
+                         [](const auto& each) { return name_of(each.param); });
 
 TEST_P(Segments, LinksCopyNoRowsAndASteadyRunRegistersNothing) {
   Job job({.way = GetParam(), .servers = 3, .servers_apart = true});
