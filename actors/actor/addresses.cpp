@@ -10,10 +10,10 @@
 namespace shardwire {
 namespace {
 
-// The fastest first. Others, such as a simulation's, are not the transport setting's to choose.
+// Fastest first. The `transport` setting does not apply to other schemes, such as the simulator's.
 constexpr std::array<std::string_view, 3> transports{"shm", "rdma", "tcp"};
 
-/// Where to listen on a broker: at one address, or at one for each RDMA device of a list.
+/// The addresses to listen on for `scheme`: a single one, or one per listed RDMA device.
 std::vector<Address> listen_addresses(const std::string& scheme, const Address& tcp,
                                       const Settings& settings) {
   if (scheme == "shm") return {{scheme, "localhost", 0}};
@@ -27,8 +27,8 @@ std::vector<Address> listen_addresses(const std::string& scheme, const Address& 
   return all;
 }
 
-/// The addresses of one broker, in the order in which to try them. Where a peer offers several,
-/// this process starts each link at the next one, and its first link at any.
+/// The addresses with this scheme, in the order to try them. To spread the load, each new link of
+/// this process starts at the next address, and the first link at a random one.
 std::vector<Address> round_robin(std::vector<Address> addresses, std::string_view scheme,
                                  Loop& loop) {
   std::erase_if(addresses, [&](const Address& address) { return address.scheme != scheme; });
@@ -45,7 +45,7 @@ Status check_broker(const Loop& loop, const std::string& scheme) {
   return broker == nullptr ? Status() : broker->check();
 }
 
-/// Most hosts have no RDMA, which is nothing to warn of unless a device was named.
+/// Most hosts have no RDMA, so its absence deserves a warning only if a device was named.
 bool is_expected_absence(const std::string& scheme, const Context& context) {
   return scheme == "rdma" && context.settings.rdma_device->empty() &&
          !check_broker(context.loop, scheme).ok();

@@ -8,18 +8,17 @@
 
 namespace shardwire {
 
-/// Listens beyond this host only if the settings allow it. Returns the address that it got.
-/// Throws `Error`.
+/// Returns the bound address. Accepts other hosts only with a token or `insecure`. Throws `Error`.
 Address listen(Endpoint& endpoint, const Address& address, const Settings& settings);
 
-/// Listens on the broker that the transport names, or with "auto" on all that work. Returns their
-/// addresses, the fastest first. The last is the one that reaches furthest. Throws `Error`.
+/// Listens on the broker that `transport` names, or with "auto" on all that work. Returns the bound
+/// addresses, fastest first. The last is the most widely reachable. Throws `Error`.
 std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
                                      const Context& context);
 
-/// Reads HOST:PORT or only a HOST, which gives port 0. Throws `Error`.
+/// Parses HOST:PORT, or a bare HOST, which gives port 0. Throws `Error`.
 Address parse_advertised(const std::string& text);
-/// Replaces the host and the port, where `wanted` has them.
+/// Overrides the host and port of `bound` with those that `wanted` sets.
 void advertise(Address& bound, const Address& wanted);
 
 /// Throws `Error` if the transport names a broker that cannot work here.
@@ -29,7 +28,7 @@ void check_transport(const Context& context);
 Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
                                 const wire::Addresses& offered, const Context& context);
 
-/// Says which broker a link took, and why no faster one.
+/// Logs which broker a link uses, and why any faster broker was skipped.
 void log_choice(const LinkChosen& choice, const Log& log);
 
 wire::Addresses to_wire(const std::vector<Address>& addresses);

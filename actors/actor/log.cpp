@@ -7,7 +7,7 @@
 
 namespace shardwire {
 
-// Ours is not in spdlog's registry, which belongs to the host program.
+// Keeps the default logger out of spdlog's registry, which belongs to the host program.
 Log::Log(std::shared_ptr<spdlog::logger> logger, const std::string& level)
     : logger_(std::move(logger)) {
   if (logger_) return;

@@ -11,10 +11,10 @@ class logger;
 
 namespace shardwire {
 
-/// The one way in which the library prints. Any thread may use it.
+/// All of the library's output goes through this class. Thread-safe.
 class Log {
  public:
-  /// With no logger it writes to standard error, from a `level` of the log-level setting on.
+  /// If `logger` is null, writes to standard error at `level`, a value of the log-level setting.
   Log(std::shared_ptr<spdlog::logger> logger, const std::string& level);
 
   bool shows_info() const;

@@ -7,7 +7,7 @@
 namespace shardwire {
 namespace {
 
-/// Stops the task if it is given up.
+/// A call that runs as a scheduler task, and cancels the task if it is cancelled or times out.
 class TaskCall final : public ControlCall {
  public:
   TaskCall(const std::shared_ptr<Session>& session, Kind kind, std::string subject,
@@ -29,11 +29,12 @@ class TaskCall final : public ControlCall {
   std::uint64_t task_;
 };
 
-/// The servers' working directories may differ from the caller's.
+/// Stores `folder` in `name` as an absolute path, since the servers' working directories may
+/// differ.
 Status make_absolute(const std::filesystem::path& folder, std::string& name) {
   if (folder.empty() || folder.native().size() > PATH_MAX ||
       folder.native().find('\0') != std::string::npos) {
-    return {Code::invalid_argument, "that is not the name of a folder"};
+    return {Code::invalid_argument, "the path is not a valid name of a folder"};
   }
   std::error_code error;
   name = std::filesystem::absolute(folder, error);

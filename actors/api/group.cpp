@@ -17,23 +17,23 @@ void require(bool condition, fmt::format_string<Args...> format, Args&&... args)
 }
 
 void check_elements(const auto& array) {
-  require(array.type <= Type::bytes, "there is no such type");
+  require(array.type <= Type::bytes, "the element type is unknown");
   require(
       array.count == 0 || (array.data != nullptr &&
                            reinterpret_cast<std::uintptr_t>(array.data) % size_of(array.type) == 0),
-      "the elements are not aligned");
+      "the array is null or not aligned for its type");
 }
 
 void check_group_rank(const Communicator& members, int group_rank, std::string_view role) {
   require(group_rank >= 0 && std::cmp_less(group_rank, members.size()),
-          "{} is {}, but the places are 0 to {}", role, group_rank, members.size() - 1);
+          "{} is {}, but group ranks are 0 to {}", role, group_rank, members.size() - 1);
 }
 
-/// The arrays must have one type, and lie apart unless `part` starts at element `home` of `whole`.
+/// The arrays must have the same type, and may overlap only if `part` starts at `whole[home]`.
 void check_pair(const auto& whole, const auto& part, std::optional<std::size_t> home) {
   check_elements(whole);
   check_elements(part);
-  require(whole.type == part.type, "one array is of {} and the other of {}", name_of(whole.type),
+  require(whole.type == part.type, "the arrays' types differ: {} and {}", name_of(whole.type),
           name_of(part.type));
   const std::size_t size = size_of(whole.type);
   const auto* a = static_cast<const std::byte*>(whole.data);
@@ -46,8 +46,8 @@ void check_pair(const auto& whole, const auto& part, std::optional<std::size_t> 
 
 void check_block(const Communicator& members, const auto& whole, const auto& part) {
   const Group::Block own = block_of(whole.count, members.place, members.size());
-  require(part.count == own.count, "place {}'s block of {} elements has {}, not {}", members.place,
-          whole.count, own.count, part.count);
+  require(part.count == own.count, "of {} elements, the block of group rank {} has {}, not {}",
+          whole.count, members.place, own.count, part.count);
   check_pair(whole, part, own.first);
 }
 
@@ -77,7 +77,7 @@ Collective in_place(Kind kind, Group::Output values, Op op = Op::sum, int root =
   return make_collective(kind, {values.data, values.count, values.type}, values, op, root);
 }
 
-/// `describe` checks the arguments, and throws `Error`.
+/// `describe` returns the `Collective` to run, or throws `Error` if an argument is invalid.
 Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<const Communicator> members,
           std::string_view verb, const WireOptions& options, const auto& describe) {
   const auto call =
@@ -89,7 +89,7 @@ Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<const Communi
   try {
     Collective collective = describe();
     Signature& signature = collective.signature;
-    require(signature.op <= Op::average, "there is no such reduction");
+    require(signature.op <= Op::average, "the reduction op is unknown");
     require(!signature.reduces() || signature.type != Type::bytes, "bytes cannot be reduced");
     signature.narrow = signature.type == Type::float32 && session->narrows(options.wire);
     call->signature = signature;
@@ -101,7 +101,7 @@ Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<const Communi
   return session->submit(call);
 }
 
-/// A send and its receive are a collective of two, in a line of their own.
+/// A send and its matching receive run as a two-member collective with its own sequence.
 Rpc start_message(const std::shared_ptr<Session>& session, const Communicator& group, bool sends,
                   int other, const WireOptions& options, const auto& describe) {
   const std::string_view verb = sends ? "send" : "receive";
@@ -109,8 +109,8 @@ Rpc start_message(const std::shared_ptr<Session>& session, const Communicator& g
       std::cmp_equal(other, group.place)) {
     return session->submit(
         make_recycled<CollectiveCall>(session, nullptr, verb, options.timeout),
-        failure(Code::invalid_argument, "{} is not another of the group's {} places", other,
-                group.size()));
+        failure(Code::invalid_argument, "group rank {} is not another member of this group of {}",
+                other, group.size()));
   }
   std::vector<int> ranks{group.ranks[group.place], group.ranks[other]};
   if (!sends) std::swap(ranks[0], ranks[1]);
@@ -178,7 +178,7 @@ Rpc Group::all_to_all(Input input, std::span<const std::size_t> send_counts, Out
     check_counts(*members_, send_counts, input.count, "send");
     check_counts(*members_, receive_counts, output.count, "receive");
     require(send_counts[place()] == receive_counts[place()],
-            "it sends itself {} elements, but expects {}", send_counts[place()],
+            "this member sends itself {} elements, but expects {}", send_counts[place()],
             receive_counts[place()]);
     Collective collective = make_collective(Kind::all_to_all, input, output);
     collective.signature.count = 0;

@@ -16,7 +16,7 @@ Status run_ps_lite_role(const Platform& platform, const Launch& launch) {
                  launch.role == Role::server ? "a server" : "the scheduler");
 }
 
-/// Variables are passed over, since a process may have inherited them from another job.
+/// Ignores environment variables, which the process may have inherited from another job.
 void check_embedded_job_size(const Settings& given) {
   if (given.workers.value_or(0) <= 1 && given.rank.value_or(0) == 0) return;
   if (!resolve(given).value().scheduler->empty()) return;
@@ -25,7 +25,7 @@ void check_embedded_job_size(const Settings& given) {
        "program with `shardwire run --workers N`");
 }
 
-/// A script that saves `if worker.rank == 0` would never save.
+/// Warns because a script that saves `if worker.rank == 0` might otherwise silently never save.
 void warn_of_other_rank(const Session& session, const Launch& launch) {
   const wire::Roster& roster = session.roster();
   if (launch.size <= 1 || session.settings().rank || roster.rank() == launch.rank) return;
@@ -47,7 +47,8 @@ Result<Worker> join_as_worker(const Platform& platform, const Launch& launch) {
   if (!launch.warning.empty()) session->log().warn("{}", launch.warning);
   if (launch.hosts_scheduler && !launch.hosts_server && *session->settings().servers != 0) {
     session->log().warn(
-        "`servers` is set, so no worker hosts one. Waiting for {} of `shardwire server --scheduler "
+        "`servers` is set, so no worker hosts a server. Waiting for {} of `shardwire server "
+        "--scheduler "
         "{}`",
         *session->settings().servers, *launch.settings.scheduler);
   }

@@ -42,7 +42,7 @@ Status Rpc::wait() const {
 
 void Rpc::then(std::function<void(Status)> continuation) const {
   if (!call_) return continuation({});
-  std::shared_ptr(call_)->then(std::move(continuation));  // A copy, for the same reason.
+  std::shared_ptr(call_)->then(std::move(continuation));  // A copy, as in `wait`.
 }
 
 void Rpc::cancel() const {
@@ -71,7 +71,7 @@ Result<std::size_t> wait_any(std::span<const Rpc> rpcs) {
   const Call& call = *rpcs.front().call_;
   if (std::ranges::any_of(
           rpcs, [&](const Rpc& rpc) { return &rpc.call_->session() != &call.session(); })) {
-    return Status(Code::invalid_argument, "wait_any needs calls of one worker");
+    return Status(Code::invalid_argument, "wait_any's calls must belong to one worker");
   }
   Status waited = block_until(call, [&] { return first_ready() < rpcs.size(); });
   if (!waited.ok()) return waited;

@@ -88,14 +88,9 @@ Rpc Table::add(std::span<const Key> keys, Rows<const float> deltas, CallOptions 
 
 Rpc Table::update(std::span<const Key> keys, Rows<const float> gradients,
                   const WireOptions& options) const {
+  const bool narrow = session_->narrows(options.wire);
   return start_batch(session_, table_, priority_,
-                     {Batch::UPDATE,
-                      keys,
-                      std::move(gradients),
-                      {},
-                      {},
-                      options.timeout,
-                      session_->narrows(options.wire)});
+                     {Batch::UPDATE, keys, std::move(gradients), {}, {}, options.timeout, narrow});
 }
 
 Rpc Table::pull_bags(const Bags& bags, std::span<float> vectors, const PullOptions& options) const {
@@ -110,13 +105,12 @@ Rpc Table::update_bags(const Bags& bags, std::span<const float> gradients,
 Rpc Table::update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,
                            const WireOptions& options) const {
   return start_batch(session_, table_, priority_,
-                     {Batch::UPDATE_AND_PULL,
-                      keys,
-                      std::move(gradients),
-                      std::move(rows),
-                      {},
-                      options.timeout,
-                      session_->narrows(options.wire)});
+                     {.operation = Batch::UPDATE_AND_PULL,
+                      .keys = keys,
+                      .input = std::move(gradients),
+                      .output = std::move(rows),
+                      .timeout = options.timeout,
+                      .narrow = session_->narrows(options.wire)});
 }
 
 Rpc Table::erase(std::span<const Key> keys, CallOptions options) const {

@@ -21,8 +21,8 @@ Result<wire::Header> ask_scheduler(const std::shared_ptr<Session>& session, std:
   return call->replies().front();
 }
 
-// Adam's bias correction assumes that the moments are as old as the count. Rows that others have
-// trained have old moments, so counting from 0 would shrink this worker's steps.
+// Starts this worker's update count at the highest that any shard has seen. Adam's bias correction
+// assumes that the moments are as old as the count, so counting from 0 would shrink the steps.
 Status catch_up(const std::shared_ptr<Session>& session, OpenTable& table, std::string subject,
                 CallOptions options) {
   const auto call =
@@ -57,9 +57,8 @@ Result<std::shared_ptr<OpenTable>> open(const std::shared_ptr<Session>& session,
 }
 
 void close_and_log(const std::shared_ptr<Session>& session) {
-  if (const Status status = session->close({}); !status.ok()) {
+  if (const Status status = session->close({}); !status.ok())
     session->log().warn("{}", to_string(status));
-  }
 }
 
 }  // namespace
@@ -73,7 +72,7 @@ Worker& Worker::operator=(Worker&& other) noexcept {
 Worker::~Worker() {
   if (!session_) return;
   if (session_->is_inside()) {
-    // Closing waits for the continuation or the hook that got us here.
+    // Closing waits for the continuation or hook that is running now, so do it on another thread.
     std::thread(close_and_log, std::move(session_)).detach();
   } else if (std::uncaught_exceptions() > initial_exceptions_) {
     session_->abort("an exception ended it");

@@ -12,8 +12,8 @@
 
 namespace shardwire {
 
-/// Who takes part in a sequence of collectives: a group, or one direction between two of its
-/// members. Each member works out the same key, so making one takes no message.
+/// The participants in a sequence of collectives: a group, or one direction between two of its
+/// members. Every member computes the same `key`, so creating a communicator needs no messages.
 struct Communicator {
   Communicator(std::vector<int> member_ranks, std::uint32_t group_rank,
                std::uint64_t parent_key = 0)
@@ -24,13 +24,13 @@ struct Communicator {
   std::uint32_t size() const { return static_cast<std::uint32_t>(ranks.size()); }
 
   std::vector<int> ranks;
-  std::uint32_t place;
+  std::uint32_t place;  ///< This worker's group rank: its index in `ranks`.
   std::uint64_t key;
 };
 
-/// How often each rank has been replaced, as of a worker's joining or its last barrier of all.
-/// There every worker is at the same point of its program. News of a replacement reaches each at
-/// another, so numbering afresh from the news would pair one's call with another's next.
+/// How often each rank has been replaced, as of this worker's join or its last all-worker barrier,
+/// where all workers are at the same point of the program. News of a replacement reaches workers at
+/// different points, so restarting the numbering on arrival would pair up the wrong calls.
 class RestartCounts {
  public:
   RestartCounts() = default;
@@ -46,12 +46,13 @@ class RestartCounts {
     return replaced_ && replaced_->contains(rank) ? replaced_->at(rank) : 0;
   }
 
-  /// Names the members' sequence of collectives. A replacement starts a new one.
+  /// The id of the members' sequence of collectives. Replacing any member starts a new sequence.
   std::uint64_t line_of(const Communicator& members) const {
     std::uint64_t sequence = members.key;
     if (!replaced_) return sequence;
     for (const int rank : members.ranks) {
-      // With the -1 it is no list of ranks, whose hash would be a message's key.
+      // The -1 keeps this distinct from a list of ranks, whose hash is the key of a send or
+      // receive.
       const std::array<std::int64_t, 3> who{-1, rank, of(rank)};
       if (of(rank) != 0) sequence = XXH3_64bits_withSeed(who.data(), sizeof who, sequence);
     }

@@ -36,7 +36,7 @@ Exchange::Exchange(const CollectiveCall& call, Name name, PeerConnections& peers
       inbox_of_.try_emplace({flow.in_lane, group_rank}, inboxes_.size());
       inboxes_.push_back({group_rank, progress_.size()});
     }
-    // Even an empty flow has a chunk, since its pieces tell that the members agree.
+    // Even an empty flow sends one chunk, because its pieces confirm that the members' calls match.
     const std::size_t chunks =
         flow.count == 0 ? 1 : ((flow.count - 1) / call.schedule.chunk_count) + 1;
     progress_.push_back({first, inboxes_.size() - first, chunks});
@@ -75,7 +75,7 @@ std::uint64_t Exchange::landing_of(std::uint32_t lane, std::size_t chunk) const 
   return XXH3_64bits(name.data(), sizeof name) | (std::uint64_t{1} << 63U);
 }
 
-/// A chunk that is only stored can land in its place.
+/// Lets the link receive a chunk that needs no reduction directly into its destination.
 void Exchange::expect(const Inbox& inbox, std::size_t chunk) {
   const Flow& flow = flows_[inbox.flow];
   if (chunk >= progress_[inbox.flow].chunks) return;
@@ -84,7 +84,7 @@ void Exchange::expect(const Inbox& inbox, std::size_t chunk) {
                            borrow_output({start, count_of(flow, chunk) * wire_size_}));
 }
 
-// A chunk of each flow in turn, so that all members get to work at once.
+// Runs one chunk of each flow in turn, so that all members can start working at once.
 void Exchange::advance_all() {
   for (bool moved = true; moved;) {
     moved = false;
@@ -108,7 +108,8 @@ Status Exchange::take(Request& request) {
     return refuse(failure(Code::conflict, "worker {} called {}, but worker {} called {}", ours,
                           describe(call_.signature), theirs, describe(other_call)));
   }
-  if (found == inbox_of_.end()) return refuse({Code::protocol_error, "a piece fits no flow"});
+  if (found == inbox_of_.end())
+    return refuse({Code::protocol_error, "a piece does not match any flow"});
   Inbox& inbox = inboxes_[found->second];
   const Flow& flow = flows_[inbox.flow];
   if (piece.flow_count() != flow.count) {
@@ -138,7 +139,7 @@ void Exchange::on_answer(std::size_t part) {
   std::erase(sent.targets, part % size);
   if (!sent.targets.empty()) return;
   const std::size_t flow = sent.flow;
-  sent.borrowed.give_back();  // A link may be sending it a second time.
+  sent.borrowed.give_back();  // A link may still be resending the chunk.
   unanswered_.erase(found);
   --progress_[flow].in_flight;
   advance(flow);
@@ -167,7 +168,8 @@ std::string Exchange::blame() const {
   if (!silent.empty()) {
     return list_ranks("worker", {silent.begin(), silent.end()}) + " did not take part in time";
   }
-  return list_ranks("worker", {slow.begin(), slow.end()}) + " stopped, or waited for another";
+  return list_ranks("worker", {slow.begin(), slow.end()}) +
+         " stopped, or waited for another worker";
 }
 
 std::size_t Exchange::count_of(const Flow& flow, std::size_t chunk) const {
@@ -227,7 +229,7 @@ void Exchange::run_chunk(std::size_t index) {
                             nullptr};
   if (flow.targets.empty()) return run(reduction);
 
-  // Our own elements leave first, and are stored here while they travel.
+  // Send our own elements first, and store them locally while they are in flight.
   const bool stores_later = flow.own != nullptr && operands_.size() == 1;
   Reduction leaving = reduction;
   if (stores_later) leaving.destination = nullptr;
@@ -249,7 +251,7 @@ CopyStrategy* Exchange::copy_strategy_for(const Flow& flow) const {
   return nullptr;
 }
 
-/// Runs the fold, and gives its result in the memory from which it leaves with the fewest copies.
+/// Runs the reduction, and returns its result in the memory that is cheapest to send from.
 Bytes Exchange::make_payload(const Flow& flow, const Reduction& reduction, bool is_post,
                              Bytes& borrowed) const {
   const std::size_t bytes = reduction.count * wire_size_;

@@ -7,32 +7,33 @@
 
 namespace shardwire {
 
-/// Runs one collective's flows. A piece is answered once it has been used, and a flow has only a
-/// few chunks unanswered, so memory does not grow with the count. Methods throw std::bad_alloc.
+/// Runs one collective's flows. A piece (one chunk from one sender) is acknowledged once it has
+/// been used, and each flow has only a few chunks unacknowledged, so memory use does not grow with
+/// the element count. Methods throw std::bad_alloc.
 class Exchange {
  public:
   struct Name {
-    std::uint64_t line;
+    std::uint64_t line;  ///< The sequence's id.
     std::uint64_t number;
   };
 
   Exchange(const CollectiveCall& call, Name name, PeerConnections& peers, const SegmentPool& pool);
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
-  /// Answers the pieces that it holds, and lets go of the caller's memory.
+  /// Acknowledges the pieces still held, and stops using the caller's memory.
   ~Exchange();
 
   void start();
-  /// Fails if the sender made another call.
+  /// Handles an incoming piece. Fails if the sender's call does not match ours.
   Status take(Request& request);
-  /// `part` is from the tag of a piece that it sent.
+  /// Handles the acknowledgement of a piece. `part` comes from the tag that `send` gave it.
   void on_answer(std::size_t part);
-  /// That member has finished, so it had all its pieces even if its answers were lost.
+  /// Stops waiting for acknowledgements from a member that has finished, and so has all its pieces.
   void excuse(std::uint32_t group_rank);
 
   bool done() const { return open_flows_ == 0 && unanswered_.empty(); }
 
-  /// Says whom it waits for.
+  /// Names the workers that this collective is waiting for, for a timeout message.
   std::string blame() const;
 
  private:
@@ -41,13 +42,13 @@ class Exchange {
     std::optional<ReturnAddress> answer_to;
   };
 
-  /// One other member's pieces for one flow.
+  /// The pieces that one other member has sent for one flow.
   struct Inbox {
     std::uint32_t group_rank;
     std::size_t flow;
     RecycledVector<Piece> pieces{};
     std::size_t arrived = 0;
-    PeerId lent_to = 0;  ///< Whose link has loans for the next chunks, if any has.
+    PeerId lent_to = 0;  ///< The peer whose link has receive buffers for the next chunks, or 0.
   };
 
   struct Progress {
@@ -58,7 +59,7 @@ class Exchange {
     std::size_t in_flight = 0;
   };
 
-  /// A chunk that some targets have not answered.
+  /// A chunk that `targets` have not acknowledged yet.
   struct Sent {
     std::size_t flow;
     Flow::GroupRanks targets;
@@ -84,12 +85,12 @@ class Exchange {
   Name name_;
   PeerConnections& peers_;
   const SegmentPool& pool_;
-  std::size_t wire_size_;
+  std::size_t wire_size_;  ///< Bytes per element on the wire.
 
   RecycledVector<Progress> progress_;
   RecycledVector<Inbox> inboxes_;
-  RecycledMap<std::pair<std::uint32_t, std::uint32_t>, std::size_t>
-      inbox_of_;  // By lane and place.
+  // By lane and sender's group rank.
+  RecycledMap<std::pair<std::uint32_t, std::uint32_t>, std::size_t> inbox_of_;
   RecycledVector<Reduction::Operand> operands_;
   RecycledMap<std::size_t, Sent> unanswered_;
   std::size_t chunks_sent_ = 0;

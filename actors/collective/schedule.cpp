@@ -11,11 +11,11 @@ namespace {
 using Kind = Signature::Kind;
 using GroupRanks = Flow::GroupRanks;
 
-/// Up to this size all members talk to all. In larger groups it is how many children a parent has.
+/// Groups up to this size communicate all-to-all. Larger groups use a tree with this fan-out.
 constexpr std::uint32_t radix = 8;
 constexpr std::size_t max_tree_bytes = std::size_t{16} << 10U;
 
-// Pieces that depend on no other piece go in the first lane of a pair, the rest in the second.
+// Pieces that depend on no other piece use the data lane, and all others the result lane.
 constexpr std::uint8_t data_lane = 0;
 constexpr std::uint8_t result_lane = 1;
 constexpr std::uint8_t agreement_lane = 2;
@@ -48,10 +48,10 @@ class Planner {
 
  private:
   std::size_t bytes() const { return count_ * wire_size_; }
-  /// Whether a member can send all its data to all others sooner than it can make a second hop.
+  /// Whether sending all the data to every member is faster than a second hop.
   bool is_small() const { return size_ <= radix && bytes() * (size_ - 1) <= max_posted_bytes; }
 
-  // Smaller in a large group, so that what is under way to all members stays within a few MiB.
+  // Smaller in a large group, so that the data in flight to all members stays within a few MiB.
   std::size_t chunk_bytes() const {
     return std::bit_floor(std::clamp(max_chunk_bytes * 4 / size_, max_tree_bytes, max_chunk_bytes));
   }
@@ -71,7 +71,7 @@ class Planner {
     return all;
   }
 
-  /// From the next place on, so that not all members start with the same one.
+  /// Starts after our own group rank, so that the members do not all send to the same peer first.
   GroupRanks others() const {
     GroupRanks all(size_ - 1);
     for (std::uint32_t step = 1; step < size_; ++step) all[step - 1] = (group_rank_ + step) % size_;
@@ -94,8 +94,8 @@ class Planner {
                       std::move(onward), result_lane, true});
   }
 
-  /// Each block goes straight to its owner, who reduces all members' copies of it. That moves as
-  /// few bytes as a ring does, in one hop, and rounds once however many members there are.
+  /// Sends each block straight to its owner, which reduces all members' copies. This moves as few
+  /// bytes as a ring, but in one hop, and rounds only once however many members there are.
   void scatter_and_reduce(std::byte* into, GroupRanks onward) {
     for (const std::uint32_t peer : others())
       send(input_at(block(peer).first), block(peer).count, {peer});
@@ -108,14 +108,14 @@ class Planner {
     }
   }
 
-  /// A little data goes from all to all, and each reduces it. In a large group it goes up a tree
-  /// and down again. More is reduced by its blocks' owners, who send the results to all.
+  /// Small data goes all-to-all and every member reduces it, or in a large group up a tree and back
+  /// down. Large data is reduced by the owner of each block, which sends the result to all members.
   void all_reduce() {
     if (is_small()) {
       send(call_.input, count_, others());
       reduce_all({0, count_}, call_.output);
     } else if (size_ > radix && bytes() <= max_tree_bytes) {
-      // Partial sums of 16 bits would be rounded at each level, so they get only one.
+      // 16-bit partial sums would be rounded at every level, so their tree has only one level.
       uses_tree_ = true;
       tree_all_reduce(wire_size_ == 2 ? size_ : radix, data_lane, count_);
     } else {
@@ -124,7 +124,7 @@ class Planner {
     }
   }
 
-  /// A little data goes straight to the root. More is reduced by its blocks' owners.
+  /// Small data goes straight to the root. Large data is reduced by the owner of each block.
   void reduce() {
     if (size_ > 2 && bytes() > max_tree_bytes) {
       if (group_rank_ != root_) return scatter_and_reduce(nullptr, {root_});
@@ -144,8 +144,8 @@ class Planner {
     }
   }
 
-  /// A little data goes straight to all. Of more, each other member gets a share and passes it on,
-  /// so that the root sends each byte once.
+  /// Small data goes straight to every member. Large data is split among the other members, which
+  /// forward their shares, so that the root sends each byte only once.
   void broadcast() {
     if (size_ <= 2 || bytes() <= max_tree_bytes) {
       if (group_rank_ == root_) return send(call_.input, count_, others(), call_.output);
@@ -188,7 +188,7 @@ class Planner {
     receive(0, data_lane, call_.output, count_);
   }
 
-  /// Reduces up a tree whose root is place 0, and passes the result down.
+  /// Reduces up a tree rooted at group rank 0, and passes the result back down.
   void tree_all_reduce(std::uint32_t children_each, std::uint8_t lane, std::size_t count) {
     const auto down_lane = static_cast<std::uint8_t>(lane + 1);
     GroupRanks children;
@@ -207,10 +207,10 @@ class Planner {
     flows_.push_back({count, {parent}, down_lane, nullptr, call_.output, children, down_lane});
   }
 
-  /// Members that disagree may have chosen different algorithms, and would wait for each other in
-  /// silence. So some pieces go whatever the call: from all to all, which the data mostly does
-  /// already, or in a large group up a tree and down. Counts that only two members know are agreed
-  /// once those two are through, so then these pieces come last.
+  /// Members whose calls differ may choose different algorithms, and would deadlock. So every call
+  /// exchanges some pieces in a fixed pattern: all-to-all (mostly covered by the data flows), or in
+  /// a large group up and down a tree. In `all_to_all` only the sender and receiver can check a
+  /// count, so `comes_last` holds these pieces back until the data flows have finished.
   void add_agreement_flows(bool comes_last) {
     const std::size_t first = flows_.size();
     if (size_ > radix) {

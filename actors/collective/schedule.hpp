@@ -1,4 +1,4 @@
-// The algorithms. Each turns a call into one member's flows, and moves no data itself.
+// The collective algorithms. Each turns a call into one member's flows, and moves no data itself.
 #pragma once
 
 #include <shardwire/group.hpp>
@@ -13,24 +13,25 @@ inline constexpr std::size_t max_posted_bytes = std::size_t{64} << 10U;
 
 inline constexpr std::size_t max_chunk_bytes = std::size_t{512} << 10U;
 
-/// Chunk by chunk, reduces its sources in order, and stores the result, sends it on, or both.
-/// Between two members a lane carries at most one flow each way.
+/// One step of an algorithm. Chunk by chunk, it reduces `sources` in order, then stores the result
+/// in `destination`, sends it to `targets`, or both. Between two members, a lane carries at most
+/// one flow in each direction.
 struct Flow {
   using GroupRanks = RecycledVector<std::uint32_t>;
 
   std::size_t count = 0;
   GroupRanks sources{};
   std::uint8_t in_lane = 0;
-  const std::byte* own = nullptr;  ///< What the member's own place stands for among the sources.
+  const std::byte* own = nullptr;  ///< The local data, if this member is among `sources`.
   std::byte* destination = nullptr;
   GroupRanks targets{};
   std::uint8_t out_lane = 0;
   bool completes_reduction = false;
-  bool comes_last = false;            ///< It waits until the other flows are through.
-  bool sources_send_at_once = false;  ///< They send as soon as they are called.
+  bool comes_last = false;            ///< Starts only after the other flows have finished.
+  bool sources_send_at_once = false;  ///< The sources wait for nobody before sending.
 };
 
-/// A call's arguments, which have been checked.
+/// A call's validated arguments.
 struct Collective {
   Signature signature;
   const std::byte* input = nullptr;
@@ -41,10 +42,10 @@ struct Collective {
 
 struct Schedule {
   RecycledVector<Flow> flows;
-  std::size_t chunk_count = 0;  ///< Elements. The same for all members.
+  std::size_t chunk_count = 0;  ///< Elements per chunk. The same on all members.
 };
 
-/// No member's flows can all end unless every member has made the same call.
+/// Plans one member's flows, which can all finish only if every member has made the same call.
 Schedule make_schedule(const Collective& call, std::uint32_t group_rank, std::uint32_t size);
 
 Group::Block block_of(std::size_t count, std::uint32_t group_rank, std::uint32_t size);

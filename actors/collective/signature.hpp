@@ -23,7 +23,7 @@ struct Signature {
   Kind kind = Kind::barrier;
   Type type = Type::bytes;
   Op op = Op::sum;
-  bool narrow = false;  ///< Float32 travels as bfloat16.
+  bool narrow = false;  ///< Float32 is sent as bfloat16.
   std::uint32_t root = 0;
   std::uint64_t count = 0;
 
@@ -39,7 +39,7 @@ Signature read_signature(const wire::Piece& piece);
 std::string_view name_of(Signature::Kind kind);
 std::string_view name_of(Type type);
 
-/// Such as "reduce of 409600 float32 by sum, with root 0".
+/// Such as "reduce of 409600 float32 by sum with root 0".
 std::string describe(const Signature& signature);
 
 }  // namespace shardwire

@@ -25,7 +25,7 @@ std::vector<std::string> read_proc(pid_t process, const char* name, char separat
   return entries;
 }
 
-/// 0 if it has none, or is gone.
+/// Returns 0 if the process has no parent or has exited.
 pid_t parent_of(pid_t process) {
   constexpr std::string_view label = "PPid:";
   for (const std::string& line : read_proc(process, "status")) {
@@ -34,7 +34,7 @@ pid_t parent_of(pid_t process) {
   return 0;
 }
 
-/// The arguments that are not flags, each without its folders. An interpreter's script is first.
+/// The file names of the arguments that are not flags. For an interpreter, the script comes first.
 std::vector<std::string> operands_of(pid_t process) {
   const std::vector<std::string> command = read_proc(process, "cmdline", '\0');
   std::vector<std::string> operands;
@@ -55,8 +55,8 @@ std::optional<pid_t> find_ancestor(std::string_view program) {
   return std::nullopt;
 }
 
-// The mark is an empty mapping whose name shows in /proc/PID/maps. A variable would not do, since
-// Python gives its children the copy of the environment that it made when it started.
+// The mark is an empty mapping whose name shows in /proc/PID/maps. An environment variable would
+// not work, because Python passes its children the copy of the environment that it made at startup.
 void note_joining_alone() {
   static std::once_flag once;
   std::call_once(once, [] {

@@ -1,4 +1,4 @@
-// What /proc tells of the processes that started this one, where their variables tell too little.
+// Inspects ancestor processes through /proc, for launchers whose variables do not say enough.
 #pragma once
 
 #include <sys/types.h>
@@ -11,7 +11,7 @@ namespace shardwire {
 /// The nearest ancestor whose program has this name, of at most 15 characters.
 std::optional<pid_t> find_ancestor(std::string_view program);
 
-/// Lets this process's children see that it found no launcher, and ran a job of its own.
+/// Marks this process, visibly to its children, as running an embedded job without a launcher.
 void note_joining_alone();
 
 /// Whether the parent runs the same script as this process, and has called `note_joining_alone`.

@@ -25,13 +25,13 @@ Address address_of(const std::string& host, int port) {
   return parse_address(fmt::format("{}:{}", in_brackets_if_v6(host), port)).value();
 }
 
-/// The host to bind so that nodes on other hosts, which dial `scheduler`, can reach this one.
+/// The host to bind so that remote nodes, which connect to `scheduler`, can reach this node.
 std::string host_for_others(const Settings& settings, const Address& scheduler) {
   const std::string given = settings.listen.value_or(env_text("SHARDWIRE_LISTEN"));
   return given.empty() ? wildcard_for(scheduler.host) : parse_address(given).value().host;
 }
 
-/// Has the nodes find the scheduler, and listen on `bound`.
+/// Points the nodes at `scheduler`, and makes them and the scheduler listen on the host `bound`.
 void set_rendezvous(Launch& launch, const Address& scheduler, const std::string& bound) {
   launch.scheduler_settings = launch.settings;
   launch.scheduler_settings.listen = to_string(Address{"tcp", bound, scheduler.port});
@@ -43,11 +43,11 @@ bool may_listen_beyond_loopback(const Settings& all) {
   return !all.token->empty() || *all.insecure;
 }
 
-/// Keeps the host's other users out of a job on loopback that was given no token.
+/// Gives a loopback job that has no token the per-user token, so that other users cannot join it.
 void default_to_user_token(Launch& launch) {
   const Settings all = resolve(launch.settings).value();
   if (may_listen_beyond_loopback(all)) return;
-  // Scrapers on other hosts need a token that the user knows, and the metrics endpoint says so.
+  // Remote scrapers need a token that the user knows. Let the metrics endpoint ask for one.
   if (!all.metrics->empty() && !parse_address(*all.metrics).value().is_loopback()) return;
   if (const Result<std::string> token = user_token(); token.ok()) {
     launch.settings.token = token.value();
@@ -58,8 +58,12 @@ void default_to_user_token(Launch& launch) {
   }
 }
 
+bool names_scheduler(const Settings& settings) {
+  return settings.scheduler || is_set("SHARDWIRE_SCHEDULER");
+}
+
 bool is_under_ps_lite(const Settings& given) {
-  return is_set("DMLC_ROLE") && !given.scheduler && !is_set("SHARDWIRE_SCHEDULER");
+  return is_set("DMLC_ROLE") && !names_scheduler(given);
 }
 
 void follow_ps_lite(Launch& launch) {
@@ -91,13 +95,13 @@ void follow_ps_lite(Launch& launch) {
   }
   const Address scheduler =
       address_of(env_text("DMLC_PS_ROOT_URI"), env_number("DMLC_PS_ROOT_PORT", 1, UINT16_MAX));
-  // The other roles fall back on that token, since their scheduler may be one that has none.
+  // The scheduler may have no token, so the other roles try this one only after being refused.
   if (scheduler.is_loopback() && launch.role == Role::scheduler) default_to_user_token(launch);
   set_rendezvous(launch, scheduler,
                  scheduler.is_loopback() ? scheduler.host : host_for_others(settings, scheduler));
 }
 
-// Below the ports that Linux hands out by itself, and below torchrun's usual ones.
+// Stays below Linux's ephemeral port range and below torchrun's usual ports.
 int port_for(const LaunchedRank& own) {
   const std::string job = job_id(own);
   return 20'000 + static_cast<int>(XXH3_64bits(job.data(), job.size()) % 9000);
@@ -110,18 +114,18 @@ void rendezvous_at_rank_zero(const LaunchedRank& own, Launch& launch) {
   const Address scheduler = address_of(
       own.job_has_one_host && !may_have_remote_servers ? "127.0.0.1" : host_of_rank_zero(own),
       *all.port != 0 ? *all.port : port_for(own));
-  // The launcher's names are on the TCP network. An RDMA listener offers its port's own address.
+  // The launcher's host names are on the TCP network. An RDMA listener advertises its own address.
   const auto advertise_as = [&](const std::string& host) {
     if (*all.transport == "rdma") return;
     default_to(launch.settings.advertise, "SHARDWIRE_ADVERTISE", in_brackets_if_v6(host));
   };
   const std::string bound = host_for_others(launch.settings, scheduler);
   if (!scheduler.is_loopback()) {
-    // That host's own name may mean loopback there, which would be no use to the others.
+    // On rank 0's host, the host name may resolve to loopback, which other hosts cannot use.
     if (own.is_on_host_of_rank_zero) advertise_as(scheduler.host);
     return set_rendezvous(launch, scheduler, bound);
   }
-  // Kubeflow tells rank 0 "localhost", and the ranks on other hosts its real name.
+  // Kubeflow gives rank 0 "localhost" as the master address, and other ranks the real host name.
   if (is_open && !own.job_has_one_host && Address{"tcp", bound}.is_wildcard()) {
     if (const std::string outward = outward_address(); !outward.empty()) {
       advertise_as(outward);
@@ -133,10 +137,6 @@ void rendezvous_at_rank_zero(const LaunchedRank& own, Launch& launch) {
   set_rendezvous(launch, scheduler, scheduler.host);
 }
 
-bool names_scheduler(const Settings& settings) {
-  return settings.scheduler || is_set("SHARDWIRE_SCHEDULER");
-}
-
 void follow(const LaunchedRank& own, Launch& launch) {
   launch.size = own.size;
   launch.rank = own.rank;
@@ -144,7 +144,7 @@ void follow(const LaunchedRank& own, Launch& launch) {
   if (names_scheduler(settings)) return;
   refuse_late_start(own);
   launch.hosts_server = !settings.servers && !is_set("SHARDWIRE_SERVERS");
-  if (own.size == 1 && launch.hosts_server) {  // A job inside the process does the same, faster.
+  if (own.size == 1 && launch.hosts_server) {  // An embedded job does the same, faster.
     launch.hosts_server = false;
     return;
   }
@@ -188,7 +188,7 @@ Launch find_launch(const Settings& given) {
   }
   const std::optional<LaunchedRank> own = find_launched_rank();
   if (own) follow(*own, launch);
-  // A step of one task, as `srun --pty bash` makes, may well have started another launcher.
+  // A one-task Slurm step, such as `srun --pty bash`, may have started another launcher.
   if (!names_scheduler(launch.settings) && (!own || own->launcher == Launcher::slurm)) {
     refuse_unreadable_launcher();
     note_joining_alone();

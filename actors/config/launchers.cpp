@@ -19,46 +19,26 @@ struct LauncherVariables {
   const char* size;
   const char* local_rank;  // Equals the rank on rank 0's host.
   const char* local_size;
-  std::array<const char*, 2> job;
+  const char* job_id;
+  const char* step_id = "";  // Tells apart jobs that have the same `job_id`.
 };
 
-// The innermost first: srun may have started any of the others.
+// Innermost launcher first, because srun may have started any of the others.
 constexpr std::array<LauncherVariables, 5> known_launchers{{
-    {Launcher::torchrun,
-     "RANK",
-     "WORLD_SIZE",
-     "LOCAL_RANK",
-     "LOCAL_WORLD_SIZE",
-     {"MASTER_PORT", ""}},
-    // Its rank is the host's.
-    {Launcher::lightning,
-     "NODE_RANK",
-     "WORLD_SIZE",
-     "LOCAL_RANK",
-     "LOCAL_WORLD_SIZE",
-     {"MASTER_PORT", ""}},
-    {Launcher::open_mpi,
-     "OMPI_COMM_WORLD_RANK",
-     "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_LOCAL_RANK",
-     "OMPI_COMM_WORLD_LOCAL_SIZE",
-     {"PMIX_NAMESPACE", ""}},
-    {Launcher::pmi,
-     "PMI_RANK",
-     "PMI_SIZE",
-     "MPI_LOCALRANKID",
-     "MPI_LOCALNRANKS",
-     {"MASTER_PORT", "SLURM_JOB_ID"}},
-    {Launcher::slurm,
-     "SLURM_PROCID",
-     "SLURM_STEP_NUM_TASKS",
-     "SLURM_LOCALID",
-     "SLURM_STEP_TASKS_PER_NODE",
-     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {Launcher::torchrun, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_PORT"},
+    // Lightning's NODE_RANK numbers hosts, not processes.
+    {Launcher::lightning, "NODE_RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
+     "MASTER_PORT"},
+    {Launcher::open_mpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE"},
+    {Launcher::pmi, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "MASTER_PORT",
+     "SLURM_JOB_ID"},
+    {Launcher::slurm, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
+     "SLURM_STEP_TASKS_PER_NODE", "SLURM_JOB_ID", "SLURM_STEP_ID"},
 }};
 
-// Of the launchers above where they tell too little, and of Cray's PALS, IBM's jsrun, MVAPICH and
-// Horovod. RANK is not among them, since programs use that name for other things.
+// Variables that reveal a launcher that we cannot read: an incomplete one from above, Cray's PALS,
+// IBM's jsrun, MVAPICH or Horovod. RANK is left out, because programs use it for other things.
 constexpr std::array rank_variables{"LOCAL_RANK", "NODE_RANK", "PMI_RANK",
                                     "PMI_ID",     "PMIX_RANK", "PALS_RANKID"};
 constexpr std::array size_variables{"WORLD_SIZE",      "PMI_SIZE",           "MPI_LOCALNRANKS",
@@ -71,7 +51,7 @@ bool is_present(const LauncherVariables& names) {
 }
 
 /// `srun --mpi=pmi2` sets PMI_RANK too, and job scripts set Lightning's variables from those of
-/// srun or mpirun. The outer launcher then started the same processes, and tells more about them.
+/// srun or mpirun. The outer launcher then started the same processes, and is more informative.
 bool repeats_outer_launcher(const LauncherVariables& names) {
   if (names.launcher != Launcher::lightning && names.launcher != Launcher::pmi) return false;
   return !is_set(names.local_size) &&
@@ -81,7 +61,7 @@ bool repeats_outer_launcher(const LauncherVariables& names) {
          });
 }
 
-// Lightning does not tell how many processes a host has. Without that, only one host can work.
+// Lightning does not set LOCAL_WORLD_SIZE. Unless the user does, only one host is supported.
 std::optional<LaunchedRank> read_lightning(const LauncherVariables& names) {
   const int size = env_number(names.size, 1, max_workers);
   const int local_size = is_set(names.local_size) ? env_number(names.local_size, 1, size) : size;
@@ -91,7 +71,7 @@ std::optional<LaunchedRank> read_lightning(const LauncherVariables& names) {
   return LaunchedRank{names.launcher, rank, size, local_size == size, host == 0};
 }
 
-/// From "1234.0;tcp://10.0.0.1,10.1.0.1:5000". Empty if Open MPI 4 did not start this process.
+/// Parses "1234.0;tcp://10.0.0.1,10.1.0.1:5000". Empty if Open MPI 4 did not start this process.
 std::string host_of_open_mpi_4() {
   const std::string uri = env_text("OMPI_MCA_orte_hnp_uri");
   const std::size_t scheme = uri.find("tcp://");
@@ -100,7 +80,7 @@ std::string host_of_open_mpi_4() {
   return uri.substr(first, uri.find_first_of(",:", first) - first);
 }
 
-/// From "prterun-HOST-1234@1". Empty if the mpirun of Open MPI 5 did not start this process.
+/// Parses "prterun-HOST-1234@1". Empty if Open MPI 5's mpirun did not start this process.
 std::string host_of_open_mpi_5() {
   constexpr std::string_view prefix = "prterun-";
   const std::string name = env_text("PMIX_NAMESPACE");
@@ -109,7 +89,7 @@ std::string host_of_open_mpi_5() {
   return name.substr(prefix.size(), end - prefix.size());
 }
 
-/// Rank 0 is usually on the host that is guessed. Only rank 0 can tell if it is not.
+/// Returns `guess` as rank 0's host. Only rank 0 can tell that the guess is wrong, and then throws.
 std::string checked_guess(const std::string& guess, const std::string& own_host, int rank) {
   const auto without_domain = [](const std::string& name) {
     return name.substr(0, name.find('.'));
@@ -143,7 +123,8 @@ void refuse_unreadable_launcher() {
       if (std::strtol(env_text(variable).c_str(), nullptr, 10) <= alone) continue;
       fail(Code::invalid_argument,
            "{}={} shows that a launcher started several processes, but the variables do not give "
-           "this one's rank and their number. {} To run a job of its own, give `join` an empty "
+           "this process's rank and the world size. {} To run a job of its own, give `join` an "
+           "empty "
            "`scheduler`",
            variable, env_text(variable),
            is_set("LOCAL_RANK") || is_set("NODE_RANK")
@@ -180,10 +161,10 @@ std::string host_of_rank_zero(const LaunchedRank& own) {
 }
 
 std::string job_id(const LaunchedRank& own) {
-  const auto& job =
-      std::ranges::find(known_launchers, own.launcher, &LauncherVariables::launcher)->job;
-  std::string id = env_text(job[0]) + " " + env_text(job[1]);
-  // The mpiexec of MPICH and Intel MPI gives a job no id, but one process of its own on each host.
+  const auto& names =
+      *std::ranges::find(known_launchers, own.launcher, &LauncherVariables::launcher);
+  std::string id = env_text(names.job_id) + " " + env_text(names.step_id);
+  // MPICH's and Intel MPI's mpiexec set no job id, so use the pid of their per-host proxy.
   if (own.launcher == Launcher::pmi && own.job_has_one_host)
     id += fmt::format(" {}", find_ancestor("hydra_pmi_proxy").value_or(0));
   return id;

@@ -1,4 +1,4 @@
-// Reading the variables of torchrun, Lightning, mpirun, mpiexec and srun. These throw `Error`.
+// Reads the variables of torchrun, Lightning, mpirun, mpiexec and srun. Functions throw `Error`.
 #pragma once
 
 #include <cstdint>
@@ -21,16 +21,15 @@ struct LaunchedRank {
 /// Nothing if the variables do not give both a rank and a size.
 std::optional<LaunchedRank> find_launched_rank();
 
-/// For a process that is about to run a job of its own. Fails if variables show that it is one of
-/// several.
+/// Call before starting an embedded job. Throws if the variables show a multi-process launch.
 void refuse_unreadable_launcher();
 
-/// Fails if Lightning started this process after its rank 0 had begun a job of its own.
+/// Throws if Lightning started this process after rank 0 had already begun an embedded job.
 void refuse_late_start(const LaunchedRank& own);
 
 std::string host_of_rank_zero(const LaunchedRank& own);
 
-/// The same for all processes of this job, and not for another job's.
+/// A string that all processes of this job share, and that differs between jobs.
 std::string job_id(const LaunchedRank& own);
 
 }  // namespace shardwire

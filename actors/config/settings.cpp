@@ -27,55 +27,50 @@ struct Declaration {
       field;
   std::string_view default_text;
   std::string_view help;
-  // What is allowed: a number's bounds, or a text's choices, each between bars.
+  // The valid values: a number's bounds, or a string's choices written as "|a|b|".
   double least = 0;
   double most = 0;
   std::string_view choices{};
   bool is_address = false;
 };
 
+constexpr Declaration address_setting(std::string_view name, Field<std::string> field,
+                                      std::string_view default_text, std::string_view help) {
+  return {name, field, default_text, help, 0, 0, {}, true};
+}
+
 constexpr double year_seconds = 365.0 * 24 * 60 * 60;
 
 constexpr std::array declarations{
-    Declaration{.name = "scheduler",
-                .field = &Settings::scheduler,
-                .default_text = "",
-                .help = "The scheduler's HOST:PORT",
-                .is_address = true},
-    Declaration{.name = "listen",
-                .field = &Settings::listen,
-                .default_text = "127.0.0.1:0",
-                .help = "The HOST:PORT to bind. Port 0 takes any. Shard i binds PORT + i",
-                .is_address = true},
+    address_setting("scheduler", &Settings::scheduler, "", "The scheduler's HOST:PORT"),
+    address_setting("listen", &Settings::listen, "127.0.0.1:0",
+                    "The HOST:PORT to bind. Port 0 picks a free port. Shard i binds PORT + i"),
     Declaration{"advertise", &Settings::advertise, "",
                 "The HOST or HOST:PORT at which workers reach this server, if not the bound one"},
-    Declaration{
-        "port", &Settings::port, "0",
-        "The scheduler's port under torchrun, mpirun or srun. With 0 it comes from the job's id", 0,
-        65'535},
+    Declaration{"port", &Settings::port, "0",
+                "The scheduler's port under torchrun, mpirun or srun. 0 derives it from the job id",
+                0, 65'535},
     Declaration{"token", &Settings::token, "", "The secret that admits nodes to the job"},
-    Declaration{"insecure", &Settings::insecure, "false", "Listen beyond loopback with no token"},
-    Declaration{.name = "transport",
-                .field = &Settings::transport,
-                .default_text = "auto",
-                .help = "What carries rows: auto, tcp, shm or rdma",
-                .choices = "|auto|tcp|shm|rdma|"},
+    Declaration{"insecure", &Settings::insecure, "false",
+                "Allow other hosts to connect without a token"},
+    Declaration{"transport", &Settings::transport, "auto",
+                "The transport for rows: auto, tcp, shm or rdma", 0, 0, "|auto|tcp|shm|rdma|"},
     Declaration{"rdma-device", &Settings::rdma_device, "",
-                "The RDMA device to use, as NAME or NAME:PORT, if not the first that works. Links "
-                "are spread over several with commas between"},
+                "The RDMA device, as NAME or NAME:PORT, if not the first that works. Give a "
+                "comma-separated list to spread links over several"},
     Declaration{"rdma-traffic-class", &Settings::rdma_traffic_class, "0",
-                "The traffic class of the RDMA links that a node dials. 0 keeps the host's default",
-                0, 255},
+                "The traffic class of outgoing RDMA links. 0 keeps the host's default", 0, 255},
     Declaration{"servers", &Settings::servers, "1", "How many servers the job has", 0,
                 max_partitions},
     Declaration{"workers", &Settings::workers, "0",
-                "How many workers the job has. With 0 they come and go", 0, max_workers},
+                "How many workers the job has. 0 lets workers join and leave at any time", 0,
+                max_workers},
     Declaration{"shards", &Settings::shards, "1", "Shards on each server, one thread each", 1, 256},
     Declaration{"partitions", &Settings::partitions, "1024",
-                "How many parts keys are routed to. At least the job's number of shards", 1,
+                "How many partitions keys map to. At least the job's number of shards", 1,
                 max_partitions},
     Declaration{"data-dir", &Settings::data_dir, "",
-                "The folder in which a server keeps the rows of tables in files"},
+                "The folder in which a server stores file-backed tables"},
     Declaration{"rank", &Settings::rank, "", "The rank to ask for, if not the lowest free one", 0,
                 max_workers - 1},
     Declaration{"timeout", &Settings::timeout, "300", "Seconds that joining, or a call, may take",
@@ -85,24 +80,14 @@ constexpr std::array declarations{
     Declaration{"chunk-bytes", &Settings::chunk_bytes, "262144",
                 "Bytes of rows in one request to a shard, or in one slice of a step", 1, 1U << 24U},
     Declaration{"in-flight-bytes", &Settings::in_flight_bytes, "268435456",
-                "Bytes of a worker's open calls past which a new one waits", 1, 0x1p50},
-    Declaration{
-        .name = "wire",
-        .field = &Settings::wire,
-        .default_text = "float32",
-        .help = "How float32 collectives, pulled rows and gradients travel: float32 or bf16",
-        .choices = "|float32|bf16|"},
-    Declaration{.name = "log-level",
-                .field = &Settings::log_level,
-                .default_text = "warn",
-                .help = "What is logged: info, warn, error or off",
-                .choices = "|info|warn|error|off|"},
-    Declaration{
-        .name = "metrics",
-        .field = &Settings::metrics,
-        .default_text = "",
-        .help = "The HOST:PORT at which the scheduler serves Prometheus and `shardwire top`",
-        .is_address = true},
+                "Bytes that a worker's pending calls may hold before new calls wait", 1, 0x1p50},
+    Declaration{"wire", &Settings::wire, "float32",
+                "Wire format of float32 collectives, pulled rows and gradients: float32 or bf16", 0,
+                0, "|float32|bf16|"},
+    Declaration{"log-level", &Settings::log_level, "warn",
+                "The lowest level to log: info, warn, error or off", 0, 0, "|info|warn|error|off|"},
+    address_setting("metrics", &Settings::metrics, "",
+                    "The HOST:PORT at which the scheduler serves Prometheus and `shardwire top`"),
 };
 
 Result<const Declaration*> find(std::string_view name) {

@@ -23,7 +23,7 @@ struct InterfaceAddress {
   bool is_external;
 };
 
-/// Empty unless it is an IP address that means the same on other hosts.
+/// The IP address as text. Empty if `address` is not an IP address, or is IPv6 link-local.
 std::string numeric_host(const sockaddr* address) {
   std::array<char, INET6_ADDRSTRLEN> text{};
   if (address != nullptr && address->sa_family == AF_INET) {
@@ -38,7 +38,7 @@ std::string numeric_host(const sockaddr* address) {
 
 bool is_ipv6(const std::string& host) { return host.find(':') != std::string::npos; }
 
-/// Those of IPv4 first.
+/// IPv4 addresses come first.
 std::vector<InterfaceAddress> interface_addresses() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw Error(system_failure("cannot list the network interfaces"));

@@ -32,7 +32,7 @@ Result<std::string> read_or_make_token(const Descriptor& file, const std::filesy
   if (pread(file.get(), token.data(), token.size(), 0) == std::ssize(token)) return token;
   std::array<unsigned char, token_bytes> bytes{};
   if (RAND_bytes(bytes.data(), bytes.size()) != 1)
-    return Status(Code::system_error, "the system gives no random numbers");
+    return Status(Code::system_error, "cannot get random bytes for a token");
   token = fmt::format("{:02x}", fmt::join(bytes, ""));
   if (pwrite(file.get(), token.data(), token.size(), 0) == std::ssize(token)) return token;
   return system_failure("cannot write " + name.string());
@@ -52,7 +52,7 @@ Result<std::string> user_token(const std::filesystem::path& folder) {
   const Descriptor file(
       openat(opened.get(), "token", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (Status status = check_private(file, name); !status.ok()) return status;
-  // A job's ranks all get here at once, and the first makes the token.
+  // All ranks of a job get here at once. The first to take the lock creates the token.
   while (flock(file.get(), LOCK_EX) != 0) {
     if (errno != EINTR) return system_failure("cannot lock " + name.string());
   }

@@ -7,10 +7,10 @@
 namespace shardwire {
 namespace {
 
-// Further tables and services count under the empty name, which none of them can have.
+// Targets beyond this limit are counted under the empty name, which no table or service can have.
 constexpr std::size_t max_targets = 1024;
 
-/// Makes a string of the key only if it is new.
+/// Like `map[key]`, but allocates a string only for a new key.
 auto& entry_of(auto& map, std::string_view key) {
   const auto found = map.find(key);
   return found != map.end() ? found->second : map[std::string(key)];

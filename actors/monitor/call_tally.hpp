@@ -10,14 +10,14 @@
 
 namespace shardwire {
 
-/// What a call is counted as. The text must outlive the call.
+/// How a call is counted in statistics. The strings must outlive the call.
 struct CallLabel {
   std::string_view call{};
   std::string_view target{};
   std::size_t bytes = 0;
 };
 
-/// Counts a worker's calls as they end. Any thread may use it.
+/// Counts a worker's calls as they end. Thread-safe.
 class CallTally {
  public:
   void add(const CallLabel& label, Duration latency, Code code);
@@ -33,7 +33,7 @@ class CallTally {
   };
 
   struct Kind {
-    std::array<std::uint64_t, 28> buckets{};  // As in the survey, up to a minute.
+    std::array<std::uint64_t, 28> buckets{};  // Bucket i counts up to 2^i µs, the last the rest.
     std::map<std::string, std::map<Code, Sums>, std::less<>> by_target;
   };
 

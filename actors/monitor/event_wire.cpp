@@ -26,7 +26,7 @@ wire::Event to_wire(const Event& event) {
         write({}, e.folder, {});
         message.set_generation(e.generation);
       },
-      [](const auto& /*of one node*/) {});
+      [](const auto& /*node_local*/) {});
   return message;
 }
 

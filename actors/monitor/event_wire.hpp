@@ -1,4 +1,4 @@
-// Carrying the job's events from the scheduler to other nodes.
+// Encodes job-wide events, which the scheduler sends to the other nodes.
 #pragma once
 
 #include <shardwire/events.hpp>
@@ -9,7 +9,7 @@
 namespace shardwire {
 
 wire::Event to_wire(const Event& event);
-/// Nothing for a kind that does not travel.
+/// Returns nothing for an unknown or node-local kind of event.
 std::optional<Event> from_wire(const wire::Event& message);
 
 }  // namespace shardwire

@@ -20,7 +20,7 @@ std::string label(std::string_view name, std::string_view value) {
 
 double in_seconds(std::uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
-/// Keeps each metric's samples together, as the format asks.
+/// Keeps each metric's samples together, as the Prometheus format requires.
 class Page {
  public:
   /// A name that ends in "_total" makes a counter, and any other a gauge.

@@ -4,7 +4,7 @@
 
 namespace shardwire {
 
-/// In Prometheus's text format.
+/// Renders a metrics snapshot in Prometheus's text format.
 std::string as_metrics(const wire::Survey& snapshot);
 
 }  // namespace shardwire

@@ -55,14 +55,14 @@ Status BagCall::check() {
       !status.ok())
     return status;
   if (Status status = check_bags(bags_); !status.ok()) return status;
-  if (wants_found_) return {Code::invalid_argument, "it takes no found flags"};
+  if (wants_found_) return {Code::invalid_argument, "`found` is not supported for bags"};
   const std::size_t floats = writes() ? gradients_.size() : vectors_.size();
   if (floats != bags * dim_)
     return failure(Code::invalid_argument, "{} bags of dim {} need {} floats, not {}", bags, dim_,
                    bags * dim_, floats);
   label.bytes = bags_.keys.size_bytes() + bags_.offsets.size_bytes() + bags_.weights.size_bytes() +
                 (floats * sizeof(float));
-  // Twice, since it has a plan of the bags and perhaps a member call.
+  // Doubled, because this call holds a bag plan and may also hold a member call.
   scratch_bytes = 2 * overhead_for(bags_.keys.size(), label.bytes);
   if (is_synchronous || (writes() && bags_.keys.size() > max_chunk_keys))
     scratch_bytes += bags_.keys.size() * dim_ * sizeof(float);
@@ -71,7 +71,7 @@ Status BagCall::check() {
 
 void BagCall::make_parts() {
   const wire::Roster& roster = session().roster();
-  // As in a plain pull, a shard at hand reads a row again faster than the repeat is found here.
+  // As in a plain pull, a local shard reads a row twice faster than we can deduplicate the keys.
   const bool verbatim =
       session().one_shard_is_at_hand() && !writes() && !is_synchronous && !narrow_;
   plan_.emplace(bags_, verbatim ? plan_verbatim(bags_.keys)
@@ -86,8 +86,8 @@ bool BagCall::shards_should_pool() const {
   return !writes() || fits_one_request_per_shard();
 }
 
-// A row takes one step, so a shard's share of an update cannot be cut into chunks. It must fit in
-// one frame, and take the shard no longer than a turn may.
+// Each row must take exactly one optimizer step, so a shard's part of an update cannot be split
+// into chunks. It must fit in one frame, and must not keep the shard busy for too long.
 bool BagCall::fits_one_request_per_shard() const {
   constexpr std::size_t max_spread_floats = std::size_t{1} << 28U;
   const std::size_t entries = plan_->unique_indices.size();

@@ -5,8 +5,8 @@
 
 namespace shardwire {
 
-/// Pulls or updates bags. Either the shards pool, and it adds up their vectors, or it pools itself
-/// and has a member call move the rows.
+/// Pulls or updates bags. Either the shards pool and this call sums their partial vectors, or a
+/// member `BatchCall` transfers the rows and this call pools them locally.
 class BagCall final : public JointCall {
  public:
   static std::shared_ptr<BagCall> make(std::shared_ptr<Session> session,
@@ -42,12 +42,12 @@ class BagCall final : public JointCall {
   wire::Batch::Operation operation_;
   bool narrow_;
   bool wants_found_ = false;
-  Bags bags_;  // Only until it is cut, as are the gradients.
+  Bags bags_;  // Valid only until `make_parts` returns, as is `gradients_`.
   std::span<const float> gradients_;
   std::span<float> vectors_;
   std::optional<BagPlan> plan_;
-  View<float> rows_;  // By place, if it pools here.
-  BagSlice pooled_;   // The last slice that it has pooled.
+  View<float> rows_;  // By unique index, when pooling locally.
+  BagSlice pooled_;   // The slice that was pooled last.
   std::vector<BagChunk> chunks_;
 };
 

@@ -10,7 +10,7 @@ namespace shardwire {
 
 Status check_bags(const Bags& bags) {
   const auto& [keys, offsets, weights, pooling] = bags;
-  if (pooling > Pooling::mean) return {Code::invalid_argument, "there is no such pooling"};
+  if (pooling > Pooling::mean) return {Code::invalid_argument, "the pooling mode is unknown"};
   if (!weights.empty() && weights.size() != keys.size())
     return failure(Code::invalid_argument, "{} keys need as many weights, not {}", keys.size(),
                    weights.size());
@@ -19,7 +19,8 @@ Status check_bags(const Bags& bags) {
                             std::ranges::is_sorted(offsets))
     return {};
   return failure(Code::invalid_argument,
-                 "the offsets must start at 0, never fall, and not pass the {} keys", keys.size());
+                 "the offsets must start at 0, never decrease, and not exceed the {} keys",
+                 keys.size());
 }
 
 BagPlan::BagPlan(const Bags& bags, BatchPlan batch_plan)

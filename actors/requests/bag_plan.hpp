@@ -9,32 +9,32 @@
 
 namespace shardwire {
 
-/// Some consecutive bags of a plan, or a part of one that is longer than a slice.
+/// Consecutive bags of a plan, or part of one bag that is too long for a slice.
 struct BagSlice {
   std::size_t first_bag = 0;
-  bool continues_bag = false;  ///< An earlier slice had the start of its only bag.
+  bool continues_bag = false;  ///< The slice holds the next part of a bag that began earlier.
   Bagging bagging{};
 
   // Where the next slice starts.
   std::size_t next_bag = 0;
   std::size_t next_entry = 0;
-  std::vector<std::uint32_t> ends{};  ///< What `bagging` refers to.
+  std::vector<std::uint32_t> ends{};  ///< The storage behind `bagging`.
 };
 
-/// Bags, copied, with each key as its place in a plan.
+/// A copy of `Bags`, in which each key (an "entry") is replaced by its unique index in `batch`.
 struct BagPlan {
   /// The bags must be valid. Throws std::bad_alloc, or `Error` if it is interrupted.
   BagPlan(const Bags& bags, BatchPlan batch_plan);
 
-  /// Moves `slice` on to at most `most` further entries and bags. False if there are none left.
+  /// Advances `slice` to the next entries and bags, at most `most` of each. False at the end.
   bool advance(BagSlice& slice, std::size_t most) const;
-  /// What a bag's sum is multiplied by.
+  /// The factor for a bag's sum: 1, or 1 / size for mean pooling.
   float scale_of(std::size_t bag) const;
-  /// Puts the scales in the weights.
+  /// Multiplies `scale_of` into the weights, which turns mean pooling into sum pooling.
   void fold_scales();
 
   std::size_t shard_of(std::uint32_t unique_index) const;
-  /// How many vectors would travel each way if the shards pooled.
+  /// How many vectors would be transferred if the shards pooled: one per bag and shard it touches.
   std::size_t count_vectors() const;
 
   /// Calls `work(bag, entry)` for each entry in order, and checks for interrupts in between.
@@ -54,22 +54,22 @@ struct BagPlan {
   std::vector<float> weights;
 };
 
-/// What one request tells one shard of some bags.
+/// The bag entries that one request carries to one shard.
 struct BagChunk {
   std::size_t shard = 0;
-  std::vector<std::uint32_t> bags{};  ///< Their numbers among the caller's.
-  std::vector<Key> keys{};            ///< Each once.
+  std::vector<std::uint32_t> bags{};  ///< Indices into the caller's bags.
+  std::vector<Key> keys{};            ///< Without repeats.
   std::vector<std::uint32_t> ends{};
   std::vector<std::uint32_t> indices{};
   std::vector<float> weights{};
 
-  /// Fills in the header and all parts but the vectors. With `may_repeat`, keys travel once only
-  /// where that saves bytes.
+  /// Fills in the header and every part except the vectors. Repeated keys are sent once, with
+  /// indices. With `may_repeat`, that is done only if it saves bytes.
   void write(Frame& request, bool may_repeat) const;
 };
 
-/// A chunk ends with the bag that brings it to `most_keys` or `most_bags`. A bag is only split if
-/// it would take one to twice `most_keys`.
+/// Splits the plan into chunks per shard. A chunk ends after the bag that brings it to `most_keys`
+/// entries or `most_bags` bags. A bag is split only when the chunk reaches twice `most_keys`.
 std::vector<BagChunk> split_bags(const BagPlan& plan, std::size_t most_keys, std::size_t most_bags);
 
 Status check_bags(const Bags& bags);

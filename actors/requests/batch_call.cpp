@@ -28,7 +28,7 @@ Status check_rows(std::string_view what, std::size_t floats, const SlotsMemory* 
                  keys, dim, what, floats / slots->dim(), slots->dim());
 }
 
-/// Whether rows that land in `output` could overwrite other keys' input before it has left.
+/// Whether writing a row to `output` could overwrite another key's input before it is sent.
 bool partially_overlaps(std::span<const float> input, std::span<const float> output) {
   return input.data() != output.data() &&
          std::less()(input.data(), output.data() + output.size()) &&
@@ -119,7 +119,7 @@ View<float> BatchCall::lendable(const SlotsMemory* slots) const {
 
 BatchPlan BatchCall::make_plan() const {
   const wire::Roster& roster = session().roster();
-  // A shard at hand fills a repeated slot faster than the repeat can be found here.
+  // A local shard fills a repeated slot faster than we can deduplicate the keys.
   const bool verbatim = session().one_shard_is_at_hand() && kind() == Kind::read && found_.empty();
   return verbatim ? plan_verbatim(keys_)
                   : plan_batch(keys_, table_->definition.routing, roster.partitions(),
@@ -139,7 +139,7 @@ void BatchCall::make_parts() {
       std::clamp<std::size_t>(*session().settings().chunk_bytes / row_bytes, 1, max_chunk_keys);
   const std::size_t chunks_between_checks =
       std::max<std::size_t>(items_between_checks(row_bytes) / chunk_rows, 1);
-  // Each shard's first chunk, then each one's second, so that all shards start at once.
+  // Interleave the shards' chunks, so that all shards start working at once.
   for (std::size_t skip = 0, added = 1; added != 0; skip += chunk_rows) {
     added = 0;
     for (std::size_t shard = 0; shard < plan_.shard_ends.size(); ++shard) {
@@ -151,7 +151,6 @@ void BatchCall::make_parts() {
       Outgoing& request = add_part(shard, chunk.sharing);
       request.bytes = count * bytes_per_key();
       request.frame.header.set_stream(table_->id);
-
       request.frame.header.mutable_batch()->MergeFrom(batch);
       request.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
       if (takes_rows()) chunk.borrowed = input.attach(chunk, request.frame);
@@ -213,7 +212,6 @@ void BatchCall::return_buffers() {
 void BatchCall::conclude(const Status& status) {
   for (SentChunk& chunk : chunks_) chunk.borrowed.give_back();
   plan_ = {};
-
   release_slots(status.code());
 }
 

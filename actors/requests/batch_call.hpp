@@ -7,7 +7,7 @@
 
 namespace shardwire {
 
-/// The arguments of any call on a table's rows. Those that it has no use for stay empty.
+/// The arguments of any call on a table's rows. Fields that the operation does not use stay empty.
 struct BatchArguments {
   wire::Batch::Operation operation;
   std::span<const Key> keys;
@@ -15,11 +15,11 @@ struct BatchArguments {
   Rows<float> output{};
   std::span<std::uint8_t> found{};
   std::optional<std::chrono::milliseconds> timeout{};
-  bool narrow = false;              ///< Rows travel as bfloat16.
-  const BatchPlan* plan = nullptr;  ///< If the keys have one already.
+  bool narrow = false;              ///< Rows are sent as bfloat16.
+  const BatchPlan* plan = nullptr;  ///< Set if the keys are already planned.
 };
 
-/// Cuts a batch into chunks for the shards, and collapses their replies into the caller's rows.
+/// Splits a batch into chunks for the shards, and copies their replies into the caller's rows.
 class BatchCall final : public RowCall {
  public:
   BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
@@ -33,8 +33,8 @@ class BatchCall final : public RowCall {
 
  private:
   struct SentChunk : Chunk {
-    Bytes borrowed{};                 // From the caller's input, if it is sent from there.
-    const float* in_place = nullptr;  // Rows that arrive there are in their slots.
+    Bytes borrowed{};                 // The caller's input, if the chunk is sent without a copy.
+    const float* in_place = nullptr;  // Reply rows that arrive at this address need no copy.
   };
 
   std::string subject() const override;
@@ -57,7 +57,7 @@ class BatchCall final : public RowCall {
   std::size_t dim_;
   wire::Batch::Operation operation_;
   bool narrow_;
-  std::span<const Key> keys_;  // Only until it is cut.
+  std::span<const Key> keys_;  // Valid only until `make_parts` returns.
   Rows<const float> input_;
   Rows<float> output_;
   std::span<std::uint8_t> found_;

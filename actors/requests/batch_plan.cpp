@@ -17,7 +17,8 @@ using Repeat = BatchPlan::Repeat;
 
 constexpr Key golden_ratio = 0x9e3779b97f4a7c15U;
 
-/// Gives each repeat with, for now, the first slot of its key as its place. `Entry` holds a slot.
+/// Finds the slots whose key appeared earlier. Each `unique_index` holds the key's first slot until
+/// `plan_batch` translates it. `Entry` must be wide enough for a slot.
 template <class Entry>
 View<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key) {
   const std::size_t size = std::bit_ceil(keys.size() * entries_per_key);
@@ -36,7 +37,7 @@ View<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key
     const __uint128_t product = __uint128_t{key} * golden_ratio;
     const Key folded = static_cast<Key>(product >> 64U) ^ static_cast<Key>(product);
     std::size_t at = (folded * golden_ratio) >> shift;
-    // Whether a key is new cannot be predicted, so nothing branches on it.
+    // Branch-free, because the CPU cannot predict whether a key is new.
     const auto first_slot = [&] { return std::min<std::uint32_t>(seen[at], slot); };
     while (keys[first_slot()] != key) at = (at + 1) & (size - 1);
     const std::uint32_t first = first_slot();
@@ -74,9 +75,9 @@ BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uin
   const std::size_t unique_keys = keys.size() - repeats.size();
   plan.repeats = std::move(repeats);
 
-  // A counting sort by shard, in which repeats count as one more shard and are then cut off.
+  // Counting sort by shard. Repeats are sorted into an extra shard, which is then dropped.
   const View<std::uint32_t> memory = allocate<std::uint32_t>(keys.size());
-  const std::span<std::uint32_t> targets = memory.span();  // Each slot's shard, then its place.
+  const std::span<std::uint32_t> targets = memory.span();  // By slot: shard, then unique index.
   const Partitioner partitioner(routing, partitions);
   const auto for_each_slot = [&](const auto& work) {
     for_each_interruptibly(keys.size(), sizeof(Key), work);

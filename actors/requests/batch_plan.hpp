@@ -11,11 +11,11 @@
 namespace shardwire {
 
 inline constexpr std::size_t max_batch_keys = std::size_t{1} << 30U;
-/// A shard handles a request in one turn, and this many new rows take it about a tenth of a second.
+/// Bounds how long one request occupies a shard: creating this many rows takes about 0.1 s.
 inline constexpr std::size_t max_chunk_keys = std::size_t{1} << 17U;
 
-/// How a caller's batch goes over the wire: each key once, grouped by shard. A "slot" is an index
-/// into the caller's keys, and a "place" one into the plan's.
+/// A batch as it is sent: each key once, grouped by shard. A "slot" is an index into the caller's
+/// keys, and a "unique index" is an index into `keys`.
 struct BatchPlan {
   struct Repeat {
     std::uint32_t slot;
@@ -23,19 +23,19 @@ struct BatchPlan {
   };
 
   View<Key> keys;
-  RecycledVector<std::size_t> shard_ends;  ///< The place after each shard's last.
-  /// For each place, the first slot with its key. Empty if places and slots are the same.
+  RecycledVector<std::size_t> shard_ends;  ///< The end of each shard's range in `keys`.
+  /// The first slot of each key in `keys`. Empty if every slot equals its unique index.
   View<std::uint32_t> slots;
   View<Repeat> repeats;  ///< All other slots, in order.
 
   bool keeps_order() const { return slots.empty(); }
 };
 
-/// These throw std::bad_alloc, or `Error` if they are interrupted.
+/// Both functions throw std::bad_alloc, or `Error` if interrupted.
 BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
                      std::uint32_t shards);
 
-/// For one shard: the keys as they are, with any repeats.
+/// A plan for a single shard that keeps the keys as they are, including repeats.
 BatchPlan plan_verbatim(std::span<const Key> keys);
 
 }  // namespace shardwire

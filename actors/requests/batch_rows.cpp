@@ -15,7 +15,7 @@ bool can_lend(const BatchLayout& layout, const Chunk& chunk) {
          chunk.count * layout.dim * sizeof(float) >= least_lent_bytes;
 }
 
-/// The chunk's window of `slots`, or nothing if its link cannot use that.
+/// The range of `slots` that spans the chunk's rows. Empty if the chunk's link cannot use it.
 template <class Float>
 View<Float> window_of(const BatchLayout& layout, const Chunk& chunk, const View<Float>& slots,
                       Frame& request) {
@@ -29,7 +29,7 @@ View<Float> window_of(const BatchLayout& layout, const Chunk& chunk, const View<
   return slots.slice(layout.slot_of(chunk.first) * layout.dim, spanned * layout.dim);
 }
 
-/// Room for a row at each place, or none.
+/// A pooled buffer with one row per unique key. Empty if the link or the pool cannot provide one.
 View<float> from_pool(const BatchLayout& layout, const Chunk& chunk) {
   if (!can_lend(layout, chunk)) return {};
   return layout.pool.take(layout.plan.keys.size() * layout.dim * sizeof(float)).as<float>();
@@ -86,7 +86,7 @@ void BatchInput::merge_repeats() const {
   });
 }
 
-// The room is set aside now, where a failure can refuse the call, but touched only while under way.
+// Allocates now, when a failure can still reject the call, but touches the pages only on sending.
 std::function<void(Frame&)> narrowing_of(const Frame& request) {
   return [room = allocate_bytes(request.parts[1].size() / 2)](Frame& leaving) {
     const auto rows = leaving.parts[1].span_of<const float>();
@@ -116,7 +116,7 @@ const float* BatchOutput::attach(const Chunk& chunk, Frame& request) {
 bool scatter(const BatchLayout& layout, const Chunk& chunk, std::span<const float> reply,
              std::span<float> rows) {
   const std::size_t dim = layout.dim;
-  // A window comes back as a copy if its link broke while the shard was filling it.
+  // A whole window arrives as a copy if the link broke while the shard was filling it.
   const bool is_window = reply.size() == layout.slots_spanned(chunk) * dim;
   if (!is_window && reply.size() != chunk.count * dim) return false;
   const std::size_t first_slot = layout.slot_of(chunk.first);

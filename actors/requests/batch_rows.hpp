@@ -1,13 +1,13 @@
-// How a batch's rows get between the caller's memory and each chunk's frames, in as few copies as
-// the chunk's link allows:
+// Moves a batch's rows between the caller's memory and each chunk's frames, with as few copies as
+// the chunk's link allows. In order of preference:
 //
-// - From or into `Slots` themselves, if the link can use them. Rows that lie apart need a link that
-//   maps them. It gets the window from the chunk's first slot to its last, and the slots' numbers.
-// - Through a pooled segment, if the link can use one but the caller's memory is in none.
+// - Directly from or into `Slots`, if the link can share them. Non-contiguous rows need a mapped
+//   link, which gets the "window" from the chunk's first slot to its last, plus the slot numbers.
+// - Through a pooled segment, if the link can share memory but the caller's is not shareable.
 // - From or into the caller's memory, borrowed, if the plan keeps the caller's order.
-// - Else gathered before they leave, and scattered as they arrive.
+// - Otherwise gathered before sending, and scattered on arrival.
 //
-// Rows that travel as bfloat16 take one of the last two ways, and are rounded as each chunk leaves.
+// Rows sent as bfloat16 use one of the last two ways, and are rounded as each chunk is sent.
 #pragma once
 
 #include <shardwire/broker/link.hpp>
@@ -17,14 +17,13 @@
 
 namespace shardwire {
 
-/// The places of a plan that one request carries.
+/// The range of a plan's unique indices that one request carries.
 struct Chunk {
   std::size_t first;
   std::size_t count;
-  Sharing sharing;  ///< Of its link.
+  Sharing sharing;  ///< How the link to the chunk's shard can share memory.
 };
 
-/// What both directions need to know.
 struct BatchLayout {
   const BatchPlan& plan;
   std::size_t dim;
@@ -39,11 +38,11 @@ struct BatchLayout {
   }
 };
 
-/// Lives while a call is cut. Throws std::bad_alloc.
+/// Attaches input rows to requests during `make_parts`. Throws std::bad_alloc.
 class BatchInput {
  public:
-  /// `lendable` is the same rows in a segment, or empty. `steady` says that they stay as they are
-  /// until they have left. Repeats are summed, or with `last_wins` replace.
+  /// `lendable` is the same rows in a shared segment, or empty. `is_stable` promises that the rows
+  /// do not change before they are sent. Repeated keys' rows are summed, unless `last_wins`.
   BatchInput(BatchLayout layout, std::span<const float> rows, View<const float> lendable,
              bool is_stable, bool last_wins)
       : layout_(layout),
@@ -55,7 +54,7 @@ class BatchInput {
   /// Adds the chunk's rows to its request. Returns what it borrowed, if anything.
   Bytes attach(const Chunk& chunk, Frame& request);
 
-  /// Comes after all chunks, and completes the rows that they were given.
+  /// Merges repeated keys' rows into the attached rows. Call it after the last `attach`.
   void merge_repeats() const;
 
  private:
@@ -66,27 +65,27 @@ class BatchInput {
   View<const float> lendable_;
   bool can_send_in_place_;
   bool last_wins_;
-  View<float> gathered_;  // By place.
+  View<float> gathered_;  // By unique index.
 };
 
-/// Lives while a call is cut. Throws std::bad_alloc.
+/// Lends requests the buffers for their replies during `make_parts`. Throws std::bad_alloc.
 class BatchOutput {
  public:
   BatchOutput(BatchLayout layout, std::span<float> rows, View<float> lendable)
       : layout_(layout), rows_(rows), lendable_(std::move(lendable)) {}
 
-  /// Gives the request its loan, if there is any. Returns where the rows will be if they need no
-  /// more copying, or null.
+  /// Sets `request.loan` if possible. Returns the address at which arriving rows need no further
+  /// copy, or null.
   const float* attach(const Chunk& chunk, Frame& request);
 
  private:
   BatchLayout layout_;
   std::span<float> rows_;
   View<float> lendable_;
-  View<float> pooled_;  // By place.
+  View<float> pooled_;  // By unique index.
 };
 
-/// What rounds the rows that `BatchInput` gave the request. Throws std::bad_alloc.
+/// Returns a function that rounds the request's rows to bfloat16. Throws std::bad_alloc.
 std::function<void(Frame&)> narrowing_of(const Frame& request);
 
 /// Copies a reply's rows into their slots. False if they have the wrong size.

@@ -35,11 +35,11 @@ Rpc JointCall::start(const std::shared_ptr<Session>& session,
       std::make_shared<JointCall>(session, updates ? Kind::write : Kind::read, options.timeout);
   if constexpr (!updates) {
     if (!options.found.empty())
-      return session->submit(call, {Code::invalid_argument, "it takes no found flags"});
+      return session->submit(call, {Code::invalid_argument, "`found` is not supported here"});
   }
   for (const auto& [table, keys, rows] : batches) {
     if (table.session_ != session)
-      return session->submit(call, {Code::invalid_argument, "a table is another worker's"});
+      return session->submit(call, {Code::invalid_argument, "a table handle is another worker's"});
     if (const Bags* bags = std::get_if<Bags>(&keys)) {
       call->add(BagCall::make(session, table.table_, table.priority_, *bags, rows, options));
     } else {

@@ -6,7 +6,7 @@
 
 namespace shardwire {
 
-/// A call whose parts are those of other calls. These members are never submitted, and end with it.
+/// Sends the parts of several member calls as one call. The members are never submitted themselves.
 class JointCall : public RowCall {
  public:
   using RowCall::RowCall;

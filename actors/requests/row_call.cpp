@@ -51,7 +51,7 @@ Batch RowCall::make_batch(OpenTable& table, Batch::Operation operation, bool nar
   batch.set_operation(operation);
   batch.set_routing_epoch(session().roster().routing_epoch());
   batch.set_narrow(narrow);
-  // The shards' record of steps is what a save keeps, and no shard sees a call without keys.
+  // An empty update reaches no shard, so it must not advance the step count, which the shards save.
   if (!optimizes(operation) || keys == 0) return batch;
   batch.set_rank(session().roster().rank());
   if (table.is_synchronous()) {

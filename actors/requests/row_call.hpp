@@ -5,34 +5,34 @@
 
 namespace shardwire {
 
-/// A call on rows. The caller's thread prepares it in two steps, so that one made of several is
-/// checked whole, and waits for room once.
+/// A call on a table's rows. The caller's thread prepares it in two steps, `check` and
+/// `make_parts`, so that a `JointCall` can validate all its members first and reserve in-flight
+/// budget once.
 class RowCall : public Call {
  public:
   using Call::Call;
 
-  /// Prepares and submits the call.
   static Rpc start(const std::shared_ptr<RowCall>& call);
 
-  /// Sets the label's bytes too.
+  /// Validates the arguments, and sets `label.bytes` and `scratch_bytes`.
   virtual Status check() = 0;
-  /// Makes its parts. Throws std::bad_alloc, or `Error` if it is interrupted.
+  /// Builds the requests. Throws std::bad_alloc, or `Error` if interrupted.
   virtual void make_parts() = 0;
   void on_submit() override {
     if (staged_in_ != nullptr) staged_in_->has_staged = true;
   }
 
-  std::size_t scratch_bytes = 0;  ///< What it may hold beyond its label's bytes. Set by `check`.
+  std::size_t scratch_bytes = 0;  ///< Memory that the call may hold beyond `label.bytes`.
 
  protected:
   static Kind kind_of(wire::Batch::Operation operation);
-  /// How many rows make `floats_per_slice`. A narrow row still costs a cache miss.
+  /// The rows in one slice of work. A short row counts as 16 floats, since it costs a cache miss.
   static std::size_t rows_per_slice(std::size_t dim) {
     return floats_per_slice / std::max<std::size_t>(dim, 16);
   }
   Status check_operation(const OpenTable& table, wire::Batch::Operation operation,
                          std::size_t keys) const;
-  /// What all its chunks say. An update with keys takes its step number here.
+  /// Builds the header that all chunks share. Assigns the step number of a non-empty update.
   wire::Batch make_batch(OpenTable& table, wire::Batch::Operation operation, bool narrow,
                          std::size_t keys);
 

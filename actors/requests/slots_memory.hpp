@@ -8,7 +8,7 @@
 
 namespace shardwire {
 
-/// The pages behind `Slots`. A call keeps them alive, whatever its caller does.
+/// The pages behind `Slots`. A call keeps them alive even if the caller destroys the `Slots`.
 class SlotsMemory {
  public:
   /// Throws std::bad_alloc.
@@ -22,19 +22,20 @@ class SlotsMemory {
   std::span<float> values() const { return pages_.own().span_of<float>().first(floats_); }
   const std::atomic<std::int32_t>& word() const { return *word_; }
 
-  /// Takes the slots for a call. False if another has them. The rest is for that call alone.
+  /// False if another call is using the slots. Only the claiming call may use the methods below.
   bool claim() { return word_->exchange(static_cast<std::int32_t>(Code::pending)) != 0; }
 
-  /// The values, as links may be given them. Empty if they are not in a segment.
+  /// The values as a view that links may share. Empty if they are not in a shared segment.
   View<float> lendable() const { return pages_.lendable().as<float>(); }
 
-  /// A write that loses its Rpc takes all of the pages with it. So one is given them only if it
-  /// uses much of them, and their owner is not known to drop its writes.
+  /// Abandoning a write forces a copy of all the pages. So lend them only to a write that uses at
+  /// least a quarter of them, and only if no earlier write has forced such a copy.
   bool should_lend_to_write(std::size_t floats) const {
     return !had_cancelled_write_ && floats >= floats_ / 4;
   }
 
-  /// After a failure or a broken link, a shard may still be at work on the pages.
+  /// Publishes `code`. After a failure or a broken link, first takes the pages back from the shard,
+  /// which may still be using them.
   void release(Code code, bool of_write) {
     if ((code != Code::ok || pages_.is_spoiled()) && pages_.take_back())
       had_cancelled_write_ |= of_write && code == Code::cancelled;

@@ -33,7 +33,7 @@ InterruptCheck::~InterruptCheck() { Waiting::check = outer_; }
 
 void throw_if_interrupted() {
   if (Waiting::is_interrupted())
-    throw Error({Code::cancelled, "it was interrupted before it was sent"});
+    throw Error({Code::cancelled, "the call was interrupted before it was sent"});
 }
 
 Code wait_until(Loop& loop, const Condition& done, Time deadline) {

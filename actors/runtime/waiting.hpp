@@ -1,4 +1,4 @@
-// How users' threads block or do long work, and how an `InterruptCheck` ends that.
+// Blocking and long-running work on user threads, which an `InterruptCheck` can interrupt.
 #pragma once
 
 #include <shardwire/broker/loop.hpp>
@@ -10,7 +10,7 @@
 
 namespace shardwire {
 
-/// As `Loop::run_until`. Gives `ok`, `timed_out`, or `cancelled` if an `InterruptCheck` fires.
+/// Like `Loop::run_until`. Returns `ok`, `timed_out`, or `cancelled` if an `InterruptCheck` fires.
 Code wait_until(Loop& loop, const Condition& done, Time deadline);
 
 inline Status interrupted() { return {Code::cancelled, "the wait was interrupted"}; }
@@ -18,8 +18,8 @@ inline Status interrupted() { return {Code::cancelled, "the wait was interrupted
 /// Throws `Error` if this thread has an `InterruptCheck`, and it fires.
 void throw_if_interrupted();
 
-/// How many items to work on between two checks, which then come within a few hundredths of a
-/// second. A small item still costs a cache miss.
+/// How many items to process between interrupt checks, so that checks are a few hundredths of a
+/// second apart. A small item counts as 64 bytes, since it still costs a cache miss.
 inline std::size_t items_between_checks(std::size_t item_bytes) {
   constexpr std::size_t bytes_between_checks = std::size_t{32} << 20U;
   return std::max<std::size_t>(bytes_between_checks / std::max<std::size_t>(item_bytes, 64), 1);
@@ -35,7 +35,7 @@ void in_interruptible_ranges(std::size_t count, std::size_t item_bytes, const au
   }
 }
 
-/// The same, with `work(i)` for each item.
+/// Like `in_interruptible_ranges`, but calls `work(i)` for each item.
 void for_each_interruptibly(std::size_t count, std::size_t item_bytes, const auto& work) {
   in_interruptible_ranges(count, item_bytes, [&](std::size_t first, std::size_t end) {
     for (std::size_t i = first; i < end; ++i) work(i);
@@ -49,7 +49,7 @@ void fill_interruptibly(std::span<T> values, T value) {
   });
 }
 
-/// A thread that waits may be running a continuation, and its check must not be asked on a loop.
+/// Disables the thread's `InterruptCheck` in a continuation, since it must not be polled on a loop.
 class InterruptsOffOnLoop {
  public:
   explicit InterruptsOffOnLoop(const Loop& loop) {

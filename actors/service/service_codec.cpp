@@ -23,7 +23,8 @@ Status check_values(const Values& values, std::size_t keys) {
     return failure(Code::invalid_argument, "{} keys need as many values, not {}", keys,
                    ends.size());
   if (std::ranges::is_sorted(ends) && ends.back() == values.bytes().size()) return {};
-  return {Code::invalid_argument, "the values' ends must rise, up to the size of their bytes"};
+  return {Code::invalid_argument,
+          "the values' ends must not decrease, and the last must equal the total size"};
 }
 
 Status check_size(const std::string& message, const Values& values) {

@@ -1,5 +1,5 @@
-// How services' calls and answers lie in frames. Their first part is for keys alone, because the
-// delivery layer keeps the others for a reply that must be sent again.
+// The frame layout of service requests and replies. Part 0 holds only keys, because the delivery
+// layer keeps just the other parts of a reply for resending.
 #pragma once
 
 #include <shardwire/broker/frame.hpp>
@@ -11,12 +11,12 @@ inline constexpr std::size_t max_message_bytes = std::size_t{1} << 20U;
 
 std::uint64_t stream_of_service(std::string_view name);
 
-/// Whether the ends fit the bytes, and are none or one for each key.
+/// Checks that `values` is empty or has one value per key, with ends that match its bytes.
 Status check_values(const Values& values, std::size_t keys);
-/// Whether one frame can hold them.
+/// Checks that the message and the values fit in one frame.
 Status check_size(const std::string& message, const Values& values);
 
-/// Borrowed memory is copied, since it could not be taken back from a handler.
+/// Adds `values` to `frame`. Copies borrowed memory, which could not be taken back from a handler.
 void attach(const Values& values, Frame& frame);
 Values values_of(const Frame& frame);
 

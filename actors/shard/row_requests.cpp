@@ -27,7 +27,7 @@ std::optional<Write::Kind> write_kind(Batch::Operation operation) {
   }
 }
 
-/// From the first slot to the last, or 0 unless they rise.
+/// The number of rows from the first slot to the last, or 0 unless the slots strictly increase.
 std::size_t rows_spanned(std::span<const std::uint32_t> slots) {
   const bool rise = std::ranges::adjacent_find(slots, std::greater_equal()) == slots.end();
   return rise ? std::size_t{slots.back()} - slots.front() + 1 : 0;
@@ -35,7 +35,7 @@ std::size_t rows_spanned(std::span<const std::uint32_t> slots) {
 
 Status stage(TableShard& table, std::uint32_t rank, const Write& update) {
   const std::size_t dim = table.definition.dim;
-  if (table.definition.max_rows_per_shard != 0) {  // This call must meet the limit, not the step.
+  if (table.definition.max_rows_per_shard != 0) {  // Hit the limit now, not at the step.
     const View<float> rows = allocate<float>(update.keys.size() * dim);
     if (Status made = table.rows->pull(update.keys, true, {rows.span()}); !made.ok()) return made;
   }
@@ -70,7 +70,7 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
   if (gives_rows) rows = fits(loan.size()) ? loan : allocate_bytes(row_bytes);
   Read read{rows.span_of<float>(), {}, slots_in(rows.size())};
   reply.parts[0] = std::move(rows);
-  // Rows may be read again, but not changed or created again. A peek does neither anyway.
+  // A repeated request may reread rows, but not change or create them. A peek does neither anyway.
   if (request.earlier_reply && gives_rows && batch.operation() != Batch::PEEK) {
     reply.parts[1] = request.earlier_reply->parts[1];
     return table.preview(keys, read);
@@ -91,7 +91,7 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
   return table.pull(keys, batch.operation() == Batch::PULL, read);
 }
 
-/// Nothing unless every entry lies in a bag and names one of the keys.
+/// Parses a request's bags. Nothing unless every entry is in a bag and refers to one of the keys.
 std::optional<Bagging> read_bags(const wire::Bags& header, const Bytes& part, std::size_t keys) {
   const auto numbers = part.span_of<const std::uint32_t>();
   if (header.count() == 0 || numbers.size() < header.count()) return std::nullopt;
@@ -174,7 +174,7 @@ Status run_scan(RowTable& table, ScanPosition position, Frame& reply) {
 
 }  // namespace
 
-Status nonsense() { return {Code::protocol_error, "a shard cannot make sense of the request"}; }
+Status nonsense() { return {Code::protocol_error, "a shard received a malformed request"}; }
 
 std::size_t bytes_of(const Batch& batch, std::size_t keys, std::size_t dim) {
   std::size_t rows = batch.operation() == Batch::UPDATE_AND_PULL ? 2 : 1;

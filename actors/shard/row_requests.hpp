@@ -4,14 +4,14 @@
 
 namespace shardwire {
 
-/// Carries out a worker's batch, count or scan on a table that has its rows. Nothing allocates once
+/// Serves a worker's batch, count or scan. `table.rows` must not be null. Nothing allocates after
 /// rows have changed, so an exception, or a failure that does not say otherwise, means that this
-/// attempt did nothing.
+/// attempt had no effect.
 Status serve_rows(TableShard& table, const Request& request, Frame& reply);
 
-/// Of the keys and the rows that a batch moves, both ways.
+/// The bytes of keys and rows that a batch transfers, in both directions.
 std::size_t bytes_of(const wire::Batch& batch, std::size_t keys, std::size_t dim);
 
-Status nonsense();
+Status nonsense();  ///< The error for a malformed request.
 
 }  // namespace shardwire

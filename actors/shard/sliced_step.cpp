@@ -13,7 +13,7 @@ SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, ShardS
     if (found != state.tables.end() && counts_steps(found->second.definition.optimizer))
       found->second.steps = {entry.number()};
   }
-  // Nothing throws from here on, so no table is left busy.
+  // Nothing below throws, so no table can be left stuck in a step.
   for (const wire::Step::Table& entry : step.tables()) {
     const auto found = state.tables.find(entry.id());
     if (found == state.tables.end() || found->second.staged.is_stepping()) continue;

@@ -6,18 +6,18 @@
 namespace shardwire {
 
 /// A synchronous step on one shard. It can take minutes, so the shard applies it in slices and
-/// keeps its heartbeats going. Each of its tables is busy from the start until that table is done,
-/// so no request sees a part of the step. The tables must stay in `state` meanwhile.
+/// keeps sending heartbeats. Each table is busy from construction until its own updates are
+/// applied, so no request sees a partial step. The tables must stay in `state` until the step ends.
 class SlicedStep {
  public:
   SlicedStep(const ReturnAddress& from, const wire::Step& step, ShardState& state,
              Disposal& disposal);
 
-  /// Applies about so many bytes of gradients. Returns whether the step has ended.
+  /// Applies about `bytes` bytes of gradients. Returns whether the step has ended.
   bool apply_slice(std::size_t bytes);
 
   const ReturnAddress& from() const { return from_; }
-  /// The first failure. The other tables have taken their step all the same.
+  /// The first table's failure, if any failed. The other tables have still taken their step.
   Status outcome() const;
 
  private:
@@ -25,7 +25,7 @@ class SlicedStep {
   Disposal& disposal_;
   std::vector<TableShard*> tables_;
   std::size_t tables_done_ = 0;
-  // Not a Status, since making one needs memory, and the failure may be that there is none.
+  // Not a Status, because creating one allocates, and the failure may be a lack of memory.
   std::exception_ptr first_error_;
   const TableShard* first_failed_ = nullptr;
 };

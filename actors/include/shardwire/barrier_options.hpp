@@ -9,12 +9,12 @@
 namespace shardwire {
 
 struct BarrierOptions {
-  /// Release as soon as this many callers wait. Later ones form the next generation. By default
-  /// the barrier waits for every node of its roles.
+  /// Release as soon as this many callers are waiting. Later callers form the next round. By
+  /// default the barrier waits for every node that has one of `roles`.
   std::optional<int> count{};
-  /// Who meets, with the caller's own role among them. By default only that one.
+  /// The roles that take part, which must include the caller's. Default: only the caller's role.
   std::vector<Role> roles{};
-  std::optional<std::chrono::milliseconds> timeout{};
+  std::optional<std::chrono::milliseconds> timeout{};  ///< As in `CallOptions`.
 };
 
 }  // namespace shardwire

@@ -1,5 +1,5 @@
-// For programs that have CAF actors of their own. It follows the version of CAF that the library
-// was built with. Link `CAF::core` too.
+// Delivers the results of calls to your own CAF actors. Compile against the CAF version that
+// Shardwire was built with, and link `CAF::core`.
 #pragma once
 
 #include <shardwire/worker.hpp>
@@ -10,17 +10,17 @@
 
 namespace shardwire {
 
-/// The message that an actor gets when a call has ended.
+/// The message that `call_for` sends when its call has ended.
 template <class AnyRpc = Rpc>
 struct Ended {
   std::shared_ptr<const AnyRpc> rpc;  ///< Null if `start` threw.
   Status status;
 };
 
-/// Never blocks. Runs `start`, which makes one call and returns its Rpc, on the worker's loop. When
-/// that call has ended, `receiver` gets an `Ended` for that type of Rpc, followed by `extras`.
-/// `start` is kept until then, so it may own the call's buffers. Past the in-flight budget, the
-/// call ends with `busy`.
+/// Runs `start` on the worker's loop, without blocking. `start` must make one call and return its
+/// Rpc. When the call ends, `receiver` gets an `Ended` for that type of Rpc, followed by `extras`.
+/// `start` is kept alive until then, so it may own the call's buffers. If the `in_flight_bytes`
+/// budget is used up, the call fails with `busy` instead of waiting.
 ///
 ///     sw::call_for(self, worker, [=] { return items.pull(keys, *rows); }, rows);
 template <class Start, class... Extras>
@@ -44,7 +44,7 @@ void call_for(const caf::actor& receiver, const Worker& worker, Start start,
 
 }  // namespace shardwire
 
-// These messages never leave the process. A hook can send its event as an `sw::Event`.
+// These messages never leave the process. A hook can forward its event as an `sw::Event`.
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(shardwire::Event)
 template <class AnyRpc>
 struct caf::allowed_unsafe_message_type<shardwire::Ended<AnyRpc>> : std::true_type {};

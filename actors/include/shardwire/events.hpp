@@ -1,4 +1,4 @@
-// What hooks are told. `Extensions::add_hook` installs one, and docs/monitoring.md is the guide.
+// The events that hooks receive. See `Extensions::add_hook` and docs/monitoring.md.
 #pragma once
 
 #include <shardwire/node_id.hpp>
@@ -9,19 +9,19 @@
 
 namespace shardwire {
 
-// Of the whole job, as the scheduler sees it.
+// Job-wide events, which the scheduler reports.
 
-/// A node that joins hears first of all that are there.
+/// A node that joins first receives this event for every node that is already in the job.
 struct NodeJoined {
   NodeId node;
 };
 
 struct NodeLeft {
   NodeId node;
-  Status cause;  ///< Ok unless it died.
+  Status cause;  ///< Ok if the node left cleanly, otherwise why it died.
 };
 
-/// Its link to the scheduler has broken, or it has been silent for half of `dead_after`.
+/// The node's link to the scheduler broke, or the node has been silent for half of `dead_after`.
 struct NodeSuspected {
   NodeId node;
   Status cause;
@@ -42,10 +42,10 @@ struct CheckpointSaved {
   std::uint64_t generation;
 };
 
-// Of the hook's own node.
+// Events on the node that runs the hook.
 
 struct LinkUp {
-  std::string peer;  ///< For people to read.
+  std::string peer;  ///< A description for people to read.
 };
 
 struct LinkDown {
@@ -54,11 +54,11 @@ struct LinkDown {
 };
 
 struct CallFinished {
-  std::uint64_t id;    ///< As `Rpc::id`.
-  std::string call;    ///< The method, such as "pull" or "all_reduce", or "service".
-  std::string target;  ///< The table or the service, if any.
+  std::uint64_t id;    ///< The call's `Rpc::id`.
+  std::string call;    ///< A method name, such as "pull" or "all_reduce", or "service".
+  std::string target;  ///< The name of the table or service, if any.
   std::chrono::nanoseconds latency;
-  std::uint64_t bytes;  ///< Of the keys, values and messages that the caller gave and got.
+  std::uint64_t bytes;  ///< Size of the keys, values and messages sent and received.
   Status status;
 };
 

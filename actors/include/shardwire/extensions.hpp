@@ -24,7 +24,7 @@ struct Additions {
 
   struct Hook {
     Role role;
-    std::size_t kind;  ///< Its index in `Event`.
+    std::size_t kind;  ///< The event type's index in `Event`.
     std::function<void(const Event&)> run;
   };
 
@@ -36,12 +36,12 @@ struct Additions {
 
 }  // namespace detail
 
-/// What a program adds to its nodes. A node takes what is meant for its role, so one list serves
-/// `join`, `start_server`, `start_scheduler` and the harness alike.
+/// Your services, optimizers, hooks and logger. Each node uses only those meant for its role, so
+/// one object can be passed to `join`, `start_server`, `start_scheduler` and the test harness.
 class Extensions {
  public:
-  /// Each node of that role, and on a server each shard, makes an `S(arguments...)` when it starts.
-  /// Names have 1 to 255 bytes.
+  /// Every node of `role` constructs an `S(arguments...)` when it starts. A server constructs one
+  /// per shard. `name` must be 1 to 255 bytes long.
   template <class S, class... Arguments>
   Extensions& add_service(Role role, std::string name, const Arguments&... arguments) {
     additions_.services.push_back(
@@ -49,20 +49,21 @@ class Extensions {
     return *this;
   }
 
-  /// For tables whose `CustomOptimizer` has this name. Each table on each shard gets a copy of the
-  /// rule, and runs it on that shard's loop. If it throws, that call fails.
+  /// Defines the optimizer of tables whose `CustomOptimizer` has this name. Each shard runs its own
+  /// copy of `rule` per table, on the shard's loop. If `rule` throws, that update call fails.
   ///
-  ///     add_optimizer("sign", [](const sw::RowUpdate& it) {
-  ///       for (std::size_t i = 0; i < it.row.size(); ++i)
-  ///         it.row[i] -= std::copysign(it.lr, it.gradient[i]);
+  ///     add_optimizer("sign", [](const sw::RowUpdate& update) {
+  ///       for (std::size_t i = 0; i < update.row.size(); ++i)
+  ///         update.row[i] -= std::copysign(update.lr, update.gradient[i]);
   ///     });
   Extensions& add_optimizer(const std::string& name, UpdateRule rule) {
     additions_.optimizers[name] = std::move(rule);
     return *this;
   }
 
-  /// Each node of that role runs its hooks on one thread of their own, in the order of the events.
-  /// A hook may be slow, throw or make calls, but must not destroy its `Node`.
+  /// Calls `hook` for each event `E` on every node of `role`. A node runs its hooks in event order
+  /// on a dedicated thread. A hook may be slow, throw or make calls, but must not destroy its
+  /// `Node`.
   ///
   ///     add_hook<sw::NodeLeft>(sw::Role::worker, [](const sw::NodeLeft& left) { ... });
   template <class E>
@@ -73,7 +74,7 @@ class Extensions {
     return *this;
   }
 
-  /// In place of standard error. Its own level counts, and not the `log_level` setting.
+  /// Logs to `logger` instead of standard error. The logger's level applies, not `log_level`.
   Extensions& set_logger(std::shared_ptr<spdlog::logger> logger) {
     additions_.logger = std::move(logger);
     return *this;

@@ -10,13 +10,13 @@ namespace shardwire {
 class Session;
 struct Communicator;
 
-/// Some of a job's workers, from `Worker::world` or `Worker::group`. A member's place is its index
-/// in their list of ranks. Cheap to copy; any thread may use it.
+/// A set of workers that run collectives together, from `Worker::world` or `Worker::group`. A
+/// member's group rank is its index in `ranks()`. Cheap to copy and thread-safe.
 ///
-/// All members must make the same calls on a group in the same order, and these then run in that
-/// order. Those of different groups don't wait for each other. If members disagree, or one times
-/// out, cancels, drops its Rpc or dies, the call fails for all that have not finished it, and what
-/// it would have written is undefined. All members get the same bits, and so does a second run.
+/// All members must make the same calls on a group in the same order, and the calls run in that
+/// order. Different groups run independently. If members' calls differ, or a member times out,
+/// cancels, drops its Rpc or dies, the call fails on every member that has not finished it, and its
+/// output is undefined. Results are bit-identical on all members and from run to run.
 class Group {
  public:
   using Input = Elements<const void>;
@@ -27,48 +27,48 @@ class Group {
     std::size_t count;
   };
 
-  const std::vector<int>& ranks() const;
+  const std::vector<int>& ranks() const;  ///< The members' ranks in the job.
   int size() const { return static_cast<int>(ranks().size()); }
   /// This worker's index in `ranks()`.
   int group_rank() const { return place(); }
   /// An older name for `group_rank`.
   int place() const;
 
-  /// A member's share of `count` elements. Earlier places get one more if they cannot be equal.
-  /// A place that the group lacks has an empty one.
+  /// The elements that a member owns when `count` are split among the group. Lower group ranks get
+  /// one more if the split is uneven. A group rank that is out of range gets an empty block.
   Block block(std::size_t count, int group_rank) const;
 
-  /// In place.
+  /// Replaces `values` on every member with the element-wise reduction of all members' `values`.
   ///
   ///     sw::Status status = worker.world().all_reduce(gradients, sw::Op::average).wait();
   Rpc all_reduce(Output values, Op op = Op::sum, const WireOptions& options = {}) const;
 
-  /// Each member gets its block of the reduced input.
+  /// Reduces all members' `input`, and writes this member's block of the result to `block`.
   Rpc reduce_scatter(Input input, Output block, Op op = Op::sum,
                      const WireOptions& options = {}) const;
-  /// The same, over the member's own block of `values`. The rest stays as it is.
+  /// In place: the result overwrites this member's block of `values`, and the rest is unchanged.
   Rpc reduce_scatter(Output values, Op op = Op::sum, const WireOptions& options = {}) const;
 
-  /// Each member gives its block of `output`, and gets all. It may lie in its place already.
+  /// Gathers every member's `block` into `output`. `block` may be this member's block of `output`.
   Rpc all_gather(Input block, Output output, const WireOptions& options = {}) const;
 
-  /// `root` is a place.
+  /// Copies `values` from the member whose group rank is `root` to all other members.
   Rpc broadcast(Output values, int root, const WireOptions& options = {}) const;
-  /// Only the root's values change.
+  /// Like `all_reduce`, but only the `values` of group rank `root` are overwritten.
   Rpc reduce(Output values, int root, Op op = Op::sum, const WireOptions& options = {}) const;
 
-  /// The input's next `send_counts[p]` elements go to place p, and the output's next
-  /// `receive_counts[p]` come from it. The counts are copied at once.
+  /// `input` holds `send_counts[r]` elements for each group rank r, in order. `output` receives
+  /// `receive_counts[r]` elements from each, in order. The counts are copied before this returns.
   Rpc all_to_all(Input input, std::span<const std::size_t> send_counts, Output output,
                  std::span<const std::size_t> receive_counts,
                  const WireOptions& options = {}) const;
 
-  /// Unlike `Worker::barrier`, it waits for no writes to tables.
+  /// Ends when all members have called it. Unlike `Worker::barrier`, it does not flush writes.
   Rpc barrier(CallOptions options = {}) const;
 
-  /// A member's nth send to a place meets that one's nth receive from it, whatever else the group
-  /// does. Neither ends before the other has been called, so two members that exchange must start
-  /// both before they wait.
+  /// Point-to-point messages between group ranks. The nth send from A to B matches B's nth receive
+  /// from A, regardless of the group's other calls. Neither ends until the other has been called,
+  /// so two members that exchange data must each start both calls before waiting for either.
   Rpc send(Input values, int to, const WireOptions& options = {}) const;
   Rpc receive(Output values, int from, const WireOptions& options = {}) const;
 

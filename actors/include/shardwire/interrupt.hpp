@@ -4,10 +4,10 @@
 
 namespace shardwire {
 
-/// While it lives, the blocking calls of this thread ask `should_stop` at least ten times a second.
-/// So does a very large call while it is prepared. Once that says yes, they all give `cancelled` in
-/// place of waiting. An `Rpc` that was being waited for goes on. It is never asked on a loop, so it
-/// may take locks.
+/// Makes this thread's blocking calls interruptible while the object exists. They poll
+/// `should_stop` at least ten times a second, as does the preparation of a very large call. Once it
+/// returns true, they all return `cancelled` instead of waiting, but an `Rpc` that was being waited
+/// for keeps running. `should_stop` is never called on an event loop, so it may take locks.
 ///
 ///     const sw::InterruptCheck check([] { return got_sigint.load(); });
 class InterruptCheck {

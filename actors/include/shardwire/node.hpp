@@ -15,49 +15,48 @@ class Node;
 
 namespace detail {
 
-/// For `shardwire run`: the workers that have asked a scheduler to join, such as "worker 2", and
-/// the nodes that have left or died, in that order. The first to depart is likely the cause.
+/// A snapshot for `shardwire run` of which nodes have come and gone, named as in "worker 2".
 struct Attendance {
   explicit Attendance(const Node& scheduler);
 
-  std::vector<std::string> joined;
-  std::vector<std::string> departed;
-  std::vector<std::string> died;  ///< Those of them that went without a word.
+  std::vector<std::string> joined;    ///< Workers that have asked to join.
+  std::vector<std::string> departed;  ///< Left or died, in order. The first is the likely cause.
+  std::vector<std::string> died;      ///< The departed nodes that did not leave cleanly.
 };
 
 }  // namespace detail
 
-/// A scheduler or a server, running on threads of its own. Any thread may use it. Destroying it
-/// cuts it off, which the job sees as its death.
+/// A scheduler or a server that runs on its own threads. Thread-safe. Destroying a running node
+/// disconnects it, and the job treats it as dead.
 class Node {
  public:
   struct State;
 
-  /// Not for users, who call `start_scheduler` or `start_server`.
+  /// Internal: use `start_scheduler` or `start_server`.
   explicit Node(std::unique_ptr<State> state);
   Node(Node&& other) noexcept;
   Node& operator=(Node&& other) noexcept;
   ~Node();
 
-  /// Where it listens, with the port that it got. For a server, its first shard's.
+  /// The address that the node listens on, with the actual port. For a server, that of shard 0.
   std::string address() const;
-  /// Where a scheduler serves the job's metrics. Empty if it was not asked to.
+  /// The address of a scheduler's metrics endpoint. Empty unless the `metrics` setting is given.
   std::string metrics_address() const;
 
-  /// Blocks until the node's part in the job is over, and says how the job ended.
+  /// Blocks until the node has stopped, and returns how the job ended.
   Status wait() const;
 
   /// Whether `wait` would return at once.
   bool ended() const;
 
-  /// Blocks at a barrier, as `Worker::barrier` does. It fails if the job ends first.
+  /// Blocks until the barrier releases (see `Worker::barrier`). Fails if the job ends first.
   ///
   ///     server.barrier("ready", {.roles = {sw::Role::server, sw::Role::worker}});
   Status barrier(std::string_view name, const BarrierOptions& options = {}) const;
 
   Statistics statistics() const;
 
-  /// Asks the node to end. A scheduler first tells its servers to. Returns at once.
+  /// Asks the node to stop, without waiting. A scheduler first stops its servers.
   void stop() const;
 
  private:
@@ -66,11 +65,12 @@ class Node {
   std::unique_ptr<State> state_;
 };
 
-/// Starts a scheduler for `servers` servers and `workers` workers. It ends when the last worker
-/// has left. With no number of workers it is a standing cluster, which runs until it is stopped.
+/// Starts a scheduler for `settings.servers` servers and `settings.workers` workers. It stops when
+/// the last worker has left. With `workers` 0, the default, the job is a standing cluster: workers
+/// come and go, and the scheduler runs until it is stopped.
 Result<Node> start_scheduler(const Settings& settings, const Extensions& extensions = {});
 
-/// Starts a server of `shards` shards, which joins `scheduler` in the background.
+/// Starts a server of `settings.shards` shards, which joins `settings.scheduler` in the background.
 Result<Node> start_server(const Settings& settings, const Extensions& extensions = {});
 
 }  // namespace shardwire

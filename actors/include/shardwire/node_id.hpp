@@ -8,7 +8,7 @@ namespace shardwire {
 
 enum class Role : std::uint8_t { scheduler, server, worker };
 
-/// Names a node, or one shard of a server.
+/// Identifies a node, or one shard of a server.
 struct NodeId {
   Role role = Role::scheduler;
   int rank = 0;

@@ -16,28 +16,29 @@ namespace shardwire {
 class Call;
 
 struct CallOptions {
-  /// The call ends with `timed_out` after this long. By default, the `timeout` setting.
+  /// The call fails with `timed_out` after this long. Default: the `timeout` setting.
   std::optional<std::chrono::milliseconds> timeout{};
 };
 
 struct WireOptions {
-  std::optional<std::chrono::milliseconds> timeout{};
-  /// With `bf16`, float32 values are rounded to travel in half the bytes. By default, the `wire`
-  /// setting. Other types are not affected.
+  std::optional<std::chrono::milliseconds> timeout{};  ///< As in `CallOptions`.
+  /// With `bf16`, float32 values are rounded to bfloat16 for transfer, which halves their size.
+  /// Other element types are not affected. Default: the `wire` setting.
   std::optional<Wire> wire{};
 };
 
-/// The future of one call, over all its chunks on all shards. Every call ends, by its deadline at
-/// the latest. Copies share the call, and any thread may use them.
+/// The future of one call, covering all its requests to all shards. Every call ends, at the latest
+/// by its deadline. Copies refer to the same call. Thread-safe.
 ///
-/// A call's buffers are lent to it until it ends or its last Rpc is destroyed, and are never
-/// touched after that. Destroying the last Rpc lets a write finish from a copy, lets a save finish,
-/// and cancels any other call. An error of theirs that nobody saw comes from the worker's next
-/// `flush`, `barrier` or `close`, and a write's also from `save`. A call with a continuation is
-/// left alone, and keeps its buffers.
+/// A call borrows the buffers passed to it until it ends or its last Rpc is destroyed, and never
+/// touches them afterwards. When the last Rpc is destroyed, a write finishes from a copy of its
+/// input, a save continues, and any other call is cancelled. If such a write or save fails, the
+/// worker's next `flush`, `barrier` or `close` returns the error, and for a write so does `save`.
+/// A call that has a continuation (see `then`) keeps running, and keeps its buffers, without an
+/// Rpc.
 class [[nodiscard]] Rpc {
  public:
-  /// Stands for no call: ready, ok, and with id 0.
+  /// An Rpc without a call: it is ready, its status is ok and its id is 0.
   Rpc() = default;
   Rpc(const Rpc& other) : Rpc(other.call_) {}
   Rpc(Rpc&& other) noexcept = default;
@@ -47,25 +48,25 @@ class [[nodiscard]] Rpc {
   }
   ~Rpc();
 
-  /// Unique within the worker. `Worker::find` takes it.
+  /// The call's id, for `Worker::find`. Unique within the worker.
   std::uint64_t id() const;
 
-  bool ready() const;
+  bool ready() const;  ///< Whether the call has ended.
 
-  /// Blocks until the call ends. In a continuation, gives `would_deadlock` unless it is ready.
+  /// Blocks until the call ends. In a continuation, returns `would_deadlock` instead of blocking.
   Status wait() const;
 
-  /// Has the worker's loop run `continuation` once the call has ended. It may start calls, but
-  /// not wait for them, and it holds up all other calls while it runs. After the worker has
-  /// closed, it runs at once on this thread.
+  /// Runs `continuation` on the worker's event loop when the call has ended. It may start calls but
+  /// not wait for them, and it delays all other calls while it runs. If the worker has closed,
+  /// `continuation` runs immediately on this thread.
   ///
   ///     items.pull(keys, rows).then([&](sw::Status status) { ... });
   void then(std::function<void(Status)> continuation) const;
 
-  /// Ends the call with `cancelled`, unless it has ended. It is ready when this returns.
+  /// Ends the call with `cancelled`, unless it has already ended. The Rpc is then ready.
   void cancel() const;
 
-  /// `sw::Status status = co_await rpc;` resumes as a continuation does.
+  /// `sw::Status status = co_await rpc;` resumes as a continuation, under the rules of `then`.
   bool await_ready() const { return ready(); }
   void await_suspend(std::coroutine_handle<> coroutine) const {
     then([coroutine](const Status&) { coroutine.resume(); });
@@ -81,10 +82,10 @@ class [[nodiscard]] Rpc {
   std::shared_ptr<Call> call_;
 };
 
-/// Waits for all, and gives the failure of the first in the list that failed.
+/// Waits for all the calls, and returns the first failure in list order, or ok.
 Status wait_all(std::span<const Rpc> rpcs);
 
-/// Waits until one is ready, and gives its index. They must be calls of one worker.
+/// Waits until any of the calls has ended, and returns its index. All must belong to one worker.
 Result<std::size_t> wait_any(std::span<const Rpc> rpcs);
 
 }  // namespace shardwire

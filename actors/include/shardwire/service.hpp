@@ -1,5 +1,5 @@
-// Writing a service: an actor of your own that answers Protobuf requests. service_client.hpp is the
-// callers' side, and docs/services.md the guide.
+// For writing a service: your own actor that answers Protobuf requests. To call a service, see
+// service_client.hpp. The guide is docs/services.md.
 #pragma once
 
 #include <shardwire/node_id.hpp>
@@ -12,7 +12,7 @@ namespace shardwire {
 
 class ServiceActor;
 
-/// Runs of bytes of any lengths, one for each key of a batch.
+/// Variable-length byte strings, one per key of a batch.
 class Values {
  public:
   Values() = default;
@@ -34,7 +34,7 @@ class Values {
   }
 
   std::size_t size() const { return ends_.size(); }
-  /// It is aligned for a type only if all values are made of that type.
+  /// Value `i`. It is aligned for a type T only if every value is an array of T.
   Bytes operator[](std::size_t i) const {
     const std::uint64_t first = i == 0 ? 0 : ends_.data()[i - 1];
     return bytes_.slice(first, ends_.data()[i] - first);
@@ -50,27 +50,26 @@ class Values {
 
 namespace detail {
 
-/// All of an `Inquiry` but its answers. Copies share it, and any thread may use them. Only the
-/// first answer counts. If the last copy goes without one, the call fails.
+/// The part of a `ServerCall` that does not depend on the reply type.
 class AnyInquiry {
  public:
   struct State;
 
   explicit AnyInquiry(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
-  /// The rank of the worker that calls.
+  /// The rank of the calling worker.
   int caller() const;
-  /// Where this instance runs.
+  /// The node or shard that this instance of the service runs on.
   NodeId node() const;
 
-  /// Of a plain call. These views may be kept, and must not be changed.
+  /// The payload of `Client::call`. You may keep the views returned here, but not modify the data.
   const Bytes& payload() const { return values().bytes(); }
-  /// Of a keyed call: some of its keys, in the caller's order and with any repeats, and their
-  /// values if it brought any.
+  /// For `Client::call_keyed`: this chunk's keys, in the caller's order and including repeats, and
+  /// their values if the caller passed any.
   std::span<const Key> keys() const;
   const Values& values() const;
 
-  /// The caller gets this code and message.
+  /// Fails the call. The caller receives the code and message of `failure`.
   void fail(const Status& failure) const;
 
  protected:
@@ -92,17 +91,18 @@ class AnyService {
 
 }  // namespace detail
 
-/// A call that has reached a service.
+/// A call that a service has received. Copies refer to the same call, and any thread may answer it.
+/// Only the first `answer` or `fail` counts. Destroying the last copy unanswered fails the call.
 template <class Reply>
 class Inquiry : public detail::AnyInquiry {
  public:
   explicit Inquiry(AnyInquiry inquiry) : AnyInquiry(std::move(inquiry)) {}
 
-  /// The views are not copied, so their bytes must not change afterwards.
+  /// Sends the reply. `payload` is not copied, so its bytes must not change afterwards.
   void answer(const Reply& reply = {}, Bytes payload = {}) const {
     send(reply.SerializeAsString(), {std::move(payload), {}});
   }
-  /// With one value for each key.
+  /// Answers a keyed call with one value per key. `values` is not copied either.
   void answer(const Reply& reply, const Values& values) const {
     send(reply.SerializeAsString(), values);
   }
@@ -112,11 +112,12 @@ class Inquiry : public detail::AnyInquiry {
 template <class Reply>
 using ServerCall = Inquiry<Reply>;
 
-/// An actor: it handles one call at a time, so its state needs no lock. It shares its node's loop,
-/// and must not block. Slow work belongs on a thread of your own, which answers later.
+/// The base class of a service. A service handles one call at a time, so its state needs no lock.
+/// It runs on its node's event loop and must not block: answer slow calls later, from another
+/// thread.
 ///
 ///     struct Counter : sw::Service<Add, Total> {
-///       void on(const Add& add, const sw::Inquiry<Total>& call) override {
+///       void on(const Add& add, const sw::ServerCall<Total>& call) override {
 ///         total.set_value(total.value() + add.value());
 ///         call.answer(total);
 ///       }
@@ -125,15 +126,14 @@ using ServerCall = Inquiry<Reply>;
 template <class Request, class Reply>
 class Service : public detail::AnyService {
  public:
-  /// Each call comes once, and one worker's come in the order issued. If this throws, that call
-  /// fails.
+  /// Called once per call, in the order that each worker issued them. Throwing fails that call.
   virtual void on(const Request& request, const Inquiry<Reply>& call) = 0;
 
  private:
   void on_bytes(const std::string& bytes, const detail::AnyInquiry& inquiry) final {
     Request request;
     if (request.ParseFromString(bytes)) return on(request, Inquiry<Reply>(inquiry));
-    inquiry.fail({Code::invalid_argument, "the request is no " + request.GetTypeName()});
+    inquiry.fail({Code::invalid_argument, "the request is not a valid " + request.GetTypeName()});
   }
 };
 

@@ -1,4 +1,4 @@
-// Calling a service. `Worker::service` gives a client.
+// For calling a service. Get a `Client` from `Worker::service`.
 #pragma once
 
 #include <shardwire/rpc.hpp>
@@ -11,21 +11,21 @@ namespace shardwire {
 class Session;
 class ServiceCall;
 
-/// One node, all nodes of a role, or a list.
+/// Whom a call goes to: one node, all nodes of a role, or a list of nodes.
 using Recipients = std::variant<NodeId, Role, std::vector<NodeId>>;
 
 struct ServiceOptions {
-  /// By default a call counts as a write: it outlives its Rpc, and flushes and barriers wait for
-  /// it. With this it counts as a read.
+  /// By default a call is treated as a write: it continues after its Rpc is destroyed, and flushes
+  /// and barriers wait for it. A read-only call is treated as a read.
   bool read_only = false;
-  std::optional<std::chrono::milliseconds> timeout{};
+  std::optional<std::chrono::milliseconds> timeout{};  ///< As in `CallOptions`.
 };
 
-/// Sends a key to the shard that a table of this routing would. Or a function of your own, which
-/// gives one of `shards`, and runs on the caller's thread.
+/// Maps the keys of a keyed call to shards: either as a table with this `Routing` does, or by your
+/// own function, which runs on the caller's thread and must return an index below `shards`.
 using KeyRouting = std::variant<Routing, std::function<std::size_t(Key key, std::size_t shards)>>;
 
-/// What came of one request.
+/// The outcome of one request to one node.
 template <class Reply>
 struct Answer {
   NodeId node;
@@ -38,12 +38,12 @@ namespace detail {
 
 class AnyServiceRpc : public Rpc {
  public:
-  /// For a keyed call that has ended well: the answers' values, in the order of the caller's keys.
-  /// None if they had none.
+  /// After a keyed call has succeeded: the answers' values, in the order of the caller's keys.
+  /// Empty if the answers had no values.
   Values values() const;
 
  protected:
-  /// None until it has ended.
+  /// Empty until the call has ended.
   std::span<const Answer<std::string>> raw_answers() const;
 
  private:
@@ -75,14 +75,14 @@ class AnyClient {
 
 }  // namespace detail
 
-/// The future of a call to a service. It ends when every node has answered or failed, with the
-/// first failure if there is any.
+/// The future of a service call. The call ends when every node has answered or failed, and its
+/// status is the first failure, if any.
 template <class Reply>
 class [[nodiscard]] ServiceRpc : public detail::AnyServiceRpc {
  public:
   explicit ServiceRpc(AnyServiceRpc rpc) : AnyServiceRpc(std::move(rpc)) {}
 
-  /// Once it has ended: one for each node, in the order named, or for each chunk of a keyed call.
+  /// One answer per recipient, in order, or per chunk of a keyed call. Empty until the call ends.
   std::vector<Answer<Reply>> answers() const {
     std::vector<Answer<Reply>> all;
     all.reserve(raw_answers().size());
@@ -90,27 +90,29 @@ class [[nodiscard]] ServiceRpc : public detail::AnyServiceRpc {
       Answer<Reply>& answer =
           all.emplace_back(Answer<Reply>{raw.node, raw.status, {}, raw.payload});
       if (!answer.reply.ParseFromString(raw.reply))
-        answer.status = {Code::protocol_error, "the reply is no " + answer.reply.GetTypeName()};
+        answer.status = {Code::protocol_error, "the reply is not a " + answer.reply.GetTypeName()};
     }
     return all;
   }
 };
 
-/// A handle to a service. Any thread may use it. Calls have deadlines, arrive once and in order,
-/// and share the in-flight budget, as a table's do.
+/// A thread-safe handle to a service. Like calls on a table, its calls have deadlines, arrive
+/// exactly once and in order, and count towards the `in_flight_bytes` budget.
 ///
-/// A message may have 1 MiB, and a payload or a value 64 MiB. Views are sent without a copy, so
-/// their bytes must not change afterwards.
+/// A message may be up to 1 MiB, and a payload or value up to 64 MiB. Payloads and values are not
+/// copied, so their bytes must not change after the call is made.
 template <class Request, class Reply>
 class Client : detail::AnyClient {
  public:
-  /// As `Table::with_priority`.
+  /// See `Table::with_priority`.
   Client with_priority(std::uint8_t priority) const {
     Client handle = *this;
     handle.set_priority(priority);
     return handle;
   }
 
+  /// Sends `request` and `payload` to the service on each recipient.
+  ///
   ///     auto rpc = counter.call(sw::Role::server, add);
   ///     rpc.wait().value();
   ///     for (const sw::Answer<Total>& answer : rpc.answers()) ...
@@ -119,8 +121,8 @@ class Client : detail::AnyClient {
     return ServiceRpc<Reply>(start(recipients, request.SerializeAsString(), payload, options));
   }
 
-  /// Splits the keys, and the values if there are any, among the servers' shards and into chunks.
-  /// Each chunk is a call of the handler, with the whole request.
+  /// Splits `keys`, and `values` if given, among the servers' shards and into chunks. The service's
+  /// handler runs once per chunk, and receives the whole `request` each time.
   ServiceRpc<Reply> call_keyed(std::span<const Key> keys, const Request& request,
                                const Values& values = {},
                                const ServiceOptions& options = {}) const {

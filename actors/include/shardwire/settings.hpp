@@ -10,46 +10,46 @@
 
 namespace shardwire {
 
-/// How a node is set up. A field that is left out comes from its SHARDWIRE_* variable, and else
-/// has its default. `shardwire COMMAND --help` and docs/operations.md explain each.
+/// A node's configuration. An unset field takes the value of its SHARDWIRE_* environment variable,
+/// or else its default. `shardwire COMMAND --help` and docs/operations.md describe each field.
 ///
 ///     sw::join({.timeout = 30s});
 struct Settings {
-  std::optional<std::string> scheduler{};
-  std::optional<std::string> listen{};
-  std::optional<std::string> advertise{};
-  std::optional<std::string> token{};
-  std::optional<bool> insecure{};
-  std::optional<std::string> transport{};
-  std::optional<std::string> rdma_device{};
-  std::optional<int> servers{};
-  std::optional<int> workers{};
-  std::optional<int> shards{};
-  std::optional<int> partitions{};
-  std::optional<std::string> data_dir{};
-  std::optional<int> rank{};
-  std::optional<std::chrono::milliseconds> timeout{};
-  std::optional<std::chrono::milliseconds> dead_after{};
-  std::optional<std::size_t> chunk_bytes{};
-  std::optional<std::size_t> in_flight_bytes{};
-  std::optional<std::string> wire{};
-  std::optional<std::string> log_level{};
-  std::optional<std::string> metrics{};
-  std::optional<int> port{};
-  std::optional<int> rdma_traffic_class{};
+  std::optional<std::string> scheduler{};    ///< The scheduler's HOST:PORT.
+  std::optional<std::string> listen{};       ///< The HOST:PORT to bind.
+  std::optional<std::string> advertise{};    ///< HOST or HOST:PORT for workers to connect to.
+  std::optional<std::string> token{};        ///< The secret that admits nodes to the job.
+  std::optional<bool> insecure{};            ///< Accept other hosts without a token.
+  std::optional<std::string> transport{};    ///< "auto", "tcp", "shm" or "rdma".
+  std::optional<std::string> rdma_device{};  ///< NAME or NAME:PORT, or a comma-separated list.
+  std::optional<int> servers{};              ///< How many servers the job has.
+  std::optional<int> workers{};              ///< How many workers. 0 makes a standing cluster.
+  std::optional<int> shards{};               ///< Per server, one thread each.
+  std::optional<int> partitions{};           ///< Keys map to partitions, and those to shards.
+  std::optional<std::string> data_dir{};     ///< Where a server stores file-backed tables.
+  std::optional<int> rank{};                 ///< The rank to ask for.
+  std::optional<std::chrono::milliseconds> timeout{};     ///< For joining and for each call.
+  std::optional<std::chrono::milliseconds> dead_after{};  ///< Silence that counts as death.
+  std::optional<std::size_t> chunk_bytes{};               ///< Bytes of rows per request.
+  std::optional<std::size_t> in_flight_bytes{};           ///< Budget for pending calls.
+  std::optional<std::string> wire{};                      ///< "float32" or "bf16".
+  std::optional<std::string> log_level{};                 ///< "info", "warn", "error" or "off".
+  std::optional<std::string> metrics{};                   ///< The metrics endpoint's HOST:PORT.
+  std::optional<int> port{};                ///< The scheduler's port under a launcher.
+  std::optional<int> rdma_traffic_class{};  ///< For outgoing RDMA links.
 
-  /// Sets a field as its flag would: `set("chunk-bytes", "65536")`.
+  /// Parses `text` into the field whose flag is `name`: `set("chunk-bytes", "65536")`.
   Status set(std::string_view name, std::string_view text);
 };
 
-/// What a program needs to offer a setting as a flag of its own.
+/// Describes a setting, for programs that offer it as a command-line flag.
 struct SettingInfo {
   std::string variable;  ///< Such as "SHARDWIRE_CHUNK_BYTES".
   std::string help;
-  std::string default_text;  ///< Empty if it has none.
+  std::string default_text;  ///< Empty if there is no default.
 };
 
-/// `name` is the flag's, without its dashes.
+/// `name` is the flag without its leading dashes, such as "chunk-bytes".
 Result<SettingInfo> describe_setting(std::string_view name);
 
 }  // namespace shardwire

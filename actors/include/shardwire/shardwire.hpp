@@ -1,6 +1,6 @@
-/// All of Shardwire. Start with `shardwire::join` in worker.hpp.
+/// The umbrella header. Start with `shardwire::join` in worker.hpp.
 ///
-/// Names in `shardwire::detail` are not for users, and may change in any release.
+/// Names in `shardwire::detail` are internal, and may change in any release.
 #pragma once
 
 #include <shardwire/byte_stream.hpp>

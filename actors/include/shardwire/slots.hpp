@@ -12,10 +12,10 @@ namespace shardwire {
 
 class SlotsMemory;
 
-/// Room for rows, in whole pages that a broker can write into, with a status word after the last
-/// slot. Made by `Worker::slots`. Slot `i` holds the row of `keys[i]`, and a batch may use fewer
-/// slots than there are. Slots serve one call at a time; a second gets `busy`. Nobody else may
-/// write to any of them until that call has ended.
+/// A page-aligned buffer of rows that shared memory and RDMA can access directly, followed by a
+/// status word. Get one from `Worker::slots`. Slot `i` holds the row of `keys[i]`, and a call may
+/// use fewer slots than there are. Only one call may use the buffer at a time: a second fails with
+/// `busy`. Do not write to any slot until the call has ended.
 class Slots {
  public:
   Slots(Slots&&) noexcept = default;
@@ -25,7 +25,7 @@ class Slots {
   std::size_t size() const { return values_.size() / dim_; }
   std::size_t dim() const { return dim_; }
 
-  /// All slots, one after the other.
+  /// All slots, contiguously.
   std::span<float> values() { return values_; }
   std::span<const float> values() const { return values_; }
 
@@ -34,9 +34,9 @@ class Slots {
     return values_.subspan(slot * dim_, dim_);
   }
 
-  /// A `Code`. It reads `pending` from the moment a call is submitted, and changes once, after
-  /// every row is visible. Any thread may poll it. New slots read `ok`. If the call loses its
-  /// last Rpc, they are free at once and read `cancelled`, even though a write goes on.
+  /// The `Code` of the latest call, which any thread may poll. It is `ok` at first, `pending` once
+  /// a call is submitted, and then changes once, after every row is visible. If the call's last Rpc
+  /// is destroyed, it becomes `cancelled` and the slots are free, even though a write continues.
   const std::atomic<std::int32_t>& status_word() const;
   Code status() const { return static_cast<Code>(status_word().load()); }
 
@@ -52,8 +52,8 @@ class Slots {
   std::size_t dim_;
 };
 
-/// The rows that a call reads or writes: `Slots`, or any contiguous range of exactly one row for
-/// each key. Only ever a parameter.
+/// The rows that a call reads or writes. Do not construct one: pass `Slots`, or any contiguous
+/// range of floats with exactly one row per key.
 template <class Float>
 class Rows {
  public:

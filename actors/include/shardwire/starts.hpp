@@ -1,4 +1,4 @@
-// For the Python package, in which every call has a twin that does not block.
+// Internal: non-blocking forms of blocking methods, for the Python package.
 #pragma once
 
 #include <shardwire/worker.hpp>
@@ -8,7 +8,7 @@ namespace shardwire::detail {
 template <class T>
 struct Started {
   Rpc rpc;
-  std::function<T()> value;  ///< Once the call has ended well.
+  std::function<T()> value;  ///< Call only after `rpc` has succeeded.
 
   Result<T> wait() const {
     if (Status status = rpc.wait(); !status.ok()) return status;
@@ -16,7 +16,7 @@ struct Started {
   }
 };
 
-/// Each starts what the method of its name waits for.
+/// Each function starts the call that the `Table` or `Worker` method of the same name waits for.
 struct Starts {
   static Started<std::uint64_t> count(const Table& table, CallOptions options);
   static Rpc drop(const Table& table, CallOptions options);

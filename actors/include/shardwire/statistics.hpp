@@ -7,7 +7,7 @@
 
 namespace shardwire {
 
-/// A worker's calls of one kind, named as in `CallFinished`, that have ended.
+/// Totals over a worker's finished calls with one `call` and `target` (see `CallFinished`).
 struct CallStatistics {
   std::string call;
   std::string target;
@@ -17,12 +17,12 @@ struct CallStatistics {
   std::chrono::nanoseconds time{};  ///< The sum of their latencies.
 };
 
-/// What one node has done so far.
+/// One node's counters since it started.
 struct Statistics {
   std::vector<CallStatistics> calls;
   CountersByBroker brokers;
-  std::uint64_t retries = 0;         ///< Requests that it sent again over a new link.
-  std::uint64_t dropped_events = 0;  ///< Because its hooks fell behind.
+  std::uint64_t retries = 0;         ///< Requests resent over a new link.
+  std::uint64_t dropped_events = 0;  ///< Events dropped because the hooks fell behind.
 };
 
 }  // namespace shardwire

@@ -14,90 +14,90 @@ struct Starts;
 }
 
 struct PullOptions {
-  /// If false, a key that has no row reads as zeros, and the table does not grow.
+  /// If false, a missing key reads as zeros and no row is created for it.
   bool create = true;
-  /// If given, one flag for each key: 1 if it had a row before the call, else 0.
+  /// Optional output, one flag per key: 1 if the row existed before the call, otherwise 0.
   std::span<std::uint8_t> found{};
-  std::optional<std::chrono::milliseconds> timeout{};
-  std::optional<Wire> wire{};  ///< As in `WireOptions`.
+  std::optional<std::chrono::milliseconds> timeout{};  ///< As in `CallOptions`.
+  std::optional<Wire> wire{};                          ///< As in `WireOptions`.
 };
 
 enum class Pooling : std::uint8_t { sum, mean };
 
-/// Groups of keys, each of which stands for one vector: the sum or the mean of its weighted rows.
-/// An empty bag gives zeros. All of it is copied at once.
+/// Groups of keys, as in PyTorch's EmbeddingBag. Each bag pools to one vector: the sum or mean of
+/// its weighted rows, or zeros if it is empty. A call copies these arrays before it returns.
 struct Bags {
   std::span<const Key> keys;
-  /// Where each bag starts among the keys, from 0 on. The last one ends with them.
+  /// Where each bag starts in `keys`, beginning with 0. The last bag extends to the end of `keys`.
   std::span<const std::uint64_t> offsets;
-  std::span<const float> weights{};  ///< One for each key, or none.
+  std::span<const float> weights{};  ///< One per key, or empty.
   Pooling pooling = Pooling::sum;
 };
 
-/// A handle to a sharded table, from `Worker::table`. Cheap to copy; any thread may use it.
+/// A handle to a sharded table, from `Worker::table`. Cheap to copy and thread-safe.
 ///
-/// Keys are any 64-bit values, in any order and with repeats, and are copied at once. Rows are
-/// lent, as `Rpc` tells. A row is made by the table's initializer when its key is first used.
-/// One worker's calls on one table take effect in the order issued. A row is never seen half
-/// written, but a batch is not atomic. A call with a bad argument changes nothing, and its Rpc
-/// is ready with the error.
+/// Keys are any 64-bit values, in any order, and may repeat. A call copies its keys before it
+/// returns, but borrows its rows (see `Rpc`). The table's initializer creates a row when its key is
+/// first used. One worker's calls on one table take effect in the order issued. A row is never seen
+/// half written, but a batch is not atomic. A call with an invalid argument changes nothing, and
+/// returns an Rpc that has already failed.
 class Table {
  public:
   const TableDefinition& definition() const;
 
-  /// A handle whose calls overtake queued ones of lower priority, to other tables and services. The
-  /// default is 0.
+  /// Returns a handle whose calls overtake queued lower-priority calls to other tables and
+  /// services. The default priority is 0.
   ///
   ///     items.with_priority(1).pull(keys, rows);
   Table with_priority(std::uint8_t priority) const;
 
-  /// Fills `rows` in the order of `keys`.
+  /// Reads the rows of `keys` into `rows`, in the same order.
   ///
   ///     sw::Status status = items.pull(keys, rows).wait();
   Rpc pull(std::span<const Key> keys, Rows<float> rows, const PullOptions& options = {}) const;
 
-  /// Overwrites rows, and leaves their optimizer state. Of a repeated key the last row counts.
+  /// Overwrites rows, and keeps their optimizer state. If a key repeats, its last row wins.
   Rpc put(std::span<const Key> keys, Rows<const float> rows, CallOptions options = {}) const;
 
-  /// Adds to rows, past the optimizer.
+  /// Adds `deltas` to the rows, bypassing the optimizer.
   Rpc add(std::span<const Key> keys, Rows<const float> deltas, CallOptions options = {}) const;
 
   /// Sums the gradients of repeated keys, and takes one optimizer step on each row.
   Rpc update(std::span<const Key> keys, Rows<const float> gradients,
              const WireOptions& options = {}) const;
 
-  /// Fills `vectors` with one for each bag, and takes no `found`. The shards pool where that moves
-  /// fewer bytes, unless the table is synchronous.
+  /// Writes one pooled vector per bag to `vectors`. `options.found` must be empty. Pooling runs on
+  /// the shards if that transfers fewer bytes and the table is not synchronous.
   ///
   ///     items.pull_bags({keys, offsets}, vectors).wait().value();
   Rpc pull_bags(const Bags& bags, std::span<float> vectors, const PullOptions& options = {}) const;
 
-  /// Takes one optimizer step on each row, given the gradients of those vectors.
+  /// Takes one optimizer step on each row of the bags. `gradients` holds one vector per bag.
   Rpc update_bags(const Bags& bags, std::span<const float> gradients,
                   const WireOptions& options = {}) const;
 
-  /// Updates, and fills `rows` with the outcome in the same round trip. `rows` may be `gradients`.
-  /// Not for a synchronous table.
+  /// Like `update`, but also reads the updated rows into `rows` in the same round trip. `rows` may
+  /// be the same buffer as `gradients`. Fails on a synchronous table.
   Rpc update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,
                       const WireOptions& options = {}) const;
 
-  /// Removes rows with their optimizer state. Keys that have no row are passed over.
+  /// Removes rows and their optimizer state. Missing keys are ignored.
   Rpc erase(std::span<const Key> keys, CallOptions options = {}) const;
 
   /// Removes all rows, and frees their memory.
   Rpc clear(CallOptions options = {}) const;
 
-  /// How many rows there are.
+  /// Returns the number of rows on all shards.
   Result<std::uint64_t> count(CallOptions options = {}) const;
 
-  /// The next batch of rows. A row that exists for all of the scan comes once, and others once or
-  /// never.
+  /// Returns the next batch of rows. Repeat until `cursor.done()`. A row that exists throughout the
+  /// scan is returned exactly once, and any other row at most once.
   Result<RowBatch> scan(Cursor& cursor, CallOptions options = {}) const;
 
-  /// Removes the table from the job. All handles to it, on all workers, then give `not_found`.
+  /// Removes the table from the job. Calls through any handle on any worker then give `not_found`.
   Status drop(CallOptions options = {}) const;
 
-  /// The rate that this worker's next updates carry. It starts as the optimizer's `lr`.
+  /// The learning rate that this worker sends with its updates. Initially the optimizer's `lr`.
   float learning_rate() const;
   Status set_learning_rate(float rate) const;
 
@@ -114,12 +114,12 @@ class Table {
   std::uint8_t priority_ = 0;
 };
 
-/// One table's share of `Worker::pull` or `Worker::update`.
+/// One table's arguments in `Worker::pull` or `Worker::update`.
 template <class Float>
 struct TableBatch {
   Table table;
   std::variant<std::span<const Key>, Bags> keys;
-  std::span<Float> rows;  ///< One for each key, or for each bag.
+  std::span<Float> rows;  ///< One row per key, or one vector per bag.
 };
 
 }  // namespace shardwire

@@ -16,139 +16,144 @@
 namespace shardwire {
 
 struct SaveOptions {
-  /// Whatever you need to resume, such as a step number. At most 1 MiB.
+  /// Your own data to store in the checkpoint, such as a step number. At most 1 MiB.
   std::string blob{};
-  /// Write only what has changed since the job's last save, if that is the folder's newest.
+  /// Write only the changes since the job's last save, if that save is the newest in the folder.
   bool incremental = false;
-  /// How many generations the folder keeps, with this one. 1 to 1,000.
+  /// How many generations to keep in the folder, including this one. From 1 to 1,000.
   int keep = 2;
   std::optional<std::chrono::milliseconds> timeout{};
 };
 
 struct LoadOptions {
-  /// By default the newest.
+  /// The generation to load. Default: the newest.
   std::optional<std::uint64_t> generation{};
   std::optional<std::chrono::milliseconds> timeout{};
 };
 
 struct Loaded {
   std::uint64_t generation;
-  std::string blob;
+  std::string blob;  ///< The `SaveOptions::blob` of that generation.
 };
 
-/// A member of a job. Any thread may use it. Methods that return no `Rpc` block, and so give
-/// `would_deadlock` in a continuation. Tables and Rpcs may outlive it, and then give `closed`.
-/// A worker that was moved from may only be assigned to or destroyed.
+/// This program's membership in a job, from `join`. Thread-safe. Methods that contact other nodes
+/// and return no `Rpc` block, so in a continuation they fail with `would_deadlock`. Tables and Rpcs
+/// may outlive the worker, and then give `closed`. A moved-from worker may only be assigned to or
+/// destroyed.
 class Worker {
  public:
-  /// Not for users, who call `join`.
+  /// Internal: use `join`.
   explicit Worker(std::shared_ptr<Session> session) : session_(std::move(session)) {}
   Worker(Worker&& other) noexcept = default;
   Worker& operator=(Worker&& other) noexcept;
-  /// Closes the worker, and logs what `close` would have returned. If an exception is unwinding it,
-  /// it aborts.
+  /// Calls `close` and logs any error. During exception unwinding, calls `Worker::abort` instead.
   ~Worker();
 
-  /// From 0. No two workers that are in the job have the same.
+  /// This worker's number, from 0. Unique among the workers currently in the job.
   int rank() const;
   /// How many workers the job has. 0 in a standing cluster, which has no fixed number.
   int size() const;
 
-  /// Opens the table, and creates it if it is the first to. Gives `conflict` if the name has
-  /// another definition.
+  /// Opens a table, creating it if necessary. Fails with `conflict` if a table of that name has a
+  /// different definition.
   ///
   ///     sw::Table items = worker.table({.name = "items", .dim = 64}).value();
   Result<Table> table(const TableDefinition& definition, CallOptions options = {}) const;
 
-  /// Opens a table that exists, or gives `not_found`.
+  /// Opens an existing table, or fails with `not_found`.
   Result<Table> find_table(std::string_view name, CallOptions options = {}) const;
 
-  /// The job's tables, by name.
+  /// The definitions of the job's tables, sorted by name.
   Result<std::vector<TableDefinition>> tables(CallOptions options = {}) const;
 
-  /// A handle to the service of this name, with the message types that it was written for. It takes
-  /// no message. `routing` is for keyed calls.
+  /// Returns a client of the named service, without contacting it. `Request` and `Reply` must be
+  /// the service's message types. `routing` applies to keyed calls.
   template <class Request, class Reply>
   Client<Request, Reply> service(std::string name, KeyRouting routing = {}) const {
     return {session_, std::move(name), std::move(routing)};
   }
 
-  /// The nodes that have died and not been replaced, the first to die first.
+  /// The nodes that have died and not been replaced, in the order of their deaths.
   Result<std::vector<NodeId>> dead_nodes(CallOptions options = {}) const;
 
-  /// `count` slots of `dim` zeros each.
+  /// Allocates `count` slots of `dim` floats each, filled with zeros.
   Result<Slots> slots(std::size_t count, std::size_t dim) const;
 
-  /// One call on several tables. If any batch is wrong, none is sent. It takes no `found`.
+  /// Pulls from, or updates, several tables in one call. If any batch is invalid, nothing is sent.
+  /// `PullOptions::found` must be empty.
   ///
   ///     worker.pull({{users, ids, rows}, {tags, sw::Bags{keys, offsets}, vectors}});
   Rpc pull(const std::vector<TableBatch<float>>& batches, const PullOptions& options = {}) const;
   Rpc update(const std::vector<TableBatch<const float>>& batches,
              const WireOptions& options = {}) const;
 
-  /// Flushes and waits for its saves. Once every worker has stepped or left, all their updates to
-  /// synchronous tables are summed in the order of the ranks and applied. Until then nothing sees
-  /// them, not even a save, and a worker's are dropped if it dies. Each table takes the learning
-  /// rate that it has at this call, on the lowest rank that updated it. Calls on such tables that
-  /// are made meanwhile wait, and fail if it does. Unless it `may_have_applied`, it can then be
-  /// called again.
+  /// Applies the staged updates of synchronous tables. First flushes and waits for this worker's
+  /// saves. Once every worker has called `step` or left, their updates are summed in rank order and
+  /// applied. Until then no call sees them, not even a save, and a worker that dies loses its own.
+  /// Each table uses the learning rate that the lowest rank that updated it had when calling
+  /// `step`.
+  ///
+  /// Later calls on synchronous tables wait for the step, and fail if it fails. A failed step can
+  /// be retried unless its status has `may_have_applied`.
   Rpc step(CallOptions options = {}) const;
 
-  /// Ends when this worker's earlier writes and steps have.
+  /// Ends when all of this worker's earlier writes and steps have ended.
   Rpc flush(CallOptions options = {}) const;
 
-  /// Flushes, then waits for the others at the barrier of this name, which can be used again and
-  /// again. If one caller times out, cancels or dies, this generation fails for all.
+  /// Flushes, then waits for the other participants to enter the barrier `name`. Each use of a name
+  /// is a new round. If a caller times out, cancels or dies, that round fails for everyone.
   ///
   ///     sw::Status status = worker.barrier("epoch").wait();
   Rpc barrier(std::string_view name, const BarrierOptions& options = {}) const;
 
-  /// Flushes and, unless that fails, writes all tables as a new generation of a folder that every
-  /// server sees. One worker calls it. The generation appears whole or not at all, and holds every
-  /// write that was acknowledged before. Other calls go on, so for an exact cut, save between two
-  /// barriers. `close`, `load` and `Table::drop` wait for it. `flush` and `barrier` don't, but
-  /// report an unwatched one that has failed by then.
+  /// Flushes and, if that succeeds, saves all tables as a new checkpoint generation in `folder`,
+  /// which every server must be able to access. Call it on one worker only. The generation appears
+  /// atomically, and contains every write acknowledged before the save. Other calls continue
+  /// meanwhile, so for a consistent snapshot, save between two barriers.
+  ///
+  /// `close`, `load` and `Table::drop` wait for a running save. `flush` and `barrier` do not, but
+  /// they return the error of a save that has already failed without anyone seeing it.
   ///
   ///     worker.save("ckpt", {.blob = std::to_string(step)}).wait().value();
   Rpc save(const std::filesystem::path& folder, const SaveOptions& options = {}) const;
 
-  /// Gives the saved tables their saved rows and optimizer state, on any number of shards. One
-  /// worker calls it. Tables that the job lacks are created. Those that it has keep their
-  /// definitions, and must have the saved dim and kind of optimizer. Gives `not_found` if no save
-  /// has finished there. While a server is dead, it waits for the replacement.
+  /// Restores the saved tables' rows and optimizer state, onto any number of shards. Call it on one
+  /// worker only. Missing tables are created. Existing tables keep their definitions, and must have
+  /// the saved dim and kind of optimizer. Fails with `not_found` if `folder` has no finished save.
+  /// If a server is dead, waits for its replacement.
   ///
-  /// All is verified before anything changes. A later failure, as of memory, has
-  /// `may_have_applied`, and leaves the rows that it struck with `data_lost`.
+  /// The checkpoint is verified before anything changes. A later failure, such as running out of
+  /// memory, sets `may_have_applied`, and calls on the affected rows then fail with `data_lost`.
   Result<Loaded> load(const std::filesystem::path& folder, const LoadOptions& options = {}) const;
 
-  /// Has replacement servers stop giving `data_lost`, and start their rows afresh. It waits for
-  /// them as `load` does.
+  /// Gives up the rows lost with dead servers: their replacements stop failing with `data_lost`,
+  /// and initialize those rows anew. Like `load`, waits for the replacements.
   Status accept_loss(CallOptions options = {}) const;
 
-  /// All workers, in the order of their ranks. In a standing cluster its calls fail.
+  /// The group of all workers, in rank order. In a standing cluster, every call on it fails.
   Group world() const;
 
-  /// The workers with these ranks, in this order. This one must be among them. It takes no message,
-  /// and the same list always gives the same group.
+  /// The group of the workers in `ranks`, in that order, which must include this worker. Sends no
+  /// messages. The same list always gives the same group.
   Result<Group> group(std::vector<int> ranks) const;
 
-  /// The call with this id, while it is pending or an Rpc holds it. Else `not_found`.
+  /// Returns the call with this `Rpc::id` if it is pending or still has an Rpc, else `not_found`.
   Result<Rpc> find(std::uint64_t id) const;
 
-  /// Has the worker's loop run `task` as it does a continuation. Never blocks.
+  /// Runs `task` on the worker's event loop, under the rules of `Rpc::then`. Never blocks.
   void post(std::function<void()> task) const;
 
   Statistics statistics() const;
-  /// Where a scheduler that `join` started serves metrics, with the port that it got. Else empty.
+  /// The metrics endpoint's address, if `join` started a scheduler that has one. Otherwise empty.
   std::string metrics_address() const;
 
-  /// Flushes and leaves the job. Calls that are still open end with `closed`. Closing again does
-  /// nothing. If this process hosts nodes for a launcher, it then waits for the other workers to
-  /// leave, however long unless a timeout is given.
+  /// Flushes and leaves the job. Pending calls fail with `closed`. A second `close` does nothing.
+  /// If this process hosts a server or the scheduler under a launcher, it then waits for the other
+  /// workers to leave, indefinitely unless `options.timeout` is set.
   Status close(CallOptions options = {});
 
-  /// Leaves within about a second, as failed. The job then takes this worker for dead, so that the
-  /// others don't train on without it. After `close` it does nothing.
+  /// Leaves the job as failed, within about a second. The job treats this worker as dead, so that
+  /// the others do not keep training without it. Does nothing after `close`.
   void abort(std::string_view reason);
 
  private:
@@ -158,10 +163,10 @@ class Worker {
   int initial_exceptions_ = std::uncaught_exceptions();
 };
 
-/// Joins the job whose scheduler the settings or the environment name, and waits until all its
-/// nodes are there. Under torchrun, mpirun or srun, each process brings a server and rank 0 the
+/// Joins the job whose scheduler is named in the settings or the environment, and waits for all of
+/// its nodes. Under torchrun, mpirun or srun, each process also hosts a server, and rank 0 the
 /// scheduler. With no scheduler and no launcher, runs a whole job inside this process. If DMLC_ROLE
-/// names another role, it plays that one, and gives `closed` when the job has ended well.
+/// is "server" or "scheduler", runs that node instead, and returns `closed` once the job succeeds.
 ///
 ///     sw::Worker worker = sw::join().value();
 Result<Worker> join(const Settings& settings = {}, const Extensions& extensions = {});

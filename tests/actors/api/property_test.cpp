@@ -77,7 +77,7 @@ class Model {
   }
 
   std::size_t dim_;
-  RowTable fresh_;  // Only says what a new row holds.
+  RowTable fresh_;  // Used only for the initial values of new rows.
   std::map<Key, Row> rows_;
 };
 
@@ -241,7 +241,7 @@ INSTANTIATE_TEST_SUITE_P(Property, RandomCalls,
 
 TEST_P(RandomCalls, GiveWhatAMapGives) {
   const auto [way, shards] = GetParam();
-  const std::uint64_t seeds = way == Way::rdma ? 2 : 12;  // Its guest is emulated.
+  const std::uint64_t seeds = way == Way::rdma ? 2 : 12;  // RDMA runs in a slow, emulated VM.
   for (std::uint64_t seed = 1; seed <= seeds; ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     Driver(way, shards, seed).run();

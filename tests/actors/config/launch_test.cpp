@@ -36,7 +36,7 @@ std::string seat_under(const Variables& variables) {
                      parse_address(scheduler).value().host);
 }
 
-/// What srun gives the second of two tasks, which are on a host each.
+/// The variables that srun gives the second of two tasks on separate hosts.
 const Variables second_of_two_tasks{{"SLURM_PROCID", "1"},
                                     {"SLURM_STEP_NUM_TASKS", "2"},
                                     {"SLURM_LOCALID", "0"},
@@ -129,7 +129,7 @@ TEST(Launch, AJobOnLoopbackHasATokenUnlessItIsInsecure) {
   EXPECT_EQ(launch_under(torchrun, {.token = "given"}).value().settings.token, "given");
   EXPECT_EQ(token_under(changed(torchrun, {{"SHARDWIRE_INSECURE", "1"}})), "");
 
-  // Other hosts cannot read that token, so it opens nothing to them.
+  // Other hosts cannot read the per-user token, so it does not permit listening beyond loopback.
   const Variables by_hand{{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", "localhost"}};
   EXPECT_EQ(token_under(by_hand), token);
   EXPECT_THAT(*launch_under(by_hand).value().scheduler_settings.listen,

@@ -1,4 +1,4 @@
-// Brokers that give a shard the worker's memory: what they save, and how it is taken back.
+// Brokers that give a shard the worker's memory: the copies saved, and revoking that access.
 #include <fmt/core.h>
 #include <sys/resource.h>
 
@@ -78,7 +78,7 @@ struct FrozenMidCopy : testing::TestWithParam<std::tuple<Way, Memory, int>> {
     }
   }
 
-  // Keys are routed by modulo, so the first is server 0's. This races with its rows on purpose.
+  // Keys are routed by modulo, so the first is server 0's. This read races on purpose.
   [[gnu::no_sanitize("thread")]] bool has_begun() {
     return *static_cast<volatile float*>(output.values().data()) != untouched;
   }
@@ -111,7 +111,7 @@ TEST_P(FrozenMidCopy, AShardThatThawsNeitherWritesNorReadsTheBuffers) {
       [&](auto timeout) { return table.pull(keys, output.rows<float>(), {.timeout = timeout}); });
   output.fill(3);
   job.processes.front().thaw();
-  ASSERT_GT(table.count().value(), 0);  // It is through with the pull.
+  ASSERT_GT(table.count().value(), 0);  // The server has finished the pull.
   EXPECT_TRUE(holds_only(output.values(), {3}));
 
   // Gradients of zero change nothing, however often they are applied.
@@ -218,7 +218,7 @@ TEST(Segments, ShardsUnmapSlotsThatAreGone) {
     table.pull(keys, slots).wait().value();
     EXPECT_GT(segments_mapped_by(job.processes.front().pid()), before);
   }
-  // Though the worker makes no more calls.
+  // The server must unmap the segments even though the worker makes no more calls.
   while (segments_mapped_by(job.processes.front().pid()) != before) std::this_thread::yield();
 }
 

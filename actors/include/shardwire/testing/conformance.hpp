@@ -1,5 +1,4 @@
-/// The checks that every broker must pass. Link `shardwire::testing`. docs/contributing.md is the
-/// guide.
+/// The checks that every broker must pass. Link `shardwire::testing`. See docs/contributing.md.
 #pragma once
 
 #include <shardwire/broker.hpp>
@@ -10,17 +9,17 @@
 namespace shardwire {
 
 struct BrokerUnderTest {
-  /// Makes a loop that has the broker under the address's scheme. Called twice for each check.
+  /// Creates a loop with the broker registered under `address`'s scheme. Called twice per check.
   std::function<std::unique_ptr<Loop>()> make_loop;
   /// Where to listen, with port 0.
   Address address;
-  /// Puts the listener in a forked process. The caller must have no other threads.
+  /// Runs the listener in a forked process. The calling process must have no other threads.
   bool across_processes = false;
 };
 
-std::vector<std::string> broker_checks();
+std::vector<std::string> broker_checks();  ///< The names of all checks.
 
-/// Runs one of `broker_checks`. A failure says what the broker did wrong.
+/// Runs one of `broker_checks()`. On failure, the status says what the broker did wrong.
 Status check_broker(const std::string& check, const BrokerUnderTest& broker);
 
 }  // namespace shardwire

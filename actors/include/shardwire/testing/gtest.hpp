@@ -1,4 +1,3 @@
-/// The harness for GoogleTest.
 #pragma once
 
 #include <shardwire/testing/harness.hpp>
@@ -10,7 +9,7 @@
 
 namespace shardwire {
 
-/// Prints the seed and the trace if the test fails while it lives.
+/// A `Harness` for GoogleTest. Its destructor prints the seed and trace if the test has failed.
 class TestJob : public Harness {
  public:
   using Harness::Harness;

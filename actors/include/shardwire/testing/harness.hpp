@@ -1,5 +1,5 @@
 /// Runs a whole job's real actors in one thread, on a simulated network, disk and clock. Link
-/// `shardwire::testing`. docs/services.md is the guide.
+/// `shardwire::testing`. See docs/services.md.
 #pragma once
 
 #include <shardwire/shardwire.hpp>
@@ -16,9 +16,9 @@ namespace shardwire {
 struct HarnessOptions {
   int servers = 1;
   int workers = 1;
-  /// Decides every delay and every random number. SHARDWIRE_SEED overrides it.
+  /// Determines every delay and random number. SHARDWIRE_SEED overrides it.
   std::uint64_t seed = 1;
-  /// For all nodes. Their addresses, counts and ranks are the harness's to set.
+  /// Applied to every node. The harness sets the addresses, node counts and ranks itself.
   Settings settings{};
   Extensions extensions{};
 };
@@ -26,7 +26,7 @@ struct HarnessOptions {
 /// What has been sent so far, handshakes and heartbeats included.
 struct Traffic {
   std::uint64_t messages = 0;
-  std::uint64_t scheduler_messages = 0;  ///< From it or to it.
+  std::uint64_t scheduler_messages = 0;  ///< Sent by or to the scheduler.
   std::uint64_t scheduler_bytes = 0;
 };
 
@@ -47,9 +47,9 @@ class Message {
   std::shared_ptr<State> state_;
 };
 
-/// Nodes are named "scheduler", "server 0", "worker 0" and so on. Time passes only inside the
-/// harness's methods and the workers' blocking calls. Misuse, and an expectation that is not met,
-/// throw `Error`. Use it from one thread, and not from a continuation.
+/// A simulated job. Nodes are named "scheduler", "server 0", "worker 0" and so on. Virtual time
+/// advances only inside these methods and the workers' blocking calls. Misuse or an unmet `expect`
+/// throws `Error`. Use the harness from one thread, and never from a continuation.
 class Harness {
  public:
   using Duration = std::chrono::nanoseconds;
@@ -61,18 +61,18 @@ class Harness {
   Harness& operator=(const Harness&) = delete;
   ~Harness();
 
-  /// After `restart` this is the replacement. Earlier references stay valid.
+  /// After `restart`, returns the replacement worker. Earlier references stay valid.
   Worker& worker(int rank);
-  /// How the scheduler or a server has ended, if it has.
+  /// The final status of the scheduler or a server, or nothing if it is still running.
   std::optional<Status> outcome(const std::string& node) const;
 
   /// The virtual time since the start.
   Duration now() const;
   void run_for(Duration time);
-  /// Asks `done` after every event. Returns false if `limit` passed first.
+  /// Runs until `done`, checked after every event, is true. Returns false if `limit` passes first.
   bool run_until(const std::function<bool()>& done, Duration limit);
 
-  /// Runs until the next message is sent, and returns it before it leaves. Skips heartbeats.
+  /// Runs until a node sends a message other than a heartbeat, and returns it before it departs.
   std::optional<Message> step(Duration limit = std::chrono::seconds(1));
   /// Steps until `from` sends `to` a message that `filter` accepts.
   ///
@@ -80,38 +80,38 @@ class Harness {
   Message expect(const std::string& from, const std::string& to, const Filter& filter = nullptr,
                  Duration limit = std::chrono::seconds(1));
 
-  // These take a message that has not left. A link keeps order, so those behind it share its fate.
+  // For a message that has not departed. Links keep order, so later messages are affected too.
   static void hold(const Message& message);
   void delay(const Message& message, Duration time) const;
   void release(const Message& message) const { delay(message, {}); }
-  /// Loses it, by resetting its link.
+  /// Loses the message by resetting its link.
   static void drop(const Message& message);
 
   /// Sends a frame, exactly as given, over the newest link between two nodes.
   void inject(const std::string& from, const std::string& to, const wire::Header& header,
               const std::vector<std::string>& parts = {});
 
-  /// Breaks the links between two nodes, and loses what is on them.
+  /// Breaks the links between two nodes, and loses the messages in flight on them.
   void reset(const std::string& a, const std::string& b);
-  /// Nothing passes between the two until `heal`.
+  /// Blocks all traffic between two nodes until `heal`.
   void partition(const std::string& a, const std::string& b);
   void heal();
-  /// The links that the two have now lose every packet for good, without breaking, as after a
-  /// change of route. New links work.
+  /// Makes the current links between two nodes silently lose every packet, as after a route change.
+  /// The links do not break, and new links work.
   void blackhole(const std::string& a, const std::string& b);
 
-  /// As SIGSTOP and SIGCONT. Blocking on a frozen worker thaws it.
+  /// Like SIGSTOP and SIGCONT. A blocking call on a frozen worker thaws that worker.
   void freeze(const std::string& node);
   void thaw(const std::string& node);
-  /// As SIGKILL. A killed worker's calls end with `closed`.
+  /// Like SIGKILL. A killed worker's calls fail with `closed`.
   void kill(const std::string& node);
-  /// Kills the node, if it lives, and starts a new one under its name and address. For a worker,
-  /// waits until it has joined and says whether it could.
+  /// Kills the node if it is running, and starts a new one with the same name and address. For a
+  /// worker, waits for it to join and returns the result.
   Status restart(const std::string& node);
 
   Traffic traffic() const;
 
-  /// The seed, and the last messages and faults, one to a line.
+  /// The seed and the most recent messages and faults, one per line.
   std::string trace() const;
 
  private:
