@@ -15,4 +15,4 @@ set_target_properties(shardwire_actors PROPERTIES EXPORT_NAME shardwire)
 
 # Its headers, and those of shardwire/broker.hpp, show Protobuf's types.
 shardwire_layer(testing ${testing_sources})
-target_link_libraries(shardwire_testing PUBLIC shardwire_actors protobuf::libprotobuf)
+target_link_libraries(shardwire_testing PUBLIC shardwire_actors protobuf::libprotobuf PRIVATE CAF::core)

@@ -22,11 +22,24 @@ endfunction()
 
 shardwire_sources(sources proto/*_test.cpp storage/*_test.cpp transport/*_test.cpp actors/*_test.cpp)
 shardwire_test(library_tests ${sources} actors/job.cpp)
-target_link_libraries(library_tests PRIVATE spdlog::spdlog)
+target_link_libraries(library_tests PRIVATE spdlog::spdlog CAF::core)
 target_compile_definitions(library_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 add_executable(server actors/server.cpp)
 target_link_libraries(server PRIVATE shardwire::shardwire)
 add_dependencies(library_tests server)
+
+# The build shows that the file compiles with the right message, so only the wrong one can fail it.
+add_library(right_message OBJECT actors/actor/wrong_message.cpp)
+target_include_directories(right_message PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(right_message PRIVATE shardwire::testing fmt::fmt CAF::core)
+foreach(macro IN ITEMS WRONG_MESSAGE WRONG_HOT_MESSAGE)
+  add_test(NAME Handles.A_${macro}_DoesNotCompile COMMAND_EXPAND_LISTS
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -D${macro}
+                   "-I$<JOIN:$<TARGET_PROPERTY:right_message,INCLUDE_DIRECTORIES>,;-I>"
+                   ${CMAKE_CURRENT_SOURCE_DIR}/actors/actor/wrong_message.cpp)
+  set_tests_properties(Handles.A_${macro}_DoesNotCompile PROPERTIES
+                       PASS_REGULAR_EXPRESSION "error: static assertion failed[^\n]*does not accept this message")
+endforeach()
 
 # Programs that run long are optimised.
 add_executable(simulate simulation/simulate.cpp simulation/history.cpp simulation/outages.cpp)

@@ -73,11 +73,11 @@ std::span<iovec> FrameWriter::peek(std::span<iovec> room) const {
   return room;
 }
 
-std::size_t FrameWriter::move_into(std::span<std::byte> room, bool past_cache) {
+std::size_t FrameWriter::move_into(std::span<std::byte> room, bool non_temporal) {
   std::size_t total = 0;
   while (total < room.size() && !pieces_.empty()) {
     const std::size_t count = std::min(front().size(), room.size() - total);
-    copy_across(front().data(), &room[total], count, past_cache);
+    copy_across(front().data(), &room[total], count, non_temporal);
     consume(count);
     total += count;
   }

@@ -35,7 +35,7 @@ class FrameWriter {
   const Bytes& front() const { return pieces_.front().bytes; }
 
   /// Copies as many of the next bytes as fit, consumes them, and returns how many.
-  std::size_t move_into(std::span<std::byte> room, bool past_cache = false);
+  std::size_t move_into(std::span<std::byte> room, bool non_temporal = false);
 
   /// Drops the first `count` pending bytes, once they have been sent.
   void consume(std::size_t count);

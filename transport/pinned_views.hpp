@@ -21,10 +21,10 @@ class PinnedViews {
     if (header.is_reply() && !views_.empty()) views_.erase(id_of(header));
   }
 
-  /// Call when the link closes. The peer may still use the pages, so they are marked as spoiled.
+  /// Call when the link closes. The peer may still use the pages, so they are marked as unreusable.
   void abandon() {
     for (const auto& [request, view] : std::exchange(views_, {})) {
-      if (Segment* segment = Segment::of(view)) segment->spoil();
+      if (Segment* segment = Segment::of(view)) segment->mark_unreusable();
     }
   }
 

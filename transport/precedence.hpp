@@ -4,9 +4,9 @@
 
 namespace shardwire {
 
-/// Where a frame stands in a queue, be that a link's or a mailbox.
+/// Decides which frames may overtake which, in a link's send queue or in a mailbox.
 struct Precedence {
-  /// So that no flood of urgent frames starves the rest.
+  /// How often a frame may be overtaken, so that a flood of urgent frames cannot starve it.
   static constexpr std::uint16_t most_passes = 1024;
 
   std::uint64_t peer = 0;
@@ -14,7 +14,7 @@ struct Precedence {
   std::uint32_t priority = 0;
   std::uint16_t passes_left = most_passes;
 
-  /// Whether a later frame may go ahead of this one, which then counts as passed.
+  /// Whether a later frame may overtake this one. If so, that is counted against `passes_left`.
   bool lets_pass(const Precedence& later) {
     const bool is_of_same_stream = peer == later.peer && stream == later.stream;
     if (later.priority <= priority || is_of_same_stream || passes_left == 0) return false;

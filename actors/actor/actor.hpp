@@ -2,46 +2,57 @@
 
 #include <shardwire/settings.hpp>
 
+#include "actors/actor/handle.hpp"
 #include "actors/actor/log.hpp"
-#include "actors/actor/messages.hpp"
 #include "actors/actor/platform.hpp"
+#include "storage/memory/recycler.hpp"
 
 namespace shardwire {
 
-/// An actor's address. Any thread may send to it. Messages to an actor that has quit are dropped.
-class Mailbox final : public Recipient {
+/// Runs a task inside an actor at a given time. Destroying or replacing the alarm cancels the task,
+/// even if it is already in the mailbox. The task itself may do so.
+class Alarm {
  public:
-  struct Binding;
-
-  explicit Mailbox(std::shared_ptr<Binding> binding) : binding_(std::move(binding)) {}
-
-  /// For any message that `Actor` has an `on` for.
-  template <class Message>
-  void send(Message&& message) const;
-
-  void deliver(Request&& request) const override { send(std::move(request)); }
-  void deliver(Reply&& reply) const override { send(std::move(reply)); }
-  void deliver(PeerLost&& lost) const override { send(std::move(lost)); }
-  void deliver(LinkChosen&& choice) const override { send(std::move(choice)); }
-  void deliver(LinkChanged&& change) const override { send(std::move(change)); }
+  Alarm() = default;
+  Alarm(Loop& loop, const Mailbox& actor, Time time, Task task) : state_(make_recycled<State>()) {
+    state_->task = std::move(task);
+    timer_ = loop.at(time, [&actor, state = state_.get()] {
+      actor.deliver(RunTask{[weak = state->weak_from_this()] {
+        if (const auto due = weak.lock()) due->task();
+      }});
+    });
+  }
 
  private:
-  friend void quit_actor(const Mailbox& actor);
+  struct State : std::enable_shared_from_this<State> {
+    Task task;
+  };
 
-  std::shared_ptr<Binding> binding_;
+  std::shared_ptr<State> state_;
+  Timer timer_;
 };
 
-/// All that an actor knows of the world.
+/// An actor's only access to time, randomness, threads and files, which lets a simulation run it.
 struct Context {
+  /// Runs `task` in the actor, after the messages already in its mailbox. Any thread may call it.
+  void defer(Task task) const { self.deliver(RunTask{std::move(task)}); }
+  [[nodiscard]] Alarm at(Time time, Task task) const { return {loop, self, time, std::move(task)}; }
+  /// A continuation for a request, which runs `handler` in the actor.
+  Continuation then(std::function<void(Reply&)> handler) const {
+    return {&self, std::move(handler)};
+  }
+
   Loop& loop;
   const Platform& platform;
-  const Settings& settings;  ///< Resolved.
+  const Settings& settings;  ///< With every default filled in.
   const Log& log;
-  Mailbox self;
+  const Mailbox& self;
 };
 
-/// The state and behaviour of a CAF actor that is pinned to one loop. An actor overrides `on` for
-/// the messages that it answers. If one throws, the actor gets `Stop` with the reason.
+/// The base of all actors. An actor runs on one loop and handles one message at a time.
+///
+/// A derived class lists its messages as `using Handle = shardwire::Handle<...>`, and has an `on`
+/// for each. If a handler throws, the actor gets `Stop` with the exception as the cause.
 class Actor {
  public:
   Actor(const Actor&) = delete;
@@ -49,37 +60,24 @@ class Actor {
   virtual ~Actor() = default;
 
   virtual void on(Stop& stop) = 0;
-  virtual void on(Request& /*request*/) {}
-  virtual void on(Reply& /*reply*/) {}
-  virtual void on(PeerLost& /*lost*/) {}
-  virtual void on(LinkChosen& /*choice*/) {}
-  virtual void on(LinkChanged& /*change*/) {}
-  virtual void on(Alarm& /*alarm*/) {}
-  virtual void on(ErrandDone& /*done*/) {}
-  virtual void on(LateAnswer& /*answer*/) {}
-  virtual void on(Submit& /*submit*/) {}
-  virtual void on(Cancel& /*cancel*/) {}
-  virtual void on(Abandon& /*abandon*/) {}
-  virtual void on(WorkerJoined& /*joined*/) {}
-  virtual void on(NodeAdmitted& /*admitted*/) {}
-  virtual void on(NodeGone& /*gone*/) {}
-  virtual void on(EnterBarrier& /*entry*/) {}
-  virtual void on(Announcement& /*announcement*/) {}
-  virtual void on(SurveyWanted& /*wanted*/) {}
+  virtual void on(RunTask& run) { run.task(); }
+  // The three messages of every table call. They bypass CAF's type matching, for speed.
+  virtual void on(Submit& /*submit*/) { throw std::logic_error("an actor got an unexpected call"); }
+  virtual void on(Request& /*request*/) {
+    throw std::logic_error("an actor got an unexpected request");
+  }
+  static void on(Reply& reply) { reply.then(reply); }
+
+  /// Runs after every message.
+  virtual void advance() {}
 
  protected:
-  explicit Actor(Context context) : context_(std::move(context)) {}
+  explicit Actor(const Context& context) : context_(context) {}
 
   const Context& context() const { return context_; }
   Loop& loop() const { return context_.loop; }
   const Settings& settings() const { return context_.settings; }
   const Log& log() const { return context_.log; }
-  const Mailbox& self() const { return context_.self; }
-
-  /// An alarm may still be in the mailbox when its timer is destroyed.
-  Timer alarm_at(Time time, std::uint64_t id) const {
-    return loop().at(time, [this, id] { self().send(Alarm{id}); });
-  }
 
  private:
   Context context_;

@@ -1,4 +1,3 @@
-// The only file that uses CAF's API.
 #include "actors/actor/actor_system.hpp"
 
 #include <caf/actor_system.hpp>
@@ -12,7 +11,7 @@
 #include "storage/memory/recycler.hpp"
 #include "transport/precedence.hpp"
 
-// A mailbox orders a send before its handling, but inside CAF, where ThreadSanitizer cannot see it.
+// A send happens before its handling, but ThreadSanitizer cannot see that inside libcaf.
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
 #define SHARDWIRE_SENDING_TO(actor) __tsan_release(actor)
@@ -29,7 +28,7 @@ namespace {
 constexpr std::size_t messages_per_turn = 16;
 constexpr Duration time_per_turn = std::chrono::microseconds(200);
 
-/// Resumes an actor on its loop, whichever thread it was that sent it a message.
+/// Runs an actor on its loop, whichever thread sent it a message.
 class LoopUnit final : public caf::execution_unit {
  public:
   LoopUnit(caf::actor_system& system, Loop& loop) : execution_unit(&system), loop_(loop) {}
@@ -38,8 +37,8 @@ class LoopUnit final : public caf::execution_unit {
     loop_.post([this, job] {
       const auto result = job->resume(this, messages_per_turn);
       if (result == caf::resumable::resume_later) return exec_later(job);
-      intrusive_ptr_release(job);
       if (result == caf::resumable::done) done_ = true;
+      intrusive_ptr_release(job);  // This may destroy the actor and this unit.
     });
   }
 
@@ -52,19 +51,19 @@ class LoopUnit final : public caf::execution_unit {
   std::atomic<bool> done_ = false;
 };
 
-/// Replaces CAF's scheduler. Our actors bring their own execution units, so only CAF's could come
-/// here.
+/// Replaces CAF's scheduler, so that CAF starts no threads. Our actors run on their `LoopUnit`s, so
+/// this only ever runs CAF's internal actors.
 class Coordinator final : public caf::scheduler::abstract_coordinator, caf::execution_unit {
  public:
   explicit Coordinator(caf::actor_system& host)
       : abstract_coordinator(host), execution_unit(&host) {}
 
-  /// How `actor_system_config::load` makes one.
+  /// The factory that `actor_system_config::load` calls.
   static module* make(caf::actor_system& host, caf::detail::type_list<> /*arguments*/) {
     return new Coordinator(host);
   }
 
-  void start() override {}  // CAF's would start a thread for printing.
+  void start() override {}  // The default would start a thread for printing.
   void stop() override {}
   caf::actor_clock& clock() noexcept override { return clock_; }
   void enqueue(caf::resumable* job) override { exec_later(job); }
@@ -76,198 +75,205 @@ class Coordinator final : public caf::scheduler::abstract_coordinator, caf::exec
   }
 
  private:
-  caf::detail::simple_actor_clock clock_;  // Never ticks: deadlines are the loops' business.
+  caf::detail::simple_actor_clock clock_;  // Never advances, because timers run on the loops.
 };
 
-/// A message in a mailbox. It never leaves the process, so CAF need not see inside.
-class AnyLetter : public caf::mailbox_element {
+/// A `Submit`, `Request` or `Reply` in a mailbox. CAF sees it as a message with no content.
+class AnyHotMessage : public caf::mailbox_element {
  public:
   static void* operator new(std::size_t size) { return SmallBlocks::take(size); }
   static void operator delete(void* block, std::size_t size) { SmallBlocks::give(block, size); }
 
-  ~AnyLetter() override {
-    if (urgencies_ != nullptr) urgencies_->erase(urgencies_->find(precedence_.priority));
+  /// Null if `element` is an ordinary CAF message.
+  static AnyHotMessage* in(caf::mailbox_element& element) {
+    return element.content().size() == 0 ? static_cast<AnyHotMessage*>(&element) : nullptr;
   }
 
-  virtual void hand_to(std::unique_ptr<Actor>& actor) = 0;
+  virtual void hand_to(Actor& actor) = 0;
+  virtual Precedence precedence() const = 0;
 
-  Precedence& precedence() { return precedence_; }
-  void rank(const ReturnAddress& from, Urgencies& urgencies) {
-    precedence_ = {from.peer, from.stream, from.priority};
-    if (from.priority == 0) return;
-    urgencies.insert(from.priority);
-    urgencies_ = &urgencies;
-  }
-
-  caf::type_erased_tuple& content() override { return nothing_; }
-  const caf::type_erased_tuple& content() const override { return nothing_; }
-  caf::message move_content_to_message() override { return {}; }
-  caf::message copy_content_to_message() const override { return {}; }
+  caf::type_erased_tuple& content() final { return nothing_; }
+  const caf::type_erased_tuple& content() const final { return nothing_; }
+  caf::message move_content_to_message() final { return {}; }
+  caf::message copy_content_to_message() const final { return {}; }
 
  private:
   caf::empty_type_erased_tuple nothing_;
-  Precedence precedence_;
-  Urgencies* urgencies_ = nullptr;
 };
 
-struct Quit {};
-
 template <class Message>
-class Letter final : public AnyLetter {
+class HotMessage final : public AnyHotMessage {
  public:
-  Letter(Message&& message, Urgencies& urgencies) : message_(std::move(message)) {
-    if constexpr (std::is_same_v<Message, Request>) rank(message_.from, urgencies);
+  HotMessage(Message&& message, QueuedPriorities& priorities)
+      : message_(std::move(message)), priorities_(priorities), priority_(precedence().priority) {
+    if (priority_ != 0) priorities_.insert(priority_);
+  }
+  ~HotMessage() override {
+    if (priority_ != 0) priorities_.erase(priorities_.find(priority_));
   }
 
-  void hand_to(std::unique_ptr<Actor>& actor) override {
-    if constexpr (std::is_same_v<Message, Quit>) {
-      actor.reset();
-    } else {
-      try {
-        actor->on(message_);
-      } catch (const std::exception& error) {
-        Stop stop{failure_from(error)};
-        actor->on(stop);
-      }
-    }
+  void hand_to(Actor& actor) override { actor.on(message_); }
+  Precedence precedence() const override {
+    if constexpr (std::is_same_v<Message, Request>)
+      return {message_.from.peer, message_.from.stream, message_.from.priority};
+    return {};
   }
 
  private:
   Message message_;
+  QueuedPriorities& priorities_;
+  std::uint32_t priority_;
 };
 
-/// Reads its mailbox itself. CAF's loop also matches types and serves its streams' clocks, which
-/// takes five times the instructions and is a fifth of a small call.
-class CafActor final : public caf::event_based_actor {
+/// Reads its mailbox with a loop of its own, which hands hot messages straight to the actor and all
+/// others to CAF's behaviour. CAF's own loop takes five times the instructions per message, which
+/// is a fifth of a small call, and does not know our priorities.
+class CafActor final : public caf::event_based_actor, public Mailbox {
  public:
-  CafActor(caf::actor_config& config, const Loop& loop, const Urgencies& urgencies)
-      : event_based_actor(config), loop_(loop), urgencies_(urgencies) {}
+  CafActor(caf::actor_config& config, Loop* loop, QueuedPriorities* priorities)
+      : event_based_actor(config), loop_(*loop), priorities_(*priorities), unit_(system(), *loop) {}
 
-  void adopt(std::unique_ptr<Actor> actor) { actor_ = std::move(actor); }
+  void adopt(std::unique_ptr<Actor> actor, caf::behavior behavior) {
+    actor_ = std::move(actor);
+    become(std::move(behavior));
+    set_default_handler([](caf::scheduled_actor*, caf::message_view&) -> caf::result<caf::message> {
+      throw std::logic_error("an actor got a message that its handle does not list");
+    });
+  }
+  void await_done() { unit_.await_done(); }
+
+  void deliver(Submit&& submit) const override { send_hot(std::move(submit)); }
+  void deliver(Request&& request) const override { send_hot(std::move(request)); }
+  void deliver(Reply&& reply) const override { send_hot(std::move(reply)); }
+  void deliver(RunTask&& task) const override { send_cold(std::move(task)); }
+  void deliver(PeerLost&& lost) const override { send_cold(std::move(lost)); }
+  void deliver(LinkChanged&& change) const override { send_cold(std::move(change)); }
+
+  using event_based_actor::enqueue;
+  void enqueue(caf::mailbox_element_ptr element, caf::execution_unit* /*unit*/) override {
+    SHARDWIRE_SENDING_TO(ctrl());
+    event_based_actor::enqueue(std::move(element), &unit_);
+  }
 
   resume_result resume(caf::execution_unit* unit, std::size_t most) override {
+    context(unit);
     Time turn_ends = never;
     for (std::size_t handled = 0; handled < most; ++handled) {
       while (sorted_.empty() && get_normal_queue().empty()) {
         if (mailbox().try_block()) return awaiting_message;
         mailbox().fetch_more();
       }
-      if (!urgencies_.empty()) sort_letters();
+      if (!priorities_.empty()) sort_by_priority();
       if (handled != 0 && must_yield(turn_ends)) break;
-      const caf::mailbox_element_ptr letter = take_letter();
+      const caf::mailbox_element_ptr element = take_next();
       SHARDWIRE_RECEIVED_BY(ctrl());
-      if (actor_) opened(letter).hand_to(actor_);
-      if (actor_) continue;
-      sorted_.clear();
-      cleanup({}, unit);
-      return done;
+      handle(*element);
+      if (getf(is_shutting_down_flag) && finalize()) return done;
     }
     return resume_later;
   }
 
- private:
-  static AnyLetter& opened(const caf::mailbox_element_ptr& letter) {
-    return static_cast<AnyLetter&>(*letter);
+  void on_exit() override {
+    actor_.reset();
+    sorted_.clear();
   }
 
-  void sort_letters() {
-    mailbox().fetch_more();
-    while (caf::mailbox_element_ptr letter = get_normal_queue().take_front()) {
-      SHARDWIRE_RECEIVED_BY(ctrl());
-      const Precedence& its = opened(letter).precedence();
-      auto place = sorted_.end();
-      while (place != sorted_.begin() && opened(*std::prev(place)).precedence().lets_pass(its))
-        --place;
-      sorted_.insert(place, std::move(letter));
+ private:
+  struct Queued {
+    caf::mailbox_element_ptr element;
+    Precedence precedence;
+  };
+
+  template <class Message>
+  void send_hot(Message&& message) const {
+    self_->enqueue(caf::mailbox_element_ptr(
+                       new HotMessage<Message>(std::forward<Message>(message), priorities_)),
+                   nullptr);
+  }
+  template <class Message>
+  void send_cold(Message&& message) const {
+    self_->eq_impl(caf::make_message_id(), nullptr, nullptr,
+                   InProcess<Message>{std::forward<Message>(message)});
+  }
+
+  void handle(caf::mailbox_element& element) {
+    // If the actor's constructor threw, only the message to exit is handled.
+    if (!actor_ && !element.content().match_elements<caf::exit_msg>()) return;
+    try {
+      if (AnyHotMessage* hot = AnyHotMessage::in(element)) {
+        hot->hand_to(*actor_);
+      } else {
+        consume(element);
+      }
+      if (actor_) actor_->advance();
+    } catch (const std::exception& error) {
+      Stop stop{failure_from(error)};
+      actor_->on(stop);
+      actor_->advance();
     }
   }
 
-  caf::mailbox_element_ptr take_letter() {
-    if (sorted_.empty()) return get_normal_queue().take_front();
-    caf::mailbox_element_ptr letter = std::move(sorted_.front());
-    sorted_.pop_front();
-    return letter;
+  void sort_by_priority() {
+    mailbox().fetch_more();
+    while (caf::mailbox_element_ptr element = get_normal_queue().take_front()) {
+      SHARDWIRE_RECEIVED_BY(ctrl());
+      const AnyHotMessage* hot = AnyHotMessage::in(*element);
+      const Precedence precedence = hot != nullptr ? hot->precedence() : Precedence();
+      auto it = sorted_.end();
+      while (it != sorted_.begin() && std::prev(it)->precedence.lets_pass(precedence)) --it;
+      sorted_.insert(it, {std::move(element), precedence});
+    }
   }
 
-  // The clock starts at a turn's second message, so that a lone one never reads it.
+  caf::mailbox_element_ptr take_next() {
+    if (sorted_.empty()) return get_normal_queue().take_front();
+    caf::mailbox_element_ptr element = std::move(sorted_.front().element);
+    sorted_.pop_front();
+    return element;
+  }
+
+  // Yields to another actor with a more urgent request, or when the turn is over. Timing starts at
+  // a turn's second message, so that a single message never reads the clock.
   bool must_yield(Time& turn_ends) const {
-    if (!urgencies_.empty() && *urgencies_.rbegin() > opened(sorted_.front()).precedence().priority)
+    if (!priorities_.empty() && *priorities_.rbegin() > sorted_.front().precedence.priority)
       return true;
     const Time now = loop_.now();
     turn_ends = std::min(turn_ends, now + time_per_turn);
     return now >= turn_ends;
   }
 
+  CafActor* self_ = this;  // Sending is const for a `Mailbox`, but not for CAF.
   const Loop& loop_;
-  const Urgencies& urgencies_;
+  QueuedPriorities& priorities_;
+  LoopUnit unit_;
   std::unique_ptr<Actor> actor_;
-  std::deque<caf::mailbox_element_ptr> sorted_;  // Out of the mailbox, while any are urgent.
+  std::deque<Queued> sorted_;  // Messages taken out of the mailbox while any has a priority.
 };
 
-}  // namespace
-
-struct Mailbox::Binding {
-  Binding(caf::actor_system& system, Loop& loop, Urgencies& its_urgencies)
-      : unit(system, loop), urgencies(its_urgencies) {}
-
-  LoopUnit unit;
-  Urgencies& urgencies;
-  caf::actor actor;
-};
-
-template <class Message>
-void Mailbox::send(Message&& message) const {
-  caf::mailbox_element_ptr letter(
-      new Letter<Message>(std::forward<Message>(message), binding_->urgencies));
-  SHARDWIRE_SENDING_TO(binding_->actor->ctrl());
-  binding_->actor->enqueue(std::move(letter), &binding_->unit);
-}
-
-template void Mailbox::send(Request&&) const;
-template void Mailbox::send(Reply&&) const;
-template void Mailbox::send(PeerLost&&) const;
-template void Mailbox::send(LinkChosen&&) const;
-template void Mailbox::send(Alarm&&) const;
-template void Mailbox::send(ErrandDone&&) const;
-template void Mailbox::send(LateAnswer&&) const;
-template void Mailbox::send(Submit&&) const;
-template void Mailbox::send(Cancel&&) const;
-template void Mailbox::send(Abandon&&) const;
-template void Mailbox::send(WorkerJoined&&) const;
-template void Mailbox::send(NodeAdmitted&&) const;
-template void Mailbox::send(NodeGone&&) const;
-template void Mailbox::send(LinkChanged&&) const;
-template void Mailbox::send(EnterBarrier&&) const;
-template void Mailbox::send(Announcement&&) const;
-template void Mailbox::send(SurveyWanted&&) const;
-template void Mailbox::send(Stop&&) const;
-
-// Never destroyed. CAF's destructor needs every thread that has used the system to let go of a
-// thread-local reference, which fails at exit and waits forever for the host's own threads.
-static caf::actor_system& caf_system() {
+// Never destroyed. CAF's destructor needs every thread that has used the system to drop a
+// thread-local reference, which fails at exit and waits forever for the program's own threads.
+caf::actor_system& caf_system() {
   static auto* config = &(new caf::actor_system_config)->load<Coordinator>();
   static auto* system = new caf::actor_system(*config);
   return *system;
 }
 
-Mailbox spawn_actor(Loop& loop, Urgencies& urgencies, const ActorFactory& factory) {
-  const auto binding = std::make_shared<Mailbox::Binding>(caf_system(), loop, urgencies);
-  caf::actor_config config(&binding->unit);
-  binding->actor =
-      caf_system().spawn_class<CafActor, caf::hidden + caf::lazy_init>(config, loop, urgencies);
-  Mailbox mailbox(binding);
-  try {
-    caf::actor_cast<CafActor*>(binding->actor)->adopt(factory(mailbox));
-  } catch (...) {
-    quit_actor(mailbox);
-    throw;
-  }
-  return mailbox;
+CafActor& implementation_of(const caf::actor& actor) { return *caf::actor_cast<CafActor*>(actor); }
+
+}  // namespace
+
+ActorHost::ActorHost(Loop& loop, QueuedPriorities& priorities)
+    : actor_(caf_system().spawn<CafActor, caf::hidden + caf::lazy_init>(&loop, &priorities)) {}
+
+const Mailbox& ActorHost::mailbox() const { return implementation_of(actor_); }
+
+void ActorHost::adopt(std::unique_ptr<Actor> actor, caf::behavior behavior) const {
+  implementation_of(actor_).adopt(std::move(actor), std::move(behavior));
 }
 
-void quit_actor(const Mailbox& actor) {
-  actor.send(Quit{});
-  actor.binding_->unit.await_done();
+void ActorHost::quit() const {
+  caf::anon_send_exit(actor_, caf::exit_reason::user_shutdown);
+  implementation_of(actor_).await_done();
 }
 
 }  // namespace shardwire

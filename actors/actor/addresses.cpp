@@ -120,7 +120,7 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
     addresses.push_back(std::move(address).value());
   }
   if (addresses.empty()) return failure(Code::protocol_error, "{} has no address", name);
-  constexpr auto patience = Channel::Patience::listener_is_up;
+  constexpr auto patience = Channel::DialPolicy::listener_is_up;
   if (std::ranges::count(transports, addresses.back().scheme) == 0) {
     return endpoint.connect(addresses.back(), name, patience);
   }
@@ -140,18 +140,20 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
       for (const Address& address : found) routes.push_back({address});
     }
   }
-  if (std::ranges::none_of(routes, &Status::ok, &Route::obstacle)) {
+  if (std::ranges::none_of(routes, &Status::ok, &Route::failure)) {
     return failure(Code::unreachable, "cannot reach {} at {}: {}", name,
-                   to_string(addresses.back()), obstacles_of(routes));
+                   to_string(addresses.back()), describe_failures(routes));
   }
   return endpoint.connect(std::move(routes), name, patience);
 }
 
-void log_choice(const LinkChosen& choice, const Log& log) {
-  std::string text = fmt::format("linked to {} over {}", choice.name, choice.scheme);
-  if (!choice.passed_over.empty()) text += fmt::format(" ({})", obstacles_of(choice.passed_over));
-  const bool is_expected = std::ranges::all_of(choice.passed_over, [](const Route& route) {
-    return route.obstacle.code() == Code::not_found;
+void log_route(const LinkChanged& change, const Log& log) {
+  const LinkChanged::NewRoute& choice = *change.new_route;
+  std::string text = fmt::format("linked to {} over {}", change.name, choice.scheme);
+  if (!choice.skipped_routes.empty())
+    text += fmt::format(" ({})", describe_failures(choice.skipped_routes));
+  const bool is_expected = std::ranges::all_of(choice.skipped_routes, [](const Route& route) {
+    return route.failure.code() == Code::not_found;
   });
   is_expected ? log.info("{}", text) : log.warn("{}", text);
 }

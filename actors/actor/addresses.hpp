@@ -29,7 +29,7 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
                                 const wire::Addresses& offered, const Context& context);
 
 /// Logs which broker a link uses, and why any faster broker was skipped.
-void log_choice(const LinkChosen& choice, const Log& log);
+void log_route(const LinkChanged& change, const Log& log);
 
 wire::Addresses to_wire(const std::vector<Address>& addresses);
 

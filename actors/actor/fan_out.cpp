@@ -2,44 +2,42 @@
 
 namespace shardwire {
 
-std::vector<FanOut::Ask> FanOut::ask_all(const std::vector<PeerId>& peers,
-                                         const wire::Header& request) {
-  std::vector<Ask> asks;
-  asks.reserve(peers.size());
-  for (const PeerId peer : peers) asks.push_back({peer, request});
-  return asks;
+FanOut::FanOut(const Context& context, Then then)
+    : state_(std::make_shared<State>(State{context, std::move(then)})) {
+  context.defer([weak = std::weak_ptr(state_)] {
+    if (const auto state = weak.lock()) state->finish_if_complete();
+  });
 }
 
-std::uint64_t FanOut::start(std::vector<Ask> asks, Then then) {
-  Round round{{}, Replies(asks.size()), std::move(then)};
-  if (asks.empty()) {
-    round.then(round.replies);
-    return 0;
-  }
-  const std::uint64_t id = ++last_id_;
-  for (std::size_t i = 0; i < asks.size(); ++i) {
-    round.awaited[i] = asks[i].peer;
-    endpoint_.request(asks[i].peer, {.frame = {std::move(asks[i].request)}, .tag = {id, i}});
-  }
-  open_[id] = std::move(round);
-  return id;
+Continuation FanOut::add(std::uint64_t target) {
+  const std::size_t index = state_->replies.size();
+  state_->replies.emplace_back();
+  state_->awaited[index] = target;
+  return state_->context.then([weak = std::weak_ptr(state_), index](Reply& reply) {
+    const auto state = weak.lock();
+    if (!state) return;
+    state->replies[index] = {nullptr, reply.fate, std::move(reply.status), std::move(reply.frame)};
+    state->awaited.erase(index);
+    state->finish_if_complete();
+  });
 }
 
-std::string FanOut::awaited(std::uint64_t id) const {
-  const auto found = open_.find(id);
-  if (found == open_.end()) return "a node";
-  return endpoint_.describe(found->second.awaited.begin()->second).name;
+void FanOut::State::finish_if_complete() {
+  if (!then || !awaited.empty()) return;
+  Replies all = std::move(replies);
+  std::exchange(then, nullptr)(all);
 }
 
-void FanOut::on(Reply& reply) {
-  const auto found = open_.find(reply.tag.call);
-  if (found == open_.end()) return;
-  const std::size_t part = reply.tag.part;
-  found->second.awaited.erase(part);
-  found->second.replies[part] = std::move(reply);
-  if (!found->second.awaited.empty()) return;
-  Round round = std::move(open_.extract(found).mapped());
-  round.then(round.replies);
+std::vector<std::uint64_t> FanOut::awaited() const {
+  std::vector<std::uint64_t> targets;
+  if (!state_) return targets;
+  for (const auto& [index, target] : state_->awaited) targets.push_back(target);
+  return targets;
+}
+
+Status first_failure(const FanOut::Replies& replies) {
+  const auto failed = std::ranges::find_if_not(replies, &Status::ok, &Reply::status);
+  return failed == replies.end() ? Status() : failed->status;
 }
 
 }  // namespace shardwire

@@ -1,45 +1,47 @@
 #pragma once
 
-#include "transport/delivery/endpoint.hpp"
+#include "actors/actor/actor.hpp"
 
 namespace shardwire {
 
-/// Sends requests to several peers at once, and goes on when each has its reply. They have no
-/// deadlines: a peer that never answers is declared dead in the end.
+/// Gathers the replies to several requests, and runs a function in the actor when all are in.
+/// Destroying or replacing the fan-out cancels that function, but the requests are still sent.
+///
+///     saving_ = FanOut(context, [](FanOut::Replies& replies) { ... });
+///     for (PeerId shard : shards) endpoint.request(shard, {.frame = ..., .then =
+///     saving_.add(shard)});
 class FanOut {
  public:
-  struct Ask {
-    PeerId peer;
-    wire::Header request;
-  };
-  /// In the order of the requests.
-  using Replies = std::vector<Reply>;
+  using Replies = std::vector<Reply>;  ///< In the order of the calls of `add`.
   using Then = std::function<void(Replies&)>;
 
-  explicit FanOut(Endpoint& endpoint) : endpoint_(endpoint) {}
+  FanOut() = default;
+  /// `then` runs in a later message, even if no request is added.
+  FanOut(const Context& context, Then then);
 
-  static std::vector<Ask> ask_all(const std::vector<PeerId>& peers, const wire::Header& request);
+  /// Returns the continuation for one more request. Add them all before the current handler ends.
+  /// `target` is the caller's name for the request's destination, such as a peer or a rank.
+  Continuation add(std::uint64_t target);
 
-  /// Returns the round's id. With nobody to ask, `then` runs at once, and the id is 0.
-  std::uint64_t start(std::vector<Ask> asks, Then then);
-  /// Its requests still arrive.
-  void forget(std::uint64_t id) { open_.erase(id); }
-  /// The name of a peer that has not answered yet.
-  std::string awaited(std::uint64_t id) const;
-
-  static bool owns(const Reply& reply) { return reply.tag.call >> 62U == 1; }
-  void on(Reply& reply);
+  /// Whether `then` has yet to run.
+  bool is_open() const { return state_ && state_->then; }
+  /// The targets that have not answered yet.
+  std::vector<std::uint64_t> awaited() const;
 
  private:
-  struct Round {
-    std::map<std::size_t, PeerId> awaited;
-    Replies replies;
+  struct State {
+    void finish_if_complete();
+
+    const Context& context;
     Then then;
+    Replies replies{};
+    std::map<std::size_t, std::uint64_t> awaited{};  // Targets, by index in `replies`.
   };
 
-  Endpoint& endpoint_;
-  std::map<std::uint64_t, Round> open_;
-  std::uint64_t last_id_ = std::uint64_t{1} << 62U;
+  std::shared_ptr<State> state_;
 };
+
+/// Ok if all replies are.
+Status first_failure(const FanOut::Replies& replies);
 
 }  // namespace shardwire

@@ -15,7 +15,7 @@ class Pool {
   virtual void run(Task task) = 0;
 };
 
-/// What nodes run on: real loops, threads and files or simulated ones, and the user's extensions.
+/// What nodes run on: loops, threads and files, real or simulated, and the user's extensions.
 struct Platform {
   std::function<std::unique_ptr<Loop>()> make_loop;
   std::function<std::unique_ptr<Pool>(Loop&)> make_pool;

@@ -16,14 +16,7 @@ class TaskCall final : public ControlCall {
 
   std::uint64_t task() const { return task_; }
 
-  bool changes_things() const override { return true; }
-
-  std::optional<Frame> retraction(const Status& /*cause*/, bool started) const override {
-    if (!started) return std::nullopt;
-    Frame request;
-    request.header.set_give_up_task(task_);
-    return request;
-  }
+  bool has_effects() const override { return true; }
 
  private:
   std::uint64_t task_;

@@ -45,9 +45,9 @@ void check_pair(const auto& whole, const auto& part, std::optional<std::size_t> 
 }
 
 void check_block(const Communicator& members, const auto& whole, const auto& part) {
-  const Group::Block own = block_of(whole.count, members.place, members.size());
+  const Group::Block own = block_of(whole.count, members.group_rank, members.size());
   require(part.count == own.count, "of {} elements, the block of group rank {} has {}, not {}",
-          whole.count, members.place, own.count, part.count);
+          whole.count, members.group_rank, own.count, part.count);
   check_pair(whole, part, own.first);
 }
 
@@ -94,9 +94,9 @@ Rpc start(const std::shared_ptr<Session>& session, std::shared_ptr<const Communi
     signature.narrow = signature.type == Type::float32 && session->narrows(options.wire);
     call->signature = signature;
     call->label.bytes = signature.count * size_of(signature.type);
-    call->schedule = make_schedule(collective, call->members->place, call->members->size());
+    call->schedule = make_schedule(collective, call->members->group_rank, call->members->size());
   } catch (const std::exception& error) {
-    call->objection = failure_from(error);
+    call->early_failure = failure_from(error);
   }
   return session->submit(call);
 }
@@ -106,13 +106,13 @@ Rpc start_message(const std::shared_ptr<Session>& session, const Communicator& g
                   int other, const WireOptions& options, const auto& describe) {
   const std::string_view verb = sends ? "send" : "receive";
   if (other < 0 || std::cmp_greater_equal(other, group.size()) ||
-      std::cmp_equal(other, group.place)) {
+      std::cmp_equal(other, group.group_rank)) {
     return session->submit(
         make_recycled<CollectiveCall>(session, nullptr, verb, options.timeout),
         failure(Code::invalid_argument, "group rank {} is not another member of this group of {}",
                 other, group.size()));
   }
-  std::vector<int> ranks{group.ranks[group.place], group.ranks[other]};
+  std::vector<int> ranks{group.ranks[group.group_rank], group.ranks[other]};
   if (!sends) std::swap(ranks[0], ranks[1]);
   return start(session, make_recycled<Communicator>(std::move(ranks), sends ? 0 : 1, group.key),
                verb, options, describe);
@@ -122,7 +122,7 @@ Rpc start_message(const std::shared_ptr<Session>& session, const Communicator& g
 
 const std::vector<int>& Group::ranks() const { return members_->ranks; }
 
-int Group::place() const { return static_cast<int>(members_->place); }
+int Group::place() const { return static_cast<int>(members_->group_rank); }
 
 Group::Block Group::block(std::size_t count, int group_rank) const {
   const bool exists = group_rank >= 0 && group_rank < size();

@@ -10,7 +10,7 @@ namespace {
 
 Status block_until(const Call& call, const Condition& done) {
   if (done()) return {};
-  Loop& loop = call.session().loop();
+  Loop& loop = session_of(call).loop();
   if (loop.is_current()) {
     return {Code::would_deadlock, "a continuation must not wait for a call; use then or co_await"};
   }
@@ -48,7 +48,7 @@ void Rpc::then(std::function<void(Status)> continuation) const {
 void Rpc::cancel() const {
   if (!call_) return;
   const std::shared_ptr<Call> call = call_;
-  call->session().cancel(*call);
+  session_of(*call).cancel(*call);
   if (call->status().code() == Code::cancelled) call->mark_seen();
 }
 
@@ -70,7 +70,7 @@ Result<std::size_t> wait_any(std::span<const Rpc> rpcs) {
 
   const Call& call = *rpcs.front().call_;
   if (std::ranges::any_of(
-          rpcs, [&](const Rpc& rpc) { return &rpc.call_->session() != &call.session(); })) {
+          rpcs, [&](const Rpc& rpc) { return &session_of(*rpc.call_) != &session_of(call); })) {
     return Status(Code::invalid_argument, "wait_any's calls must belong to one worker");
   }
   Status waited = block_until(call, [&] { return first_ready() < rpcs.size(); });

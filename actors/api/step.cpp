@@ -14,20 +14,15 @@ class StepCall final : public ControlCall {
   }
 
   void on_submit() override {
-    staged_ = session().tables().take_staged();
-    *add_part(Part::scheduler).frame.header.mutable_step() = staged_;
-  }
-
-  std::optional<Frame> retraction(const Status& /*cause*/, bool started) const override {
-    if (!started) return std::nullopt;
-    Frame request;
-    request.header.mutable_give_up_step();
-    return request;
+    staged_ = session_of(*this).tables().take_staged();
+    wire::Header request;
+    *request.mutable_step() = staged_;
+    ask_scheduler(request);
   }
 
  private:
   void conclude(const Status& /*status*/) override {
-    if (replies().empty()) session().tables().put_back(staged_);
+    if (replies().empty()) session_of(*this).tables().put_back(staged_);
   }
 
   wire::Step staged_;

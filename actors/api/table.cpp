@@ -152,11 +152,11 @@ Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
     return RowBatch();
   }
   const auto call =
-      std::make_shared<ScanCall>(session_, *table_, cursor.shard_, cursor.place_, options);
+      std::make_shared<ScanCall>(session_, *table_, cursor.shard_, cursor.position_, options);
   call->priority = priority_;
   if (Status status = session_->run(call); !status.ok()) return status;
-  cursor.place_ = call->replies().front().scan_next();
-  cursor.done_ = cursor.place_ == 0 && ++cursor.shard_ == shards;
+  cursor.position_ = call->replies().front().scan_next();
+  cursor.done_ = cursor.position_ == 0 && ++cursor.shard_ == shards;
   return call->batch();
 }
 

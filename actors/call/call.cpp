@@ -1,22 +1,21 @@
 #include "actors/call/call.hpp"
 
-#include "actors/worker/session.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
 
-Call::Call(std::shared_ptr<Session> session, Kind kind,
+Call::Call(std::shared_ptr<CallOwner> owner, Kind kind,
            std::optional<std::chrono::milliseconds> timeout)
-    : session_(std::move(session)),
+    : owner_(std::move(owner)),
       kind_(kind),
-      started_(session_->loop().now()),
-      deadline_(after(started_, timeout.value_or(*session_->settings().timeout))),
+      started_(owner_->loop().now()),
+      deadline_(after(started_, timeout.value_or(*owner_->settings().timeout))),
       must_be_seen_(writes() || kind == Kind::save) {}
 
-Call::~Call() { session_->forget(id_); }
+Call::~Call() { owner_->forget(id_); }
 
 Status Call::reserve(std::size_t bytes) {
-  Status status = session_->reserve(bytes, deadline_);
+  Status status = owner_->reserve(bytes, deadline_);
   if (status.ok()) reserved_bytes_ = bytes;
   return status;
 }
@@ -24,20 +23,20 @@ Status Call::reserve(std::size_t bytes) {
 std::size_t Call::overhead_for(std::size_t keys, std::size_t bytes,
                                std::size_t bytes_per_part) const {
   constexpr std::size_t plan_bytes_per_key = 12;
-  const std::size_t parts = std::min(
-      keys, session_->roster().shards_size() + (bytes / *session_->settings().chunk_bytes));
+  const std::size_t parts =
+      std::min(keys, owner_->shard_count() + (bytes / *owner_->settings().chunk_bytes));
   return call_overhead_bytes + (parts * (part_overhead_bytes + bytes_per_part)) +
          (keys * plan_bytes_per_key);
 }
 
 void Call::release() {
-  if (ended_ && status_.ok()) return;  // Who holds it matters no more.
+  if (ended_ && status_.ok()) return;  // After a success, the count of holders is not needed.
   {
     const std::scoped_lock lock(mutex_);
     if (--holders_ > 0 || !continuations_.empty()) return;
     if (ended_) return report_if_unseen();
   }
-  session_->abandon(*this);
+  owner_->abandon(*this);
 }
 
 void Call::then(std::function<void(Status)> continuation) {
@@ -56,7 +55,7 @@ void Call::let_go() {
 
 Status Call::take_unseen_failure() {
   must_be_seen_ = true;
-  return session_->take_unseen_failure(kind_ == Kind::save);
+  return owner_->take_unseen_failure(kind_ == Kind::save);
 }
 
 void Call::end(Status status) {
@@ -66,7 +65,7 @@ void Call::end(Status status) {
   } else if (kind_ == Kind::flush) {
     status = take_unseen_failure();
   }
-  session_->unreserve(reserved_bytes_);
+  owner_->unreserve(reserved_bytes_);
   conclude(status);
   record(*this, status);
 
@@ -89,18 +88,18 @@ void Call::end_within(const Call& whole, const Status& status) {
 
 void Call::record(const Call& whole, const Status& status) const {
   if (!label.call.empty())
-    session_->record(whole.id_, label, session_->loop().now() - whole.started_, status);
+    owner_->record(whole.id_, label, owner_->loop().now() - whole.started_, status);
 }
 
 void Call::run_later(std::function<void(Status)> continuation) {
-  session_->run_callback([self = shared_from_this(), continuation = std::move(continuation)] {
+  owner_->run_callback([self = shared_from_this(), continuation = std::move(continuation)] {
     continuation(self->status_);
   });
 }
 
 void Call::report_if_unseen() {
   if (status_.ok() || !must_be_seen_ || seen_.exchange(true)) return;
-  session_->keep_unseen_failure(status_, kind_ == Kind::save);
+  owner_->keep_unseen_failure(status_, kind_ == Kind::save);
 }
 
 }  // namespace shardwire

@@ -6,14 +6,14 @@
 
 namespace shardwire {
 
-/// A call that the collective actor runs. With no members, it is the worker's farewell to its
-/// groups, which ends when they have all that it sent.
+/// A call that the collective actor runs. With no members, it means that the worker is leaving: it
+/// then ends when the other workers have received all that this one sent.
 class CollectiveCall final : public Call {
  public:
-  CollectiveCall(std::shared_ptr<Session> session, std::shared_ptr<const Communicator> its_members,
+  CollectiveCall(std::shared_ptr<CallOwner> owner, std::shared_ptr<const Communicator> communicator,
                  std::string_view verb, std::optional<std::chrono::milliseconds> timeout)
-      : Call(std::move(session), Kind::collective, timeout),
-        members(std::move(its_members)),
+      : Call(std::move(owner), Kind::collective, timeout),
+        members(std::move(communicator)),
         verb_(verb) {
     if (verb != "close") label = {verb};
   }
@@ -21,12 +21,12 @@ class CollectiveCall final : public Call {
   std::string subject() const override { return std::string(verb_); }
 
   const std::shared_ptr<const Communicator> members;
-  RestartCounts generations;
+  RestartCounts restart_counts;
   Signature signature;
   Schedule schedule;
-  /// A call with a bad argument is submitted too, so that the other members fail with it.
-  Status objection;
-  /// Of a farewell, once it has ended.
+  /// Why the call failed before it could run. It is submitted anyway, so that the others fail too.
+  Status early_failure;
+  /// When leaving: which collectives this worker has finished. Set once the call has ended.
   std::unique_ptr<wire::Leave> progress;
 
  private:

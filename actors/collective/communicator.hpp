@@ -15,16 +15,15 @@ namespace shardwire {
 /// The participants in a sequence of collectives: a group, or one direction between two of its
 /// members. Every member computes the same `key`, so creating a communicator needs no messages.
 struct Communicator {
-  Communicator(std::vector<int> member_ranks, std::uint32_t group_rank,
-               std::uint64_t parent_key = 0)
+  Communicator(std::vector<int> member_ranks, std::uint32_t own_index, std::uint64_t parent_key = 0)
       : ranks(std::move(member_ranks)),
-        place(group_rank),
+        group_rank(own_index),
         key(XXH3_64bits_withSeed(ranks.data(), ranks.size() * sizeof(int), parent_key)) {}
 
   std::uint32_t size() const { return static_cast<std::uint32_t>(ranks.size()); }
 
   std::vector<int> ranks;
-  std::uint32_t place;  ///< This worker's group rank: its index in `ranks`.
+  std::uint32_t group_rank;  ///< This worker's group rank: its index in `ranks`.
   std::uint64_t key;
 };
 
@@ -47,7 +46,7 @@ class RestartCounts {
   }
 
   /// The id of the members' sequence of collectives. Replacing any member starts a new sequence.
-  std::uint64_t line_of(const Communicator& members) const {
+  std::uint64_t sequence_of(const Communicator& members) const {
     std::uint64_t sequence = members.key;
     if (!replaced_) return sequence;
     for (const int rank : members.ranks) {

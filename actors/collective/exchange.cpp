@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "actors/protocol/job_shape.hpp"
 #include "actors/protocol/streams.hpp"
-#include "actors/scheduler/cluster_membership.hpp"
 #include "proto/failure.hpp"
 #include "storage/memory/borrowed.hpp"
 #include "transport/delivery/stream.hpp"
@@ -19,20 +19,21 @@ static_assert(2 * max_chunks_in_flight * (max_chunk_bytes + request_overhead_byt
 
 }  // namespace
 
-Exchange::Exchange(const CollectiveCall& call, Name name, PeerConnections& peers,
-                   const SegmentPool& pool)
+Exchange::Exchange(const CollectiveCall& call, Name name, CollectiveLinks& links,
+                   const SegmentPool& pool, AwaitAck await_ack)
     : call_(call),
       flows_(call.schedule.flows),
       name_(name),
-      peers_(peers),
+      links_(links),
       pool_(pool),
+      await_ack_(std::move(await_ack)),
       wire_size_(call.signature.narrow ? 2 : size_of(call.signature.type)),
       open_flows_(flows_.size()) {
   progress_.reserve(flows_.size());
   for (const Flow& flow : flows_) {
     const std::size_t first = inboxes_.size();
     for (const std::uint32_t group_rank : flow.sources) {
-      if (group_rank == call.members->place) continue;
+      if (group_rank == call.members->group_rank) continue;
       inbox_of_.try_emplace({flow.in_lane, group_rank}, inboxes_.size());
       inboxes_.push_back({group_rank, progress_.size()});
     }
@@ -48,7 +49,7 @@ Exchange::~Exchange() {
   for (Inbox& inbox : inboxes_) {
     for (Piece& piece : inbox.pieces) answer(piece);
     for (std::size_t ahead = 0; inbox.lent_to != 0 && ahead <= max_chunks_in_flight; ++ahead) {
-      peers_.endpoint().stop_expecting(
+      links_.endpoint().stop_expecting(
           inbox.lent_to, landing_of(flows_[inbox.flow].in_lane, inbox.arrived + ahead));
     }
   }
@@ -59,7 +60,7 @@ void Exchange::start() {
   for (Inbox& inbox : inboxes_) {
     const Flow& flow = flows_[inbox.flow];
     if (flow.sources.size() > 1 || call_.signature.narrow || is_posted(flow)) continue;
-    inbox.lent_to = peers_.link_from(call_.members->ranks[inbox.group_rank]);
+    inbox.lent_to = links_.link_from(call_.members->ranks[inbox.group_rank]);
     for (std::size_t chunk = 0; inbox.lent_to != 0 && chunk < max_chunks_in_flight; ++chunk)
       expect(inbox, chunk);
   }
@@ -71,7 +72,7 @@ bool Exchange::is_posted(const Flow& flow) const {
 }
 
 std::uint64_t Exchange::landing_of(std::uint32_t lane, std::size_t chunk) const {
-  const std::array<std::uint64_t, 4> name{name_.line, name_.number, lane, chunk};
+  const std::array<std::uint64_t, 4> name{name_.sequence, name_.number, lane, chunk};
   return XXH3_64bits(name.data(), sizeof name) | (std::uint64_t{1} << 63U);
 }
 
@@ -80,7 +81,7 @@ void Exchange::expect(const Inbox& inbox, std::size_t chunk) {
   const Flow& flow = flows_[inbox.flow];
   if (chunk >= progress_[inbox.flow].chunks) return;
   std::byte* start = flow.destination + (chunk * call_.schedule.chunk_count * wire_size_);
-  peers_.endpoint().expect(inbox.lent_to, landing_of(flow.in_lane, chunk),
+  links_.endpoint().expect(inbox.lent_to, landing_of(flow.in_lane, chunk),
                            borrow_output({start, count_of(flow, chunk) * wire_size_}));
 }
 
@@ -102,7 +103,7 @@ Status Exchange::take(Request& request) {
   };
   const Communicator& members = *call_.members;
   const auto found = inbox_of_.find(std::pair(piece.lane(), piece.sender()));
-  const int ours = members.ranks[members.place];
+  const int ours = members.ranks[members.group_rank];
   const int theirs = members.ranks[std::min(piece.sender(), members.size() - 1)];
   if (const Signature other_call = read_signature(piece); other_call != call_.signature) {
     return refuse(failure(Code::conflict, "worker {} called {}, but worker {} called {}", ours,
@@ -121,9 +122,9 @@ Status Exchange::take(Request& request) {
     return refuse({Code::protocol_error, "a piece has the wrong size"});
   }
   ++inbox.arrived;
-  peers_.on_heard(theirs, request.from.peer, theirs < ours);
+  links_.on_heard(theirs, request.from.peer, theirs < ours);
   if (inbox.lent_to != 0) {
-    peers_.endpoint().stop_expecting(inbox.lent_to, landing_of(flow.in_lane, inbox.arrived - 1));
+    links_.endpoint().stop_expecting(inbox.lent_to, landing_of(flow.in_lane, inbox.arrived - 1));
     expect(inbox, inbox.arrived - 1 + max_chunks_in_flight);
   }
   inbox.pieces.push_back(std::move(taken));
@@ -131,12 +132,11 @@ Status Exchange::take(Request& request) {
   return {};
 }
 
-void Exchange::on_answer(std::size_t part) {
-  const std::uint32_t size = call_.members->size();
-  const auto found = unanswered_.find(part / size);
+void Exchange::on_acknowledged(std::size_t chunk, std::uint32_t group_rank) {
+  const auto found = unanswered_.find(chunk);
   if (found == unanswered_.end()) return;
   Sent& sent = found->second;
-  std::erase(sent.targets, part % size);
+  std::erase(sent.targets, group_rank);
   if (!sent.targets.empty()) return;
   const std::size_t flow = sent.flow;
   sent.borrowed.give_back();  // A link may still be resending the chunk.
@@ -145,31 +145,30 @@ void Exchange::on_answer(std::size_t part) {
   advance(flow);
 }
 
-void Exchange::excuse(std::uint32_t group_rank) {
-  std::vector<std::size_t> parts;
-  parts.reserve(unanswered_.size());
-  for (const auto& [id, sent] : unanswered_)
-    parts.push_back((id * call_.members->size()) + group_rank);
-  for (const std::size_t part : parts) on_answer(part);
+void Exchange::on_member_finished(std::uint32_t group_rank) {
+  std::vector<std::size_t> chunks;
+  chunks.reserve(unanswered_.size());
+  for (const auto& [chunk, sent] : unanswered_) chunks.push_back(chunk);
+  for (const std::size_t chunk : chunks) on_acknowledged(chunk, group_rank);
 }
 
-std::string Exchange::blame() const {
-  std::set<std::uint32_t> silent;
-  std::set<std::uint32_t> slow;
+std::string Exchange::describe_wait() const {
+  std::set<NodeId> silent;
+  std::set<NodeId> slow;
   const Communicator& members = *call_.members;
   for (const Inbox& inbox : inboxes_) {
     if (inbox.arrived == progress_[inbox.flow].chunks || !inbox.pieces.empty()) continue;
     const bool never_came = inbox.arrived == 0 && flows_[inbox.flow].sources_send_at_once;
-    (never_came ? silent : slow).insert(members.ranks[inbox.group_rank]);
+    (never_came ? silent : slow).insert(worker_id(members.ranks[inbox.group_rank]));
   }
   for (const auto& [id, sent] : unanswered_) {
-    for (const std::uint32_t group_rank : sent.targets) slow.insert(members.ranks[group_rank]);
+    for (const std::uint32_t group_rank : sent.targets)
+      slow.insert(worker_id(members.ranks[group_rank]));
   }
   if (!silent.empty()) {
-    return list_ranks("worker", {silent.begin(), silent.end()}) + " did not take part in time";
+    return list_nodes({silent.begin(), silent.end()}) + " did not take part in time";
   }
-  return list_ranks("worker", {slow.begin(), slow.end()}) +
-         " stopped, or waited for another worker";
+  return list_nodes({slow.begin(), slow.end()}) + " stopped, or waited for another worker";
 }
 
 std::size_t Exchange::count_of(const Flow& flow, std::size_t chunk) const {
@@ -214,7 +213,7 @@ void Exchange::run_chunk(std::size_t index) {
   operands_.reserve(flow.sources.size());
   const Inbox* inbox = inboxes_.data() + progress.first_inbox;
   for (const std::uint32_t group_rank : flow.sources) {
-    const bool is_own = group_rank == call_.members->place;
+    const bool is_own = group_rank == call_.members->group_rank;
     operands_.push_back(
         {is_own ? flow.own + offset : inbox++->pieces.front().bytes.data(), !is_own});
   }
@@ -245,7 +244,7 @@ void Exchange::run_chunk(std::size_t index) {
 
 CopyStrategy* Exchange::copy_strategy_for(const Flow& flow) const {
   for (const std::uint32_t target : flow.targets) {
-    if (CopyStrategy* copy_strategy = peers_.copy_strategy_to(call_.members->ranks[target]))
+    if (CopyStrategy* copy_strategy = links_.copy_strategy_to(call_.members->ranks[target]))
       return copy_strategy;
   }
   return nullptr;
@@ -255,24 +254,24 @@ CopyStrategy* Exchange::copy_strategy_for(const Flow& flow) const {
 Bytes Exchange::make_payload(const Flow& flow, const Reduction& reduction, bool is_post,
                              Bytes& borrowed) const {
   const std::size_t bytes = reduction.count * wire_size_;
-  const auto fill = [&](const MutableBytes& scratch, bool past_cache) {
+  const auto fill = [&](const MutableBytes& scratch, bool non_temporal) {
     Reduction filling = reduction;
-    filling.onward = scratch.data();
-    filling.past_cache = past_cache;
+    filling.send_buffer = scratch.data();
+    filling.non_temporal = non_temporal;
     run(filling);
   };
   CopyStrategy* copy_strategy = is_post ? nullptr : copy_strategy_for(flow);
   if (const MutableBytes shared = copy_strategy != nullptr ? pool_.take(bytes) : MutableBytes();
       !shared.empty()) {
     if (reduction.destination == nullptr && reduction.operands.size() == 1) {
-      copy_strategy->run(bytes, [&](bool past_cache) { fill(shared, past_cache); });
+      copy_strategy->run(bytes, [&](bool non_temporal) { fill(shared, non_temporal); });
     } else {
-      fill(shared, copy_strategy->past_cache());
+      fill(shared, copy_strategy->non_temporal());
     }
     return shared;
   }
 
-  const bool is_own = reduction.operands.size() == 1 && !reduction.operands.front().has_travelled;
+  const bool is_own = reduction.operands.size() == 1 && !reduction.operands.front().is_received;
   if (!is_post && !reduction.narrow && (is_own || reduction.destination != nullptr)) {
     if (!is_own) run(reduction);
     return borrowed = borrow_input(
@@ -287,27 +286,27 @@ void Exchange::send(const Flow& flow, std::size_t chunk, const Bytes& payload) {
   const bool is_post = is_posted(flow);
   const Communicator& members = *call_.members;
   for (const std::uint32_t target : flow.targets) {
-    Outgoing request{.bytes = payload.size(),
-                     .tag = {call_.id(), (chunks_sent_ * members.size()) + target}};
+    Outgoing request{.bytes = payload.size()};
+    if (!is_post) request.then = await_ack_(chunks_sent_, target);
     wire::Header& header = request.frame.header;
     header.set_is_post(is_post);
     if (!is_post) header.set_landing(landing_of(flow.out_lane, chunk));
-    header.set_stream(is_post ? post_stream : stream_of_line(name_.line));
+    header.set_stream(is_post ? post_stream : stream_of_sequence(name_.sequence));
     wire::Piece& piece = *header.mutable_piece();
-    piece.set_line(name_.line);
+    piece.set_line(name_.sequence);
     piece.set_number(name_.number);
-    piece.set_sender(members.place);
+    piece.set_sender(members.group_rank);
     piece.set_lane(flow.out_lane);
     piece.set_flow_count(flow.count);
     write_signature(call_.signature, piece);
     request.frame.parts[0] = payload;
-    peers_.send(members.ranks[target], std::move(request));
+    links_.send(members.ranks[target], std::move(request));
   }
 }
 
 void Exchange::answer(Piece& piece) {
   piece.bytes = {};
-  if (piece.answer_to) peers_.acknowledge(*piece.answer_to);
+  if (piece.answer_to) links_.endpoint().reply(*piece.answer_to);
 }
 
 }  // namespace shardwire

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/collective/collective_call.hpp"
-#include "actors/collective/peer_connections.hpp"
+#include "actors/collective/collective_links.hpp"
 #include "storage/kernels/reduction.hpp"
 #include "storage/memory/segment_pool.hpp"
 
@@ -13,11 +13,15 @@ namespace shardwire {
 class Exchange {
  public:
   struct Name {
-    std::uint64_t line;  ///< The sequence's id.
+    std::uint64_t sequence;  ///< The sequence's id.
     std::uint64_t number;
   };
 
-  Exchange(const CollectiveCall& call, Name name, PeerConnections& peers, const SegmentPool& pool);
+  /// Makes the continuation that calls `on_acknowledged` with the same arguments.
+  using AwaitAck = std::function<Continuation(std::size_t chunk, std::uint32_t group_rank)>;
+
+  Exchange(const CollectiveCall& call, Name name, CollectiveLinks& links, const SegmentPool& pool,
+           AwaitAck await_ack);
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   /// Acknowledges the pieces still held, and stops using the caller's memory.
@@ -26,15 +30,14 @@ class Exchange {
   void start();
   /// Handles an incoming piece. Fails if the sender's call does not match ours.
   Status take(Request& request);
-  /// Handles the acknowledgement of a piece. `part` comes from the tag that `send` gave it.
-  void on_answer(std::size_t part);
+  void on_acknowledged(std::size_t chunk, std::uint32_t group_rank);
   /// Stops waiting for acknowledgements from a member that has finished, and so has all its pieces.
-  void excuse(std::uint32_t group_rank);
+  void on_member_finished(std::uint32_t group_rank);
 
   bool done() const { return open_flows_ == 0 && unanswered_.empty(); }
 
   /// Names the workers that this collective is waiting for, for a timeout message.
-  std::string blame() const;
+  std::string describe_wait() const;
 
  private:
   struct Piece {
@@ -83,8 +86,9 @@ class Exchange {
   const CollectiveCall& call_;
   const RecycledVector<Flow>& flows_;
   Name name_;
-  PeerConnections& peers_;
+  CollectiveLinks& links_;
   const SegmentPool& pool_;
+  AwaitAck await_ack_;
   std::size_t wire_size_;  ///< Bytes per element on the wire.
 
   RecycledVector<Progress> progress_;

@@ -12,12 +12,13 @@
 
 namespace shardwire {
 
-/// What a worker knows of those that have left, died, been replaced or cannot be reached.
+/// A worker's copy of the scheduler's news about workers that have left, died or been replaced,
+/// plus those that it cannot reach itself.
 class FailedRanks {
  public:
   void learn(const wire::WorkerNews& news) {
-    const auto age = [](const wire::WorkerNews& it) {
-      return std::pair(it.generation(), it.has_cause());
+    const auto age = [](const wire::WorkerNews& entry) {
+      return std::pair(entry.generation(), entry.has_cause());
     };
     const auto rank = static_cast<int>(news.rank());
     if (age(news) < age(news_[rank])) return;  // A resent answer can come after later news.
@@ -25,13 +26,13 @@ class FailedRanks {
     lost_.erase(rank);
   }
 
-  /// Until the scheduler has other news of it.
+  /// Marks a worker as unreachable, until the scheduler sends news of it.
   void lose(int rank, const Status& cause) {
     lost_.insert(rank);
     *news_[rank].mutable_cause() = to_wire(cause);
   }
 
-  /// Whether the other workers hear all of this from the scheduler.
+  /// Whether all of this came from the scheduler, so that the other workers learn it too.
   bool are_common_knowledge() const { return lost_.empty(); }
 
   bool is_gone(int rank) const {
@@ -40,21 +41,21 @@ class FailedRanks {
   }
 
   /// Fails if a member is gone that had not finished this collective.
-  Status check(const Communicator& members, const RestartCounts& generations, std::uint64_t line,
-               std::uint64_t number) const {
+  Status check(const Communicator& members, const RestartCounts& restart_counts,
+               std::uint64_t sequence, std::uint64_t number) const {
     if (news_.empty()) return {};
     for (const int rank : members.ranks) {
       const auto found = news_.find(rank);
       if (found == news_.end()) continue;
       const wire::WorkerNews& news = found->second;
-      if (news.generation() > generations.of(rank)) {
+      if (news.generation() > restart_counts.of(rank)) {
         return failure(Code::unreachable,
                        "worker {} died and was replaced; meet it at worker.barrier first", rank);
       }
-      const auto has_finished = [&](const wire::Leave::Line& it) {
-        return it.id() == line && it.finished() >= number;
+      const auto has_finished = [&](const wire::Leave::Line& entry) {
+        return entry.id() == sequence && entry.finished() >= number;
       };
-      if (news.has_cause() && news.generation() == generations.of(rank) &&
+      if (news.has_cause() && news.generation() == restart_counts.of(rank) &&
           std::ranges::none_of(news.leave().lines(), has_finished)) {
         return from_wire(news.cause());
       }

@@ -1,76 +1,65 @@
 #pragma once
 
 #include "actors/actor/actor.hpp"
-#include "storage/kernels/copy_strategy.hpp"
 #include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {
 
-/// A worker's links to other workers. It listens once it is asked to, and dials a worker when it
-/// first has something for it, after asking the scheduler where that one is.
+/// A worker's links to other workers, which collectives and services share. The worker listens only
+/// once it needs to, and dials another worker only when it has something to send to it.
 class PeerConnections {
  public:
-  /// The tag of the scheduler's answers about where a rank is. Their part is the rank.
-  static constexpr std::uint64_t lookup_tag = -1;
+  using WithLink = std::function<void(const Result<PeerId>&)>;
 
-  /// `uplink` leads to the scheduler.
+  /// `uplink` is the worker's endpoint for the scheduler and the shards.
   PeerConnections(const Context& context, Endpoint& uplink, PeerId scheduler)
       : context_(context),
         uplink_(uplink),
         scheduler_(scheduler),
-        endpoint_(context.loop, *context.settings.token, context.self) {}
+        endpoint_(context.loop, *context.settings.token, context.self, uplink.incarnation()) {}
 
-  /// Listens, and tells the scheduler where. Throws `Error`.
-  void announce(Tag tag);
-
-  void send(int rank, Outgoing&& request);
-  void acknowledge(const Request& request) {
-    if (!request.frame.header.is_post()) endpoint_.reply(request.from);
-  }
-  void acknowledge(const ReturnAddress& from) { endpoint_.reply(from); }
-
-  /// Sends a request behind all posts to it. Returns how many replies will come.
-  std::size_t flush(int rank, Tag tag);
-  /// Null unless that worker reads our segments in place.
-  CopyStrategy* copy_strategy_to(int rank);
-  std::optional<int> rank_of(PeerId peer) const;
-
-  /// Takes the scheduler's answer. A failure means that the rank cannot be reached.
-  Status on_found(const Reply& reply);
-  void on_linked(const LinkChosen& choice);
-
-  /// Notes where its pieces come from. On one link both ways, TCP's acknowledgements ride with the
-  /// data, so if it `leads` we send there too, from the next `swap_links` on.
-  void on_heard(int rank, PeerId peer, bool leads);
-
-  /// Where it was last heard. 0 if nowhere, or its pieces stay in its own memory.
-  PeerId link_from(int rank) const;
   Endpoint& endpoint() { return endpoint_; }
 
-  /// Call while no flow is under way, since their pieces must keep their order.
-  void swap_links();
+  /// Starts to listen, and tells the scheduler where. The reply lists the workers that have gone or
+  /// were replaced, and later changes arrive as posts. Throws `Error`.
+  void announce(Continuation then);
+  /// Tells the other workers, through the scheduler, not to wait for this one in collectives.
+  void report_failure(const Status& cause);
 
-  /// What was sent to it fails. A later send looks for its replacement.
+  /// Asks the scheduler for a worker's addresses. It answers once that worker listens or has gone.
+  void find(int rank, Continuation then);
+  /// Returns the link to that worker, and dials it if there is none.
+  Result<PeerId> dial(int rank, const wire::Addresses& addresses);
+  /// Calls `then` with the link to a worker that hosts services, or with the reason there is none.
+  /// Successful calls for one rank run in order, at once if the link exists.
+  void connect_to_host(int rank, Time deadline, WithLink then);
+  bool is_host(int rank) const { return links_.contains(rank) && links_.at(rank).is_host; }
+
+  /// Closes the link that we dialed to a worker. The next use looks for its replacement.
   void drop(int rank, const Status& cause);
-  void close(const Status& cause) { endpoint_.close(cause); }
+  void on_lost(PeerId peer);
+
+  /// While set, a silent link counts as stalled even if we await no reply on it. Another worker may
+  /// be sending on a link that we dialed, and only we can dial it again.
+  bool expects_requests = false;
 
  private:
-  struct Neighbour {
-    PeerId peer = 0;
-    std::optional<CopyStrategy> copy_strategy;
-    PeerId other_peer = 0;          // The link that it dialed, or after a swap the one that we did.
-    std::vector<Outgoing> waiting;  // Until it is dialed.
+  struct Dialed {
+    PeerId peer;
+    bool is_host = false;  // Its services were called, so the scheduler will report its death.
   };
 
   Address address_to_bind() const;
+  void on_host_found(int rank, std::uint64_t lookup, const Reply& reply);
 
   const Context& context_;
   Endpoint& uplink_;
   PeerId scheduler_;
   Endpoint endpoint_;
-  std::map<int, Neighbour> peers_;
-  std::map<int, PeerId> heard_on_;
-  std::vector<int> to_swap_;
+  std::map<int, Dialed> links_;
+  std::map<int, std::map<std::uint64_t, WithLink>> host_lookups_;  // By rank, in order.
+  std::uint64_t last_lookup_ = 0;
+  bool watches_for_stalls_ = false;
 };
 
 }  // namespace shardwire

@@ -85,21 +85,21 @@ class Planner {
   }
 
   void receive(std::uint32_t source, std::uint8_t lane, std::byte* into, std::size_t count,
-               GroupRanks onward = {}) {
-    flows_.push_back({count, {source}, lane, nullptr, into, std::move(onward), result_lane});
+               GroupRanks send_buffer = {}) {
+    flows_.push_back({count, {source}, lane, nullptr, into, std::move(send_buffer), result_lane});
   }
 
-  void reduce_all(Group::Block part, std::byte* into, GroupRanks onward = {}) {
+  void reduce_all(Group::Block part, std::byte* into, GroupRanks send_buffer = {}) {
     flows_.push_back({part.count, everyone(), data_lane, input_at(part.first), into,
-                      std::move(onward), result_lane, true});
+                      std::move(send_buffer), result_lane, true});
   }
 
   /// Sends each block straight to its owner, which reduces all members' copies. This moves as few
   /// bytes as a ring, but in one hop, and rounds only once however many members there are.
-  void scatter_and_reduce(std::byte* into, GroupRanks onward) {
+  void scatter_and_reduce(std::byte* into, GroupRanks send_buffer) {
     for (const std::uint32_t peer : others())
       send(input_at(block(peer).first), block(peer).count, {peer});
-    reduce_all(block(group_rank_), into, std::move(onward));
+    reduce_all(block(group_rank_), into, std::move(send_buffer));
   }
 
   void gather_results() {

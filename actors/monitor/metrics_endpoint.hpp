@@ -1,19 +1,22 @@
 #pragma once
 
-#include "actors/actor/actor.hpp"
+#include "actors/monitor/monitor.hpp"
 
 namespace shardwire {
 
 class HttpServer;
 
-/// Serves the census's surveys over HTTP, on threads of its own.
+/// Serves /metrics, /health and /survey over HTTP, on threads of its own.
 class MetricsEndpoint {
  public:
-  /// Listens where the metrics setting says. Throws `Error`.
-  MetricsEndpoint(const Settings& settings, const Mailbox& census);
+  /// Called on an HTTP thread, and may block.
+  using Source = std::function<MetricsSnapshot()>;
+
+  /// Listens on the address in the metrics setting. Throws `Error`.
+  MetricsEndpoint(const Settings& settings, const Source& take_snapshot);
   MetricsEndpoint(const MetricsEndpoint&) = delete;
   MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;
-  /// Waits for the requests that are under way, which need the census's loop.
+  /// Waits for the HTTP requests in progress, so the source must still be able to answer.
   ~MetricsEndpoint();
 
   std::string address() const;

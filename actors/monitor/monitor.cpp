@@ -2,13 +2,12 @@
 
 #include <google/protobuf/stubs/strutil.h>
 
-#include "actors/actor/actor_system.hpp"
 #include "actors/protocol/streams.hpp"
 
 namespace shardwire {
 
 std::string printable(std::string_view text) {
-  // fmt gives some bytes that are not UTF-8 the same escape, and two tables would share a series.
+  // fmt escapes different invalid UTF-8 bytes alike, which would merge two tables' metrics.
   if (!google::protobuf::internal::IsStructurallyValidUTF8(text.data(),
                                                            static_cast<int>(text.size())))
     return google::protobuf::CEscape(std::string(text));
@@ -16,13 +15,14 @@ std::string printable(std::string_view text) {
   return quoted.substr(1, quoted.size() - 2);
 }
 
-wire::NodeSurvey survey_of(const Endpoint& endpoint) {
-  const Backlog backlog = endpoint.backlog();
-  wire::NodeSurvey survey;
-  survey.set_waiting(backlog.waiting);
-  survey.set_under_way(backlog.under_way);
-  survey.set_unanswered(backlog.unanswered);
-  return survey;
+NodeMetrics metrics_of(std::initializer_list<const Endpoint*> endpoints) {
+  Backlog backlog;
+  for (const Endpoint* endpoint : endpoints) endpoint->add_to(backlog);
+  NodeMetrics metrics;
+  metrics.set_waiting(backlog.waiting);
+  metrics.set_under_way(backlog.under_way);
+  metrics.set_unanswered(backlog.unanswered);
+  return metrics;
 }
 
 Monitor::Monitor(Loop& loop, const Log& log, const detail::Additions& extensions, Role role)
@@ -36,16 +36,15 @@ Monitor::Monitor(Loop& loop, const Log& log, const detail::Additions& extensions
 
 void Monitor::finish() {
   if (!actor_ || is_finishing_) return;
-  loop_.run([this] { is_finishing_ = true; });  // Behind the events that came over links.
+  loop_.run([this] { is_finishing_ = true; });  // On the loop, so that received events go first.
   const auto caught_up = [this] { return backlog_ == 0; };
   loop_.run_until(caught_up, loop_.now() + std::chrono::seconds(1));
   is_out_of_time_ = true;
   loop_.run_until(caught_up, never);
-  quit_actor(*actor_);
 }
 
 EventKinds Monitor::listen_on(Endpoint& endpoint) const {
-  if (actor_) endpoint.route(event_stream, *actor_);
+  if (actor_) endpoint.route(event_stream, actor_->recipient());
   return kinds_;
 }
 
@@ -60,7 +59,7 @@ bool Monitor::admit() {
 }
 
 void Monitor::publish(Event event) {
-  if (wants(event.index()) && admit()) actor_->send(Announcement{std::move(event)});
+  if (wants(event.index()) && admit()) actor_->send(RunHooks{std::move(event)});
 }
 
 void Monitor::note(const LinkChanged& change) {
@@ -91,12 +90,12 @@ void Monitor::note_reachability(const LinkChanged& change) {
   }
 }
 
-void Monitor::add_to(wire::NodeSurvey& survey) const {
-  survey.set_retries(retries_);
-  survey.set_broken_links(broken_links_);
-  survey.set_dropped_events(dropped_);
+void Monitor::add_to(NodeMetrics& metrics) const {
+  metrics.set_retries(retries_);
+  metrics.set_broken_links(broken_links_);
+  metrics.set_dropped_events(dropped_);
   const std::scoped_lock lock(unreachable_mutex_);
-  for (const std::string& peer : unreachable_) survey.add_unreachable(printable(peer));
+  for (const std::string& peer : unreachable_) metrics.add_unreachable(printable(peer));
 }
 
 }  // namespace shardwire

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <shardwire/events.hpp>
+
 #include <atomic>
 #include <set>
 #include <thread>
@@ -9,27 +11,38 @@
 
 namespace shardwire {
 
-/// Users' text, escaped as in a C string, so that no view takes it for more than text.
+/// One node's counters, and those of a whole job. The names on the wire are older.
+using NodeMetrics = wire::NodeSurvey;
+using MetricsSnapshot = wire::Survey;
+
+/// A set of event types. Bit i stands for the ith alternative of `Event`.
+using EventKinds = std::uint32_t;
+
+/// To the monitor actor: run the user's hooks on this event.
+struct RunHooks {
+  Event event;
+};
+
+/// Escapes users' text as in a C string, so that no terminal or page interprets it.
 std::string printable(std::string_view text);
+/// Metrics that hold the queue depths of the endpoints.
+NodeMetrics metrics_of(std::initializer_list<const Endpoint*> endpoints);
 
-/// A survey with the endpoint's queue depths.
-wire::NodeSurvey survey_of(const Endpoint& endpoint);
-
-/// A node's way to its monitor actor, which it has only if it has hooks. Any thread may use it, and
-/// none waits for a hook.
+/// Counts a node's link events, and passes events to its `MonitorActor`, which exists only if the
+/// user has added hooks. Any thread may use it, and none waits for a hook.
 class Monitor {
  public:
-  /// Past this many events that the hooks have not had yet, more are dropped.
+  using ActorHandle = Handle<RunHooks, Request>;
+  /// When this many events wait for the hooks, further ones are dropped.
   static constexpr std::size_t max_backlog = 16'384;
 
   Monitor(Loop& loop, const Log& log, const detail::Additions& extensions, Role role);
 
   bool has_hooks() const { return !hooks_.empty(); }
-  void start(const Mailbox& actor) { actor_ = actor; }
-  /// Gives the hooks a second to catch up, waits for the one that is running, and ends the actor.
+  void start(const ActorHandle& actor) { actor_ = actor; }
+  /// Gives the hooks a second to catch up, drops what is left, and waits for the running hook.
   void finish();
-
-  /// Has the job's events that arrive there go to the hooks. Returns the kinds to ask for.
+  /// Routes the events that the scheduler posts to the hooks. Returns the kinds to subscribe to.
   EventKinds listen_on(Endpoint& endpoint) const;
 
   template <class E>
@@ -44,12 +57,13 @@ class Monitor {
   bool is_in_hook() const { return hook_thread_ == std::this_thread::get_id(); }
   std::uint64_t retries() const { return retries_; }
   std::uint64_t dropped_events() const { return dropped_; }
-  void add_to(wire::NodeSurvey& survey) const;
+  void add_to(NodeMetrics& metrics) const;
 
  private:
   friend class MonitorActor;
 
-  /// Makes room for an event, or counts it as dropped.
+  /// Adds an event to the backlog count. If there is no room, counts it as dropped and returns
+  /// false.
   bool admit();
   void note_reachability(const LinkChanged& change);
 
@@ -57,7 +71,7 @@ class Monitor {
   const Log& log_;
   std::vector<detail::Additions::Hook> hooks_;
   EventKinds kinds_ = 0;
-  std::optional<Mailbox> actor_;
+  std::optional<ActorHandle> actor_;
   std::atomic<std::size_t> backlog_ = 0;
   std::atomic<bool> is_finishing_ = false;
   std::atomic<bool> is_out_of_time_ = false;

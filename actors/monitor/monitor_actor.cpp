@@ -6,11 +6,6 @@
 
 namespace shardwire {
 
-MonitorActor::MonitorActor(Context context, Monitor& monitor)
-    : Actor(std::move(context)),
-      monitor_(monitor),
-      pool_(this->context().platform.make_pool(loop())) {}
-
 MonitorActor::~MonitorActor() {
   if (monitor_.dropped_ != 0)
     log().warn("the hooks were too slow for {} events", monitor_.dropped_.load());
@@ -23,36 +18,34 @@ void MonitorActor::on(Request& request) {
 
 void MonitorActor::collect(Event&& event) {
   collected_.push_back(std::move(event));
-  if (!is_busy_) await_more();
+  if (!is_busy_) schedule_batch();
 }
 
-void MonitorActor::await_more() {
+void MonitorActor::schedule_batch() {
   is_busy_ = true;
-  alarm_ = alarm_at(loop().now() + std::chrono::milliseconds(2), 0);
+  next_batch_ =
+      context().at(loop().now() + std::chrono::milliseconds(2), [this] { start_batch(); });
 }
 
-void MonitorActor::on(Alarm& /*alarm*/) {
-  handed_over_.swap(collected_);
+void MonitorActor::start_batch() {
+  batch_.swap(collected_);
   try {
-    pool_->run([this] {
-      run_hooks();
-      self().send(ErrandDone{});
-    });
+    executor_.run([this] { run_hooks(); }, [this](const Status&) { end_batch(); });
   } catch (const std::exception& error) {
     log().error("the hooks cannot run: {}", error.what());
-    monitor_.dropped_ += handed_over_.size();
-    self().send(ErrandDone{});
+    monitor_.dropped_ += batch_.size();
+    end_batch();
   }
 }
 
-void MonitorActor::on(ErrandDone& /*done*/) {
-  monitor_.backlog_ -= handed_over_.size();
-  handed_over_.clear();
+void MonitorActor::end_batch() {
+  monitor_.backlog_ -= batch_.size();
+  batch_.clear();
   is_busy_ = false;
-  if (!collected_.empty()) await_more();
+  if (!collected_.empty()) schedule_batch();
 }
 
-// Only collecting can throw, for lack of memory.
+// This actor gets Stop only if `collect` ran out of memory, which has lost one event.
 void MonitorActor::on(Stop& /*stop*/) {
   --monitor_.backlog_;
   ++monitor_.dropped_;
@@ -63,7 +56,7 @@ void MonitorActor::run_hooks() {
     if (std::has_single_bit(++throws_)) log().error("a hook threw: {} ({} so far)", why, throws_);
   };
   monitor_.hook_thread_ = std::this_thread::get_id();
-  for (const Event& event : handed_over_) {
+  for (const Event& event : batch_) {
     if (monitor_.is_out_of_time_) {
       ++monitor_.dropped_;
       continue;

@@ -118,7 +118,7 @@ void add_node(Page& page, const wire::NodeSurvey& node) {
 
 }  // namespace
 
-std::string as_metrics(const wire::Survey& snapshot) {
+std::string to_prometheus_text(const wire::Survey& snapshot) {
   Page page;
   page.add("healthy", "Whether all nodes have joined and answer.", "",
            snapshot.troubles().empty() ? 1 : 0);

@@ -5,6 +5,6 @@
 namespace shardwire {
 
 /// Renders a metrics snapshot in Prometheus's text format.
-std::string as_metrics(const wire::Survey& snapshot);
+std::string to_prometheus_text(const wire::Survey& snapshot);
 
 }  // namespace shardwire

@@ -15,16 +15,17 @@
 namespace shardwire {
 namespace {
 
-struct Member {
+/// The scheduler actor, or one shard actor.
+struct NodeActor {
   Loop* loop;
-  std::shared_ptr<NodeStatus> report;
-  Mailbox mailbox;
+  std::shared_ptr<NodeStatus> status;
+  Handle<EnterBarrier> handle;
 };
 
-Member add_scheduler(Runtime& runtime, Loop& loop, const Address& address, JobShape shape) {
+NodeActor add_scheduler(Runtime& runtime, Loop& loop, const Address& address, JobShape shape) {
   log_descriptor_shortages(loop, runtime.log());
-  auto report = std::make_shared<NodeStatus>();
-  return {&loop, report, runtime.spawn<SchedulerActor>(loop, runtime, address, shape, report)};
+  auto status = std::make_shared<NodeStatus>();
+  return {&loop, status, runtime.spawn<SchedulerActor>(loop, runtime, address, shape, status)};
 }
 
 Address shifted(Address address, int shard) {
@@ -36,19 +37,19 @@ Address shifted(Address address, int shard) {
   return address;
 }
 
-/// `place` describes the first shard, which runs on `first_loop`.
-std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardOptions place) {
-  first_loop.run([&] { place.server = first_loop.random(); });
-  std::vector<Member> shards;
+/// `first` describes the first shard, which runs on `first_loop`.
+std::vector<NodeActor> add_shards(Runtime& runtime, Loop& first_loop, ShardOptions first) {
+  first_loop.run([&] { first.server = first_loop.random(); });
+  std::vector<NodeActor> shards;
   for (int index = 0; index < *runtime.settings().shards; ++index) {
     Loop& loop = index == 0 ? first_loop : runtime.add_loop();
     log_descriptor_shortages(loop, runtime.log());
-    ShardOptions its = place;
-    its.index = index;
-    its.listen = shifted(place.listen, index);
-    its.advertise = shifted(place.advertise, index);
-    auto report = std::make_shared<NodeStatus>();
-    shards.push_back({&loop, report, runtime.spawn<ShardActor>(loop, runtime, its, report)});
+    ShardOptions options = first;
+    options.index = index;
+    options.listen = shifted(first.listen, index);
+    options.advertise = shifted(first.advertise, index);
+    auto status = std::make_shared<NodeStatus>();
+    shards.push_back({&loop, status, runtime.spawn<ShardActor>(loop, runtime, options, status)});
   }
   return shards;
 }
@@ -56,13 +57,12 @@ std::vector<Member> add_shards(Runtime& runtime, Loop& first_loop, ShardOptions 
 }  // namespace
 
 struct Node::State {
-  State(Role its_role, Platform platform, const Settings& settings)
-      : role(its_role), runtime(std::move(platform), resolve(settings).value()) {}
+  State(Role node_role, Platform platform, const Settings& settings)
+      : role(node_role), runtime(std::move(platform), resolve(settings).value()) {}
 
   static Code await_end(const Node& node, Time deadline) {
-    for (const Member& member : node.state_->members) {
-      const Code waited =
-          wait_until(*member.loop, [&] { return member.report->ended(); }, deadline);
+    for (const NodeActor& actor : node.state_->actors) {
+      const Code waited = wait_until(*actor.loop, [&] { return actor.status->ended(); }, deadline);
       if (waited != Code::ok) return waited;
     }
     return Code::ok;
@@ -72,7 +72,7 @@ struct Node::State {
 
   Role role;
   Runtime runtime;
-  std::vector<Member> members;
+  std::vector<NodeActor> actors;
 };
 
 Node::Node(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -80,20 +80,21 @@ Node::Node(Node&&) noexcept = default;
 Node& Node::operator=(Node&&) noexcept = default;
 Node::~Node() = default;
 
-std::string Node::address() const { return to_string(state_->members.front().report->address); }
+std::string Node::address() const { return to_string(state_->actors.front().status->address); }
 
 Code await_end(const Node& node, Time deadline) { return Node::State::await_end(node, deadline); }
 
 Status Node::wait() const {
   if (await_end(*this, never) == Code::cancelled) return interrupted();
-  for (const Member& member : state_->members) {
-    if (!member.report->outcome().ok()) return member.report->outcome();
+  for (const NodeActor& actor : state_->actors) {
+    if (!actor.status->outcome().ok()) return actor.status->outcome();
   }
   return {};
 }
 
 bool Node::ended() const {
-  return std::ranges::all_of(state_->members, [](const Member& it) { return it.report->ended(); });
+  return std::ranges::all_of(state_->actors,
+                             [](const NodeActor& actor) { return actor.status->ended(); });
 }
 
 std::string Node::metrics_address() const { return state_->runtime.metrics_address(); }
@@ -102,14 +103,15 @@ Status Node::barrier(std::string_view name, const BarrierOptions& options) const
   const std::string subject = fmt::format("barrier {:?}", name.substr(0, max_name_bytes));
   const auto entry = barrier_entry(state_->role, name, options);
   if (!entry.ok()) return within(subject, entry.status());
-  if (std::ranges::any_of(state_->members, &Loop::is_current, &Member::loop))
+  if (std::ranges::any_of(state_->actors, &Loop::is_current, &NodeActor::loop))
     return within(subject, {Code::would_deadlock, "a handler must not block"});
-  const Member& first = state_->members.front();
+  const NodeActor& first = state_->actors.front();
   const Time deadline =
       after(first.loop->now(), options.timeout.value_or(*state_->runtime.settings().timeout));
   const auto outcome = std::make_shared<NodeStatus>();
-  first.mailbox.send(EnterBarrier{entry.value(), deadline, outcome});
-  // The actor's own deadline gives the better reason, unless the server has not joined by then.
+  first.handle.send(EnterBarrier{entry.value(), deadline, outcome});
+  // Wait a little past the deadline, because the actor's own timeout says who is missing. The actor
+  // does not time out while its server has yet to join.
   const Code waited = wait_until(
       *first.loop, [&] { return outcome->ended(); }, deadline + std::chrono::milliseconds(100));
   if (waited == Code::cancelled) return within(subject, interrupted());
@@ -121,13 +123,13 @@ Status Node::barrier(std::string_view name, const BarrierOptions& options) const
 Statistics Node::statistics() const { return state_->runtime.statistics(state_->role); }
 
 void Node::stop() const {
-  for (const Member& member : state_->members) member.mailbox.send(Stop{});
+  for (const NodeActor& actor : state_->actors) actor.handle.send(Stop{});
 }
 
 detail::Attendance::Attendance(const Node& scheduler)
-    : joined(scheduler.state_->members.front().report->joined.read()),
-      departed(scheduler.state_->members.front().report->departed.read()),
-      died(scheduler.state_->members.front().report->died.read()) {}
+    : joined(scheduler.state_->actors.front().status->joined.read()),
+      departed(scheduler.state_->actors.front().status->departed.read()),
+      died(scheduler.state_->actors.front().status->died.read()) {}
 
 Node start_scheduler(Platform platform, const Settings& settings) {
   auto state = std::make_unique<Node::State>(Role::scheduler, std::move(platform), settings);
@@ -135,8 +137,8 @@ Node start_scheduler(Platform platform, const Settings& settings) {
   const JobShape shape{static_cast<std::uint32_t>(*all.servers),
                        static_cast<std::uint32_t>(*all.workers),
                        static_cast<std::uint32_t>(*all.partitions), *all.dead_after};
-  state->members.push_back(add_scheduler(state->runtime, state->runtime.add_loop(),
-                                         parse_address(*all.listen).value(), shape));
+  state->actors.push_back(add_scheduler(state->runtime, state->runtime.add_loop(),
+                                        parse_address(*all.listen).value(), shape));
   return Node(std::move(state));
 }
 
@@ -146,11 +148,11 @@ Node start_server(Platform platform, const Settings& settings) {
   if (all.scheduler->empty()) {
     throw Error({Code::invalid_argument, "a server needs --scheduler or SHARDWIRE_SCHEDULER"});
   }
-  state->members = add_shards(state->runtime, state->runtime.add_loop(),
-                              {.scheduler = parse_address(*all.scheduler).value(),
-                               .listen = parse_address(*all.listen).value(),
-                               .advertise = parse_advertised(*all.advertise),
-                               .rank = all.rank});
+  state->actors = add_shards(state->runtime, state->runtime.add_loop(),
+                             {.scheduler = parse_address(*all.scheduler).value(),
+                              .listen = parse_address(*all.listen).value(),
+                              .advertise = parse_advertised(*all.advertise),
+                              .rank = all.rank});
   return Node(std::move(state));
 }
 
@@ -179,9 +181,9 @@ Address embed_job(Runtime& runtime, Loop& worker_loop) {
          *settings.partitions);
   }
   const Address inside{"local", "embedded", 0};
-  // Nothing inside one process can die alone, so there are no heartbeats.
+  // All nodes are in one process and die together, so they need no heartbeats.
   const JobShape shape{1, 1, static_cast<std::uint32_t>(*settings.partitions), {}};
-  Address scheduler = add_scheduler(runtime, worker_loop, inside, shape).report->address;
+  Address scheduler = add_scheduler(runtime, worker_loop, inside, shape).status->address;
   add_shards(runtime, worker_loop, {.scheduler = scheduler, .listen = inside});
   return scheduler;
 }

@@ -16,10 +16,10 @@ Node start_server(Platform platform, const Settings& settings);
 /// The scheduler or the server that `launch.role` names.
 Node start_in_role(Platform platform, const Launch& launch);
 
-/// Has the loop's brokers say so when the process runs out of file descriptors.
+/// Makes the loop's brokers log an error when the process runs out of file descriptors.
 void log_descriptor_shortages(Loop& loop, const Log& log);
 
-/// As `wait_until`.
+/// Waits until the node has ended. Returns what `wait_until` does.
 Code await_end(const Node& node, Time deadline);
 
 /// Starts a job for one worker, whose links stay inside the runtime. Its scheduler and its first

@@ -17,7 +17,7 @@ std::string describe(const BarrierParticipants& participants) {
   }
   std::string all = fmt::format("{}", fmt::join(roles, " and "));
   if (participants.count == 0) return all;
-  const bool is_usual = participants.roles == BarrierParticipants::bit_of(Role::worker);
+  const bool is_usual = participants.roles == all_workers.roles;
   return fmt::format("{} callers{}", participants.count, is_usual ? "" : " among " + all);
 }
 
@@ -28,9 +28,9 @@ Result<wire::EnterBarrier> barrier_entry(Role role, std::string_view name,
     return failure(Code::invalid_argument, "count is {}, but must be at least 1", *options.count);
   BarrierParticipants participants{0,
                                    options.roles.empty() ? BarrierParticipants::bit_of(role) : 0};
-  for (const Role it : options.roles) {
-    if (it > Role::worker) return Status(Code::invalid_argument, "there is no such role");
-    participants.roles |= BarrierParticipants::bit_of(it);
+  for (const Role named : options.roles) {
+    if (named > Role::worker) return Status(Code::invalid_argument, "there is no such role");
+    participants.roles |= BarrierParticipants::bit_of(named);
   }
   if (!participants.includes(role))
     return failure(Code::invalid_argument, "the caller is not among {}", describe(participants));

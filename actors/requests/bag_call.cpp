@@ -38,7 +38,7 @@ BagCall::BagCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> ta
       table_(std::move(table)),
       dim_(table_->definition.dim),
       operation_(operation),
-      narrow_(this->session().narrows(options.wire)),
+      narrow_(session_of(*this).narrows(options.wire)),
       bags_(bags) {
   label = {writes() ? "update_bags" : "pull_bags", table_->definition.name};
   is_synchronous = table_->is_synchronous();
@@ -70,10 +70,10 @@ Status BagCall::check() {
 }
 
 void BagCall::make_parts() {
-  const wire::Roster& roster = session().roster();
+  const wire::Roster& roster = session_of(*this).roster();
   // As in a plain pull, a local shard reads a row twice faster than we can deduplicate the keys.
   const bool verbatim =
-      session().one_shard_is_at_hand() && !writes() && !is_synchronous && !narrow_;
+      session_of(*this).has_one_local_shard() && !writes() && !is_synchronous && !narrow_;
   plan_.emplace(bags_, verbatim ? plan_verbatim(bags_.keys)
                                 : plan_batch(bags_.keys, table_->definition.routing,
                                              roster.partitions(), roster.shards_size()));
@@ -122,8 +122,8 @@ void BagCall::pool_locally() {
   } else {
     arguments.output = rows_.span();
   }
-  const auto member = make_recycled<BatchCall>(session().shared_from_this(), table_, priority,
-                                               std::move(arguments));
+  const auto member = make_recycled<BatchCall>(session_of(*this).shared_from_this(), table_,
+                                               priority, std::move(arguments));
   member->label = {};
   add(member);
   JointCall::make_parts();
@@ -131,7 +131,7 @@ void BagCall::pool_locally() {
 
 void BagCall::pool_on_shards() {
   const std::size_t chunk_rows =
-      std::max<std::size_t>(*session().settings().chunk_bytes / (dim_ * sizeof(float)), 1);
+      std::max<std::size_t>(*session_of(*this).settings().chunk_bytes / (dim_ * sizeof(float)), 1);
   // The shard gathers a chunk's rows before it pools them, so they should fit in its cache.
   const std::size_t most_keys =
       std::min(4 * chunk_rows, max_part_bytes / 8 / (dim_ * sizeof(float)));

@@ -6,7 +6,7 @@
 
 namespace shardwire {
 
-/// Enters a barrier, and fails its generation for everyone if it is given up.
+/// Enters a named barrier. If the call is given up, the round fails for all who wait in it.
 class BarrierCall final : public ControlCall {
  public:
   /// Checks and submits the call.
@@ -15,15 +15,10 @@ class BarrierCall final : public ControlCall {
 
   BarrierCall(const std::shared_ptr<Session>& session, std::string_view name, CallOptions options);
 
-  std::optional<Frame> retraction(const Status& cause, bool started) const override;
-
   Status absorb(std::size_t part, Frame& reply) override;
 
  private:
-  void enter(const wire::EnterBarrier& entry);
   void conclude(const Status& status) override;
-
-  wire::Header entry_;
 };
 
 }  // namespace shardwire

@@ -108,7 +108,7 @@ Status BatchCall::check_sizes() const {
   return check_rows("output", output_.values_.size(), output_.slots_.get(), keys, dim_);
 }
 
-BatchLayout BatchCall::layout() const { return {plan_, dim_, narrow_, session().pool()}; }
+BatchLayout BatchCall::layout() const { return {plan_, dim_, narrow_, session_of(*this).pool()}; }
 
 View<float> BatchCall::lendable(const SlotsMemory* slots) const {
   const std::size_t floats = keys_.size() * dim_;
@@ -118,9 +118,10 @@ View<float> BatchCall::lendable(const SlotsMemory* slots) const {
 }
 
 BatchPlan BatchCall::make_plan() const {
-  const wire::Roster& roster = session().roster();
+  const wire::Roster& roster = session_of(*this).roster();
   // A local shard fills a repeated slot faster than we can deduplicate the keys.
-  const bool verbatim = session().one_shard_is_at_hand() && kind() == Kind::read && found_.empty();
+  const bool verbatim =
+      session_of(*this).has_one_local_shard() && kind() == Kind::read && found_.empty();
   return verbatim ? plan_verbatim(keys_)
                   : plan_batch(keys_, table_->definition.routing, roster.partitions(),
                                roster.shards_size());
@@ -135,8 +136,8 @@ void BatchCall::make_parts() {
   batch.set_report_found(!found_.empty());
 
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
-  const std::size_t chunk_rows =
-      std::clamp<std::size_t>(*session().settings().chunk_bytes / row_bytes, 1, max_chunk_keys);
+  const std::size_t chunk_rows = std::clamp<std::size_t>(
+      *session_of(*this).settings().chunk_bytes / row_bytes, 1, max_chunk_keys);
   const std::size_t chunks_between_checks =
       std::max<std::size_t>(items_between_checks(row_bytes) / chunk_rows, 1);
   // Interleave the shards' chunks, so that all shards start working at once.
@@ -147,7 +148,7 @@ void BatchCall::make_parts() {
       if (first >= plan_.shard_ends[shard]) continue;
       const std::size_t count = std::min(chunk_rows, plan_.shard_ends[shard] - first);
       SentChunk& chunk =
-          chunks_.emplace_back(SentChunk{{first, count, session().sharing_with(shard)}});
+          chunks_.emplace_back(SentChunk{{first, count, session_of(*this).sharing_with(shard)}});
       Outgoing& request = add_part(shard, chunk.sharing);
       request.bytes = count * bytes_per_key();
       request.frame.header.set_stream(table_->id);

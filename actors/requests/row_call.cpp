@@ -13,7 +13,7 @@ Status prepare(RowCall& call) try {
   if (Status status = call.check(); !status.ok()) return status;
   if (Status status = call.reserve(call.label.bytes + call.scratch_bytes); !status.ok())
     return status;
-  const InterruptsOffOnLoop guard(call.session().loop());
+  const InterruptsOffOnLoop guard(session_of(call).loop());
   call.make_parts();
   return {};
 } catch (const std::exception& error) {
@@ -27,7 +27,7 @@ bool optimizes(Batch::Operation operation) {
 }  // namespace
 
 Rpc RowCall::start(const std::shared_ptr<RowCall>& call) {
-  return call->session().submit(call, prepare(*call));
+  return session_of(*call).submit(call, prepare(*call));
 }
 
 Call::Kind RowCall::kind_of(Batch::Operation operation) {
@@ -41,7 +41,7 @@ Status RowCall::check_operation(const OpenTable& table, Batch::Operation operati
                    keys, max_batch_keys);
   }
   if (!table.is_synchronous() || !optimizes(operation)) return {};
-  if (operation == Batch::UPDATE) return session().check_fixed_workers();
+  if (operation == Batch::UPDATE) return session_of(*this).check_fixed_workers();
   return {Code::invalid_argument, "the table is synchronous, so its rows change only at a step"};
 }
 
@@ -49,11 +49,11 @@ Batch RowCall::make_batch(OpenTable& table, Batch::Operation operation, bool nar
                           std::size_t keys) {
   Batch batch;
   batch.set_operation(operation);
-  batch.set_routing_epoch(session().roster().routing_epoch());
+  batch.set_routing_epoch(session_of(*this).roster().routing_epoch());
   batch.set_narrow(narrow);
   // An empty update reaches no shard, so it must not advance the step count, which the shards save.
   if (!optimizes(operation) || keys == 0) return batch;
-  batch.set_rank(session().roster().rank());
+  batch.set_rank(session_of(*this).roster().rank());
   if (table.is_synchronous()) {
     staged_in_ = &table;
   } else {

@@ -28,7 +28,7 @@ std::vector<NodeId> hosts_of(Role role, const wire::Roster& roster) {
   return hosts;
 }
 
-/// What the worker actor knows the host by. Throws `Error` if the job has none such.
+/// The value of `Part::shard` for this host. Throws `Error` if the job has no such host.
 std::size_t destination_of(const NodeId& host, const wire::Roster& roster) {
   if (host == NodeId{Role::scheduler}) return Part::scheduler;
   if (host.role == Role::worker && host.shard == 0 && host.rank >= 0 &&
@@ -36,7 +36,9 @@ std::size_t destination_of(const NodeId& host, const wire::Roster& roster) {
     return Part::first_worker + host.rank;
   }
   const auto& shards = roster.shards();
-  const auto server_of = [](const wire::Roster::Shard& it) { return std::int64_t{it.server()}; };
+  const auto server_of = [](const wire::Roster::Shard& shard) {
+    return std::int64_t{shard.server()};
+  };
   const std::size_t shard =
       (std::ranges::lower_bound(shards, host.rank, {}, server_of) - shards.begin()) + host.shard;
   if (std::cmp_less(shard, shards.size()) && host_of_shard(roster, shard) == host) return shard;
@@ -56,26 +58,27 @@ std::string ServiceCall::subject() const { return fmt::format("call of service {
 
 detail::AnyServiceRpc ServiceCall::start(const std::shared_ptr<ServiceCall>& call,
                                          const Task& prepare) {
-  Status verdict;
+  Status checked;
   try {
-    const InterruptsOffOnLoop guard(call->session().loop());
+    const InterruptsOffOnLoop guard(session_of(*call).loop());
     validate_name("service", call->name_).value();
     prepare();
   } catch (const std::exception& error) {
-    verdict = failure_from(error);
+    checked = failure_from(error);
   }
-  return {call->session().submit(call, std::move(verdict)), call};
+  return {session_of(*call).submit(call, std::move(checked)), call};
 }
 
 Frame& ServiceCall::add_request(const NodeId& host, const std::string& message, std::size_t bytes) {
-  Outgoing& request = add_part(destination_of(host, session().roster()));
+  Outgoing& request = add_part(destination_of(host, session_of(*this).roster()));
   answers_.push_back({host, {Code::pending, ""}});
-  request.bytes = std::max<std::size_t>(message.size() + bytes, 1);  // So that it can be withdrawn.
+  request.bytes =
+      std::max<std::size_t>(message.size() + bytes, 1);  // Never 0, so that it can be withdrawn.
   label.bytes += message.size() + bytes;
   request.frame.header.set_stream(stream_of_service(name_));
   wire::ServiceCall& call = *request.frame.header.mutable_service_call();
   call.set_message(message);
-  call.set_caller(session().roster().rank());
+  call.set_caller(session_of(*this).roster().rank());
   call.set_role(static_cast<std::uint32_t>(host.role));
   call.set_rank(host.rank);
   call.set_shard(host.shard);
@@ -94,7 +97,7 @@ void ServiceCall::address(const Recipients& hosts, const std::string& message,
   };
   match(
       hosts, [&](const NodeId& host) { send_to({&host, 1}); },
-      [&](Role role) { send_to(hosts_of(role, session().roster())); },
+      [&](Role role) { send_to(hosts_of(role, session_of(*this).roster())); },
       [&](const std::vector<NodeId>& list) { send_to(list); });
 }
 
@@ -103,7 +106,7 @@ void ServiceCall::split(std::span<const Key> keys, const KeyRouting& routing,
   check_size(message, {}).value();
   check_values(values, keys.size()).value();
   if (keys.empty() && !values.bytes().empty()) fail(Code::invalid_argument, "values need keys");
-  const wire::Roster& roster = session().roster();
+  const wire::Roster& roster = session_of(*this).roster();
   const auto shards = static_cast<std::uint32_t>(roster.shards_size());
   if (shards == 0) fail(Code::invalid_argument, "the job has no servers");
   const auto shard_of = match(
@@ -125,7 +128,8 @@ void ServiceCall::split(std::span<const Key> keys, const KeyRouting& routing,
     if (shard >= shards)
       fail(Code::invalid_argument, "key {} is routed to shard {} of {}", keys[slot], shard, shards);
     const std::size_t bytes = sizeof(Key) + (values.size() == 0 ? 0 : values[slot].size());
-    if (!open[shard].slots.empty() && open[shard].bytes + bytes > *session().settings().chunk_bytes)
+    if (!open[shard].slots.empty() &&
+        open[shard].bytes + bytes > *session_of(*this).settings().chunk_bytes)
       send_chunk(shard, std::exchange(open[shard], {}), keys, message, values);
     open[shard].slots.push_back(slot);
     open[shard].bytes += bytes;
@@ -139,20 +143,21 @@ void ServiceCall::split(std::span<const Key> keys, const KeyRouting& routing,
 
 void ServiceCall::send_chunk(std::size_t shard, Chunk chunk, std::span<const Key> keys,
                              const std::string& message, const Values& values) {
-  const View<Key> its_keys = allocate<Key>(chunk.slots.size());
-  std::ranges::transform(chunk.slots, its_keys.data(),
+  const View<Key> chunk_keys = allocate<Key>(chunk.slots.size());
+  std::ranges::transform(chunk.slots, chunk_keys.data(),
                          [&](std::size_t slot) { return keys[slot]; });
-  Values its_values = values;
+  Values chunk_values = values;
   if (values.size() != 0 && chunk.slots.size() != keys.size()) {
     std::vector<std::span<const std::byte>> runs;
     runs.reserve(chunk.slots.size());
     for (const std::size_t slot : chunk.slots) runs.push_back(values[slot].span());
-    its_values = Values::copy_of(runs);
+    chunk_values = Values::copy_of(runs);
   }
-  check_size(message, its_values).value();
-  Frame& frame = add_request(host_of_shard(session().roster(), shard), message, chunk.bytes);
-  frame.parts[0] = its_keys.as<const std::byte>();
-  attach(its_values, frame);
+  check_size(message, chunk_values).value();
+  Frame& frame =
+      add_request(host_of_shard(session_of(*this).roster(), shard), message, chunk.bytes);
+  frame.parts[0] = chunk_keys.as<const std::byte>();
+  attach(chunk_values, frame);
   chunks_.push_back(std::move(chunk));
 }
 
@@ -161,7 +166,7 @@ Status ServiceCall::absorb(std::size_t part, Frame& reply) {
   const Values values = values_of(reply);
   if (!reply.header.has_service_reply() ||
       !check_values(values, chunks_.empty() ? 0 : chunks_[part].slots.size()).ok()) {
-    return answer.status = {Code::protocol_error, "an answer makes no sense"};
+    return answer.status = {Code::protocol_error, "the service sent a malformed answer"};
   }
   label.bytes += reply.header.service_reply().size() + values.bytes().size();
   answer = {answer.node, {}, std::move(*reply.header.mutable_service_reply()), values.bytes()};

@@ -12,18 +12,18 @@ class ServiceCall final : public Call {
   ServiceCall(std::shared_ptr<Session> session, const std::string& name,
               const ServiceOptions& options);
 
-  /// These check and prepare it, and throw `Error` or std::bad_alloc.
+  /// These two check the arguments and prepare the requests. They throw `Error` or std::bad_alloc.
   void address(const Recipients& hosts, const std::string& message, const Bytes& payload);
   void split(std::span<const Key> keys, const KeyRouting& routing, const std::string& message,
              const Values& values);
 
-  /// Runs one of them, and submits the call.
+  /// Runs `prepare`, which calls one of the two, and submits the call.
   static detail::AnyServiceRpc start(const std::shared_ptr<ServiceCall>& call, const Task& prepare);
 
   Status absorb(std::size_t part, Frame& reply) override;
   bool goes_on_after(std::size_t part, const Status& failure) override;
 
-  /// Once it has ended.
+  /// Valid once the call has ended.
   std::span<const Answer<std::string>> answers() const { return answers_; }
   Values values() const;
 

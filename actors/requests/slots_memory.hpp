@@ -37,7 +37,7 @@ class SlotsMemory {
   /// Publishes `code`. After a failure or a broken link, first takes the pages back from the shard,
   /// which may still be using them.
   void release(Code code, bool of_write) {
-    if ((code != Code::ok || pages_.is_spoiled()) && pages_.take_back())
+    if ((code != Code::ok || pages_.is_unreusable()) && pages_.take_back())
       had_cancelled_write_ |= of_write && code == Code::cancelled;
     word_->store(static_cast<std::int32_t>(code), std::memory_order_release);
   }

@@ -3,6 +3,7 @@
 #include <shardwire/broker/address.hpp>
 #include <shardwire/broker/clock.hpp>
 #include <shardwire/status.hpp>
+#include <shardwire/wire.pb.h>
 
 #include <atomic>
 #include <map>
@@ -12,7 +13,7 @@
 
 namespace shardwire {
 
-/// Names of nodes in order of time, which one thread adds and any may read.
+/// Node names, ordered by time. Thread-safe.
 class NodeList {
  public:
   void add(Time time, std::string node) {
@@ -32,7 +33,7 @@ class NodeList {
   std::multimap<Time, std::string> nodes_;
 };
 
-/// What a scheduler or a shard tells the threads that watch it.
+/// The state of a scheduler or shard actor that other threads may read.
 class NodeStatus {
  public:
   /// Set while the actor is constructed.
@@ -41,19 +42,26 @@ class NodeStatus {
   NodeList departed;
   NodeList died;
 
-  /// Only the first end counts.
+  /// Later calls do nothing.
   void end(const Status& outcome) {
     if (ended_) return;
     outcome_ = outcome;
     ended_ = true;
   }
   bool ended() const { return ended_; }
-  /// Once it has ended.
+  /// Valid once `ended` is true.
   const Status& outcome() const { return outcome_; }
 
  private:
   std::atomic<bool> ended_ = false;
   Status outcome_;
+};
+
+/// From `Node::barrier` to the scheduler actor or to a server's first shard.
+struct EnterBarrier {
+  wire::EnterBarrier entry;
+  Time deadline;
+  std::shared_ptr<NodeStatus> outcome;  ///< Ends with the barrier's result.
 };
 
 }  // namespace shardwire

@@ -1,5 +1,10 @@
 #include "actors/runtime/real_platform.hpp"
 
+#include <shardwire/broker/asio_loop.hpp>
+
+#include <condition_variable>
+#include <thread>
+
 #include "actors/config/settings.hpp"
 #include "transport/local/local_broker.hpp"
 #include "transport/rdma/rdma_broker.hpp"

@@ -12,16 +12,17 @@ Monitor& Runtime::monitor(Role role, Loop& loop) {
   const auto [entry, is_new] = monitors_.try_emplace(role, loop, log_, extensions(), role);
   Monitor& monitor = entry->second;
   if (is_new && monitor.has_hooks())
-    loop.run([&] { monitor.start(make<MonitorActor>(loop, monitor)); });
+    monitor.start(spawn_into<MonitorActor>(monitor_actors_, loop, monitor));
   return monitor;
 }
 
 bool Runtime::is_in_hook() const {
-  return std::ranges::any_of(monitors_, [](const auto& it) { return it.second.is_in_hook(); });
+  return std::ranges::any_of(monitors_,
+                             [](const auto& entry) { return entry.second.is_in_hook(); });
 }
 
-void Runtime::serve_metrics(const Mailbox& census) {
-  metrics_address_ = metrics_.emplace(settings_, census).address();
+void Runtime::serve_metrics(const MetricsEndpoint::Source& source) {
+  metrics_address_ = metrics_.emplace(settings_, source).address();
   log_.info("serving metrics at {}", metrics_address_);
 }
 
@@ -48,18 +49,20 @@ CountersByBroker Runtime::broker_counters() const {
 }
 
 void Runtime::log_counters() const {
-  for (const auto& [scheme, it] : broker_counters()) {
-    if (it.frames == 0) continue;
+  for (const auto& [scheme, sum] : broker_counters()) {
+    if (sum.frames == 0) continue;
     log_.info("{} carried {} frames: {} bytes copied, {} work requests, {} registrations", scheme,
-              it.frames, it.copied_bytes, it.work_requests, it.registrations);
+              sum.frames, sum.copied_bytes, sum.work_requests, sum.registrations);
   }
 }
 
 void Runtime::stop() {
+  if (std::exchange(is_stopped_, true)) return;
   metrics_.reset();
   if (!actors_.empty() && log_.shows_info()) log_counters();
-  for (; !actors_.empty(); actors_.pop_back()) quit_actor(actors_.back());
+  std::for_each(actors_.rbegin(), actors_.rend(), std::mem_fn(&ActorHost::quit));
   for (auto& [role, monitor] : monitors_) monitor.finish();
+  for (const ActorHost& actor : monitor_actors_) actor.quit();
   for (const auto& loop : loops_) loop->stop();
 }
 

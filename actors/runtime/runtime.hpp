@@ -30,47 +30,46 @@ class Runtime {
 
   /// Constructs `A(context, args...)` on the loop. Throws what that throws.
   template <class A, class... Args>
-  Mailbox spawn(Loop& loop, Args&&... args) {
-    const std::size_t place = actors_.size();  // Before any actors that this one spawns.
-    loop.run([&] {
-      const Mailbox actor = make<A>(loop, args...);
-      actors_.insert(actors_.begin() + static_cast<std::ptrdiff_t>(place), actor);
-    });
-    return actors_[place];
+  typename A::Handle spawn(Loop& loop, Args&&... args) {
+    return spawn_into<A>(actors_, loop, args...);
   }
 
-  /// That of a role. The first call makes it, on `loop`.
+  /// The monitor of a role. The first call creates it, on `loop`.
   Monitor& monitor(Role role, Loop& loop);
   bool is_in_hook() const;
-
   /// Throws `Error` if it cannot listen.
-  void serve_metrics(const Mailbox& census);
+  void serve_metrics(const MetricsEndpoint::Source& source);
   std::string metrics_address() const { return metrics_address_; }
-
-  /// Without any calls.
+  /// Leaves the statistics of calls empty.
   Statistics statistics(Role role) const;
 
-  /// Destroys the actors, the last first, and ends the loops' threads. Not from a loop.
+  /// Destroys the actors, newest first, and ends the loops' threads. Do not call it on a loop.
   void stop();
 
  private:
   template <class A, class... Args>
-  Mailbox make(Loop& loop, Args&... args) {
-    return spawn_actor(loop, urgencies_[&loop], [&](const Mailbox& self) {
-      return std::make_unique<A>(Context{loop, platform_, settings_, log_, self}, args...);
-    });
+  typename A::Handle spawn_into(std::deque<ActorHost>& hosts, Loop& loop, Args&... args) {
+    typename A::Handle handle;
+    const Task spawn = [&] {
+      ActorHost& host = hosts.emplace_back(loop, priorities_[&loop]);
+      handle = host.start(
+          std::make_unique<A>(Context{loop, platform_, settings_, log_, host.mailbox()}, args...));
+    };
+    loop.is_current() ? spawn() : loop.run(spawn);
+    return handle;
   }
-
   CountersByBroker broker_counters() const;
   void log_counters() const;
 
   Platform platform_;
   Settings settings_;
   Log log_;
-  std::map<const Loop*, Urgencies> urgencies_;
+  std::map<const Loop*, QueuedPriorities> priorities_;
   std::vector<std::unique_ptr<Loop>> loops_;
   std::map<Role, Monitor> monitors_;
-  std::vector<Mailbox> actors_;
+  std::deque<ActorHost> actors_;
+  std::deque<ActorHost> monitor_actors_;  // These quit last, to see the events of the others.
+  bool is_stopped_ = false;
   std::optional<MetricsEndpoint> metrics_;
   std::string metrics_address_;
 };

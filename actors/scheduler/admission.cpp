@@ -1,5 +1,6 @@
-// How the scheduler actor lets nodes in: at the start, and in place of dead ones.
-#include "actors/scheduler/scheduler_actor.hpp"
+#include "actors/scheduler/admission.hpp"
+
+#include "actors/config/settings.hpp"
 #include "proto/failure.hpp"
 #include "transport/descriptor_watch.hpp"
 
@@ -8,136 +9,227 @@ namespace {
 
 Status too_late() { return {Code::refused, "the job has started without this node"}; }
 
+/// The rank that `join` asks for, or else the lowest free one. `taken` of `count` ranks are in use.
+Result<std::uint32_t> pick_rank(std::string_view role, const auto& join, std::size_t taken,
+                                std::uint32_t count, const auto& is_taken) {
+  if (taken >= count)
+    return failure(Code::refused, "the job has all its {} {}s already", count, role);
+  std::uint32_t rank = join.rank();
+  while (!join.has_rank() && is_taken(rank)) ++rank;
+  if (rank >= count)
+    return failure(Code::refused, "there is no {0} {1} in a job of {2} {0}s", role, rank, count);
+  if (is_taken(rank)) return failure(Code::refused, "{} {} has joined already", role, rank);
+  return rank;
+}
+
 }  // namespace
 
-Status SchedulerActor::complete_offer(PeerId peer, wire::Addresses& offer) {
-  if (offer.addresses().empty()) offer.add_addresses();
-  std::string& furthest = *offer.mutable_addresses()->rbegin();
-  auto address = parse_address(furthest);
-  if (!address.ok()) return address.status();
-  const Origin origin = endpoint_.describe(peer).origin;
-  if (address.value().is_wildcard()) {  // Of its interfaces, the one that routes to the scheduler.
-    address.value().host = origin.host;
-    furthest = to_string(address.value());
-  }
-  return roster_.check_reach(origin, address.value());
-}
+void Admission::join(const Request& request, bool may_postpone) {
+  const PeerId peer = request.from.peer;
+  const wire::Header& header = request.frame.header;
+  if (waiting_.contains(peer) || postponed_.contains(peer) ||
+      state_.members.active(peer) != nullptr)
+    return state_.endpoint.reply(request.from,
+                                 Status(Code::protocol_error, "that node has joined already"));
+  if (state_.is_ending) return state_.endpoint.reply(request.from, too_late());
+  if (state_.endpoint.is_gone(request.from)) return;
 
-void SchedulerActor::join(const ReturnAddress& from, const wire::Header& request,
-                          bool may_postpone) {
-  if (joiners_.contains(from.peer))
-    return endpoint_.reply(from, Status(Code::protocol_error, "that node has joined already"));
-  const Status status = request.has_join_shard() ? join_shard(from, request.join_shard())
-                                                 : join_worker(from, request.join_worker());
-  if (status.ok()) return admit_joiners();
-  if (!may_postpone || !endpoint_.awaits_comeback()) return endpoint_.reply(from, status);
-  joiners_[from.peer] = {from, alarm_at(loop().now() + reconnect_time, from.peer), request};
-}
-
-Status SchedulerActor::join_shard(const ReturnAddress& from, wire::JoinShard join) {
-  if (phase_ == Phase::ending || (phase_ == Phase::running && roster_.has_all_servers()))
-    return too_late();
-  const Status reach = complete_offer(from.peer, *join.mutable_offer());
-  const auto rank = reach.ok() ? roster_.add_shard(from.peer, join) : reach;
-  if (!rank.ok()) return rank.status();
-
-  const std::string name = fmt::format("server {} (shard {})", rank.value(), join.index());
-  endpoint_.rename(from.peer, name);
-  log().info("{} joined, at {}", name, *join.offer().addresses().rbegin());
-  const NodeId shard{Role::server, static_cast<int>(rank.value()), static_cast<int>(join.index())};
-  tell_barrier_and_census(NodeAdmitted{from.peer, shard, join.wanted_events()});
-  Frame welcome;
-  *welcome.header.mutable_roster() = roster_.describe(false);
-  welcome.header.mutable_roster()->set_rank(rank.value());
-  welcome.header.mutable_roster()->mutable_fenced()->Add(fenced_.begin(), fenced_.end());
-  endpoint_.reply(from, std::move(welcome));
-  if (phase_ == Phase::running) recovery_->on_join();
-  return {};
-}
-
-Status SchedulerActor::join_worker(const ReturnAddress& from, const wire::JoinWorker& join) {
-  const auto rank = seat_worker(from.peer, join);
-  if (!rank.ok()) return rank.status();
-  directory_.note_services(rank.value(), from.peer, join.has_services());
-  const std::string name = to_string(worker_id(rank.value()));
-  endpoint_.rename(from.peer, name);
-  log().info("{} joined", name);
-  if (!shape_.is_standing()) report_->joined.add(loop().now(), name);
-  joiners_[from.peer] = {from, alarm_at(from.answer_by, from.peer), {}, join.wanted_events()};
-  return {};
-}
-
-Result<std::uint32_t> SchedulerActor::seat_worker(PeerId peer, wire::JoinWorker join) {
-  if (shape_.is_standing() && job_ && !job_->outage.ok()) return job_->outage;
-  if (phase_ == Phase::ending) return too_late();
-  if (!join.has_rank() && !shape_.is_standing() && join.launched_size() == shape_.workers)
-    join.set_rank(join.launched_rank());
-  if (phase_ == Phase::running && !shape_.is_standing()) {  // It can only replace a dead one.
-    std::set<std::uint32_t> free = vacant_ranks_;
-    for (const auto& [other, joiner] : joiners_) {
-      if (!joiner.postponed) free.erase(*roster_.worker_rank(other));
-    }
-    if (free.empty() || (join.has_rank() && !free.contains(join.rank()))) return too_late();
-    if (!join.has_rank()) join.set_rank(*free.begin());
-  }
-  const Status reach = roster_.check_reach(endpoint_.describe(peer).origin, std::nullopt);
-  return reach.ok() ? roster_.add_worker(peer, join) : reach;
-}
-
-// A replacement waits until no shard will take another write from the worker that it replaces, and
-// until no server is missing.
-void SchedulerActor::admit_joiners() {
-  if (joiners_.empty() || open_fences_ != 0 || (job_ && !job_->outage.ok())) return;
-  if (phase_ == Phase::gathering) {
-    if (!roster_.complete() || (shape_.is_standing() && roster_.workers().empty())) return;
-    start_running();
-  }
-  Frame welcome;
-  *welcome.header.mutable_roster() = roster_.describe(true);
-  welcome.header.mutable_roster()->set_is_surveyed(!settings().metrics->empty());
-  // For the workers' services, which nobody can call in a standing cluster.
-  if (!shape_.is_standing())
-    welcome.header.mutable_roster()->mutable_fenced()->Add(fenced_.begin(), fenced_.end());
-  for (const auto& [table, steps] : job_->loaded_steps)
-    *welcome.header.mutable_roster()->mutable_steps()->add_tables() = steps;
-  std::erase_if(joiners_, [&](const auto& entry) {
-    const auto& [peer, joiner] = entry;
-    if (joiner.postponed) return false;
-    const std::uint32_t rank = *roster_.worker_rank(peer);
-    incarnations_[peer] = endpoint_.describe(peer).incarnation;
-    if (vacant_ranks_.erase(rank) != 0) {
-      std::erase_if(dead_, [&](const auto& it) { return it.first == worker_id(rank); });
-    }
-    directory_.on_admitted(rank);
-    steps_->on_admitted(rank);
-    *welcome.header.mutable_roster()->mutable_replacements() = directory_.replacements();
-    tell_barrier_and_census(
-        NodeAdmitted{peer, worker_id(rank), joiner.wanted_events, directory_.replacements()});
-    welcome.header.mutable_roster()->set_rank(rank);
-    endpoint_.reply(joiner.from, Frame(welcome));
-    return true;
+  const Status status = header.has_join_shard() ? join_shard(request.from, header.join_shard())
+                                                : join_worker(request);
+  if (status.ok()) return;
+  if (!may_postpone || !state_.endpoint.awaits_reconnect())
+    return state_.endpoint.reply(request.from, status);
+  postponed_[peer] = state_.context.at(state_.context.loop.now() + reconnect_time, [this, request] {
+    postponed_.erase(request.from.peer);
+    join(request, false);
   });
 }
 
-void SchedulerActor::expire_joiner(PeerId peer) {
-  const auto entry = joiners_.extract(peer);
-  if (!entry) return;
-  const Joiner& joiner = entry.mapped();
-  if (joiner.postponed) {
-    join(joiner.from, *joiner.postponed, false);
-  } else {
-    endpoint_.reply(joiner.from, Status(Code::timed_out, why_joiners_wait()));
-    roster_.remove_worker(peer);
-  }
-  end_if_deserted();
+void Admission::forget(PeerId peer) {
+  postponed_.erase(peer);
+  if (const auto worker = waiting_.extract(peer)) reserved_ranks_.erase(worker.mapped().rank);
 }
 
-std::string SchedulerActor::why_joiners_wait() const {
-  if (phase_ == Phase::gathering || !roster_.has_all_servers()) {
-    const Status absence(Code::unreachable, roster_.missing() + " did not join in time");
-    return with_descriptor_shortage(absence).message();
+Status Admission::join_shard(const ReturnAddress& from, wire::JoinShard join) {
+  ClusterMembership& members = state_.members;
+  if (members.has_started() && members.has_all_servers()) return too_late();
+  if (Status status = complete_addresses(from.peer, *join.mutable_offer()); !status.ok())
+    return status;
+  const Result<std::uint32_t> rank = rank_for_shard(join);
+  if (!rank.ok()) return rank.status();
+
+  const NodeId node{Role::server, static_cast<int>(rank.value()), static_cast<int>(join.index())};
+  state_.endpoint.rename(from.peer, to_string(node));
+  state_.context.log.info("{} joined, at {}", to_string(node), *join.offer().addresses().rbegin());
+  admit({.node = node,
+         .peer = from.peer,
+         .addresses = join.offer(),
+         .server_id = join.server(),
+         .server_shards = join.shard_count()},
+        join.wanted_events());
+  Frame welcome;
+  wire::Roster& roster = *welcome.header.mutable_roster() = members.describe(false);
+  roster.set_rank(rank.value());
+  roster.mutable_fenced()->Add(members.fenced().begin(), members.fenced().end());
+  state_.endpoint.reply(from, std::move(welcome));
+  return {};
+}
+
+// The first shard of a server to arrive gets a rank for all of them.
+Result<std::uint32_t> Admission::rank_for_shard(const wire::JoinShard& join) const {
+  ClusterMembership& members = state_.members;
+  const Status malformed(Code::protocol_error, "that shard cannot join");
+  if (join.index() >= join.shard_count()) return malformed;
+  std::set<std::uint32_t> taken;
+  std::size_t all_shards = join.shard_count();
+  for (const PeerId peer : members.peers(Role::server)) {
+    const Member& shard = *members.find(peer);
+    if (shard.server_id == join.server()) {
+      const Member* same =
+          members.find({Role::server, shard.node.rank, static_cast<int>(join.index())});
+      if (shard.server_shards != join.shard_count() || (same != nullptr && same->is_active()))
+        return malformed;
+      return static_cast<std::uint32_t>(shard.node.rank);
+    }
+    if (taken.insert(shard.node.rank).second) all_shards += shard.server_shards;
   }
-  return "a shard did not shut a dead worker out in time";
+
+  auto rank = pick_rank("server", join, taken.size(), members.shape().servers,
+                        [&](std::uint32_t candidate) { return taken.contains(candidate); });
+  if (!rank.ok()) return rank;
+  const Member* dead = members.find({Role::server, static_cast<int>(rank.value())});
+  if (members.has_started() && dead->server_shards != join.shard_count()) {
+    return failure(Code::refused, "server {} had {} shards, so its replacement cannot have {}",
+                   rank.value(), dead->server_shards, join.shard_count());
+  }
+  if (all_shards > members.shape().partitions) {
+    return failure(Code::refused, "{} shards need as many partitions, but the job has {}",
+                   all_shards, members.shape().partitions);
+  }
+  return rank;
+}
+
+Status Admission::join_worker(const Request& request) {
+  const PeerId peer = request.from.peer;
+  const wire::JoinWorker& join = request.frame.header.join_worker();
+  const Result<std::uint32_t> rank = rank_for_worker(join);
+  if (!rank.ok()) return rank.status();
+  if (Status status = check_reach(state_.endpoint.describe(peer).origin, std::nullopt);
+      !status.ok())
+    return status;
+
+  const std::string name = to_string(worker_id(rank.value()));
+  state_.endpoint.rename(peer, name);
+  state_.context.log.info("{} joined", name);
+  if (!state_.members.shape().is_standing()) status_.joined.add(state_.context.loop.now(), name);
+  reserved_ranks_.insert(rank.value());
+  waiting_[peer] = {rank.value(), join, state_.held.hold(request, [this](HeldRequest& late) {
+                      late.answer(timeout());
+                      forget(late.sender());
+                    })};
+  return {};
+}
+
+Result<std::uint32_t> Admission::rank_for_worker(wire::JoinWorker join) const {
+  ClusterMembership& members = state_.members;
+  const JobShape& shape = members.shape();
+  if (shape.is_standing() && !members.outage().ok()) return members.outage();
+  if (!join.has_rank() && !shape.is_standing() && join.launched_size() == shape.workers)
+    join.set_rank(join.launched_rank());
+  // Only a standing cluster reuses the rank of a worker that has left.
+  const auto is_taken = [&](std::uint32_t rank) {
+    const Member* member = members.find(worker_id(rank));
+    return reserved_ranks_.contains(rank) ||
+           (member != nullptr &&
+            (shape.is_standing() ? member->is_active() : member->state != Member::State::dead));
+  };
+  auto rank = pick_rank("worker", join, members.active_workers() + reserved_ranks_.size(),
+                        shape.is_standing() ? max_workers : shape.workers, is_taken);
+  return rank.ok() || shape.is_standing() || !members.has_started() ? rank : too_late();
+}
+
+void Admission::fence_worker(const Member& worker) {
+  wire::Header request;
+  request.mutable_fence_worker()->set_incarnation(worker.incarnation);
+  request.mutable_fence_worker()->set_rank(worker.node.rank);
+  const auto fence = fences_.emplace(fences_.end());
+  *fence = state_.ask_all(Role::server, request,
+                          [this, fence](FanOut::Replies&) { fences_.erase(fence); });
+}
+
+void Admission::advance() {
+  ClusterMembership& members = state_.members;
+  if (waiting_.empty() || !fences_.empty() || !members.outage().ok()) return;
+  if (!members.has_started()) {
+    if (waiting_.size() < members.shape().workers || !members.has_all_servers()) return;
+    members.start();
+  }
+
+  Frame welcome;
+  wire::Roster& roster = *welcome.header.mutable_roster() = members.describe(true);
+  roster.set_is_surveyed(!state_.context.settings.metrics->empty());
+  *roster.mutable_steps() = catalog_.loaded_steps();
+  // Workers fence on behalf of their services, which nobody can call in a standing cluster.
+  if (!members.shape().is_standing())
+    roster.mutable_fenced()->Add(members.fenced().begin(), members.fenced().end());
+  reserved_ranks_.clear();
+  for (const auto& [peer, worker] : std::exchange(waiting_, {})) {
+    registry_.on_change(admit(
+        {.node = worker_id(worker.rank), .peer = peer, .has_services = worker.join.has_services()},
+        worker.join.wanted_events()));
+    roster.set_rank(worker.rank);
+    *roster.mutable_replacements() = members.restart_counts();
+    worker.request->answer({}, welcome);
+  }
+}
+
+const Member& Admission::admit(Member member, EventKinds wanted_events) {
+  member.incarnation = state_.endpoint.describe(member.peer).incarnation;
+  state_.subscribe(member.peer, wanted_events);
+  const Member& admitted = state_.members.admit(std::move(member));
+  if (admitted.node.shard == 0) state_.publish(NodeJoined{admitted.node});
+  return admitted;
+}
+
+Status Admission::complete_addresses(PeerId peer, wire::Addresses& addresses) {
+  if (addresses.addresses().empty()) addresses.add_addresses();
+  std::string& furthest = *addresses.mutable_addresses()->rbegin();
+  auto address = parse_address(furthest);
+  if (!address.ok()) return address.status();
+  const Origin origin = state_.endpoint.describe(peer).origin;
+  if (address.value().is_wildcard()) {  // Use the interface through which it reached the scheduler.
+    address.value().host = origin.host;
+    furthest = to_string(address.value());
+  }
+  return check_reach(origin, address.value());
+}
+
+// Refuses the node that would make the job both span hosts and have a listener on loopback.
+Status Admission::check_reach(const Origin& newcomer, const std::optional<Address>& listener) {
+  const std::string host = newcomer.is_another_host ? newcomer.host : other_host_;
+  const std::string address =
+      listener && listener->is_loopback() ? to_string(*listener) : loopback_address_;
+  if (!host.empty() && !address.empty()) {
+    return failure(Code::refused,
+                   "the job has a node on {}, but a node gives the loopback address {}; set its "
+                   "listen or advertise setting",
+                   host, address);
+  }
+  other_host_ = host;
+  loopback_address_ = address;
+  return {};
+}
+
+Status Admission::timeout() const {
+  const ClusterMembership& members = state_.members;
+  const auto missing =
+      members.shape().absent_from(all_servers_and_workers, [&](const NodeId& node) {
+        if (node.role == Role::server) return members.has_server(node.rank);
+        return members.has_started() || reserved_ranks_.contains(node.rank);
+      });
+  if (missing.empty()) return {Code::timed_out, "a shard did not fence a dead worker in time"};
+  const Status absence(Code::unreachable, list_nodes(missing) + " did not join in time");
+  return {Code::timed_out, with_descriptor_shortage(absence).message()};
 }
 
 }  // namespace shardwire

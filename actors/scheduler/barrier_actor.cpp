@@ -2,199 +2,150 @@
 
 #include <algorithm>
 
-#include "actors/runtime/node_status.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
 namespace {
 
-Status gave_up(const NodeId& node, const wire::Failure& cause) {
-  return within(node_name(node) + " gave up", from_wire(cause));
+Status gave_up(const NodeId& node, const Status& cause) {
+  return within(node_name(node) + " gave up", cause);
+}
+
+Status timeout_of(const Barrier& round) {
+  if (round.participants().count == 0)
+    return failure(Code::timed_out, "{} did not come in time", list_nodes(round.absent()));
+  return failure(Code::timed_out, "only {} of {} callers came in time", round.arrived(),
+                 round.expected());
 }
 
 }  // namespace
 
-void BarrierActor::on(Request& request) {
-  const wire::Header& header = request.frame.header;
-  const auto node = nodes_.find(request.from.peer);
-  if (node != nodes_.end() && header.has_enter_barrier()) {
-    enter(node->second, {header.enter_barrier().call(), request.from}, header.enter_barrier());
-    retire(header.enter_barrier().name());
-  } else if (node != nodes_.end() && header.has_abort_barrier()) {
-    abort(node->second, header.abort_barrier());
-    retire(header.abort_barrier().name());
-    endpoint_.reply(request.from);
+void BarrierActor::on(BarrierRequest& message) {
+  const wire::Header& header = message.request.frame.header;
+  if (!header.has_enter_barrier()) return held_.cancel(message.request);
+  if (const Result<Barrier*> round = round_for(message.node, header.enter_barrier()); round.ok()) {
+    enter(*round.value(), message);
+  } else if (message.outcome) {
+    message.outcome->end(round.status());
   } else {
-    endpoint_.reply(request.from, Status(Code::refused, "only the job's nodes may use barriers"));
+    state_.endpoint.reply(message.request.from, round.status());
   }
-}
-
-void BarrierActor::on(EnterBarrier& own) {
-  enter({Role::scheduler}, {0, {.answer_by = own.deadline}, own.outcome}, own.entry);
-  retire(own.entry.name());
-}
-
-void BarrierActor::on(Alarm& alarm) {
-  const auto found = names_.find(alarm.id);
-  if (found == names_.end()) return;
-  const std::string name = found->second;
-  Generation& generation = *std::ranges::find(barriers_.at(name), alarm.id, &Generation::id);
-  fail(generation, {Code::timed_out, absentees(generation)});
-  retire(name);
-}
-
-void BarrierActor::on(NodeAdmitted& admitted) {
-  if (admitted.node.shard != 0) return;
-  nodes_[admitted.peer] = admitted.node;
-  absent_.erase(admitted.node);
-  if (admitted.node.role == Role::worker) replacements_ = std::move(admitted.replacements);
+  drop_finished_rounds(header.enter_barrier().name());
 }
 
 void BarrierActor::on(NodeGone& gone) {
-  const auto known = nodes_.extract(gone.peer);
-  if (!known) return;
-  const NodeId node = known.mapped();
-  const Status& cause = absent_[node] = gone.cause.ok() ? left_the_job(node) : gone.cause;
-  for (auto next = barriers_.begin(); next != barriers_.end();) {
-    auto& [name, barrier] = *next++;
-    for (Generation& generation : barrier) {
-      if (!generation.participants.includes(node.role)) continue;
-      if (!out_of_reach(generation.participants).ok() || generation.entries.contains(node))
-        fail(generation, cause);
-      // Only the others are still to be told.
-      if (generation.participants.count == 0 && !generation.entries.contains(node))
-        generation.entries.emplace(node, Entry{});
+  for (auto it = barriers_.begin(); it != barriers_.end();) {
+    auto& [name, rounds] = *it++;
+    for (Barrier& round : rounds) {
+      if (!round.participants().includes(gone.node.role)) continue;
+      const bool needs_all = round.participants().count == 0;
+      if (needs_all || round.has(gone.node) || !check_can_fill(round.participants()).ok())
+        release(round, gone.cause);
+      if (needs_all) round.excuse(gone.node);
     }
-    retire(std::string(name));
+    drop_finished_rounds(name);
   }
 }
 
 void BarrierActor::on(Stop& stop) {
   if (stop.cause.code() == Code::closed) stopped_ = stop.cause;
-  for (auto& [name, barrier] : barriers_) {
-    for (Generation& generation : barrier) fail(generation, stop.cause);
+  for (auto& [name, rounds] : barriers_) {
+    for (Barrier& round : rounds) release(round, stop.cause);
   }
 }
 
-void BarrierActor::enter(const NodeId& node, const Entry& entry,
-                         const wire::EnterBarrier& message) {
-  const BarrierParticipants participants{message.count(), message.roles()};
-  Barrier& barrier = barriers_[message.name()];
-  Status verdict = check(node, participants);
-  if (verdict.ok() && !barrier.empty() && barrier.front().participants != participants)
-    verdict = start_afresh(barrier, participants);
-  auto open = std::ranges::find_if(barrier, [&](const Generation& it) {
-    return participants.count != 0 || !it.entries.contains(node);
-  });
-  if (verdict.ok() && open == barrier.end()) verdict = out_of_reach(participants);
-  if (!verdict.ok()) return answer(entry, verdict);
-  if (open == barrier.end()) {
-    open = barrier.insert(open, {.id = ++last_generation_, .participants = participants});
-    names_[open->id] = message.name();
-  }
-  if (message.has_cause()) fail(*open, gave_up(node, message.cause()));
-  open->entries.emplace(node, entry);
-  if (!open->failure.ok()) return answer(entry, open->failure);
-
-  census_.send(Announcement{BarrierEntered{message.name(), node}, open->id, participants});
-  if (is_full(*open)) return release(*open, {});
-  if (entry.from.answer_by < open->deadline) {
-    open->deadline = entry.from.answer_by;
-    open->timer = alarm_at(open->deadline, open->id);
-  }
-}
-
-void BarrierActor::abort(const NodeId& node, const wire::AbortBarrier& message) {
-  for (Generation& generation : barriers_[message.name()]) {
-    const auto [first, last] = generation.entries.equal_range(node);
-    if (std::any_of(first, last,
-                    [&](const auto& it) { return it.second.call == message.call(); })) {
-      fail(generation, gave_up(node, message.cause()));
-    }
-  }
-}
-
-Status BarrierActor::check(const NodeId& node, const BarrierParticipants& participants) const {
+// Finds or opens the round that the node's entry belongs to.
+Result<Barrier*> BarrierActor::round_for(const NodeId& node, const wire::EnterBarrier& entry) {
+  const BarrierParticipants participants{entry.count(), entry.roles()};
+  const JobShape& shape = state_.members.shape();
   if (!participants.includes(node.role))
-    return {Code::protocol_error, "the barrier is for other roles"};
-  if (participants.count == 0 && participants.includes(Role::worker) && shape_.is_standing())
-    return {Code::invalid_argument, "a standing cluster has no fixed workers, so give a count"};
-  return stopped_;
+    return Status(Code::protocol_error, "the barrier is for other roles");
+  if (participants.count == 0 && participants.includes(Role::worker) && shape.is_standing())
+    return Status(Code::invalid_argument,
+                  "a standing cluster has no fixed workers, so give a count");
+  if (!stopped_.ok()) return stopped_;
+
+  Rounds& rounds = barriers_[entry.name()];
+  if (Status conflict = fail_on_conflict(rounds, participants); !conflict.ok()) return conflict;
+  for (Barrier& round : rounds) {
+    if (participants.count != 0 || !round.has(node)) return &round;
+  }
+  if (Status status = check_can_fill(participants); !status.ok()) return status;
+  return &rounds.emplace_back(entry.name(), participants, shape, loop(), state_.stragglers);
 }
 
-// A caller came with another quorum. Nobody can tell who is right, so all who wait fail with it.
-Status BarrierActor::start_afresh(Barrier& barrier, const BarrierParticipants& participants) {
+// One caller's timeout or cancellation fails the round for all.
+void BarrierActor::enter(Barrier& round, const BarrierRequest& message) {
+  const NodeId node = message.node;
+  const auto fail_round = [this, &round](const Status& cause) {
+    release(round, cause);
+    drop_finished_rounds(round.name());
+  };
+  auto held = held_.hold(
+      message.request, [fail_round, &round](HeldRequest&) { fail_round(timeout_of(round)); },
+      [fail_round, node](HeldRequest&, const Status& cause) { fail_round(gave_up(node, cause)); });
+  if (message.outcome) held->on_answer = std::bind_front(&NodeStatus::end, message.outcome);
+
+  const wire::EnterBarrier& entry = message.request.frame.header.enter_barrier();
+  if (entry.has_cause()) release(round, gave_up(node, from_wire(entry.cause())));
+  round.arrive(node, std::move(held));
+  if (!round.failure().ok()) return;
+  state_.publish(BarrierEntered{round.name(), node});
+  if (!round.is_full()) return;
+  round.commit();
+  release(round, {});
+}
+
+// If a caller names other participants than those who wait, nobody can tell who is right. So all of
+// them fail, and the name is free again.
+Status BarrierActor::fail_on_conflict(Rounds& rounds, const BarrierParticipants& participants) {
   Status conflict;
-  for (Generation& generation : std::exchange(barrier, {})) {
-    if (generation.failure.ok()) {
-      conflict = failure(Code::conflict, "one caller waits for {}, another for {}",
-                         describe(generation.participants), describe(participants));
-      fail(generation, conflict);
-    }
-    names_.erase(generation.id);
+  if (rounds.empty() || rounds.front().participants() == participants) return conflict;
+  for (Barrier& round : rounds) {
+    if (!round.failure().ok()) continue;
+    conflict = failure(Code::conflict, "one caller waits for {}, another for {}",
+                       describe(round.participants()), describe(participants));
+    release(round, conflict);
   }
+  rounds.clear();
   return conflict;
 }
 
-// A count above the roles' size must mean several callers on one node, and may still be met.
-Status BarrierActor::out_of_reach(const BarrierParticipants& participants) const {
-  const auto counts = [&](const auto& it) { return participants.includes(it.first.role); };
-  const auto first = std::ranges::find_if(absent_, counts);
-  if (first == absent_.end() || (shape_.is_standing() && participants.includes(Role::worker)))
-    return {};
-  const std::size_t size = shape_.size_of(participants);
-  const std::size_t left = size - std::ranges::count_if(absent_, counts);
-  return participants.count == 0 || (participants.count <= size && participants.count > left)
-             ? first->second
-             : Status();
+// Fails if too many nodes have gone. A count above the number of nodes can only mean several
+// callers per node, and may still be reached.
+Status BarrierActor::check_can_fill(const BarrierParticipants& participants) const {
+  ClusterMembership& members = state_.members;
+  if (members.shape().is_standing() && participants.includes(Role::worker)) return {};
+  const auto takes_part = [&](const NodeId& node) { return participants.includes(node.role); };
+  const auto first = std::ranges::find_if(members.gone(), takes_part);
+  if (first == members.gone().end()) return {};
+  const std::size_t size = members.shape().size_of(participants);
+  const std::size_t remaining = size - std::ranges::count_if(members.gone(), takes_part);
+  const bool can_fill =
+      participants.count != 0 && (participants.count > size || participants.count <= remaining);
+  return can_fill ? Status() : members.find(*first)->cause;
 }
 
-bool BarrierActor::is_full(const Generation& generation) const {
-  const BarrierParticipants& participants = generation.participants;
-  return generation.entries.size() ==
-         (participants.count == 0 ? shape_.size_of(participants) : participants.count);
+void BarrierActor::release(Barrier& round, const Status& status) {
+  if (!round.failure().ok()) return;
+  // At a barrier of all workers, each takes over the same restart counts. See `RestartCounts`.
+  Frame reply;
+  if (const wire::Directory& restarts = state_.members.restart_counts();
+      round.participants().count == 0 && restarts.news_size() != 0)
+    *reply.header.mutable_directory() = restarts;
+  round.release(status, reply);
+  state_.publish(BarrierReleased{round.name(), status});
 }
 
-void BarrierActor::answer(const Entry& entry, const Status& status, const Frame& release) {
-  if (entry.outcome) return entry.outcome->end(status);
-  status.ok() ? endpoint_.reply(entry.from, Frame(release)) : endpoint_.reply(entry.from, status);
-}
-
-void BarrierActor::release(const Generation& generation, const Status& status) {
-  Frame frame;
-  if (generation.participants.count == 0 && replacements_.news_size() != 0)
-    *frame.header.mutable_directory() = replacements_;
-  for (const auto& [node, entry] : generation.entries) answer(entry, status, frame);
-  census_.send(Announcement{BarrierReleased{names_.at(generation.id), status}, generation.id});
-}
-
-void BarrierActor::fail(Generation& generation, const Status& cause) {
-  if (!generation.failure.ok()) return;
-  generation.failure = cause;
-  generation.timer = {};
-  release(generation, cause);
-}
-
-std::string BarrierActor::absentees(const Generation& generation) const {
-  if (generation.participants.count != 0) {
-    return fmt::format("only {} of {} callers came in time", generation.entries.size(),
-                       generation.participants.count);
-  }
-  const auto has_come = [&](const NodeId& node) { return generation.entries.contains(node); };
-  return list_nodes(shape_.absent_from(generation.participants, has_come)) +
-         " did not come in time";
-}
-
-// Forgets the generations that nobody will enter any more.
-void BarrierActor::retire(const std::string& name) {
-  Barrier& barrier = barriers_[name];
-  const auto is_over = [&](const Generation& it) {
-    return is_full(it) || (it.participants.count != 0 && !it.failure.ok());
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the caller's string may be in a dropped
+// round.
+void BarrierActor::drop_finished_rounds(std::string name) {
+  Rounds& rounds = barriers_[name];
+  const auto is_finished = [](const Barrier& round) {
+    return round.is_full() || (round.participants().count != 0 && !round.failure().ok());
   };
-  for (; !barrier.empty() && is_over(barrier.front()); barrier.pop_front()) {
-    names_.erase(barrier.front().id);
-  }
-  if (barrier.empty()) barriers_.erase(name);
+  while (!rounds.empty() && is_finished(rounds.front())) rounds.pop_front();
+  if (rounds.empty()) barriers_.erase(name);
 }
 
 }  // namespace shardwire

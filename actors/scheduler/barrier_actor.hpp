@@ -1,70 +1,53 @@
 #pragma once
 
-#include <deque>
-#include <map>
-
-#include "actors/actor/actor.hpp"
-#include "actors/scheduler/cluster_membership.hpp"
-#include "transport/delivery/endpoint.hpp"
+#include "actors/runtime/node_status.hpp"
+#include "actors/scheduler/scheduler_state.hpp"
 
 namespace shardwire {
 
-/// Holds callers at named barriers until their generation is full, or has failed.
+/// To the barrier actor: a node's request to enter a barrier, or to cancel its entry.
+struct BarrierRequest {
+  NodeId node;
+  Request request;
+  std::shared_ptr<NodeStatus> outcome{};  ///< Takes the answer if the node is the scheduler itself.
+};
+
+/// To the barrier actor: a worker or a server has left or died.
+struct NodeGone {
+  NodeId node;
+  Status cause;
+};
+
+/// Holds callers at named barriers until their round is full or has failed.
 ///
-/// At a barrier for all nodes of some roles, a node's nth entry belongs to the nth generation. A
-/// failed generation therefore stays until every node has had its error, which keeps them in step.
+/// At a barrier without a count, a node's nth entry belongs to the nth round. A failed round is
+/// therefore kept until every node has entered it and got the error, so that the nodes stay in
+/// step.
 class BarrierActor final : public Actor {
  public:
-  /// Answers through the scheduler's endpoint.
-  BarrierActor(Context context, Endpoint& endpoint, JobShape shape, Mailbox census)
-      : Actor(std::move(context)), endpoint_(endpoint), shape_(shape), census_(std::move(census)) {}
+  using Handle = shardwire::Handle<BarrierRequest, NodeGone>;
+
+  BarrierActor(const Context& context, SchedulerState& state)
+      : Actor(context), state_(state), held_(this->context(), state.endpoint) {}
 
   using Actor::on;
-  void on(Request& request) override;
-  void on(EnterBarrier& own) override;
-  void on(Alarm& alarm) override;
-  void on(NodeAdmitted& admitted) override;
-  void on(NodeGone& gone) override;
+  void on(BarrierRequest& message);
+  void on(NodeGone& gone);
   void on(Stop& stop) override;
 
  private:
-  struct Entry {
-    std::uint64_t call = 0;
-    ReturnAddress from{};
-    std::shared_ptr<NodeStatus> outcome{};  // In place of a reply, for the scheduler's own.
-  };
+  using Rounds = std::list<Barrier>;  // The open rounds of one name, oldest first.
 
-  struct Generation {
-    std::uint64_t id = 0;
-    BarrierParticipants participants;
-    std::multimap<NodeId, Entry> entries{};
-    Status failure{};
-    Time deadline = never;
-    Timer timer{};
-  };
-  using Barrier = std::deque<Generation>;  // The generations that are open, oldest first.
+  Result<Barrier*> round_for(const NodeId& node, const wire::EnterBarrier& entry);
+  void enter(Barrier& round, const BarrierRequest& message);
+  Status fail_on_conflict(Rounds& rounds, const BarrierParticipants& participants);
+  Status check_can_fill(const BarrierParticipants& participants) const;
+  void release(Barrier& round, const Status& status);
+  void drop_finished_rounds(std::string name);
 
-  void enter(const NodeId& node, const Entry& entry, const wire::EnterBarrier& message);
-  void abort(const NodeId& node, const wire::AbortBarrier& message);
-  Status check(const NodeId& node, const BarrierParticipants& participants) const;
-  Status start_afresh(Barrier& barrier, const BarrierParticipants& participants);
-  Status out_of_reach(const BarrierParticipants& participants) const;
-  bool is_full(const Generation& generation) const;
-  void answer(const Entry& entry, const Status& status, const Frame& release = {});
-  void release(const Generation& generation, const Status& status);
-  void fail(Generation& generation, const Status& cause);
-  std::string absentees(const Generation& generation) const;
-  void retire(const std::string& name);
-
-  Endpoint& endpoint_;
-  JobShape shape_;
-  Mailbox census_;
-  std::map<PeerId, NodeId> nodes_;  // Workers and first shards.
-  std::map<std::string, Barrier> barriers_;
-  std::map<std::uint64_t, std::string> names_;  // Of the open generations' barriers.
-  wire::Directory replacements_;                // Collectives count them in from a barrier of all.
-  std::uint64_t last_generation_ = 0;
-  std::map<NodeId, Status> absent_;  // Places whose node has gone, and why.
+  SchedulerState& state_;
+  HeldRequests held_;
+  std::map<std::string, Rounds> barriers_;
   Status stopped_;
 };
 

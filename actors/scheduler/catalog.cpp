@@ -23,49 +23,116 @@ wire::TableEntry entry_of(std::uint64_t id, const TableDefinition& definition) {
 
 }  // namespace
 
-void Catalog::open(const ReturnAddress& from, const wire::TableDefinition& message) {
-  const auto parsed = from_wire(message);
-  if (!parsed.ok()) return endpoint_.reply(from, parsed.status());
-  const TableDefinition& definition = parsed.value();
-
-  if (const auto found = tables_.find(definition.name); found != tables_.end()) {
-    if (found->second.definition == definition) return answer_with(found->second, from);
-    return endpoint_.reply(from,
-                           failure(Code::conflict, "the table exists as {}, not as {}",
-                                   to_string(found->second.definition), to_string(definition)));
-  }
-  if (shards_.empty()) {
-    return endpoint_.reply(from, Status(Code::invalid_argument, "the job has no servers"));
-  }
-  if (tables_.size() == max_tables) return endpoint_.reply(from, too_many_tables());
-
-  wire::Header create;
-  *create.mutable_create_table() = entry_of(next_id_, definition);
-  const Entry entry{next_id_++, definition, start_change(create, definition.name)};
-  answer_with(tables_.emplace(definition.name, entry).first->second, from);
+void Catalog::add(Request&& request) {
+  auto held = state_.held.hold(request, [](HeldRequest& late) {
+    late.answer({Code::timed_out, "a load did not end in time"});
+  });
+  queue_.push_back({std::move(request), std::move(held)});
 }
 
-void Catalog::find(const ReturnAddress& from, const std::string& name) {
-  const auto found = tables_.find(name);
-  if (found != tables_.end()) return answer_with(found->second, from);
-  endpoint_.reply(from, Status(Code::not_found, "there is no such table"));
+void Catalog::advance() {
+  for (const auto& [request, held] : std::exchange(queue_, {})) {
+    if (held->is_answered()) continue;
+    if (const Status status = serve(request); !status.ok()) held->answer(status);
+  }
 }
 
-void Catalog::list(const ReturnAddress& from) const {
+// If this returns ok, it has answered the request or will do so.
+Status Catalog::serve(const Request& request) {
+  const wire::Header& header = request.frame.header;
+  if (Status outage = state_.members.outage(); !outage.ok()) return outage;
+  if (header.has_open_table()) return open(request);
+  if (header.has_drop_table()) return drop(request);
+  if (header.has_find_table()) {
+    const auto found = tables_.find(header.find_table());
+    if (found == tables_.end()) return {Code::not_found, "there is no such table"};
+    answer_with(found->second, request);
+    return {};
+  }
   Frame reply;
   wire::TableList& list = *reply.header.mutable_tables();
   for (const auto& [name, entry] : tables_) *list.add_definitions() = to_wire(entry.definition);
-  endpoint_.reply(from, std::move(reply));
+  state_.endpoint.reply(request.from, std::move(reply));
+  return {};
 }
 
-void Catalog::drop(const ReturnAddress& from, std::uint64_t id) {
-  const auto found = std::ranges::find(tables_, id, [](const auto& it) { return it.second.id; });
-  if (found == tables_.end() || changes_.contains(found->second.creation)) {
-    return endpoint_.reply(from, Status(Code::not_found, "the table was dropped"));
+Status Catalog::open(const Request& request) {
+  const auto parsed = from_wire(request.frame.header.open_table());
+  if (!parsed.ok()) return parsed.status();
+  const TableDefinition& definition = parsed.value();
+  auto found = tables_.find(definition.name);
+  if (found == tables_.end()) {
+    if (state_.members.shape().servers == 0)
+      return {Code::invalid_argument, "the job has no servers"};
+    if (tables_.size() == max_tables) return too_many_tables();
+    wire::Header create;
+    *create.mutable_create_table() = entry_of(next_id_, definition);
+    found = tables_
+                .emplace(definition.name,
+                         Entry{next_id_++, definition, start_change(create, definition.name)})
+                .first;
+  } else if (found->second.definition != definition) {
+    return failure(Code::conflict, "the table exists as {}, not as {}",
+                   to_string(found->second.definition), to_string(definition));
   }
-  remove(found);
-  changes_.at(last_change_).askers.push_back({from, set_alarm_(from.answer_by)});
-  on_dropped_(id);
+  answer_with(found->second, request);
+  return {};
+}
+
+Status Catalog::drop(const Request& request) {
+  const std::uint64_t id = request.frame.header.drop_table();
+  const auto found =
+      std::ranges::find(tables_, id, [](const auto& table) { return table.second.id; });
+  if (found == tables_.end() || changes_.contains(found->second.creation))
+    return {Code::not_found, "the table was dropped"};
+  await_change(changes_.at(remove(found)), request);
+  loaded_steps_.erase(id);
+  step_numbers_.erase(id);
+  wire::Header news;
+  news.set_drop_table(id);
+  state_.tell_all(Role::worker, news);
+  return {};
+}
+
+void Catalog::answer_with(const Entry& entry, const Request& request) {
+  if (const auto creation = changes_.find(entry.creation); creation != changes_.end())
+    return await_change(creation->second, request);
+  Frame reply;
+  *reply.header.mutable_table() = entry_of(entry.id, entry.definition);
+  state_.endpoint.reply(request.from, std::move(reply));
+}
+
+std::uint64_t Catalog::remove(Tables::iterator entry) {
+  wire::Header drop;
+  drop.set_drop_table(entry->second.id);
+  tables_.erase(entry);
+  return start_change(drop, "");
+}
+
+// If any shard fails to create a table, it is dropped from all of them.
+std::uint64_t Catalog::start_change(const wire::Header& request, const std::string& created_name) {
+  const std::uint64_t key = ++last_change_;
+  changes_[key].shards =
+      state_.ask_all(Role::server, request, [this, key, created_name](FanOut::Replies& replies) {
+        const Change change = std::move(changes_.extract(key).mapped());
+        const Status status = first_failure(replies);
+        Frame reply;
+        if (const auto created = tables_.find(created_name); created != tables_.end()) {
+          *reply.header.mutable_table() = entry_of(created->second.id, created->second.definition);
+          if (!status.ok()) remove(created);
+        }
+        for (const auto& held : change.waiting) held->answer(status, reply);
+      });
+  return key;
+}
+
+// The change goes on after the request's deadline, because even a slow shard must get every change.
+void Catalog::await_change(Change& change, const Request& request) {
+  std::erase_if(change.waiting, std::mem_fn(&HeldRequest::is_answered));
+  change.waiting.push_back(state_.held.hold(request, [this, &change](HeldRequest& late) {
+    late.answer(
+        failure(Code::timed_out, "{} did not answer in time", state_.first_awaited(change.shards)));
+  }));
 }
 
 std::vector<wire::TableEntry> Catalog::entries() const {
@@ -87,59 +154,15 @@ void Catalog::adopt(const wire::TableEntry& table) {
   tables_.try_emplace(definition.name, Entry{table.id(), definition, 0});
 }
 
-void Catalog::on(const Reply& reply) {
-  Change& open = changes_.at(reply.tag.call);
-  if (open.status.ok()) open.status = reply.status;
-  open.awaited.erase(reply.tag.part);
-  if (!open.awaited.empty()) return;
-
-  const Change change = std::move(changes_.extract(reply.tag.call).mapped());
-  const auto created = tables_.find(change.creates);
-  for (const auto& [asker, deadline] : change.askers) {
-    if (created != tables_.end() && change.status.ok()) {
-      answer_with(created->second, asker);
-    } else {
-      endpoint_.reply(asker, change.status);
-    }
-  }
-  if (created != tables_.end() && !change.status.ok()) remove(created);
+void Catalog::resume_steps(const wire::Steps::Table& steps) {
+  loaded_steps_[steps.id()] = steps;
+  step_numbers_[steps.id()] = steps.by_rank().empty() ? 0 : std::ranges::max(steps.by_rank());
 }
 
-void Catalog::expire(Time now) {
-  for (auto& [id, change] : changes_) {
-    const Status late = failure(Code::timed_out, "{} did not answer in time",
-                                endpoint_.describe(*change.awaited.begin()).name);
-    change.askers.remove_if([&](const Asker& asker) {
-      if (asker.address.answer_by <= now) endpoint_.reply(asker.address, late);
-      return asker.address.answer_by <= now;
-    });
-  }
-}
-
-std::uint64_t Catalog::start_change(const wire::Header& request, std::string creates) {
-  changes_[++last_change_] = {std::move(creates), {shards_.begin(), shards_.end()}, {}, {}};
-  // No deadline: the askers have their own, and a slow shard must still get every change.
-  for (const PeerId shard : shards_) {
-    endpoint_.request(shard, {.frame = {request}, .tag = {last_change_, shard}});
-  }
-  return last_change_;
-}
-
-void Catalog::remove(std::map<std::string, Entry>::iterator entry) {
-  wire::Header drop;
-  drop.set_drop_table(entry->second.id);
-  tables_.erase(entry);
-  start_change(drop, "");
-}
-
-void Catalog::answer_with(const Entry& entry, const ReturnAddress& to) {
-  if (const auto creation = changes_.find(entry.creation); creation != changes_.end()) {
-    creation->second.askers.push_back({to, set_alarm_(to.answer_by)});
-    return;
-  }
-  Frame reply;
-  *reply.header.mutable_table() = entry_of(entry.id, entry.definition);
-  endpoint_.reply(to, std::move(reply));
+wire::Steps Catalog::loaded_steps() const {
+  wire::Steps all;
+  for (const auto& [id, steps] : loaded_steps_) *all.add_tables() = steps;
+  return all;
 }
 
 }  // namespace shardwire

@@ -2,83 +2,72 @@
 
 #include <shardwire/table_definition.hpp>
 
-#include <list>
-#include <map>
-#include <set>
-#include <vector>
-
-#include "actors/protocol/streams.hpp"
-#include "transport/delivery/endpoint.hpp"
+#include "actors/scheduler/scheduler_state.hpp"
 
 namespace shardwire {
 
-/// The scheduler's list of tables. Creating or dropping one is passed on to every shard, and the
-/// worker is answered when they all have. Since only the scheduler does so, all shards see the
-/// same changes in the same order.
+/// The scheduler's list of tables. It passes each creation or drop on to every shard, and answers
+/// the worker when all have confirmed. So all shards see the same changes in the same order.
 class Catalog {
  public:
-  /// `set_alarm` gives a timer that has `expire` called at that time. `on_dropped` gets a table's
-  /// id.
-  Catalog(Endpoint& endpoint, std::vector<PeerId> shards, std::function<Timer(Time)> set_alarm,
-          std::function<void(std::uint64_t)> on_dropped)
-      : endpoint_(endpoint),
-        shards_(std::move(shards)),
-        set_alarm_(std::move(set_alarm)),
-        on_dropped_(std::move(on_dropped)) {}
+  explicit Catalog(SchedulerState& state) : state_(state) {}
 
-  void open(const ReturnAddress& from, const wire::TableDefinition& message);
-  void find(const ReturnAddress& from, const std::string& name);
-  void list(const ReturnAddress& from) const;
-  void drop(const ReturnAddress& from, std::uint64_t id);
+  /// Takes a worker's request to open, find, list or drop tables. `advance` serves it.
+  void add(Request&& request);
+  /// Serves the requests that were added. Do not call it while a load is replacing tables.
+  void advance();
 
-  /// By name, with those that are still being created.
+  /// In order of name, including the tables that are still being created.
   std::vector<wire::TableEntry> entries() const;
-  void set_shards(std::vector<PeerId> shards) { shards_ = std::move(shards); }
-
-  /// For a load. Gives the table of that name or, counting it among `new_tables`, one that `adopt`
-  /// can add when the shards have it. Throws `Error` if there is no room.
-  wire::TableEntry plan(const TableDefinition& saved, std::size_t& new_tables);
-  void adopt(const wire::TableEntry& table);
-  /// Whether the shards have answered every change.
+  /// Whether the shards have confirmed every change.
   bool is_settled() const { return changes_.empty(); }
 
-  /// Takes a shard's reply to a change.
-  void on(const Reply& reply);
+  /// For a load. Returns the table of that name if it exists. Otherwise reserves an id for `adopt`,
+  /// and increments `new_tables`. Throws `Error` if there would be too many tables.
+  wire::TableEntry plan(const TableDefinition& saved, std::size_t& new_tables);
+  /// Adds a table that a load has created on the shards.
+  void adopt(const wire::TableEntry& table);
 
-  /// Tells the workers whose time is up which shard they were waiting for.
-  void expire(Time now);
+  /// Records the workers' step counts from a checkpoint, for workers that join later.
+  void resume_steps(const wire::Steps::Table& steps);
+  wire::Steps loaded_steps() const;
+  /// Counts one more step of a synchronous table.
+  std::uint64_t next_step_number(std::uint64_t id) { return ++step_numbers_[id]; }
 
  private:
   struct Entry {
     std::uint64_t id;
     TableDefinition definition;
-    std::uint64_t creation;  // The change that makes it.
+    std::uint64_t creation;  // The key of the change that creates it.
   };
-
-  struct Asker {
-    ReturnAddress address;
-    Timer deadline;
-  };
-
+  /// A creation or a drop that some shard has not confirmed.
   struct Change {
-    std::string creates;  // The table's name, unless this is a drop.
-    std::set<PeerId> awaited;
-    Status status;
-    std::list<Asker> askers;
+    FanOut shards;
+    std::vector<std::unique_ptr<HeldRequest>> waiting;
   };
+  struct Queued {
+    Request request;
+    std::unique_ptr<HeldRequest> held;
+  };
+  using Tables = std::map<std::string, Entry>;
 
-  std::uint64_t start_change(const wire::Header& request, std::string creates);
-  void remove(std::map<std::string, Entry>::iterator entry);
-  void answer_with(const Entry& entry, const ReturnAddress& to);
+  Status serve(const Request& request);
+  Status open(const Request& request);
+  Status drop(const Request& request);
+  void answer_with(const Entry& entry, const Request& request);
+  std::uint64_t remove(Tables::iterator entry);
+  std::uint64_t start_change(const wire::Header& request, const std::string& created_name);
+  void await_change(Change& change, const Request& request);
 
-  Endpoint& endpoint_;
-  std::vector<PeerId> shards_;
-  std::function<Timer(Time)> set_alarm_;
-  std::function<void(std::uint64_t)> on_dropped_;
-  std::map<std::string, Entry> tables_;
+  SchedulerState& state_;
+  std::vector<Queued> queue_;
+  Tables tables_;
   std::map<std::uint64_t, Change> changes_;
   std::uint64_t next_id_ = first_table_stream;
   std::uint64_t last_change_ = 0;
+  // By table id.
+  std::map<std::uint64_t, wire::Steps::Table> loaded_steps_;
+  std::map<std::uint64_t, std::uint64_t> step_numbers_;
 };
 
 }  // namespace shardwire

@@ -1,99 +1,104 @@
 #pragma once
 
-#include <shardwire/broker/link.hpp>
-
 #include <map>
-#include <optional>
 #include <set>
-#include <string>
-#include <vector>
 
-#include "actors/protocol/barrier_participants.hpp"
-#include "transport/delivery/mail.hpp"
+#include "actors/monitor/monitor.hpp"
+#include "actors/protocol/job_shape.hpp"
 
 namespace shardwire {
 
-struct JobShape {
-  std::uint32_t servers = 0;
-  std::uint32_t workers = 0;  ///< 0 for a standing cluster.
-  std::uint32_t partitions = 0;
-  Duration dead_after{};  ///< Zero for no heartbeats.
+/// A worker, or one shard of a server, that has been admitted to the job.
+struct Member {
+  enum class State : std::uint8_t { active, left, dead };
 
-  bool is_standing() const { return workers == 0; }
-  std::uint32_t size_of(Role role) const {
-    if (role == Role::scheduler) return 1;
-    return role == Role::server ? servers : workers;
-  }
-  /// How many nodes the quorum's roles have.
-  std::uint32_t size_of(const BarrierParticipants& participants) const;
-  /// Those of them for which `is_present` does not hold.
-  std::vector<NodeId> absent_from(const BarrierParticipants& participants,
-                                  const std::function<bool(const NodeId&)>& is_present) const;
+  bool is_active() const { return state == State::active; }
+
+  NodeId node;
+  PeerId peer = 0;
+  State state = State::active;
+  Status cause{};  ///< Once it has left or died: the error for calls that need it.
+  std::uint64_t incarnation = 0;
+  wire::Addresses addresses{};  ///< Where it listens. A worker has none until it announces them.
+
+  // Shards only.
+  std::uint64_t server_id = 0;  ///< Random, and the same for all shards of one server process.
+  std::uint32_t server_shards = 0;
+
+  // Workers only.
+  bool has_services = false;
+  std::uint32_t restarts = 0;   ///< How many workers had this rank before it.
+  wire::Leave leave{};          ///< What it reported when it left.
+  Status collective_failure{};  ///< Set if it is alive but can no longer run collectives.
 };
 
-/// Such as "server 1", whatever the shard.
-std::string node_name(const NodeId& node);
-Status left_the_job(const NodeId& node);
-/// Such as "server 0 and workers 1, 2".
-std::string list_nodes(const std::vector<NodeId>& nodes);
-
-/// "worker 2", or "workers 1, 2, 5", with a long list cut short.
-std::string list_ranks(std::string_view role, const std::vector<std::uint32_t>& ranks);
-
-/// Who is in the job, and under which rank.
+/// The one record of who is in the job, who has left, who is dead and who is fenced. The scheduler
+/// actor changes it, and everything else on the scheduler's loop reads it.
+///
+/// A member that has gone stays in the table until another takes its rank.
 class ClusterMembership {
  public:
+  struct Death {
+    NodeId node;
+    Status cause;
+  };
+
   explicit ClusterMembership(JobShape shape) : shape_(shape) {}
 
-  /// These give the node's rank. A worker's is free again after `remove_worker`.
-  Result<std::uint32_t> add_shard(PeerId peer, const wire::JoinShard& join);
-  Result<std::uint32_t> add_worker(PeerId peer, const wire::JoinWorker& join);
+  /// Replaces the member that had the same `node`, which must have gone.
+  Member& admit(Member member);
+  /// With an ok cause the member has left. Otherwise it is dead and, if a worker, also fenced.
+  void remove(Member& member, const Status& cause);
+  /// Call when the first set of nodes is complete. Before that, a death only frees a rank.
+  void start() { has_started_ = true; }
+  /// Call when the dead servers' replacements are ready, and all workers know them.
+  void end_outage();
 
-  /// Returns its shards. Once routing is fixed, its successor must have as many.
-  std::vector<PeerId> remove_server(std::uint32_t rank, bool routing_is_fixed);
-  void remove_worker(PeerId peer);
-
-  std::optional<std::uint32_t> server_rank(PeerId peer) const;
-  std::optional<std::uint32_t> worker_rank(PeerId peer) const;
-  const std::map<PeerId, std::uint32_t>& workers() const { return workers_; }
-
-  std::vector<PeerId> worker_peers() const;
   const JobShape& shape() const { return shape_; }
+  bool has_started() const { return has_started_; }
 
+  /// These also find members that have gone. They return null for unknown ones.
+  Member* find(PeerId peer);
+  Member* find(const NodeId& node);
+  /// Null unless that peer is active.
+  Member* active(PeerId peer);
+  const std::map<NodeId, Member>& all() const { return members_; }
+
+  /// The active shards, in routing order, or the active workers. `rank` selects one node's.
+  std::vector<PeerId> peers(Role role, std::optional<int> rank = std::nullopt) const;
+  std::size_t active_workers() const { return active_workers_; }
+  /// Whether all shards of the server with this rank are active.
+  bool has_server(int rank) const;
   bool has_all_servers() const;
-  bool complete() const { return has_all_servers() && workers_.size() >= shape_.workers; }
-  /// The nodes that keep it from being complete.
-  std::string missing() const;
 
-  /// All shards, in the order that routing counts them.
-  std::vector<PeerId> shards() const;
+  /// The workers and servers that have left or died, and whose ranks are still free.
+  const std::set<NodeId>& gone() const { return gone_; }
+  /// The dead nodes that have not been replaced, in the order of their deaths.
+  const std::vector<Death>& deaths() const { return deaths_; }
+  /// The cause of the first such death in a role, or ok.
+  Status first_death(Role role) const;
+  /// A failure from a server's death until `end_outage`.
+  Status outage() const { return first_death(Role::server); }
+  const FenceList& fenced() const { return fenced_; }
+  /// The workers that are replacements, each with its number of restarts.
+  const wire::Directory& restart_counts() const { return restart_counts_; }
 
-  /// Refuses a job that spans hosts but has a shard that only its own host can reach.
-  Status check_reach(const Origin& newcomer, const std::optional<Address>& shard);
-
-  /// What every node is told, and with `with_shards` what workers are.
+  /// What a node needs to know of the job. Only workers need the list of shards.
   wire::Roster describe(bool with_shards) const;
 
  private:
-  struct Shard {
-    PeerId peer;
-    wire::Addresses offer;
-  };
-  struct Server {
-    std::uint64_t id;
-    std::uint32_t shard_count;
-    std::map<std::uint32_t, Shard> shards;
-  };
+  void count_restart(const Member& worker);
 
   JobShape shape_;
-  std::map<std::uint32_t, Server> servers_;
-  std::map<PeerId, std::uint32_t> server_ranks_;
-  std::size_t shard_count_ = 0;  // Announced, whether or not they have joined.
-  std::map<std::uint32_t, std::uint32_t> fixed_shard_counts_;  // Of dead servers, by rank.
-  std::map<PeerId, std::uint32_t> workers_;
-  std::set<std::uint32_t> worker_ranks_;
-  std::string other_host_;      // One that a node came from, if any did.
-  std::string loopback_shard_;  // The address of one, if there is any.
+  bool has_started_ = false;
+  std::map<NodeId, Member> members_;
+  // The rest are indexes and summaries of `members_`, kept by `admit` and `remove`.
+  std::map<PeerId, Member*> by_peer_;
+  std::size_t active_workers_ = 0;
+  std::set<NodeId> gone_;
+  std::vector<Death> deaths_;
+  FenceList fenced_;
+  wire::Directory restart_counts_;
 };
 
 }  // namespace shardwire

@@ -1,58 +1,49 @@
 #pragma once
 
-#include "actors/monitor/monitor.hpp"
-#include "actors/scheduler/straggler_tracker.hpp"
+#include <future>
+
+#include "actors/scheduler/scheduler_state.hpp"
 
 namespace shardwire {
 
-/// The scheduler's eye on the whole job. It passes events on to the nodes that have hooks for them,
-/// and asks all nodes for their counters when the metrics endpoint wants them.
+/// From the metrics endpoint to the cluster monitor.
+struct TakeSnapshot {
+  std::shared_ptr<std::promise<MetricsSnapshot>> result;
+};
+
+/// Asks all nodes for their counters when the metrics endpoint needs them.
 class ClusterMonitorActor final : public Actor {
  public:
-  /// All are the scheduler's. Its services count their requests in `served`.
-  ClusterMonitorActor(Context context, Endpoint& endpoint, JobShape shape, Monitor& monitor,
-                      std::shared_ptr<const wire::NodeSurvey> served);
+  using Handle = shardwire::Handle<TakeSnapshot, Request>;
+
+  /// The scheduler's services count their requests in `service_metrics`.
+  ClusterMonitorActor(const Context& context, SchedulerState& state,
+                      std::shared_ptr<const NodeMetrics> service_metrics)
+      : Actor(context), state_(state), service_metrics_(std::move(service_metrics)) {}
 
   using Actor::on;
-  void on(NodeAdmitted& admitted) override;
-  void on(NodeGone& gone) override;
-  void on(LinkChanged& change) override;
-  void on(Announcement& announcement) override;
-  void on(SurveyWanted& wanted) override;
-  void on(Reply& reply) override;
+  void on(TakeSnapshot& message);
+  /// A worker posts its final counters before it leaves.
   void on(Request& request) override;
   void on(Stop& stop) override;
 
  private:
-  struct Member {
-    PeerId peer = 0;
-    wire::NodeSurvey last{};
-    Status cause{};  // Of its death.
+  struct Pending {
+    std::shared_ptr<std::promise<MetricsSnapshot>> result;
+    FanOut nodes;
   };
 
-  struct Round {
-    std::promise<wire::Survey> survey;
-    std::size_t awaited = 0;
-  };
+  /// What the member reported last.
+  NodeMetrics& latest(const Member& member);
+  MetricsSnapshot snapshot();
+  void add_barriers(MetricsSnapshot& snapshot) const;
+  void add_troubles(MetricsSnapshot& snapshot);
 
-  void announce(const Event& event);
-  void tell(PeerId peer, const Event& event);
-  Member* member_at(PeerId peer);
-  wire::Survey sum_up() const;
-  void list_troubles(wire::Survey& survey) const;
-
-  Endpoint& endpoint_;
-  JobShape shape_;
-  Monitor& monitor_;
-  std::shared_ptr<const wire::NodeSurvey> served_;
+  SchedulerState& state_;
+  std::shared_ptr<const NodeMetrics> service_metrics_;
   Time started_ = loop().now();
-  std::map<NodeId, Member> members_;  // Each place's latest, even if it has gone.
-  std::map<PeerId, NodeId> hosts_;    // Of those that have not.
-  std::map<PeerId, EventKinds> listeners_;
-  StragglerTracker stragglers_{shape_};
-  std::map<std::uint64_t, Round> rounds_;
-  std::uint64_t last_round_ = 0;
-  bool has_ended_ = false;
+  std::map<NodeId, std::pair<PeerId, NodeMetrics>> latest_;
+  std::list<Pending> pending_;
 };
 
 }  // namespace shardwire

@@ -1,5 +1,5 @@
-// A load: shard 0 reads the manifest, every shard verifies its share, and only then does any
-// replace its rows. Just before, the workers learn where their Adam steps resume.
+// A load: shard 0 reads the manifest, and every shard verifies its part of the checkpoint. Only
+// when all have succeeded do the workers get their Adam step counts, and the shards replace rows.
 #include "actors/scheduler/task.hpp"
 #include "proto/failure.hpp"
 #include "storage/checkpoint/shard_restore.hpp"
@@ -10,10 +10,10 @@ namespace {
 
 class LoadTask final : public JobTask {
  public:
-  LoadTask(RunningJob& job, const ReturnAddress& asker, wire::Load request)
-      : JobTask(job, asker, request.task()), request_(std::move(request)) {}
+  LoadTask(SchedulerState& state, Catalog& catalog, const Request& request)
+      : JobTask(state, catalog, request), request_(request.frame.header.load()) {}
 
-  bool holds_catalog() const override { return true; }
+  bool locks_catalog() const override { return true; }
 
  private:
   void begin() override {
@@ -34,9 +34,9 @@ class LoadTask final : public JobTask {
     std::size_t new_tables = 0;
     for (wire::Generation::Table& table : *plan_.mutable_generation()->mutable_tables()) {
       const TableDefinition saved = from_wire(table.definition()).value();
-      const wire::TableEntry& entry = *plan_.add_tables() = job().catalog.plan(saved, new_tables);
+      const wire::TableEntry& entry = *plan_.add_tables() = catalog().plan(saved, new_tables);
       check_fit(saved, from_wire(entry.definition()).value()).value();
-      fit_steps(table, job().roster.shape());
+      fit_steps(table, state().members.shape());
     }
     return {};
   } catch (const Error& error) {
@@ -46,36 +46,34 @@ class LoadTask final : public JobTask {
   void prepare() {
     plan_.set_folder(request_.folder());
     plan_.set_shards(static_cast<std::uint32_t>(shards().size()));
-    std::vector<FanOut::Ask> asks;
+    std::vector<SchedulerState::Ask> asks;
     for (const PeerId shard : shards()) {
       plan_.set_shard(static_cast<std::uint32_t>(asks.size()));
-      *asks.emplace_back(FanOut::Ask{shard, {}}).request.mutable_prepare_load() = plan_;
+      *asks.emplace_back(SchedulerState::Ask{shard, {}}).request.mutable_prepare_load() = plan_;
     }
     ask(std::move(asks), [this](FanOut::Replies&) { adopt(); });
   }
 
   void adopt() {
-    decide();
+    commit();
     wire::Header news;
     for (int i = 0; i < plan_.tables_size(); ++i) {
-      job().catalog.adopt(plan_.tables(i));
+      catalog().adopt(plan_.tables(i));
       if (!counts_steps(from_wire(plan_.tables(i).definition()).value().optimizer)) continue;
       wire::Steps::Table& steps = *news.mutable_resume_steps()->add_tables();
       steps.set_id(plan_.tables(i).id());
       *steps.mutable_by_rank() = plan_.generation().tables(i).steps();
-      job().loaded_steps[steps.id()] = steps;
-      job().step_numbers[steps.id()] =
-          steps.by_rank().empty() ? 0 : std::ranges::max(steps.by_rank());
+      catalog().resume_steps(steps);
     }
-    news.has_resume_steps() ? tell_workers(news, [this] { commit(); }) : commit();
+    news.has_resume_steps() ? tell_workers(news, [this] { replace_rows(); }) : replace_rows();
   }
 
-  void commit() {
+  void replace_rows() {
     wire::Header request;
     request.mutable_commit_load();
-    ask(FanOut::ask_all(shards(), request), [this](FanOut::Replies&) {
-      job().log.info("loaded generation {} of {:?}", answer_.generation().number(),
-                     request_.folder());
+    ask_shards(request, [this](FanOut::Replies&) {
+      state().context.log.info("loaded generation {} of {:?}", answer_.generation().number(),
+                               request_.folder());
       finish({}, answer_);
     });
   }
@@ -87,9 +85,9 @@ class LoadTask final : public JobTask {
 
 }  // namespace
 
-std::unique_ptr<JobTask> make_load_task(RunningJob& job, const ReturnAddress& asker,
-                                        const wire::Load& request) {
-  return std::make_unique<LoadTask>(job, asker, request);
+std::unique_ptr<JobTask> make_load_task(SchedulerState& state, Catalog& catalog,
+                                        const Request& request) {
+  return std::make_unique<LoadTask>(state, catalog, request);
 }
 
 }  // namespace shardwire

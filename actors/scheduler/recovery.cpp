@@ -1,37 +1,36 @@
 #include "actors/scheduler/recovery.hpp"
 
 #include "proto/failure.hpp"
-#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 
-void Recovery::on_death(std::uint32_t server, const Status& cause) {
-  if (job_.outage.ok()) job_.outage = cause;
-  replaced_.insert(server);
-  job_.rounds.forget(round_);
+void Recovery::on_server_death(int rank, const Status& cause) {
+  fan_out_ = {};
   wire::Header news;
-  news.mutable_server_died()->set_rank(server);
+  news.mutable_server_died()->set_rank(rank);
   *news.mutable_server_died()->mutable_cause() = to_wire(cause);
-  job_.rounds.start(FanOut::ask_all(job_.roster.worker_peers(), news), [](FanOut::Replies&) {});
+  state_.tell_all(Role::worker, news);
 }
 
-void Recovery::on_join() {
-  if (!job_.roster.has_all_servers()) return;
-  job_.catalog.set_shards(job_.roster.shards());
-  std::vector<FanOut::Ask> asks;
+void Recovery::advance() {
+  const ClusterMembership& members = state_.members;
+  if (fan_out_.is_open() || members.outage().ok() || !members.has_all_servers()) return;
+  std::vector<SchedulerState::Ask> asks;
   std::vector<PeerId> asked;
-  for (const PeerId shard : job_.roster.shards()) {
-    if (!replaced_.contains(*job_.roster.server_rank(shard))) continue;
-    for (wire::TableEntry& table : job_.catalog.entries()) {
-      table.set_lost(true);
-      *asks.emplace_back(FanOut::Ask{shard, {}}).request.mutable_create_table() = std::move(table);
-      asked.push_back(shard);
+  for (const auto& [node, cause] : members.deaths()) {
+    if (node.role != Role::server) continue;
+    for (const PeerId shard : members.peers(Role::server, node.rank)) {
+      for (wire::TableEntry& table : catalog_.entries()) {
+        table.set_lost(true);
+        *asks.emplace_back(SchedulerState::Ask{shard, {}}).request.mutable_create_table() =
+            std::move(table);
+        asked.push_back(shard);
+      }
     }
   }
-  if (asks.empty()) return tell_workers();
-  round_ = job_.rounds.start(std::move(asks), [this, asked](FanOut::Replies& replies) {
-    for (const Reply& reply : replies) {
-      if (!reply.status.ok()) return reject_(asked[reply.tag.part], reply.status);
+  fan_out_ = state_.ask(std::move(asks), [this, asked](FanOut::Replies& replies) {
+    for (std::size_t i = 0; i < replies.size(); ++i) {
+      if (!replies[i].status.ok()) return reject_(asked[i], replies[i].status);
     }
     tell_workers();
   });
@@ -39,13 +38,11 @@ void Recovery::on_join() {
 
 void Recovery::tell_workers() {
   wire::Header news;
-  *news.mutable_servers_replaced() = job_.roster.describe(true);
-  round_ = job_.rounds.start(FanOut::ask_all(job_.roster.worker_peers(), news),
-                             [this](FanOut::Replies&) {
-                               replaced_.clear();
-                               job_.outage = {};
-                               recovered_();
-                             });
+  *news.mutable_servers_replaced() = state_.members.describe(true);
+  fan_out_ = state_.ask_all(Role::worker, news, [this](FanOut::Replies&) {
+    state_.members.end_outage();
+    state_.context.log.info("every dead server has been replaced");
+  });
 }
 
 }  // namespace shardwire

@@ -1,29 +1,32 @@
 #pragma once
 
-#include "actors/scheduler/running_job.hpp"
+#include "actors/scheduler/catalog.hpp"
 
 namespace shardwire {
 
-/// Ends an outage once every dead server has a replacement. First those get all tables, marked as
-/// lost. Only then do workers learn where they are, so none ever serves a fresh row unasked.
+/// Ends an outage once every dead server has a replacement. First the replacements create all
+/// tables, marked as lost. Only then do the workers get their addresses, so no worker can read a
+/// newly initialised row in place of a lost one without an error.
 class Recovery {
  public:
-  /// `reject` is for a replacement that cannot hold the tables. It must lead to `on_death`.
-  Recovery(RunningJob& job, std::function<void(PeerId shard, const Status&)> reject, Task recovered)
-      : job_(job), reject_(std::move(reject)), recovered_(std::move(recovered)) {}
+  using Reject = std::function<void(PeerId shard, const Status& cause)>;
 
-  void on_death(std::uint32_t server, const Status& cause);
-  /// A replacement's shard has joined.
-  void on_join();
+  /// `reject` is called if a replacement cannot create the tables. It must declare that server
+  /// dead.
+  Recovery(SchedulerState& state, const Catalog& catalog, Reject reject)
+      : state_(state), catalog_(catalog), reject_(std::move(reject)) {}
+
+  void on_server_death(int rank, const Status& cause);
+  /// Starts to recover, if there is an outage and all replacements have joined.
+  void advance();
 
  private:
   void tell_workers();
 
-  RunningJob& job_;
-  std::function<void(PeerId, const Status&)> reject_;
-  Task recovered_;
-  std::set<std::uint32_t> replaced_;  // The ranks of those that have died in this outage.
-  std::uint64_t round_ = 0;
+  SchedulerState& state_;
+  const Catalog& catalog_;
+  Reject reject_;
+  FanOut fan_out_;
 };
 
 }  // namespace shardwire

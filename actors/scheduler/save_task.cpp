@@ -1,5 +1,5 @@
 // A save: shard 0 locks the folder, every shard writes a layer, and shard 0 publishes them. The
-// scheduler itself need not see the folder.
+// scheduler itself needs no access to the folder.
 #include "actors/scheduler/task.hpp"
 #include "storage/checkpoint/folder.hpp"
 #include "storage/schema/definition.hpp"
@@ -9,10 +9,10 @@ namespace {
 
 class SaveTask final : public JobTask {
  public:
-  SaveTask(RunningJob& job, const ReturnAddress& asker, wire::Save request)
-      : JobTask(job, asker, request.task()), request_(std::move(request)) {}
+  SaveTask(SchedulerState& state, Catalog& catalog, const Request& request)
+      : JobTask(state, catalog, request), request_(request.frame.header.save()) {}
 
-  bool ends_outages() const override { return false; }
+  bool repairs_loss() const override { return false; }
 
  private:
   void begin() override {
@@ -26,17 +26,17 @@ class SaveTask final : public JobTask {
   void write_layers(const wire::Generation& newest) {
     generation_.set_number(newest.number() + 1);
     generation_.set_blob(request_.blob());
-    generation_.set_partitions(job().roster.shape().partitions);
-    tables_ = job().catalog.entries();
+    generation_.set_partitions(state().members.shape().partitions);
+    tables_ = catalog().entries();
 
-    std::vector<FanOut::Ask> asks;
+    std::vector<SchedulerState::Ask> asks;
     for (int shard = 0; std::cmp_less(shard, shards().size()); ++shard) {
-      wire::WriteLayer& write =
-          *asks.emplace_back(FanOut::Ask{shards()[shard], {}}).request.mutable_write_layer();
+      wire::WriteLayer& write = *asks.emplace_back(SchedulerState::Ask{shards()[shard], {}})
+                                     .request.mutable_write_layer();
       write.set_folder(request_.folder());
       write.set_shard(shard);
       write.mutable_layer()->set_generation(generation_.number());
-      write.mutable_layer()->set_id(job().loop.random() | 1U);
+      write.mutable_layer()->set_id(state().context.loop.random() | 1U);
       for (const wire::TableEntry& table : tables_) write.add_tables(table.id());
 
       auto& layers = *generation_.add_shards()->mutable_layers();
@@ -58,13 +58,14 @@ class SaveTask final : public JobTask {
     }
     for (int table = 0; std::cmp_less(table, tables_.size()); ++table) list_table(table, replies);
 
-    decide();
+    commit();
     wire::Header request;
     *request.mutable_publish()->mutable_generation() = generation_;
     request.mutable_publish()->set_keep(request_.keep());
     ask({{shards().front(), request}}, [this](FanOut::Replies&) {
-      job().log.info("saved generation {} in {:?}", generation_.number(), request_.folder());
-      job().census.send(Announcement{CheckpointSaved{request_.folder(), generation_.number()}});
+      state().context.log.info("saved generation {} in {:?}", generation_.number(),
+                               request_.folder());
+      state().publish(CheckpointSaved{request_.folder(), generation_.number()});
       finish({});
     });
   }
@@ -75,7 +76,7 @@ class SaveTask final : public JobTask {
     *entry.mutable_definition() = table.definition();
     auto& steps = *entry.mutable_steps();
     if (counts_steps(from_wire(table.definition()).value().optimizer))
-      steps.Resize(static_cast<int>(job().roster.shape().workers), 0);
+      steps.Resize(static_cast<int>(state().members.shape().workers), 0);
     for (const Reply& reply : replies) {
       const auto& written = reply.frame.header.layer_written().tables();
       if (number >= written.size() || written[number].was_dropped()) return;
@@ -85,7 +86,7 @@ class SaveTask final : public JobTask {
       for (int rank = 0; rank < part.steps_size(); ++rank)
         steps[rank] = std::max(steps[rank], part.steps(rank));
     }
-    fit_steps(entry, job().roster.shape());
+    fit_steps(entry, state().members.shape());
     *generation_.add_tables() = std::move(entry);
   }
 
@@ -96,9 +97,9 @@ class SaveTask final : public JobTask {
 
 }  // namespace
 
-std::unique_ptr<JobTask> make_save_task(RunningJob& job, const ReturnAddress& asker,
-                                        const wire::Save& request) {
-  return std::make_unique<SaveTask>(job, asker, request);
+std::unique_ptr<JobTask> make_save_task(SchedulerState& state, Catalog& catalog,
+                                        const Request& request) {
+  return std::make_unique<SaveTask>(state, catalog, request);
 }
 
 }  // namespace shardwire

@@ -1,8 +1,6 @@
 #include "actors/scheduler/scheduler_actor.hpp"
 
 #include "actors/actor/addresses.hpp"
-#include "actors/scheduler/barrier_actor.hpp"
-#include "actors/scheduler/cluster_monitor_actor.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
@@ -10,258 +8,219 @@ namespace {
 
 constexpr Duration shutdown_time = std::chrono::seconds(3);
 
-// Other tags are the rounds', or the catalog's, which count from 1.
-constexpr std::uint64_t shutdown_tag = -1;
-constexpr std::uint64_t deadline_alarm = 0;  // The others are named by a peer.
-
 }  // namespace
 
-SchedulerActor::SchedulerActor(Context context, Runtime& runtime, const Address& address,
-                               JobShape shape, std::shared_ptr<NodeStatus> report)
-    : Actor(std::move(context)),
-      shape_(shape),
-      report_(std::move(report)),
-      endpoint_(loop(), *settings().token, self()),
-      services_(runtime, loop(), endpoint_, Role::scheduler, served_),
-      census_(runtime.spawn<ClusterMonitorActor>(
-          loop(), endpoint_, shape, runtime.monitor(Role::scheduler, loop()), served_)),
-      barrier_(runtime.spawn<BarrierActor>(loop(), endpoint_, shape, census_)),
-      roster_(shape),
-      directory_(endpoint_) {
-  endpoint_.route(barrier_stream, barrier_);
-  endpoint_.route(survey_stream, census_);
-  endpoint_.watch_peers(shape.dead_after);
-  report_->address = listen(endpoint_, address, settings());
-  if (!settings().metrics->empty()) runtime.serve_metrics(census_);
+SchedulerActor::SchedulerActor(const Context& context, Runtime& runtime, const Address& address,
+                               JobShape shape, std::shared_ptr<NodeStatus> status)
+    : Actor(context),
+      status_(std::move(status)),
+      state_(this->context(), shape, runtime.monitor(Role::scheduler, loop())),
+      services_(runtime, loop(), state_.endpoint, Role::scheduler),
+      cluster_monitor_(runtime.spawn<ClusterMonitorActor>(loop(), state_, services_.metrics())),
+      barriers_(runtime.spawn<BarrierActor>(loop(), state_)),
+      recovery_(state_, catalog_, [this](PeerId shard, const Status& cause) {
+        remove_server(shard, cause, loop().now());
+      }) {
+  state_.endpoint.route(metrics_stream, cluster_monitor_.recipient());
+  state_.endpoint.watch_peers(shape.dead_after);
+  status_->address = listen(state_.endpoint, address, settings());
+  if (settings().metrics->empty()) return;
+  runtime.serve_metrics([monitor = cluster_monitor_] {
+    auto result = std::make_shared<std::promise<MetricsSnapshot>>();
+    std::future<MetricsSnapshot> snapshot = result->get_future();
+    monitor.send(TakeSnapshot{std::move(result)});
+    return snapshot.get();
+  });
 }
 
 void SchedulerActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
-  if (header.has_join_shard() || header.has_join_worker()) return join(request.from, header, true);
-  if (phase_ == Phase::running && incarnations_.contains(request.from.peer)) {
-    serve_worker(request);
-    return advance_tasks();
-  }
-  endpoint_.reply(request.from, Status(Code::refused, "this node is not in a running job"));
+  if (header.has_join_shard() || header.has_join_worker()) return admission_.join(request);
+  Member* sender = state_.members.active(request.from.peer);
+  // Barrier requests pass through here, so that the barrier actor gets them in order with NodeGone.
+  if (sender != nullptr && sender->node.shard == 0 &&
+      (header.has_enter_barrier() || header.has_abort_barrier()))
+    return barriers_.send(BarrierRequest{sender->node, std::move(request)});
+  if (sender != nullptr && sender->node.role == Role::worker && !state_.is_ending)
+    return serve_worker(*sender, request);
+  state_.endpoint.reply(request.from, Status(Code::refused, "this node is not in a running job"));
 }
 
-void SchedulerActor::on(Reply& reply) {
-  if (reply.tag.call == shutdown_tag) {
-    if (outcome_.ok()) outcome_ = reply.status;
-    --open_shutdowns_;
-    finish_if_all_know();
-  } else if (phase_ == Phase::running) {
-    FanOut::owns(reply) ? job_->rounds.on(reply) : job_->catalog.on(reply);
-    advance_tasks();
+void SchedulerActor::serve_worker(Member& worker, Request& request) {
+  const wire::Header& header = request.frame.header;
+  switch (header.body_case()) {
+    case Body::kOpenTable:
+    case Body::kFindTable:
+    case Body::kListTables:
+    case Body::kDropTable:
+      return catalog_.add(std::move(request));
+    case Body::kStep:
+      return steps_.enter(worker.node, request);
+    case Body::kSave:
+      return tasks_.add(make_save_task(state_, catalog_, request));
+    case Body::kLoad:
+      return tasks_.add(make_load_task(state_, catalog_, request));
+    case Body::kAcceptLoss:
+      return tasks_.add(make_loss_task(state_, catalog_, request));
+    case Body::kGiveUpStep:
+    case Body::kGiveUpTask:
+      return state_.held.cancel(request);
+    case Body::kAnnounce:
+      return announce(worker, request);
+    case Body::kFindWorker:
+      return registry_.find(header.find_worker(), request);
+    case Body::kFindHost:
+      return registry_.find_host(header.find_host(), request);
+    case Body::kWorkerNews:  // A post, which needs no reply.
+      worker.collective_failure =
+          within(to_string(worker.node), from_wire(header.worker_news().cause()));
+      return registry_.on_change(worker);
+    case Body::kListDead:
+      return list_dead(request.from);
+    case Body::kLeave:
+      return leave(worker, request);
+    case Body::kServiceCall:
+      return state_.endpoint.reply(request.from, HostedServices::no_such_service());
+    default:
+      return state_.endpoint.reply(request.from, unknown_request());
   }
 }
 
 void SchedulerActor::on(PeerLost& lost) {
-  leavers_.erase(lost.peer);
-  const auto server = roster_.server_rank(lost.peer);
-  if (phase_ == Phase::ending) {
-    // It may have died before the last worker left, and be the reason why.
-    if (server && !shape_.is_standing())
-      report_->departed.add(lost.since, fmt::format("server {}", *server));
-    return finish_if_all_know();
-  }
-  if (server) return server_gone(*server, lost);
-  if (incarnations_.contains(lost.peer)) return worker_gone(lost);
-  // A worker that was never admitted only frees its place.
-  joiners_.erase(lost.peer);
-  roster_.remove_worker(lost.peer);
-  end_if_deserted();
+  leaving_.erase(lost.peer);
+  admission_.forget(lost.peer);
+  Member* member = state_.members.active(lost.peer);
+  if (member == nullptr) return;
+  const bool is_server = member->node.role == Role::server;
+  if (!state_.is_ending)
+    return is_server ? remove_server(lost.peer, lost.cause, lost.since)
+                     : remove_worker(*member, lost.cause, lost.since);
+  // The server may have died before the last worker left, and be the reason why it left.
+  if (is_server && !state_.members.shape().is_standing())
+    status_->departed.add(lost.since, node_name(member->node));
 }
 
-void SchedulerActor::on(Alarm& alarm) {
-  if (alarm.id != deadline_alarm) return expire_joiner(alarm.id);
-  job_->catalog.expire(loop().now());
-  tasks_->expire(loop().now());
-  steps_->expire(loop().now());
-  advance_tasks();
+void SchedulerActor::on(LinkChanged& change) {
+  state_.monitor.note(change);
+  const Member* member = state_.members.active(change.peer);
+  if (member == nullptr || member->node.shard != 0 || state_.is_ending) return;
+  if (change.state == LinkChanged::State::silent || change.state == LinkChanged::State::broken)
+    state_.publish(NodeSuspected{member->node, change.cause});
+}
+
+void SchedulerActor::on(EnterBarrier& own) {
+  Request request{{.answer_by = own.deadline}, {}, nullptr};
+  *request.frame.header.mutable_enter_barrier() = std::move(own.entry);
+  barriers_.send(BarrierRequest{{Role::scheduler}, std::move(request), std::move(own.outcome)});
 }
 
 void SchedulerActor::on(Stop& stop) {
-  if (phase_ != Phase::ending) shut_down(stop.cause);
+  if (!state_.is_ending) shut_down(stop.cause);
 }
 
-void SchedulerActor::start_running() {
-  const auto set_alarm = [this](Time time) { return alarm_at(time, deadline_alarm); };
-  job_.emplace(loop(), log(), endpoint_, roster_, census_,
-               Catalog(endpoint_, roster_.shards(), set_alarm,
-                       [this](std::uint64_t id) { forget_table(id); }));
-  tasks_.emplace(*job_, set_alarm);
-  steps_.emplace(*job_, set_alarm);
-  recovery_.emplace(
-      *job_,
-      [this](PeerId shard, const Status& cause) {
-        server_gone(*roster_.server_rank(shard), {shard, cause, loop().now()});
-      },
-      [this] {
-        log().info("every dead server has been replaced");
-        std::erase_if(dead_, [](const auto& it) { return it.first.role == Role::server; });
-        admit_joiners();
-      });
-  phase_ = Phase::running;
-}
-
-void SchedulerActor::forget_table(std::uint64_t id) {
-  job_->loaded_steps.erase(id);
-  job_->step_numbers.erase(id);
-  wire::Header news;
-  news.set_drop_table(id);
-  job_->rounds.start(FanOut::ask_all(roster_.worker_peers(), news), [](FanOut::Replies&) {});
-}
-
-void SchedulerActor::serve_worker(Request& request) {
-  const wire::Header& header = request.frame.header;
-  if (header.has_leave()) {
-    endpoint_.reply(request.from);
-    leavers_.insert(request.from.peer);
-    const wire::Leave& leave = header.leave();
-    const std::string name = to_string(worker_id(*roster_.worker_rank(request.from.peer)));
-    const Status cause =
-        leave.has_failure() ? within(name + " failed", from_wire(leave.failure())) : Status();
-    return worker_gone({request.from.peer, cause, loop().now()}, leave);
+void SchedulerActor::advance() {
+  if (state_.is_ending) {
+    if (shutdown_.is_open() || !leaving_.empty() || status_->ended()) return;
+    state_.endpoint.close(job_has_ended());
+    return status_->end(outcome_);
   }
-  if (header.has_service_call())
-    return endpoint_.reply(request.from, HostedServices::no_such_service());
-  if (header.has_find_host()) return directory_.find_host(header.find_host(), request.from);
-  if (header.has_find_worker()) return directory_.find(header.find_worker(), request.from);
-  if (header.has_worker_news()) {  // A post: it can take part in no collective.
-    const std::uint32_t rank = *roster_.worker_rank(request.from.peer);
-    const Status cause =
-        within(to_string(worker_id(rank)), from_wire(header.worker_news().cause()));
-    return directory_.on_gone(rank, request.from.peer, cause, {});
-  }
-  if (header.has_announce()) {
-    wire::Addresses offer = header.announce();
-    if (const Status reach = complete_offer(request.from.peer, offer); !reach.ok())
-      return endpoint_.reply(request.from, reach);
-    return directory_.announce(*roster_.worker_rank(request.from.peer), request.from, offer);
-  }
-  if (header.has_list_dead()) {
-    Frame reply;
-    wire::NodeIds& ids = *reply.header.mutable_dead();
-    for (const auto& [node, cause] : dead_) {
-      wire::NodeIds::NodeId& id = *ids.add_nodes();
-      id.set_role(static_cast<std::uint32_t>(node.role));
-      id.set_rank(node.rank);
-    }
-    return endpoint_.reply(request.from, std::move(reply));
-  }
-  if (!steps_->take(request) && !tasks_->take(request)) held_.push_back(std::move(request));
+  // Steps come first. One that a worker's death has interrupted must fail even if a replacement for
+  // that worker is already waiting.
+  steps_.advance();
+  recovery_.advance();
+  admission_.advance();
+  tasks_.advance();
+  if (!tasks_.locks_catalog()) catalog_.advance();
+
+  const ClusterMembership& members = state_.members;
+  if (members.has_started() && !members.shape().is_standing() && members.active_workers() == 0 &&
+      !admission_.has_applicants())
+    shut_down(members.deaths().empty() ? Status() : members.deaths().front().cause);
 }
 
-void SchedulerActor::advance_tasks() {
-  if (phase_ != Phase::running) return;
-  steps_->advance();
-  tasks_->advance();
-  if (tasks_->holds_catalog()) return;
-  for (const Request& request : std::exchange(held_, {})) ask_catalog(request);
+void SchedulerActor::announce(Member& worker, const Request& request) {
+  wire::Addresses addresses = request.frame.header.announce();
+  const Status status = admission_.complete_addresses(worker.peer, addresses);
+  if (!status.ok()) return state_.endpoint.reply(request.from, status);
+  registry_.announce(worker, request.from, std::move(addresses));
 }
 
-void SchedulerActor::ask_catalog(const Request& request) {
-  const wire::Header& header = request.frame.header;
-  if (request.from.answer_by < loop().now())
-    return endpoint_.reply(request.from, Status(Code::timed_out, "a load did not end in time"));
-  if (!job_->outage.ok()) return endpoint_.reply(request.from, job_->outage);
-  switch (header.body_case()) {
-    case Body::kOpenTable:
-      return job_->catalog.open(request.from, header.open_table());
-    case Body::kFindTable:
-      return job_->catalog.find(request.from, header.find_table());
-    case Body::kListTables:
-      return job_->catalog.list(request.from);
-    case Body::kDropTable:
-      return job_->catalog.drop(request.from, header.drop_table());
-    default:
-      endpoint_.reply(request.from, Status(Code::protocol_error, "it knows no such request"));
+void SchedulerActor::list_dead(const ReturnAddress& from) {
+  Frame reply;
+  wire::NodeIds& ids = *reply.header.mutable_dead();
+  for (const auto& [node, cause] : state_.members.deaths()) {
+    wire::NodeIds::NodeId& id = *ids.add_nodes();
+    id.set_role(static_cast<std::uint32_t>(node.role));
+    id.set_rank(node.rank);
   }
+  state_.endpoint.reply(from, std::move(reply));
 }
 
-// An ok cause means that it left.
-void SchedulerActor::worker_gone(const PeerLost& gone, const wire::Leave& leave) {
-  const std::uint32_t rank = *roster_.worker_rank(gone.peer);
-  const std::uint64_t incarnation = incarnations_.extract(gone.peer).mapped();
-  roster_.remove_worker(gone.peer);
-  note_departure(worker_id(rank), gone);
-  const Status cause = gone.cause.ok() ? left_the_job(worker_id(rank)) : gone.cause;
-  tell_barrier_and_census(NodeGone{gone.peer, gone.cause});
-  if (phase_ == Phase::running) tasks_->on_worker_gone(gone.peer);
-  steps_->on_worker_gone(rank, gone.cause, leave.staged());
-  advance_tasks();
-  if (!shape_.is_standing()) directory_.on_gone(rank, gone.peer, cause, leave);
-  if (!gone.cause.ok()) {
-    vacant_ranks_.insert(rank);
-    if (!shape_.is_standing()) directory_.on_death(rank, incarnation, cause);
-    fenced_.add(incarnation);
-    wire::Header fence;
-    fence.mutable_fence_worker()->set_incarnation(incarnation);
-    fence.mutable_fence_worker()->set_rank(rank);
-    ++open_fences_;
-    job_->rounds.start(FanOut::ask_all(roster_.shards(), fence), [this](FanOut::Replies&) {
-      --open_fences_;
-      admit_joiners();
-      end_if_deserted();
-    });
+// A worker that leaves with a failure counts as dead.
+void SchedulerActor::leave(Member& worker, const Request& request) {
+  state_.endpoint.reply(request.from);
+  leaving_.insert(worker.peer);
+  worker.leave = request.frame.header.leave();
+  const Status cause = worker.leave.has_failure() ? within(to_string(worker.node) + " failed",
+                                                           from_wire(worker.leave.failure()))
+                                                  : Status();
+  remove_worker(worker, cause, loop().now());
+}
+
+void SchedulerActor::remove_worker(Member& worker, const Status& cause, Time since) {
+  record_departure(worker.node, cause, since, !leaving_.contains(worker.peer));
+  remove_member(worker, cause);
+  tasks_.on_worker_gone(worker.peer);
+  steps_.on_worker_gone(worker);
+  registry_.on_change(worker);
+  if (!cause.ok()) admission_.fence_worker(worker);
+}
+
+// A server dies as a whole, so its other shards are expelled too.
+void SchedulerActor::remove_server(PeerId shard, const Status& cause, Time since) {
+  const int rank = state_.members.find(shard)->node.rank;
+  for (const PeerId peer : state_.members.peers(Role::server, rank)) {
+    state_.endpoint.expel(peer, cause);
+    remove_member(*state_.members.find(peer), cause);
   }
-  end_if_deserted();
+  if (!state_.members.has_started()) return;
+  record_departure({Role::server, rank}, cause, since, true);
+  recovery_.on_server_death(rank, cause);
+  tasks_.on_server_death(cause);
 }
 
-void SchedulerActor::end_if_deserted() {
-  if (phase_ != Phase::running || shape_.is_standing() || !incarnations_.empty() ||
-      !joiners_.empty())
-    return;
-  shut_down(dead_.empty() ? Status() : dead_.front().second);
+void SchedulerActor::remove_member(Member& member, const Status& cause) {
+  state_.members.remove(member, cause);
+  if (member.node.shard != 0) return;
+  state_.publish(NodeLeft{member.node, cause});
+  barriers_.send(NodeGone{member.node, member.cause});
 }
 
-void SchedulerActor::server_gone(std::uint32_t rank, const PeerLost& gone) {
-  for (const PeerId shard : roster_.remove_server(rank, phase_ != Phase::gathering)) {
-    endpoint_.expel(shard, gone.cause);
-    tell_barrier_and_census(NodeGone{shard, gone.cause});
-  }
-  if (phase_ == Phase::gathering) return;
-  note_departure({Role::server, static_cast<int>(rank)}, gone);
-  recovery_->on_death(rank, gone.cause);
-  tasks_->on_server_death(gone.cause);
-  advance_tasks();
+void SchedulerActor::record_departure(const NodeId& node, const Status& cause, Time since,
+                                      bool has_crashed) {
+  const std::string name = node_name(node);
+  cause.ok() ? log().info("{} left", name) : log().warn("{}", cause.message());
+  if (state_.members.shape().is_standing()) return;
+  status_->departed.add(since, name);
+  if (has_crashed) status_->died.add(since, name);
 }
 
-void SchedulerActor::note_departure(const NodeId& node, const PeerLost& gone) {
-  const std::string name =
-      fmt::format("{} {}", node.role == Role::server ? "server" : "worker", node.rank);
-  if (gone.cause.ok()) {
-    log().info("{} left", name);
-  } else {
-    log().warn("{}", gone.cause.message());
-    if (std::ranges::count(dead_, node, &decltype(dead_)::value_type::first) == 0)
-      dead_.emplace_back(node, gone.cause);
-  }
-  if (shape_.is_standing()) return;
-  report_->departed.add(gone.since, name);
-  if (!gone.cause.ok() && !leavers_.contains(gone.peer)) report_->died.add(gone.since, name);
-}
-
+// `advance` ends the scheduler once the shards have answered, and the workers have disconnected.
 void SchedulerActor::shut_down(const Status& cause) {
-  phase_ = Phase::ending;
+  state_.is_ending = true;
   outcome_ = cause;
-  joiners_.clear();
-  tell_barrier_and_census(Stop{{Code::closed, "the job has ended"}});
-  Outgoing shutdown{.deadline = loop().now() + shutdown_time, .tag = {shutdown_tag}};
-  wire::Shutdown& message = *shutdown.frame.header.mutable_shutdown();
-  if (!cause.ok()) *message.mutable_cause() = to_wire(cause);
-  for (const PeerId shard : roster_.shards()) {
-    endpoint_.request(shard, Outgoing(shutdown));
-    ++open_shutdowns_;
-  }
-  finish_if_all_know();
-}
-
-void SchedulerActor::finish_if_all_know() {
-  if (open_shutdowns_ != 0 || !leavers_.empty()) return;
-  endpoint_.close({Code::closed, "the job has ended"});
-  report_->end(outcome_);
+  cluster_monitor_.send(Stop{job_has_ended()});
+  barriers_.send(Stop{job_has_ended()});
+  wire::Header request;
+  wire::Shutdown& shutdown = *request.mutable_shutdown();
+  if (!cause.ok()) *shutdown.mutable_cause() = to_wire(cause);
+  shutdown_ = FanOut(context(), [this](FanOut::Replies& replies) {
+    if (outcome_.ok()) outcome_ = first_failure(replies);
+  });
+  for (const PeerId shard : state_.members.peers(Role::server))
+    state_.endpoint.request(shard, {.frame = {request},
+                                    .deadline = loop().now() + shutdown_time,
+                                    .then = shutdown_.add(shard)});
 }
 
 }  // namespace shardwire

@@ -1,100 +1,61 @@
 #pragma once
 
-#include "actors/runtime/node_status.hpp"
-#include "actors/runtime/runtime.hpp"
+#include "actors/scheduler/admission.hpp"
+#include "actors/scheduler/barrier_actor.hpp"
+#include "actors/scheduler/cluster_monitor_actor.hpp"
 #include "actors/scheduler/recovery.hpp"
 #include "actors/scheduler/step_coordinator.hpp"
 #include "actors/scheduler/task_queue.hpp"
-#include "actors/scheduler/worker_registry.hpp"
 #include "actors/service/service_actor.hpp"
 
 namespace shardwire {
 
-/// Gathers the job's nodes, gives them ranks, keeps the catalog, leads saves and loads, declares
-/// nodes dead, and ends the job when its last worker has gone. No call for rows passes through it.
+/// Coordinates a job: it passes each request to the part that serves it, declares nodes dead, and
+/// ends the job when its last worker has gone. No table rows pass through it.
 class SchedulerActor final : public Actor {
  public:
-  /// Spawns the barrier and the census too. Throws `Error` if it cannot listen.
-  SchedulerActor(Context context, Runtime& runtime, const Address& address, JobShape shape,
-                 std::shared_ptr<NodeStatus> report);
+  using Handle = shardwire::Handle<Request, PeerLost, LinkChanged, EnterBarrier>;
+
+  /// Also spawns the barrier actor and the cluster monitor. Throws `Error` if it cannot listen.
+  SchedulerActor(const Context& context, Runtime& runtime, const Address& address, JobShape shape,
+                 std::shared_ptr<NodeStatus> status);
 
   using Actor::on;
   void on(Request& request) override;
-  void on(Reply& reply) override;
-  void on(PeerLost& lost) override;
-  void on(LinkChanged& change) override { census_.send(std::move(change)); }
-  void on(EnterBarrier& own) override { barrier_.send(std::move(own)); }
-  void on(Alarm& alarm) override;
+  void on(PeerLost& lost);
+  void on(LinkChanged& change);
+  void on(EnterBarrier& own);
   void on(Stop& stop) override;
+  /// Lets each part act on what the last message has changed.
+  void advance() override;
 
  private:
-  enum class Phase : std::uint8_t { gathering, running, ending };
-
-  /// A node that has asked to join, and has no answer yet.
-  struct Joiner {
-    ReturnAddress from;
-    Timer alarm;
-    /// Set while it has no rank, because the node that it would replace may yet come back.
-    std::optional<wire::Header> postponed{};
-    EventKinds wanted_events = 0;
-  };
-
-  static NodeId worker_id(std::uint32_t rank) { return {Role::worker, static_cast<int>(rank)}; }
-
-  // In admission.cpp.
-  Status complete_offer(PeerId peer, wire::Addresses& offer);
-  void join(const ReturnAddress& from, const wire::Header& request, bool may_postpone);
-  Status join_shard(const ReturnAddress& from, wire::JoinShard join);
-  Status join_worker(const ReturnAddress& from, const wire::JoinWorker& join);
-  Result<std::uint32_t> seat_worker(PeerId peer, wire::JoinWorker join);
-  void admit_joiners();
-  void expire_joiner(PeerId peer);
-  std::string why_joiners_wait() const;
-
-  void start_running();
-  void forget_table(std::uint64_t id);
-  void serve_worker(Request& request);
-  void ask_catalog(const Request& request);
-  void advance_tasks();
-  void worker_gone(const PeerLost& gone, const wire::Leave& leave = {});
-  void server_gone(std::uint32_t rank, const PeerLost& gone);
-  void note_departure(const NodeId& node, const PeerLost& gone);
-  void tell_barrier_and_census(const auto& news) const {
-    census_.send(std::decay_t<decltype(news)>(news));
-    barrier_.send(std::decay_t<decltype(news)>(news));
-  }
-  void end_if_deserted();
+  void serve_worker(Member& worker, Request& request);
+  void announce(Member& worker, const Request& request);
+  void list_dead(const ReturnAddress& from);
+  void leave(Member& worker, const Request& request);
+  /// An ok cause means that the worker has left.
+  void remove_worker(Member& worker, const Status& cause, Time since);
+  void remove_server(PeerId shard, const Status& cause, Time since);
+  void remove_member(Member& member, const Status& cause);
+  void record_departure(const NodeId& node, const Status& cause, Time since, bool has_crashed);
   void shut_down(const Status& cause);
-  void finish_if_all_know();
 
-  JobShape shape_;
-  std::shared_ptr<NodeStatus> report_;
-  Endpoint endpoint_;
-  std::shared_ptr<wire::NodeSurvey> served_ =
-      std::make_shared<wire::NodeSurvey>();  // By its services.
+  std::shared_ptr<NodeStatus> status_;
+  SchedulerState state_;
   HostedServices services_;
-  Mailbox census_;
-  Mailbox barrier_;
-  Phase phase_ = Phase::gathering;
-  ClusterMembership roster_;
-  WorkerRegistry directory_;
-  std::map<PeerId, Joiner> joiners_;
-  // Once running.
-  std::optional<RunningJob> job_;
-  std::optional<Recovery> recovery_;
-  std::optional<TaskQueue> tasks_;
-  std::optional<StepCoordinator> steps_;
-  std::vector<Request> held_;  // For the catalog, once a load lets go of it.
+  ClusterMonitorActor::Handle cluster_monitor_;
+  BarrierActor::Handle barriers_;
+  Catalog catalog_{state_};
+  WorkerRegistry registry_{state_};
+  Admission admission_{state_, catalog_, registry_, *status_};
+  StepCoordinator steps_{state_, catalog_};
+  TaskQueue tasks_{state_.members, catalog_};
+  Recovery recovery_;
 
-  std::map<PeerId, std::uint64_t> incarnations_;  // Of the workers that were admitted.
-  std::vector<std::pair<NodeId, Status>> dead_;   // Until replaced. The first died first.
-  std::set<std::uint32_t> vacant_ranks_;          // Of dead workers.
-
-  FenceList fenced_;  // For shards and workers that join later.
-  std::size_t open_fences_ = 0;
-
-  std::set<PeerId> leavers_;  // Workers that may not have heard yet that they have left.
-  std::size_t open_shutdowns_ = 0;
+  /// Workers that have left but are still connected, and so may not have got our reply yet.
+  std::set<PeerId> leaving_;
+  FanOut shutdown_;
   Status outcome_;
 };
 

@@ -4,104 +4,80 @@
 
 namespace shardwire {
 
-bool StepCoordinator::take(const Request& request) {
-  const wire::Header& header = request.frame.header;
-  if (!header.has_step() && !header.has_give_up_step()) return false;
-  const std::uint32_t rank = *job_.roster.worker_rank(request.from.peer);
-  if (const auto earlier = entries_.extract(rank))
-    job_.endpoint.reply(earlier.mapped().from, Status(Code::cancelled, "the step was given up"));
-  if (header.has_step()) {
-    note_staged(rank, header.step());
-    entries_[rank] = {request.from, set_alarm_(request.from.answer_by)};
-    tell_census_of(rank);
+void StepCoordinator::enter(const NodeId& worker, const Request& request) {
+  if (!gathering_) {
+    gathering_ = std::make_unique<Barrier>("step", all_workers, state_.members.shape(),
+                                           state_.context.loop, state_.stragglers);
+    timed_out_.clear();
+    for (const NodeId& node : state_.members.gone()) {
+      if (state_.members.find(node)->state == Member::State::left) gathering_->excuse(node);
+    }
+  }
+  const auto on_deadline = [this, worker](HeldRequest&) { time_out(worker); };
+  const auto on_cancel = [this, worker](HeldRequest&, const Status& cause) {
+    gathering_->withdraw(worker, cause);
+  };
+  note_staged(worker.rank, request.frame.header.step());
+  gathering_->withdraw(worker, {Code::cancelled, "a later call of step has replaced it"});
+  gathering_->arrive(worker, state_.held.hold(request, on_deadline, on_cancel));
+}
+
+// Blames the workers that never came, if there are any, and not those that came and timed out.
+void StepCoordinator::time_out(const NodeId& worker) {
+  std::vector<NodeId> absent = gathering_->absent();
+  const auto has_timed_out = [this](const NodeId& node) { return timed_out_.contains(node); };
+  if (!std::ranges::all_of(absent, has_timed_out)) std::erase_if(absent, has_timed_out);
+  timed_out_.insert(worker);
+  gathering_->withdraw(
+      worker, {Code::timed_out, absent.empty() ? "the step before did not end in time"
+                                               : list_nodes(absent) + " did not step in time"});
+}
+
+// The updates of a worker that left are part of the next step. The shards discard a dead worker's.
+void StepCoordinator::on_worker_gone(const Member& worker) {
+  if (state_.members.shape().is_standing()) return;
+  if (gathering_) gathering_->withdraw(worker.node, worker.cause);
+  if (worker.state == Member::State::left) {
+    note_staged(worker.node.rank, worker.leave.staged());
+    if (gathering_) gathering_->excuse(worker.node);
   } else {
-    job_.endpoint.reply(request.from);
-  }
-  return true;
-}
-
-void StepCoordinator::on_worker_gone(std::uint32_t rank, const Status& cause,
-                                     const wire::Step& staged) {
-  if (job_.roster.shape().is_standing()) return;
-  entries_.erase(rank);
-  if (cause.ok()) {
-    note_staged(rank, staged);
-    left_.insert(rank);
-    if (is_watched_) tell_census_of(rank);
-  } else {
-    dead_[rank] = cause;
-    for (auto& [table, rates] : rates_) rates.erase(rank);
-    std::erase_if(rates_, [](const auto& it) { return it.second.empty(); });
+    for (auto& [table, by_rank] : learning_rates_) by_rank.erase(worker.node.rank);
+    std::erase_if(learning_rates_, [](const auto& table) { return table.second.empty(); });
   }
 }
 
-void StepCoordinator::tell_census_of(std::uint32_t rank) {
-  if (!std::exchange(is_watched_, true)) {
-    for (const std::uint32_t absent : left_) tell_census_of(absent);
-  }
-  job_.census.send(Announcement{BarrierEntered{"step", {Role::worker, static_cast<int>(rank)}},
-                                Announcement::of_step,
-                                {0, BarrierParticipants::bit_of(Role::worker)}});
-}
-
-void StepCoordinator::tell_census_of_end(const Status& outcome) {
-  if (std::exchange(is_watched_, false))
-    job_.census.send(Announcement{BarrierReleased{"step", outcome}, Announcement::of_step});
-}
-
-void StepCoordinator::note_staged(std::uint32_t rank, const wire::Step& staged) {
+void StepCoordinator::note_staged(int rank, const wire::Step& staged) {
   for (const wire::Step::Table& table : staged.tables())
-    rates_[table.id()][rank] = table.learning_rate();
-}
-
-void StepCoordinator::expire(Time now) {
-  const auto is_due = [now](const auto& it) { return it.second.from.answer_by <= now; };
-  if (std::ranges::none_of(entries_, is_due)) return;
-  const auto absent = job_.roster.shape().absent_from(
-      {0, BarrierParticipants::bit_of(Role::worker)},
-      [this](const NodeId& it) { return entries_.contains(it.rank) || left_.contains(it.rank); });
-  const Status late(Code::timed_out, absent.empty() ? "the step before did not end in time"
-                                                    : list_nodes(absent) + " did not step in time");
-  for (const auto& entry : entries_) {
-    if (is_due(entry)) job_.endpoint.reply(entry.second.from, late);
-  }
-  std::erase_if(entries_, is_due);
+    learning_rates_[table.id()][rank] = table.learning_rate();
 }
 
 void StepCoordinator::advance() {
-  if (entries_.empty()) return tell_census_of_end({Code::cancelled, "nobody waits any more"});
-  const Status& obstacle = dead_.empty() ? job_.outage : dead_.begin()->second;
-  if (!obstacle.ok()) {
-    for (const auto& [rank, entry] : std::exchange(entries_, {}))
-      job_.endpoint.reply(entry.from, obstacle);
-    tell_census_of_end(obstacle);
-  } else if (!is_applying_ && entries_.size() + left_.size() >= job_.roster.shape().workers) {
+  if (!gathering_) return;
+  Status obstacle = state_.members.first_death(Role::worker);
+  if (obstacle.ok()) obstacle = state_.members.outage();
+  if (!obstacle.ok() || !gathering_->has_requests()) {
+    std::exchange(gathering_, nullptr)->release(obstacle);
+  } else if (!applying_ && gathering_->is_full()) {
     apply();
   }
 }
 
 void StepCoordinator::apply() {
-  tell_census_of_end({});
+  applying_ = std::move(gathering_);
+  applying_->commit();
   wire::Header request;
-  wire::Step& step = *request.mutable_step();
-  for (const auto& [id, rates] : std::exchange(rates_, {})) {
-    wire::Step::Table& table = *step.add_tables();
+  for (const auto& [id, by_rank] : std::exchange(learning_rates_, {})) {
+    wire::Step::Table& table = *request.mutable_step()->add_tables();
     table.set_id(id);
-    table.set_learning_rate(rates.begin()->second);
-    table.set_number(++job_.step_numbers[id]);
+    table.set_learning_rate(by_rank.begin()->second);  // The lowest rank decides.
+    table.set_number(catalog_.next_step_number(id));
   }
-  std::vector<ReturnAddress> waiting;
-  for (const auto& [rank, entry] : std::exchange(entries_, {})) waiting.push_back(entry.from);
-  is_applying_ = true;
-  const auto shards = step.tables().empty() ? std::vector<PeerId>() : job_.roster.shards();
-  job_.rounds.start(FanOut::ask_all(shards, request), [this, waiting](FanOut::Replies& replies) {
-    is_applying_ = false;
-    Status outcome;
-    for (const Reply& reply : replies) {
-      if (outcome.ok() && !reply.status.ok())
-        outcome = {reply.status.code(), reply.status.message(), true};
-    }
-    for (const ReturnAddress& worker : waiting) job_.endpoint.reply(worker, outcome);
+  if (!request.has_step()) return std::exchange(applying_, nullptr)->release({});
+  shards_ = state_.ask_all(Role::server, request, [this](FanOut::Replies& replies) {
+    Status outcome = first_failure(replies);
+    if (!outcome.ok())
+      outcome = {outcome.code(), outcome.message(), true};  // Other shards applied it.
+    std::exchange(applying_, nullptr)->release(outcome);
   });
 }
 

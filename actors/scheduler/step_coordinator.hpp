@@ -1,46 +1,35 @@
 #pragma once
 
-#include "actors/scheduler/running_job.hpp"
+#include "actors/scheduler/catalog.hpp"
 
 namespace shardwire {
 
-/// Has the shards apply what synchronous tables have staged, once every worker has asked for that
-/// or has left. The workers hear when all shards have.
+/// Runs the steps of synchronous tables. Once every worker has called `step` or left, it tells the
+/// shards to apply their staged updates. It answers the workers when all shards have done so.
+///
+/// Unlike at a named barrier, a worker that times out or cancels does not fail the others.
 class StepCoordinator {
  public:
-  /// `set_alarm` gives a timer that has `expire` called at that time.
-  StepCoordinator(RunningJob& job, std::function<Timer(Time)> set_alarm)
-      : job_(job), set_alarm_(std::move(set_alarm)) {}
+  StepCoordinator(SchedulerState& state, Catalog& catalog) : state_(state), catalog_(catalog) {}
 
-  /// False if the request is not for it.
-  bool take(const Request& request);
-  /// With an ok cause it has left.
-  void on_worker_gone(std::uint32_t rank, const Status& cause, const wire::Step& staged);
-  void on_admitted(std::uint32_t rank) { dead_.erase(rank); }
-  void expire(Time now);
-
-  /// Call after each of those, and after a server's death.
+  void enter(const NodeId& worker, const Request& request);
+  void on_worker_gone(const Member& worker);
+  /// Applies or fails the step, if it is time to.
   void advance();
 
  private:
-  struct Entry {
-    ReturnAddress from;
-    Timer deadline;
-  };
-
-  void note_staged(std::uint32_t rank, const wire::Step& staged);
+  void note_staged(int rank, const wire::Step& staged);
+  void time_out(const NodeId& worker);
   void apply();
-  void tell_census_of(std::uint32_t rank);
-  void tell_census_of_end(const Status& outcome);
 
-  RunningJob& job_;
-  std::function<Timer(Time)> set_alarm_;
-  std::map<std::uint32_t, Entry> entries_;
-  std::set<std::uint32_t> left_;
-  std::map<std::uint32_t, Status> dead_;
-  std::map<std::uint64_t, std::map<std::uint32_t, float>> rates_;  // By table and rank.
-  bool is_applying_ = false;
-  bool is_watched_ = false;  // The census has an open step.
+  SchedulerState& state_;
+  Catalog& catalog_;
+  std::unique_ptr<Barrier> gathering_;  // The next step, while any worker waits for it.
+  std::set<NodeId> timed_out_;          // The workers that have timed out in `gathering_`.
+  std::unique_ptr<Barrier> applying_;   // The step that the shards are applying.
+  FanOut shards_;
+  /// The tables with staged updates, each with the learning rate that each rank gave.
+  std::map<std::uint64_t, std::map<int, float>> learning_rates_;
 };
 
 }  // namespace shardwire

@@ -17,18 +17,33 @@ class LossTask final : public JobTask {
 
  private:
   void begin() override {
-    decide();
+    commit();
     wire::Header request;
-    request.set_accept_loss(number());
-    ask(FanOut::ask_all(shards(), request), [this](FanOut::Replies&) { finish({}); });
+    request.set_accept_loss(0);
+    ask_shards(request, [this](FanOut::Replies&) { finish({}); });
   }
 };
 
 }  // namespace
 
+JobTask::JobTask(SchedulerState& state, Catalog& catalog, const Request& request)
+    : state_(state),
+      catalog_(catalog),
+      request_(state.held.hold(
+          request, [this](HeldRequest&) { give_up(timeout()); },
+          [this](HeldRequest&, const Status& cause) { give_up(cause); })) {}
+
+Status JobTask::timeout() const {
+  if (has_started())
+    return failure(Code::timed_out, "{} did not finish in time", state_.first_awaited(fan_out_));
+  const Status outage = state_.members.outage();
+  if (outage.ok()) return {Code::timed_out, "an earlier save or load did not end in time"};
+  return failure(Code::timed_out, "no server replaced a dead one in time: {}", outage.message());
+}
+
 void JobTask::start() {
-  if (!job_.outage.ok()) return give_up(job_.outage);
-  shards_ = job_.roster.shards();
+  if (const Status outage = state_.members.outage(); !outage.ok()) return give_up(outage);
+  shards_ = state_.members.peers(Role::server);
   if (shards_.empty()) return give_up({Code::invalid_argument, "the job has no servers"});
   begin();
 }
@@ -37,56 +52,66 @@ void JobTask::give_up(const Status& cause) {
   if (is_done_) return;
   if (outcome_) return answer(outcome_->first, outcome_->second);
   answer(cause, {});
-  if (!is_decided_) stop_attempt();
+  if (!is_committed_) stop_attempt();
 }
 
 void JobTask::on_server_death(const Status& cause) {
-  if (!ends_outages()) return give_up(cause);
-  if (has_started() && !is_decided_ && !outcome_) stop_attempt();
+  if (!repairs_loss()) return give_up(cause);
+  if (has_started() && !is_committed_ && !outcome_) stop_attempt();
 }
 
+// The queue starts the task again, unless its caller has been answered.
 void JobTask::stop_attempt() {
-  job_.rounds.forget(round_);
-  // A shard takes requests in order, so nothing need wait for this.
-  job_.rounds.start(FanOut::ask_all(std::exchange(shards_, {}), end_of_task()),
-                    [](FanOut::Replies&) {});
-  is_decided_ = false;
-  is_done_ = is_answered_;
+  fan_out_ = {};
+  // A shard serves requests in order, so the next task need not wait for these replies.
+  for (const PeerId shard : std::exchange(shards_, {}))
+    state_.endpoint.request(shard, {{end_of_task()}});
+  is_committed_ = false;
+  is_done_ = request_->is_answered();
 }
 
-void JobTask::ask(std::vector<FanOut::Ask> asks, FanOut::Then then) {
-  round_ = job_.rounds.start(std::move(asks), [this, then = std::move(then)](auto& replies) {
+void JobTask::ask(std::vector<SchedulerState::Ask> asks, FanOut::Then then) {
+  fan_out_ = state_.ask(std::move(asks), [this, then = std::move(then)](FanOut::Replies& replies) {
     const auto is_lost = [](const Reply& reply) { return reply.fate != Reply::Fate::answered; };
-    if (ends_outages() && std::ranges::any_of(replies, is_lost)) return stop_attempt();
+    if (repairs_loss() && std::ranges::any_of(replies, is_lost)) return stop_attempt();
     for (const Reply& reply : replies) {
       if (reply.status.ok()) continue;
-      // A save is decided by one shard, which knows how far it got.
-      if (!ends_outages() && !is_lost(reply)) may_have_applied_ = reply.status.may_have_applied();
+      // A save is published by a single shard, which knows whether it took effect.
+      if (!repairs_loss() && !is_lost(reply)) may_have_applied_ = reply.status.may_have_applied();
       return finish(reply.status);
     }
     then(replies);
   });
 }
 
+std::vector<SchedulerState::Ask> JobTask::to_each_shard(const wire::Header& request) const {
+  std::vector<SchedulerState::Ask> asks;
+  asks.reserve(shards_.size());
+  for (const PeerId shard : shards_) asks.push_back({shard, request});
+  return asks;
+}
+
+void JobTask::ask_shards(const wire::Header& request, FanOut::Then then) {
+  ask(to_each_shard(request), std::move(then));
+}
+
 void JobTask::tell_workers(const wire::Header& news, Task then) {
-  const std::vector<PeerId> workers = job_.roster.worker_peers();
-  if (workers.empty()) return then();
-  round_ = job_.rounds.start(FanOut::ask_all(workers, news),
-                             [then = std::move(then)](FanOut::Replies&) { then(); });
+  fan_out_ =
+      state_.ask_all(Role::worker, news, [then = std::move(then)](FanOut::Replies&) { then(); });
 }
 
 void JobTask::finish(const Status& outcome, wire::Header reply) {
   outcome_.emplace(outcome, std::move(reply));
-  round_ = job_.rounds.start(FanOut::ask_all(shards_, end_of_task()), [this](FanOut::Replies&) {
+  fan_out_ = state_.ask(to_each_shard(end_of_task()), [this](FanOut::Replies&) {
     answer(outcome_->first, outcome_->second);
     is_done_ = true;
   });
 }
 
 void JobTask::answer(const Status& outcome, const wire::Header& reply) {
-  if (std::exchange(is_answered_, true)) return;
-  if (outcome.ok()) return job_.endpoint.reply(asker_, Frame{reply});
-  job_.endpoint.reply(asker_, Status(outcome.code(), outcome.message(), may_have_applied_));
+  request_->answer(
+      outcome.ok() ? outcome : Status(outcome.code(), outcome.message(), may_have_applied_),
+      {reply});
 }
 
 void fit_steps(wire::Generation::Table& table, const JobShape& shape) {
@@ -97,9 +122,9 @@ void fit_steps(wire::Generation::Table& table, const JobShape& shape) {
   steps.Resize(std::max(static_cast<int>(shape.workers), 1), furthest);
 }
 
-std::unique_ptr<JobTask> make_loss_task(RunningJob& job, const ReturnAddress& asker,
-                                        std::uint64_t number) {
-  return std::make_unique<LossTask>(job, asker, number);
+std::unique_ptr<JobTask> make_loss_task(SchedulerState& state, Catalog& catalog,
+                                        const Request& request) {
+  return std::make_unique<LossTask>(state, catalog, request);
 }
 
 }  // namespace shardwire

@@ -1,77 +1,75 @@
 #pragma once
 
-#include "actors/scheduler/running_job.hpp"
+#include "actors/scheduler/catalog.hpp"
 
 namespace shardwire {
 
-/// What a worker has asked of all shards together: a save, a load or the acceptance of a loss. It
-/// goes in rounds. The first failure ends it, and its last round has the shards tidy up.
+/// A save, a load or an `accept_loss`: work that one worker asks of all shards together. It runs as
+/// a series of fan-outs. The first failure ends it, and a last fan-out has the shards clean up.
 class JobTask {
  public:
-  JobTask(RunningJob& job, const ReturnAddress& asker, std::uint64_t number)
-      : job_(job), asker_(asker), number_(number) {}
+  JobTask(SchedulerState& state, Catalog& catalog, const Request& request);
   JobTask(const JobTask&) = delete;
   JobTask& operator=(const JobTask&) = delete;
-  virtual ~JobTask() { job_.rounds.forget(round_); }
+  virtual ~JobTask() = default;
 
-  const ReturnAddress& asker() const { return asker_; }
-  /// The asker's own.
-  std::uint64_t number() const { return number_; }
+  PeerId caller() const { return request_->sender(); }
   bool has_started() const { return !shards_.empty(); }
   bool is_done() const { return is_done_; }
-  /// The node that it waits for.
-  std::string awaited() const { return job_.rounds.awaited(round_); }
 
-  /// Whether it waits for an outage to end, and starts over if one begins. Else it fails.
-  virtual bool ends_outages() const { return true; }
-  /// Whether tables must not be made or dropped while it runs.
-  virtual bool holds_catalog() const { return false; }
+  /// Whether the task repairs lost rows. If so, it waits until dead servers are replaced, and
+  /// starts over if one dies. Other tasks fail in both cases.
+  virtual bool repairs_loss() const { return true; }
+  /// Whether no table may be created or dropped while it runs.
+  virtual bool locks_catalog() const { return false; }
 
   void start();
-  /// Answers the asker now. A task that is decided goes on all the same.
+  /// Answers the caller now. A task that has committed still runs to its end.
   void give_up(const Status& cause);
   void on_server_death(const Status& cause);
 
  protected:
   virtual void begin() = 0;
 
-  /// `then` runs if all succeed.
-  void ask(std::vector<FanOut::Ask> asks, FanOut::Then then);
-  /// The same, but workers that have gone are no failure.
+  /// `then` runs if all requests succeed. Otherwise the task ends or starts over.
+  void ask(std::vector<SchedulerState::Ask> asks, FanOut::Then then);
+  void ask_shards(const wire::Header& request, FanOut::Then then);
+  /// `then` runs when each worker has answered or gone.
   void tell_workers(const wire::Header& news, Task then);
-  /// From here on it takes effect, or may have.
-  void decide() { is_decided_ = may_have_applied_ = true; }
-
+  /// Marks the point after which the task takes effect, or may have.
+  void commit() { is_committed_ = may_have_applied_ = true; }
   void finish(const Status& outcome, wire::Header reply = {});
 
-  RunningJob& job() const { return job_; }
+  SchedulerState& state() const { return state_; }
+  Catalog& catalog() const { return catalog_; }
   const std::vector<PeerId>& shards() const { return shards_; }
 
  private:
+  std::vector<SchedulerState::Ask> to_each_shard(const wire::Header& request) const;
+  Status timeout() const;
   void stop_attempt();
   void answer(const Status& outcome, const wire::Header& reply);
 
-  RunningJob& job_;
-  ReturnAddress asker_;
-  std::uint64_t number_;
-  std::vector<PeerId> shards_;  // Of the attempt that is under way.
-  std::uint64_t round_ = 0;
-  bool is_decided_ = false;
-  bool may_have_applied_ = false;  // Also in an attempt before this one.
-  bool is_answered_ = false;
+  SchedulerState& state_;
+  Catalog& catalog_;
+  std::unique_ptr<HeldRequest> request_;
+  std::vector<PeerId> shards_;  // Those of the current attempt.
+  FanOut fan_out_;
+  bool is_committed_ = false;
+  bool may_have_applied_ = false;  // In this attempt or an earlier one.
   bool is_done_ = false;
-  std::optional<std::pair<Status, wire::Header>> outcome_;  // While the shards tidy up.
+  std::optional<std::pair<Status, wire::Header>> outcome_;  // Set while the shards clean up.
 };
 
-/// Gives a table an Adam step for each of a job's ranks. Those that it lacks go on from the
-/// furthest. So do all of a standing cluster's, which go by arrival and mean nothing.
+/// Gives a table one Adam step count for each of the job's ranks. Ranks that have none get the
+/// highest. In a standing cluster ranks mean nothing, so only the highest count is kept.
 void fit_steps(wire::Generation::Table& table, const JobShape& shape);
 
-std::unique_ptr<JobTask> make_save_task(RunningJob& job, const ReturnAddress& asker,
-                                        const wire::Save& request);
-std::unique_ptr<JobTask> make_load_task(RunningJob& job, const ReturnAddress& asker,
-                                        const wire::Load& request);
-std::unique_ptr<JobTask> make_loss_task(RunningJob& job, const ReturnAddress& asker,
-                                        std::uint64_t number);
+std::unique_ptr<JobTask> make_save_task(SchedulerState& state, Catalog& catalog,
+                                        const Request& request);
+std::unique_ptr<JobTask> make_load_task(SchedulerState& state, Catalog& catalog,
+                                        const Request& request);
+std::unique_ptr<JobTask> make_loss_task(SchedulerState& state, Catalog& catalog,
+                                        const Request& request);
 
 }  // namespace shardwire

@@ -1,40 +1,50 @@
 #pragma once
 
-#include <list>
-
 #include "actors/scheduler/task.hpp"
 
 namespace shardwire {
 
-/// Runs workers' tasks one at a time, in the order of their arrival.
+/// Runs workers' tasks one at a time, in order of arrival.
 class TaskQueue {
  public:
-  /// `set_alarm` gives a timer that has `expire` called at that time.
-  TaskQueue(RunningJob& job, std::function<Timer(Time)> set_alarm)
-      : job_(job), set_alarm_(std::move(set_alarm)) {}
+  TaskQueue(const ClusterMembership& members, const Catalog& catalog)
+      : members_(members), catalog_(catalog) {}
 
-  /// Returns false if the request is not about a task.
-  bool take(const Request& request);
+  void add(std::unique_ptr<JobTask> task) { queue_.push_back(std::move(task)); }
+  void on_worker_gone(PeerId worker) {
+    for (const auto& task : queue_) {
+      if (task->caller() == worker) task->give_up({Code::cancelled, "its caller has gone"});
+    }
+  }
+  void on_server_death(const Status& cause) {
+    for (const auto& task : queue_) task->on_server_death(cause);
+  }
 
-  void expire(Time now);
-  void on_worker_gone(PeerId worker);
-  void on_server_death(const Status& cause);
+  /// Removes finished tasks, and starts the next.
+  void advance() {
+    for (auto it = queue_.begin(); it != queue_.end();) {
+      JobTask& task = **it;
+      if (!task.has_started() && !task.is_done() && is_due(task)) task.start();
+      it = task.is_done() ? queue_.erase(it) : std::next(it);
+    }
+  }
 
-  /// Starts what can start. Call it after any event.
-  void advance();
-  bool holds_catalog() const;
+  /// Whether a task that locks the catalog is running or about to.
+  bool locks_catalog() const {
+    if (queue_.empty()) return false;
+    const JobTask& task = *queue_.front();
+    return task.locks_catalog() && (task.has_started() || members_.outage().ok());
+  }
 
  private:
-  struct Entry {
-    std::unique_ptr<JobTask> task;
-    Timer deadline;
-  };
+  bool is_due(const JobTask& task) const {
+    if (!members_.outage().ok()) return !task.repairs_loss();  // Starting it makes it fail at once.
+    return &task == queue_.front().get() && (!task.locks_catalog() || catalog_.is_settled());
+  }
 
-  bool is_due(const JobTask& task) const;
-
-  RunningJob& job_;
-  std::function<Timer(Time)> set_alarm_;
-  std::list<Entry> queue_;
+  const ClusterMembership& members_;
+  const Catalog& catalog_;
+  std::list<std::unique_ptr<JobTask>> queue_;
 };
 
 }  // namespace shardwire

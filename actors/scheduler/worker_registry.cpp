@@ -1,97 +1,90 @@
 #include "actors/scheduler/worker_registry.hpp"
 
-#include "actors/protocol/streams.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
+namespace {
 
-void WorkerRegistry::announce(std::uint32_t rank, const ReturnAddress& from,
-                              const wire::Addresses& offer) {
-  offers_[rank] = offer;
-  readers_.insert(from.peer);
+/// Why other workers cannot reach this one, or ok.
+const Status& absence_of(const Member& worker) {
+  return worker.is_active() ? worker.collective_failure : worker.cause;
+}
+
+/// Other workers assume a first incarnation that is alive, unless they are told otherwise.
+bool has_news(const Member& worker) { return worker.restarts != 0 || !absence_of(worker).ok(); }
+
+wire::WorkerNews news_of(const Member& worker) {
+  wire::WorkerNews news;
+  news.set_rank(worker.node.rank);
+  news.set_generation(worker.restarts);
+  if (absence_of(worker).ok()) return news;
+  *news.mutable_cause() = to_wire(absence_of(worker));
+  *news.mutable_leave() = worker.leave;
+  return news;
+}
+
+}  // namespace
+
+void WorkerRegistry::announce(Member& worker, const ReturnAddress& from,
+                              wire::Addresses addresses) {
+  worker.addresses = std::move(addresses);
+  subscribers_.insert(worker.peer);
   Frame reply;
   wire::Directory& directory = *reply.header.mutable_directory();
-  for (const auto& [its_rank, news] : news_) *directory.add_news() = news;
-  endpoint_.reply(from, std::move(reply));
-  for (const ReturnAddress& seeker : std::exchange(seekers_[rank], {})) answer(rank, seeker);
-}
-
-void WorkerRegistry::find(std::uint32_t rank, const ReturnAddress& from) {
-  const auto news = news_.find(rank);
-  if (offers_.contains(rank) || (news != news_.end() && news->second.has_cause())) {
-    return answer(rank, from);
+  for (const auto& [node, member] : state_.members.all()) {
+    if (node.role == Role::worker && has_news(member)) *directory.add_news() = news_of(member);
   }
-  seekers_[rank].push_back(from);
+  state_.endpoint.reply(from, std::move(reply));
+  answer_lookups(worker);
 }
 
-void WorkerRegistry::find_host(std::uint32_t rank, const ReturnAddress& from) {
-  callers_.insert(from.peer);
-  if (hosts_.contains(rank)) return find(rank, from);
-  endpoint_.reply(from, failure(Code::not_found, "worker {} has no services", rank));
+void WorkerRegistry::find(std::uint32_t rank, const Request& request) {
+  const NodeId node = worker_id(rank);
+  std::erase_if(lookups_[node.rank], std::mem_fn(&HeldRequest::is_answered));
+  lookups_[node.rank].push_back(state_.held.hold(request, [rank](HeldRequest& late) {
+    late.answer(failure(Code::timed_out, "worker {} did not start to listen in time", rank));
+  }));
+  if (const Member* worker = state_.members.find(node)) answer_lookups(*worker);
 }
 
-void WorkerRegistry::note_services(std::uint32_t rank, PeerId peer, bool has_any) {
-  hosts_.erase(rank);
-  if (has_any) hosts_[rank] = peer;
+void WorkerRegistry::find_host(std::uint32_t rank, const Request& request) {
+  service_callers_.insert(request.from.peer);
+  const Member* worker = state_.members.find(worker_id(rank));
+  if (worker != nullptr && worker->has_services) return find(rank, request);
+  state_.endpoint.reply(request.from, failure(Code::not_found, "worker {} has no services", rank));
 }
 
-void WorkerRegistry::on_death(std::uint32_t rank, std::uint64_t incarnation, const Status& cause) {
-  Outgoing news;
-  news.frame.header.set_stream(host_news_stream);
-  news.frame.header.set_is_post(true);
-  news.frame.header.mutable_host_died()->set_rank(rank);
-  *news.frame.header.mutable_host_died()->mutable_cause() = to_wire(cause);
-  for (const PeerId caller : callers_) endpoint_.request(caller, Outgoing(news));
-  news.frame.header.set_stream(directory_stream);
-  news.frame.header.mutable_fence_worker()->set_incarnation(incarnation);
-  for (const auto& [its_rank, host] : hosts_) endpoint_.request(host, Outgoing(news));
+void WorkerRegistry::on_change(const Member& worker) {
+  if (!absence_of(worker).ok()) subscribers_.erase(worker.peer);
+  if (!worker.is_active()) service_callers_.erase(worker.peer);
+  if (state_.members.shape().is_standing() || !has_news(worker)) return;
+  wire::Header header;
+  *header.mutable_worker_news() = news_of(worker);
+  for (const PeerId peer : subscribers_) state_.endpoint.post(peer, registry_stream, header);
+  answer_lookups(worker);
+  if (worker.state == Member::State::dead) report_death(worker);
 }
 
-void WorkerRegistry::answer(std::uint32_t rank, const ReturnAddress& to) {
-  const auto offer = offers_.find(rank);
-  if (offer == offers_.end()) return endpoint_.reply(to, from_wire(news_.at(rank).cause()));
+void WorkerRegistry::answer_lookups(const Member& worker) {
+  if (absence_of(worker).ok() && worker.addresses.addresses().empty()) return;
+  const auto lookups = lookups_.extract(worker.node.rank);
+  if (!lookups) return;
   Frame reply;
-  *reply.header.mutable_offer() = offer->second;
-  endpoint_.reply(to, std::move(reply));
+  *reply.header.mutable_offer() = worker.addresses;
+  for (const auto& lookup : lookups.mapped()) lookup->answer(absence_of(worker), reply);
 }
 
-wire::Directory WorkerRegistry::replacements() const {
-  wire::Directory all;
-  for (const auto& [rank, news] : news_) {
-    if (news.generation() == 0) continue;
-    wire::WorkerNews& entry = *all.add_news();
-    entry.set_rank(rank);
-    entry.set_generation(news.generation());
+// Callers drop their links to the dead worker's services, and other workers' services fence it.
+void WorkerRegistry::report_death(const Member& worker) {
+  wire::Header header;
+  header.mutable_host_died()->set_rank(worker.node.rank);
+  *header.mutable_host_died()->mutable_cause() = to_wire(worker.cause);
+  for (const PeerId peer : service_callers_) state_.endpoint.post(peer, host_news_stream, header);
+  header.mutable_fence_worker()->set_incarnation(worker.incarnation);
+  for (const auto& [node, member] : state_.members.all()) {
+    if (member.has_services && member.is_active())
+      state_.endpoint.post(member.peer, registry_stream, header);
   }
-  return all;
-}
-
-void WorkerRegistry::on_admitted(std::uint32_t rank) {
-  const auto news = news_.find(rank);
-  if (news == news_.end()) return;
-  news->second.clear_cause();
-  news->second.set_generation(news->second.generation() + 1);
-  publish(rank);
-}
-
-void WorkerRegistry::on_gone(std::uint32_t rank, PeerId peer, const Status& cause,
-                             const wire::Leave& leave) {
-  readers_.erase(peer);
-  offers_.erase(rank);
-  wire::WorkerNews& news = news_[rank];
-  news.set_rank(rank);
-  *news.mutable_cause() = to_wire(cause);
-  *news.mutable_leave() = leave;
-  publish(rank);
-  for (const ReturnAddress& seeker : std::exchange(seekers_[rank], {})) answer(rank, seeker);
-}
-
-void WorkerRegistry::publish(std::uint32_t rank) {
-  Outgoing post;
-  post.frame.header.set_stream(directory_stream);
-  post.frame.header.set_is_post(true);
-  *post.frame.header.mutable_worker_news() = news_.at(rank);
-  for (const PeerId reader : readers_) endpoint_.request(reader, Outgoing(post));
 }
 
 }  // namespace shardwire

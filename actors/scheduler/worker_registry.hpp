@@ -1,45 +1,33 @@
 #pragma once
 
-#include <set>
-
-#include "transport/delivery/endpoint.hpp"
+#include "actors/scheduler/scheduler_state.hpp"
 
 namespace shardwire {
 
-/// Tells workers that use collectives, or each other's services, where the others listen and which
-/// are gone. A job that uses neither costs it no message.
+/// Tells workers that use collectives or each other's services where the others listen, and which
+/// have gone. In a job that uses neither, it sends nothing.
 class WorkerRegistry {
  public:
-  explicit WorkerRegistry(Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit WorkerRegistry(SchedulerState& state) : state_(state) {}
 
-  /// From now on that worker gets all news.
-  void announce(std::uint32_t rank, const ReturnAddress& from, const wire::Addresses& offer);
-  /// Answers once that rank has announced itself, or is gone.
-  void find(std::uint32_t rank, const ReturnAddress& from);
+  /// Records where a worker listens, and subscribes it to the news of other workers.
+  void announce(Member& worker, const ReturnAddress& from, wire::Addresses addresses);
+  /// Answers with a worker's addresses once it has announced them, or with the reason it has gone.
+  void find(std::uint32_t rank, const Request& request);
+  /// As `find`, but fails at once if that worker has no services. Subscribes the sender to deaths.
+  void find_host(std::uint32_t rank, const Request& request);
 
-  /// The same for a caller of its services, but refuses at once if it has none.
-  void find_host(std::uint32_t rank, const ReturnAddress& from);
-  void note_services(std::uint32_t rank, PeerId peer, bool has_any);
-  /// Has callers let go of a dead worker's services, and the others' services shut it out.
-  void on_death(std::uint32_t rank, std::uint64_t incarnation, const Status& cause);
-
-  /// The ranks that have been replaced, and how often.
-  wire::Directory replacements() const;
-
-  void on_admitted(std::uint32_t rank);
-  void on_gone(std::uint32_t rank, PeerId peer, const Status& cause, const wire::Leave& leave);
+  /// Call when a worker has been admitted, has gone, or can no longer run collectives.
+  void on_change(const Member& worker);
 
  private:
-  void answer(std::uint32_t rank, const ReturnAddress& to);
-  void publish(std::uint32_t rank);
+  void answer_lookups(const Member& worker);
+  void report_death(const Member& worker);
 
-  Endpoint& endpoint_;
-  std::map<std::uint32_t, wire::Addresses> offers_;
-  std::map<std::uint32_t, wire::WorkerNews> news_;
-  std::map<std::uint32_t, std::vector<ReturnAddress>> seekers_;
-  std::set<PeerId> readers_;
-  std::map<std::uint32_t, PeerId> hosts_;  // The workers that have services.
-  std::set<PeerId> callers_;
+  SchedulerState& state_;
+  std::map<int, std::vector<std::unique_ptr<HeldRequest>>> lookups_;  // By the rank they look for.
+  std::set<PeerId> subscribers_;
+  std::set<PeerId> service_callers_;
 };
 
 }  // namespace shardwire

@@ -9,8 +9,8 @@ namespace shardwire {
 using detail::AnyInquiry;
 
 struct AnyInquiry::State {
-  State(std::shared_ptr<ServiceActor::Door> its_door, const Request& request)
-      : door(std::move(its_door)),
+  State(std::shared_ptr<ServiceActor::ReplyPath> path, const Request& request)
+      : reply_path(std::move(path)),
         from(request.from),
         caller(static_cast<int>(request.frame.header.service_call().caller())),
         keys(request.frame.parts[0].as<const Key>()),
@@ -21,14 +21,14 @@ struct AnyInquiry::State {
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
+  // NOLINTNEXTLINE(bugprone-exception-escape): it throws only if memory runs out.
   ~State() {
     if (!is_answered) fail({Code::service_error, "the service let go of the call unanswered"});
   }
 
   void fail(const Status& failure) {
     Frame frame;
-    // What a handler did before it failed is not known here.
+    // The handler may have changed something before it failed.
     *frame.header.mutable_failure() =
         to_wire(Status(failure.ok() ? Code::service_error : failure.code(),
                        failure.message().substr(0, max_message_bytes), true));
@@ -37,9 +37,12 @@ struct AnyInquiry::State {
 
   void send(Frame&& frame) {
     if (is_answered.exchange(true)) return;
-    if (being_handled.state == this) return being_handled.endpoint->reply(from, std::move(frame));
-    const std::scoped_lock lock(door->mutex);
-    if (door->actor) door->actor->send(LateAnswer{from, std::move(frame)});
+    if (being_handled.state == this) {
+      was_answered_in_handler = true;
+      return being_handled.endpoint->reply(from, std::move(frame));
+    }
+    const std::scoped_lock lock(reply_path->mutex);
+    if (reply_path->actor) reply_path->actor->send(LateAnswer{from, std::move(frame)});
   }
 
   /// The call whose handler this thread is in. Its answer need not go through the mailbox.
@@ -49,13 +52,14 @@ struct AnyInquiry::State {
   };
   static inline thread_local Handling being_handled{};
 
-  std::shared_ptr<ServiceActor::Door> door;
+  std::shared_ptr<ServiceActor::ReplyPath> reply_path;
   ReturnAddress from;
   int caller;
   NodeId host;
   View<const Key> keys;
   Values values;
   std::atomic<bool> is_answered = false;
+  bool was_answered_in_handler = false;
 };
 
 int AnyInquiry::caller() const { return state_->caller; }
@@ -65,73 +69,63 @@ const Values& AnyInquiry::values() const { return state_->values; }
 void AnyInquiry::fail(const Status& failure) const { state_->fail(failure); }
 
 void AnyInquiry::send(std::string message, const Values& values) const {
-  Status verdict = check_size(message, values);
-  if (verdict.ok()) verdict = check_values(values, state_->keys.size());
-  if (!verdict.ok())
-    return fail({Code::service_error, "its answer is wrong: " + verdict.message()});
+  Status status = check_size(message, values);
+  if (status.ok()) status = check_values(values, state_->keys.size());
+  if (!status.ok()) return fail({Code::service_error, "its answer is wrong: " + status.message()});
   Frame frame;
   frame.header.set_service_reply(std::move(message));
   attach(values, frame);
   state_->send(std::move(frame));
 }
 
-ServiceActor::ServiceActor(Context context, Endpoint& endpoint,
+ServiceActor::ServiceActor(const Context& context, Endpoint& endpoint,
                            const detail::Additions::ServiceMaker& maker,
-                           std::shared_ptr<wire::NodeSurvey::Service> served)
-    : Actor(std::move(context)),
+                           std::shared_ptr<NodeMetrics::Service> metrics,
+                           std::shared_ptr<ReplyPath> reply_path)
+    : Actor(context),
       endpoint_(endpoint),
-      served_(std::move(served)),
-      service_(maker.make()) {
-  door_->actor = self();
-}
+      metrics_(std::move(metrics)),
+      reply_path_(std::move(reply_path)),
+      service_(maker.make()) {}
 
 ServiceActor::~ServiceActor() {
-  const std::scoped_lock lock(door_->mutex);
-  door_->actor.reset();
-}
-
-void ServiceActor::on(LateAnswer& answer) {
-  deadlines_.erase({answer.to.peer, answer.to.sequence});
-  endpoint_.reply(answer.to, std::move(answer.frame));
+  const std::scoped_lock lock(reply_path_->mutex);
+  reply_path_->actor.reset();
 }
 
 void ServiceActor::on(Request& request) {
-  if (waiting_.contains(request.from.peer) || await_room_for(request))
-    return waiting_[request.from.peer].push_back(std::move(request));
-  handle(request);
+  if (parked_.has_queue(request.from.peer) || must_wait(request))
+    return parked_.park(request.from.peer, request);
+  serve(request);
 }
 
-/// Returns false if there is room for its reply already. Else the caller's alarm will come.
-bool ServiceActor::await_room_for(const Request& request) {
+void ServiceActor::on(LateAnswer& answer) {
+  const auto held = unanswered_.extract({answer.to.peer, answer.to.sequence});
+  // It is not held if memory ran out.
+  held ? held.mapped()->answer({}, std::move(answer.frame))
+       : endpoint_.reply(answer.to, std::move(answer.frame));
+}
+
+// If there is no room for the reply, this also arranges to resume when there is.
+bool ServiceActor::must_wait(const Request& request) {
   if (endpoint_.has_room_for_reply(request.from)) return false;
-  endpoint_.when_room_for_reply(
-      request.from, [actor = self(), caller = request.from.peer] { actor.send(Alarm{caller}); });
+  // The endpoint outlives this actor, so its callback may use only the mailbox.
+  endpoint_.when_room_for_reply(request.from, [this, &mailbox = context().self] {
+    mailbox.deliver(RunTask{[this] { parked_.resume(); }});
+  });
   return true;
 }
 
-void ServiceActor::on(Alarm& alarm) {
-  const auto queue = waiting_.find(alarm.id);
-  if (queue == waiting_.end() || await_room_for(queue->second.front())) return;
-  const Request request = std::move(queue->second.front());
-  queue->second.pop_front();
-  if (queue->second.empty()) {
-    waiting_.erase(queue);
-  } else {
-    self().send(Alarm{alarm.id});
-  }
-  handle(request);
-}
-
-void ServiceActor::handle(const Request& request) {
+void ServiceActor::serve(const Request& request) {
   if (endpoint_.is_gone(request.from)) return;
-  const auto state = make_recycled<AnyInquiry::State>(door_, request);
+  const auto state = make_recycled<AnyInquiry::State>(reply_path_, request);
   if (!request.frame.header.has_service_call() ||
-      !check_values(state->values, state->keys.size()).ok()) {
+      !check_values(state->values, state->keys.size()).ok())
     return state->fail({Code::protocol_error, "a service cannot make sense of the request"});
-  }
-  served_->set_requests(served_->requests() + 1);
-  served_->set_keys(served_->keys() + state->keys.size());
-  // A handler that drops an Rpc runs the loop, and so perhaps another service's handler.
+  metrics_->set_requests(metrics_->requests() + 1);
+  metrics_->set_keys(metrics_->keys() + state->keys.size());
+
+  // Handlers can nest: one that destroys an Rpc runs the loop, and so perhaps another service.
   const auto outer = std::exchange(AnyInquiry::State::being_handled, {state.get(), &endpoint_});
   Status thrown;
   try {
@@ -145,26 +139,29 @@ void ServiceActor::handle(const Request& request) {
   }
   AnyInquiry::State::being_handled = outer;
   if (!thrown.ok()) state->fail(thrown);
-  if (state->is_answered) return;
-  deadlines_[{request.from.peer, request.from.sequence}] =
-      loop().at(request.from.answer_by, [kept = std::weak_ptr(state)] {
-        if (const auto late = kept.lock())
+  if (state->was_answered_in_handler) return;
+  unanswered_[{request.from.peer, request.from.sequence}] =
+      held_.hold(request, [weak = std::weak_ptr(state)](HeldRequest&) {
+        if (const auto late = weak.lock())
           late->fail({Code::timed_out, "the service did not answer in time"});
       });
 }
 
-HostedServices::HostedServices(Runtime& runtime, Loop& loop, Endpoint& endpoint, Role role,
-                               const std::shared_ptr<wire::NodeSurvey>& served) {
+HostedServices::HostedServices(Runtime& runtime, Loop& loop, Endpoint& endpoint, Role role) {
+  std::set<std::uint64_t> streams;
   for (const detail::Additions::ServiceMaker& maker : runtime.extensions().services) {
     if (maker.role != role) continue;
     validate_name("service", maker.name).value();
     const std::uint64_t stream = stream_of_service(maker.name);
-    if (actors_.contains(stream))
+    if (!streams.insert(stream).second)
       fail(Code::invalid_argument, "service {:?} is added twice for one role", maker.name);
-    const std::shared_ptr<wire::NodeSurvey::Service> its(served, served->add_services());
-    its->set_name(printable(maker.name));
-    const Mailbox actor = runtime.spawn<ServiceActor>(loop, endpoint, maker, its);
-    endpoint.route(stream, actors_.emplace(stream, actor).first->second);
+    const std::shared_ptr<NodeMetrics::Service> counters(metrics_, metrics_->add_services());
+    counters->set_name(printable(maker.name));
+    const auto path = std::make_shared<ServiceActor::ReplyPath>();
+    endpoint.route(
+        stream,
+        path->actor.emplace(runtime.spawn<ServiceActor>(loop, endpoint, maker, counters, path))
+            .recipient());
   }
 }
 

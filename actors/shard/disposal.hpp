@@ -9,7 +9,7 @@ namespace shardwire {
 /// thread that no save or load can hold up.
 class Disposal {
  public:
-  Disposal(const Context& context, Endpoint& endpoint) : executor_(context, endpoint) {}
+  explicit Disposal(const Context& context) : executor_(context) {}
 
   /// `then` runs in the actor once the memory is free, which may be before this returns.
   void free(std::unique_ptr<RowTable> rows, StagedUpdates staged, const Task& then = [] {}) {

@@ -6,16 +6,16 @@
 namespace shardwire {
 
 void Loader::Loading::build(NewTable& table) {
-  // Memory that is in use already takes no faults. Pages of files would have to be read first.
+  // Reusing the old table's memory avoids page faults. A file's pages would have to be read first.
   std::unique_ptr<RowTable> rows = std::move(table.replaced);
   if (rows && rows->definition().storage == Storage::memory) {
     rows->forget_rows();
   } else {
     rows = nullptr;
-    rows = setting.new_rows(table.held.definition);
+    rows = factory.new_rows(table.shard.definition);
   }
-  share->fill(*rows);
-  table.held.rows = std::move(rows);
+  restore->fill(*rows);
+  table.shard.rows = std::move(rows);
 }
 
 void Loader::Loading::build_the_rest() {
@@ -31,7 +31,7 @@ void Loader::Loading::build_the_rest() {
 }
 
 void Loader::read_manifest(const ReturnAddress& from, const wire::Load& request) {
-  executor_.answer(from, [disk = context_.platform.disk, request](wire::Header& reply) {
+  executor_.answer(endpoint_, from, [disk = context_.platform.disk, request](wire::Header& reply) {
     const wire::Manifest manifest = shardwire::read_manifest(*disk, request.folder());
     const auto number =
         request.has_generation() ? std::optional(request.generation()) : std::nullopt;
@@ -48,9 +48,9 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
   }
   const auto loading =
       std::make_shared<Loading>(ShardState{state_.data_dir, state_.extensions, state_.partitions});
-  loading->share.emplace(
+  loading->restore.emplace(
       *context_.platform.disk, Generation(request.folder(), request.generation()),
-      ShardRestore::Taker{request.shard(), request.shards(), state_.partitions}, loading->stop);
+      ShardRestore::Target{request.shard(), request.shards(), state_.partitions}, loading->stop);
   for (int i = 0; i < request.tables_size(); ++i) {
     const auto& steps = request.generation().tables(i).steps();
     const auto old = state_.tables.find(request.tables(i).id());
@@ -59,21 +59,21 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
          {.definition = from_wire(request.tables(i).definition()).value(),
           .steps = {steps.begin(), steps.end()}},
          old == state_.tables.end() || !old->second.rows || old->second.rows->size() == 0});
-    state_.rule_of(loading->tables.back().held.definition);  // Throws before anything changes.
+    state_.rule_of(loading->tables.back().shard.definition);  // Throws before anything changes.
   }
   loading_ = loading;
   stage_ = Stage::preparing;
-  executor_.run([loading] { loading->share->open_own_layers(); },
-                [this, from, its = std::weak_ptr(loading)](const Status& status) {
+  executor_.run([loading] { loading->restore->open_own_layers(); },
+                [this, from, weak = std::weak_ptr(loading)](const Status& status) {
                   if (!status.ok()) return endpoint_.reply(from, status);
-                  if (loading_ && loading_ == its.lock()) return verify(from);
+                  if (loading_ && loading_ == weak.lock()) return verify(from);
                   endpoint_.reply(from, Status(Code::cancelled, "the load was stopped"));
                 });
 }
 
 void Loader::verify(const ReturnAddress& from) {
   try {
-    scout_->run([loading = loading_] { std::ignore = loading->share->verify_own_layers(); });
+    prefetcher_->run([loading = loading_] { std::ignore = loading->restore->verify_own_layers(); });
   } catch (const std::system_error& error) {
     context_.log.warn("loading with one thread: {}", error.what());
   }
@@ -81,11 +81,11 @@ void Loader::verify(const ReturnAddress& from) {
       [loading = loading_] {
         for (NewTable& table : loading->tables)
           table.builds_early ? loading->build(table)
-                             : loading->share->verify(table.held.definition);
-        loading->share->verify_own_layers().value();
+                             : loading->restore->verify(table.shard.definition);
+        loading->restore->verify_own_layers().value();
       },
-      [this, from, its = std::weak_ptr(loading_)](const Status& status) {
-        if (status.ok() && loading_ && loading_ == its.lock()) stage_ = Stage::prepared;
+      [this, from, weak = std::weak_ptr(loading_)](const Status& status) {
+        if (status.ok() && loading_ && loading_ == weak.lock()) stage_ = Stage::prepared;
         endpoint_.reply(from, status);
       });
 }
@@ -95,8 +95,8 @@ void Loader::commit(const ReturnAddress& from, Task then) {
   stage_ = Stage::committing;
   try {
     for (NewTable& table : loading_->tables) {
-      TableShard next{table.held.definition, std::move(table.held.rows), !table.builds_early,
-                      std::move(table.held.steps), state_.tables[table.id].served};
+      TableShard next{table.shard.definition, std::move(table.shard.rows), !table.builds_early,
+                      std::move(table.shard.steps), state_.tables[table.id].served};
       TableShard old = std::exchange(state_.tables[table.id], std::move(next));
       table.replaced = std::move(old.rows);
       table.dropped = std::move(old.staged);
@@ -116,9 +116,9 @@ void Loader::commit(const ReturnAddress& from, Task then) {
 // Rows that could not be built count as lost.
 void Loader::conclude() {
   for (NewTable& table : loading_->tables) {
-    const auto held = state_.tables.find(table.id);
-    if (held != state_.tables.end() && std::exchange(held->second.is_loading, false))
-      held->second.rows = std::move(table.held.rows);
+    const auto shard = state_.tables.find(table.id);
+    if (shard != state_.tables.end() && std::exchange(shard->second.is_loading, false))
+      shard->second.rows = std::move(table.shard.rows);
   }
   stage_ = Stage::done;
 }

@@ -9,9 +9,8 @@ namespace shardwire {
 
 /// A shard's part in a load. `prepare` verifies, and changes nothing that workers can see.
 ///
-/// It builds the new rows of an empty table there and then, in one pass over the files. Those of
-/// any other table wait for `commit` to give up the old ones, so that a load needs no room for
-/// both.
+/// If a table is empty, `prepare` also builds its new rows, in the same pass over the files. Other
+/// tables are built in `commit`, after their old rows are dropped, so a load never holds both.
 class Loader {
  public:
   Loader(const Context& context, Endpoint& endpoint, BlockingExecutor& executor, ShardState& state)
@@ -19,7 +18,7 @@ class Loader {
         endpoint_(endpoint),
         executor_(executor),
         state_(state),
-        scout_(context.platform.make_pool(context.loop)) {}
+        prefetcher_(context.platform.make_pool(context.loop)) {}
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
   ~Loader() { stop(); }
@@ -31,27 +30,27 @@ class Loader {
   void commit(const ReturnAddress& from, Task then);
   /// Forgets a load that was not committed.
   void end();
-  /// Has its errands end soon, even those of a commit.
+  /// Interrupts the executor's work on the load, even during a commit.
   void stop();
 
  private:
   struct NewTable {
     std::uint64_t id;
-    TableShard held;
+    TableShard shard;
     bool builds_early;
     std::unique_ptr<RowTable> replaced{};
     StagedUpdates dropped{};  // Only here to be freed off the loop.
   };
 
-  /// Errands use it while the loop waits for them.
+  /// Used by the executor's thread, or by the loop while no task is running.
   struct Loading {
-    ShardState setting;  // With no tables.
+    ShardState factory;  // Has no tables. It only creates empty `RowTable`s.
     std::atomic<bool> stop = false;
-    std::optional<ShardRestore> share{};
+    std::optional<ShardRestore> restore{};
     std::vector<NewTable> tables{};
 
     void build(NewTable& table);
-    /// Goes on after a failure, and throws the first.
+    /// If a table fails, builds the others and then throws the first error.
     void build_the_rest();
   };
 
@@ -66,9 +65,9 @@ class Loader {
   ShardState& state_;
   std::shared_ptr<Loading> loading_;
   Stage stage_ = Stage::preparing;
-  /// Reads and verifies ahead of the errand that builds. It reports nothing: the errand comes to
-  /// the same pages.
-  std::unique_ptr<Pool> scout_;
+  /// A second thread that reads and verifies the files ahead of the executor. It reports no errors,
+  /// because the executor reads the same pages and will find them too.
+  std::unique_ptr<Pool> prefetcher_;
 };
 
 }  // namespace shardwire

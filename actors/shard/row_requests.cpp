@@ -60,7 +60,7 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
       (!slots.empty() && (slots.size() != keys.size() || window_bytes == 0)) ||
       !(takes_rows ? fits(parts[1].size()) : parts[1].empty()) ||
       (gives_rows && row_bytes > max_part_bytes)) {
-    return nonsense();
+    return malformed_request();
   }
   const auto slots_in = [&](std::size_t size) {
     return size == row_bytes ? nullptr : slots.data();
@@ -81,7 +81,7 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
     const bool is_staged =
         kind == Write::Kind::update && shard.definition.consistency == Consistency::synchronous;
     if (!is_staged) return table.apply(write, read);
-    return gives_rows ? nonsense() : stage(shard, batch.rank(), write);
+    return gives_rows ? malformed_request() : stage(shard, batch.rank(), write);
   }
   if (batch.report_found()) {
     MutableBytes found = allocate_bytes(keys.size());
@@ -119,7 +119,7 @@ Status run_bags(TableShard& table, const Request& request, Frame& reply) {
   if (!bags || (!updates && write_kind(batch.operation())) ||
       vectors.size() != (updates ? vector_floats * sizeof(float) : 0) ||
       std::max(key_count * dim, vector_floats) * sizeof(float) > max_part_bytes) {
-    return nonsense();
+    return malformed_request();
   }
   const View<float> made = allocate<float>(updates ? key_count * dim : vector_floats);
   Request by_rows{request.from, {request.frame.header, {keys}}, request.earlier_reply};
@@ -147,7 +147,7 @@ Status run_narrow_batch(TableShard& table, const Request& request, Frame& reply)
   const std::size_t count =
       (batch.has_bags() ? batch.bags().count() : keys.size() / sizeof(Key)) * table.definition.dim;
   if ((!entries.empty() && !batch.has_bags()) || count * sizeof(float) > max_part_bytes)
-    return nonsense();
+    return malformed_request();
   const View<float> values = allocate<float>(halves.size() / sizeof(BFloat16));
   widen(Type::bfloat16, halves.data(), values.data(), values.size());
   MutableBytes narrowed = allocate_bytes(count * sizeof(BFloat16));  // Before any row changes.
@@ -164,7 +164,7 @@ Status run_narrow_batch(TableShard& table, const Request& request, Frame& reply)
 }
 
 Status run_scan(RowTable& table, ScanPosition position, Frame& reply) {
-  if (position >= table.partitioner().end()) return nonsense();
+  if (position >= table.partitioner().end()) return malformed_request();
   RowBatch batch = table.scan(position);
   reply.parts[0] = std::move(batch.rows).as<const std::byte>();
   reply.parts[1] = std::move(batch.keys).as<const std::byte>();
@@ -174,7 +174,9 @@ Status run_scan(RowTable& table, ScanPosition position, Frame& reply) {
 
 }  // namespace
 
-Status nonsense() { return {Code::protocol_error, "a shard received a malformed request"}; }
+Status malformed_request() {
+  return {Code::protocol_error, "a shard received a malformed request"};
+}
 
 std::size_t bytes_of(const Batch& batch, std::size_t keys, std::size_t dim) {
   std::size_t rows = batch.operation() == Batch::UPDATE_AND_PULL ? 2 : 1;
@@ -191,7 +193,7 @@ Status serve_rows(TableShard& table, const Request& request, Frame& reply) {
   }
   if (header.has_scan_from()) return run_scan(*table.rows, header.scan_from(), reply);
   const Batch& batch = header.batch();
-  if (!header.has_batch() || batch.rank() >= max_workers) return nonsense();
+  if (!header.has_batch() || batch.rank() >= max_workers) return malformed_request();
   if (batch.step() != 0 && counts_steps(table.definition.optimizer)) {
     if (table.steps.size() <= batch.rank()) table.steps.resize(batch.rank() + 1);
     if (!request.earlier_reply) table.steps[batch.rank()] = batch.step();

@@ -9,7 +9,7 @@
 namespace shardwire {
 
 /// A shard's part in a save. It copies its tables piece by piece between other requests, while
-/// errands write the pieces before. Shard 0 also holds the folder's lock, and publishes.
+/// the executor writes the earlier pieces. Shard 0 also locks the folder and writes the manifest.
 class Saver {
  public:
   Saver(const Context& context, Endpoint& endpoint, BlockingExecutor& executor, ShardState& state)
@@ -18,18 +18,15 @@ class Saver {
   void lock_folder(const ReturnAddress& from, const std::string& folder);
   void write_layer(const ReturnAddress& from, const wire::WriteLayer& request);
   void publish(const ReturnAddress& from, const wire::Publish& request);
-  /// Takes back an unfinished layer, and sweeps and unlocks the folder.
+  /// Removes an unfinished layer and the files that no generation needs, and unlocks the folder.
   void end();
-  /// Only unlocks it. A shard that has left the job must not touch its files.
+  /// Only unlocks the folder, because a shard that has left the job must not change its files.
   void quit();
-  /// The next layer will be whole.
+  /// Makes the next layer a full one, not an incremental one.
   void forget_last_layer() { last_layer_ = 0; }
 
-  /// For the `Alarm` that it sends to its actor.
-  void go_on();
-
  private:
-  /// Only errands use it.
+  /// Used only on the executor's thread.
   struct Output {
     std::optional<LockedFolder> folder;
     std::unique_ptr<Disk::File> file;
@@ -53,10 +50,11 @@ class Saver {
     int pending_io = 0;
   };
 
+  void write_piece();
   void copy_piece();
   void finish_layer();
   void write(Task work);
-  void go_on_soon();
+  void schedule_piece();
   void give_up(const Status& cause);
 
   const Context& context_;
@@ -66,8 +64,8 @@ class Saver {
   std::shared_ptr<Output> output_ = std::make_shared<Output>();
   std::shared_ptr<Writing> writing_;
   bool holds_folder_ = false;
-  Timer next_piece_;
-  std::uint64_t last_layer_ = 0;  // The id of the one that the tables' changes go back to.
+  Alarm next_piece_;
+  std::uint64_t last_layer_ = 0;  // The id of the layer that the dirty bits are relative to.
 };
 
 }  // namespace shardwire

@@ -9,11 +9,7 @@
 namespace shardwire {
 namespace {
 
-// The saver's alarm is 0.
-constexpr std::uint64_t step_alarm = 1;
-constexpr std::uint64_t parked_alarm = 2;
-
-/// These need no table, and take effect ahead of any requests that wait.
+/// These requests need no table, and are served ahead of any that are parked.
 bool never_waits(const wire::Header& request) {
   return request.has_ping() || request.has_fence_worker() || request.has_shutdown() ||
          request.has_survey();
@@ -21,142 +17,107 @@ bool never_waits(const wire::Header& request) {
 
 }  // namespace
 
-ShardActor::ShardActor(Context context, Runtime& runtime, const ShardOptions& place,
-                       std::shared_ptr<NodeStatus> report)
-    : Actor(std::move(context)),
-      report_(std::move(report)),
+ShardActor::ShardActor(const Context& context, Runtime& runtime, const ShardOptions& options,
+                       std::shared_ptr<NodeStatus> status)
+    : Actor(context),
+      status_(std::move(status)),
       monitor_(runtime.monitor(Role::server, loop())),
-      is_first_(place.index == 0),
-      endpoint_(loop(), *settings().token, self()),
+      is_first_(options.index == 0),
       state_{*settings().data_dir, runtime.extensions()},
-      executor_(this->context(), endpoint_),
-      disposal_(this->context(), endpoint_),
-      saver_(this->context(), endpoint_, executor_, state_),
-      loader_(this->context(), endpoint_, executor_, state_),
-      services_(runtime, loop(), endpoint_, Role::server, served_) {
-  std::vector<Address> offer = listen_for_rows(endpoint_, place.listen, this->context());
-  report_->address = offer.back();
-  advertise(offer.back(), place.advertise);
+      services_(runtime, loop(), endpoint_, Role::server) {
+  std::vector<Address> addresses = listen_for_rows(endpoint_, options.listen, context);
+  status_->address = addresses.back();
+  advertise(addresses.back(), options.advertise);
 
-  Outgoing request{.deadline = after(loop().now(), *settings().timeout)};
-  wire::JoinShard& join = *request.frame.header.mutable_join_shard();
-  join.set_server(place.server);
-  if (place.rank) join.set_rank(*place.rank);
-  join.set_index(place.index);
-  join.set_shard_count(*settings().shards);
-  *join.mutable_offer() = to_wire(offer);
-  if (is_first_) join.set_wanted_events(monitor_.listen_on(endpoint_));
-  ask_to_join_ = [this, request, address = place.scheduler] {
-    scheduler_ =
-        endpoint_.connect(address, "the scheduler", Channel::Patience::listener_may_be_late);
-    endpoint_.request(scheduler_, Outgoing(request));
+  wire::Header request;
+  wire::JoinShard& shard = *request.mutable_join_shard();
+  shard.set_server(options.server);
+  if (options.rank) shard.set_rank(*options.rank);
+  shard.set_index(options.index);
+  shard.set_shard_count(*settings().shards);
+  *shard.mutable_offer() = to_wire(addresses);
+  if (is_first_) shard.set_wanted_events(monitor_.listen_on(endpoint_));
+  join(options.scheduler, request, after(loop().now(), *settings().timeout));
+}
+
+void ShardActor::join(const Address& scheduler, const wire::Header& request, Time deadline) {
+  scheduler_ =
+      endpoint_.connect(scheduler, "the scheduler", Channel::DialPolicy::listener_may_be_late);
+  const auto on_reply = [this, scheduler, request, deadline](const Reply& reply) {
+    const std::optional<std::string> token = fallback_token(settings(), reply.status);
+    if (token && endpoint_.change_token(*token)) return join(scheduler, request, deadline);
+    reply.status.ok() ? on_joined(reply.frame.header.roster()) : end(reply.status);
   };
-  ask_to_join_();
+  endpoint_.request(scheduler_,
+                    {.frame = {request}, .deadline = deadline, .then = context().then(on_reply)});
+}
+
+void ShardActor::on_joined(const wire::Roster& roster) {
+  state_.partitions = std::min(roster.partitions(), max_partitions);
+  routing_epoch_ = roster.routing_epoch();
+  for (const std::uint64_t incarnation : roster.fenced()) endpoint_.fence(incarnation);
+  log().info("joined as server {}, with a shard at {}", roster.rank(), to_string(status_->address));
+  parked_.resume();
+  for (EnterBarrier& entry : std::exchange(entries_before_joining_, {})) on(entry);
 }
 
 void ShardActor::on(Request& request) try {
   const std::uint64_t stream = request.from.stream;
-  if (never_waits(request.frame.header) || !(parked_.contains(stream) || must_wait(request)))
+  if (never_waits(request.frame.header) || !(parked_.has_queue(stream) || must_wait(request)))
     return serve(request);
-  parked_[stream].push_back(std::move(request));
+  parked_.park(stream, request);
 } catch (const std::bad_alloc& error) {
-  std::erase_if(parked_, [](const auto& it) { return it.second.empty(); });
   endpoint_.reply(request.from, failure_from(error));
 }
 
-bool ShardActor::must_wait(const Request& request) const {
-  // After a broken link, the scheduler's request can overtake its answer to our joining.
-  if (is_from_scheduler(request)) return state_.partitions == 0 || step_.has_value();
-  const auto table = state_.tables.find(request.from.stream);
-  return table != state_.tables.end() && table->second.is_busy();
-}
-
-void ShardActor::resume_parked() const {
-  if (!parked_.empty()) self().send(Alarm{parked_alarm});
-}
-
-// One in each turn, since every worker may have sent as much as its credit allows. The streams take
-// turns, since a busy one's queue may never empty.
-void ShardActor::serve_one_parked() {
-  const auto is_ready = [this](const auto& it) { return !must_wait(it.second.front()); };
-  auto queue = std::find_if(parked_.upper_bound(last_resumed_stream_), parked_.end(), is_ready);
-  if (queue == parked_.end()) queue = std::ranges::find_if(parked_, is_ready);
-  if (queue == parked_.end()) return;
-  last_resumed_stream_ = queue->first;
-  const Request request = std::move(queue->second.front());
-  queue->second.pop_front();
-  if (queue->second.empty()) parked_.erase(queue);
-  resume_parked();
-  serve(request);
-}
-
-void ShardActor::serve(const Request& request) try {
-  if (is_from_scheduler(request)) return obey_scheduler(request);
-  if (!endpoint_.is_gone(request.from)) answer_worker(request);
-} catch (const std::exception& error) {
-  refuse(request, failure_from(error));
-}
-
-void ShardActor::on(Reply& reply) {
-  if (reply.tag.call == 0) return on_joined(reply);
-  if (const auto entry = barriers_.extract(reply.tag.call)) entry.mapped()->end(reply.status);
+void ShardActor::on(PeerLost& lost) {
+  if (lost.peer == scheduler_) end(job_outcome_.value_or(lost.cause));
 }
 
 void ShardActor::on(EnterBarrier& entry) {
-  if (state_.partitions == 0 && !report_->ended())
-    return early_entries_.push_back(std::move(entry));
-  barriers_[++last_barrier_] = std::move(entry.outcome);
-  Outgoing request{.deadline = entry.deadline, .tag = {last_barrier_}};
+  if (state_.partitions == 0 && !status_->ended())
+    return entries_before_joining_.push_back(std::move(entry));
+  Outgoing request{.deadline = entry.deadline,
+                   .then = context().then([outcome = entry.outcome](const Reply& reply) {
+                     outcome->end(reply.status);
+                   })};
   request.frame.header.set_stream(barrier_stream);
   *request.frame.header.mutable_enter_barrier() = std::move(entry.entry);
   endpoint_.request(scheduler_, std::move(request));
 }
 
-void ShardActor::on_joined(const Reply& reply) {
-  const std::optional<std::string> token = fallback_token(settings(), reply.status);
-  if (token && endpoint_.change_token(*token)) return ask_to_join_();
-  if (!reply.status.ok()) return end(reply.status);
-  const wire::Roster& roster = reply.frame.header.roster();
-  state_.partitions = std::min(roster.partitions(), max_partitions);
-  routing_epoch_ = roster.routing_epoch();
-  for (const std::uint64_t incarnation : roster.fenced()) endpoint_.fence(incarnation);
-  log().info("joined as server {}, with a shard at {}", roster.rank(), to_string(report_->address));
-  resume_parked();
-  for (EnterBarrier& entry : std::exchange(early_entries_, {})) on(entry);
+// Logs an exception, because propagating it would stop the shard and lose its rows. The step, save
+// or load will time out.
+void ShardActor::on(RunTask& run) try { run.task(); } catch (const std::exception& error) {
+  log().error("a step, a save or a load cannot go on: {}", failure_from(error).message());
 }
 
-void ShardActor::on(PeerLost& lost) {
-  if (lost.peer == scheduler_) end(verdict_.value_or(lost.cause));
+bool ShardActor::must_wait(const Request& request) const {
+  // After a reconnect, a request of the scheduler's can arrive before its reply to our join.
+  if (is_from_scheduler(request)) return state_.partitions == 0 || step_.has_value();
+  const auto table = state_.tables.find(request.from.stream);
+  return table != state_.tables.end() && table->second.is_busy();
 }
 
-// These two log an exception, because propagating it would stop the shard and lose its rows. The
-// caller will time out.
-void ShardActor::on(Alarm& alarm) try {
-  if (alarm.id == step_alarm) return continue_step();
-  alarm.id == parked_alarm ? serve_one_parked() : saver_.go_on();
+void ShardActor::serve(const Request& request) try {
+  if (is_from_scheduler(request)) return serve_scheduler(request);
+  if (!endpoint_.is_gone(request.from)) serve_worker(request);
 } catch (const std::exception& error) {
-  log().error("a step or a save cannot go on: {}", failure_from(error).message());
+  refuse(request, failure_from(error));
 }
 
-void ShardActor::on(ErrandDone& done) try {
-  done.executor->on(done);
-} catch (const std::exception& error) {
-  log().error("a save or a load cannot go on: {}", failure_from(error).message());
-}
-
-void ShardActor::on(Stop& stop) { end(stop.cause); }
-
-void ShardActor::obey_scheduler(const Request& request) {
+void ShardActor::serve_scheduler(const Request& request) {
   const ReturnAddress& from = request.from;
   const wire::Header& header = request.frame.header;
   switch (header.body_case()) {
-    case Body::kShutdown:  // It ends when the scheduler has hung up, and so has this reply.
-      verdict_ = header.shutdown().has_cause()
-                     ? within("the job failed", from_wire(header.shutdown().cause()))
-                     : Status();
+    case Body::kShutdown:
+      // Do not stop yet. Wait for the scheduler to disconnect, which shows that it got our reply.
+      job_outcome_ = header.shutdown().has_cause()
+                         ? within("the job failed", from_wire(header.shutdown().cause()))
+                         : Status();
       break;
     case Body::kFenceWorker:
-      fence(header.fence_worker());
+      fence_worker(header.fence_worker());
       break;
     case Body::kCreateTable:
       create_table(header.create_table());
@@ -173,7 +134,7 @@ void ShardActor::obey_scheduler(const Request& request) {
       return continue_step();
     case Body::kSurvey: {
       Frame reply;
-      *reply.header.mutable_node_survey() = survey();
+      *reply.header.mutable_node_survey() = metrics();
       return endpoint_.reply(from, std::move(reply));
     }
     case Body::kLockFolder:
@@ -185,28 +146,29 @@ void ShardActor::obey_scheduler(const Request& request) {
     case Body::kReadManifest:
       return loader_.read_manifest(from, header.read_manifest());
     case Body::kPrepareLoad:
-      saver_.forget_last_layer();  // The load may find it damaged.
+      saver_.forget_last_layer();  // The load may find that layer damaged.
       return loader_.prepare(from, header.prepare_load());
     case Body::kCommitLoad:
-      return loader_.commit(from, [this] { resume_parked(); });
+      return loader_.commit(from, [this] { parked_.resume(); });
     case Body::kEndTask:
       saver_.end();
       loader_.end();
-      return executor_.answer(from, [](wire::Header&) {});  // Once the errands before are done.
+      // Reply through the executor, so that the earlier file operations have finished.
+      return executor_.answer(endpoint_, from, [](wire::Header&) {});
     default:
-      return refuse(request, nonsense());
+      return refuse(request, unknown_request());
   }
   endpoint_.reply(from);
 }
 
-void ShardActor::fence(const wire::DeadWorker& worker) {
+void ShardActor::fence_worker(const wire::DeadWorker& worker) {
   endpoint_.fence(worker.incarnation());
   for (auto& [id, table] : state_.tables) disposal_.free(nullptr, table.staged.take(worker.rank()));
 }
 
 void ShardActor::create_table(const wire::TableEntry& entry) {
   const TableDefinition definition = from_wire(entry.definition()).value();
-  // Made even if they are lost, so that a server which cannot hold the table says so at once.
+  // Allocate even for a lost table, so that a server which cannot hold it reports that at once.
   std::unique_ptr<RowTable> rows = state_.new_rows(definition);
   state_.tables.try_emplace(entry.id(),
                             TableShard{definition, entry.lost() ? nullptr : std::move(rows)});
@@ -217,19 +179,18 @@ void ShardActor::drop_table(const ReturnAddress& from, std::uint64_t id) {
   if (!entry) return endpoint_.reply(from);
   disposal_.free(std::move(entry.mapped().rows), std::move(entry.mapped().staged),
                  [this, from] { endpoint_.reply(from); });
-  resume_parked();
+  parked_.resume();
 }
 
 void ShardActor::continue_step() {
-  if (!step_) return;
-  // By a timer, so that the loop looks at its links in between. It is set first, so that the step
-  // goes on even if this slice throws.
-  next_slice_ = alarm_at(loop().now(), step_alarm);
+  // An alarm, unlike a message, lets the loop poll its links between slices. It is set first, so
+  // that the step goes on even if this slice throws.
+  next_slice_ = context().at(loop().now(), [this] { continue_step(); });
   if (!step_->apply_slice(*settings().chunk_bytes)) return;
   next_slice_ = {};
   const SlicedStep step = std::move(*step_);
   step_.reset();
-  resume_parked();
+  parked_.resume();
   endpoint_.reply(step.from(), step.outcome());
 }
 
@@ -250,11 +211,11 @@ void ShardActor::clear_table(const ReturnAddress& from, TableShard& table) {
     if (const auto cleared = state_.tables.find(from.stream); cleared != state_.tables.end())
       cleared->second.is_being_cleared = false;
     endpoint_.reply(from);
-    resume_parked();
+    parked_.resume();
   });
 }
 
-void ShardActor::answer_worker(const Request& request) {
+void ShardActor::serve_worker(const Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_ping()) return answer_ping(request.from);
   if (header.has_service_call()) return refuse(request, HostedServices::no_such_service());
@@ -280,12 +241,12 @@ void ShardActor::answer_worker(const Request& request) {
   status.ok() ? endpoint_.reply(request.from, std::move(reply)) : refuse(request, status);
 }
 
-wire::NodeSurvey ShardActor::survey() const {
-  wire::NodeSurvey survey = survey_of(endpoint_);
-  if (is_first_) monitor_.add_to(survey);
-  survey.MergeFrom(*served_);
+NodeMetrics ShardActor::metrics() const {
+  NodeMetrics all = metrics_of({&endpoint_});
+  if (is_first_) monitor_.add_to(all);
+  all.MergeFrom(*services_.metrics());
   for (const auto& [id, table] : state_.tables) {
-    wire::NodeSurvey::Table& entry = *survey.add_tables();
+    NodeMetrics::Table& entry = *all.add_tables();
     const std::size_t dim = table.definition.dim;
     entry.set_name(printable(table.definition.name));
     entry.set_rows(table.rows ? table.rows->size() : 0);
@@ -295,7 +256,7 @@ wire::NodeSurvey ShardActor::survey() const {
     entry.set_keys(table.served.keys);
     entry.set_moved_bytes(table.served.bytes);
   }
-  return survey;
+  return all;
 }
 
 void ShardActor::refuse(const Request& request, const Status& cause) {
@@ -309,8 +270,8 @@ void ShardActor::end(const Status& outcome) {
   loader_.stop();
   next_slice_ = {};
   endpoint_.close({Code::closed, "the shard has stopped"});
-  report_->end(outcome);
-  for (EnterBarrier& entry : std::exchange(early_entries_, {})) on(entry);
+  status_->end(outcome);
+  for (EnterBarrier& entry : std::exchange(entries_before_joining_, {})) on(entry);
 }
 
 }  // namespace shardwire

@@ -9,79 +9,74 @@
 
 namespace shardwire {
 
-/// Where a shard stands in its job.
 struct ShardOptions {
   Address scheduler;
   Address listen;
-  Address advertise{};  ///< An empty host or port 0 means the bound one.
+  Address advertise{};  ///< An empty host or a port of 0 stands for that of the bound address.
   std::optional<int> rank{};
-  std::uint64_t server = 0;
-  int index = 0;
+  std::uint64_t server = 0;  ///< Random, and the same for all shards of the server.
+  int index = 0;             ///< Within the server.
 };
 
-/// Owns its part of every table, and answers workers' requests for those rows.
+/// Owns one part of every table, and answers workers' requests for those rows.
 class ShardActor final : public Actor {
  public:
+  using Handle = shardwire::Handle<Request, PeerLost, LinkChanged, EnterBarrier>;
+
   /// Throws `Error` if it cannot listen.
-  ShardActor(Context context, Runtime& runtime, const ShardOptions& place,
-             std::shared_ptr<NodeStatus> report);
+  ShardActor(const Context& context, Runtime& runtime, const ShardOptions& options,
+             std::shared_ptr<NodeStatus> status);
 
   using Actor::on;
   void on(Request& request) override;
-  void on(Reply& reply) override;
-  void on(PeerLost& lost) override;
-  void on(LinkChanged& change) override { monitor_.note(change); }
-  void on(EnterBarrier& entry) override;
-  void on(Alarm& alarm) override;
-  void on(ErrandDone& done) override;
-  void on(Stop& stop) override;
+  void on(PeerLost& lost);
+  void on(LinkChanged& change) { monitor_.note(change); }
+  void on(EnterBarrier& entry);
+  void on(RunTask& run) override;
+  void on(Stop& stop) override { end(stop.cause); }
 
  private:
+  void join(const Address& scheduler, const wire::Header& request, Time deadline);
+  void on_joined(const wire::Roster& roster);
+
   bool is_from_scheduler(const Request& request) const { return request.from.peer == scheduler_; }
   bool must_wait(const Request& request) const;
-  void resume_parked() const;
-  void serve_one_parked();
   void serve(const Request& request);
 
-  void obey_scheduler(const Request& request);
-  void fence(const wire::DeadWorker& worker);
+  void serve_scheduler(const Request& request);
+  void fence_worker(const wire::DeadWorker& worker);
   void create_table(const wire::TableEntry& entry);
   void drop_table(const ReturnAddress& from, std::uint64_t id);
   void continue_step();
 
-  void answer_worker(const Request& request);
+  void serve_worker(const Request& request);
   void answer_ping(const ReturnAddress& from);
   void clear_table(const ReturnAddress& from, TableShard& table);
-  void on_joined(const Reply& reply);
-  wire::NodeSurvey survey() const;
+
+  NodeMetrics metrics() const;
   void refuse(const Request& request, const Status& cause);
   void end(const Status& outcome);
 
-  std::shared_ptr<NodeStatus> report_;
+  std::shared_ptr<NodeStatus> status_;
   Monitor& monitor_;
-  bool is_first_;
-  Endpoint endpoint_;
+  bool is_first_;  // The first shard speaks for its server in events, barriers and link metrics.
+  Endpoint endpoint_{loop(), *settings().token, context().self};
   PeerId scheduler_ = 0;
-  std::function<void()> ask_to_join_;
   std::uint64_t routing_epoch_ = 0;
   MemoryReserve reserve_;
   ShardState state_;
-  BlockingExecutor executor_;
-  Disposal disposal_;
+  BlockingExecutor executor_{context()};
+  Disposal disposal_{context()};
   std::optional<SlicedStep> step_;
-  Timer next_slice_;
-  Saver saver_;
-  Loader loader_;
-  std::shared_ptr<wire::NodeSurvey> served_ =
-      std::make_shared<wire::NodeSurvey>();  // By its services.
+  Alarm next_slice_;
+  Saver saver_{context(), endpoint_, executor_, state_};
+  Loader loader_{context(), endpoint_, executor_, state_};
   HostedServices services_;
-  /// Requests that must wait, and those behind them, by stream.
-  std::map<std::uint64_t, std::deque<Request>> parked_;
-  std::uint64_t last_resumed_stream_ = 0;
-  std::vector<EnterBarrier> early_entries_;                        // Until it has joined.
-  std::map<std::uint64_t, std::shared_ptr<NodeStatus>> barriers_;  // Its open entries, by number.
-  std::uint64_t last_barrier_ = 0;
-  std::optional<Status> verdict_;  // How the job ended.
+  /// By stream: requests for a busy table, and the scheduler's during a step.
+  ParkedRequests parked_{context(), std::bind_front(&ShardActor::must_wait, this),
+                         std::bind_front(&ShardActor::serve, this)};
+  std::vector<EnterBarrier> entries_before_joining_;
+  std::optional<Status> job_outcome_;  // Once the scheduler has announced the shutdown.
 };
 
 }  // namespace shardwire

@@ -16,12 +16,12 @@ struct TableShard {
   bool is_busy() const { return is_loading || is_being_cleared || staged.is_stepping(); }
 
   TableDefinition definition;
-  /// Null while they are being loaded, and else if they were lost.
+  /// Null while the rows are being loaded, or if they were lost.
   std::unique_ptr<RowTable> rows{};
   bool is_loading = false;
   /// If the optimizer counts steps: by rank, the step number of each worker's last update.
   std::vector<std::uint64_t> steps{};
-  /// Of the batches that it has served.
+  /// Totals for the metrics.
   struct {
     std::uint64_t requests = 0;
     std::uint64_t keys = 0;

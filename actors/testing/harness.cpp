@@ -27,8 +27,8 @@ std::uint64_t choose_seed(std::uint64_t given) {
   return text != nullptr ? std::stoull(text) : given;
 }
 
-/// One name's place in the job, and whoever has it now.
-struct Seat {
+/// A role and rank in the job, and the process that has them now.
+struct SimulatedNode {
   Role role;
   int rank;
   std::shared_ptr<SimNode> process{};
@@ -54,34 +54,35 @@ struct Harness::State {
       : options(given), seed(choose_seed(given.seed)), simulation(seed) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  // Nobody leaves in order: a test may have left the network in any state.
+  // Kills all nodes instead of closing them, because a test may have left the network broken.
   ~State() {
     simulation.network().tap = nullptr;
-    for (auto& [name, its] : seats) {
-      if (its.process) its.process->dead = true;
+    for (auto& [name, entry] : nodes) {
+      if (entry.process) entry.process->dead = true;
     }
     simulation.network().reset("", "");
-    for (auto& [name, its] : seats) end(its);
+    for (auto& [name, entry] : nodes) end(entry);
   }
 
-  Seat& seat(const std::string& name) {
-    const auto found = seats.find(name);
-    if (found == seats.end()) misuse("the job has no node called {:?}", name);
+  SimulatedNode& node_called(const std::string& name) {
+    const auto found = nodes.find(name);
+    if (found == nodes.end()) misuse("the job has no node called {:?}", name);
     return found->second;
   }
 
   /// Checks the names, and writes the fault in the trace.
   void note(std::string_view fault, const std::string& a, const std::string& b = "") {
-    seat(a);
-    if (!b.empty()) seat(b);
+    node_called(a);
+    if (!b.empty()) node_called(b);
     trace.add(simulation.now(), fmt::format("{} {}{}{}", fault, a, b.empty() ? "" : " and ", b));
   }
 
   void start(const std::string& name) {
-    Seat& its = seat(name);
-    its.process = std::make_shared<SimNode>(SimNode{name});
-    const Platform platform{[this, process = its.process] { return simulation.make_loop(process); },
-                            make_simulated_pool, disk, options.extensions};
+    SimulatedNode& entry = node_called(name);
+    entry.process = std::make_shared<SimNode>(SimNode{name});
+    const Platform platform{
+        [this, process = entry.process] { return simulation.make_loop(process); },
+        make_simulated_pool, disk, options.extensions};
     Settings settings = options.settings;
     settings.scheduler = fmt::format("sim://scheduler:{}", scheduler_port);
     settings.advertise = "";
@@ -89,29 +90,29 @@ struct Harness::State {
     settings.servers = options.servers;
     settings.workers = options.workers;
     settings.shards = settings.shards.value_or(1);
-    settings.rank = its.rank;
+    settings.rank = entry.rank;
     settings.log_level = settings.log_level.value_or("off");
-    if (its.role == Role::scheduler) {
+    if (entry.role == Role::scheduler) {
       settings.listen = settings.scheduler;
-      its.node = start_scheduler(platform, settings);
-    } else if (its.role == Role::server) {
+      entry.node = start_scheduler(platform, settings);
+    } else if (entry.role == Role::server) {
       settings.listen =
-          fmt::format("sim://server:{}", first_server_port + (its.rank * *settings.shards));
-      its.node = start_server(platform, settings);
+          fmt::format("sim://server:{}", first_server_port + (entry.rank * *settings.shards));
+      entry.node = start_server(platform, settings);
     } else {
-      its.session = Session::start(platform, settings);
+      entry.session = Session::start(platform, settings);
     }
   }
 
-  Status finish_joining(Seat& its) {
-    Status status = its.session->finish_joining();
-    if (status.ok()) its.worker = &workers.emplace_back(its.session);
+  Status finish_joining(SimulatedNode& entry) {
+    Status status = entry.session->finish_joining();
+    if (status.ok()) entry.worker = &workers.emplace_back(entry.session);
     return status;
   }
 
-  static void end(Seat& its) {
-    its.node.reset();
-    if (its.session) std::exchange(its.session, nullptr)->shut();
+  static void end(SimulatedNode& entry) {
+    entry.node.reset();
+    if (entry.session) std::exchange(entry.session, nullptr)->shut();
   }
 
   HarnessOptions options;
@@ -122,7 +123,7 @@ struct Harness::State {
   Traffic traffic;
   std::deque<std::shared_ptr<SimMessage>> unseen;
   std::deque<Worker> workers;
-  std::map<std::string, Seat> seats;
+  std::map<std::string, SimulatedNode> nodes;
 };
 
 Harness::Harness(const HarnessOptions& options) : state_(std::make_unique<State>(options)) {
@@ -140,26 +141,28 @@ Harness::Harness(const HarnessOptions& options) : state_(std::make_unique<State>
     state.unseen.push_back(message);
     state.trace.add(state.simulation.now(), message);
   };
-  auto& seats = state_->seats;
-  seats.emplace("scheduler", Seat{Role::scheduler, 0});
+  auto& nodes = state_->nodes;
+  nodes.emplace("scheduler", SimulatedNode{Role::scheduler, 0});
   for (int rank = 0; rank < options.servers; ++rank)
-    seats.emplace(fmt::format("server {}", rank), Seat{Role::server, rank});
+    nodes.emplace(fmt::format("server {}", rank), SimulatedNode{Role::server, rank});
   for (int rank = 0; rank < options.workers; ++rank)
-    seats.emplace(fmt::format("worker {}", rank), Seat{Role::worker, rank});
-  for (const auto& [name, seat] : seats) state_->start(name);
-  for (auto& [name, seat] : seats) {
-    if (seat.role == Role::worker) state_->finish_joining(seat).value();
+    nodes.emplace(fmt::format("worker {}", rank), SimulatedNode{Role::worker, rank});
+  for (const auto& [name, entry] : nodes) state_->start(name);
+  for (auto& [name, entry] : nodes) {
+    if (entry.role == Role::worker) state_->finish_joining(entry).value();
   }
 }
 
 Harness::~Harness() = default;
 
-Worker& Harness::worker(int rank) { return *state_->seat(fmt::format("worker {}", rank)).worker; }
+Worker& Harness::worker(int rank) {
+  return *state_->node_called(fmt::format("worker {}", rank)).worker;
+}
 
 std::optional<Status> Harness::outcome(const std::string& node) const {
-  const Seat& seat = state_->seat(node);
-  if (!seat.node) misuse("{} is a worker, or was killed", node);
-  return seat.node->ended() ? std::optional(seat.node->wait()) : std::nullopt;
+  const SimulatedNode& entry = state_->node_called(node);
+  if (!entry.node) misuse("{} is a worker, or was killed", node);
+  return entry.node->ended() ? std::optional(entry.node->wait()) : std::nullopt;
 }
 
 Harness::Duration Harness::now() const { return state_->simulation.now() - Time(); }
@@ -184,8 +187,8 @@ std::optional<Message> Harness::step(Duration limit) {
 
 Message Harness::expect(const std::string& from, const std::string& to, const Filter& filter,
                         Duration limit) {
-  state_->seat(from);
-  state_->seat(to);
+  state_->node_called(from);
+  state_->node_called(to);
   const Duration end = now() + limit;
   while (const auto message = step(end - now())) {
     if (message->from() == from && message->to() == to && (!filter || filter(message->header())))
@@ -236,28 +239,28 @@ void Harness::blackhole(const std::string& a, const std::string& b) {
 
 void Harness::freeze(const std::string& node) {
   state_->note("freeze", node);
-  state_->seat(node).process->frozen = true;
+  state_->node_called(node).process->frozen = true;
 }
 
 void Harness::thaw(const std::string& node) {
   state_->note("thaw", node);
-  state_->simulation.thaw(*state_->seat(node).process);
+  state_->simulation.thaw(*state_->node_called(node).process);
 }
 
 void Harness::kill(const std::string& node) {
   state_->note("kill", node);
-  Seat& seat = state_->seat(node);
-  seat.process->dead = true;
+  SimulatedNode& entry = state_->node_called(node);
+  entry.process->dead = true;
   state_->simulation.network().reset(node, "");
-  State::end(seat);
+  State::end(entry);
 }
 
 Status Harness::restart(const std::string& node) {
   kill(node);
   state_->note("start", node);
   state_->start(node);
-  Seat& seat = state_->seat(node);
-  return seat.role == Role::worker ? state_->finish_joining(seat) : Status();
+  SimulatedNode& entry = state_->node_called(node);
+  return entry.role == Role::worker ? state_->finish_joining(entry) : Status();
 }
 
 Traffic Harness::traffic() const { return state_->traffic; }

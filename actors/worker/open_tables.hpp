@@ -12,9 +12,9 @@ namespace shardwire {
 
 /// What all of a worker's handles to one table share.
 struct OpenTable {
-  OpenTable(std::uint64_t its_id, TableDefinition its_definition, std::uint64_t updates_so_far)
-      : id(its_id),
-        definition(std::move(its_definition)),
+  OpenTable(std::uint64_t table_id, TableDefinition table, std::uint64_t updates_so_far)
+      : id(table_id),
+        definition(std::move(table)),
         learning_rate(learning_rate_of(definition.optimizer)),
         updates(updates_so_far) {}
 
@@ -22,8 +22,8 @@ struct OpenTable {
   const TableDefinition definition;
   std::atomic<float> learning_rate;
   std::atomic<std::uint64_t> updates;
-  std::atomic<bool> has_staged = false;  ///< Since the last step.
-  /// The worker came after others, and has yet to ask the shards for the furthest count of updates.
+  std::atomic<bool> has_staged = false;  ///< It was updated since the last step.
+  /// Others trained the table before this worker joined, so it must ask the shards for `updates`.
   std::atomic<bool> must_catch_up = false;
 
   bool is_synchronous() const { return definition.consistency == Consistency::synchronous; }
@@ -34,20 +34,21 @@ class OpenTables {
  public:
   void enter_job(const wire::Roster& roster);
   std::shared_ptr<OpenTable> open(std::uint64_t id, const TableDefinition& definition);
-  /// The table was dropped. Its handles keep what they share.
+  /// Call when the table was dropped. Existing handles keep their `OpenTable`.
   void forget(std::uint64_t id);
 
-  /// Has the count of updates go on from a checkpoint's, also for tables that are opened later.
+  /// Restores the update counts from a checkpoint, also for tables that are opened later.
   void resume(const wire::Steps& steps);
 
-  /// Those that were updated since this was last asked.
+  /// Returns the synchronous tables that were updated since the last call.
   wire::Step take_staged();
+  /// Undoes `take_staged`, after a step that failed.
   void put_back(const wire::Step& step);
 
  private:
   std::mutex mutex_;
   std::uint32_t rank_ = 0;
-  bool is_client_ = false;  // Of a standing cluster.
+  bool is_client_ = false;  // It is in a standing cluster.
   bool is_replacement_ = false;
   std::map<std::uint64_t, std::shared_ptr<OpenTable>> tables_;
   std::map<std::uint64_t, std::uint64_t> loaded_updates_;

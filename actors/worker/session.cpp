@@ -26,18 +26,18 @@ Session::Session(Platform platform, const Settings& settings)
       runtime_(std::move(platform), resolve(settings).value()),
       loop_(runtime_.add_loop()),
       monitor_(runtime_.monitor(Role::worker, loop_)),
-      actor_(runtime_.spawn<WorkerActor>(loop_, runtime_, find_scheduler(runtime_, loop_),
-                                         findings_)) {}
+      actor_(
+          runtime_.spawn<WorkerActor>(loop_, runtime_, find_scheduler(runtime_, loop_), shared_)) {}
 
 Statistics Session::statistics() const {
   Statistics statistics = runtime_.statistics(Role::worker);
-  statistics.calls = findings_.calls.statistics();
+  statistics.calls = shared_.calls.statistics();
   return statistics;
 }
 
 void Session::record(std::uint64_t id, const CallLabel& label, Duration latency,
                      const Status& status) {
-  findings_.calls.add(label, latency, status.code());
+  shared_.calls.add(label, latency, status.code());
   if (!monitor_.wants<CallFinished>()) return;
   monitor_.publish(CallFinished{id, std::string(label.call), std::string(label.target), latency,
                                 label.bytes, status});
@@ -53,58 +53,58 @@ Status Session::check_fixed_workers() const {
 }
 
 bool Session::shares_memory() const {
-  return std::ranges::any_of(findings_.sharing, [](Sharing it) { return it != Sharing::none; });
+  return std::ranges::any_of(shared_.sharing, [](Sharing link) { return link != Sharing::none; });
 }
 
 void Session::warn_of_private_slots() {
   std::call_once(warned_of_slots_, [this] {
     log().warn(
-        "some slots are not in shared memory, and cost a copy more: they are past 1 GiB or `ulimit "
-        "-f`, or there are too many");
+        "some slots are not in shared memory, so each pull into them costs an extra copy. They "
+        "exceed 1 GiB or `ulimit -f`, or there are too many");
   });
 }
 
-Rpc Session::submit(const std::shared_ptr<Call>& call, Status verdict) {
+Rpc Session::submit(const std::shared_ptr<Call>& call, Status checked) {
   Rpc rpc(call);
   {
     // Under the lock, so that the actor gets calls in the order of their ids, and none after Stop.
     const std::scoped_lock lock(mutex_);
-    call->id_ = ++last_id_;
-    calls_.emplace_hint(calls_.end(), call->id_, call);
-    if (closed_) verdict = closed();
+    call->set_id(++last_id_);
+    calls_.emplace_hint(calls_.end(), last_id_, call);
+    if (closed_) checked = closed();
     if (call->kind() == Call::Kind::save) saves_end_by_ = std::max(saves_end_by_, call->deadline());
     if (call->kind() == Call::Kind::collective)
-      static_cast<CollectiveCall&>(*call).generations = generations_;
-    if (verdict.ok()) {
+      static_cast<CollectiveCall&>(*call).restart_counts = restart_counts_;
+    if (checked.ok()) {
       call->on_submit();
-      actor_for(*call).send(Submit{call});
+      send(*call, Submit{call});
     }
   }
-  if (verdict.ok()) {
+  if (checked.ok()) {
     loop_.run_if_free();
   } else {
-    call->end(std::move(verdict));
+    call->end(std::move(checked));
   }
   return rpc;
 }
 
-void Session::adopt(RestartCounts generations) {
+void Session::set_restart_counts(RestartCounts counts) {
   const std::scoped_lock lock(mutex_);
-  generations_ = std::move(generations);
+  restart_counts_ = std::move(counts);
 }
 
-Rpc Session::submit_blocking(const std::shared_ptr<ControlCall>& call, Status verdict) {
-  return submit(call, loop_.is_current() ? would_deadlock() : std::move(verdict));
+Rpc Session::submit_blocking(const std::shared_ptr<ControlCall>& call, Status checked) {
+  return submit(call, loop_.is_current() ? would_deadlock() : std::move(checked));
 }
 
 void Session::cancel(const Call& call) {
   if (call.ended()) return;
-  actor_for(call).send(Cancel{call.id()});
+  send(call, Cancel{call.id()});
   loop_.settle([&] { return call.ended(); });
 }
 
 void Session::abandon(const Call& call) {
-  actor_for(call).send(Abandon{call.id()});
+  send(call, Cancel{call.id(), true});
   loop_.settle([&] { return call.ended() || call.has_let_go(); });
 }
 
@@ -124,7 +124,7 @@ void Session::forget(std::uint64_t id) {
 }
 
 Status Session::reserve(std::size_t bytes, Time deadline) {
-  // A call that is larger than the whole budget goes alone.
+  // A call that is larger than the whole budget may run when no other does.
   const auto fits = [&](std::size_t used) {
     return used == 0 || used + bytes <= *settings().in_flight_bytes;
   };
@@ -134,7 +134,7 @@ Status Session::reserve(std::size_t bytes, Time deadline) {
     }
     if (loop_.is_current())
       return {Code::busy, "too much is in flight, and a continuation cannot wait"};
-    // It also times out if another thread took the room as soon as there was some.
+    // The wait also reports a timeout if another thread took the room first, so check the clock.
     const Code waited = wait_until(loop_, [&] { return fits(in_flight_bytes_); }, deadline);
     if (waited == Code::cancelled) return interrupted();
     if (waited != Code::ok && loop_.now() >= deadline)
@@ -144,7 +144,7 @@ Status Session::reserve(std::size_t bytes, Time deadline) {
 
 void Session::unreserve(std::size_t bytes) {
   in_flight_bytes_ -= bytes;
-  if (bytes != 0 && !loop_.is_current()) loop_.post([] {});  // So that waiting callers look again.
+  if (bytes != 0 && !loop_.is_current()) loop_.post([] {});  // Wakes `reserve`.
 }
 
 void Session::keep_unseen_failure(const Status& status, bool is_of_save) {

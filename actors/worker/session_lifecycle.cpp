@@ -15,9 +15,8 @@ std::shared_ptr<Session> Session::start(Platform platform, const Settings& setti
   wire::Header request;
   wire::JoinWorker& join = *request.mutable_join_worker();
   const Settings& all = session->settings();
-  join.set_has_services(std::ranges::count(session->runtime_.extensions().services, Role::worker,
-                                           &detail::Additions::ServiceMaker::role) != 0);
-  join.set_wanted_events(session->findings_.wanted_events);
+  join.set_has_services(session->shared_.has_services);
+  join.set_wanted_events(session->shared_.wanted_events);
   if (all.rank && !all.scheduler->empty()) join.set_rank(*all.rank);
   join.set_launched_rank(launch.rank);
   join.set_launched_size(launch.size);
@@ -33,7 +32,7 @@ Status Session::finish_joining() {
   Status status = await_admission(std::exchange(joined_, {}));
   if (status.ok()) {
     roster_ = join->replies().front().roster();
-    adopt(RestartCounts(roster_.replacements()));
+    set_restart_counts(RestartCounts(roster_.replacements()));
     std::vector<int> ranks(roster_.workers());
     std::iota(ranks.begin(), ranks.end(), 0);
     world_ = std::make_shared<Communicator>(std::move(ranks), roster_.rank());
@@ -51,7 +50,7 @@ Status Session::finish_joining() {
   return status;
 }
 
-// Not for long: a launcher waits for the process to end, and then stops the others.
+// The timeout is short, because a launcher stops the other processes only when this one has ended.
 void Session::abort(std::string_view reason) {
   std::ignore = close({std::chrono::milliseconds(500)},
                       {Code::unreachable, std::string(reason.substr(0, 1000))});
@@ -63,7 +62,7 @@ Status Session::close(CallOptions options, const Status& failure) {
   const std::scoped_lock closing(closing_mutex_);
   if (closed_) return {};
   wire::Header request;
-  const Status parted = take_leave_of_groups(*request.mutable_leave(), options);
+  const Status parted = leave_groups(*request.mutable_leave(), options);
   *request.mutable_leave()->mutable_staged() = tables().take_staged();
   if (!failure.ok()) *request.mutable_leave()->mutable_failure() = to_wire(failure);
   const CallOptions given = options;
@@ -78,15 +77,15 @@ Status Session::close(CallOptions options, const Status& failure) {
   leave->ask_scheduler(request);
   Status left = run(leave);
   shut();
-  if (left.ok()) left = outlast_job(given);
+  if (left.ok()) left = await_hosted_nodes(given);
   hosted_.clear();
-  Status unseen = take_unseen_failure();
+  Status unseen = take_unseen_failure(false);
   if (!unseen.ok()) return unseen;
   return parted.ok() ? left : parted;
 }
 
-// The others still need the nodes in this process.
-Status Session::outlast_job(CallOptions options) {
+// Waits until the job ends, because the other workers still need the nodes in this process.
+Status Session::await_hosted_nodes(CallOptions options) {
   const Time deadline = options.timeout ? after(loop_.now(), *options.timeout) : never;
   const Time long_wait = loop_.now() + std::chrono::seconds(10);
   for (const Node& node : hosted_) {
@@ -104,7 +103,7 @@ Status Session::outlast_job(CallOptions options) {
   return {};
 }
 
-// A server of this process that is refused would else show only as one that never joined.
+// If this process's own server is refused, reports why at once, instead of timing out without it.
 Status Session::await_admission(const Rpc& admission) {
   const auto is_over = [&] { return admission.ready(); };
   while (!hosted_.empty() &&
@@ -116,7 +115,7 @@ Status Session::await_admission(const Rpc& admission) {
   return admission.wait();
 }
 
-Status Session::take_leave_of_groups(wire::Leave& leave, CallOptions options) {
+Status Session::leave_groups(wire::Leave& leave, CallOptions options) {
   const auto call =
       std::make_shared<CollectiveCall>(shared_from_this(), nullptr, "close", options.timeout);
   Status status = submit(call).wait();
@@ -128,7 +127,7 @@ void Session::shut() {
   {
     const std::scoped_lock lock(mutex_);
     if (std::exchange(closed_, true)) return;
-    findings_.collectives->send(Stop{closed()});
+    shared_.collectives.send(Stop{closed()});
     actor_.send(Stop{closed()});
   }
   runtime_.stop();
@@ -140,7 +139,7 @@ void Session::shut() {
     loop_.post_callback([&] { drained = true; });
   }
   loop_.run_until([&] { return drained.load(); }, never);
-  joining_ = nullptr;  // If it never finished joining, these would keep it alive.
+  joining_ = nullptr;  // If joining never finished, these two would keep the session alive.
   joined_ = {};
 }
 

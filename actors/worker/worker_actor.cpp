@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "actors/actor/addresses.hpp"
-#include "actors/collective/collective_actor.hpp"
 #include "actors/protocol/streams.hpp"
 #include "proto/failure.hpp"
 
@@ -17,116 +16,102 @@ constexpr Duration trim_interval = std::chrono::seconds(10);
 
 }  // namespace
 
-WorkerActor::WorkerActor(Context context, Runtime& runtime, const Address& scheduler,
-                         Findings& findings)
-    : Actor(std::move(context)),
+WorkerActor::WorkerActor(const Context& context, Runtime& runtime, const Address& scheduler,
+                         Shared& shared)
+    : Actor(context),
+      shared_(shared),
       monitor_(runtime.monitor(Role::worker, loop())),
-      endpoint_(loop(), *settings().token, self()),
       scheduler_(
-          endpoint_.connect(scheduler, "the scheduler", Channel::Patience::listener_may_be_late)),
-      hosts_(this->context(), endpoint_, scheduler_),
-      findings_(findings) {
-  if (scheduler.scheme != "local") check_transport(this->context());
-  findings.collectives =
-      runtime.spawn<CollectiveActor>(loop(), runtime, endpoint_, scheduler_, served_);
-  findings.wanted_events = monitor_.listen_on(endpoint_);
-  endpoint_.route(directory_stream, *findings.collectives);
+          endpoint_.connect(scheduler, "the scheduler", Channel::DialPolicy::listener_may_be_late)),
+      services_(runtime, loop(), peers_.endpoint(), Role::worker) {
+  if (scheduler.scheme != "local") check_transport(context);
+  shared.collectives = runtime.spawn<CollectiveActor>(loop(), peers_, monitor_);
+  shared.wanted_events = monitor_.listen_on(endpoint_);
+  shared.has_services = !services_.empty();
+  endpoint_.route(registry_stream, shared.collectives.recipient());
+  peers_.endpoint().set_recipient(shared.collectives.recipient());
 }
 
 void WorkerActor::on(Submit& submit) {
   if (!stopped_.ok()) return submit.call->end(stopped_);
   const std::uint64_t id = submit.call->id();
   const Call::Kind kind = submit.call->kind();
-  Active& active = calls_[id];
-  active.call = std::move(submit.call);
+  OpenCall& open = calls_[id];
+  open.call = std::move(submit.call);
   had_large_backlog_ |= calls_.size() >= large_backlog_calls;
-  const bool is_synchronous = active.call->is_synchronous;
-  if (active.call->writes()) writes_.insert(id);
+  const bool is_synchronous = open.call->is_synchronous;
+  if (open.call->writes()) writes_.insert(id);
   if (kind == Call::Kind::save) saves_.insert(id);
   if (kind == Call::Kind::step) steps_.insert(id);
   if (is_synchronous) synchronous_.insert(id);
   const bool is_plain = kind == Call::Kind::read || kind == Call::Kind::write;
-  const bool waits_for_nothing = is_plain && !is_synchronous && overtaken_by_none_.empty();
-  if (waits_for_nothing || (parked_.empty() && blocker_of(*active.call) == nullptr)) {
-    start(active);
+  const bool waits_for_nothing = is_plain && !is_synchronous && parked_asynchronous_.empty();
+  if (waits_for_nothing || (parked_.empty() && blocker_of(*open.call) == nullptr)) {
+    start(open);
   } else {
     parked_.insert(id);
-    if (is_plain && (!is_synchronous || active.call->is_mixed)) overtaken_by_none_.insert(id);
-    active.deadline = alarm_at(active.call->deadline(), id);
+    if (is_plain && (!is_synchronous || open.call->is_mixed)) parked_asynchronous_.insert(id);
+    open.deadline = context().at(open.call->deadline(), [this, id] {
+      const Call* blocker = blocker_of(*calls_.at(*parked_.begin()).call);
+      give_up(id,
+              failure(Code::timed_out, "an earlier {} did not end in time", blocker->subject()));
+    });
   }
 }
 
-void WorkerActor::on(Reply& reply) {
-  if (WorkerHosts::owns(reply))
-    return hosts_.on(reply, std::bind_front(&WorkerActor::send_late, this));
-  Active* active = find(reply.tag.call);
-  if (active == nullptr) return;
-  active->tickets[reply.tag.part].reset();
+void WorkerActor::on_reply(std::uint64_t id, std::size_t part, Reply& reply) {
+  OpenCall* open = find(id);
+  if (open == nullptr) return;
+  open->tickets[part] = {};
   Status status = std::move(reply.status);
   if (!status.ok()) {
-    const bool may_have_applied = active->call->changes_things() &&
+    const bool may_have_applied = open->call->has_effects() &&
                                   (status.may_have_applied() || reply.fate == Reply::Fate::unknown);
-    active->may_have_applied |= may_have_applied;
+    open->may_have_applied |= may_have_applied;
     status = {status.code(), status.message(), may_have_applied};
-    const bool goes_on = active->call->goes_on_after(reply.tag.part, status);
+    const bool goes_on = open->call->goes_on_after(part, status);
     // After a refusal the other parts go on, so that the call can say whether any was applied.
-    if (!goes_on && reply.fate != Reply::Fate::answered) return give_up(reply.tag.call, status);
+    if (!goes_on && reply.fate != Reply::Fate::answered) return give_up(id, status);
   } else {
-    active->may_have_applied = true;
+    open->may_have_applied = true;
     if (reply.frame.header.has_roster()) status = enter_job(reply.frame.header.roster());
-    if (status.ok()) status = active->call->absorb(reply.tag.part, reply.frame);
+    if (status.ok()) status = open->call->absorb(part, reply.frame);
   }
-  reply.frame.parts = {};  // Or the call would find its slots still in use.
-  if (active->status.ok()) active->status = std::move(status);
-  if (--active->open_parts == 0) {
-    finish(*active);
+  reply.frame.parts = {};  // Drop the views now, or the call's slots would count as in use.
+  if (open->status.ok()) open->status = std::move(status);
+  if (--open->open_parts == 0) {
+    finish(*open);
     start_parked();
   }
 }
 
 void WorkerActor::on(Cancel& cancel) {
-  give_up(cancel.call, {Code::cancelled, "the call was cancelled"});
-}
-
-void WorkerActor::on(Abandon& abandon) {
-  Active* active = find(abandon.call);
-  if (active == nullptr) return;
-  if (!active->call->writes() && active->call->kind() != Call::Kind::save) {
-    return give_up(abandon.call, {Code::cancelled, "the call's Rpc was destroyed"});
-  }
-  if (!active->call->copy_input_slice()) return self().send(Abandon{abandon.call});
-  for (const auto& ticket : active->tickets) {
-    if (ticket) endpoint_.revoke_loan(*ticket);
-  }
-  active->call->let_go();
-}
-
-void WorkerActor::on(Alarm& alarm) {
-  if (Active* active = find(alarm.id); active != nullptr && active->is_finishing) {
-    if (loop().now() >= active->call->deadline())
-      active->status = {Code::timed_out, "this worker did not fill the output in time"};
-    finish(*active);
-    return start_parked();
-  }
-  if (!parked_.contains(alarm.id)) return;
-  const Call* blocker = blocker_of(*calls_.at(*parked_.begin()).call);
-  give_up(alarm.id, {Code::timed_out, "an earlier " + blocker->subject() + " did not end in time"});
+  OpenCall* open = find(cancel.call);
+  if (open == nullptr) return;
+  Call& call = *open->call;
+  const bool goes_on = cancel.is_abandoned && (call.writes() || call.kind() == Call::Kind::save);
+  if (!goes_on) return give_up(cancel.call, cancel.cause());
+  if (!call.copy_input_slice()) return context().defer([this, cancel]() mutable { on(cancel); });
+  for (const Ticket& ticket : open->tickets) ticket.revoke_loan();
+  call.let_go();
 }
 
 void WorkerActor::on(Request& request) {
   const wire::Header& news = request.frame.header;
-  if (request.from.peer == scheduler_ && news.has_host_died()) return hosts_.on(news.host_died());
+  if (request.from.peer == scheduler_ && news.has_host_died())
+    return peers_.drop(static_cast<int>(news.host_died().rank()),
+                       from_wire(news.host_died().cause()));
   if (request.from.peer == scheduler_ && news.has_survey())
-    return endpoint_.reply(request.from, survey());
+    return endpoint_.reply(request.from, Frame{metrics()});
   Status status;
   if (request.from.peer != scheduler_) {
-    status = {Code::protocol_error, "a worker knows no such request"};
+    status = unknown_request();
   } else if (news.has_server_died()) {
     forget_server(news.server_died());
   } else if (news.has_resume_steps()) {
-    findings_.tables.resume(news.resume_steps());
+    shared_.tables.resume(news.resume_steps());
   } else if (news.has_drop_table()) {
-    findings_.tables.forget(news.drop_table());
+    shared_.tables.forget(news.drop_table());
   } else if (news.has_servers_replaced() && !shards_.empty()) {
     status = connect_to_shards(news.servers_replaced());
     if (!status.ok()) log().warn("cannot use a replacement server: {}", status.message());
@@ -135,27 +120,29 @@ void WorkerActor::on(Request& request) {
 }
 
 void WorkerActor::on(PeerLost& lost) {
-  hosts_.on(lost);
-  if (lost.peer != scheduler_) return;  // Calls that need another peer find out by themselves.
-  findings_.collectives->send(Stop{lost.cause});
+  if (lost.peer != scheduler_) return;  // The calls that need a lost shard fail by themselves.
   Stop stop{lost.cause};
+  shared_.collectives.send(stop);
   on(stop);
 }
 
-void WorkerActor::on(LinkChosen& choice) {
-  const auto shard = std::ranges::find(shards_, choice.peer, &Shard::peer);
-  if (shard == shards_.end()) return;
-  findings_.sharing[shard - shards_.begin()] = endpoint_.describe(choice.peer).sharing;
-  log_choice(choice, log());
+void WorkerActor::on(LinkChanged& change) {
+  monitor_.note(change);
+  const auto shard = std::ranges::find(shards_, change.peer, &Shard::peer);
+  if (!change.new_route || shard == shards_.end()) return;
+  shared_.sharing[shard - shards_.begin()] = endpoint_.describe(change.peer).sharing;
+  log_route(change, log());
 }
 
 void WorkerActor::on(Stop& stop) {
   if (stopped_.ok()) stopped_ = stop.cause;
-  endpoint_.close(stopped_);  // First, so that ending one call sends nothing for another.
+  // Close first, so that ending one call cannot send a later one that waited for it.
+  endpoint_.close(stopped_);
+  peers_.endpoint().close(stopped_);
   while (!calls_.empty()) give_up(calls_.rbegin()->first, stopped_);
 }
 
-WorkerActor::Active* WorkerActor::find(std::uint64_t id) {
+WorkerActor::OpenCall* WorkerActor::find(std::uint64_t id) {
   const auto found = calls_.find(id);
   return found == calls_.end() ? nullptr : &found->second;
 }
@@ -171,50 +158,56 @@ const Call* WorkerActor::blocker_of(const Call& call) const {
   return is_step || call.kind() == Call::Kind::after_writes ? oldest(saves_) : nullptr;
 }
 
-void WorkerActor::start(Active& active) {
-  auto parts = active.call->take_parts();
-  const Call::Kind kind = active.call->kind();
-  if (active.status.ok() && (kind == Call::Kind::save || kind == Call::Kind::step))
-    active.status = active.call->take_unseen_failure();
-  if (parts.empty() || !active.status.ok()) return finish(active);
-  active.open_parts = parts.size();
-  active.tickets.reserve(parts.size());
-  for (Part& part : parts) {
-    if (is_surveyed_ && part.request.frame.header.has_leave()) {
-      Outgoing last{survey()};
-      last.frame.header.set_stream(survey_stream);
-      last.frame.header.set_is_post(true);
-      endpoint_.request(scheduler_, std::move(last));
+void WorkerActor::start(OpenCall& open) {
+  auto parts = open.call->take_parts();
+  const Call::Kind kind = open.call->kind();
+  if (open.status.ok() && (kind == Call::Kind::save || kind == Call::Kind::step))
+    open.status = open.call->take_unseen_failure();
+  if (parts.empty() || !open.status.ok()) return finish(open);
+  open.open_parts = parts.size();
+  open.tickets.resize(parts.size());
+  const std::uint64_t id = open.call->id();
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    Part& part = parts[index];
+    Outgoing& request = part.request;
+    if (reports_metrics_ && request.frame.header.has_leave())
+      endpoint_.post(scheduler_, metrics_stream, metrics());
+    if (open.call->priority != 0) request.frame.header.set_priority(open.call->priority);
+    request.deadline = open.call->deadline();
+    request.then = context().then([this, id, index](Reply& reply) { on_reply(id, index, reply); });
+    if (part.shard >= Part::first_worker && part.shard != Part::scheduler) {
+      send_to_worker(static_cast<int>(part.shard - Part::first_worker), id, index,
+                     std::move(request));
+    } else {
+      open.tickets[index] = endpoint_.request(peer_for(part), std::move(request));
     }
-    if (active.call->priority != 0) part.request.frame.header.set_priority(active.call->priority);
-    part.request.deadline = active.call->deadline();
-    part.request.tag = {active.call->id(), active.tickets.size()};
-    const bool is_for_worker = part.shard >= Part::first_worker && part.shard != Part::scheduler;
-    active.tickets.push_back(
-        is_for_worker ? hosts_.request(static_cast<std::uint32_t>(part.shard - Part::first_worker),
-                                       std::move(part.request))
-                      : endpoint_.request(peer_for(part), std::move(part.request)));
   }
 }
 
-void WorkerActor::send_late(PeerId peer, Outgoing&& request) {
-  const Tag tag = request.tag;
-  if (Active* active = find(tag.call))
-    active->tickets[tag.part] = endpoint_.request(peer, std::move(request));
+void WorkerActor::send_to_worker(int rank, std::uint64_t id, std::size_t part, Outgoing&& request) {
+  const Time deadline = request.deadline;
+  peers_.connect_to_host(
+      rank, deadline,
+      [this, id, part, request = std::move(request)](const Result<PeerId>& peer) mutable {
+        if (!peer.ok()) return request.then.fail(Reply::Fate::unsent, peer.status());
+        if (OpenCall* open = find(id))
+          open->tickets[part] = peers_.endpoint().request(peer.value(), std::move(request));
+      });
 }
 
-// A retraction keeps its call's place, or it would fail another call's generation.
+// A cancellation is sent where its call was in the order. If it overtook an earlier entry to the
+// same barrier, it would fail the wrong round.
 void WorkerActor::start_parked() {
   while (true) {
-    if (!retractions_.empty() &&
-        (parked_.empty() || retractions_.begin()->first < *parked_.begin())) {
+    if (!cancellations_.empty() &&
+        (parked_.empty() || cancellations_.begin()->first < *parked_.begin())) {
       endpoint_.request(scheduler_,
-                        {.frame = std::move(retractions_.extract(retractions_.begin()).mapped())});
+                        {{std::move(cancellations_.extract(cancellations_.begin()).mapped())}});
     } else if (!parked_.empty() && blocker_of(*calls_.at(*parked_.begin()).call) == nullptr) {
-      Active& active = calls_.at(parked_.extract(parked_.begin()).value());
-      active.deadline = {};
-      overtaken_by_none_.erase(active.call->id());
-      start(active);
+      OpenCall& open = calls_.at(parked_.extract(parked_.begin()).value());
+      open.deadline = {};
+      parked_asynchronous_.erase(open.call->id());
+      start(open);
     } else {
       return;
     }
@@ -222,31 +215,37 @@ void WorkerActor::start_parked() {
 }
 
 void WorkerActor::give_up(std::uint64_t id, const Status& cause) {
-  Active* active = find(id);
-  if (active == nullptr) return;
-  if (auto retraction = active->call->retraction(cause, !parked_.contains(id))) {
-    retractions_.emplace(id, std::move(*retraction));
-  }
-  for (const auto& ticket : active->tickets) {
-    if (ticket && endpoint_.withdraw(*ticket)) active->may_have_applied = true;
-  }
-  if (active->status.ok()) active->status = cause;
-  end(*active);
+  OpenCall* open = find(id);
+  if (open == nullptr) return;
+  if (auto cancellation = open->call->cancellation(cause, !parked_.contains(id)))
+    cancellations_.emplace(id, std::move(*cancellation));
+  for (const Ticket& ticket : open->tickets) open->may_have_applied |= ticket.withdraw();
+  if (open->status.ok()) open->status = cause;
+  end(*open);
   start_parked();
 }
 
-void WorkerActor::finish(Active& active) {
+// Fills the caller's output, one slice per message, and then ends the call.
+void WorkerActor::finish(OpenCall& open) {
   try {
-    active.is_finishing = active.status.ok() && !active.call->finish_slice();
+    if (open.status.ok() && !open.call->finish_slice()) {
+      return context().defer([this, id = open.call->id()] {
+        OpenCall* unfinished = find(id);
+        if (unfinished == nullptr) return;
+        if (loop().now() >= unfinished->call->deadline())
+          unfinished->status = {Code::timed_out, "this worker did not fill the output in time"};
+        finish(*unfinished);
+        start_parked();
+      });
+    }
   } catch (const std::bad_alloc& error) {
-    active.status = failure_from(error);
+    open.status = failure_from(error);
   }
-  if (active.is_finishing && active.status.ok()) return self().send(Alarm{active.call->id()});
-  end(active);
+  end(open);
 }
 
-// The allocator keeps small freed blocks for good, and a backlog leaves millions. Returning them
-// costs page faults at the next backlog, so it is not done often.
+// malloc never returns small freed blocks by itself, and a large backlog of calls leaves millions.
+// Returning them costs page faults at the next backlog, so this is done rarely.
 void WorkerActor::trim_heap() {
   if (loop().now() < next_trim_) return;
   next_trim_ = loop().now() + trim_interval;
@@ -254,21 +253,21 @@ void WorkerActor::trim_heap() {
   malloc_trim(0);
 }
 
-void WorkerActor::end(Active& active) {
-  const std::shared_ptr<Call> call = std::move(active.call);
-  Status status = std::move(active.status);
-  if (!status.ok() && call->changes_things()) {
-    status = {status.code(), status.message(),
-              active.may_have_applied || status.may_have_applied()};
+void WorkerActor::end(OpenCall& open) {
+  const std::shared_ptr<Call> call = std::move(open.call);
+  Status status = std::move(open.status);
+  if (!status.ok() && call->has_effects()) {
+    status = {status.code(), status.message(), open.may_have_applied || status.may_have_applied()};
   }
   calls_.erase(call->id());
   if (call->writes()) writes_.erase(call->id());
   if (call->is_synchronous) synchronous_.erase(call->id());
-  if (!parked_.empty() && parked_.erase(call->id()) != 0) overtaken_by_none_.erase(call->id());
+  if (!parked_.empty() && parked_.erase(call->id()) != 0) parked_asynchronous_.erase(call->id());
   if (call->kind() == Call::Kind::save) saves_.erase(call->id());
   if (call->kind() == Call::Kind::step) {
     steps_.erase(call->id());
-    // The calls that wait for it would find rows that lack it, or add to the wrong step.
+    // If a step fails, so do the calls behind it. They would read stale rows, or add to the wrong
+    // step.
     for (auto it = synchronous_.upper_bound(call->id()); !status.ok() && it != synchronous_.end();
          ++it)
       calls_.at(*it).status =
@@ -278,24 +277,26 @@ void WorkerActor::end(Active& active) {
   call->end(std::move(status));
 }
 
-// A part that was cut for shared memory with a dead shard may not suit its replacement's link.
+// A request that was prepared for shared memory must fail if its shard has died since, and the
+// replacement's link has no shared memory.
 PeerId WorkerActor::peer_for(const Part& part) const {
   if (part.shard == Part::scheduler) return scheduler_;
   const Shard& shard = shards_[part.shard];
   const bool suits =
-      part.sharing != Sharing::mapped || findings_.sharing[part.shard] == Sharing::mapped;
+      part.sharing != Sharing::mapped || shared_.sharing[part.shard] == Sharing::mapped;
   return suits ? shard.peer : shard.dead_peer;
 }
 
 Status WorkerActor::enter_job(const wire::Roster& roster) {
   if (!shards_.empty() || roster.partitions() < std::max<std::uint32_t>(roster.shards_size(), 1)) {
-    return {Code::protocol_error, "the roster makes no sense"};
+    return {Code::protocol_error, "the scheduler sent an invalid list of shards"};
   }
-  is_surveyed_ = roster.is_surveyed();
-  findings_.collectives->send(WorkerJoined{{roster.fenced().begin(), roster.fenced().end()}});
-  findings_.tables.enter_job(roster);
+  reports_metrics_ = roster.is_surveyed();
+  for (const std::uint64_t incarnation : roster.fenced()) peers_.endpoint().fence(incarnation);
+  if (shared_.has_services) shared_.collectives.send(StartListening{});
+  shared_.tables.enter_job(roster);
   endpoint_.redial_stalled_links(endpoint_.describe(scheduler_).silence_limit);
-  findings_.sharing = std::vector<std::atomic<Sharing>>(roster.shards_size());
+  shared_.sharing = std::vector<std::atomic<Sharing>>(roster.shards_size());
   shards_.resize(roster.shards_size());
   return connect_to_shards(roster);
 }
@@ -314,13 +315,13 @@ Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
   return status;
 }
 
-Frame WorkerActor::survey() const {
-  Frame frame;
-  wire::NodeSurvey& survey = *frame.header.mutable_node_survey() = survey_of(endpoint_);
-  survey.MergeFrom(*served_);
-  monitor_.add_to(survey);
-  findings_.calls.add_to(survey);
-  return frame;
+wire::Header WorkerActor::metrics() {
+  wire::Header header;
+  NodeMetrics& all = *header.mutable_node_survey() = metrics_of({&endpoint_, &peers_.endpoint()});
+  all.MergeFrom(*services_.metrics());
+  monitor_.add_to(all);
+  shared_.calls.add_to(all);
+  return header;
 }
 
 void WorkerActor::forget_server(const wire::ServerDied& news) {
@@ -328,7 +329,7 @@ void WorkerActor::forget_server(const wire::ServerDied& news) {
     if (shards_[i].server != news.rank()) continue;
     endpoint_.expel(shards_[i].peer, from_wire(news.cause()));
     shards_[i].dead_peer = shards_[i].peer;
-    findings_.sharing[i] = Sharing::none;
+    shared_.sharing[i] = Sharing::none;
   }
 }
 

@@ -1,39 +1,38 @@
 #pragma once
 
-#include "actors/call/call.hpp"
-#include "actors/runtime/runtime.hpp"
+#include "actors/collective/collective_actor.hpp"
+#include "actors/service/service_actor.hpp"
 #include "actors/worker/open_tables.hpp"
-#include "actors/worker/worker_hosts.hpp"
 
 namespace shardwire {
 
-/// Sends each call's parts to the shards and the scheduler, and ends the call when their replies
-/// are in.
+/// Sends each call's requests to the shards, the scheduler or other workers, and ends the call when
+/// their replies are in. It holds a call back until the earlier calls that it depends on have
+/// ended.
 class WorkerActor final : public Actor {
  public:
-  /// What the actor tells the callers' side.
-  struct Findings {
-    std::optional<Mailbox> collectives;  ///< Spawned with it.
-    /// By shard, and set before that one's first reply counts. Its size is fixed on joining.
+  using Handle = shardwire::Handle<Submit, Cancel, Request, PeerLost, LinkChanged>;
+
+  /// State that the actor shares with the `Session`, and so with users' threads.
+  struct Shared {
+    CollectiveActor::Handle collectives;
+    /// What each shard's link can do. Sized on joining, and set before that shard's first reply.
     std::vector<std::atomic<Sharing>> sharing;
     OpenTables tables;
     CallTally calls;
     EventKinds wanted_events = 0;
+    bool has_services = false;
   };
 
-  /// Throws `Error`.
-  WorkerActor(Context context, Runtime& runtime, const Address& scheduler, Findings& findings);
+  /// Also spawns the collective actor and the worker's services. Throws `Error`.
+  WorkerActor(const Context& context, Runtime& runtime, const Address& scheduler, Shared& shared);
 
   using Actor::on;
   void on(Submit& submit) override;
-  void on(Reply& reply) override;
-  void on(Cancel& cancel) override;
-  void on(Abandon& abandon) override;
-  void on(Alarm& alarm) override;
+  void on(Cancel& cancel);
   void on(Request& request) override;
-  void on(PeerLost& lost) override;
-  void on(LinkChosen& choice) override;
-  void on(LinkChanged& change) override { monitor_.note(change); }
+  void on(PeerLost& lost);
+  void on(LinkChanged& change);
   void on(Stop& stop) override;
 
  private:
@@ -41,53 +40,55 @@ class WorkerActor final : public Actor {
     PeerId peer;
     std::uint32_t server;
     std::uint64_t server_id;
-    PeerId dead_peer;  // The last in this place to die.
+    PeerId dead_peer;  // This shard's last dead predecessor. Requests to it fail with the reason.
   };
-
-  struct Active {
+  struct OpenCall {
     std::shared_ptr<Call> call;
-    RecycledVector<std::optional<Ticket>> tickets{};  // Of the parts that are still open.
+    RecycledVector<Ticket> tickets{};  // By part. Empty for a part that has its reply.
     std::size_t open_parts = 0;
     Status status{};
     bool may_have_applied = false;
-    bool is_finishing = false;  // Its parts have all succeeded, and an alarm brings its next slice.
-    Timer deadline{};           // Only while it is parked. After that its parts have their own.
+    Alarm deadline{};  // Only while it is parked. Once it starts, its requests have their own.
   };
 
-  Active* find(std::uint64_t id);
-  /// The earlier call that it must wait for, if any.
+  OpenCall* find(std::uint64_t id);
+  /// An earlier call that this one must wait for, or null.
   const Call* blocker_of(const Call& call) const;
-  void start(Active& active);
-  void send_late(PeerId peer, Outgoing&& request);
+  void start(OpenCall& open);
+  void send_to_worker(int rank, std::uint64_t id, std::size_t part, Outgoing&& request);
+  void on_reply(std::uint64_t id, std::size_t part, Reply& reply);
   void start_parked();
   void give_up(std::uint64_t id, const Status& cause);
-  void finish(Active& active);
-  void end(Active& active);
+  void finish(OpenCall& open);
+  void end(OpenCall& open);
   void trim_heap();
+
   PeerId peer_for(const Part& part) const;
   Status enter_job(const wire::Roster& roster);
   Status connect_to_shards(const wire::Roster& roster);
-  Frame survey() const;
   void forget_server(const wire::ServerDied& news);
+  wire::Header metrics();
 
+  Shared& shared_;
   Monitor& monitor_;
-  Endpoint endpoint_;
+  Endpoint endpoint_{loop(), *settings().token, context().self};
   PeerId scheduler_;
-  WorkerHosts hosts_;
-  std::shared_ptr<wire::NodeSurvey> served_ =
-      std::make_shared<wire::NodeSurvey>();  // By its services.
-  bool is_surveyed_ = false;
+  PeerConnections peers_{context(), endpoint_, scheduler_};
+  HostedServices services_;
   std::vector<Shard> shards_;
-  Findings& findings_;
-  RecycledMap<std::uint64_t, Active> calls_;
-  // Ids rise in the order of submission.
+  bool reports_metrics_ = false;
+
+  // All of these hold call ids, which rise in the order of submission.
+  RecycledMap<std::uint64_t, OpenCall> calls_;
   RecycledSet<std::uint64_t> writes_;
   std::set<std::uint64_t> saves_;
   std::set<std::uint64_t> steps_;
   RecycledSet<std::uint64_t> synchronous_;
-  std::set<std::uint64_t> parked_;             // Calls that wait for earlier ones.
-  std::set<std::uint64_t> overtaken_by_none_;  // Those of them on asynchronous tables.
-  std::map<std::uint64_t, Frame> retractions_;
+  std::set<std::uint64_t> parked_;  // Calls that wait for earlier ones.
+  /// Parked reads and writes that use an asynchronous table. No later call may overtake them.
+  std::set<std::uint64_t> parked_asynchronous_;
+  std::map<std::uint64_t, wire::Header> cancellations_;  // Waiting to be sent.
+
   bool had_large_backlog_ = false;
   Time next_trim_ = Time::min();
   Status stopped_;

@@ -40,11 +40,11 @@ Result<RowBatch> SavedTable::scan(Cursor& cursor) const try {
   const auto& shards = table_->parts();
   for (; cursor.shard_ < shards.size(); ++cursor.shard_, cursor.layer_ = 0) {
     const std::span parts = shards[cursor.shard_];
-    for (; cursor.layer_ < parts.size(); ++cursor.layer_, cursor.place_ = 0) {
+    for (; cursor.layer_ < parts.size(); ++cursor.layer_, cursor.position_ = 0) {
       const std::span<const Block> blocks = parts[cursor.layer_].blocks();
-      if (cursor.place_ >= blocks.size()) continue;
-      RowBatch batch = table_->rows_of(parts.subspan(cursor.layer_), blocks[cursor.place_]);
-      ++cursor.place_;
+      if (cursor.position_ >= blocks.size()) continue;
+      RowBatch batch = table_->rows_of(parts.subspan(cursor.layer_), blocks[cursor.position_]);
+      ++cursor.position_;
       return batch;
     }
   }

@@ -5,7 +5,7 @@
 namespace shardwire {
 namespace {
 
-// The most work for one `go_on`, during which the shard serves no requests.
+// The most work for one `write_next`, during which the shard serves no requests.
 constexpr std::size_t piece_bytes = std::size_t{1} << 20U;
 constexpr std::size_t piece_keys = 65'536;
 
@@ -28,7 +28,7 @@ void LayerWriter::begin(RowTable& table, bool on_last_layer) {
   blocks_.clear();
 }
 
-bool LayerWriter::go_on(RowTable& table) {
+bool LayerWriter::write_next(RowTable& table) {
   // If the record of changes is gone, as after a clear, start again and write all rows.
   if (!whole_ && table.changes() == nullptr) begin(table, false);
   const ScanPosition end = table.partitioner().end();

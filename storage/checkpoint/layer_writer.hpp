@@ -19,7 +19,7 @@ class LayerWriter {
   void begin(RowTable& table, bool on_last_layer);
 
   /// Copies about 1 MiB more of the table given to `begin`. Returns true when that is finished.
-  bool go_on(RowTable& table);
+  bool write_next(RowTable& table);
 
   /// How many rows the table has in the checkpoint, once it is finished.
   std::uint64_t rows() const { return rows_; }

@@ -12,14 +12,14 @@ namespace shardwire {
 /// Methods block, and throw `Error` or std::bad_alloc.
 class ShardRestore {
  public:
-  struct Taker {
+  struct Target {
     std::uint32_t shard;
     std::uint32_t shards;
     std::uint32_t partitions;
   };
 
   /// Once another thread sets `stop`, methods soon throw `cancelled`.
-  ShardRestore(Disk& disk, Generation generation, Taker target, const std::atomic<bool>& stop)
+  ShardRestore(Disk& disk, Generation generation, Target target, const std::atomic<bool>& stop)
       : disk_(disk), generation_(std::move(generation)), target_(target), stop_(stop) {}
 
   /// Verifies all that `fill` would read for a table of this definition.
@@ -54,7 +54,7 @@ class ShardRestore {
 
   Disk& disk_;
   Generation generation_;
-  Taker target_;
+  Target target_;
   const std::atomic<bool>& stop_;
 };
 

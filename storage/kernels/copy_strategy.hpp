@@ -8,15 +8,16 @@
 namespace shardwire {
 
 /// Chooses how to write bytes that another core will read. If the two cores share a cache, plain
-/// stores are best. If not, as on two sockets or two EPYC dies, non-temporal stores (`past_cache`)
-/// take half the time. Threads and virtual CPUs migrate, so both kinds are timed periodically.
+/// stores are best. If not, as on two sockets or two EPYC dies, non-temporal stores
+/// (`non_temporal`) take half the time. Threads and virtual CPUs migrate, so both kinds are timed
+/// periodically.
 class CopyStrategy {
  public:
-  /// Calls `write(past_cache)`, which writes about `bytes` and does little else.
+  /// Calls `write(non_temporal)`, which writes about `bytes` and does little else.
   void run(std::size_t bytes, auto write) {
     if (bytes < least_timed_bytes) return write(false);
     const bool is_trial = ++writes_ % writes_per_trial < 2;
-    const bool past = is_trial ? writes_ % 2 != 0 : past_cache();
+    const bool past = is_trial ? writes_ % 2 != 0 : non_temporal();
     const auto start = std::chrono::steady_clock::now();
     write(past);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
@@ -27,7 +28,7 @@ class CopyStrategy {
   }
 
   /// Non-temporal stores make the reader miss the cache, so they must be clearly faster to win.
-  bool past_cache() const { return costs_[1] * 1.25 < costs_[0]; }
+  bool non_temporal() const { return costs_[1] * 1.25 < costs_[0]; }
 
  private:
   static constexpr std::size_t least_timed_bytes = std::size_t{16} << 10U;

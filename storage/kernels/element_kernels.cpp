@@ -51,14 +51,14 @@ HWY_INLINE Bits from_float16(Bits half) {
   return ((half & 0x8000U) << 16U) | (magnitude < 0x400U ? tiny : large);
 }
 
-void copy_all(const std::byte* from, std::byte* to, std::size_t size, bool past_cache) {
+void copy_all(const std::byte* from, std::byte* to, std::size_t size, bool non_temporal) {
   const hn::ScalableTag<Bits> d;
   const std::size_t vector = hn::Lanes(d) * sizeof(Bits);
   const auto load = [&](std::size_t at)
                         HWY_ATTR { return hn::LoadU(d, reinterpret_cast<const Bits*>(from + at)); };
   std::size_t at = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % 64);
   std::memcpy(to, from, at);
-  if (past_cache) {
+  if (non_temporal) {
     for (; at + vector <= size; at += vector)
       hn::Stream(load(at), d, reinterpret_cast<Bits*>(to + at));
     hwy::FlushStream();
@@ -144,8 +144,8 @@ HWY_EXPORT(widen_all);
 HWY_EXPORT(combine_all);
 HWY_EXPORT(divide_all);
 
-void copy_across(const std::byte* from, std::byte* to, std::size_t size, bool past_cache) {
-  if (size > 2048) return HWY_DYNAMIC_DISPATCH(copy_all)(from, to, size, past_cache);
+void copy_across(const std::byte* from, std::byte* to, std::size_t size, bool non_temporal) {
+  if (size > 2048) return HWY_DYNAMIC_DISPATCH(copy_all)(from, to, size, non_temporal);
   std::copy_n(from, size, to);
 }
 

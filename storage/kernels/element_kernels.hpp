@@ -7,8 +7,8 @@
 namespace shardwire {
 
 /// Copies bytes that another core wrote or will read, where `memcpy`'s string instruction can take
-/// three times as long. `past_cache` selects non-temporal stores.
-void copy_across(const std::byte* from, std::byte* to, std::size_t size, bool past_cache = false);
+/// three times as long. `non_temporal` selects non-temporal stores.
+void copy_across(const std::byte* from, std::byte* to, std::size_t size, bool non_temporal = false);
 
 /// Convert between float32 and `half`, which is bfloat16 or float16.
 void narrow(Type half, const float* from, void* to, std::size_t count);

@@ -25,14 +25,14 @@ class Reducer {
     for (first_ = 0; first_ < reduction_.count; first_ += block) {
       count_ = std::min(block, reduction_.count - first_);
       std::byte* destination = at(reduction_.destination, reduction_.type);
-      std::byte* onward = at(reduction_.onward, wire_type_);
-      if (reduction_.narrow && onward == nullptr && reduction_.operands.size() > 1) {
+      std::byte* send_buffer = at(reduction_.send_buffer, wire_type_);
+      if (reduction_.narrow && send_buffer == nullptr && reduction_.operands.size() > 1) {
         reduce(destination);
         continue;
       }
       const std::byte* result = result_in_wire_type(destination);
-      if (onward != nullptr)
-        copy_across(result, onward, count_ * size_of(wire_type_), reduction_.past_cache);
+      if (send_buffer != nullptr)
+        copy_across(result, send_buffer, count_ * size_of(wire_type_), reduction_.non_temporal);
       store(result, destination);
     }
   }
@@ -46,7 +46,7 @@ class Reducer {
   }
 
   const std::byte* in_wire_type(const Reduction::Operand& operand) {
-    if (operand.has_travelled || !reduction_.narrow) return at(operand.bytes, wire_type_);
+    if (operand.is_received || !reduction_.narrow) return at(operand.bytes, wire_type_);
     return narrowed(at(operand.bytes, reduction_.type));
   }
 
@@ -66,7 +66,7 @@ class Reducer {
     if (reduction_.narrow)
       return widen(wire_type_, result, reinterpret_cast<float*>(destination), count_);
     const std::size_t size = count_ * size_of(reduction_.type);
-    if (reduction_.operands.front().has_travelled) return copy_across(result, destination, size);
+    if (reduction_.operands.front().is_received) return copy_across(result, destination, size);
     std::copy_n(result, size, destination);
   }
 

@@ -20,7 +20,7 @@ constexpr std::size_t size_of(Type type) {
 struct Reduction {
   struct Operand {
     const std::byte* bytes;
-    bool has_travelled;  // Received from a peer, and so already in the wire type.
+    bool is_received;  // Received from a peer, and so already in the wire type.
   };
 
   Type type;
@@ -28,10 +28,10 @@ struct Reduction {
   bool narrow;
   std::span<const Operand> operands;
   std::size_t count;
-  std::uint32_t divisor;    ///< 1, except in the last step of an average.
-  std::byte* destination;   ///< May be an operand, or null.
-  std::byte* onward;        ///< Gets the result in the wire type, for sending. May be null.
-  bool past_cache = false;  ///< Write `onward` with non-temporal stores.
+  std::uint32_t divisor;      ///< 1, except in the last step of an average.
+  std::byte* destination;     ///< May be an operand, or null.
+  std::byte* send_buffer;     ///< Gets the result in the wire type, for sending. May be null.
+  bool non_temporal = false;  ///< Write `send_buffer` with non-temporal stores.
 };
 
 void run(const Reduction& reduction);

@@ -31,7 +31,7 @@ class Segment final : public Resource, public std::enable_shared_from_this<Segme
   /// The segment that a view lies in, or null.
   template <class T>
   static Segment* of(const View<T>& view) {
-    // Links retain and `spoil` a segment even if their view of its bytes is const.
+    // Links retain and `mark_unreusable` a segment even if their view of its bytes is const.
     return const_cast<Segment*>(dynamic_cast<const Segment*>(view.resource()));
   }
 
@@ -48,8 +48,8 @@ class Segment final : public Resource, public std::enable_shared_from_this<Segme
   void close_file();
 
   /// Marks the segment as unsafe to reuse, because a peer may access it at any later time.
-  void spoil() { spoiled_ = true; }
-  bool spoiled() const { return spoiled_; }
+  void mark_unreusable() { is_unreusable_ = true; }
+  bool is_unreusable() const { return is_unreusable_; }
 
  private:
   Segment(std::span<std::byte> pages, Descriptor file);
@@ -58,7 +58,7 @@ class Segment final : public Resource, public std::enable_shared_from_this<Segme
 
   std::uint64_t id_;
   Descriptor file_;
-  std::atomic<bool> spoiled_ = false;
+  std::atomic<bool> is_unreusable_ = false;
 };
 
 }  // namespace shardwire

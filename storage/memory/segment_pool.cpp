@@ -44,7 +44,7 @@ class SegmentPool::State {
     const std::scoped_lock lock(mutex_);
     --used_count_;
     used_bytes_ -= segment->bytes().size();
-    if (segment->spoiled()) return;
+    if (segment->is_unreusable()) return;
     free_bytes_ += segment->bytes().size();
     free_.push_back(std::move(segment));
   }

@@ -4,8 +4,8 @@
 
 namespace shardwire {
 
-/// Reuses segments, so that peers map them, and network cards register them, only once. A spoiled
-/// segment is never reused. Thread-safe.
+/// Reuses segments, so that peers map them, and network cards register them, only once. An
+/// unreusable segment is never reused. Thread-safe.
 class SegmentPool {
  public:
   /// The pool grows on demand, until its used and free segments total `max_bytes`.

@@ -25,7 +25,7 @@ ShareablePages::ShareablePages(std::size_t size, bool share) : own_(map_pages(si
 }
 
 bool ShareablePages::take_back() noexcept {
-  if (!segment_ || (segment_.use_count() == 1 && !segment_->spoiled())) return false;
+  if (!segment_ || (segment_.use_count() == 1 && !segment_->is_unreusable())) return false;
   if (move_to_new_segment()) return true;
   // Fall back to a private mapping, which needs no new descriptor, and force a copy of each page.
   map_over(own_, *std::exchange(segment_, nullptr), MAP_PRIVATE);

@@ -16,7 +16,7 @@ class ShareablePages {
   /// The same bytes, to lend. Empty if the pages are private.
   MutableBytes lendable() const { return segment_ ? MutableBytes(segment_) : MutableBytes(); }
 
-  bool is_spoiled() const { return segment_ && segment_->spoiled(); }
+  bool is_unreusable() const { return segment_ && segment_->is_unreusable(); }
 
   /// If a peer may still access the lent pages, remaps `own()` to a copy of them and returns true.
   /// Other threads may read `own()` meanwhile.

@@ -12,16 +12,17 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Inbox : Recipient {
-  void deliver(LinkChanged&& /*change*/) const override {}
   void deliver(Request&& request) const override { requests.push_back(std::move(request)); }
   void deliver(Reply&& reply) const override { replies.push_back(std::move(reply)); }
   void deliver(PeerLost&& lost) const override { losses.push_back(std::move(lost)); }
-  void deliver(LinkChosen&& choice) const override { choices.push_back(std::move(choice)); }
+  void deliver(LinkChanged&& change) const override {
+    if (change.new_route) choices.push_back(*change.new_route);
+  }
 
   mutable std::deque<Request> requests;
   mutable std::deque<Reply> replies;
   mutable std::deque<PeerLost> losses;
-  mutable std::deque<LinkChosen> choices;
+  mutable std::deque<LinkChanged::NewRoute> choices;
 };
 
 /// A client and a server on one simulated loop.
@@ -38,7 +39,7 @@ struct Delivery : testing::Test {
     act([&] {
       server.emplace(*loop, servers_token, at_server);
       const Address address = server->listen({"sim", "host", 9}, Broker::Reach::this_host).value();
-      peer = client.connect(address, "the server", Channel::Patience::listener_is_up);
+      peer = client.connect(address, "the server", Channel::DialPolicy::listener_is_up);
     });
   }
 
@@ -46,7 +47,7 @@ struct Delivery : testing::Test {
     Outgoing request{.frame = {.parts = {allocate_bytes(1), {}, {}}},
                      .bytes = half_the_credit,
                      .deadline = loop->now() + timeout,
-                     .tag = {tag}};
+                     .then = {&at_client, [this, tag](Reply&) { continued = tag; }}};
     request.frame.header.set_stream(stream);
     request.frame.header.set_row_count(tag);
     Ticket ticket;
@@ -69,6 +70,7 @@ struct Delivery : testing::Test {
   Endpoint client{*loop, "token", at_client};
   std::optional<Endpoint> server;
   PeerId peer = 0;
+  std::uint64_t continued = 0;  // The tag of the request whose continuation ran last.
 };
 
 using testing::ElementsAre;
@@ -81,7 +83,8 @@ TEST_F(Delivery, AStreamWaitsForCreditAndBlocksNoOther) {
   act([&] { server->reply(at_server.requests[1].from); });
   EXPECT_THAT(arrived(), ElementsAre(1, 2, 5, 3));
   ASSERT_EQ(at_client.replies.size(), 1);
-  EXPECT_EQ(at_client.replies[0].tag.call, 2);
+  at_client.replies[0].then(at_client.replies[0]);
+  EXPECT_EQ(continued, 2);
 }
 
 TEST_F(Delivery, AWithdrawnRequestLeavesNoGapAndGetsNoReply) {
@@ -91,8 +94,8 @@ TEST_F(Delivery, AWithdrawnRequestLeavesNoGapAndGetsNoReply) {
   const Ticket waiting = ask(20, 3);
   ask(20, 4);
   act([&] {
-    EXPECT_TRUE(client.withdraw(sent));
-    EXPECT_FALSE(client.withdraw(waiting));
+    EXPECT_TRUE(sent.withdraw());
+    EXPECT_FALSE(waiting.withdraw());
     server->reply(at_server.requests[0].from);
   });
   EXPECT_THAT(arrived(), ElementsAre(1, 2, 4));
@@ -163,16 +166,16 @@ TEST_F(Delivery, ALinkThatFellBackReturnsToTheBetterRouteAndLosesNothing) {
     server.emplace(*loop, "token", at_server);
     listen(9);
     peer = client.connect({{{"sim", "host", 7}}, {{"sim", "host", 8}}, {{"sim", "host", 9}}},
-                          "the server", Channel::Patience::listener_is_up);
+                          "the server", Channel::DialPolicy::listener_is_up);
   });
   ask(20, 1);
   simulation.run_for(5min);
   ASSERT_EQ(at_client.choices.size(), 1);
-  EXPECT_EQ(at_client.choices[0].passed_over.size(), 2);
+  EXPECT_EQ(at_client.choices[0].skipped_routes.size(), 2);
   act([&] { listen(8); });
   simulation.run_for(21min);
   ASSERT_EQ(at_client.choices.size(), 2);
-  EXPECT_EQ(at_client.choices[1].passed_over.size(), 1);
+  EXPECT_EQ(at_client.choices[1].skipped_routes.size(), 1);
   ask(20, 2);
   EXPECT_THAT(arrived(), ElementsAre(1, 2));
   act([&] { server->reply(at_server.requests[0].from); });
@@ -184,7 +187,7 @@ TEST_F(Delivery, AnOutageDoesNotLeaveALinkOnARouteThatNeverWorked) {
     server.emplace(*loop, "token", at_server);
     server->listen({"sim", "host", 8}, Broker::Reach::this_host).value();
     peer = client.connect({{{"sim", "host", 8}}, {{"sim", "host", 9}}}, "the server",
-                          Channel::Patience::listener_is_up);
+                          Channel::DialPolicy::listener_is_up);
   });
   simulation.network().partition("", "");
   simulation.network().reset("", "");

@@ -34,7 +34,7 @@ class Channel::Probe final : Connection::Owner {
   void on_up() override {
     const std::unique_ptr<Probe> self = std::move(channel_.probe_);
     channel_.route_ = route_;
-    channel_.routes_[route_].obstacle = {};
+    channel_.routes_[route_].failure = {};
     channel_.adopt(std::move(connection_));
   }
 
@@ -55,7 +55,7 @@ Channel::Channel(Loop& loop, const Credentials& credentials, Owner& owner)
 
 Channel::~Channel() = default;
 
-void Channel::dial(std::vector<Route> routes, Patience patience) {
+void Channel::dial(std::vector<Route> routes, DialPolicy patience) {
   routes_ = std::move(routes);
   patience_ = patience;
   take_route_from(0);
@@ -64,7 +64,7 @@ void Channel::dial(std::vector<Route> routes, Patience patience) {
 }
 
 bool Channel::take_route_from(std::size_t first) {
-  while (first < routes_.size() && !routes_[first].obstacle.ok()) ++first;
+  while (first < routes_.size() && !routes_[first].failure.ok()) ++first;
   if (first == routes_.size()) return false;
   route_ = first;
   return true;
@@ -86,7 +86,7 @@ bool Channel::fall_back(const Status& cause) {
   if (cause.code() == Code::refused) return false;
   if (has_worked && !(is_network(address()) && worth_redialing(cause))) return false;
   if (take_route_from(tried + 1)) {
-    routes_[tried].obstacle = cause;
+    routes_[tried].failure = cause;
     if (!was_up_) down_since_ = loop_.now();
     redial();
     return true;
@@ -95,14 +95,14 @@ bool Channel::fall_back(const Status& cause) {
   // The later routes may never work from this host, so go back to the last route that worked.
   route_ = last_working_route_;
   for (Route& route : std::span(routes_).subspan(route_)) {
-    if (is_network(route.address)) route.obstacle = {};
+    if (is_network(route.address)) route.failure = {};
   }
   reconnect_timer_ = loop_.at(loop_.now() + max_backoff, [this] { redial(); });
   return true;
 }
 
 void Channel::schedule_probe() {
-  if (std::ranges::none_of(passed_over(), is_network, &Route::address)) return;
+  if (std::ranges::none_of(skipped_routes(), is_network, &Route::address)) return;
   probe_backoff_ = std::clamp(2 * probe_backoff_, min_probe_backoff, max_probe_backoff);
   probe_timer_ = loop_.at(loop_.now() + probe_backoff_, [this] { start_probe(); });
 }
@@ -151,9 +151,9 @@ void Channel::on_up() {
   if (!probe_) schedule_probe();
   if (!std::exchange(was_up_, true)) {
     origin_ = link()->origin();
-    their_revision_ = connection_->their_hello().revision();
+    peer_revision_ = connection_->peer_hello().revision();
     silence_limit_ = dials()
-                         ? std::chrono::milliseconds(connection_->their_hello().silence_limit_ms())
+                         ? std::chrono::milliseconds(connection_->peer_hello().silence_limit_ms())
                          : credentials_.silence_limit;
     if (silence_limit_ != 0s) schedule_beat();
   }
@@ -209,7 +209,7 @@ bool Channel::worth_redialing(const Status& cause) const {
   if (cause.code() == Code::refused) return false;
   if (!was_up_ && (cause.code() == Code::system_error || cause.code() == Code::out_of_memory))
     return false;
-  if (!was_up_ && patience_ == Patience::listener_may_be_late) return true;
+  if (!was_up_ && patience_ == DialPolicy::listener_may_be_late) return true;
   if (cause.code() == Code::not_found) return false;  // The host is up, but the peer is gone.
   return was_up_ || loop_.now() - down_since_ < handshake_time;
 }

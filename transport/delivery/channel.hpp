@@ -31,15 +31,15 @@ class Channel final : Connection::Owner {
   };
 
   /// Whether the listener may not have started yet.
-  enum class Patience : std::uint8_t { listener_is_up, listener_may_be_late };
+  enum class DialPolicy : std::uint8_t { listener_is_up, listener_may_be_late };
 
   Channel(Loop& loop, const Credentials& credentials, Owner& owner);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel() override;
 
-  /// Dials `routes` in order. At least one must have no obstacle, and the loop needs their brokers.
-  void dial(std::vector<Route> routes, Patience patience);
+  /// Dials `routes` in order. At least one must have no failure, and the loop needs their brokers.
+  void dial(std::vector<Route> routes, DialPolicy patience);
   /// Replaces the current connection with `connection`, which has completed its handshake.
   void adopt(std::unique_ptr<Connection> connection);
   /// Gives up the current link, as if it had broken.
@@ -52,14 +52,14 @@ class Channel final : Connection::Owner {
   bool was_up() const { return was_up_; }
   /// Dialing end only: the address of the route in use, and the routes before that one.
   const Address& address() const { return routes_[route_].address; }
-  std::span<const Route> passed_over() const { return std::span(routes_).first(route_); }
+  std::span<const Route> skipped_routes() const { return std::span(routes_).first(route_); }
   bool dials() const { return !routes_.empty(); }
   const Origin& origin() const { return origin_; }
   Sharing sharing() const { return sharing_; }
   const Status& last_error() const { return last_error_; }
   /// Zero unless the two ends exchange heartbeats.
   Duration silence_limit() const { return silence_limit_; }
-  std::uint32_t their_revision() const { return their_revision_; }
+  std::uint32_t peer_revision() const { return peer_revision_; }
 
  private:
   class Probe;
@@ -87,13 +87,13 @@ class Channel final : Connection::Owner {
   std::vector<Route> routes_;
   std::size_t route_ = 0;
   std::size_t last_working_route_ = 0;
-  Patience patience_ = Patience::listener_is_up;
+  DialPolicy patience_ = DialPolicy::listener_is_up;
 
   std::unique_ptr<Connection> connection_;
   bool was_up_ = false;
   Origin origin_;
   Sharing sharing_ = Sharing::none;
-  std::uint32_t their_revision_ = 0;
+  std::uint32_t peer_revision_ = 0;
   Status break_cause_;  // Why the last link that was up broke.
   Status last_error_{Code::unreachable, "no answer"};
   Time down_since_ = never;

@@ -17,7 +17,7 @@ Connection::Connection(Loop& loop, std::shared_ptr<Link> link, Handshake handsha
 void Connection::on_frame(Frame&& frame) {
   if (handshake_.done()) return owner_->on_frame(std::move(frame));
   const auto answer = handshake_.answer(frame.header);
-  const Status verdict = handshake_.done() ? owner_->admit(their_hello()) : answer.status();
+  const Status verdict = handshake_.done() ? owner_->admit(peer_hello()) : answer.status();
   if (!verdict.ok()) {
     Frame refusal;
     *refusal.header.mutable_failure() = to_wire(verdict);

@@ -30,7 +30,7 @@ class Connection final : Link::Observer {
   /// Null until the handshake is done.
   Link* link() const { return handshake_.done() ? link_.get() : nullptr; }
   /// Valid once the handshake is done.
-  const wire::Hello& their_hello() const { return handshake_.theirs(); }
+  const wire::Hello& peer_hello() const { return handshake_.theirs(); }
 
  private:
   void on_frame(Frame&& frame) override;

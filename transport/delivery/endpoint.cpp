@@ -16,10 +16,10 @@ Status declared_dead() { return {Code::refused, "this worker was declared dead"}
 
 }  // namespace
 
-/// A link that was accepted, until its handshake tells whose it is.
-class Endpoint::Stranger final : Connection::Owner {
+/// An accepted link whose handshake has not yet said which peer it belongs to.
+class Endpoint::PendingHandshake final : Connection::Owner {
  public:
-  Stranger(Endpoint& endpoint, std::uint64_t id, std::shared_ptr<Link> link)
+  PendingHandshake(Endpoint& endpoint, std::uint64_t id, std::shared_ptr<Link> link)
       : endpoint_(endpoint),
         id_(id),
         connection_(std::make_unique<Connection>(
@@ -35,11 +35,11 @@ class Endpoint::Stranger final : Connection::Owner {
       return {Code::refused, "it has restarted, or this node was declared dead and must exit"};
     }
     if (endpoint_.accepted_.size() < max_accepted_peers) return {};
-    return failure(Code::refused, "it has the {} links that it may", max_accepted_peers);
+    return failure(Code::refused, "it has reached its limit of {} links", max_accepted_peers);
   }
 
   void on_up() override {
-    const std::uint64_t incarnation = connection_->their_hello().incarnation();
+    const std::uint64_t incarnation = connection_->peer_hello().incarnation();
     PeerId& peer = endpoint_.accepted_[incarnation];
     if (peer == 0) peer = endpoint_.add_peer("a peer", incarnation);
     endpoint_.find(peer)->channel().adopt(std::move(connection_));
@@ -48,15 +48,18 @@ class Endpoint::Stranger final : Connection::Owner {
 
   void on_frame(Frame&& /*frame*/) override {}
   void on_broken(const Status& /*cause*/) override { leave(); }
-  void leave() { endpoint_.strangers_.erase(endpoint_.strangers_.find(id_)); }
+  void leave() { endpoint_.handshakes_.erase(endpoint_.handshakes_.find(id_)); }
 
   Endpoint& endpoint_;
   std::uint64_t id_;
   std::unique_ptr<Connection> connection_;
 };
 
-Endpoint::Endpoint(Loop& loop, std::string token, const Recipient& recipient)
-    : loop_(loop), credentials_{loop.random(), std::move(token)}, recipient_(recipient) {}
+Endpoint::Endpoint(Loop& loop, std::string token, const Recipient& recipient,
+                   std::optional<std::uint64_t> incarnation)
+    : loop_(loop),
+      credentials_{incarnation ? *incarnation : loop.random(), std::move(token)},
+      recipient_(&recipient) {}
 
 Endpoint::~Endpoint() = default;
 
@@ -75,7 +78,7 @@ void Endpoint::check_progress() {
 
 bool Endpoint::change_token(const std::string& token) {
   if (std::exchange(credentials_.token, token) == token) return false;
-  strangers_.clear();
+  handshakes_.clear();
   while (!accepted_.empty())
     expel(accepted_.begin()->second, {Code::refused, "it lacks the job's token"});
   return true;
@@ -83,10 +86,10 @@ bool Endpoint::change_token(const std::string& token) {
 
 Result<Address> Endpoint::listen(const Address& address, Broker::Reach reach) {
   const auto accept = [this](std::shared_ptr<Link> link) {
-    // A real node dials again, so a flood of silent links cannot keep it out.
-    if (strangers_.size() == max_strangers) strangers_.erase(strangers_.begin());
+    // Close the oldest. A real node dials again, so a flood of silent links cannot keep it out.
+    if (handshakes_.size() == max_pending_handshakes) handshakes_.erase(handshakes_.begin());
     const std::uint64_t id = ++last_id_;
-    strangers_[id] = std::make_unique<Stranger>(*this, id, std::move(link));
+    handshakes_[id] = std::make_unique<PendingHandshake>(*this, id, std::move(link));
   };
   Broker* broker = loop_.find_broker(address.scheme);
   auto listener = broker == nullptr ? no_broker(address) : broker->listen(address, reach, accept);
@@ -95,14 +98,14 @@ Result<Address> Endpoint::listen(const Address& address, Broker::Reach reach) {
 }
 
 PeerId Endpoint::connect(const Address& address, const std::string& name,
-                         Channel::Patience patience) {
+                         Channel::DialPolicy patience) {
   return connect(std::vector{Route{address}}, name, patience);
 }
 
 PeerId Endpoint::connect(std::vector<Route> routes, const std::string& name,
-                         Channel::Patience patience) {
+                         Channel::DialPolicy patience) {
   const Address& furthest =
-      std::ranges::find_if(routes.rbegin(), routes.rend(), &Status::ok, &Route::obstacle)->address;
+      std::ranges::find_if(routes.rbegin(), routes.rend(), &Status::ok, &Route::failure)->address;
   const PeerId peer = add_peer(fmt::format("{} at {}", name, to_string(furthest)), std::nullopt);
   if (loop_.find_broker(furthest.scheme) != nullptr) {
     find(peer)->channel().dial(std::move(routes), patience);
@@ -123,33 +126,37 @@ PeerInfo Endpoint::describe(PeerId peer) const {
           found->channel().sharing(), found->channel().silence_limit()};
 }
 
-bool Endpoint::awaits_comeback() const {
-  return std::ranges::any_of(
-      accepted_, [this](const auto& it) { return find(it.second)->channel().link() == nullptr; });
+bool Endpoint::awaits_reconnect() const {
+  return std::ranges::any_of(accepted_, [this](const auto& entry) {
+    return find(entry.second)->channel().link() == nullptr;
+  });
 }
 
-Backlog Endpoint::backlog() const {
-  Backlog backlog;
+void Endpoint::add_to(Backlog& backlog) const {
   for (const auto& [id, peer] : peers_) peer->add_to(backlog);
-  return backlog;
 }
 
 Ticket Endpoint::request(PeerId peer, Outgoing&& request) {
-  if (Peer* found = find(peer)) return {peer, found->request(std::move(request))};
-  if (request.frame.header.is_post()) return {};
-  recipient_of(request.frame.header.stream())
-      .deliver(
-          Reply{request.tag, Reply::Fate::unsent, {Code::unreachable, "the peer is gone"}, {}});
-  return {};
+  if (Peer* found = find(peer)) return {this, peer, found->request(std::move(request))};
+  request.then.fail(Reply::Fate::unsent, {Code::unreachable, "the peer is gone"});
+  return {this};
 }
 
-bool Endpoint::withdraw(Ticket ticket) {
-  Peer* peer = find(ticket.peer);
-  return peer == nullptr || peer->withdraw(ticket.number);
+void Endpoint::post(PeerId peer, std::uint64_t stream, wire::Header header) {
+  header.set_stream(stream);
+  header.set_is_post(true);
+  request(peer, {{std::move(header)}});
 }
 
-void Endpoint::revoke_loan(Ticket ticket) {
-  if (Peer* peer = find(ticket.peer)) peer->revoke_loan(ticket.number);
+bool Ticket::withdraw() const {
+  if (endpoint == nullptr) return false;
+  Peer* found = endpoint->find(peer);
+  return found == nullptr || found->withdraw(number);
+}
+
+void Ticket::revoke_loan() const {
+  if (Peer* found = endpoint != nullptr ? endpoint->find(peer) : nullptr)
+    found->revoke_loan(number);
 }
 
 Link* Endpoint::link_to(PeerId peer) const {
@@ -199,7 +206,7 @@ void Endpoint::fence(std::uint64_t incarnation) {
 
 void Endpoint::close(const Status& cause) {
   listeners_.clear();
-  strangers_.clear();
+  handshakes_.clear();
   next_progress_check_ = {};
   for (const auto& [id, peer] : peers_) peer->end(cause, {Code::unreachable, "it has stopped"});
 }
@@ -215,7 +222,7 @@ PeerId Endpoint::add_peer(std::string name, std::optional<std::uint64_t> incarna
   return id;
 }
 
-// A dialed peer stays, to tell later requests why they fail.
+// A peer that we dialed is kept, so that later requests to it fail with the original cause.
 void Endpoint::forget_if_accepted(PeerId peer) {
   if (const auto incarnation = find(peer)->incarnation()) {
     accepted_.erase(*incarnation);
@@ -225,7 +232,7 @@ void Endpoint::forget_if_accepted(PeerId peer) {
 
 const Recipient& Endpoint::recipient_of(std::uint64_t stream) const {
   const auto route = routes_.find(stream);
-  return route == routes_.end() ? recipient_ : *route->second;
+  return route == routes_.end() ? *recipient_ : *route->second;
 }
 
 }  // namespace shardwire

@@ -10,122 +10,124 @@
 
 namespace shardwire {
 
+class Endpoint;
 class Peer;
 
-/// A request on its way out.
+/// A request to be sent.
 struct Outgoing {
   Frame frame{};          ///< The header names the stream.
-  std::size_t bytes = 0;  ///< About how much payload it moves, both ways.
+  std::size_t bytes = 0;  ///< The estimated payload of the request and its reply together.
   Time deadline = never;
-  Tag tag{};
-  /// Runs once, when credit lets the request leave, so its work overlaps with earlier ones' travel.
+  Continuation then{};
+  /// Fills in the frame just before it is first sent, so that this work overlaps with the transfer
+  /// of earlier requests.
   std::function<void(Frame&)> finish{};
 };
 
-/// Names a request to its sender's endpoint.
+/// Lets the sender of a request take it back. An empty ticket does nothing.
 struct Ticket {
+  /// Drops the request's continuation, unless the reply is in the mailbox already, and revokes its
+  /// loan. Returns whether the peer may still execute it. A request with no payload is always sent.
+  bool withdraw() const;
+  /// Takes back the buffer that was lent for the reply. The request goes on.
+  void revoke_loan() const;
+
+  const Endpoint* endpoint = nullptr;
   PeerId peer = 0;
   std::uint64_t number = 0;
 };
 
 struct PeerInfo {
   std::string name;
-  std::uint64_t incarnation = 0;  ///< Of a peer that dialed this one.
+  std::uint64_t incarnation = 0;  ///< Known only if the peer dialed us.
   Origin origin;
   Sharing sharing = Sharing::none;
-  Duration silence_limit{};  ///< Zero unless it exchanges heartbeats.
+  Duration silence_limit{};  ///< Zero unless the link has heartbeats.
 };
 
-/// How many requests an endpoint has open.
+/// How many requests are open, not counting posts.
 struct Backlog {
-  std::size_t waiting = 0;     ///< Its own, for credit or for a link.
-  std::size_t under_way = 0;   ///< Its own, for their replies.
-  std::size_t unanswered = 0;  ///< Its peers'.
+  std::size_t waiting = 0;     ///< Ours, waiting for credit or for a link.
+  std::size_t under_way = 0;   ///< Ours, waiting for their replies.
+  std::size_t unanswered = 0;  ///< Our peers', waiting for our replies.
 };
 
-/// Links that have not finished their handshake. One more pushes out the oldest.
-inline constexpr std::size_t max_strangers = 512;
+/// The limit on links that have not finished their handshake. One more closes the oldest.
+inline constexpr std::size_t max_pending_handshakes = 512;
 inline constexpr std::size_t max_accepted_peers = std::size_t{1} << 17U;
 
-/// The delivery layer, as one node sees it: requests and replies to and from its peers. Requests
-/// of one stream arrive once and in order, and wait for that stream's credit alone. Used only on
-/// its loop.
+/// One node's side of the delivery layer: requests and replies to and from its peers. The requests
+/// of a stream arrive exactly once and in order, and each stream has its own flow control (credit).
+/// Use it only on its loop.
 class Endpoint {
  public:
-  /// Recipients must outlive the endpoint.
-  Endpoint(Loop& loop, std::string token, const Recipient& recipient);
+  /// `recipient` gets requests and link events. All recipients must outlive the endpoint. Give an
+  /// `incarnation` if the node has another endpoint, so that fencing the node covers both.
+  Endpoint(Loop& loop, std::string token, const Recipient& recipient,
+           std::optional<std::uint64_t> incarnation = std::nullopt);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint();
 
-  /// Gives one stream's requests and replies to another actor.
+  std::uint64_t incarnation() const { return credentials_.incarnation; }
+  void set_recipient(const Recipient& recipient) { recipient_ = &recipient; }
+  /// Sends the requests that arrive on one stream to another actor.
   void route(std::uint64_t stream, const Recipient& recipient) { routes_[stream] = &recipient; }
-
-  /// Exchanges heartbeats with the peers that dial this one, and loses those that fall silent.
+  /// Exchanges heartbeats with the peers that dial us, and reports those that fall silent as lost.
   void watch_peers(Duration silence_limit) { credentials_.silence_limit = silence_limit; }
-
   /// Dials a peer again if its link carries nothing for `limit` while we wait for its replies, or
   /// while `expects_requests` holds. Idle links cost no message. A zero limit turns this off.
   void redial_stalled_links(Duration limit, Condition expects_requests = nullptr);
-
-  /// Drops the peers that came in with the old token. Returns false if the token is the same.
+  /// Drops the peers that connected with the old token. Returns false if the token is the same.
   bool change_token(const std::string& token);
 
-  /// Returns the address that it got. It may listen on several.
+  /// Returns the bound address. May be called for several addresses.
   Result<Address> listen(const Address& address, Broker::Reach reach);
-
   /// `name` is what errors call the peer. Requests may follow at once.
-  PeerId connect(const Address& address, const std::string& name, Channel::Patience patience);
-  /// Over the first of the routes that works. One must have no obstacle.
-  PeerId connect(std::vector<Route> routes, const std::string& name, Channel::Patience patience);
+  PeerId connect(const Address& address, const std::string& name, Channel::DialPolicy patience);
+  /// Uses the first of the routes that works. At least one must have no failure.
+  PeerId connect(std::vector<Route> routes, const std::string& name, Channel::DialPolicy patience);
+
   void rename(PeerId peer, std::string name);
   /// Empty if the peer is gone.
   PeerInfo describe(PeerId peer) const;
   /// Whether the sender of a request was lost or fenced while the request waited. The request must
   /// then have no effect.
   bool is_gone(const ReturnAddress& sender) const { return !peers_.contains(sender.peer); }
-  /// Whether a peer that dialed this one has no link just now, and so may soon be lost.
-  bool awaits_comeback() const;
-  Backlog backlog() const;
+  /// Whether some peer that dialed us has no link right now, and so may soon be reported lost.
+  bool awaits_reconnect() const;
+  void add_to(Backlog& backlog) const;
 
-  /// If the header says `is_post`, it brings no `Reply`, and must have no deadline and no memory
-  /// that is borrowed or shared.
+  /// If the header says `is_post`, the request gets no reply. It must then have no continuation, no
+  /// deadline, and no borrowed or shared memory.
   Ticket request(PeerId peer, Outgoing&& request);
+  void post(PeerId peer, std::uint64_t stream, wire::Header header);
 
-  /// No reply will be delivered, unless it is in the mailbox already, and the request's loan is
-  /// revoked. Returns whether the request may arrive, as one with no payload always does.
-  bool withdraw(Ticket ticket);
-
-  /// Lets the request go on without its loan.
-  void revoke_loan(Ticket ticket);
-
-  /// Has a request that names `landing` land in `buffer`, if it is yet to come over the present
-  /// link. The name's top bit must be set. Always end it with `stop_expecting`.
+  /// Lets the payload of a future request that names `landing` be received straight into `buffer`,
+  /// on the current link only. The top bit of `landing` must be set. Always call `stop_expecting`.
   void expect(PeerId peer, std::uint64_t landing, MutableBytes buffer);
   void stop_expecting(PeerId peer, std::uint64_t landing);
 
-  /// These do nothing if the peer is gone.
+  /// Replying does nothing if the peer is gone.
   void reply(const ReturnAddress& to, Frame&& frame = {});
   void reply(const ReturnAddress& to, const Status& status);
-
-  /// False while the replies on that stream that have yet to arrive exceed its credit.
+  /// False while the stream's unacknowledged replies exceed its credit.
   bool has_room_for_reply(const ReturnAddress& to) const;
-  /// Call only while there is none. `task` runs once, when there is or the peer is gone, and must
-  /// do no more than send a message.
+  /// Call only while there is no room. `task` runs once, when there is room or the peer is gone,
+  /// and must do no more than send a message.
   void when_room_for_reply(const ReturnAddress& to, Task task);
 
-  /// Expels a node that was declared dead, and refuses it even if it has yet to dial this one.
+  /// Expels a node that was declared dead, and refuses it even if it has not dialed us yet.
   void fence(std::uint64_t incarnation);
-
-  /// Ends all dealings with a peer, and refuses it if it comes back. Brings no `PeerLost`.
+  /// Closes a peer's link for good, and fails its open requests. No `PeerLost` follows.
   void expel(PeerId peer, const Status& cause);
-
-  /// Stops listening and drops all links. Open requests end with `cause`, as later ones do.
+  /// Stops listening and closes all links. Open and later requests fail with `cause`.
   void close(const Status& cause);
 
  private:
   friend class Peer;
-  class Stranger;
+  friend struct Ticket;
+  class PendingHandshake;
 
   Peer* find(PeerId peer) const;
   Link* link_to(PeerId peer) const;
@@ -136,12 +138,12 @@ class Endpoint {
 
   Loop& loop_;
   Credentials credentials_;
-  const Recipient& recipient_;
+  const Recipient* recipient_;
   std::map<std::uint64_t, const Recipient*> routes_;
   std::vector<std::unique_ptr<Listener>> listeners_;
   std::map<PeerId, std::unique_ptr<Peer>> peers_;
   std::map<std::uint64_t, PeerId> accepted_;  // By incarnation.
-  std::map<std::uint64_t, std::unique_ptr<Stranger>> strangers_;
+  std::map<std::uint64_t, std::unique_ptr<PendingHandshake>> handshakes_;
   std::uint64_t last_id_ = 0;
   FenceList fenced_;
 

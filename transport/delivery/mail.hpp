@@ -1,25 +1,26 @@
-// What the delivery layer hands to actors.
+// The messages that the delivery layer sends to actors.
 #pragma once
 
 #include <shardwire/broker/clock.hpp>
 #include <shardwire/broker/link.hpp>
 
+#include <optional>
 #include <vector>
 
 #include "transport/delivery/route.hpp"
 
 namespace shardwire {
 
-/// Names a peer within one endpoint. Never reused.
+/// Identifies a peer within one endpoint. Ids are never reused, and 0 means no peer.
 using PeerId = std::uint64_t;
 
-/// All that is needed to answer a request, now or later.
+/// Everything that is needed to answer a request, now or later.
 struct ReturnAddress {
   PeerId peer = 0;
   std::uint64_t stream = 0;
   std::uint64_t sequence = 0;
   std::uint64_t loan = 0;
-  /// The last moment at which an answer is likely to find the sender still waiting.
+  /// Slightly before the sender's deadline, so that a reply sent by then still finds it waiting.
   Time answer_by = never;
   std::uint32_t priority = 0;
 };
@@ -27,72 +28,82 @@ struct ReturnAddress {
 struct Request {
   ReturnAddress from;
   Frame frame;
-  /// If set, the request was carried out before, and this reply to it was lost. It lacks its first
-  /// part. The actor must read that again and change nothing. Other repeats never reach an actor.
+  /// Set if the request was already executed and its reply was lost. This is that reply without its
+  /// rows: the actor must read the rows again and change nothing. The delivery layer handles all
+  /// other duplicates itself.
   std::shared_ptr<const Frame> earlier_reply;
 };
 
-/// The sender's own name for a request, which comes back with the reply.
-struct Tag {
-  std::uint64_t call = 0;
-  std::size_t part = 0;
-};
-
-/// The end of a request. Each gets exactly one, unless it was withdrawn.
+/// The outcome of a request. Each request with a continuation gets one, unless it is withdrawn.
 struct Reply {
   enum class Fate : std::uint8_t {
-    answered,  ///< A failure says whether the peer did anything.
+    answered,  ///< If the answer is a failure, it says whether the peer changed anything.
     unsent,
     unknown,  ///< Sent, but the deadline passed or the peer was lost.
   };
 
-  Tag tag;
+  std::function<void(Reply&)> then;  ///< The request's continuation, which the recipient calls.
   Fate fate = Fate::answered;
   Status status;  ///< A failure names the peer.
-  Frame frame;
+  Frame frame{};
 };
 
+/// A peer is gone for good. Its open requests have already failed.
 struct PeerLost {
   PeerId peer = 0;
   Status cause;
   Time since;  ///< When its last link ended.
 };
 
-/// The first link to a peer that was dialed is up, or a later one that takes another route.
-struct LinkChosen {
-  PeerId peer = 0;
-  std::string name;
-  std::string scheme;
-  std::vector<Route> passed_over;
-};
-
-/// Any link has come up, gone down or fallen silent.
+/// A link has come up, gone down or fallen silent.
 struct LinkChanged {
   enum class State : std::uint8_t {
     up,
-    silent,  ///< A watched peer, for half of its limit.
-    broken,  ///< The peer may come back.
+    silent,  ///< A peer has missed heartbeats for half of the time that would make it dead.
+    broken,  ///< The peer may still reconnect.
     ended,
-    unreachable,  ///< Nothing has come from a peer that we wait for. It is being dialed again.
-    reachable,    ///< That is over: it has answered, or with a `cause`, we wait for it no more.
+    unreachable,  ///< A peer that we wait for has sent nothing, and is being dialed again.
+    reachable,    ///< It has answered after all or, if there is a `cause`, we have given it up.
+  };
+  struct NewRoute {
+    std::string scheme;
+    std::vector<Route>
+        skipped_routes;  ///< The faster routes, each with the reason it was not used.
   };
 
   PeerId peer = 0;
   std::string name;
   State state = State::up;
-  Status cause;            ///< Unless it is up.
-  std::size_t resent = 0;  ///< Requests that were sent again, now that it is up.
+  Status cause;
+  std::size_t resent = 0;  ///< How many requests were sent again on a link that has come up.
+  /// Set when a link that we dialed comes up for the first time, or on a different route.
+  std::optional<NewRoute> new_route{};
 };
 
-/// Takes mail for an actor, and must not act on it before returning.
+/// An actor's mailbox. `deliver` only queues the message, and never handles it before returning.
 class Recipient {
  public:
   virtual ~Recipient() = default;
   virtual void deliver(Request&& request) const = 0;
   virtual void deliver(Reply&& reply) const = 0;
   virtual void deliver(PeerLost&& lost) const = 0;
-  virtual void deliver(LinkChosen&& choice) const = 0;
   virtual void deliver(LinkChanged&& change) const = 0;
+};
+
+/// What to do with the reply to a request, and which actor does it. If empty, the reply is ignored.
+struct Continuation {
+  const Recipient* actor = nullptr;
+  std::function<void(Reply&)> run{};
+
+  /// Queues the reply in the actor's mailbox. Later calls do nothing.
+  void deliver(Reply::Fate fate, Status status, Frame&& frame) {
+    if (actor == nullptr) return;
+    std::exchange(actor, nullptr)
+        ->deliver(Reply{std::move(run), fate, std::move(status), std::move(frame)});
+  }
+  void fail(Reply::Fate fate, const Status& cause) {
+    if (actor != nullptr) deliver(fate, cause, {});
+  }
 };
 
 }  // namespace shardwire

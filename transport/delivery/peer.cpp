@@ -19,7 +19,7 @@ wire::Header empty_request(std::uint64_t stream) {
   return header;
 }
 
-// Answering a little early lets the sender hear why, not only that, its time is up.
+// Answering a little before the sender's deadline lets it report why the request timed out.
 Time answer_by(const Clock& clock, std::uint64_t patience_us) {
   if (patience_us == 0) return never;
   const Time now = clock.now();
@@ -39,7 +39,7 @@ Peer::Peer(Endpoint& endpoint, PeerId id, std::string name,
 
 std::uint64_t Peer::request(Outgoing&& request) {
   if (!ended_.ok()) {
-    report(request, false, ended_);
+    request.then.fail(Reply::Fate::unsent, ended_);
     return 0;
   }
   const std::uint64_t number = ++last_number_;
@@ -56,15 +56,15 @@ SendingEnd& Peer::sending_end(std::uint64_t stream) {
   if (const auto found = sending_.find(stream); found != sending_.end()) return found->second;
   if (stream != delivery_stream && sending_.size() >= streams_before_sweep_) forget_idle_streams();
   SendingEnd& end = sending_[stream];
-  // The peer may still know the stream, so no number is used twice.
+  // The peer may still remember a stream that we forgot, so start above every number used so far.
   if (stream != delivery_stream) end.last_sent = highest_forgotten_sequence_;
   return end;
 }
 
-// Each table and each group has a stream, and they come and go. Nothing tells this layer when one
-// has gone, so it forgets those that were not used between two sweeps.
+// Each table and each group has a stream. This layer is not told when a table or group goes away,
+// so it forgets the streams that were not used between two sweeps, and tells the peer to do so too.
 void Peer::forget_idle_streams() {
-  if (channel_.their_revision() == 0) return;
+  if (channel_.peer_revision() == 0) return;
   wire::Header notice;
   for (auto next = sending_.begin(); next != sending_.end();) {
     auto& [id, stream] = *next;
@@ -85,7 +85,7 @@ void Peer::forget_idle_streams() {
   send_own_request(sending_end(delivery_stream), std::move(notice));
 }
 
-// A later request of a stream may have overtaken the notice.
+// Keeps a stream if a later request on it has overtaken the notice.
 void Peer::forget(const wire::IdleStreams& idle) {
   for (const wire::IdleStreams::Stream& stream : idle.streams()) {
     const auto found = receiving_.find(stream.id());
@@ -96,11 +96,10 @@ void Peer::forget(const wire::IdleStreams& idle) {
   }
 }
 
-// It goes ahead of the requests that wait for credit, and no actor gets its reply.
+// Sends a request of the delivery layer's own, ahead of the requests that wait for credit.
 void Peer::send_own_request(SendingEnd& stream, wire::Header header) {
   const std::uint64_t number = ++last_number_;
   Pending& pending = pending_.try_emplace(number, Outgoing{{std::move(header)}}).first->second;
-  pending.wanted = false;
   if (!try_send(stream, number, pending)) stream.waiting.insert(number);
 }
 
@@ -121,7 +120,7 @@ void Peer::send_waiting(SendingEnd& stream) {
   }
 }
 
-// A loan ends with its link. The reply to a resent request lands elsewhere, and is copied.
+// A loan is valid on one link only. The reply to a resent request goes to a new buffer instead.
 void Peer::transmit(std::uint64_t number, Pending& pending) {
   Frame& frame = pending.request.frame;
   has_unconfirmed_frames_ |= frame.header.is_post();
@@ -142,7 +141,7 @@ bool Peer::withdraw(std::uint64_t number) {
   if (found == pending_.end()) return number != 0;
   Pending& pending = found->second;
   Frame& frame = pending.request.frame;
-  // One with no payload costs nothing to keep, and its sender may count on its place in the order.
+  // A request with no payload is cheap to keep, and a cancellation that follows may depend on it.
   const bool has_payload = frame.payload_bytes() != 0 || pending.request.bytes != 0;
   if (has_payload && !pending.sent) {
     sending_.at(frame.header.stream()).waiting.erase(number);
@@ -150,9 +149,9 @@ bool Peer::withdraw(std::uint64_t number) {
     return false;
   }
   revoke_loan(number);
-  pending.wanted = false;
+  pending.request.then = {};
   pending.deadline = {};
-  if (has_payload) {  // If it must be resent, only its number needs to be.
+  if (has_payload) {  // If it has to be resent, send only its sequence number.
     frame.parts = {};
     frame.header.mutable_withdrawn();
   }
@@ -167,20 +166,13 @@ void Peer::revoke_loan(std::uint64_t number) {
 }
 
 void Peer::expire(std::uint64_t number) {
-  Outgoing request{.tag = pending_.at(number).request.tag};
-  request.frame.header.set_stream(pending_.at(number).request.frame.header.stream());
+  Continuation then = std::exchange(pending_.at(number).request.then, {});
   const bool sent = withdraw(number);
-  report(request, sent,
-         channel_.link() != nullptr ? failure(Code::timed_out, "{} did not answer in time", name_)
-                                    : failure(Code::timed_out, "could not reach {} in time: {}",
-                                              name_, channel_.last_error().message()));
-}
-
-void Peer::report(const Outgoing& request, bool sent, Status status) const {
-  if (request.frame.header.is_post()) return;
-  endpoint_.recipient_of(request.frame.header.stream())
-      .deliver(Reply{
-          request.tag, sent ? Reply::Fate::unknown : Reply::Fate::unsent, std::move(status), {}});
+  then.fail(sent ? Reply::Fate::unknown : Reply::Fate::unsent,
+            channel_.link() != nullptr
+                ? failure(Code::timed_out, "{} did not answer in time", name_)
+                : failure(Code::timed_out, "could not reach {} in time: {}", name_,
+                          channel_.last_error().message()));
 }
 
 void Peer::reply(const ReturnAddress& to, Frame&& frame) {
@@ -200,14 +192,14 @@ bool Peer::has_room_for_reply(std::uint64_t stream) const {
   const auto found = receiving_.find(stream);
   // An older peer acknowledges replies only with its next request, which may never come.
   return found == receiving_.end() || found->second.has_room_for_replies() ||
-         channel_.their_revision() == 0;
+         channel_.peer_revision() == 0;
 }
 
-// Nothing answers a reply, and a post may never be acknowledged. The answer to a later probe shows
-// that they have arrived.
+// Replies get no answer, and posts may never be acknowledged, so both count as unconfirmed until a
+// probe is sent after them. The probe's answer shows that they arrived.
 bool Peer::awaits_answers() const {
-  return has_unconfirmed_frames_ || std::ranges::any_of(pending_, [](const auto& it) {
-           return !it.second.request.frame.header.is_post();
+  return has_unconfirmed_frames_ || std::ranges::any_of(pending_, [](const auto& entry) {
+           return !entry.second.request.frame.header.is_post();
          });
 }
 
@@ -229,8 +221,8 @@ void Peer::check_progress(Duration limit, bool expects_requests) {
     has_unconfirmed_frames_ = false;
     send_own_request(sending_end(delivery_stream), empty_request(delivery_stream));
   }
-  // If a link is so slow that its socket's buffer takes longer than the limit to drain, dialing
-  // again only starts the transfer anew. So each further link gets twice as long.
+  // On a link so slow that its socket's buffer takes longer than the limit to drain, dialing again
+  // only restarts the transfer. So the limit doubles after each stall in a row.
   if (silent_checks_ < checks_per_stall_limit << stalls_in_a_row_) return;
   const Status cause = failure(
       Code::unreachable, "nothing has come from {} for {} s", name_,
@@ -248,28 +240,26 @@ void Peer::note_reachable(const Status& cause) {
 void Peer::on_up() {
   silent_checks_ = 0;
   note_reachable({});
-  const std::span<const Route> passed = channel_.passed_over();
-  if (channel_.dials() && std::exchange(chosen_route_, passed.size()) != passed.size()) {
-    endpoint_.recipient_.deliver(
-        LinkChosen{id_, name_, channel_.address().scheme, {passed.begin(), passed.end()}});
-  }
   LinkChanged change{id_, name_, LinkChanged::State::up, {}};
+  const std::span<const Route> passed = channel_.skipped_routes();
+  if (channel_.dials() && std::exchange(chosen_route_, passed.size()) != passed.size())
+    change.new_route = {channel_.address().scheme, {passed.begin(), passed.end()}};
   for (auto& [id, stream] : sending_) {
     change.resent += stream.under_way.size();
     for (const auto& [sequence, number] : stream.under_way) transmit(number, pending_.at(number));
     send_waiting(stream);
   }
-  endpoint_.recipient_.deliver(std::move(change));
+  endpoint_.recipient_->deliver(std::move(change));
 }
 
 void Peer::on_trouble(LinkChanged::State state, const Status& cause) {
-  endpoint_.recipient_.deliver(LinkChanged{id_, name_, state, cause});
+  endpoint_.recipient_->deliver(LinkChanged{id_, name_, state, cause});
 }
 
 void Peer::add_to(Backlog& backlog) const {
-  for (const auto& [id, stream] : sending_) {
-    backlog.waiting += stream.waiting.size();
-    backlog.under_way += stream.under_way.size();
+  for (const auto& [number, pending] : pending_) {
+    if (!pending.request.frame.header.is_post())
+      ++(pending.sent ? backlog.under_way : backlog.waiting);
   }
   for (const auto& [id, stream] : receiving_) backlog.unanswered += stream.unanswered();
 }
@@ -346,23 +336,19 @@ void Peer::receive_reply(Frame&& frame) {
   SendingEnd& stream = found->second;
   if (frame.header.sequence() == 0) return release_posts(stream, frame.header.answered_through());
   const auto asked = stream.under_way.extract(frame.header.sequence());
-  if (!asked) return;  // It answered both the request and its repeat.
+  if (!asked) return;  // The peer answered both the request and its resent copy.
   stream.answered.push_back(asked.key());
   stream.answered_bytes += kept_bytes_of(frame);
   const auto entry = pending_.extract(asked.mapped());
-  const Pending& pending = entry.mapped();
-  // In case the reply did not name it.
+  Pending& pending = entry.mapped();
+  // Revoke the loan, in case the reply did not use it.
   if (pending.request.frame.header.loan() != 0) channel_.link()->revoke(asked.mapped());
   stream.credit_used -= pending.cost;
-  if (pending.wanted) {
-    Status status;
-    if (frame.header.has_failure()) status = within(name_, from_wire(frame.header.failure()));
-    endpoint_.recipient_of(frame.header.stream())
-        .deliver(
-            Reply{pending.request.tag, Reply::Fate::answered, std::move(status), std::move(frame)});
-  }
+  Status status;
+  if (frame.header.has_failure()) status = within(name_, from_wire(frame.header.failure()));
+  pending.request.then.deliver(Reply::Fate::answered, std::move(status), std::move(frame));
   send_waiting(stream);
-  // The request that was just answered has left credit for this one.
+  // Acknowledge large replies at once. The answered request has freed the credit for this.
   if (stream.answered_bytes >= acknowledged_reply_bytes)
     send_own_request(stream, empty_request(stream_id));
 }
@@ -371,19 +357,18 @@ void Peer::on_lost(const Status& cause, Time since) {
   end(within(fmt::format("{} {}", channel_.was_up() ? "lost" : "could not connect to", name_),
              cause),
       {});
-  endpoint_.recipient_.deliver(PeerLost{id_, ended_, since});
+  endpoint_.recipient_->deliver(PeerLost{id_, ended_, since});
   endpoint_.forget_if_accepted(id_);
 }
 
-void Peer::end(const Status& cause, const Status& farewell) {
+void Peer::end(const Status& cause, const Status& goodbye) {
   if (ended_.ok()) ended_ = cause;
-  channel_.close(farewell);
+  channel_.close(goodbye);
   note_reachable(ended_);
   sending_.clear();
   for (auto& [id, stream] : std::exchange(receiving_, {})) stream.end();
-  for (const auto& [number, pending] : std::exchange(pending_, {})) {
-    if (pending.wanted) report(pending.request, pending.sent, ended_);
-  }
+  for (auto& [number, pending] : std::exchange(pending_, {}))
+    pending.request.then.fail(pending.sent ? Reply::Fate::unknown : Reply::Fate::unsent, ended_);
 }
 
 }  // namespace shardwire

@@ -7,8 +7,8 @@ namespace shardwire {
 
 inline constexpr int checks_per_stall_limit = 10;
 
-/// An endpoint's dealings with one incarnation of another, over however many links: numbering,
-/// credits, deadlines and resending.
+/// An endpoint's state for one incarnation of another node, kept across reconnects: sequence
+/// numbers, credit, deadlines and the requests to resend.
 class Peer final : Channel::Owner {
  public:
   /// `incarnation` is given for a peer that dialed us.
@@ -35,21 +35,19 @@ class Peer final : Channel::Owner {
   /// Call `checks_per_stall_limit` times in each `limit`. Dials again if the link is stalled.
   void check_progress(Duration limit, bool expects_requests);
 
-  /// Open requests end with `cause`, as later ones do. The peer is told `farewell`, unless it is
-  /// ok.
-  void end(const Status& cause, const Status& farewell);
+  /// Open and later requests fail with `cause`. If `goodbye` is a failure, the peer is sent it.
+  void end(const Status& cause, const Status& goodbye);
 
  private:
+  /// A request holds its credit until the peer answers, even if it was withdrawn or has timed out.
   struct Pending {
-    explicit Pending(Outgoing&& its)
-        : request(std::move(its)), cost(request.bytes + request_overhead_bytes) {}
+    explicit Pending(Outgoing&& outgoing)
+        : request(std::move(outgoing)), cost(request.bytes + request_overhead_bytes) {}
 
     Outgoing request;
     std::size_t cost;
     Timer deadline;
     bool sent = false;
-    /// False once it has ended for its sender. It still holds its credit until the peer answers.
-    bool wanted = true;
   };
 
   void on_up() override;
@@ -73,7 +71,6 @@ class Peer final : Channel::Owner {
   void acknowledge_posts();
   void release_posts(SendingEnd& stream, std::uint64_t through);
   void expire(std::uint64_t number);
-  void report(const Outgoing& request, bool sent, Status status) const;
 
   Endpoint& endpoint_;
   PeerId id_;

@@ -18,32 +18,33 @@ namespace shardwire {
 /// Carries the requests that the delivery layer makes and answers by itself.
 inline constexpr std::uint64_t delivery_stream = 7;
 
-/// A stream may have requests under way that cost this much: their payload both ways, and
-/// `request_overhead_bytes` each. One request may always be under way, whatever it costs.
+/// The limit on the cost of a stream's unanswered requests. A request costs its payload in both
+/// directions plus `request_overhead_bytes`. A single request may always be sent, whatever it
+/// costs.
 inline constexpr std::size_t stream_credit_bytes = std::size_t{4} << 20U;
 inline constexpr std::size_t request_overhead_bytes = std::size_t{4} << 10U;
 
-/// Posts are acknowledged together, once they have cost this much, ahead of the next request to
-/// their sender. That saves a system call at each end. At four times as much it is done at once.
+/// Once received posts have cost this much, they are acknowledged along with the next request to
+/// their sender, which saves a system call at each end. At four times as much, it is done at once.
 inline constexpr std::size_t acknowledged_post_bytes = std::size_t{96} << 10U;
 
 /// The size of a reply is not known in advance, so credit cannot cover it. A sender that has
 /// received this much acknowledges it at once, without waiting for its next request.
 inline constexpr std::size_t acknowledged_reply_bytes = stream_credit_bytes / 2;
 
-/// What keeping a reply costs. Its first part holds rows, which are read again instead.
+/// The bytes kept to resend a reply. Its first part holds rows, which are read again instead.
 inline std::size_t kept_bytes_of(const Frame& reply) {
   return reply.parts[1].size() + reply.parts[2].size() + reply.header.service_reply().size() +
          (reply.header.has_failure() ? reply.header.failure().message().size() : 0);
 }
 
-/// Names requests by their tickets' numbers.
+/// Refers to requests by their ticket numbers.
 struct SendingEnd {
   // Requests get their sequence number when they are sent, so a withdrawn one leaves no gap.
   RecycledSet<std::uint64_t> waiting;
   RecycledMap<std::uint64_t, std::uint64_t> under_way;  // By sequence number.
   std::vector<std::uint64_t> answered;                  // Since the last request was sent.
-  std::size_t answered_bytes = 0;                       // That the receiver keeps of those replies.
+  std::size_t answered_bytes = 0;  // What the receiver keeps for those replies.
   std::size_t credit_used = 0;
   std::uint64_t last_sent = 0;
   bool was_used = true;  // Since idle streams were last looked for.
@@ -52,7 +53,7 @@ struct SendingEnd {
     return credit_used == 0 || credit_used + cost <= stream_credit_bytes;
   }
 
-  /// Numbers the next request, and has it tell which replies have arrived.
+  /// Gives the request its sequence number, and acknowledges in it the replies that have arrived.
   void enter(std::uint64_t ticket, std::size_t cost, wire::Header& request) {
     credit_used += cost;
     under_way.emplace_hint(under_way.end(), ++last_sent, ticket);
@@ -71,8 +72,7 @@ struct SendingEnd {
 class ReceivingEnd {
  public:
   struct Answer {
-    Answer(Frame&& its_reply, bool its_had_rows)
-        : reply(std::move(its_reply)), had_rows(its_had_rows) {}
+    Answer(Frame&& frame, bool with_rows) : reply(std::move(frame)), had_rows(with_rows) {}
 
     /// Without its first part, which holds rows. Reading those again costs less than keeping them.
     Frame reply;
@@ -122,7 +122,7 @@ class ReceivingEnd {
   }
 
   std::size_t unanswered() const {
-    return std::ranges::count_if(kept_, [](const auto& it) { return !it.second; });
+    return std::ranges::count_if(kept_, [](const auto& entry) { return !entry.second; });
   }
 
   std::uint64_t last_received() const { return last_received_; }
@@ -139,7 +139,7 @@ class ReceivingEnd {
   bool has_room_for_replies() const { return kept_bytes_ < stream_credit_bytes; }
   /// Runs `task` once, when there is room again.
   void when_room_for_replies(std::function<void()> task) { on_room_ = std::move(task); }
-  /// The peer is gone, so nothing need wait for room.
+  /// Call when the peer is gone, to wake whoever waits for room.
   void end() {
     if (on_room_) std::exchange(on_room_, nullptr)();
   }

@@ -163,8 +163,8 @@ void ShmLink::place_request(Frame& request) {
 
 bool ShmLink::share_view(const wire::Header& request, const Bytes& view, wire::Window& window) {
   Segment* segment = view.size() >= least_lent_bytes ? Segment::of(view) : nullptr;
-  // A segment is spoiled if a link broke while using it, maybe because the peer cannot map it.
-  if (segment == nullptr || !segment->file() || segment->spoiled() || !rings_ || !trusted())
+  // A segment is unreusable if a link broke while using it, maybe because the peer cannot map it.
+  if (segment == nullptr || !segment->file() || segment->is_unreusable() || !rings_ || !trusted())
     return false;
   if (sent_segments_.find(*segment) == nullptr) {
     if (!channel_->send(segment->id(), segment->file()).ok()) return false;
@@ -196,7 +196,7 @@ bool ShmLink::write() {
     const std::span<std::byte> room = rings_->out.room();
     const std::size_t count = std::min(room.size(), writer().pending_bytes());
     if (count == 0) break;
-    copy_strategy_.run(count, [&](bool past_cache) { writer().move_into(room, past_cache); });
+    copy_strategy_.run(count, [&](bool non_temporal) { writer().move_into(room, non_temporal); });
     total += count;
     if (rings_->out.commit(count)) channel_->wake_peer();
   }

@@ -27,7 +27,7 @@ class Cursor {
 
   std::size_t shard_ = 0;
   std::size_t layer_ = 0;
-  std::uint64_t place_ = 0;
+  std::uint64_t position_ = 0;
   bool done_ = false;
 };
 

@@ -39,10 +39,10 @@ TEST_F(Interrupted, ACallOfManyKeysEndsWhileItIsPreparedAndChangesNothing) {
 }
 
 TEST_F(Interrupted, SoDoesOneOfManyBytes) {
-  const Table wide = job.worker(0).table({.name = "wide", .dim = 65'536}).value();
+  const Table wide_table = job.worker(0).table({.name = "wide", .dim = 65'536}).value();
   keys = first_keys(160);
   rows.resize(keys.size() * 65'536);
-  EXPECT_TRUE(fails(outcome_at_once([&] { return wide.put(keys, rows); }), Code::cancelled));
+  EXPECT_TRUE(fails(outcome_at_once([&] { return wide_table.put(keys, rows); }), Code::cancelled));
 }
 
 TEST_F(Interrupted, TheCheckIsNotAskedForAContinuationsCall) {

@@ -74,7 +74,7 @@ TEST_F(Replacement, ATableThatWasNotSavedStaysLost) {
 TEST_F(Replacement, ALoadWaitsForItOrNamesTheDeadServer) {
   job.kill("server 1");
   const Status late = job.worker(0).load("/ckpt", {.timeout = 5s}).status();
-  EXPECT_TRUE(fails(late, Code::timed_out, "no server took"));
+  EXPECT_TRUE(fails(late, Code::timed_out, "no server replaced"));
   EXPECT_TRUE(fails(late, Code::timed_out, "server 1"));
 }
 

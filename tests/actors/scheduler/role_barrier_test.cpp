@@ -1,3 +1,4 @@
+#include "actors/protocol/barrier_participants.hpp"
 #include "tests/actors/job.hpp"
 
 namespace shardwire {

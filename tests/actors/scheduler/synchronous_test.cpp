@@ -167,6 +167,14 @@ TEST_F(Stepping, UpdateAndPullIsRefused) {
                     "synchronous"));
 }
 
+TEST(Synchronous, ATimeoutDoesNotBlameWorkersThatTimedOutEarlier) {
+  Harness job({.workers = 3});
+  const Rpc first = job.worker(0).step({.timeout = 1s});
+  const Rpc second = job.worker(1).step({.timeout = 2s});
+  EXPECT_TRUE(fails(first.wait(), Code::timed_out, ": worker 2 did not step"));
+  EXPECT_TRUE(fails(second.wait(), Code::timed_out, ": worker 2 did not step"));
+}
+
 TEST(Synchronous, AResumedRunEqualsAnUnbrokenOne) {
   const Scratch folder;
   const auto train = [](Job& job, const Table& table) {

@@ -193,6 +193,23 @@ TEST_F(ServiceCalls, FindAWorkersReplacement) {
   EXPECT_THAT(replies_of(tally.call(other, number(1))), ElementsAre(1));
 }
 
+TEST_F(ServiceCalls, ShareTheirLinksWithCollectivesAcrossAReplacement) {
+  const NodeId other{Role::worker, 0};
+  const auto all_reduce = [&] {
+    std::array<Floats, 2> values{Floats(100'000, 1), Floats(100'000, 2)};
+    EXPECT_TRUE(succeeds(wait_all(std::array{job.worker(0).world().all_reduce(values[0]),
+                                             job.worker(1).world().all_reduce(values[1])})));
+    EXPECT_TRUE(values[1] == Floats(100'000, 3));
+  };
+  EXPECT_THAT(replies_of(tally.call(other, number(3))), ElementsAre(3));
+  all_reduce();
+  EXPECT_THAT(replies_of(tally.call(other, number(1))), ElementsAre(4));
+  job.restart("worker 0").value();
+  wait_all(std::array{job.worker(0).barrier("back"), job.worker(1).barrier("back")}).value();
+  all_reduce();
+  EXPECT_THAT(replies_of(tally.call(other, number(1))), ElementsAre(1));
+}
+
 TEST_F(ServiceCalls, LetGoOfAFrozenWorkerOnceItIsDeclaredDead) {
   const NodeId other{Role::worker, 0};
   const auto its_tally = job.worker(0).service<Number, Number>("tally");

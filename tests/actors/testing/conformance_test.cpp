@@ -1,6 +1,6 @@
 #include <shardwire/testing/conformance.hpp>
 
-#include "actors/runtime/runtime.hpp"
+#include "actors/runtime/real_platform.hpp"
 #include "tests/matchers.hpp"
 #include "transport/sim/simulation.hpp"
 

@@ -11,7 +11,7 @@ namespace shardwire {
 struct SavedByHand {
   static constexpr const char* folder = "/ckpt";
 
-  /// `meanwhile` runs between the calls of `LayerWriter::go_on`.
+  /// `meanwhile` runs between the calls of `LayerWriter::write_next`.
   void save(RowTable& table, const std::function<void()>& meanwhile = [] {}) {
     LockedFolder locked(disk, folder);
     wire::Generation generation = locked.newest();
@@ -28,7 +28,7 @@ struct SavedByHand {
       file->append(bytes.span());
       layer.set_size(layer.size() + bytes.size());
     };
-    for (writer.begin(table, generation.number() > 1); !writer.go_on(table); meanwhile())
+    for (writer.begin(table, generation.number() > 1); !writer.write_next(table); meanwhile())
       append(writer.drain());
     append(writer.finish());
 

@@ -45,7 +45,7 @@ TEST(Segment, APoolReusesAllButSpoiledOnesAndKeepsToItsLimit) {
   const std::uint64_t first = Segment::of(pool.take(size))->id();
   MutableBytes again = pool.take(size);
   EXPECT_EQ(Segment::of(again)->id(), first);
-  Segment::of(again)->spoil();
+  Segment::of(again)->mark_unreusable();
   again = {};
 
   const MutableBytes one = pool.take(size);

@@ -1,0 +1,56 @@
+#include "actors/protocol/job_shape.hpp"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <span>
+
+namespace shardwire {
+namespace {
+
+constexpr std::array all_roles{Role::scheduler, Role::server, Role::worker};
+
+std::string list_ranks(Role role, std::span<const int> ranks) {
+  if (role == Role::scheduler) return "the scheduler";
+  const auto shown = ranks.first(std::min<std::size_t>(ranks.size(), 16));
+  std::string text = fmt::format("{}{} {}", role == Role::server ? "server" : "worker",
+                                 ranks.size() == 1 ? "" : "s", fmt::join(shown, ", "));
+  if (shown.size() < ranks.size()) text += fmt::format(" and {} more", ranks.size() - shown.size());
+  return text;
+}
+
+}  // namespace
+
+std::uint32_t JobShape::size_of(const BarrierParticipants& participants) const {
+  std::uint32_t size = 0;
+  for (const Role role : all_roles) size += participants.includes(role) ? size_of(role) : 0;
+  return size;
+}
+
+std::vector<NodeId> JobShape::absent_from(
+    const BarrierParticipants& participants,
+    const std::function<bool(const NodeId&)>& is_present) const {
+  std::vector<NodeId> absent;
+  for (const Role role : all_roles) {
+    if (!participants.includes(role)) continue;
+    for (NodeId node{role}; std::cmp_less(node.rank, size_of(role)); ++node.rank) {
+      if (!is_present(node)) absent.push_back(node);
+    }
+  }
+  return absent;
+}
+
+std::string node_name(const NodeId& node) {
+  return node.role == Role::scheduler ? "scheduler" : list_ranks(node.role, {&node.rank, 1});
+}
+
+std::string list_nodes(const std::vector<NodeId>& nodes) {
+  std::map<Role, std::vector<int>> by_role;
+  for (const NodeId& node : nodes) by_role[node.role].push_back(node.rank);
+  std::string text;
+  for (const auto& [role, ranks] : by_role)
+    text += (text.empty() ? "" : " and ") + list_ranks(role, ranks);
+  return text;
+}
+
+}  // namespace shardwire

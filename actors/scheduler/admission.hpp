@@ -1,0 +1,60 @@
+#pragma once
+
+#include "actors/runtime/node_status.hpp"
+#include "actors/scheduler/catalog.hpp"
+#include "actors/scheduler/worker_registry.hpp"
+
+namespace shardwire {
+
+/// Lets nodes into the job, at its start and in place of dead ones, and gives them their ranks.
+///
+/// A shard is admitted at once. A worker waits until all nodes have come. A replacement worker
+/// waits until no server is missing, and every shard has fenced the worker that it replaces.
+class Admission {
+ public:
+  Admission(SchedulerState& state, const Catalog& catalog, WorkerRegistry& registry,
+            NodeStatus& status)
+      : state_(state), catalog_(catalog), registry_(registry), status_(status) {}
+
+  void join(const Request& request) { join(request, true); }
+  /// Forgets a node that was lost before it was admitted.
+  void forget(PeerId peer);
+  /// Tells the shards to refuse a dead worker's writes.
+  void fence_worker(const Member& worker);
+  /// Admits the waiting workers, if it is time to.
+  void advance();
+  bool has_applicants() const { return !waiting_.empty() || !postponed_.empty(); }
+
+  /// Fills in the host of a wildcard address, and checks that the other nodes can reach it.
+  Status complete_addresses(PeerId peer, wire::Addresses& addresses);
+
+ private:
+  struct WaitingWorker {
+    std::uint32_t rank;
+    wire::JoinWorker join;
+    std::unique_ptr<HeldRequest> request;
+  };
+
+  void join(const Request& request, bool may_postpone);
+  Status join_shard(const ReturnAddress& from, wire::JoinShard join);
+  Result<std::uint32_t> rank_for_shard(const wire::JoinShard& join) const;
+  Status join_worker(const Request& request);
+  Result<std::uint32_t> rank_for_worker(wire::JoinWorker join) const;
+  const Member& admit(Member member, EventKinds wanted_events);
+  Status check_reach(const Origin& newcomer, const std::optional<Address>& listener);
+  Status timeout() const;
+
+  SchedulerState& state_;
+  const Catalog& catalog_;
+  WorkerRegistry& registry_;
+  NodeStatus& status_;
+  std::map<PeerId, WaitingWorker> waiting_;
+  std::set<std::uint32_t> reserved_ranks_;  // Those of `waiting_`.
+  /// Nodes that would be refused, but may replace a node whose link has just broken.
+  std::map<PeerId, Alarm> postponed_;
+  std::list<FanOut> fences_;
+  std::string other_host_;        // A host other than the scheduler's that a node is on, if any.
+  std::string loopback_address_;  // A loopback address that a node listens on, if any.
+};
+
+}  // namespace shardwire

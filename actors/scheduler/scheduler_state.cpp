@@ -1,0 +1,53 @@
+#include "actors/scheduler/scheduler_state.hpp"
+
+#include "actors/monitor/event_wire.hpp"
+
+namespace shardwire {
+
+FanOut SchedulerState::ask(std::vector<Ask> asks, FanOut::Then then) {
+  FanOut fan_out(context, [this, then = std::move(then)](FanOut::Replies& replies) {
+    if (!is_ending) then(replies);
+  });
+  for (auto& [peer, request] : asks)
+    endpoint.request(peer, {.frame = {std::move(request)}, .then = fan_out.add(peer)});
+  return fan_out;
+}
+
+FanOut SchedulerState::ask_all(Role role, const wire::Header& request, FanOut::Then then) {
+  std::vector<Ask> asks;
+  for (const PeerId peer : members.peers(role)) asks.push_back({peer, request});
+  return ask(std::move(asks), std::move(then));
+}
+
+void SchedulerState::tell_all(Role role, const wire::Header& request) {
+  for (const PeerId peer : members.peers(role)) endpoint.request(peer, {{request}});
+}
+
+std::string SchedulerState::first_awaited(const FanOut& fan_out) const {
+  const std::vector<PeerId> awaited = fan_out.awaited();
+  return awaited.empty() ? "a node" : endpoint.describe(awaited.front()).name;
+}
+
+void SchedulerState::publish(const Event& event) {
+  monitor.publish(event);
+  std::erase_if(subscribers_,
+                [this](const auto& entry) { return members.active(entry.first) == nullptr; });
+  for (const auto& [peer, kinds] : subscribers_) post_event(peer, kinds, event);
+}
+
+void SchedulerState::subscribe(PeerId peer, EventKinds kinds) {
+  if (kinds == 0) return;
+  subscribers_[peer] = kinds;
+  for (const auto& [node, member] : members.all()) {
+    if (member.is_active() && node.shard == 0) post_event(peer, kinds, NodeJoined{node});
+  }
+}
+
+void SchedulerState::post_event(PeerId peer, EventKinds kinds, const Event& event) {
+  if (((kinds >> event.index()) & 1U) == 0) return;
+  wire::Header header;
+  *header.mutable_event() = to_wire(event);
+  endpoint.post(peer, event_stream, std::move(header));
+}
+
+}  // namespace shardwire

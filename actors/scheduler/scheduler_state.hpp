@@ -1,0 +1,50 @@
+#pragma once
+
+#include "actors/actor/fan_out.hpp"
+#include "actors/actor/held_request.hpp"
+#include "actors/scheduler/barrier.hpp"
+#include "actors/scheduler/cluster_membership.hpp"
+
+namespace shardwire {
+
+inline Status job_has_ended() { return {Code::closed, "the job has ended"}; }
+
+/// What the scheduler actor shares with its parts, and with the other actors on its loop.
+struct SchedulerState {
+  struct Ask {
+    PeerId peer;
+    wire::Header request;
+  };
+
+  SchedulerState(const Context& scheduler, JobShape shape, Monitor& own_monitor)
+      : context(scheduler), monitor(own_monitor), members(shape) {}
+
+  /// Sends the requests, and runs `then` with their replies unless the job ends first. They have no
+  /// deadline, because a node that never answers is declared dead in the end.
+  [[nodiscard]] FanOut ask(std::vector<Ask> asks, FanOut::Then then);
+  [[nodiscard]] FanOut ask_all(Role role, const wire::Header& request, FanOut::Then then);
+  /// Sends a request to all active nodes of a role, and ignores their replies.
+  void tell_all(Role role, const wire::Header& request);
+  /// The name of a node that has not answered yet.
+  std::string first_awaited(const FanOut& fan_out) const;
+
+  /// Passes an event to the scheduler's hooks, and to each node that has a hook for it.
+  void publish(const Event& event);
+  /// Subscribes a node that is about to be admitted, and tells it of the nodes that came before.
+  void subscribe(PeerId peer, EventKinds kinds);
+
+  const Context& context;
+  Monitor& monitor;
+  Endpoint endpoint{context.loop, *context.settings.token, context.self};
+  HeldRequests held{context, endpoint};
+  ClusterMembership members;
+  StragglerTracker stragglers;
+  bool is_ending = false;
+
+ private:
+  void post_event(PeerId peer, EventKinds kinds, const Event& event);
+
+  std::map<PeerId, EventKinds> subscribers_;
+};
+
+}  // namespace shardwire

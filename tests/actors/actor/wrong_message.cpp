@@ -1,0 +1,17 @@
+// As it stands, this file compiles. Each of the macros makes it send a message to the wrong actor,
+// and a test checks that the compiler then rejects it.
+#include "actors/scheduler/barrier_actor.hpp"
+
+namespace shardwire {
+
+void send_to_barrier_actor(const BarrierActor::Handle& barriers) {
+#if defined(WRONG_MESSAGE)
+  barriers.send(EnterBarrier{});
+#elif defined(WRONG_HOT_MESSAGE)
+  barriers.send(Submit{});
+#else
+  barriers.send(NodeGone{});
+#endif
+}
+
+}  // namespace shardwire
