@@ -86,7 +86,7 @@ class AnyHotMessage : public caf::mailbox_element {
 
   /// Null if `element` is an ordinary CAF message.
   static AnyHotMessage* in(caf::mailbox_element& element) {
-    return element.content().size() == 0 ? static_cast<AnyHotMessage*>(&element) : nullptr;
+    return element.content().empty() ? static_cast<AnyHotMessage*>(&element) : nullptr;
   }
 
   virtual void hand_to(Actor& actor) = 0;

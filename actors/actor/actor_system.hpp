@@ -22,7 +22,7 @@ class ActorHost {
 
   /// Call on the loop. Makes a CAF behaviour from the messages that `A::Handle` lists.
   template <class A>
-  typename A::Handle start(std::unique_ptr<A> actor) {
+  A::Handle start(std::unique_ptr<A> actor) {
     caf::behavior behavior = behavior_of(*actor, typename A::Handle());
     adopt(std::move(actor), std::move(behavior));
     return {caf::actor_cast<typename A::Handle::CafHandle>(actor_), mailbox()};

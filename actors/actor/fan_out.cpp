@@ -10,34 +10,35 @@ FanOut::FanOut(const Context& context, Then then)
 }
 
 Continuation FanOut::add(std::uint64_t target) {
-  const std::size_t index = state_->replies.size();
-  state_->replies.emplace_back();
-  state_->awaited[index] = target;
-  return state_->context.then([weak = std::weak_ptr(state_), index](Reply& reply) {
+  const std::size_t index = state_->answers.size();
+  state_->answers.push_back({target});
+  ++state_->missing;
+  return state_->context.then([weak = std::weak_ptr(state_), index, target](Reply& reply) {
     const auto state = weak.lock();
     if (!state) return;
-    state->replies[index] = {nullptr, reply.fate, std::move(reply.status), std::move(reply.frame)};
-    state->awaited.erase(index);
+    state->answers[index] = {target, reply.fate, reply.status, std::move(reply.frame.header)};
+    --state->missing;
     state->finish_if_complete();
   });
 }
 
 void FanOut::State::finish_if_complete() {
-  if (!then || !awaited.empty()) return;
-  Replies all = std::move(replies);
+  if (!then || missing != 0) return;
+  Answers all = std::move(answers);
   std::exchange(then, nullptr)(all);
 }
 
 std::vector<std::uint64_t> FanOut::awaited() const {
   std::vector<std::uint64_t> targets;
-  if (!state_) return targets;
-  for (const auto& [index, target] : state_->awaited) targets.push_back(target);
+  for (std::size_t i = 0; is_open() && i < state_->answers.size(); ++i) {
+    if (!state_->answers[i].fate) targets.push_back(state_->answers[i].target);
+  }
   return targets;
 }
 
-Status first_failure(const FanOut::Replies& replies) {
-  const auto failed = std::ranges::find_if_not(replies, &Status::ok, &Reply::status);
-  return failed == replies.end() ? Status() : failed->status;
+Status first_failure(const FanOut::Answers& answers) {
+  const auto failed = std::ranges::find_if_not(answers, &Status::ok, &FanOut::Answer::status);
+  return failed == answers.end() ? Status() : failed->status;
 }
 
 }  // namespace shardwire

@@ -139,10 +139,10 @@ void CollectiveActor::on_piece(Request& request) {
     if (operation.failure.ok()) operation.failure = from_wire(piece.abort());
     // In a tree each member sees only its neighbours, so add whom this worker waits for.
     if (operation.failure.code() == Code::timed_out && operation.exchange) {
-      const std::string describe_wait = operation.exchange->describe_wait();
-      if (!operation.failure.message().ends_with(describe_wait))
-        operation.failure = failure(Code::timed_out, "{}; as seen here, {}",
-                                    operation.failure.message(), describe_wait);
+      const std::string wait = operation.exchange->describe_wait();
+      if (!operation.failure.message().ends_with(wait))
+        operation.failure =
+            failure(Code::timed_out, "{}; as seen here, {}", operation.failure.message(), wait);
     }
     for (const Request& early : std::exchange(operation.early, {})) links_.acknowledge(early);
     if (operation.call) end(sequence, name.number, Status(operation.failure));
@@ -336,7 +336,7 @@ void CollectiveActor::leave(const std::shared_ptr<CollectiveCall>& call) {
   }
   if (stopped_.ok()) stopped_ = closed;
   leaving_ = call;
-  last_pings_ = FanOut(context(), [this](FanOut::Replies&) { finish_leaving({}); });
+  last_pings_ = FanOut(context(), [this](FanOut::Answers&) { finish_leaving({}); });
   for (const int rank : partners_) links_.flush(rank, last_pings_);
   leaving_deadline_ =
       context().at(std::min(call->deadline(), after(loop().now(), *settings().dead_after)), [this] {

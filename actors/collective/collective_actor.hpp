@@ -32,8 +32,7 @@ class CollectiveActor final : public Actor {
   void advance() override { peers_.expects_requests = !open_.empty(); }
 
  private:
-  /// One collective. It exists from our call or from another member's first piece, if that is
-  /// earlier.
+  /// One collective. Our call creates it, or another member's piece if that comes first.
   struct Operation {
     std::shared_ptr<CollectiveCall> call;
     std::optional<Exchange> exchange;
@@ -93,8 +92,7 @@ class CollectiveActor final : public Actor {
   Registration registration_ = Registration::none;
   std::vector<std::shared_ptr<CollectiveCall>> unregistered_calls_;
   FailedRanks failed_ranks_;
-  std::map<int, Alarm>
-      suspects_;  // Workers whose link is lost, with no news from the scheduler yet.
+  std::map<int, Alarm> suspects_;  // Workers whose link is lost, and of whom there is no news yet.
 
   std::map<std::uint64_t, Sequence> sequences_;
   std::unordered_map<std::uint64_t, Counts> idle_sequences_;

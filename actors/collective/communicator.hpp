@@ -50,8 +50,7 @@ class RestartCounts {
     std::uint64_t sequence = members.key;
     if (!replaced_) return sequence;
     for (const int rank : members.ranks) {
-      // The -1 keeps this distinct from a list of ranks, whose hash is the key of a send or
-      // receive.
+      // With the -1, this cannot equal a list of ranks, whose hash is a communicator's key.
       const std::array<std::int64_t, 3> who{-1, rank, of(rank)};
       if (of(rank) != 0) sequence = XXH3_64bits_withSeed(who.data(), sizeof who, sequence);
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "storage/kernels/reduction.hpp"
 
@@ -66,8 +67,7 @@ class Planner {
 
   GroupRanks everyone() const {
     GroupRanks all(size_);
-    for (std::uint32_t group_rank = 0; group_rank < size_; ++group_rank)
-      all[group_rank] = group_rank;
+    std::iota(all.begin(), all.end(), 0U);
     return all;
   }
 
@@ -85,21 +85,21 @@ class Planner {
   }
 
   void receive(std::uint32_t source, std::uint8_t lane, std::byte* into, std::size_t count,
-               GroupRanks send_buffer = {}) {
-    flows_.push_back({count, {source}, lane, nullptr, into, std::move(send_buffer), result_lane});
+               GroupRanks forward_to = {}) {
+    flows_.push_back({count, {source}, lane, nullptr, into, std::move(forward_to), result_lane});
   }
 
-  void reduce_all(Group::Block part, std::byte* into, GroupRanks send_buffer = {}) {
+  void reduce_all(Group::Block part, std::byte* into, GroupRanks forward_to = {}) {
     flows_.push_back({part.count, everyone(), data_lane, input_at(part.first), into,
-                      std::move(send_buffer), result_lane, true});
+                      std::move(forward_to), result_lane, true});
   }
 
   /// Sends each block straight to its owner, which reduces all members' copies. This moves as few
   /// bytes as a ring, but in one hop, and rounds only once however many members there are.
-  void scatter_and_reduce(std::byte* into, GroupRanks send_buffer) {
+  void scatter_and_reduce(std::byte* into, GroupRanks forward_to) {
     for (const std::uint32_t peer : others())
       send(input_at(block(peer).first), block(peer).count, {peer});
-    reduce_all(block(group_rank_), into, std::move(send_buffer));
+    reduce_all(block(group_rank_), into, std::move(forward_to));
   }
 
   void gather_results() {

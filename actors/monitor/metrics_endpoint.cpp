@@ -3,7 +3,6 @@
 #include "actors/monitor/prometheus.hpp"
 #include "proto/failure.hpp"
 #include "transport/http/bearer_token.hpp"
-#include "transport/http/http_server.hpp"
 
 namespace shardwire {
 namespace {
@@ -16,8 +15,7 @@ HttpResponse health_response(const MetricsSnapshot& snapshot, bool shows_reasons
   return response;
 }
 
-HttpResponse route_http_request(const HttpRequest& request,
-                                const MetricsEndpoint::Source& take_snapshot) {
+HttpResponse route_http_request(const HttpRequest& request, const MetricsSource& take_snapshot) {
   if (request.path == "/health") return health_response(take_snapshot(), request.is_authorized);
   if (request.path != "/metrics" && request.path != "/survey")
     return {404, "ask for /metrics or /health\n"};
@@ -36,8 +34,8 @@ HttpResponse route_http_request(const HttpRequest& request,
 
 }  // namespace
 
-MetricsEndpoint::MetricsEndpoint(const Settings& settings,
-                                 const MetricsEndpoint::Source& take_snapshot) {
+std::unique_ptr<HttpServer> start_metrics_server(const Settings& settings,
+                                                 const MetricsSource& take_snapshot) {
   const Address wanted = parse_address(*settings.metrics).value();
   const std::string subject = "cannot serve metrics on " + *settings.metrics;
   if (wanted.scheme != "tcp") fail(Code::invalid_argument, "{}: give a plain HOST:PORT", subject);
@@ -47,7 +45,7 @@ MetricsEndpoint::MetricsEndpoint(const Settings& settings,
          "{}: other hosts could reach it, so set SHARDWIRE_TOKEN or pass --insecure", subject);
   }
   try {
-    server_ = std::make_unique<HttpServer>(
+    return std::make_unique<HttpServer>(
         wanted,
         [is_open, token = *settings.token](std::string_view authorization) {
           return is_open || has_bearer_token(authorization, token);
@@ -59,9 +57,5 @@ MetricsEndpoint::MetricsEndpoint(const Settings& settings,
     throw Error(within(subject, error.status()));
   }
 }
-
-MetricsEndpoint::~MetricsEndpoint() = default;
-
-std::string MetricsEndpoint::address() const { return to_string(server_->address()); }
 
 }  // namespace shardwire

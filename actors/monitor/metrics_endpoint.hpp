@@ -1,28 +1,15 @@
 #pragma once
 
 #include "actors/monitor/monitor.hpp"
+#include "transport/http/http_server.hpp"
 
 namespace shardwire {
 
-class HttpServer;
+/// Called on an HTTP thread, and may block. It must keep working until the server is destroyed.
+using MetricsSource = std::function<MetricsSnapshot()>;
 
-/// Serves /metrics, /health and /survey over HTTP, on threads of its own.
-class MetricsEndpoint {
- public:
-  /// Called on an HTTP thread, and may block.
-  using Source = std::function<MetricsSnapshot()>;
-
-  /// Listens on the address in the metrics setting. Throws `Error`.
-  MetricsEndpoint(const Settings& settings, const Source& take_snapshot);
-  MetricsEndpoint(const MetricsEndpoint&) = delete;
-  MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;
-  /// Waits for the HTTP requests in progress, so the source must still be able to answer.
-  ~MetricsEndpoint();
-
-  std::string address() const;
-
- private:
-  std::unique_ptr<HttpServer> server_;
-};
+/// Serves /metrics, /health and /survey at the address in the metrics setting. Throws `Error`.
+std::unique_ptr<HttpServer> start_metrics_server(const Settings& settings,
+                                                 const MetricsSource& take_snapshot);
 
 }  // namespace shardwire

@@ -76,16 +76,12 @@ void Monitor::note(const LinkChanged& change) {
 }
 
 void Monitor::note_reachability(const LinkChanged& change) {
-  const bool is_unreachable = change.state == LinkChanged::State::unreachable;
-  if (is_unreachable) {
-    log_.warn("{}, so it is dialed again", change.cause.message());
-  } else if (change.cause.ok()) {
-    log_.warn("{} answers again", change.name);
-  }
   const std::scoped_lock lock(unreachable_mutex_);
-  if (is_unreachable) {
+  if (change.state == LinkChanged::State::unreachable) {
+    log_.warn("{}, so it is dialed again", change.cause.message());
     unreachable_.insert(change.name);
   } else {
+    if (change.cause.ok()) log_.warn("{} answers again", change.name);
     unreachable_.extract(change.name);
   }
 }

@@ -62,8 +62,7 @@ class Monitor {
  private:
   friend class MonitorActor;
 
-  /// Adds an event to the backlog count. If there is no room, counts it as dropped and returns
-  /// false.
+  /// Counts an event as waiting. If there is no room, counts it as dropped and returns false.
   bool admit();
   void note_reachability(const LinkChanged& change);
 

@@ -60,15 +60,7 @@ struct Node::State {
   State(Role node_role, Platform platform, const Settings& settings)
       : role(node_role), runtime(std::move(platform), resolve(settings).value()) {}
 
-  static Code await_end(const Node& node, Time deadline) {
-    for (const NodeActor& actor : node.state_->actors) {
-      const Code waited = wait_until(*actor.loop, [&] { return actor.status->ended(); }, deadline);
-      if (waited != Code::ok) return waited;
-    }
-    return Code::ok;
-  }
-
-  static const Log& log_of(const Node& node) { return node.state_->runtime.log(); }
+  static const State& of(const Node& node) { return *node.state_; }
 
   Role role;
   Runtime runtime;
@@ -82,7 +74,13 @@ Node::~Node() = default;
 
 std::string Node::address() const { return to_string(state_->actors.front().status->address); }
 
-Code await_end(const Node& node, Time deadline) { return Node::State::await_end(node, deadline); }
+Code await_end(const Node& node, Time deadline) {
+  for (const NodeActor& actor : Node::State::of(node).actors) {
+    const Code waited = wait_until(*actor.loop, [&] { return actor.status->ended(); }, deadline);
+    if (waited != Code::ok) return waited;
+  }
+  return Code::ok;
+}
 
 Status Node::wait() const {
   if (await_end(*this, never) == Code::cancelled) return interrupted();
@@ -160,7 +158,7 @@ Node start_in_role(Platform platform, const Launch& launch) {
   Node node = launch.role == Role::server
                   ? start_server(std::move(platform), launch.settings)
                   : start_scheduler(std::move(platform), launch.scheduler_settings);
-  if (!launch.warning.empty()) Node::State::log_of(node).warn("{}", launch.warning);
+  if (!launch.warning.empty()) Node::State::of(node).runtime.log().warn("{}", launch.warning);
   return node;
 }
 

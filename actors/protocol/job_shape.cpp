@@ -40,6 +40,11 @@ std::vector<NodeId> JobShape::absent_from(
   return absent;
 }
 
+std::string to_string(const NodeId& node) {
+  const std::string name = list_ranks(node.role, {&node.rank, 1});
+  return node.role == Role::server ? fmt::format("{} (shard {})", name, node.shard) : name;
+}
+
 std::string node_name(const NodeId& node) {
   return node.role == Role::scheduler ? "scheduler" : list_ranks(node.role, {&node.rank, 1});
 }

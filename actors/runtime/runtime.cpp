@@ -21,8 +21,9 @@ bool Runtime::is_in_hook() const {
                              [](const auto& entry) { return entry.second.is_in_hook(); });
 }
 
-void Runtime::serve_metrics(const MetricsEndpoint::Source& source) {
-  metrics_address_ = metrics_.emplace(settings_, source).address();
+void Runtime::serve_metrics(const MetricsSource& source) {
+  metrics_ = start_metrics_server(settings_, source);
+  metrics_address_ = to_string(metrics_->address());
   log_.info("serving metrics at {}", metrics_address_);
 }
 

@@ -30,7 +30,7 @@ class Runtime {
 
   /// Constructs `A(context, args...)` on the loop. Throws what that throws.
   template <class A, class... Args>
-  typename A::Handle spawn(Loop& loop, Args&&... args) {
+  A::Handle spawn(Loop& loop, Args&&... args) {
     return spawn_into<A>(actors_, loop, args...);
   }
 
@@ -38,7 +38,7 @@ class Runtime {
   Monitor& monitor(Role role, Loop& loop);
   bool is_in_hook() const;
   /// Throws `Error` if it cannot listen.
-  void serve_metrics(const MetricsEndpoint::Source& source);
+  void serve_metrics(const MetricsSource& source);
   std::string metrics_address() const { return metrics_address_; }
   /// Leaves the statistics of calls empty.
   Statistics statistics(Role role) const;
@@ -48,7 +48,7 @@ class Runtime {
 
  private:
   template <class A, class... Args>
-  typename A::Handle spawn_into(std::deque<ActorHost>& hosts, Loop& loop, Args&... args) {
+  A::Handle spawn_into(std::deque<ActorHost>& hosts, Loop& loop, Args&... args) {
     typename A::Handle handle;
     const Task spawn = [&] {
       ActorHost& host = hosts.emplace_back(loop, priorities_[&loop]);
@@ -70,7 +70,7 @@ class Runtime {
   std::deque<ActorHost> actors_;
   std::deque<ActorHost> monitor_actors_;  // These quit last, to see the events of the others.
   bool is_stopped_ = false;
-  std::optional<MetricsEndpoint> metrics_;
+  std::unique_ptr<HttpServer> metrics_;
   std::string metrics_address_;
 };
 

@@ -154,7 +154,7 @@ void Admission::fence_worker(const Member& worker) {
   request.mutable_fence_worker()->set_rank(worker.node.rank);
   const auto fence = fences_.emplace(fences_.end());
   *fence = state_.ask_all(Role::server, request,
-                          [this, fence](FanOut::Replies&) { fences_.erase(fence); });
+                          [this, fence](FanOut::Answers&) { fences_.erase(fence); });
 }
 
 void Admission::advance() {

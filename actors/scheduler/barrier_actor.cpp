@@ -137,15 +137,15 @@ void BarrierActor::release(Barrier& round, const Status& status) {
   state_.publish(BarrierReleased{round.name(), status});
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the caller's string may be in a dropped
-// round.
-void BarrierActor::drop_finished_rounds(std::string name) {
-  Rounds& rounds = barriers_[name];
+void BarrierActor::drop_finished_rounds(const std::string& name) {
+  const auto entry =
+      barriers_.try_emplace(name).first;  // `name` may be in a round that is dropped.
+  Rounds& rounds = entry->second;
   const auto is_finished = [](const Barrier& round) {
     return round.is_full() || (round.participants().count != 0 && !round.failure().ok());
   };
   while (!rounds.empty() && is_finished(rounds.front())) rounds.pop_front();
-  if (rounds.empty()) barriers_.erase(name);
+  if (rounds.empty()) barriers_.erase(entry);
 }
 
 }  // namespace shardwire

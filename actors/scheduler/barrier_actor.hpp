@@ -20,9 +20,8 @@ struct NodeGone {
 
 /// Holds callers at named barriers until their round is full or has failed.
 ///
-/// At a barrier without a count, a node's nth entry belongs to the nth round. A failed round is
-/// therefore kept until every node has entered it and got the error, so that the nodes stay in
-/// step.
+/// At a barrier without a count, a node's nth entry belongs to the nth round. To keep the nodes
+/// in step, a failed round is kept until every node has entered it and got the error.
 class BarrierActor final : public Actor {
  public:
   using Handle = shardwire::Handle<BarrierRequest, NodeGone>;
@@ -43,7 +42,7 @@ class BarrierActor final : public Actor {
   Status fail_on_conflict(Rounds& rounds, const BarrierParticipants& participants);
   Status check_can_fill(const BarrierParticipants& participants) const;
   void release(Barrier& round, const Status& status);
-  void drop_finished_rounds(std::string name);
+  void drop_finished_rounds(const std::string& name);
 
   SchedulerState& state_;
   HeldRequests held_;

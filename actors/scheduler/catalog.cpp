@@ -113,9 +113,9 @@ std::uint64_t Catalog::remove(Tables::iterator entry) {
 std::uint64_t Catalog::start_change(const wire::Header& request, const std::string& created_name) {
   const std::uint64_t key = ++last_change_;
   changes_[key].shards =
-      state_.ask_all(Role::server, request, [this, key, created_name](FanOut::Replies& replies) {
+      state_.ask_all(Role::server, request, [this, key, created_name](FanOut::Answers& answers) {
         const Change change = std::move(changes_.extract(key).mapped());
-        const Status status = first_failure(replies);
+        const Status status = first_failure(answers);
         Frame reply;
         if (const auto created = tables_.find(created_name); created != tables_.end()) {
           *reply.header.mutable_table() = entry_of(created->second.id, created->second.definition);

@@ -10,28 +10,24 @@ constexpr Duration report_time = std::chrono::seconds(1);
 
 void ClusterMonitorActor::on(TakeSnapshot& message) {
   if (state_.is_ending) return message.result->set_value(snapshot());
-  std::vector<PeerId> asked;
-  for (const auto& [node, member] : state_.members.all()) {
-    if (member.is_active()) asked.push_back(member.peer);
-  }
   const auto pending = pending_.insert(pending_.end(), {std::move(message.result), {}});
-  pending->nodes = FanOut(context(), [this, pending, asked](FanOut::Replies& replies) {
-    for (std::size_t i = 0; i < asked.size(); ++i) {
-      const Member* member = state_.members.active(asked[i]);
+  pending->nodes = FanOut(context(), [this, pending](FanOut::Answers& answers) {
+    for (const auto& [peer, fate, status, header] : answers) {
+      const Member* member = state_.members.active(peer);
       if (member == nullptr) continue;
-      if (replies[i].status.ok()) latest(*member) = replies[i].frame.header.node_survey();
-      latest(*member).set_state(replies[i].status.ok() ? NodeMetrics::UP : NodeMetrics::SILENT);
+      if (status.ok()) latest(*member) = header.node_survey();
+      latest(*member).set_state(status.ok() ? NodeMetrics::UP : NodeMetrics::SILENT);
     }
     pending->result->set_value(snapshot());
     pending_.erase(pending);
   });
-  wire::Header header;
-  header.set_stream(metrics_stream);
-  header.mutable_survey();
-  for (const PeerId peer : asked)
-    state_.endpoint.request(peer, {.frame = {header},
-                                   .deadline = loop().now() + report_time,
-                                   .then = pending->nodes.add(peer)});
+  wire::Header request;
+  request.set_stream(metrics_stream);
+  request.mutable_survey();
+  for (const auto& [node, member] : state_.members.all()) {
+    if (member.is_active())
+      pending->nodes.send(state_.endpoint, member.peer, request, loop().now() + report_time);
+  }
 }
 
 void ClusterMonitorActor::on(Request& request) {

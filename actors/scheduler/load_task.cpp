@@ -20,8 +20,8 @@ class LoadTask final : public JobTask {
     plan_.Clear();
     wire::Header read;
     *read.mutable_read_manifest() = request_;
-    ask({{shards().front(), read}}, [this](FanOut::Replies& replies) {
-      wire::Generation& generation = *replies.front().frame.header.mutable_generation();
+    ask({read}, [this](FanOut::Answers& answers) {
+      wire::Generation& generation = *answers.front().header.mutable_generation();
       answer_.mutable_generation()->set_number(generation.number());
       answer_.mutable_generation()->set_blob(std::move(*generation.mutable_blob()));
       *plan_.mutable_generation() = std::move(generation);
@@ -45,13 +45,13 @@ class LoadTask final : public JobTask {
 
   void prepare() {
     plan_.set_folder(request_.folder());
-    plan_.set_shards(static_cast<std::uint32_t>(shards().size()));
-    std::vector<SchedulerState::Ask> asks;
-    for (const PeerId shard : shards()) {
-      plan_.set_shard(static_cast<std::uint32_t>(asks.size()));
-      *asks.emplace_back(SchedulerState::Ask{shard, {}}).request.mutable_prepare_load() = plan_;
+    plan_.set_shards(static_cast<std::uint32_t>(shard_count()));
+    std::vector<wire::Header> requests(shard_count());
+    for (std::uint32_t shard = 0; shard < requests.size(); ++shard) {
+      plan_.set_shard(shard);
+      *requests[shard].mutable_prepare_load() = plan_;
     }
-    ask(std::move(asks), [this](FanOut::Replies&) { adopt(); });
+    ask(std::move(requests), [this](FanOut::Answers&) { adopt(); });
   }
 
   void adopt() {
@@ -71,7 +71,7 @@ class LoadTask final : public JobTask {
   void replace_rows() {
     wire::Header request;
     request.mutable_commit_load();
-    ask_shards(request, [this](FanOut::Replies&) {
+    ask(std::vector(shard_count(), request), [this](FanOut::Answers&) {
       state().context.log.info("loaded generation {} of {:?}", answer_.generation().number(),
                                request_.folder());
       finish({}, answer_);

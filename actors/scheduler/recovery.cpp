@@ -15,31 +15,29 @@ void Recovery::on_server_death(int rank, const Status& cause) {
 void Recovery::advance() {
   const ClusterMembership& members = state_.members;
   if (fan_out_.is_open() || members.outage().ok() || !members.has_all_servers()) return;
-  std::vector<SchedulerState::Ask> asks;
-  std::vector<PeerId> asked;
-  for (const auto& [node, cause] : members.deaths()) {
-    if (node.role != Role::server) continue;
-    for (const PeerId shard : members.peers(Role::server, node.rank)) {
-      for (wire::TableEntry& table : catalog_.entries()) {
-        table.set_lost(true);
-        *asks.emplace_back(SchedulerState::Ask{shard, {}}).request.mutable_create_table() =
-            std::move(table);
-        asked.push_back(shard);
-      }
-    }
-  }
-  fan_out_ = state_.ask(std::move(asks), [this, asked](FanOut::Replies& replies) {
-    for (std::size_t i = 0; i < replies.size(); ++i) {
-      if (!replies[i].status.ok()) return reject_(asked[i], replies[i].status);
+  fan_out_ = state_.gather([this](FanOut::Answers& answers) {
+    for (const FanOut::Answer& answer : answers) {
+      if (!answer.status.ok()) return reject_(answer.target, answer.status);
     }
     tell_workers();
   });
+  for (const auto& [node, cause] : members.deaths()) {
+    if (node.role != Role::server) continue;
+    for (const PeerId shard : members.peers(Role::server, node.rank)) {
+      for (const wire::TableEntry& table : catalog_.entries()) {
+        wire::Header request;
+        *request.mutable_create_table() = table;
+        request.mutable_create_table()->set_lost(true);
+        fan_out_.send(state_.endpoint, shard, std::move(request));
+      }
+    }
+  }
 }
 
 void Recovery::tell_workers() {
   wire::Header news;
   *news.mutable_servers_replaced() = state_.members.describe(true);
-  fan_out_ = state_.ask_all(Role::worker, news, [this](FanOut::Replies&) {
+  fan_out_ = state_.ask_all(Role::worker, news, [this](FanOut::Answers&) {
     state_.members.end_outage();
     state_.context.log.info("every dead server has been replaced");
   });

@@ -11,8 +11,7 @@ class Recovery {
  public:
   using Reject = std::function<void(PeerId shard, const Status& cause)>;
 
-  /// `reject` is called if a replacement cannot create the tables. It must declare that server
-  /// dead.
+  /// `reject` must declare a server dead. It is called if a replacement cannot create the tables.
   Recovery(SchedulerState& state, const Catalog& catalog, Reject reject)
       : state_(state), catalog_(catalog), reject_(std::move(reject)) {}
 

@@ -18,9 +18,8 @@ class SaveTask final : public JobTask {
   void begin() override {
     wire::Header lock;
     lock.set_lock_folder(request_.folder());
-    ask({{shards().front(), lock}}, [this](FanOut::Replies& replies) {
-      write_layers(replies.front().frame.header.generation());
-    });
+    ask({lock},
+        [this](FanOut::Answers& answers) { write_layers(answers.front().header.generation()); });
   }
 
   void write_layers(const wire::Generation& newest) {
@@ -29,10 +28,9 @@ class SaveTask final : public JobTask {
     generation_.set_partitions(state().members.shape().partitions);
     tables_ = catalog().entries();
 
-    std::vector<SchedulerState::Ask> asks;
-    for (int shard = 0; std::cmp_less(shard, shards().size()); ++shard) {
-      wire::WriteLayer& write = *asks.emplace_back(SchedulerState::Ask{shards()[shard], {}})
-                                     .request.mutable_write_layer();
+    std::vector<wire::Header> requests(shard_count());
+    for (int shard = 0; std::cmp_less(shard, shard_count()); ++shard) {
+      wire::WriteLayer& write = *requests[shard].mutable_write_layer();
       write.set_folder(request_.folder());
       write.set_shard(shard);
       write.mutable_layer()->set_generation(generation_.number());
@@ -46,23 +44,23 @@ class SaveTask final : public JobTask {
       }
       *layers.Add() = write.layer();
     }
-    ask(std::move(asks), [this](FanOut::Replies& replies) { publish(replies); });
+    ask(std::move(requests), [this](FanOut::Answers& answers) { publish(answers); });
   }
 
-  void publish(const FanOut::Replies& replies) {
+  void publish(const FanOut::Answers& answers) {
     for (int shard = 0; shard < generation_.shards_size(); ++shard) {
-      const wire::LayerWritten& written = replies[shard].frame.header.layer_written();
+      const wire::LayerWritten& written = answers[shard].header.layer_written();
       auto& layers = *generation_.mutable_shards(shard)->mutable_layers();
       layers.rbegin()->set_size(written.size());
       if (written.whole()) layers.DeleteSubrange(0, layers.size() - 1);
     }
-    for (int table = 0; std::cmp_less(table, tables_.size()); ++table) list_table(table, replies);
+    for (int table = 0; std::cmp_less(table, tables_.size()); ++table) list_table(table, answers);
 
     commit();
     wire::Header request;
     *request.mutable_publish()->mutable_generation() = generation_;
     request.mutable_publish()->set_keep(request_.keep());
-    ask({{shards().front(), request}}, [this](FanOut::Replies&) {
+    ask({request}, [this](FanOut::Answers&) {
       state().context.log.info("saved generation {} in {:?}", generation_.number(),
                                request_.folder());
       state().publish(CheckpointSaved{request_.folder(), generation_.number()});
@@ -70,15 +68,15 @@ class SaveTask final : public JobTask {
     });
   }
 
-  void list_table(int number, const FanOut::Replies& replies) {
+  void list_table(int number, const FanOut::Answers& answers) {
     const wire::TableEntry& table = tables_[number];
     wire::Generation::Table entry;
     *entry.mutable_definition() = table.definition();
     auto& steps = *entry.mutable_steps();
     if (counts_steps(from_wire(table.definition()).value().optimizer))
       steps.Resize(static_cast<int>(state().members.shape().workers), 0);
-    for (const Reply& reply : replies) {
-      const auto& written = reply.frame.header.layer_written().tables();
+    for (const FanOut::Answer& answer : answers) {
+      const auto& written = answer.header.layer_written().tables();
       if (number >= written.size() || written[number].was_dropped()) return;
       const wire::LayerWritten::Table& part = written[number];
       entry.set_rows(entry.rows() + part.rows());

@@ -214,13 +214,11 @@ void SchedulerActor::shut_down(const Status& cause) {
   wire::Header request;
   wire::Shutdown& shutdown = *request.mutable_shutdown();
   if (!cause.ok()) *shutdown.mutable_cause() = to_wire(cause);
-  shutdown_ = FanOut(context(), [this](FanOut::Replies& replies) {
-    if (outcome_.ok()) outcome_ = first_failure(replies);
+  shutdown_ = FanOut(context(), [this](FanOut::Answers& answers) {
+    if (outcome_.ok()) outcome_ = first_failure(answers);
   });
   for (const PeerId shard : state_.members.peers(Role::server))
-    state_.endpoint.request(shard, {.frame = {request},
-                                    .deadline = loop().now() + shutdown_time,
-                                    .then = shutdown_.add(shard)});
+    shutdown_.send(state_.endpoint, shard, request, loop().now() + shutdown_time);
 }
 
 }  // namespace shardwire

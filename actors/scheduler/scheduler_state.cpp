@@ -4,19 +4,16 @@
 
 namespace shardwire {
 
-FanOut SchedulerState::ask(std::vector<Ask> asks, FanOut::Then then) {
-  FanOut fan_out(context, [this, then = std::move(then)](FanOut::Replies& replies) {
-    if (!is_ending) then(replies);
-  });
-  for (auto& [peer, request] : asks)
-    endpoint.request(peer, {.frame = {std::move(request)}, .then = fan_out.add(peer)});
-  return fan_out;
+FanOut SchedulerState::gather(FanOut::Then then) const {
+  return {context, [this, then = std::move(then)](FanOut::Answers& answers) {
+            if (!is_ending) then(answers);
+          }};
 }
 
 FanOut SchedulerState::ask_all(Role role, const wire::Header& request, FanOut::Then then) {
-  std::vector<Ask> asks;
-  for (const PeerId peer : members.peers(role)) asks.push_back({peer, request});
-  return ask(std::move(asks), std::move(then));
+  FanOut fan_out = gather(std::move(then));
+  for (const PeerId peer : members.peers(role)) fan_out.send(endpoint, peer, request);
+  return fan_out;
 }
 
 void SchedulerState::tell_all(Role role, const wire::Header& request) {

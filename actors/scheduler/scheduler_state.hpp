@@ -11,17 +11,13 @@ inline Status job_has_ended() { return {Code::closed, "the job has ended"}; }
 
 /// What the scheduler actor shares with its parts, and with the other actors on its loop.
 struct SchedulerState {
-  struct Ask {
-    PeerId peer;
-    wire::Header request;
-  };
-
   SchedulerState(const Context& scheduler, JobShape shape, Monitor& own_monitor)
       : context(scheduler), monitor(own_monitor), members(shape) {}
 
-  /// Sends the requests, and runs `then` with their replies unless the job ends first. They have no
-  /// deadline, because a node that never answers is declared dead in the end.
-  [[nodiscard]] FanOut ask(std::vector<Ask> asks, FanOut::Then then);
+  /// A fan-out whose `then` is skipped if the job ends first. Its requests need no deadline,
+  /// because a node that never answers is declared dead in the end.
+  [[nodiscard]] FanOut gather(FanOut::Then then) const;
+  /// Sends a request to all active nodes of a role, and gathers their answers.
   [[nodiscard]] FanOut ask_all(Role role, const wire::Header& request, FanOut::Then then);
   /// Sends a request to all active nodes of a role, and ignores their replies.
   void tell_all(Role role, const wire::Header& request);

@@ -73,8 +73,8 @@ void StepCoordinator::apply() {
     table.set_number(catalog_.next_step_number(id));
   }
   if (!request.has_step()) return std::exchange(applying_, nullptr)->release({});
-  shards_ = state_.ask_all(Role::server, request, [this](FanOut::Replies& replies) {
-    Status outcome = first_failure(replies);
+  shards_ = state_.ask_all(Role::server, request, [this](FanOut::Answers& answers) {
+    Status outcome = first_failure(answers);
     if (!outcome.ok())
       outcome = {outcome.code(), outcome.message(), true};  // Other shards applied it.
     std::exchange(applying_, nullptr)->release(outcome);

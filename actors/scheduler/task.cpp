@@ -20,7 +20,7 @@ class LossTask final : public JobTask {
     commit();
     wire::Header request;
     request.set_accept_loss(0);
-    ask_shards(request, [this](FanOut::Replies&) { finish({}); });
+    ask(std::vector(shard_count(), request), [this](FanOut::Answers&) { finish({}); });
   }
 };
 
@@ -70,42 +70,34 @@ void JobTask::stop_attempt() {
   is_done_ = request_->is_answered();
 }
 
-void JobTask::ask(std::vector<SchedulerState::Ask> asks, FanOut::Then then) {
-  fan_out_ = state_.ask(std::move(asks), [this, then = std::move(then)](FanOut::Replies& replies) {
-    const auto is_lost = [](const Reply& reply) { return reply.fate != Reply::Fate::answered; };
-    if (repairs_loss() && std::ranges::any_of(replies, is_lost)) return stop_attempt();
-    for (const Reply& reply : replies) {
-      if (reply.status.ok()) continue;
+void JobTask::ask(std::vector<wire::Header> requests, FanOut::Then then) {
+  fan_out_ = state_.gather([this, then = std::move(then)](FanOut::Answers& answers) {
+    const auto is_lost = [](const auto& answer) { return answer.fate != Reply::Fate::answered; };
+    if (repairs_loss() && std::ranges::any_of(answers, is_lost)) return stop_attempt();
+    for (const FanOut::Answer& answer : answers) {
+      if (answer.status.ok()) continue;
       // A save is published by a single shard, which knows whether it took effect.
-      if (!repairs_loss() && !is_lost(reply)) may_have_applied_ = reply.status.may_have_applied();
-      return finish(reply.status);
+      if (!repairs_loss() && !is_lost(answer)) may_have_applied_ = answer.status.may_have_applied();
+      return finish(answer.status);
     }
-    then(replies);
+    then(answers);
   });
-}
-
-std::vector<SchedulerState::Ask> JobTask::to_each_shard(const wire::Header& request) const {
-  std::vector<SchedulerState::Ask> asks;
-  asks.reserve(shards_.size());
-  for (const PeerId shard : shards_) asks.push_back({shard, request});
-  return asks;
-}
-
-void JobTask::ask_shards(const wire::Header& request, FanOut::Then then) {
-  ask(to_each_shard(request), std::move(then));
+  for (std::size_t shard = 0; shard < requests.size(); ++shard)
+    fan_out_.send(state_.endpoint, shards_.at(shard), std::move(requests[shard]));
 }
 
 void JobTask::tell_workers(const wire::Header& news, Task then) {
   fan_out_ =
-      state_.ask_all(Role::worker, news, [then = std::move(then)](FanOut::Replies&) { then(); });
+      state_.ask_all(Role::worker, news, [then = std::move(then)](FanOut::Answers&) { then(); });
 }
 
 void JobTask::finish(const Status& outcome, wire::Header reply) {
   outcome_.emplace(outcome, std::move(reply));
-  fan_out_ = state_.ask(to_each_shard(end_of_task()), [this](FanOut::Replies&) {
+  fan_out_ = state_.gather([this](FanOut::Answers&) {
     answer(outcome_->first, outcome_->second);
     is_done_ = true;
   });
+  for (const PeerId shard : shards_) fan_out_.send(state_.endpoint, shard, end_of_task());
 }
 
 void JobTask::answer(const Status& outcome, const wire::Header& reply) {

@@ -31,9 +31,8 @@ class JobTask {
  protected:
   virtual void begin() = 0;
 
-  /// `then` runs if all requests succeed. Otherwise the task ends or starts over.
-  void ask(std::vector<SchedulerState::Ask> asks, FanOut::Then then);
-  void ask_shards(const wire::Header& request, FanOut::Then then);
+  /// Sends request i to shard i. `then` runs if all succeed. Otherwise the task ends or restarts.
+  void ask(std::vector<wire::Header> requests, FanOut::Then then);
   /// `then` runs when each worker has answered or gone.
   void tell_workers(const wire::Header& news, Task then);
   /// Marks the point after which the task takes effect, or may have.
@@ -42,10 +41,9 @@ class JobTask {
 
   SchedulerState& state() const { return state_; }
   Catalog& catalog() const { return catalog_; }
-  const std::vector<PeerId>& shards() const { return shards_; }
+  std::size_t shard_count() const { return shards_.size(); }
 
  private:
-  std::vector<SchedulerState::Ask> to_each_shard(const wire::Header& request) const;
   Status timeout() const;
   void stop_attempt();
   void answer(const Status& outcome, const wire::Header& reply);

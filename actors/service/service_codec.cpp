@@ -6,12 +6,6 @@
 
 namespace shardwire {
 
-std::string to_string(const NodeId& node) {
-  if (node.role == Role::scheduler) return "the scheduler";
-  if (node.role == Role::worker) return fmt::format("worker {}", node.rank);
-  return fmt::format("server {} (shard {})", node.rank, node.shard);
-}
-
 std::uint64_t stream_of_service(std::string_view name) {
   return first_service_stream | (XXH3_64bits(name.data(), name.size()) >> 2U);
 }

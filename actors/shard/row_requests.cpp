@@ -11,6 +11,10 @@ namespace {
 
 using wire::Batch;
 
+Status malformed_request() {
+  return {Code::protocol_error, "a shard received a malformed request"};
+}
+
 std::optional<Write::Kind> write_kind(Batch::Operation operation) {
   switch (operation) {
     case Batch::PUT:
@@ -173,10 +177,6 @@ Status run_scan(RowTable& table, ScanPosition position, Frame& reply) {
 }
 
 }  // namespace
-
-Status malformed_request() {
-  return {Code::protocol_error, "a shard received a malformed request"};
-}
 
 std::size_t bytes_of(const Batch& batch, std::size_t keys, std::size_t dim) {
   std::size_t rows = batch.operation() == Batch::UPDATE_AND_PULL ? 2 : 1;

@@ -12,6 +12,4 @@ Status serve_rows(TableShard& table, const Request& request, Frame& reply);
 /// The bytes of keys and rows that a batch transfers, in both directions.
 std::size_t bytes_of(const wire::Batch& batch, std::size_t keys, std::size_t dim);
 
-Status malformed_request();  ///< The error for a malformed request.
-
 }  // namespace shardwire

@@ -266,8 +266,7 @@ void WorkerActor::end(OpenCall& open) {
   if (call->kind() == Call::Kind::save) saves_.erase(call->id());
   if (call->kind() == Call::Kind::step) {
     steps_.erase(call->id());
-    // If a step fails, so do the calls behind it. They would read stale rows, or add to the wrong
-    // step.
+    // The calls behind a failed step fail too. They would read stale rows or add to the wrong step.
     for (auto it = synchronous_.upper_bound(call->id()); !status.ok() && it != synchronous_.end();
          ++it)
       calls_.at(*it).status =

@@ -7,8 +7,7 @@
 namespace shardwire {
 
 /// Sends each call's requests to the shards, the scheduler or other workers, and ends the call when
-/// their replies are in. It holds a call back until the earlier calls that it depends on have
-/// ended.
+/// their replies are in. It holds a call back while an earlier call that it depends on is open.
 class WorkerActor final : public Actor {
  public:
   using Handle = shardwire::Handle<Submit, Cancel, Request, PeerLost, LinkChanged>;

@@ -58,7 +58,7 @@ struct BuildingBlocks : testing::Test {
   void fan_out_to(std::uint64_t count) {
     act([&] {
       fan_out =
-          FanOut(actor->context(), [this](FanOut::Replies& all) { replies = std::move(all); });
+          FanOut(actor->context(), [this](FanOut::Answers& all) { replies = std::move(all); });
       for (std::uint64_t task = 0; task < count; ++task)
         actor->endpoint.request(actor->peer, {.frame = {save_request(task)},
                                               .deadline = simulation.now() + 1min,
@@ -73,7 +73,7 @@ struct BuildingBlocks : testing::Test {
   HoldingActor* actor = nullptr;
   HoldingActor::Handle handle = runtime.spawn<HoldingActor>(runtime.add_loop(), actor);
   FanOut fan_out;
-  std::optional<FanOut::Replies> replies;
+  std::optional<FanOut::Answers> replies;
 };
 
 TEST_F(BuildingBlocks, AnAlarmIsCancelledEvenIfItIsAlreadyInTheMailbox) {

@@ -5,7 +5,7 @@
 namespace shardwire {
 
 void send_to_barrier_actor(const BarrierActor::Handle& barriers) {
-#if defined(WRONG_MESSAGE)
+#ifdef WRONG_MESSAGE
   barriers.send(EnterBarrier{});
 #elif defined(WRONG_HOT_MESSAGE)
   barriers.send(Submit{});
