@@ -4,7 +4,6 @@
 #include <set>
 #include <thread>
 
-#include "actors/requests/barrier_call.hpp"
 #include "actors/requests/batch_plan.hpp"
 #include "actors/requests/slots_memory.hpp"
 #include "actors/worker/session.hpp"
@@ -148,10 +147,6 @@ Rpc Worker::flush(CallOptions options) const {
   const auto call = std::make_shared<ControlCall>(session_, Call::Kind::flush, "flush", options);
   call->label = {"flush"};
   return session_->submit(call);
-}
-
-Rpc Worker::barrier(std::string_view name, const BarrierOptions& options) const {
-  return BarrierCall::start(session_, name, options);
 }
 
 Group Worker::world() const { return {session_, session_->world()}; }

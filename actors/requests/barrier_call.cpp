@@ -1,4 +1,4 @@
-#include "actors/requests/barrier_call.hpp"
+#include <shardwire/worker.hpp>
 
 #include "actors/protocol/barrier_participants.hpp"
 #include "actors/worker/session.hpp"
@@ -12,39 +12,41 @@ namespace {
 constexpr std::size_t max_open_barriers = 1000;
 static_assert(max_open_barriers < stream_credit_bytes / request_overhead_bytes);
 
+/// Enters a named barrier. If the call is given up, the round fails for all who wait in it.
+class BarrierCall final : public ControlCall {
+ public:
+  using ControlCall::ControlCall;
+
+  Status absorb(std::size_t /*part*/, Frame& reply) override {
+    if (reply.header.has_directory())
+      session_of(*this).set_restart_counts(RestartCounts(reply.header.directory()));
+    return {};
+  }
+
+ private:
+  void conclude(const Status& /*status*/) override { --session_of(*this).barriers().open; }
+};
+
 }  // namespace
 
-Rpc BarrierCall::start(const std::shared_ptr<Session>& session, std::string_view name,
-                       const BarrierOptions& options) {
+Rpc Worker::barrier(std::string_view name, const BarrierOptions& options) const {
   const auto entry = barrier_entry(Role::worker, name, options);
-  const auto call = std::make_shared<BarrierCall>(session, name.substr(0, max_name_bytes),
-                                                  CallOptions{options.timeout});
+  const auto call = std::make_shared<BarrierCall>(
+      session_, Call::Kind::flush, fmt::format("barrier {:?}", name.substr(0, max_name_bytes)),
+      CallOptions{options.timeout});
+  call->label = {"barrier"};
   Status checked = entry.status();
   if (checked.ok()) {
     wire::Header request;
     request.set_stream(barrier_stream);
     *request.mutable_enter_barrier() = entry.value();
-    request.mutable_enter_barrier()->set_call(++session->barriers().entered);
+    request.mutable_enter_barrier()->set_call(++session_->barriers().entered);
     call->ask_scheduler(request);
   }
-  if (++session->barriers().open > max_open_barriers) {
+  if (++session_->barriers().open > max_open_barriers) {
     checked = failure(Code::limit_reached, "a worker may wait at {} barriers", max_open_barriers);
   }
-  return session->submit(call, std::move(checked));
+  return session_->submit(call, std::move(checked));
 }
-
-BarrierCall::BarrierCall(const std::shared_ptr<Session>& session, std::string_view name,
-                         CallOptions options)
-    : ControlCall(session, Kind::flush, fmt::format("barrier {:?}", name), options) {
-  label = {"barrier"};
-}
-
-Status BarrierCall::absorb(std::size_t /*part*/, Frame& reply) {
-  if (reply.header.has_directory())
-    session_of(*this).set_restart_counts(RestartCounts(reply.header.directory()));
-  return {};
-}
-
-void BarrierCall::conclude(const Status& /*status*/) { --session_of(*this).barriers().open; }
 
 }  // namespace shardwire
