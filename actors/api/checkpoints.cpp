@@ -10,16 +10,9 @@ namespace {
 /// A call that runs as a scheduler task, and cancels the task if it is cancelled or times out.
 class TaskCall final : public ControlCall {
  public:
-  TaskCall(const std::shared_ptr<Session>& session, Kind kind, std::string subject,
-           CallOptions options)
-      : ControlCall(session, kind, std::move(subject), options), task_(session->next_task()) {}
-
-  std::uint64_t task() const { return task_; }
+  using ControlCall::ControlCall;
 
   bool has_effects() const override { return true; }
-
- private:
-  std::uint64_t task_;
 };
 
 /// Stores `folder` in `name` as an absolute path, since the servers' working directories may
@@ -55,7 +48,7 @@ Rpc Worker::save(const std::filesystem::path& folder, const SaveOptions& options
   }
   wire::Header request;
   wire::Save& save = *request.mutable_save();
-  save.set_task(call->task());
+  save.set_task(session_->next_task());
   save.set_blob(options.blob);
   save.set_incremental(options.incremental);
   save.set_keep(options.keep);
@@ -73,7 +66,7 @@ detail::Started<Loaded> detail::Starts::load(const Worker& worker,
   call->label = {"load"};
   wire::Header request;
   wire::Load& load = *request.mutable_load();
-  load.set_task(call->task());
+  load.set_task(worker.session_->next_task());
   if (options.generation) load.set_generation(*options.generation);
   Status status = make_absolute(folder, *load.mutable_folder());
   call->ask_scheduler(request);
@@ -91,7 +84,7 @@ Status Worker::accept_loss(CallOptions options) const {
   const auto call =
       std::make_shared<TaskCall>(session_, Call::Kind::after_writes, "accept_loss", options);
   wire::Header request;
-  request.set_accept_loss(call->task());
+  request.set_accept_loss(session_->next_task());
   call->ask_scheduler(request);
   return session_->run(call);
 }
