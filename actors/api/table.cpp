@@ -11,10 +11,11 @@ namespace {
 
 using wire::Batch;
 
-std::shared_ptr<ControlCall> table_call(const std::shared_ptr<Session>& session, Call::Kind kind,
-                                        std::string_view verb, const OpenTable& table,
-                                        std::uint8_t priority, CallOptions options) {
-  auto call = std::make_shared<ControlCall>(
+template <class TableCall = ControlCall>
+std::shared_ptr<TableCall> table_call(const std::shared_ptr<Session>& session, Call::Kind kind,
+                                      std::string_view verb, const OpenTable& table,
+                                      std::uint8_t priority, CallOptions options) {
+  auto call = std::make_shared<TableCall>(
       session, kind, fmt::format("{} of table {:?}", verb, table.definition.name), options);
   call->label = {verb, table.definition.name};
   call->priority = priority;
@@ -29,13 +30,10 @@ Rpc start_batch(const std::shared_ptr<Session>& session, const std::shared_ptr<O
 
 class ScanCall final : public ControlCall {
  public:
-  ScanCall(const std::shared_ptr<Session>& session, const OpenTable& table, std::size_t shard,
-           std::uint64_t position, CallOptions options)
-      : ControlCall(session, Kind::read, fmt::format("scan of table {:?}", table.definition.name),
-                    options),
-        dim_(table.definition.dim) {
-    label = {"scan", table.definition.name};
-    is_synchronous = table.is_synchronous();
+  using ControlCall::ControlCall;
+
+  void ask_shard(std::size_t shard, const OpenTable& table, std::uint64_t position) {
+    dim_ = table.definition.dim;
     wire::Header& request = add_part(shard).frame.header;
     request.set_stream(table.id);
     request.set_scan_from(position);
@@ -52,7 +50,7 @@ class ScanCall final : public ControlCall {
   const RowBatch& batch() const { return batch_; }
 
  private:
-  std::size_t dim_;
+  std::size_t dim_ = 0;
   RowBatch batch_;
 };
 
@@ -152,8 +150,8 @@ Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
     return RowBatch();
   }
   const auto call =
-      std::make_shared<ScanCall>(session_, *table_, cursor.shard_, cursor.position_, options);
-  call->priority = priority_;
+      table_call<ScanCall>(session_, Call::Kind::read, "scan", *table_, priority_, options);
+  call->ask_shard(cursor.shard_, *table_, cursor.position_);
   if (Status status = session_->run(call); !status.ok()) return status;
   cursor.position_ = call->replies().front().scan_next();
   cursor.done_ = cursor.position_ == 0 && ++cursor.shard_ == shards;
