@@ -92,12 +92,14 @@ Rpc Table::update(std::span<const Key> keys, Rows<const float> gradients,
 }
 
 Rpc Table::pull_bags(const Bags& bags, std::span<float> vectors, const PullOptions& options) const {
-  return RowCall::start(BagCall::make(session_, table_, priority_, bags, vectors, options));
+  return RowCall::start(
+      std::make_shared<BagCall>(session_, table_, priority_, bags, vectors, options));
 }
 
 Rpc Table::update_bags(const Bags& bags, std::span<const float> gradients,
                        const WireOptions& options) const {
-  return RowCall::start(BagCall::make(session_, table_, priority_, bags, gradients, options));
+  return RowCall::start(
+      std::make_shared<BagCall>(session_, table_, priority_, bags, gradients, options));
 }
 
 Rpc Table::update_and_pull(std::span<const Key> keys, Rows<const float> gradients, Rows<float> rows,

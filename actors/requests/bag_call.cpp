@@ -8,39 +8,28 @@
 
 namespace shardwire {
 
-std::shared_ptr<BagCall> BagCall::make(std::shared_ptr<Session> session,
-                                       std::shared_ptr<OpenTable> table, std::uint8_t priority,
-                                       const Bags& bags, std::span<float> vectors,
-                                       const PullOptions& options) {
-  auto call = std::make_shared<BagCall>(std::move(session), std::move(table),
-                                        options.create ? wire::Batch::PULL : wire::Batch::PEEK,
-                                        bags, WireOptions{options.timeout, options.wire});
-  call->priority = priority;
-  call->vectors_ = vectors;
-  call->wants_found_ = !options.found.empty();
-  return call;
-}
-
-std::shared_ptr<BagCall> BagCall::make(std::shared_ptr<Session> session,
-                                       std::shared_ptr<OpenTable> table, std::uint8_t priority,
-                                       const Bags& bags, std::span<const float> gradients,
-                                       const WireOptions& options) {
-  auto call = std::make_shared<BagCall>(std::move(session), std::move(table), wire::Batch::UPDATE,
-                                        bags, options);
-  call->priority = priority;
-  call->gradients_ = gradients;
-  return call;
+BagCall::BagCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
+                 std::uint8_t call_priority, const Bags& bags, std::span<float> vectors,
+                 const PullOptions& options)
+    : BagCall(std::move(session), std::move(table), call_priority, bags, {},
+              WireOptions{options.timeout, options.wire},
+              options.create ? wire::Batch::PULL : wire::Batch::PEEK) {
+  vectors_ = vectors;
+  wants_found_ = !options.found.empty();
 }
 
 BagCall::BagCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
-                 wire::Batch::Operation operation, const Bags& bags, const WireOptions& options)
+                 std::uint8_t call_priority, const Bags& bags, std::span<const float> gradients,
+                 const WireOptions& options, wire::Batch::Operation operation)
     : JointCall(std::move(session), kind_of(operation), options.timeout),
       table_(std::move(table)),
       dim_(table_->definition.dim),
       operation_(operation),
       narrow_(session_of(*this).narrows(options.wire)),
-      bags_(bags) {
+      bags_(bags),
+      gradients_(gradients) {
   label = {writes() ? "update_bags" : "pull_bags", table_->definition.name};
+  priority = call_priority;
   is_synchronous = table_->is_synchronous();
 }
 

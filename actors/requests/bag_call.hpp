@@ -9,17 +9,13 @@ namespace shardwire {
 /// member `BatchCall` transfers the rows and this call pools them locally.
 class BagCall final : public JointCall {
  public:
-  static std::shared_ptr<BagCall> make(std::shared_ptr<Session> session,
-                                       std::shared_ptr<OpenTable> table, std::uint8_t priority,
-                                       const Bags& bags, std::span<float> vectors,
-                                       const PullOptions& options);
-  static std::shared_ptr<BagCall> make(std::shared_ptr<Session> session,
-                                       std::shared_ptr<OpenTable> table, std::uint8_t priority,
-                                       const Bags& bags, std::span<const float> gradients,
-                                       const WireOptions& options);
-
   BagCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
-          wire::Batch::Operation operation, const Bags& bags, const WireOptions& options);
+          std::uint8_t call_priority, const Bags& bags, std::span<float> vectors,
+          const PullOptions& options);
+  /// An update, unless the constructor above passes another `operation`.
+  BagCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table,
+          std::uint8_t call_priority, const Bags& bags, std::span<const float> gradients,
+          const WireOptions& options, wire::Batch::Operation operation = wire::Batch::UPDATE);
 
   Status check() override;
   void make_parts() override;

@@ -41,7 +41,8 @@ Rpc JointCall::start(const std::shared_ptr<Session>& session,
     if (table.session_ != session)
       return session->submit(call, {Code::invalid_argument, "a table handle is another worker's"});
     if (const Bags* bags = std::get_if<Bags>(&keys)) {
-      call->add(BagCall::make(session, table.table_, table.priority_, *bags, rows, options));
+      call->add(
+          std::make_shared<BagCall>(session, table.table_, table.priority_, *bags, rows, options));
     } else {
       call->add(
           make_recycled<BatchCall>(session, table.table_, table.priority_,
