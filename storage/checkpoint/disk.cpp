@@ -48,23 +48,6 @@ class RealFile final : public Disk::File {
   std::uint64_t size_ = 0;
 };
 
-class FileLock {
- public:
-  explicit FileLock(const Disk::Path& path) : file_(open_or_throw(path, O_RDWR | O_CREAT)) {
-    if (flock(file_.get(), LOCK_EX | LOCK_NB) == 0) return;
-    if (errno == EWOULDBLOCK)
-      fail(Code::busy, "another job, or a frozen server, holds the lock {:?}", path.native());
-    // Some cluster file systems have no locks, which is no reason to refuse a save.
-    throw_unless(errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK, "lock", path);
-  }
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
-  ~FileLock() { flock(file_.get(), LOCK_UN); }  // A forked child may share the descriptor.
-
- private:
-  Descriptor file_;
-};
-
 class RealDisk final : public Disk {
  public:
   void make_folder(const Path& folder) override {
@@ -98,7 +81,17 @@ class RealDisk final : public Disk {
     return sizes;
   }
 
-  std::shared_ptr<void> lock(const Path& file) override { return std::make_shared<FileLock>(file); }
+  std::shared_ptr<void> lock(const Path& file) override {
+    const auto opened = std::make_shared<Descriptor>(open_or_throw(file, O_RDWR | O_CREAT));
+    if (flock(opened->get(), LOCK_EX | LOCK_NB) != 0) {
+      if (errno == EWOULDBLOCK)
+        fail(Code::busy, "another job, or a frozen server, holds the lock {:?}", file.native());
+      // Some cluster file systems have no locks, which is no reason to refuse a save.
+      throw_unless(errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK, "lock", file);
+    }
+    // Closing is not enough, because a forked child may share the descriptor.
+    return {opened.get(), [opened](void*) { flock(opened->get(), LOCK_UN); }};
+  }
 
   std::unique_ptr<File> create(const Path& file) override {
     return std::make_unique<RealFile>(file);
