@@ -48,8 +48,7 @@ Result<Worker> join_as_worker(const Platform& platform, const Launch& launch) {
   if (launch.hosts_scheduler && !launch.hosts_server && *session->settings().servers != 0) {
     session->log().warn(
         "`servers` is set, so no worker hosts a server. Waiting for {} of `shardwire server "
-        "--scheduler "
-        "{}`",
+        "--scheduler {}`",
         *session->settings().servers, *launch.settings.scheduler);
   }
   session->host(std::move(hosted));

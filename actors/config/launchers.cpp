@@ -124,8 +124,7 @@ void refuse_unreadable_launcher() {
       fail(Code::invalid_argument,
            "{}={} shows that a launcher started several processes, but the variables do not give "
            "this process's rank and the world size. {} To run a job of its own, give `join` an "
-           "empty "
-           "`scheduler`",
+           "empty `scheduler`",
            variable, env_text(variable),
            is_set("LOCAL_RANK") || is_set("NODE_RANK")
                ? "Under Lightning, use the ddp strategy, join in `setup`, and with several hosts "

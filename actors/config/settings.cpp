@@ -6,10 +6,9 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
 #include <variant>
 
-#include "proto/failure.hpp"
+#include "actors/config/variables.hpp"
 #include "storage/schema/overloaded.hpp"
 #include "storage/schema/partitioner.hpp"
 
@@ -185,9 +184,8 @@ Result<Settings> resolve(Settings settings) {
       auto& value = settings.*field;
       if (value) return within(setting.name, check(setting, *value));
       const std::string variable = variable_of(setting);
-      if (const char* text = std::getenv(variable.c_str()); text != nullptr && *text != '\0') {
+      if (const std::string text = env_text(variable.c_str()); !text.empty())
         return within(variable, parse(setting, text, value));
-      }
       return setting.name == "rank" ? Status() : parse(setting, setting.default_text, value);
     });
     if (!status.ok()) return status;
