@@ -13,10 +13,11 @@ using Ip = boost::asio::ip::tcp;  // Only used to resolve and hold addresses.
 
 constexpr int resolve_ms = 2000;
 constexpr int backlog = 1024;
-// A write to a dead host fails after 7 tries of 4 us * 2^16 each. 7 retries would mean "forever".
+// A write to a dead host fails after 7 tries of 4 us * 2^16 each.
 constexpr std::uint8_t ack_timeout = 16;
 constexpr std::uint8_t retries = 6;
-// Has the peer's device retry forever: a busy loop's shared receive queue may stay empty for long.
+// For `rnr_retry_count` only, 7 means "retry forever". The peer's device must do that, because a
+// busy loop's shared receive queue may stay empty for long.
 constexpr std::uint8_t retry_until_ready = 7;
 // The InfiniBand connection manager's reject codes, and the most text that a rejection can carry.
 constexpr int nobody_listens = 8;
