@@ -12,16 +12,16 @@ namespace shardwire::rdma {
 class Registration {
  public:
   explicit Registration(Owned<ibv_mr> region) : region_(std::move(region)) {
-    total_bytes_ += region_->length;
+    registered_bytes += region_->length;
   }
   Registration(Registration&&) noexcept = default;
   Registration& operator=(Registration&&) = delete;
   ~Registration() {
-    if (region_) total_bytes_ -= region_->length;
+    if (region_) registered_bytes -= region_->length;
   }
 
   /// The total size of all registrations in this process.
-  static std::size_t total_bytes() { return total_bytes_; }
+  static std::size_t total_bytes() { return registered_bytes; }
 
   std::uint32_t local_key() const { return region_->lkey; }
   std::uint32_t remote_key() const { return region_->rkey; }
@@ -33,7 +33,7 @@ class Registration {
   }
 
  private:
-  static inline std::atomic<std::size_t> total_bytes_ = 0;
+  static inline std::atomic<std::size_t> registered_bytes = 0;
   Owned<ibv_mr> region_;
 };
 
