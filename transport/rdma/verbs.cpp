@@ -13,16 +13,7 @@ void* require_loaded(void* handle) {
 }
 
 Verbs load() {
-  void* ibv = require_loaded(dlopen("libibverbs.so.1", RTLD_NOW));
-  void* rdma = require_loaded(dlopen("librdmacm.so.1", RTLD_NOW));
-  Verbs all{};
-#define SHARDWIRE_FIND(library, name) \
-  all.name =                          \
-      reinterpret_cast<decltype(all.name)>(require_loaded(dlsym(library, #library "_" #name)));
-#define SHARDWIRE_FIND_IBV(name) SHARDWIRE_FIND(ibv, name)
-#define SHARDWIRE_FIND_RDMA(name) SHARDWIRE_FIND(rdma, name)
-  SHARDWIRE_IBV_CALLS(SHARDWIRE_FIND_IBV)
-  SHARDWIRE_RDMA_CALLS(SHARDWIRE_FIND_RDMA)
+  Verbs all;
   // We register only shared memory, which is safe across a fork. This call protects the driver's
   // queues on kernels before 5.12. It fails if the program used verbs first, which we ignore.
   all.fork_init();
@@ -30,6 +21,9 @@ Verbs load() {
 }
 
 }  // namespace
+
+void* load_library(const char* name) { return require_loaded(dlopen(name, RTLD_NOW)); }
+void* find_symbol(void* library, const char* name) { return require_loaded(dlsym(library, name)); }
 
 const Verbs& verbs() {
   static const Verbs loaded = load();

@@ -8,59 +8,61 @@
 
 #include <memory>
 
-// Data-path calls are not listed: they are inline and dispatch through the device's function table.
-#define SHARDWIRE_IBV_CALLS(CALL) \
-  CALL(ack_cq_events)             \
-  CALL(alloc_pd)                  \
-  CALL(create_comp_channel)       \
-  CALL(create_cq)                 \
-  CALL(create_srq)                \
-  CALL(dealloc_pd)                \
-  CALL(dereg_mr)                  \
-  CALL(destroy_comp_channel)      \
-  CALL(destroy_cq)                \
-  CALL(destroy_srq)               \
-  CALL(fork_init)                 \
-  CALL(get_cq_event)              \
-  CALL(modify_qp)                 \
-  CALL(query_device)              \
-  CALL(query_port)                \
-  CALL(reg_mr)                    \
-  CALL(wc_status_str)
-
-#define SHARDWIRE_RDMA_CALLS(CALL) \
-  CALL(accept)                     \
-  CALL(ack_cm_event)               \
-  CALL(bind_addr)                  \
-  CALL(connect)                    \
-  CALL(create_event_channel)       \
-  CALL(create_id)                  \
-  CALL(create_qp)                  \
-  CALL(destroy_event_channel)      \
-  CALL(destroy_id)                 \
-  CALL(destroy_qp)                 \
-  CALL(disconnect)                 \
-  CALL(event_str)                  \
-  CALL(get_cm_event)               \
-  CALL(listen)                     \
-  CALL(migrate_id)                 \
-  CALL(reject)                     \
-  CALL(resolve_addr)               \
-  CALL(resolve_route)              \
-  CALL(set_option)
-
 namespace shardwire::rdma {
 
-/// Pointers to the functions of libibverbs and librdmacm, without the `ibv_` or `rdma_` prefix.
-struct Verbs {
+/// These throw `Error` if the library or the symbol is missing.
+void* load_library(const char* name);
+void* find_symbol(void* library, const char* name);
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define SHARDWIRE_DECLARE(name) decltype(&ibv_##name) name;
-  SHARDWIRE_IBV_CALLS(SHARDWIRE_DECLARE)
-#undef SHARDWIRE_DECLARE
-#define SHARDWIRE_DECLARE(name) decltype(&rdma_##name) name;
-  SHARDWIRE_RDMA_CALLS(SHARDWIRE_DECLARE)
-#undef SHARDWIRE_DECLARE
-  // NOLINTEND(bugprone-macro-parentheses)
+#define SHARDWIRE_IMPORT(library, name) \
+  decltype(&library##_##name) name =    \
+      reinterpret_cast<decltype(name)>(find_symbol(library, #library "_" #name))
+// NOLINTEND(bugprone-macro-parentheses)
+
+/// Pointers to the functions of libibverbs and librdmacm, without the `ibv_` or `rdma_` prefix.
+/// Data-path calls are not listed: they are inline and go through the device's function table.
+struct Verbs {
+  void* ibv = load_library("libibverbs.so.1");
+  void* rdma = load_library("librdmacm.so.1");
+
+  SHARDWIRE_IMPORT(ibv, ack_cq_events);
+  SHARDWIRE_IMPORT(ibv, alloc_pd);
+  SHARDWIRE_IMPORT(ibv, create_comp_channel);
+  SHARDWIRE_IMPORT(ibv, create_cq);
+  SHARDWIRE_IMPORT(ibv, create_srq);
+  SHARDWIRE_IMPORT(ibv, dealloc_pd);
+  SHARDWIRE_IMPORT(ibv, dereg_mr);
+  SHARDWIRE_IMPORT(ibv, destroy_comp_channel);
+  SHARDWIRE_IMPORT(ibv, destroy_cq);
+  SHARDWIRE_IMPORT(ibv, destroy_srq);
+  SHARDWIRE_IMPORT(ibv, fork_init);
+  SHARDWIRE_IMPORT(ibv, get_cq_event);
+  SHARDWIRE_IMPORT(ibv, modify_qp);
+  SHARDWIRE_IMPORT(ibv, query_device);
+  SHARDWIRE_IMPORT(ibv, query_port);
+  SHARDWIRE_IMPORT(ibv, reg_mr);
+  SHARDWIRE_IMPORT(ibv, wc_status_str);
+
+  SHARDWIRE_IMPORT(rdma, accept);
+  SHARDWIRE_IMPORT(rdma, ack_cm_event);
+  SHARDWIRE_IMPORT(rdma, bind_addr);
+  SHARDWIRE_IMPORT(rdma, connect);
+  SHARDWIRE_IMPORT(rdma, create_event_channel);
+  SHARDWIRE_IMPORT(rdma, create_id);
+  SHARDWIRE_IMPORT(rdma, create_qp);
+  SHARDWIRE_IMPORT(rdma, destroy_event_channel);
+  SHARDWIRE_IMPORT(rdma, destroy_id);
+  SHARDWIRE_IMPORT(rdma, destroy_qp);
+  SHARDWIRE_IMPORT(rdma, disconnect);
+  SHARDWIRE_IMPORT(rdma, event_str);
+  SHARDWIRE_IMPORT(rdma, get_cm_event);
+  SHARDWIRE_IMPORT(rdma, listen);
+  SHARDWIRE_IMPORT(rdma, migrate_id);
+  SHARDWIRE_IMPORT(rdma, reject);
+  SHARDWIRE_IMPORT(rdma, resolve_addr);
+  SHARDWIRE_IMPORT(rdma, resolve_route);
+  SHARDWIRE_IMPORT(rdma, set_option);
 };
 
 /// Throws `Error` if rdma-core is not installed.
