@@ -23,13 +23,12 @@ class Registration {
   /// The total size of all registrations in this process.
   static std::size_t total_bytes() { return registered_bytes; }
 
-  std::uint32_t local_key() const { return region_->lkey; }
   std::uint32_t remote_key() const { return region_->rkey; }
 
   /// The scatter/gather entry for `bytes`, which must lie in this region.
   ibv_sge piece(std::span<const std::byte> bytes) const {
     return {reinterpret_cast<std::uintptr_t>(bytes.data()),
-            static_cast<std::uint32_t>(bytes.size()), local_key()};
+            static_cast<std::uint32_t>(bytes.size()), region_->lkey};
   }
 
  private:

@@ -88,10 +88,9 @@ Address Connector::listen(const Address& address, const std::vector<std::string>
     require(verbs().listen(id_.get(), backlog) == 0, "rdma_listen");
     return {"rdma", endpoint.address().to_string(), ntohs(id_->route.addr.src_sin.sin_port)};
   }
-  throw Error(failure(
-      Code::system_error,
-      "that is not the address of an RDMA port; those are {}, so listen on one or set rdma-device",
-      fmt::join(own_hosts, ", ")));
+  fail(Code::system_error,
+       "that is not the address of an RDMA port; those are {}, so listen on one or set rdma-device",
+       fmt::join(own_hosts, ", "));
 }
 
 void Connector::set_traffic_class(std::uint8_t traffic_class) const {

@@ -47,10 +47,10 @@ void refuse_efa() {
   std::error_code ignored;
   for (const auto& device : fs::directory_iterator("/sys/class/infiniband", ignored)) {
     if (fs::read_symlink(device.path() / "device/driver", ignored).filename() != "efa") continue;
-    throw Error(failure(Code::system_error,
-                        "no InfiniBand or RoCE port works here, and {} is an AWS EFA device, "
-                        "which is not supported; use transport tcp or auto",
-                        device.path().filename().string()));
+    fail(Code::system_error,
+         "no InfiniBand or RoCE port works here, and {} is an AWS EFA device, "
+         "which is not supported; use transport tcp or auto",
+         device.path().filename().string());
   }
 }
 
@@ -76,17 +76,16 @@ std::vector<Ports::Interface> find_interfaces() {
   // A child inherits the library's open devices, on which its links would connect and then stall.
   static const pid_t first_user = getpid();
   if (getpid() != first_user) {
-    throw Error(
-        {Code::system_error, "this process was forked from one that uses RDMA; spawn it instead"});
+    fail(Code::system_error, "this process was forked from one that uses RDMA; spawn it instead");
   }
   const Owned<rdma_event_channel> channel(verbs().create_event_channel());
   if (!channel) {
     const std::string cause = std::system_category().message(errno);
     refuse_efa();
-    throw Error(failure(Code::system_error,
-                        "this host has no usable RDMA device ({}); it needs one, its driver, the "
-                        "rdma_ucm module and access to /dev/infiniband",
-                        cause));
+    fail(Code::system_error,
+         "this host has no usable RDMA device ({}); it needs one, its driver, the "
+         "rdma_ucm module and access to /dev/infiniband",
+         cause);
   }
   ifaddrs* first = nullptr;
   require(getifaddrs(&first) == 0, "getifaddrs");
@@ -104,9 +103,9 @@ std::vector<Ports::Interface> find_interfaces() {
   }
   if (!found.empty()) return found;
   refuse_efa();
-  throw Error({Code::system_error,
-               "no InfiniBand or RoCE port is active and has an IP address; bring one up, and "
-               "give its interface an address"});
+  fail(Code::system_error,
+       "no InfiniBand or RoCE port is active and has an IP address; bring one up, and "
+       "give its interface an address");
 }
 
 }  // namespace
@@ -122,8 +121,8 @@ Ports::Ports(const std::string& devices) : are_named_(!devices.empty()) {
     if (first == all.end()) {
       std::set<std::string> ports;
       for (const Interface& interface : all) ports.insert(interface.port);
-      throw Error(failure(Code::system_error, "rdma-device {:?} is not among the working ports: {}",
-                          device, fmt::join(ports, ", ")));
+      fail(Code::system_error, "rdma-device {:?} is not among the working ports: {}", device,
+           fmt::join(ports, ", "));
     }
     if (std::ranges::count(first_interfaces_, first->host, &Interface::host) == 0)
       first_interfaces_.push_back(*first);

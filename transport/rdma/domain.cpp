@@ -94,7 +94,7 @@ CompletionQueue& Domain::completion_queue_for(std::uint32_t entries) {
   const auto capacity =
       static_cast<std::uint32_t>(std::min(static_cast<int>(wanted) - 1, limits_.max_cqe));
   if (capacity < SharedBuffers::max_receives + entries) {
-    throw Error({Code::system_error, "the RDMA device's completion queues are too short"});
+    fail(Code::system_error, "the RDMA device's completion queues are too short");
   }
   return completion_queues_.emplace_back(loop_, *protection_->context, capacity,
                                          SharedBuffers::max_receives);
@@ -132,10 +132,10 @@ Buffer Domain::make_buffer(std::size_t size, int access) {
     return {MutableBytes(segment), std::move(*registration)};
   }
   require(locked_limit_ != RLIM_INFINITY && (errno == ENOMEM || errno == EPERM), "ibv_reg_mr");
-  throw Error(failure(Code::system_error,
-                      "a link needs {} KiB more locked memory; {} KiB are in use and {} KiB are "
-                      "allowed, so raise `ulimit -l`",
-                      size / kib, Registration::total_bytes() / kib, locked_limit_ / kib));
+  fail(Code::system_error,
+       "a link needs {} KiB more locked memory; {} KiB are in use and {} KiB are "
+       "allowed, so raise `ulimit -l`",
+       size / kib, Registration::total_bytes() / kib, locked_limit_ / kib);
 }
 
 const Registration* Domain::find(const Bytes& view) {

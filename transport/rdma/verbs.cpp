@@ -9,7 +9,7 @@ namespace {
 
 void* require_loaded(void* handle) {
   if (handle != nullptr) return handle;
-  throw Error(failure(Code::system_error, "{}; install rdma-core", dlerror()));
+  fail(Code::system_error, "{}; install rdma-core", dlerror());
 }
 
 Verbs load() {
