@@ -8,16 +8,9 @@ namespace {
 
 using RingPair = std::array<Ring, 2>;  // From the dialer, and to it.
 
-Ring& ring_in(Segment& memory, bool from_dialer) {
-  return (*reinterpret_cast<RingPair*>(memory.bytes().data()))[from_dialer ? 0 : 1];
-}
-
 Status bad_placement() { return {Code::protocol_error, "it referred to invalid shared memory"}; }
 
 }  // namespace
-
-ShmLink::Rings::Rings(std::shared_ptr<Segment> segment, bool dialed)
-    : memory(std::move(segment)), out(ring_in(*memory, dialed)), in(ring_in(*memory, !dialed)) {}
 
 void ShmLink::open() {
   const Status status = target_ ? dial() : Status();
@@ -38,7 +31,9 @@ Status ShmLink::dial() {
 }
 
 void ShmLink::use_rings(std::shared_ptr<Segment> memory) {
-  rings_.emplace(std::move(memory), target_.has_value());
+  auto& [from_dialer, to_dialer] = *reinterpret_cast<RingPair*>(memory->bytes().data());
+  rings_.emplace(Rings{std::move(memory), RingWriter(target_ ? from_dialer : to_dialer),
+                       RingReader(target_ ? to_dialer : from_dialer)});
   loop_.add_poller(std::shared_ptr<Poller>(shared_from_this(), this));
 }
 

@@ -28,8 +28,6 @@ class ShmLink final : public StreamLink,
 
  private:
   struct Rings {
-    Rings(std::shared_ptr<Segment> segment, bool dialed);
-
     std::shared_ptr<Segment> memory;
     RingWriter out;
     RingReader in;
