@@ -19,6 +19,27 @@ class InProcessListeners::Entry final : public Listener {
   std::shared_ptr<Broker::Accept> accept_;
 };
 
+class InProcessListeners::LoopBroker final : public Broker {
+ public:
+  LoopBroker(InProcessListeners& listeners, Loop& loop, Connect connect)
+      : listeners_(listeners), loop_(loop), connect_(std::move(connect)) {}
+
+  Result<std::unique_ptr<Listener>> listen(const Address& address, Reach /*reach*/,
+                                           Accept accept) override {
+    return listeners_.listen(loop_, address, std::move(accept));
+  }
+  std::shared_ptr<Link> connect(const Address& address) override { return connect_(address); }
+
+ private:
+  InProcessListeners& listeners_;
+  Loop& loop_;
+  Connect connect_;
+};
+
+std::unique_ptr<Broker> InProcessListeners::make_broker(Loop& loop, Connect connect) {
+  return std::make_unique<LoopBroker>(*this, loop, std::move(connect));
+}
+
 bool InProcessListeners::is_taken(std::uint16_t port) const {
   const auto binding = bindings_.find(port);
   return binding != bindings_.end() && !binding->second.accept.expired();

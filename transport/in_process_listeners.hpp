@@ -18,12 +18,17 @@ class InProcessListeners {
     std::weak_ptr<Broker::Accept> accept;  // Lock and call only on `loop`.
   };
 
-  Result<std::unique_ptr<Listener>> listen(Loop& loop, Address address, Broker::Accept accept);
+  using Connect = std::function<std::shared_ptr<Link>(const Address&)>;
+
+  /// A broker for `loop` that listens here and dials with `connect`. It must not outlive this.
+  std::unique_ptr<Broker> make_broker(Loop& loop, Connect connect);
   std::optional<Binding> find(const Address& address);
 
  private:
   class Entry;
+  class LoopBroker;
 
+  Result<std::unique_ptr<Listener>> listen(Loop& loop, Address address, Broker::Accept accept);
   bool is_taken(std::uint16_t port) const;
 
   std::mutex mutex_;

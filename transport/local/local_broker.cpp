@@ -89,32 +89,15 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
   Loans loans_;
 };
 
-class LocalBroker final : public Broker {
- public:
-  LocalBroker(Loop& loop, std::shared_ptr<InProcessListeners> listeners)
-      : loop_(loop), listeners_(std::move(listeners)) {}
-
-  Result<std::unique_ptr<Listener>> listen(const Address& address, Reach /*reach*/,
-                                           Accept accept) override {
-    return listeners_->listen(loop_, address, std::move(accept));
-  }
-
-  std::shared_ptr<Link> connect(const Address& address) override {
-    auto link = std::make_shared<LocalLink>(loop_, address);
-    link->dial(listeners_->find(address));
-    return link;
-  }
-
- private:
-  Loop& loop_;
-  std::shared_ptr<InProcessListeners> listeners_;
-};
-
 }  // namespace
 
 std::unique_ptr<Broker> make_local_broker(Loop& loop,
-                                          std::shared_ptr<InProcessListeners> listeners) {
-  return std::make_unique<LocalBroker>(loop, std::move(listeners));
+                                          const std::shared_ptr<InProcessListeners>& listeners) {
+  return listeners->make_broker(loop, [&loop, listeners](const Address& address) {
+    auto link = std::make_shared<LocalLink>(loop, address);
+    link->dial(listeners->find(address));
+    return link;
+  });
 }
 
 }  // namespace shardwire

@@ -4,29 +4,13 @@
 
 namespace shardwire {
 
-class SimBroker final : public Broker {
- public:
-  SimBroker(Network& network, Loop& loop) : network_(network), loop_(loop) {}
-
-  Result<std::unique_ptr<Listener>> listen(const Address& address, Reach /*reach*/,
-                                           Accept accept) override {
-    return network_.listeners_.listen(loop_, address, std::move(accept));
-  }
-
-  std::shared_ptr<Link> connect(const Address& address) override {
-    auto link = std::make_shared<SimLink>(network_, loop_);
-    link->dial(address);
-    return link;
-  }
-
- private:
-  Network& network_;
-  Loop& loop_;
-};
-
 std::unique_ptr<Broker> Network::make_broker(Loop& loop, const std::shared_ptr<SimNode>& node) {
   nodes_[&loop] = node;
-  return std::make_unique<SimBroker>(*this, loop);
+  return listeners_.make_broker(loop, [this, &loop](const Address& address) {
+    auto link = std::make_shared<SimLink>(*this, loop);
+    link->dial(address);
+    return link;
+  });
 }
 
 void Network::reschedule(SimMessage& message, Time leaves) {

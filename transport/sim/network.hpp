@@ -62,7 +62,6 @@ class Network {
 
  private:
   friend class SimLink;
-  friend class SimBroker;
 
   void add(const std::shared_ptr<SimLink>& link);
   std::vector<std::shared_ptr<SimLink>> links();
