@@ -3,11 +3,11 @@
 #include <shardwire/resource.hpp>
 
 #include <cstdlib>
+#include <variant>
 
 #include "actors/node/node.hpp"
 #include "actors/testing/simulated_disk.hpp"
 #include "actors/testing/simulated_pool.hpp"
-#include "actors/testing/trace.hpp"
 #include "actors/worker/session.hpp"
 #include "transport/sim/simulation.hpp"
 
@@ -16,6 +16,8 @@ namespace {
 
 constexpr int scheduler_port = 1;
 constexpr int first_server_port = 2;
+constexpr std::size_t max_trace_events = 200;
+constexpr std::size_t max_header_text = 200;
 
 template <class... Args>
 [[noreturn]] void misuse(fmt::format_string<Args...> format, Args&&... args) {
@@ -25,6 +27,20 @@ template <class... Args>
 std::uint64_t choose_seed(std::uint64_t given) {
   const char* text = std::getenv("SHARDWIRE_SEED");
   return text != nullptr ? std::stoull(text) : given;
+}
+
+/// A fault's description, or a message.
+using TraceEvent = std::variant<std::string, std::shared_ptr<SimMessage>>;
+
+std::string trace_line(const TraceEvent& event) {
+  if (const auto* fault = std::get_if<std::string>(&event)) return "** " + *fault;
+  const SimMessage& message = *std::get<std::shared_ptr<SimMessage>>(event);
+  wire::Header header = message.frame.header;
+  header.clear_patience_us();
+  if (header.has_hello()) header.mutable_hello()->clear_challenge();
+  if (header.has_proof()) header.set_proof("");
+  return fmt::format("{} -> {}  {}", message.from, message.to,
+                     header.ShortDebugString().substr(0, max_header_text));
 }
 
 /// A role and rank in the job, and the process that has them now.
@@ -70,11 +86,34 @@ struct Harness::State {
     return found->second;
   }
 
+  void add_to_trace(TraceEvent event) {
+    trace.emplace_back(simulation.now(), std::move(event));
+    if (trace.size() <= max_trace_events) return;
+    trace.pop_front();
+    ++forgotten_events;
+  }
+
   /// Checks the names, and writes the fault in the trace.
   void note(std::string_view fault, const std::string& a, const std::string& b = "") {
     node_called(a);
     if (!b.empty()) node_called(b);
-    trace.add(simulation.now(), fmt::format("{} {}{}{}", fault, a, b.empty() ? "" : " and ", b));
+    add_to_trace(fmt::format("{} {}{}{}", fault, a, b.empty() ? "" : " and ", b));
+  }
+
+  void on_sent(const std::shared_ptr<SimMessage>& message) {
+    drop_past_messages();
+    ++traffic.messages;
+    if (message->from == "scheduler" || message->to == "scheduler") {
+      ++traffic.scheduler_messages;
+      traffic.scheduler_bytes += sizeof(FramePrefix) + message->frame.header.ByteSizeLong();
+    }
+    if (message->frame.header.has_heartbeat()) return;
+    unseen.push_back(message);
+    add_to_trace(message);
+  }
+
+  void drop_past_messages() {
+    while (!unseen.empty() && unseen.front()->sent < simulation.now()) unseen.pop_front();
   }
 
   void start(const std::string& name) {
@@ -119,7 +158,8 @@ struct Harness::State {
   std::uint64_t seed;
   Simulation simulation;
   std::shared_ptr<Disk> disk = std::make_shared<SimulatedDisk>();
-  Trace trace;
+  std::deque<std::pair<Time, TraceEvent>> trace;  // The latest events, for a failed test's report.
+  std::size_t forgotten_events = 0;
   Traffic traffic;
   std::deque<std::shared_ptr<SimMessage>> unseen;
   std::deque<Worker> workers;
@@ -128,19 +168,7 @@ struct Harness::State {
 
 Harness::Harness(const HarnessOptions& options) : state_(std::make_unique<State>(options)) {
   if (options.workers < 1) misuse("a harness needs at least one worker");
-  state_->simulation.network().tap = [&state =
-                                          *state_](const std::shared_ptr<SimMessage>& message) {
-    while (!state.unseen.empty() && state.unseen.front()->sent < state.simulation.now())
-      state.unseen.pop_front();
-    ++state.traffic.messages;
-    if (message->from == "scheduler" || message->to == "scheduler") {
-      ++state.traffic.scheduler_messages;
-      state.traffic.scheduler_bytes += sizeof(FramePrefix) + message->frame.header.ByteSizeLong();
-    }
-    if (message->frame.header.has_heartbeat()) return;
-    state.unseen.push_back(message);
-    state.trace.add(state.simulation.now(), message);
-  };
+  state_->simulation.network().tap = std::bind_front(&State::on_sent, state_.get());
   auto& nodes = state_->nodes;
   nodes.emplace("scheduler", SimulatedNode{Role::scheduler, 0});
   for (int rank = 0; rank < options.servers; ++rank)
@@ -176,7 +204,7 @@ bool Harness::run_until(const std::function<bool()>& done, Duration limit) {
 std::optional<Message> Harness::step(Duration limit) {
   auto& unseen = state_->unseen;
   const auto found_one = [&] {
-    while (!unseen.empty() && unseen.front()->sent < state_->simulation.now()) unseen.pop_front();
+    state_->drop_past_messages();
     return !unseen.empty();
   };
   if (!run_until(found_one, limit)) return std::nullopt;
@@ -228,7 +256,7 @@ void Harness::partition(const std::string& a, const std::string& b) {
 }
 
 void Harness::heal() {
-  state_->trace.add(state_->simulation.now(), "heal");
+  state_->add_to_trace("heal");
   state_->simulation.network().heal();
 }
 
@@ -265,7 +293,15 @@ Status Harness::restart(const std::string& node) {
 
 Traffic Harness::traffic() const { return state_->traffic; }
 
-std::string Harness::trace() const { return state_->trace.render(state_->seed); }
+std::string Harness::trace() const {
+  std::string text = fmt::format("Replay with SHARDWIRE_SEED={}. Events, after {} earlier ones:\n",
+                                 state_->seed, state_->forgotten_events);
+  for (const auto& [time, event] : state_->trace) {
+    const std::chrono::duration<double> seconds = time - Time();
+    text += fmt::format("{:12.6f}  {}\n", seconds.count(), trace_line(event));
+  }
+  return text;
+}
 
 const std::string& Message::from() const { return state_->message->from; }
 const std::string& Message::to() const { return state_->message->to; }
