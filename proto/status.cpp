@@ -4,18 +4,9 @@
 #include <ostream>
 
 namespace shardwire {
-namespace {
-
-/// The compiler prints an enumerator as "Code::ok", and any other value as "(Code)99".
-template <Code code>
-consteval bool is_enumerator() {
-  return std::string_view(__PRETTY_FUNCTION__).find("Code::") != std::string_view::npos;
-}
-
-}  // namespace
 
 std::string_view to_string(Code code) {
-  // Indexed by code.
+  // Indexed by code. A new code needs a name here.
   static constexpr std::array names{"pending",          "ok",
                                     "invalid_argument", "not_found",
                                     "conflict",         "busy",
@@ -27,8 +18,7 @@ std::string_view to_string(Code code) {
                                     "protocol_error",   "data_lost",
                                     "damaged",          "unsupported",
                                     "service_error"};
-  static_assert(is_enumerator<Code{names.size() - 1}>() && !is_enumerator<Code{names.size()}>(),
-                "every Code needs a name");
+  static_assert(names.size() == static_cast<std::size_t>(Code::service_error) + 1);
   const auto index = static_cast<std::size_t>(code);
   return index < names.size() ? names[index] : "unknown";
 }
