@@ -27,7 +27,7 @@ inline void train(const Worker& worker, int first_step, int end_step, Key keys =
       Keys batch(keys / 4);
       for (Key& key : batch) key = random() % keys;
       Floats gradients(batch.size() * definition.dim);
-      for (float& it : gradients) it = static_cast<float>(random() % 17) - 8;
+      for (float& gradient : gradients) gradient = static_cast<float>(random() % 17) - 8;
       table.update(batch, gradients).wait().value();
       table.erase(Keys{random() % keys, random() % keys}).wait().value();
     }
@@ -50,14 +50,15 @@ std::map<Key, Floats> rows_of(const auto& table) {
 
 inline Contents contents_of(const Worker& worker) {
   Contents contents;
-  for (const TableDefinition& it : worker.tables().value())
-    contents[it.name] = rows_of(worker.table(it).value());
+  for (const TableDefinition& definition : worker.tables().value())
+    contents[definition.name] = rows_of(worker.table(definition).value());
   return contents;
 }
 
 inline Contents contents_of(const Checkpoint& checkpoint) {
   Contents contents;
-  for (const SavedTable& it : checkpoint.tables()) contents[it.definition().name] = rows_of(it);
+  for (const SavedTable& table : checkpoint.tables())
+    contents[table.definition().name] = rows_of(table);
   return contents;
 }
 

@@ -41,10 +41,10 @@ void check_write_in_row(const Event& write, const Event& read, sw::Key key, Row 
 void check_order(const History& history, const std::vector<const Event*>& writes, sw::Key key,
                  Row row) {
   for (const Event* earlier : writes) {
-    const bool sealed = std::ranges::any_of(writes, [&](const Event* later) {
+    const bool later_write_visible = std::ranges::any_of(writes, [&](const Event* later) {
       return issued_before(*earlier, *later) && row[*later->column] != 0;
     });
-    if (!sealed || row[*earlier->column] != 0) continue;
+    if (!later_write_visible || row[*earlier->column] != 0) continue;
     each_row_read(history, [&](const Event&, sw::Key other_key, Row other) {
       guarantee(other_key != key || other[*earlier->column] == 0,
                 "a write lands before its worker's next one, or never");
@@ -69,7 +69,7 @@ void check_rows(const History& history) {
     guarantee(row.front() == total && row.back() == total, "a row is never seen half written");
     std::vector<const Event*> to_this_row = writes;
     std::erase_if(to_this_row,
-                  [&](const Event* it) { return std::ranges::count(it->keys, key) == 0; });
+                  [&](const Event* write) { return std::ranges::count(write->keys, key) == 0; });
     check_order(history, to_this_row, key, row);
   });
 }
@@ -80,15 +80,14 @@ void check_barriers(const History& history, int workers) {
     if (event.is_barrier) entries[event.rank].push_back(&event);
   }
   for (const auto& ours : entries) {
-    for (std::size_t generation = 0; generation < ours.size(); ++generation) {
-      if (!ours[generation]->ok) continue;
+    for (std::size_t round = 0; round < ours.size(); ++round) {
+      if (!ours[round]->ok) continue;
       for (const auto& theirs : entries) {
-        guarantee(
-            generation < theirs.size() && !ended_before(*ours[generation], *theirs[generation]),
-            "a barrier releases nobody before all have entered");
+        guarantee(round < theirs.size() && !ended_before(*ours[round], *theirs[round]),
+                  "a barrier releases nobody before all have entered");
         const bool flushed = std::ranges::none_of(history, [&](const Event& write) {
-          return write.column && issued_before(write, *theirs[generation]) &&
-                 write.ended > ours[generation]->ended;
+          return write.column && issued_before(write, *theirs[round]) &&
+                 write.ended > ours[round]->ended;
         });
         guarantee(flushed, "entering a barrier flushes the caller's writes");
       }

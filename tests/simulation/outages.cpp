@@ -19,8 +19,8 @@ constexpr float dead_workers_gradient = 1e6F;
 std::string worker_name(int rank) { return fmt::format("worker {}", rank); }
 
 struct CallCounter : sw::Service<Empty, Empty> {
-  explicit CallCounter(int* its_count) : count(its_count) {}
-  void on(const Empty& /*request*/, const sw::Inquiry<Empty>& call) override {
+  explicit CallCounter(int* counter) : count(counter) {}
+  void on(const Empty& /*request*/, const sw::ServerCall<Empty>& call) override {
     ++*count;
     call.answer();
   }
@@ -94,15 +94,15 @@ bool Outages::check_turn() {
   return true;
 }
 
-void Outages::pass(Duration time) {
+void Outages::run_for(Duration time) {
   job_.run_until([this] { return !check_turn(); }, time);
 }
 
-void Outages::await(const std::vector<sw::Rpc>& calls, Duration limit, const char* promise) {
+void Outages::await(const std::vector<sw::Rpc>& calls, Duration limit, const char* description) {
   const auto have_ended = [&] {
     return check_turn() && std::ranges::all_of(calls, &sw::Rpc::ready);
   };
-  guarantee(job_.run_until(have_ended, limit), promise);
+  guarantee(job_.run_until(have_ended, limit), description);
   sw::wait_all(calls).value();
 }
 
@@ -161,11 +161,11 @@ void Outages::lose_packets() {
   };
   await(start_calls(), 1s, "calls end");
   const std::vector<sw::Rpc> calls = start_calls();
-  pass(Duration(pick(300'000)));
+  run_for(Duration(pick(300'000)));
   job_.blackhole(worker_name(rank), pick(2) == 0 ? server_ : worker_name(other));
-  constexpr const char* promise = "a link that makes no progress is dialed again";
-  await(calls, 2 * dead_after, promise);
-  await(start_calls(), 2 * dead_after, promise);
+  constexpr const char* description = "a link that makes no progress is dialed again";
+  await(calls, 2 * dead_after, description);
+  await(start_calls(), 2 * dead_after, description);
 }
 
 // A frozen worker is declared dead, and then goes on writing. Meanwhile its server may be replaced,
@@ -177,26 +177,26 @@ void Outages::thaw_a_dead_worker() {
   const bool pauses_server = !replaces_server && pick(3) != 0;
   job_.freeze(worker_name(rank));
   if (replaces_server) job_.restart(server_).value();
-  pass(dead_after * 4 / 5);
+  run_for(dead_after * 4 / 5);
   job_.partition(worker_name(rank), "scheduler");
   if (pauses_server) job_.freeze(server_);
-  pass(dead_after * 2 / 5);
+  run_for(dead_after * 2 / 5);
   if (replaces_server) {
     job_.worker(survivor).accept_loss().value();
     synchronous_total_ = asynchronous_total_ = 0;
   }
 
   job_.thaw(worker_name(rank));
-  pass(Duration(pick(1'000'000)));
+  run_for(Duration(pick(1'000'000)));
   const std::vector<float> gradients(key_count, dead_workers_gradient);
   const sw::NodeId host{sw::Role::server, server_.back() - '0'};
   const std::vector<sw::Rpc> writes{
       tables_[rank].synchronous.update(keys_, gradients),
       tables_[rank].asynchronous.add(keys_, gradients),
       job_.worker(rank).service<Empty, Empty>("counter").call(host, {})};
-  pass(Duration(pick(3'000'000)));
+  run_for(Duration(pick(3'000'000)));
   job_.thaw(server_);
-  pass(10ms);
+  run_for(10ms);
   for (const sw::Rpc& write : writes) {
     guarantee(!write.ready() || !write.wait().ok(),
               "no write of a worker that was declared dead is acknowledged");

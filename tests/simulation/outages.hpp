@@ -30,8 +30,8 @@ class Outages {
   int pick(int count) { return static_cast<int>(random_() % count); }
   sw::Extensions extensions();
   Tables open(int rank);
-  void pass(Duration time);
-  void await(const std::vector<sw::Rpc>& calls, Duration limit, const char* promise);
+  void run_for(Duration time);
+  void await(const std::vector<sw::Rpc>& calls, Duration limit, const char* description);
   bool check_turn();
 
   void train();

@@ -56,8 +56,8 @@ class OwnRows {
     static std::map<int, Rows> known;
     const auto [entry, is_new] = known.try_emplace(rank);
     if (is_new) {
-      sw::Harness calm;
-      calm.worker(0)
+      sw::Harness fault_free;
+      fault_free.worker(0)
           .table(definition(rank))
           .value()
           .pull(std::array<sw::Key, keys>{0, 1, 2}, entry->second)

@@ -58,14 +58,14 @@ class Run {
   void run() {
     for (int step = 0; step < steps; ++step) {
       pick(4) == 0 ? cause_fault() : make_call(pick(workers_));
-      if (pick(2) == 0) pass(Duration(pick(400'000)));
+      if (pick(2) == 0) run_for(Duration(pick(400'000)));
     }
     recover();
     even_out_barriers();
-    pass_until_calls_end();
+    run_until_calls_end();
     for (int rank = 0; rank < workers_; ++rank) read(rank, {0, 1, 2, 3, 4, 5, 6, 7}, {});
-    pass_until_calls_end();
-    pass(1s);
+    run_until_calls_end();
+    run_for(1s);
 
     for (const OpenCall& call : calls_) {
       guarantee(!call.output || std::ranges::count(call.output->values(), poison) ==
@@ -73,7 +73,7 @@ class Run {
                 "nothing writes a buffer after its call has ended");
     }
     check_rows(history_);
-    for (int rank = 0; rank < workers_ && !deadly_; ++rank) {
+    for (int rank = 0; rank < workers_ && !had_fatal_fault_; ++rank) {
       guarantee(job_.worker(rank).dead_nodes().value().empty(), "a short fault kills nobody");
       own_rows_[rank].check();
     }
@@ -95,9 +95,9 @@ class Run {
   }
 
   OpenCall& begin(int rank, std::vector<sw::Key> keys, sw::CallOptions options) {
-    watch();
-    Event& event =
-        history_.emplace_back(Event{.rank = rank, .started = ++moment_, .keys = std::move(keys)});
+    poll_calls();
+    Event& event = history_.emplace_back(
+        Event{.rank = rank, .started = ++logical_time_, .keys = std::move(keys)});
     return calls_.emplace_back(OpenCall{&event, job_.now() + options.timeout.value_or(30s)});
   }
 
@@ -114,18 +114,18 @@ class Run {
 
   void write(int rank, std::vector<sw::Key> keys, sw::CallOptions options) {
     OpenCall& call = begin(rank, std::move(keys), options);
-    const std::vector<sw::Key>& its_keys = call.event->keys;
+    const std::vector<sw::Key>& call_keys = call.event->keys;
     const std::size_t column = *(call.event->column = ++writes_);
     const int kind = pick(3);
-    call.input.resize(its_keys.size() * dim);
+    call.input.resize(call_keys.size() * dim);
     for (std::size_t at = 0; at < call.input.size(); at += dim) {
       call.input[at] = call.input[at + column] = call.input[at + dim - 1] = kind == 0 ? 1 : -1;
     }
     const sw::Table& table = tables_[rank];
-    if (kind == 0) call.rpc = table.add(its_keys, call.input, options);
-    if (kind == 1) call.rpc = table.update(its_keys, call.input, {options.timeout});
+    if (kind == 0) call.rpc = table.add(call_keys, call.input, options);
+    if (kind == 1) call.rpc = table.update(call_keys, call.input, {options.timeout});
     if (kind == 2)
-      call.rpc = table.update_and_pull(its_keys, call.input, make_output(call), {options.timeout});
+      call.rpc = table.update_and_pull(call_keys, call.input, make_output(call), {options.timeout});
     if (pick(5) != 0) return;
     // Dropped, and found again by its id to learn how it ends.
     const std::uint64_t id = std::exchange(call.rpc, {}).id();
@@ -177,12 +177,12 @@ class Run {
       for (int calls = pick(3); calls > 0; --calls) make_call(pick(workers_));
       if (pick(3) == 0) job_.reset(a, b);
       const bool for_long = !mild_ && pick(8) == 0;
-      deadly_ |= for_long;
-      pass(for_long ? Duration(1s) * pick(15) : Duration(1ms) * pick(10));
+      had_fatal_fault_ |= for_long;
+      run_for(for_long ? Duration(1s) * pick(15) : Duration(1ms) * pick(10));
       return recover();
     }
     if (kind == 7 || pick(3) != 0) return;
-    deadly_ = true;
+    had_fatal_fault_ = true;
     if (!a.starts_with("worker")) {
       if (pick(3) == 0) pick(2) == 0 ? job_.kill(a) : job_.restart(a).value();
       return;
@@ -190,7 +190,7 @@ class Run {
     replaced_ = true;
     const int rank = a.back() - '0';
     const bool replaced = job_.restart(a).ok();
-    watch();
+    poll_calls();
     if (const auto table = replaced ? open(rank) : tables_[rank]; table.ok())
       tables_[rank] = table.value();
   }
@@ -214,23 +214,23 @@ class Run {
     }
   }
 
-  void pass(Duration time) {
+  void run_for(Duration time) {
     job_.run_until(
         [this] {
-          watch();
+          poll_calls();
           return false;
         },
         time);
   }
 
-  void pass_until_calls_end() {
-    guarantee(job_.run_until([this] { return watch(); }, 31s), "every call ends");
+  void run_until_calls_end() {
+    guarantee(job_.run_until([this] { return poll_calls(); }, 31s), "every call ends");
   }
 
   /// Looks at the open calls, as another thread of each caller could. True if none is left.
-  bool watch() {
+  bool poll_calls() {
     bool all_ended = true;
-    ++moment_;
+    ++logical_time_;
     for (OpenCall& call : calls_) {
       if (call.rpc.id() == 0) continue;
       const bool ready = call.rpc.ready();
@@ -255,7 +255,7 @@ class Run {
     if (mild_) status.value();
     check_failure(status);
     Event& event = *call.event;
-    event.ended = moment_;
+    event.ended = logical_time_;
     event.ok = status.ok();
     event.may_have_applied = status.may_have_applied();
     if (call.output && !call.buffers_back) {
@@ -267,7 +267,7 @@ class Run {
 
   void check_failure(const sw::Status& status) const {
     if (status.ok() || status.code() == sw::Code::cancelled) return;
-    guarantee(deadly_ || status.code() == sw::Code::timed_out,
+    guarantee(had_fatal_fault_ || status.code() == sw::Code::timed_out,
               "a short fault fails no call that has time");
     const auto says = [&](const char* text) {
       return status.message().find(text) != std::string::npos;
@@ -291,10 +291,10 @@ class Run {
   std::vector<OwnRows> own_rows_;
   History history_;
   std::deque<OpenCall> calls_;
-  std::uint64_t moment_ = 0;
+  std::uint64_t logical_time_ = 0;
   std::size_t writes_ = 0;
   std::vector<int> entries_ = std::vector<int>(workers_);
-  bool deadly_ = false;  // A node was killed, or cut off for long.
+  bool had_fatal_fault_ = false;  // A node was killed, or cut off for long.
   bool replaced_ = false;
   std::vector<std::string> frozen_;
   Duration last_thaw_{};

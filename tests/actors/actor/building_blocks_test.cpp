@@ -25,8 +25,8 @@ struct HoldingActor final : Actor {
   using Actor::context;
   using Actor::on;
   void on(Request& request) override {
-    if (request.frame.header.has_give_up_task()) return all.cancel(request);
-    held.push_back(all.hold(
+    if (request.frame.header.has_give_up_task()) return held_requests.cancel(request);
+    held.push_back(held_requests.hold(
         request, [](HeldRequest& late) { late.answer({Code::timed_out, "held for too long"}); },
         [](HeldRequest& unwanted, const Status& cause) { unwanted.answer(cause); }));
   }
@@ -36,7 +36,7 @@ struct HoldingActor final : Actor {
 
   Endpoint endpoint{loop(), "token", context().self};
   PeerId peer = 0;
-  HeldRequests all{context(), endpoint};
+  HeldRequests held_requests{context(), endpoint};
   std::vector<std::unique_ptr<HeldRequest>> held;
   Status stopped;
 };
@@ -49,16 +49,16 @@ struct BuildingBlocks : testing::Test {
   }
 
   /// Runs `task` in the actor, and then lets a second pass.
-  void act(Task task) {
+  void run_in_actor(Task task) {
     handle.send(RunTask{std::move(task)});
     simulation.run_for(1s);
   }
 
   /// Sends `count` requests that time out after a minute.
   void fan_out_to(std::uint64_t count) {
-    act([&] {
-      fan_out =
-          FanOut(actor->context(), [this](FanOut::Answers& all) { replies = std::move(all); });
+    run_in_actor([&] {
+      fan_out = FanOut(actor->context(),
+                       [this](FanOut::Answers& received) { replies = std::move(received); });
       for (std::uint64_t task = 0; task < count; ++task)
         actor->endpoint.request(actor->peer, {.frame = {save_request(task)},
                                               .deadline = simulation.now() + 1min,
@@ -78,18 +78,18 @@ struct BuildingBlocks : testing::Test {
 
 TEST_F(BuildingBlocks, AnAlarmIsCancelledEvenIfItIsAlreadyInTheMailbox) {
   std::array<Alarm, 3> alarms;
-  std::string rung;
-  act([&] {
+  std::string fired;
+  run_in_actor([&] {
     const Time soon = simulation.now() + 1ms;
     alarms[0] = actor->context().at(soon, [&] { alarms[1] = {}; });
-    alarms[1] = actor->context().at(soon, [&] { rung += "cancelled"; });
-    alarms[2] = actor->context().at(soon, [&] { rung += "kept"; });
+    alarms[1] = actor->context().at(soon, [&] { fired += "cancelled"; });
+    alarms[2] = actor->context().at(soon, [&] { fired += "kept"; });
   });
-  EXPECT_EQ(rung, "kept");
+  EXPECT_EQ(fired, "kept");
 }
 
 TEST_F(BuildingBlocks, AnExceptionInAHandlerBecomesStop) {
-  act([] { throw Error({Code::conflict, "thrown"}); });
+  run_in_actor([] { throw Error({Code::conflict, "thrown"}); });
   EXPECT_TRUE(fails(actor->stopped, Code::conflict, "thrown"));
 }
 
@@ -100,7 +100,7 @@ TEST_F(BuildingBlocks, AFanOutToNobodyEndsInALaterMessage) {
 
 TEST_F(BuildingBlocks, HeldRequestsEndByAnswerCancellationOrDeadlineAndAFanOutKeepsTheirOrder) {
   fan_out_to(3);
-  act([&] {
+  run_in_actor([&] {
     actor->held.at(2)->answer({});
     actor->held.at(2)->answer({Code::conflict, "only the first answer counts"});
     actor->endpoint.request(actor->peer, {{cancellation_of(save_request(1), {}, true).value()}});
@@ -115,7 +115,7 @@ TEST_F(BuildingBlocks, HeldRequestsEndByAnswerCancellationOrDeadlineAndAFanOutKe
 
 TEST_F(BuildingBlocks, ACommittedRequestIgnoresItsCancellationAndItsDeadline) {
   fan_out_to(1);
-  act([&] {
+  run_in_actor([&] {
     actor->held.at(0)->commit();
     actor->endpoint.request(actor->peer, {{cancellation_of(save_request(0), {}, true).value()}});
   });
@@ -125,7 +125,7 @@ TEST_F(BuildingBlocks, ACommittedRequestIgnoresItsCancellationAndItsDeadline) {
 
 TEST_F(BuildingBlocks, ADestroyedFanOutIgnoresItsReplies) {
   fan_out_to(1);
-  act([&] {
+  run_in_actor([&] {
     fan_out = {};
     actor->held.at(0)->answer({});
   });

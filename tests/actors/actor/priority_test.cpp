@@ -11,7 +11,7 @@ namespace {
 using Nothing = google::protobuf::Empty;
 
 /// One letter for each request, in the order in which the shard got to them.
-class Letters {
+class RequestLog {
  public:
   void add(char letter) {
     const std::scoped_lock lock(mutex_);
@@ -26,15 +26,15 @@ class Letters {
   std::mutex mutex_;  // ThreadSanitizer sees no order through memory that is mapped twice.
   std::string letters_;
 };
-using Diary = std::shared_ptr<Letters>;
 
-struct Diarist : Service<Nothing, Nothing> {
-  Diarist(Diary its_diary, char its_letter) : diary(std::move(its_diary)), letter(its_letter) {}
-  void on(const Nothing& /*request*/, const Inquiry<Nothing>& call) override {
-    diary->add(letter);
+struct RecordingService : Service<Nothing, Nothing> {
+  RecordingService(std::shared_ptr<RequestLog> shared_log, char service_letter)
+      : request_log(std::move(shared_log)), letter(service_letter) {}
+  void on(const Nothing& /*request*/, const ServerCall<Nothing>& call) override {
+    request_log->add(letter);
     call.answer();
   }
-  Diary diary;
+  std::shared_ptr<RequestLog> request_log;
   char letter;
 };
 
@@ -42,7 +42,7 @@ struct Diarist : Service<Nothing, Nothing> {
 class Priority : public testing::TestWithParam<Way> {
  protected:
   Table table(const std::string& name, std::size_t dim = 1) {
-    return job.table({.name = name, .dim = dim, .optimizer = CustomOptimizer{"diarist"}});
+    return job.table({.name = name, .dim = dim, .optimizer = CustomOptimizer{"recorder"}});
   }
   static void write(const Table& table, char letter, std::size_t rows = 1) {
     (void)table.update(first_keys(rows), Floats(rows * table.definition().dim, letter));
@@ -53,7 +53,7 @@ class Priority : public testing::TestWithParam<Way> {
   }
 
   /// Has what `start` starts leave in one go, and queue up before a shard that is frozen.
-  std::string diary_of(const std::function<void()>& start) {
+  std::string handling_order(const std::function<void()>& start) {
     {
       const auto frozen = job.freeze_shard();
       std::promise<void> started;
@@ -65,21 +65,22 @@ class Priority : public testing::TestWithParam<Way> {
       job.worker().dead_nodes().value();  // So all has left that can.
     }
     job.worker().flush().wait().value();
-    return diary->take();
+    return request_log->take();
   }
 
-  Diary diary = std::make_shared<Letters>();
+  std::shared_ptr<RequestLog> request_log = std::make_shared<RequestLog>();
   Job job{{.way = GetParam(),
-           .extensions = Extensions()
-                             .add_service<Diarist>(Role::server, "s", diary, 's')
-                             .add_service<Diarist>(Role::server, "u", diary, 'u')
-                             .add_optimizer("diarist", [its = diary](const RowUpdate& it) {
-                               its->add(static_cast<char>(it.gradient[0]));
-                             })}};
+           .extensions =
+               Extensions()
+                   .add_service<RecordingService>(Role::server, "s", request_log, 's')
+                   .add_service<RecordingService>(Role::server, "u", request_log, 'u')
+                   .add_optimizer("recorder", [shared_log = request_log](const RowUpdate& update) {
+                     shared_log->add(static_cast<char>(update.gradient[0]));
+                   })}};
 };
 
 INSTANTIATE_TEST_SUITE_P(Brokers, Priority, testing::Values(Way::tcp, Way::shm, Way::rdma),
-                         [](const auto& it) { return name_of(it.param); });
+                         [](const auto& test) { return name_of(test.param); });
 
 TEST_P(Priority, OvertakesOtherTablesButKeepsEachTablesOrder) {
   const Table a = table("a");
@@ -91,11 +92,11 @@ TEST_P(Priority, OvertakesOtherTablesButKeepsEachTablesOrder) {
     write(c.with_priority(static_cast<std::uint8_t>(2 * scale)), 'c');
     write(a.with_priority(static_cast<std::uint8_t>(3 * scale)), 'A');
   };
-  EXPECT_EQ(diary_of([&] { start(0); }), "aaaaaaaabcA");
-  EXPECT_EQ(diary_of([&] { start(1); }), "cbaaaaaaaaA");
+  EXPECT_EQ(handling_order([&] { start(0); }), "aaaaaaaabcA");
+  EXPECT_EQ(handling_order([&] { start(1); }), "cbaaaaaaaaA");
 }
 
-TEST(Precedence, NobodyIsPassedForEver) {
+TEST(Precedence, AFrameIsOvertakenABoundedNumberOfTimes) {
   Precedence low{.stream = 1};
   int passes = 0;
   while (low.lets_pass({.stream = 2, .priority = 1})) ++passes;
@@ -103,7 +104,7 @@ TEST(Precedence, NobodyIsPassedForEver) {
 }
 
 TEST_P(Priority, OvertakesOtherServices) {
-  const std::string order = diary_of([&] {
+  const std::string order = handling_order([&] {
     for (int i = 0; i < 8; ++i) call("s", 0);
     for (int i = 0; i < 4; ++i) call("u", 1);
   });
@@ -118,8 +119,8 @@ TEST_P(Priority, PassesBulkThatWaitsForTheLink) {
     bulk.push_back(table(name, 16'384));
   const Table small = table("small");
   const Table urgent = table("urgent").with_priority(1);
-  const std::string order = diary_of([&] {
-    for (const Table& it : bulk) write(it, 'b', rows);
+  const std::string order = handling_order([&] {
+    for (const Table& bulk_table : bulk) write(bulk_table, 'b', rows);
     write(small, 'n');
     write(urgent, 'u');
   });

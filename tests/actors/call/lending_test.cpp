@@ -13,8 +13,8 @@ struct Lending : testing::Test {
   static Table open(Job& job) { return job.table({.name = "t", .dim = dim, .init = Constant{1}}); }
 
   static bool all_in(const Floats& values, std::initializer_list<float> allowed) {
-    return std::ranges::all_of(values,
-                               [&](float it) { return std::ranges::count(allowed, it) != 0; });
+    return std::ranges::all_of(
+        values, [&](float value) { return std::ranges::count(allowed, value) != 0; });
   }
 
   Keys keys = first_keys(8192);
@@ -92,16 +92,16 @@ TEST_F(Lending, APullCanBeCancelledAtAnyPoint) {
 }
 
 TEST_F(Lending, DroppingAPullCancelsItEvenOnTheLoopOfAnEmbeddedShard) {
-  std::promise<Code> word;
+  std::promise<Code> status_after_drop;
   Job job({.way = Way::embedded});
   const Table table = open(job);
   Slots slots = job.worker().slots(keys.size(), dim).value();
   job.worker().flush().then([&](const Status&) {
     (void)table.pull(keys, slots);
-    word.set_value(slots.status());
+    status_after_drop.set_value(slots.status());
     std::ranges::fill(slots.values(), 3);
   });
-  EXPECT_EQ(word.get_future().get(), Code::cancelled);
+  EXPECT_EQ(status_after_drop.get_future().get(), Code::cancelled);
   EXPECT_GT(table.count().value(), 0);  // The shard did get to work.
   EXPECT_TRUE(all_in({slots.values().begin(), slots.values().end()}, {3}));
 }

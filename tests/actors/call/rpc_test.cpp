@@ -92,7 +92,7 @@ TEST(Rpc, ACoroutineRunsWhileNobodyWaits) {
   EXPECT_EQ(result.get_future().get(), 14);
 }
 
-TEST(Rpc, AnotherThreadSeesAllRowsOnceTheWordChanges) {
+TEST(Rpc, AnotherThreadSeesAllRowsOnceTheStatusWordChanges) {
   Job job({.way = Way::tcp, .servers = 2, .settings = {.chunk_bytes = 64}});
   Slots slots = job.worker().slots(2000, 1).value();
   const Rpc rpc =
@@ -149,9 +149,9 @@ TEST_F(Rpcs, HandlesThatOutliveTheirWorkerGiveClosed) {
   EXPECT_TRUE(fails(late.wait(), Code::closed));
   EXPECT_EQ(slots.status(), Code::closed);
   EXPECT_TRUE(fails(table.count(), Code::closed));
-  Code heard = Code::pending;
-  late.then([&](const Status& status) { heard = status.code(); });
-  EXPECT_EQ(heard, Code::closed);
+  Code reported = Code::pending;
+  late.then([&](const Status& status) { reported = status.code(); });
+  EXPECT_EQ(reported, Code::closed);
 }
 
 TEST(Rpc, AContinuationMayDestroyItsWorker) {

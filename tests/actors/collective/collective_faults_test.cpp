@@ -17,7 +17,7 @@ using testing::HasSubstr;
 struct CollectiveFaults : testing::TestWithParam<int> {
   using Start = std::function<Rpc(const Group&, Floats&)>;
 
-  static Rpc sum(const Group& group, Floats& its) { return group.all_reduce(its); }
+  static Rpc sum(const Group& group, Floats& buffer) { return group.all_reduce(buffer); }
 
   std::vector<Rpc> start(int workers, const Start& call) {
     std::vector<Rpc> calls;
@@ -40,7 +40,7 @@ struct CollectiveFaults : testing::TestWithParam<int> {
   void expect_a_right_sum(int workers) {
     std::vector<int> ranks(workers);
     std::iota(ranks.begin(), ranks.end(), 0);
-    for (Floats& its : values) std::ranges::fill(its, 1);
+    for (Floats& buffer : values) std::ranges::fill(buffer, 1);
     std::vector<Rpc> calls;
     calls.reserve(workers);
     for (const int rank : ranks)
@@ -62,24 +62,31 @@ INSTANTIATE_TEST_SUITE_P(Workers, CollectiveFaults, testing::Values(2, 3, many_w
 
 TEST_P(CollectiveFaults, EveryRankSeesBothSidesOfADisagreement) {
   expect_conflict(
-      sum, [&](auto& it, Floats& its) { return it.all_reduce(std::span(its).first(count - 2)); },
+      sum,
+      [&](auto& group, Floats& buffer) {
+        return group.all_reduce(std::span(buffer).first(count - 2));
+      },
       std::to_string(count).c_str(), std::to_string(count - 2).c_str());
   expect_conflict(
-      sum, [](auto& it, Floats& its) { return it.all_reduce({its.data(), 1, Type::int32}); },
+      sum,
+      [](auto& group, Floats& buffer) { return group.all_reduce({buffer.data(), 1, Type::int32}); },
       "float32", "1 int32");
   expect_conflict(
-      sum, [](auto& it, Floats& its) { return it.all_reduce(its, Op::max); }, "by sum", "by max");
-  expect_conflict(sum, [](auto& it, Floats&) { return it.barrier(); }, "all_reduce", "barrier");
-  expect_conflict([](auto& it, Floats& its) { return it.broadcast(its, 0); },
-                  [](auto& it, Floats& its) { return it.broadcast(its, 1); }, "root 0", "root 1");
+      sum, [](auto& group, Floats& buffer) { return group.all_reduce(buffer, Op::max); }, "by sum",
+      "by max");
+  expect_conflict(
+      sum, [](auto& group, Floats&) { return group.barrier(); }, "all_reduce", "barrier");
+  expect_conflict([](auto& group, Floats& buffer) { return group.broadcast(buffer, 0); },
+                  [](auto& group, Floats& buffer) { return group.broadcast(buffer, 1); }, "root 0",
+                  "root 1");
 
   // Only two ranks know the count that they disagree on.
   const auto exchange = [&](std::size_t from_first) {
-    return [&, from_first](const Group& it, Floats& its) {
+    return [&, from_first](const Group& group, Floats& buffer) {
       std::vector<std::size_t> receives(size, 1);
       receives.front() = from_first;
-      return it.all_to_all(std::span(its).first(size), std::vector<std::size_t>(size, 1),
-                           std::span(its).last(size - 1 + from_first), receives);
+      return group.all_to_all(std::span(buffer).first(size), std::vector<std::size_t>(size, 1),
+                              std::span(buffer).last(size - 1 + from_first), receives);
     };
   };
   expect_conflict(exchange(1), exchange(0), "worker 0 sends 1", "expects 0");
@@ -109,9 +116,12 @@ TEST_P(CollectiveFaults, ADeathReleasesTheOthersAndANewGroupWorks) {
 
 TEST_P(CollectiveFaults, WhoeverGivesUpReleasesTheOthers) {
   const std::vector<std::pair<Start, std::string>> ways{
-      {[](auto& it, Floats& its) { return (void)sum(it, its), Rpc(); }, "Rpc was destroyed"},
-      {[](auto& it, Floats& its) { return it.broadcast(its, 99); }, "root is 99"},
-      {[](auto& it, Floats& its) { return it.all_reduce(std::as_writable_bytes(std::span(its))); },
+      {[](auto& group, Floats& buffer) { return (void)sum(group, buffer), Rpc(); },
+       "Rpc was destroyed"},
+      {[](auto& group, Floats& buffer) { return group.broadcast(buffer, 99); }, "root is 99"},
+      {[](auto& group, Floats& buffer) {
+         return group.all_reduce(std::as_writable_bytes(std::span(buffer)));
+       },
        "bytes cannot be reduced"}};
   for (const auto& [give_up, cause] : ways) {
     const std::vector<Rpc> calls = start(last, sum);
@@ -126,11 +136,11 @@ TEST_P(CollectiveFaults, WhoeverGivesUpReleasesTheOthers) {
 }
 
 TEST_P(CollectiveFaults, ALateRankIsNamedAndNoBufferIsTouchedAfterwards) {
-  const auto calls =
-      start(last, [](auto& it, Floats& its) { return it.all_reduce(its, Op::sum, {2s}); });
+  const auto calls = start(
+      last, [](auto& group, Floats& buffer) { return group.all_reduce(buffer, Op::sum, {2s}); });
   for (const Rpc& call : calls)
     EXPECT_TRUE(fails(call.wait(), Code::timed_out, victim + " did not take part"));
-  for (Floats& its : values) std::ranges::fill(its, 5);
+  for (Floats& buffer : values) std::ranges::fill(buffer, 5);
   EXPECT_FALSE(sum(job.worker(last).world(), values[last]).wait().ok());
   job.run_for(1s);
   for (int rank = 0; rank < last; ++rank) EXPECT_TRUE(values[rank] == Floats(count, 5));
@@ -155,7 +165,8 @@ TEST(CollectiveFaults, LinksThatResetChangeNoSum) {
         job.reset(anyone(), random() % 8 == 0 ? "scheduler" : anyone());
       }
       ASSERT_TRUE(succeeds(wait_all(calls)));
-      for (const Floats& its : values) ASSERT_TRUE(its == Floats(count, static_cast<float>(size)));
+      for (const Floats& buffer : values)
+        ASSERT_TRUE(buffer == Floats(count, static_cast<float>(size)));
     }
   }
 }
@@ -182,7 +193,7 @@ TEST(CollectiveFaults, ARankMayLeaveAsSoonAsItHasFinished) {
       fails(job.worker(1).world().barrier().wait(), Code::unreachable, "worker 0 has left"));
 }
 
-TEST(CollectiveFaults, AReplacementsLineIsNoMessagesLine) {
+TEST(CollectiveFaults, AGroupWithAReplacementSharesNoSequenceWithPointToPointMessages) {
   TestJob job({.servers = 0, .workers = 2});
   Floats one{1};
   wait_all(std::array{job.worker(0).world().send(one, 1), job.worker(1).world().receive(one, 0)})

@@ -29,8 +29,8 @@ struct Collectives : testing::TestWithParam<std::pair<int, std::size_t>> {
     return on_all(job, size, start);
   }
 
-  Ints block_in(const Ints& whole, int place) {
-    const auto [first, length] = job.worker(0).world().block(count, place);
+  Ints block_in(const Ints& whole, int group_rank) {
+    const auto [first, length] = job.worker(0).world().block(count, group_rank);
     return {whole.begin() + first, whole.begin() + first + length};
   }
 
@@ -41,24 +41,26 @@ struct Collectives : testing::TestWithParam<std::pair<int, std::size_t>> {
   Ints sums = ramp(count, size*(size - 1) / 2, size);
 };
 
-INSTANTIATE_TEST_SUITE_P(
-    Sizes, Collectives,
-    testing::ValuesIn(std::vector<std::pair<int, std::size_t>>{{1, 5},
-                                                               {2, 0},
-                                                               {2, 1},
-                                                               {2, 700'001},
-                                                               {3, 2},
-                                                               {3, 300'001},
-                                                               {7, 10'000},
-                                                               {9, 100},
-                                                               {11, 30'001},
-                                                               {many_workers, 33},
-                                                               {many_workers, 5000}}),
-    [](const auto& it) { return fmt::format("{}_workers_{}", it.param.first, it.param.second); });
+INSTANTIATE_TEST_SUITE_P(Sizes, Collectives,
+                         testing::ValuesIn(std::vector<std::pair<int, std::size_t>>{
+                             {1, 5},
+                             {2, 0},
+                             {2, 1},
+                             {2, 700'001},
+                             {3, 2},
+                             {3, 300'001},
+                             {7, 10'000},
+                             {9, 100},
+                             {11, 30'001},
+                             {many_workers, 33},
+                             {many_workers, 5000}}),
+                         [](const auto& test) {
+                           return fmt::format("{}_workers_{}", test.param.first, test.param.second);
+                         });
 
 TEST_P(Collectives, ReduceAndMoveEveryElement) {
   EXPECT_TRUE(succeeds(run([&](auto& world, int rank) { return world.all_reduce(values[rank]); })));
-  for (const Ints& its : values) ASSERT_TRUE(its == sums);
+  for (const Ints& result : values) ASSERT_TRUE(result == sums);
 
   EXPECT_TRUE(
       succeeds(run([&](auto& world, int rank) { return world.reduce_scatter(values[rank]); })));
@@ -72,7 +74,7 @@ TEST_P(Collectives, ReduceAndMoveEveryElement) {
     const auto [first, length] = world.block(count, rank);
     return world.all_gather(std::span(values[rank]).subspan(first, length), values[rank]);
   })));
-  for (const Ints& its : values) ASSERT_TRUE(its == sums);
+  for (const Ints& result : values) ASSERT_TRUE(result == sums);
 
   const int root = size / 2;
   EXPECT_TRUE(
@@ -82,13 +84,14 @@ TEST_P(Collectives, ReduceAndMoveEveryElement) {
 
   EXPECT_TRUE(
       succeeds(run([&](auto& world, int rank) { return world.broadcast(values[rank], root); })));
-  for (const Ints& its : values) ASSERT_TRUE(its == ramp(count, root, 1));
+  for (const Ints& result : values) ASSERT_TRUE(result == ramp(count, root, 1));
 
   // Each sends block p to place p, so the counts are uneven and may be zero.
   std::vector<Ints> received(size);
   EXPECT_TRUE(succeeds(run([&](const Group& world, int rank) {
     std::vector<std::size_t> sends(size);
-    for (int place = 0; place < size; ++place) sends[place] = world.block(count, place).count;
+    for (int group_rank = 0; group_rank < size; ++group_rank)
+      sends[group_rank] = world.block(count, group_rank).count;
     received[rank].resize(sends[rank] * size);
     return world.all_to_all(values[rank], sends, received[rank], std::vector(size, sends[rank]));
   })));
@@ -140,30 +143,30 @@ TEST(Groups, WorkAloneAndOnceSetUpAskTheSchedulerNothing) {
   EXPECT_EQ(values, (Floats{1, 2}));
 
   TestJob job({.servers = 0, .workers = 3, .settings = {.dead_after = std::chrono::hours(1)}});
-  const auto meet = [&](const Group&, int rank) {
+  const auto enter_barrier = [&](const Group&, int rank) {
     return job.worker(rank).group({2, 1, 0}).value().barrier();
   };
-  on_all(job, 3, meet).value();
+  on_all(job, 3, enter_barrier).value();
   const std::uint64_t before = job.traffic().scheduler_messages;
-  for (int i = 0; i < 100; ++i) on_all(job, 3, meet).value();
+  for (int i = 0; i < 100; ++i) on_all(job, 3, enter_barrier).value();
   EXPECT_EQ(job.traffic().scheduler_messages, before);
 }
 
-TEST(Messages, MeetInOrderWhateverElseTheGroupDoes) {
+TEST(Messages, AreMatchedInOrderWhateverElseTheGroupDoes) {
   TestJob job({.servers = 0, .workers = 3});
   const Group zero = job.worker(0).world();
   const Group two = job.worker(2).world();
   const Ints large = ramp(500'000, 0, 1);
   const std::string text = "bytes";
   Ints got(large.size());
-  std::string heard(5, ' ');
+  std::string received_text(5, ' ');
   std::string echoed(5, ' ');
   const Rpc unmatched = zero.barrier();
   const std::array calls{zero.send(large, 2), zero.send(text, 2),  zero.receive(echoed, 2),
-                         two.send(text, 0),   two.receive(got, 0), two.receive(heard, 0)};
+                         two.send(text, 0),   two.receive(got, 0), two.receive(received_text, 0)};
   EXPECT_TRUE(succeeds(wait_all(calls)));
   EXPECT_TRUE(got == large);
-  EXPECT_EQ(heard + echoed, "bytesbytes");
+  EXPECT_EQ(received_text + echoed, "bytesbytes");
   EXPECT_FALSE(unmatched.ready());
   EXPECT_TRUE(fails(zero.send(text, 0).wait(), Code::invalid_argument, "not another"));
 }
@@ -178,13 +181,13 @@ TEST_P(Bf16Sums, KeepTheBoundAndGiveAllTheSameBits) {
     std::vector<Floats> inputs(size, Floats(count));
     std::vector<double> sum(count);
     std::vector<double> magnitude(count);
-    for (Floats& its : inputs) {
+    for (Floats& input : inputs) {
       for (std::size_t i = 0; i < count; ++i) {
         // Half have one sign, where rounding at each step would drift furthest.
-        its[i] =
+        input[i] =
             std::ldexp(static_cast<float>(random() % 100'000) - (i % 2 == 0 ? 0.0F : 5e4F), -12);
-        sum[i] += its[i];
-        magnitude[i] += std::abs(its[i]);
+        sum[i] += input[i];
+        magnitude[i] += std::abs(input[i]);
       }
     }
     Floats first_run;
@@ -196,7 +199,7 @@ TEST_P(Bf16Sums, KeepTheBoundAndGiveAllTheSameBits) {
         return world.all_reduce(values[rank]);
       }).value();
       if (seed == 1) first_run = values.front();
-      for (const Floats& its : values) ASSERT_TRUE(its == first_run);
+      for (const Floats& result : values) ASSERT_TRUE(result == first_run);
     }
     double worst = 0;
     for (std::size_t i = 0; i < count; ++i) {
@@ -218,12 +221,12 @@ TEST(Bf16, RoundsWhatItMovesForTheSenderToo) {
     on_all(job, 3, [&](auto& world, int rank) {
       return world.broadcast(values[rank], 1, {.wire = Wire::bf16});
     }).value();
-    for (const Floats& its : values) EXPECT_TRUE(its == Floats(count, rounded));
+    for (const Floats& result : values) EXPECT_TRUE(result == Floats(count, rounded));
     const Floats block(count / 3, -between);
     on_all(job, 3, [&](auto& world, int rank) {
       return world.all_gather(block, values[rank], {.wire = Wire::bf16});
     }).value();
-    for (const Floats& its : values) EXPECT_TRUE(its == Floats(count, -rounded));
+    for (const Floats& result : values) EXPECT_TRUE(result == Floats(count, -rounded));
   }
 }
 

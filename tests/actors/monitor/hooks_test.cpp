@@ -17,40 +17,42 @@ using Lines = std::vector<std::string>;
 std::string line_of(const Event& event) {
   const auto code = [](const Status& status) { return to_string(status.code()); };
   return match(
-      event, [](const NodeJoined& it) { return "joined " + to_string(it.node); },
-      [&](const NodeLeft& it) {
-        return fmt::format("left {} {}", to_string(it.node), code(it.cause));
+      event, [](const NodeJoined& joined) { return "joined " + to_string(joined.node); },
+      [&](const NodeLeft& left) {
+        return fmt::format("left {} {}", to_string(left.node), code(left.cause));
       },
-      [](const NodeSuspected& it) { return "suspected " + to_string(it.node); },
-      [](const BarrierEntered& it) {
-        return fmt::format("entered {} {}", it.name, to_string(it.node));
+      [](const NodeSuspected& suspected) { return "suspected " + to_string(suspected.node); },
+      [](const BarrierEntered& entered) {
+        return fmt::format("entered {} {}", entered.name, to_string(entered.node));
       },
-      [&](const BarrierReleased& it) {
-        return fmt::format("released {} {}", it.name, code(it.status));
+      [&](const BarrierReleased& released) {
+        return fmt::format("released {} {}", released.name, code(released.status));
       },
-      [](const CheckpointSaved& it) {
-        return fmt::format("saved {} {}", it.folder, it.generation);
+      [](const CheckpointSaved& saved) {
+        return fmt::format("saved {} {}", saved.folder, saved.generation);
       },
-      [](const LinkUp& it) { return "up " + it.peer.substr(0, it.peer.find(" at ")); },
-      [](const LinkDown& it) { return "down " + it.peer.substr(0, it.peer.find(" at ")); },
-      [&](const CallFinished& it) {
-        return fmt::format("{} {} {} {}", it.call, it.target, it.bytes, code(it.status));
+      [](const LinkUp& up) { return "up " + up.peer.substr(0, up.peer.find(" at ")); },
+      [](const LinkDown& down) { return "down " + down.peer.substr(0, down.peer.find(" at ")); },
+      [&](const CallFinished& finished) {
+        return fmt::format("{} {} {} {}", finished.call, finished.target, finished.bytes,
+                           code(finished.status));
       });
 }
 
 template <class... Kinds>
-Extensions noting(Role role, Lines& lines) {
+Extensions recording_hooks(Role role, Lines& lines) {
   Extensions extensions;
-  (extensions.add_hook<Kinds>(role, [&lines](const Kinds& it) { lines.push_back(line_of(it)); }),
+  (extensions.add_hook<Kinds>(role,
+                              [&lines](const Kinds& event) { lines.push_back(line_of(event)); }),
    ...);
   return extensions;
 }
 
-TEST(Hooks, EveryRoleHearsWhoJoinsFallsSilentDiesAndLeaves) {
+TEST(Hooks, EveryRoleSeesNodesJoinBecomeSuspectedDieAndLeave) {
   for (const Role role : {Role::scheduler, Role::server, Role::worker}) {
     Lines lines;
-    TestJob job(
-        {.workers = 3, .extensions = noting<NodeJoined, NodeSuspected, NodeLeft>(role, lines)});
+    TestJob job({.workers = 3,
+                 .extensions = recording_hooks<NodeJoined, NodeSuspected, NodeLeft>(role, lines)});
     job.run_for(1s);
     const std::size_t listeners = role == Role::worker ? 3 : 1;
     for (const char* node : {"worker 0", "worker 1", "worker 2", "server 0 (shard 0)"})
@@ -66,12 +68,12 @@ TEST(Hooks, EveryRoleHearsWhoJoinsFallsSilentDiesAndLeaves) {
   }
 }
 
-TEST(Hooks, TellOfBarriersAndCheckpoints) {
+TEST(Hooks, ReportBarriersAndCheckpoints) {
   const Scratch scratch;
   Lines lines;
   TestJob job({.workers = 2,
-               .extensions =
-                   noting<BarrierEntered, BarrierReleased, CheckpointSaved>(Role::server, lines)});
+               .extensions = recording_hooks<BarrierEntered, BarrierReleased, CheckpointSaved>(
+                   Role::server, lines)});
   const Rpc first = job.worker(1).barrier("b");
   job.run_for(1s);
   job.worker(0).barrier("b").wait().value();
@@ -83,13 +85,14 @@ TEST(Hooks, TellOfBarriersAndCheckpoints) {
                                  "released alone timed_out"));
 }
 
-TEST(Hooks, TellOfLinksAndCallsAsTheStatisticsCountThem) {
+TEST(Hooks, ReportLinksAndCallsAsTheStatisticsCountThem) {
   Lines lines;
   std::chrono::nanoseconds latencies{};
-  TestJob job({.extensions = noting<LinkUp, LinkDown, CallFinished>(Role::worker, lines)
-                                 .add_hook<CallFinished>(Role::worker, [&](const CallFinished& it) {
-                                   if (it.call == "add") latencies += it.latency;
-                                 })});
+  TestJob job(
+      {.extensions = recording_hooks<LinkUp, LinkDown, CallFinished>(Role::worker, lines)
+                         .add_hook<CallFinished>(Role::worker, [&](const CallFinished& finished) {
+                           if (finished.call == "add") latencies += finished.latency;
+                         })});
   const Worker& worker = job.worker(0);
   const Table table = worker.table({.name = "t", .dim = 2}).value();
   job.run_for(1s);
@@ -118,18 +121,18 @@ TEST(Hooks, TellOfLinksAndCallsAsTheStatisticsCountThem) {
 TEST(Hooks, OneThatIsStuckStallsNothingAndItsDroppedEventsAreCounted) {
   constexpr std::size_t calls = Monitor::max_backlog + 500;
   std::latch go(1);
-  std::atomic<std::size_t> heard = 0;
+  std::atomic<std::size_t> delivered = 0;
   Job job(
       {.way = Way::embedded,
        .extensions = Extensions().add_hook<CallFinished>(Role::worker, [&](const CallFinished&) {
          go.wait();
-         ++heard;
+         ++delivered;
        })});
   for (std::size_t i = 0; i < calls; ++i) job.worker().flush().wait().value();
   EXPECT_EQ(job.worker().statistics().dropped_events, 500);
   go.count_down();
   job.worker().close().value();
-  EXPECT_EQ(heard + job.worker().statistics().dropped_events, calls);
+  EXPECT_EQ(delivered + job.worker().statistics().dropped_events, calls);
 }
 
 TEST(Hooks, OneThatThrowsSparesTheOthersAndNoneCanCloseItsWorker) {

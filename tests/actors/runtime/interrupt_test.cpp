@@ -38,7 +38,7 @@ TEST_F(Interrupted, ACallOfManyKeysEndsWhileItIsPreparedAndChangesNothing) {
   EXPECT_EQ(table.count().value(), 0);
 }
 
-TEST_F(Interrupted, SoDoesOneOfManyBytes) {
+TEST_F(Interrupted, ACallOfManyBytesEndsWhileItIsPrepared) {
   const Table wide_table = job.worker(0).table({.name = "wide", .dim = 65'536}).value();
   keys = first_keys(160);
   rows.resize(keys.size() * 65'536);

@@ -26,7 +26,7 @@ TEST_F(Barriers, HoldEveryoneUntilTheLastComesAgainAndAgain) {
   }
 }
 
-TEST_F(Barriers, AWorkerThatEntersTwiceIsInTwoGenerations) {
+TEST_F(Barriers, AWorkerThatEntersTwiceIsInTwoRounds) {
   const std::array twice{enter(0), enter(0)};
   EXPECT_TRUE(succeeds(wait_all(std::array{enter(1), enter(2), twice[0]})));
   EXPECT_FALSE(twice[1].ready());
@@ -44,7 +44,7 @@ TEST_F(Barriers, EnteringFlushesWrites) {
   EXPECT_EQ(readers.count().value(), keys.size());
 }
 
-TEST_F(Barriers, WithACountExtraCallersFormTheNextGeneration) {
+TEST_F(Barriers, WithACountExtraCallersFormTheNextRound) {
   const std::array rpcs{enter(0, {.count = 2}), enter(1, {.count = 2}), enter(2, {.count = 2})};
   EXPECT_TRUE(succeeds(wait_all(std::span(rpcs).first(2))));
   EXPECT_FALSE(rpcs[2].ready());
@@ -58,7 +58,7 @@ TEST_F(Barriers, CallersThatDisagreeOnTheCountBothFail) {
   EXPECT_TRUE(succeeds(all_enter()));
 }
 
-TEST_F(Barriers, ATimeoutFailsTheGenerationForEveryoneAndNamesWhoIsLate) {
+TEST_F(Barriers, ATimeoutFailsTheRoundForEveryoneAndNamesWhoIsLate) {
   const std::array rpcs{enter(0), enter(2, {.timeout = 5s})};
   const Rpc elsewhere = enter(1, {}, "another");
   for (const Rpc& rpc : rpcs)
@@ -68,7 +68,7 @@ TEST_F(Barriers, ATimeoutFailsTheGenerationForEveryoneAndNamesWhoIsLate) {
   EXPECT_TRUE(succeeds(all_enter()));
 }
 
-TEST_F(Barriers, GivingUpFailsTheGenerationEvenWhileStillFlushing) {
+TEST_F(Barriers, GivingUpFailsTheRoundEvenWhileStillFlushing) {
   const std::array waiting{enter(1), enter(2)};
   (void)job.table({.name = "t", .dim = 1}).put(Keys{1}, Floats{1});
   job.worker().barrier("b").cancel();
@@ -85,7 +85,7 @@ TEST_F(Barriers, AWorkerThatLeftIsNotWaitedFor) {
   EXPECT_TRUE(succeeds(wait_all(std::array{enter(0, {.count = 2}), enter(1, {.count = 2})})));
 }
 
-TEST_F(Barriers, AFailedGenerationIsNoConflictForACount) {
+TEST_F(Barriers, AFailedRoundIsNoConflictForACount) {
   EXPECT_FALSE(enter(0, {.timeout = 1s}).wait().ok());
   EXPECT_TRUE(succeeds(enter(0, {.count = 1}).wait()));
 }

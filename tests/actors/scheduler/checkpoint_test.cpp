@@ -27,8 +27,8 @@ struct Checkpoints : testing::Test {
   }
 
   std::size_t layers_on_disk() const {
-    return std::ranges::count_if(real_disk()->list(folder), [](const auto& it) {
-      return it.first.ends_with(".rows") && !it.first.ends_with("mine.rows");
+    return std::ranges::count_if(real_disk()->list(folder), [](const auto& entry) {
+      return entry.first.ends_with(".rows") && !entry.first.ends_with("mine.rows");
     });
   }
 
@@ -165,9 +165,9 @@ TEST_F(Checkpoints, ALoadKeepsTheJobsDefinitionsAndItsOtherTables) {
   EXPECT_EQ(table.count().value(), 100);
   EXPECT_EQ(contents_of(job.worker())["other"].size(), 1);
 
-  Job misfit({});
-  misfit.table({.name = "t", .dim = 2, .optimizer = Adam{}});
-  EXPECT_TRUE(fails(misfit.worker().load(folder), Code::conflict, "does not fit the saved"));
+  Job incompatible({});
+  incompatible.table({.name = "t", .dim = 2, .optimizer = Adam{}});
+  EXPECT_TRUE(fails(incompatible.worker().load(folder), Code::conflict, "does not fit the saved"));
 }
 
 TEST_F(Checkpoints, AreServedInPlace) {

@@ -66,7 +66,7 @@ TEST_F(Liveness, AShortPartitionOrFreezeHarmsNobody) {
   EXPECT_THAT(job.worker(0).dead_nodes().value(), IsEmpty());
 }
 
-TEST_F(Liveness, ASchedulerThatStallsAfterAResetAccusesNobody) {
+TEST_F(Liveness, ASchedulerThatStallsAfterAResetDeclaresNobodyDead) {
   job.freeze("server 0");
   job.reset("server 0", "scheduler");
   job.run_for(1ms);

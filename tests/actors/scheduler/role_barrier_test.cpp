@@ -10,7 +10,7 @@ std::future<Status> enter(const Node& node, const BarrierOptions& options) {
   return std::async(std::launch::async, [&node, options] { return node.barrier("b", options); });
 }
 
-TEST(RoleBarriers, AnyMixOfRolesMeets) {
+TEST(RoleBarriers, WorkForAnyMixOfRoles) {
   Job job({.way = Way::tcp, .servers = 2, .workers = 2, .settings = {.shards = 2}});
   for (std::uint32_t mix = 1; mix < 8; ++mix) {
     BarrierOptions options;

@@ -10,8 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-TableDefinition in_step(Optimizer optimizer = Sgd{.lr = 1}, std::size_t dim = 1,
-                        Initializer init = {}) {
+TableDefinition synchronous_table(Optimizer optimizer = Sgd{.lr = 1}, std::size_t dim = 1,
+                                  Initializer init = {}) {
   return {.name = "t",
           .dim = dim,
           .optimizer = std::move(optimizer),
@@ -20,12 +20,12 @@ TableDefinition in_step(Optimizer optimizer = Sgd{.lr = 1}, std::size_t dim = 1,
 }
 
 /// Three workers pool and update in an order that the seed shuffles.
-Floats train_in_step(Way way, int servers, std::uint64_t seed) {
+Floats train_synchronously(Way way, int servers, std::uint64_t seed) {
   Job job({.way = way, .servers = servers, .workers = 3, .settings = {.chunk_bytes = 256 * seed}});
   std::vector<Table> tables;
   tables.reserve(job.workers.size());
   for (const Worker& worker : job.workers)
-    tables.push_back(worker.table(in_step(Adam{.lr = 0.1F}, 5, Normal{})).value());
+    tables.push_back(worker.table(synchronous_table(Adam{.lr = 0.1F}, 5, Normal{})).value());
   std::mt19937_64 order(seed);
   std::array ranks{0, 1, 2};
   for (int step = 0; step < 10; ++step) {
@@ -48,10 +48,10 @@ Floats train_in_step(Way way, int servers, std::uint64_t seed) {
 }
 
 TEST(Synchronous, AnyShardCountBrokerAndOrderGiveTheSameBits) {
-  const Floats expected = train_in_step(Way::sim, 1, 1);
-  EXPECT_EQ(train_in_step(Way::sim, 7, 2), expected);
-  EXPECT_EQ(train_in_step(Way::tcp, 3, 3), expected);
-  EXPECT_EQ(train_in_step(Way::shm, 2, 4), expected);
+  const Floats expected = train_synchronously(Way::sim, 1, 1);
+  EXPECT_EQ(train_synchronously(Way::sim, 7, 2), expected);
+  EXPECT_EQ(train_synchronously(Way::tcp, 3, 3), expected);
+  EXPECT_EQ(train_synchronously(Way::shm, 2, 4), expected);
 }
 
 struct Stepping : testing::Test {
@@ -60,7 +60,7 @@ struct Stepping : testing::Test {
   }
 
   Harness job{{.servers = 2, .workers = 2}};
-  Table table = job.worker(0).table(in_step()).value();
+  Table table = job.worker(0).table(synchronous_table()).value();
 };
 
 TEST_F(Stepping, UpdatesWaitForTheStepAndLaterPullsForThem) {
@@ -126,7 +126,7 @@ TEST_F(Stepping, NothingOvertakesAJointCallThatWaitsForIt) {
 }
 
 TEST_F(Stepping, AWritePastTheLimitFailsItselfAndKeepsTheWorkerFromEntering) {
-  TableDefinition small = in_step();
+  TableDefinition small = synchronous_table();
   small.name = "small";
   small.routing = ByModulo{};
   small.max_rows_per_shard = 1;
@@ -140,7 +140,7 @@ TEST_F(Stepping, AWritePastTheLimitFailsItselfAndKeepsTheWorkerFromEntering) {
   EXPECT_EQ(pull(limited, {0}), Floats{-1});
 }
 
-TEST_F(Stepping, ItWaitsForASaveSoThatTheCutIsExact) {
+TEST_F(Stepping, AStepWaitsForASaveSoThatTheCheckpointIsConsistent) {
   const Rpc save = job.worker(0).save("/ckpt");
   update(0, 1);
   EXPECT_TRUE(succeeds(wait_all(std::array{job.worker(0).step(), job.worker(1).step()})));
@@ -185,12 +185,12 @@ TEST(Synchronous, AResumedRunEqualsAnUnbrokenOne) {
     return pull(table, {1});
   };
   Job first({.way = Way::embedded});
-  const Table table = first.table(in_step(Adam{}));
+  const Table table = first.table(synchronous_table(Adam{}));
   train(first, table);
   first.worker().save(folder / "ckpt").wait().value();
   Job second({.way = Way::embedded, .servers = 2});
   second.worker().load(folder / "ckpt").value();
-  EXPECT_EQ(train(second, second.table(in_step(Adam{}))), train(first, table));
+  EXPECT_EQ(train(second, second.table(synchronous_table(Adam{}))), train(first, table));
 }
 
 }  // namespace

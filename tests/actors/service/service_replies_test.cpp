@@ -8,9 +8,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-struct ReplyCensus {
+struct ReplyTracker {
   std::size_t alive() const {
-    return std::ranges::count_if(replies, [](const auto& it) { return !it.expired(); });
+    return std::ranges::count_if(replies, [](const auto& reply) { return !reply.expired(); });
   }
 
   std::vector<std::weak_ptr<Resource>> replies;
@@ -19,15 +19,15 @@ struct ReplyCensus {
 
 /// Answers with 1 MiB, whose first byte counts the calls.
 struct LargeReplier : Service<wire::Empty, wire::Empty> {
-  explicit LargeReplier(ReplyCensus* its_census) : census(its_census) {}
-  void on(const wire::Empty& /*request*/, const Inquiry<wire::Empty>& call) override {
+  explicit LargeReplier(ReplyTracker* reply_tracker) : tracker(reply_tracker) {}
+  void on(const wire::Empty& /*request*/, const ServerCall<wire::Empty>& call) override {
     const auto heap = std::make_shared<GrowingHeap>();
-    std::ranges::fill(heap->grow_by(1U << 20U), static_cast<std::byte>(census->replies.size()));
-    census->replies.push_back(heap);
-    census->most_alive = std::max(census->most_alive, census->alive());
+    std::ranges::fill(heap->grow_by(1U << 20U), static_cast<std::byte>(tracker->replies.size()));
+    tracker->replies.push_back(heap);
+    tracker->most_alive = std::max(tracker->most_alive, tracker->alive());
     call.answer({}, Bytes(heap));
   }
-  ReplyCensus* census;
+  ReplyTracker* tracker;
 };
 
 struct LargeReplies : testing::Test {
@@ -45,16 +45,16 @@ struct LargeReplies : testing::Test {
     }
   }
 
-  ReplyCensus census;
+  ReplyTracker tracker;
   TestJob job{
-      {.extensions = Extensions().add_service<LargeReplier>(Role::server, "large", &census)}};
+      {.extensions = Extensions().add_service<LargeReplier>(Role::server, "large", &tracker)}};
 };
 
-TEST_F(LargeReplies, TheHostHoldsAFewAtATimeAndLetsGoOfThemAfterwards) {
+TEST_F(LargeReplies, TheHostHoldsAFewAtATimeAndFreesThemAfterwards) {
   expect_in_order(call_many());
-  EXPECT_LE(census.most_alive, 5);
+  EXPECT_LE(tracker.most_alive, 5);
   job.run_for(1s);
-  EXPECT_LE(census.alive(), 1);
+  EXPECT_LE(tracker.alive(), 1);
 }
 
 TEST_F(LargeReplies, ResetLinksLoseAndRepeatNone) {
@@ -64,7 +64,7 @@ TEST_F(LargeReplies, ResetLinksLoseAndRepeatNone) {
     job.reset("worker 0", "server 0");
   }
   expect_in_order(calls);
-  EXPECT_LE(census.most_alive, 5);
+  EXPECT_LE(tracker.most_alive, 5);
 }
 
 }  // namespace

@@ -30,29 +30,29 @@ Text text(const std::string& value) {
 std::string string_of(const Bytes& bytes) { return {bytes.as<const char>().data(), bytes.size()}; }
 
 struct Tally : Service<Number, Number> {
-  void on(const Number& request, const Inquiry<Number>& call) override {
+  void on(const Number& request, const ServerCall<Number>& call) override {
     call.answer(number(total += request.value()), call.payload());
   }
   std::int64_t total = 0;
 };
 
 /// Does as it is told.
-struct Obedient : Service<Text, Text> {
-  void on(const Text& request, const Inquiry<Text>& call) override {
-    const std::string& order = request.value();
-    if (order == "who")
+struct CommandService : Service<Text, Text> {
+  void on(const Text& request, const ServerCall<Text>& call) override {
+    const std::string& command = request.value();
+    if (command == "who")
       call.answer(text(fmt::format("{} for {}", to_string(call.node()), call.caller())));
-    if (order == "throw") throw std::runtime_error("no luck");
-    if (order == "throw 7") throw 7;
-    if (order == "refuse") call.fail({Code::busy, "not now"});
-    if (order == "too few") call.answer({}, Values::copy_of(std::array{std::string("one")}));
-    if (order == "keep") kept.push_back(call);
-    if (order == "release") {
-      for (const Inquiry<Text>& other : std::exchange(kept, {})) other.answer(text("late"));
+    if (command == "throw") throw std::runtime_error("no luck");
+    if (command == "throw 7") throw 7;
+    if (command == "refuse") call.fail({Code::busy, "not now"});
+    if (command == "too few") call.answer({}, Values::copy_of(std::array{std::string("one")}));
+    if (command == "keep") kept.push_back(call);
+    if (command == "release") {
+      for (const ServerCall<Text>& other : std::exchange(kept, {})) other.answer(text("late"));
       call.answer();
     }
-    if (order == "thread") helper = std::jthread([call] { call.answer(text("from afar")); });
-    if (order != "label") return;
+    if (command == "thread") helper = std::jthread([call] { call.answer(text("from afar")); });
+    if (command != "label") return;
     std::vector<std::string> labels;
     for (std::size_t i = 0; i < call.keys().size(); ++i) {
       labels.push_back(fmt::format("{}@{}{}", call.keys()[i], call.node().rank,
@@ -60,14 +60,14 @@ struct Obedient : Service<Text, Text> {
     }
     call.answer({}, Values::copy_of(labels));
   }
-  std::vector<Inquiry<Text>> kept;
+  std::vector<ServerCall<Text>> kept;
   std::jthread helper;
 };
 
-Extensions everywhere() {
+Extensions services_on_every_role() {
   Extensions extensions;
   for (const Role role : {Role::scheduler, Role::server, Role::worker})
-    extensions.add_service<Tally>(role, "tally").add_service<Obedient>(role, "obedient");
+    extensions.add_service<Tally>(role, "tally").add_service<CommandService>(role, "commands");
   return extensions;
 }
 
@@ -91,11 +91,11 @@ using testing::ElementsAre;
 
 TEST(Services, AnswerOnEveryRoleOverEveryKindOfLink) {
   for (const Way way : {Way::embedded, Way::tcp, Way::shm, Way::sim}) {
-    Job job({.way = way, .settings = {.shards = 2}, .extensions = everywhere()});
-    const auto obedient = job.worker().service<Text, Text>("obedient");
+    Job job({.way = way, .settings = {.shards = 2}, .extensions = services_on_every_role()});
+    const auto commands = job.worker().service<Text, Text>("commands");
     const std::vector hosts{NodeId{Role::worker}, NodeId{Role::server, 0, 1},
                             NodeId{Role::scheduler}};
-    EXPECT_THAT(replies_of(obedient.call(hosts, text("who"))),
+    EXPECT_THAT(replies_of(commands.call(hosts, text("who"))),
                 ElementsAre("worker 0 for 0", "server 0 (shard 1) for 0", "the scheduler for 0"));
 
     const View<int> payload = allocate<int>(300'000);
@@ -108,20 +108,22 @@ TEST(Services, AnswerOnEveryRoleOverEveryKindOfLink) {
       EXPECT_EQ(answer.payload.resource() == payload.resource(), way == Way::embedded);
     }
     EXPECT_THAT(
-        values_of(obedient.call_keyed(Keys{3, 1, 3}, text("label"),
+        values_of(commands.call_keyed(Keys{3, 1, 3}, text("label"),
                                       Values::copy_of(std::array<std::string, 3>{"a", "", "ccc"}))),
         ElementsAre("3@0a", "1@0", "3@0ccc"));
     if (way == Way::sim) continue;
-    EXPECT_THAT(replies_of(obedient.call(Role::server, text("thread"))),
+    EXPECT_THAT(replies_of(commands.call(Role::server, text("thread"))),
                 ElementsAre("from afar", "from afar"));
   }
 }
 
 struct ServiceCalls : testing::Test {
-  TestJob job{
-      {.servers = 3, .workers = 2, .settings = {.chunk_bytes = 64}, .extensions = everywhere()}};
+  TestJob job{{.servers = 3,
+               .workers = 2,
+               .settings = {.chunk_bytes = 64},
+               .extensions = services_on_every_role()}};
   Client<Number, Number> tally = job.worker(1).service<Number, Number>("tally");
-  Client<Text, Text> obedient = job.worker(1).service<Text, Text>("obedient");
+  Client<Text, Text> commands = job.worker(1).service<Text, Text>("commands");
   NodeId server{Role::server};
 };
 
@@ -156,28 +158,30 @@ TEST_F(ServiceCalls, GiveEachHostsStatus) {
 }
 
 TEST_F(ServiceCalls, AHandlerThatFailsFailsOnlyThatCall) {
-  const auto outcome = [&](const char* order) { return obedient.call(server, text(order)).wait(); };
+  const auto outcome = [&](const char* command) {
+    return commands.call(server, text(command)).wait();
+  };
   EXPECT_TRUE(fails(outcome("throw"), Code::service_error, "the handler threw: no luck"));
   EXPECT_TRUE(fails(outcome("throw 7"), Code::service_error, "the handler threw"));
   EXPECT_TRUE(fails(outcome("refuse"), Code::busy, "not now"));
   EXPECT_TRUE(fails(outcome("do nothing"), Code::service_error, "unanswered"));
-  EXPECT_TRUE(fails(obedient.call_keyed(Keys{1, 1}, text("too few")).wait(), Code::service_error,
+  EXPECT_TRUE(fails(commands.call_keyed(Keys{1, 1}, text("too few")).wait(), Code::service_error,
                     "2 keys need"));
   EXPECT_TRUE(succeeds(outcome("who")));
 }
 
 TEST_F(ServiceCalls, OneThatIsAnsweredLaterHoldsUpNoOther) {
-  const auto kept = obedient.call(server, text("keep"), {}, {.read_only = true});
+  const auto kept = commands.call(server, text("keep"), {}, {.read_only = true});
   EXPECT_THAT(replies_of(tally.call(server, number(2))), ElementsAre(2));
   job.worker(1).flush().wait().value();
   EXPECT_FALSE(kept.ready());
-  job.worker(0).service<Text, Text>("obedient").call(server, text("release")).wait().value();
+  job.worker(0).service<Text, Text>("commands").call(server, text("release")).wait().value();
   EXPECT_THAT(replies_of(kept), ElementsAre("late"));
 }
 
 TEST_F(ServiceCalls, OutliveTheirRpcsAsWritesDo) {
   (void)tally.call(NodeId{Role::worker, 0}, number(3));
-  (void)obedient.call(server, text("refuse"));
+  (void)commands.call(server, text("refuse"));
   EXPECT_TRUE(fails(job.worker(1).flush().wait(), Code::busy, "not now"));
   EXPECT_THAT(replies_of(tally.call(Role::worker, number(0))), ElementsAre(3, 0));
 }
@@ -210,25 +214,25 @@ TEST_F(ServiceCalls, ShareTheirLinksWithCollectivesAcrossAReplacement) {
   EXPECT_THAT(replies_of(tally.call(other, number(1))), ElementsAre(1));
 }
 
-TEST_F(ServiceCalls, LetGoOfAFrozenWorkerOnceItIsDeclaredDead) {
+TEST_F(ServiceCalls, ToAndFromAFrozenWorkerFailOnceItIsDeclaredDead) {
   const NodeId other{Role::worker, 0};
-  const auto its_tally = job.worker(0).service<Number, Number>("tally");
+  const auto frozen_workers_tally = job.worker(0).service<Number, Number>("tally");
   tally.call(other, number(1)).wait().value();
-  its_tally.call(NodeId{Role::worker, 1}, number(1)).wait().value();
+  frozen_workers_tally.call(NodeId{Role::worker, 1}, number(1)).wait().value();
   job.partition("worker 0", "scheduler");
   job.freeze("worker 0");
   const auto stuck = tally.call(other, number(1));
   job.run_for(11s);
   ASSERT_TRUE(stuck.ready());
   EXPECT_TRUE(fails(stuck.wait(), Code::unreachable, "lost worker 0"));
-  EXPECT_TRUE(fails(its_tally.call(NodeId{Role::worker, 1}, number(1)).wait(), Code::refused,
-                    "declared dead"));
+  EXPECT_TRUE(fails(frozen_workers_tally.call(NodeId{Role::worker, 1}, number(1)).wait(),
+                    Code::refused, "declared dead"));
 }
 
 TEST_F(ServiceCalls, OneThatIsKeptPastItsDeadlineGivesItsCreditBack) {
-  const auto kept = obedient.call(server, text("keep"), map_pages(5U << 20U), {.timeout = 20s});
-  const auto stale = obedient.call(server, text("keep"), {}, {.timeout = 1s});
-  EXPECT_TRUE(succeeds(obedient.call(server, text("who"), {}, {.timeout = 30s}).wait()));
+  const auto kept = commands.call(server, text("keep"), map_pages(5U << 20U), {.timeout = 20s});
+  const auto stale = commands.call(server, text("keep"), {}, {.timeout = 1s});
+  EXPECT_TRUE(succeeds(commands.call(server, text("who"), {}, {.timeout = 30s}).wait()));
   EXPECT_TRUE(fails(kept.wait(), Code::timed_out));
   EXPECT_TRUE(fails(stale.wait(), Code::timed_out));
   EXPECT_FALSE(stale.wait().may_have_applied());
@@ -238,8 +242,8 @@ TEST_F(ServiceCalls, KeysGoWhereATablesDoOrWhereTheCallerSays) {
   Keys keys = first_keys(100);
   keys.insert(keys.end(), {7, Key(-1), 7});
   const auto own = job.worker(0).service<Text, Text>(
-      "obedient", [](Key key, std::size_t shards) { return key / 10 % shards; });
-  const auto hashed = obedient.call_keyed(keys, text("label"));
+      "commands", [](Key key, std::size_t shards) { return key / 10 % shards; });
+  const auto hashed = commands.call_keyed(keys, text("label"));
   const std::vector<std::string> by_hash = values_of(hashed);
   const std::vector<std::string> by_own = values_of(own.call_keyed(keys, text("label")));
   EXPECT_GT(hashed.answers().size(), 10);
@@ -248,7 +252,7 @@ TEST_F(ServiceCalls, KeysGoWhereATablesDoOrWhereTheCallerSays) {
               fmt::format("{}@{}", keys[i], Partitioner(ByHash{}, 1024).shard_of(keys[i], 3)));
     EXPECT_EQ(by_own.at(i), fmt::format("{}@{}", keys[i], keys[i] / 10 % 3));
   }
-  EXPECT_TRUE(values_of(obedient.call_keyed({}, text("label"))).empty());
+  EXPECT_TRUE(values_of(commands.call_keyed({}, text("label"))).empty());
 }
 
 TEST_F(ServiceCalls, BadArgumentsAreRefusedAndReachNobody) {
@@ -262,7 +266,7 @@ TEST_F(ServiceCalls, BadArgumentsAreRefusedAndReachNobody) {
                              {Role::worker, -1}})
     EXPECT_TRUE(refused(tally.call(std::vector{server, host}, number(1)), "the job has no"));
   EXPECT_TRUE(
-      refused(obedient.call(server, text(std::string(2U << 20U, 'x'))), "a message may have"));
+      refused(commands.call(server, text(std::string(2U << 20U, 'x'))), "a message may have"));
   EXPECT_TRUE(refused(tally.call(server, number(1), map_pages(65U << 20U)), "a payload may have"));
   EXPECT_TRUE(refused(
       tally.call_keyed(Keys{1, 2}, number(1), Values::copy_of(std::array{std::string("x")})),
@@ -281,7 +285,7 @@ TEST_F(ServiceCalls, BadArgumentsAreRefusedAndReachNobody) {
   Job plain({});
   EXPECT_TRUE(fails(plain.worker().service<Text, Text>("none").call(Role::worker, {}).wait(),
                     Code::not_found, "worker 0 has no services"));
-  EXPECT_TRUE(fails(join({}, everywhere().add_service<Tally>(Role::server, "tally")),
+  EXPECT_TRUE(fails(join({}, services_on_every_role().add_service<Tally>(Role::server, "tally")),
                     Code::invalid_argument, "added twice"));
 }
 

@@ -51,12 +51,13 @@ struct BoundedTurns : testing::Test {
   }
 
   std::size_t updated = 0;
-  TestJob job{{.workers = 2,
-               .settings = {.partitions = 4, .chunk_bytes = chunk_rows * sizeof(float)},
-               .extensions = Extensions().add_optimizer("counting", [this](const RowUpdate& it) {
-                 it.row[0] += it.gradient[0];
-                 ++updated;
-               })}};
+  TestJob job{
+      {.workers = 2,
+       .settings = {.partitions = 4, .chunk_bytes = chunk_rows * sizeof(float)},
+       .extensions = Extensions().add_optimizer("counting", [this](const RowUpdate& update) {
+         update.row[0] += update.gradient[0];
+         ++updated;
+       })}};
   Table last = open("b", Consistency::synchronous);
   Keys keys = first_keys(20 * chunk_rows);
   Floats ones = Floats(keys.size(), 1);
@@ -106,25 +107,25 @@ TEST_F(BoundedTurns, AnUpdateOfAHugeBagGoesInChunks) {
 }
 
 /// A table's rows are destroyed together with its copy of the optimizer.
-struct FreedRowsWitness {
-  FreedRowsWitness(const FreedRowsWitness&) = default;
-  FreedRowsWitness& operator=(const FreedRowsWitness&) = delete;
-  explicit FreedRowsWitness(Task its_report) : report(std::move(its_report)) {}
-  ~FreedRowsWitness() { report(); }  // NOLINT(bugprone-exception-escape): it only counts.
+struct DestructionObserver {
+  DestructionObserver(const DestructionObserver&) = default;
+  DestructionObserver& operator=(const DestructionObserver&) = delete;
+  explicit DestructionObserver(Task callback) : on_destroy(std::move(callback)) {}
+  ~DestructionObserver() { on_destroy(); }  // NOLINT(bugprone-exception-escape): it only counts.
   void operator()(const RowUpdate& /*update*/) const {}
 
-  Task report;
+  Task on_destroy;
 };
 
 TEST(FreeingRows, ClearAndDropFreeALargeTableOffTheLoopAndKeepTheOrder) {
   std::atomic<const Loop*> shard = nullptr;
   std::atomic<int> freed_off_the_loop = 0;
-  const FreedRowsWitness witness([&] {
+  const DestructionObserver observer([&] {
     if (const Loop* loop = shard; loop != nullptr && !loop->is_current()) ++freed_off_the_loop;
   });
-  Job job({.way = Way::tcp, .extensions = Extensions().add_optimizer("witness", witness)});
+  Job job({.way = Way::tcp, .extensions = Extensions().add_optimizer("observer", observer)});
   const Table table =
-      job.table({.name = "t", .dim = 4096, .optimizer = CustomOptimizer{"witness"}});
+      job.table({.name = "t", .dim = 4096, .optimizer = CustomOptimizer{"observer"}});
   const Keys keys = first_keys(512);
   const Floats ones(keys.size() * 4096, 1);
   shard = job.last_shard;

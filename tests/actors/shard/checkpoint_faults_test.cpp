@@ -41,14 +41,14 @@ TEST_P(SaveFaults, APowerCutAtAnyStepLeavesTheOldOrTheNew) {
   start();
   std::vector<std::shared_ptr<SimulatedDisk>> cuts;
   disk->fault = [&] {
-    for (int luck = 0; luck < 6; ++luck) cuts.push_back(cut_power());
+    for (int trial = 0; trial < 6; ++trial) cuts.push_back(cut_power());
     return 0;
   };
   save("new").value();
   std::set<std::string> found;
   for (const auto& cut : cuts) found.insert(loaded_from(cut));
   EXPECT_THAT(found, testing::ElementsAre("new", "old"));
-  for (int luck = 0; luck < 20; ++luck) EXPECT_EQ(loaded_from(cut_power()), "new");
+  for (int trial = 0; trial < 20; ++trial) EXPECT_EQ(loaded_from(cut_power()), "new");
 }
 
 TEST_P(SaveFaults, AFullOrFailingDiskAtAnyStepLeavesTheOldOrTheNew) {
@@ -86,7 +86,7 @@ TEST_P(SaveFaults, WhereFoldersCannotBeSyncedAPowerCutCostsOnlyTheLastSave) {
   job->worker().save("/ckpt", {.blob = "new", .incremental = GetParam()}).wait().value();
   EXPECT_EQ(loaded_from(disk), "new");
   std::set<std::string> found;
-  for (int luck = 0; luck < 40; ++luck) {
+  for (int trial = 0; trial < 40; ++trial) {
     Job next({.settings = {.partitions = 4}, .disk = cut_power()});
     const Result<Loaded> newest = next.worker().load("/ckpt");
     if (!newest.ok()) {
@@ -147,23 +147,23 @@ struct Damage : testing::Test {
 TEST_F(Damage, ToAnyFileIsNamedAndLeavesTheTablesAsTheyWere) {
   const Contents before = contents_of(job.worker());
   for (const std::string& file : files) {
-    const std::string sound = read_file(file);
-    for (std::size_t at = 0; at<sound.size(); at += at + 200> sound.size() ? 7 : 131) {
-      std::string flipped = sound;
+    const std::string intact = read_file(file);
+    for (std::size_t at = 0; at<intact.size(); at += at + 200> intact.size() ? 7 : 131) {
+      std::string flipped = intact;
       flipped[at] ^= 4;
       write_file(file, flipped);
       expect_refusal(file, Code::damaged);
     }
-    for (const std::string& wrong : {std::string(), sound.substr(0, sound.size() / 2),
-                                     sound.substr(0, sound.size() - 1), sound + "\n"}) {
+    for (const std::string& wrong : {std::string(), intact.substr(0, intact.size() / 2),
+                                     intact.substr(0, intact.size() - 1), intact + "\n"}) {
       write_file(file, wrong);
       expect_refusal(file, Code::damaged);
     }
-    write_file(file, std::string(sound).replace(8, 1, "\2"));
+    write_file(file, std::string(intact).replace(8, 1, "\2"));
     expect_refusal(file + "\": it has format version 2", Code::unsupported);
     std::filesystem::remove(file);
     expect_refusal(file + "\" is missing", Code::damaged);
-    write_file(file, sound);
+    write_file(file, intact);
   }
   EXPECT_EQ(contents_of(job.worker()), before);
   job.worker().load(folder).value();
@@ -181,7 +181,7 @@ TEST_F(Damage, ThatALoadHasFoundIsNotBuiltOn) {
   EXPECT_TRUE(succeeds(job.worker().load(folder)));
 }
 
-TEST_F(Damage, ASoundFileInAnothersPlaceIsRefused) {
+TEST_F(Damage, AnIntactFileUnderAnotherFilesNameIsRefused) {
   write_file(files[1], read_file(files[3]));
   expect_refusal(files[1] + "\" is damaged: it is not the file", Code::damaged);
 }

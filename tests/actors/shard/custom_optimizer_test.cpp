@@ -8,10 +8,11 @@ namespace {
 
 /// Its state is the sum of the gradients, and the row that sum times the step, lr and parameter.
 Extensions with_summing() {
-  return Extensions().add_optimizer("summing", [](const RowUpdate& it) {
-    if (it.gradient[0] < 0) throw std::runtime_error("a gradient below 0");
-    it.state[0] += it.gradient[0];
-    std::ranges::fill(it.row, it.state[0] * static_cast<float>(it.step) * it.lr * it.parameters[0]);
+  return Extensions().add_optimizer("summing", [](const RowUpdate& update) {
+    if (update.gradient[0] < 0) throw std::runtime_error("a gradient below 0");
+    update.state[0] += update.gradient[0];
+    std::ranges::fill(update.row, update.state[0] * static_cast<float>(update.step) * update.lr *
+                                      update.parameters[0]);
   });
 }
 
@@ -53,8 +54,8 @@ TEST(CustomOptimizers, OneThatThrowsFailsOnlyThatCall) {
 
 TEST(CustomOptimizers, AWrongDefinitionIsRefused) {
   TestJob job({.extensions = with_summing()});
-  const auto open = [&](const CustomOptimizer& it) {
-    return job.worker(0).table({.name = "t", .dim = 1, .optimizer = it});
+  const auto open = [&](const CustomOptimizer& optimizer) {
+    return job.worker(0).table({.name = "t", .dim = 1, .optimizer = optimizer});
   };
   EXPECT_TRUE(fails(open({"absent"}), Code::not_found, "no optimizer called \"absent\""));
   EXPECT_TRUE(fails(open({}), Code::invalid_argument, "name"));

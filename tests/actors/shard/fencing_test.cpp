@@ -9,7 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 
 struct CountingService : Service<wire::Empty, wire::Empty> {
-  explicit CountingService(int* its_calls) : calls(its_calls) {}
+  explicit CountingService(int* counter) : calls(counter) {}
   void on(const wire::Empty& /*request*/, const Inquiry<wire::Empty>& call) override {
     ++*calls;
     call.answer();
@@ -30,7 +30,7 @@ struct Fencing : testing::Test {
   }
 
   /// Worker 1 is declared dead while `host` is paused, and runs `write` before that goes on.
-  void write_behind_the_fence(const std::string& host, const std::function<Rpc()>& write) {
+  void expect_fenced_write(const std::string& host, const std::function<Rpc()>& write) {
     job.partition("worker 1", "scheduler");
     job.freeze("worker 1");
     job.run_for(9s);
@@ -58,7 +58,7 @@ struct Fencing : testing::Test {
 };
 
 TEST_F(Fencing, AQueuedSynchronousUpdateIsInNoStep) {
-  write_behind_the_fence("server 0", [&] { return synchronous.update(key, one); });
+  expect_fenced_write("server 0", [&] { return synchronous.update(key, one); });
   const Table table = open(0, Consistency::synchronous);
   (void)table.update(key, one);
   EXPECT_TRUE(succeeds(wait_all(std::array{job.worker(0).step(), job.worker(1).step()})));
@@ -66,22 +66,22 @@ TEST_F(Fencing, AQueuedSynchronousUpdateIsInNoStep) {
 }
 
 TEST_F(Fencing, AQueuedWriteChangesNoRow) {
-  write_behind_the_fence("server 0", [&] { return asynchronous.add(key, one); });
+  expect_fenced_write("server 0", [&] { return asynchronous.add(key, one); });
   EXPECT_EQ(open(0, Consistency::asynchronous).count().value(), 0);
 }
 
 TEST_F(Fencing, AQueuedCallReachesNoServiceOfAServer) {
-  write_behind_the_fence("server 0", [&] { return call_service({Role::server}); });
+  expect_fenced_write("server 0", [&] { return call_service({Role::server}); });
   EXPECT_EQ(service_calls, 0);
 }
 
 TEST_F(Fencing, AQueuedCallReachesNoServiceOfAWorker) {
   call_service({Role::worker}).wait().value();
-  write_behind_the_fence("worker 0", [&] { return call_service({Role::worker}); });
+  expect_fenced_write("worker 0", [&] { return call_service({Role::worker}); });
   EXPECT_EQ(service_calls, 1);
 }
 
-TEST_F(Fencing, AServerThatItHadNotDialedYetRefusesIt) {
+TEST_F(Fencing, AServerRefusesADeadWorkerThatHadNotDialedItYet) {
   job.freeze("worker 1");
   job.restart("server 0").value();
   job.run_for(2s);  // The news of the replacement waits for the frozen worker.
@@ -94,7 +94,7 @@ TEST_F(Fencing, AServerThatItHadNotDialedYetRefusesIt) {
   EXPECT_EQ(open(0, Consistency::asynchronous).count().value(), 0);
 }
 
-TEST_F(Fencing, SoDoesOneThatJoinedAfterItsDeath) {
+TEST_F(Fencing, AServerRefusesAWorkerThatDiedBeforeTheServerJoined) {
   job.freeze("worker 1");
   job.restart("server 0").value();
   job.run_for(2s);

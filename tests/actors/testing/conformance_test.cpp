@@ -10,7 +10,7 @@ namespace {
 using Brokers = testing::TestWithParam<std::string>;
 
 INSTANTIATE_TEST_SUITE_P(Conformance, Brokers, testing::ValuesIn(broker_checks()),
-                         [](const auto& it) { return it.param; });
+                         [](const auto& test) { return test.param; });
 
 TEST_P(Brokers, Tcp) {
   EXPECT_TRUE(

@@ -19,10 +19,10 @@ struct StalledLinks : testing::Test {
   }
 
   /// What worker 0 tells the metrics endpoint, as text.
-  std::string survey() {
+  std::string metrics_snapshot() {
     wire::Header request;
     request.set_stream(5);
-    request.set_sequence(++surveys);
+    request.set_sequence(++snapshot_requests);
     request.mutable_survey();
     job.inject("scheduler", "worker 0", request);
     const Message reply = job.expect("worker 0", "scheduler", &wire::Header::has_node_survey);
@@ -37,7 +37,7 @@ struct StalledLinks : testing::Test {
   Table table = job.worker(0).table({.name = "t", .dim = 1}).value();
   Keys key{1};
   Floats one{1};
-  std::uint64_t surveys = 0;
+  std::uint64_t snapshot_requests = 0;
 };
 
 TEST_F(StalledLinks, OneIsDialedAgainWithinAboutDeadAfterAndThatIsLoggedAndCounted) {
@@ -47,18 +47,18 @@ TEST_F(StalledLinks, OneIsDialedAgainWithinAboutDeadAfterAndThatIsLoggedAndCount
   EXPECT_TRUE(succeeds(outcome_after(12s, write)));
   EXPECT_EQ(pull(table, key), one);
   EXPECT_THAT(log.str(), HasSubstr("nothing has come from server 0"));
-  EXPECT_THAT(survey(), HasSubstr("broken_links: 1"));
+  EXPECT_THAT(metrics_snapshot(), HasSubstr("broken_links: 1"));
 }
 
 TEST_F(StalledLinks, TheWorkerReportsTheServerUntilItReachesItAgain) {
   job.partition("worker 0", "server 0");
   const Rpc write = table.add(key, one);
   job.run_for(115s);
-  EXPECT_THAT(survey(), HasSubstr("unreachable: \"server 0"));
+  EXPECT_THAT(metrics_snapshot(), HasSubstr("unreachable: \"server 0"));
   job.run_for(1s);
   job.heal();
   EXPECT_TRUE(succeeds(outcome_after(1s, write)));
-  EXPECT_THAT(survey(), testing::Not(HasSubstr("unreachable: ")));
+  EXPECT_THAT(metrics_snapshot(), testing::Not(HasSubstr("unreachable: ")));
 }
 
 TEST_F(StalledLinks, ADeadServerIsNotReportedForEver) {
@@ -67,7 +67,7 @@ TEST_F(StalledLinks, ADeadServerIsNotReportedForEver) {
   job.run_for(12s);
   job.kill("server 0");
   EXPECT_TRUE(fails(outcome_after(1s, write), Code::unreachable, "lost server 0"));
-  EXPECT_THAT(survey(), testing::Not(HasSubstr("unreachable: ")));
+  EXPECT_THAT(metrics_snapshot(), testing::Not(HasSubstr("unreachable: ")));
 }
 
 TEST_F(StalledLinks, ACollectiveGoesOnWhicheverMemberWaits) {

@@ -8,7 +8,7 @@ namespace {
 
 Extensions with_step_recorder() {
   return Extensions().add_optimizer(
-      "recorder", [](const RowUpdate& it) { it.row[0] = static_cast<float>(it.step); });
+      "recorder", [](const RowUpdate& update) { update.row[0] = static_cast<float>(update.step); });
 }
 
 /// Makes updates, each to another key. Returns the step number of the last.
