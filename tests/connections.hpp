@@ -7,8 +7,8 @@
 
 namespace shardwire {
 
-/// Cuts every TCP and shared-memory link of this process, which loses whatever is on its way.
-/// Returns how many.
+/// Shuts down every TCP and shared-memory link of this process, losing the data in flight. Returns
+/// the number of sockets shut down.
 inline int cut_connections() {
   int cut = 0;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {

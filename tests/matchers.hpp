@@ -18,7 +18,7 @@ inline ::testing::AssertionResult succeeds(const auto& outcome) {
   return ::testing::AssertionResult(status.ok()) << status;
 }
 
-/// Whether it is a failure with this code, whose message holds `text`.
+/// Checks that `outcome` has this code, and that its message contains `text`.
 inline ::testing::AssertionResult fails(const auto& outcome, Code code,
                                         std::string_view text = "") {
   const Status status = status_of(outcome);

@@ -8,7 +8,7 @@
 
 namespace shardwire {
 
-/// A new folder, which is removed with this object.
+/// A temporary folder that the destructor removes.
 class Scratch {
  public:
   Scratch() {
@@ -31,7 +31,7 @@ inline std::string read_file(const std::filesystem::path& file) {
   return (std::ostringstream() << std::ifstream(file).rdbuf()).str();
 }
 
-/// As a new file, so that mappings of the old one stay as they are.
+/// Replaces `file` with a new file, so that existing mappings of the old file are unchanged.
 inline void write_file(const std::filesystem::path& file, const std::string& bytes) {
   std::filesystem::remove(file);
   std::ofstream(file) << bytes;

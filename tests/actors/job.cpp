@@ -9,7 +9,8 @@
 namespace shardwire {
 namespace {
 
-constexpr const char* rdma_token = "secret";  // RDMA has no loopback to stay on.
+// RDMA cannot listen on loopback only, so it needs a token.
+constexpr const char* rdma_token = "secret";
 
 }  // namespace
 

@@ -21,11 +21,11 @@ std::string name_of(Way way);
 
 struct JobPlan {
   Way way = Way::sim;
-  int servers = 1;  ///< An embedded job gets as many shards on its one server.
+  int servers = 1;  ///< An embedded job has one server, and multiplies its shards by this number.
   int workers = 1;
   Settings settings{};
   std::uint64_t seed = 1;
-  bool servers_apart = false;  ///< Each in a process of its own.
+  bool servers_apart = false;  ///< Runs each server in its own process.
   std::shared_ptr<Disk> disk = real_disk();
   Extensions extensions{};
 };
@@ -36,7 +36,7 @@ class Cluster {
   explicit Cluster(Way way, std::uint64_t seed = 1, std::shared_ptr<Disk> disk = real_disk(),
                    const Extensions& extensions = {});
 
-  /// Settings that are left out get values that suit the way.
+  /// Settings that are left unset get defaults that suit the cluster's `Way`.
   Node start_scheduler(Settings settings);
   Node start_server(Settings settings);
   std::shared_ptr<Session> start_worker(Settings settings);
@@ -62,20 +62,21 @@ struct Job {
   Worker& worker() { return workers.front(); }
   Table table(const TableDefinition& definition) { return worker().table(definition).value(); }
 
-  /// Holds up the last shard of a job inside this process until the promise is destroyed.
+  /// Blocks the last shard's loop until the returned promise is destroyed. The servers must run in
+  /// this process.
   std::promise<void> freeze_shard() const;
 
   Cluster cluster;
   std::optional<Node> scheduler;
   std::deque<Node> servers;
-  std::deque<Process> processes;  ///< The servers, if they are apart.
+  std::deque<Process> processes;  ///< The server processes, if `servers_apart` is set.
   std::deque<Worker> workers;
   Loop* last_shard = nullptr;
 };
 
 Floats pull(const Table& table, const Keys& keys);
 
-/// 0, 1, 2, ...
+/// Returns the keys 0 to `count - 1`.
 Keys first_keys(std::size_t count);
 
 }  // namespace shardwire

@@ -7,7 +7,8 @@ namespace shardwire {
 #ifdef NDEBUG
 inline constexpr int many_workers = 64;
 #else
-inline constexpr int many_workers = 12;  // Still a tree. The sanitizers' builds are slow.
+// Sanitizer builds are slow. This is still enough workers to select the tree algorithms.
+inline constexpr int many_workers = 12;
 #endif
 
 /// Starts a call on each worker, then waits for all.

@@ -1,4 +1,4 @@
-// A server in a process of its own, set up by its variables. It needs none of the apps.
+// Runs one server, configured by environment variables, so that tests do not depend on the apps.
 #include <shardwire/shardwire.hpp>
 
 // NOLINTNEXTLINE(bugprone-exception-escape): value() is called only on a good result.

@@ -14,7 +14,7 @@ inline std::vector<TableDefinition> training_tables() {
           {.name = "adam", .dim = 3, .optimizer = Adam{}, .init = Normal{}},
           {.name = "empty", .dim = 1},
           {.name = "momentum", .dim = 2, .optimizer = Sgd{.momentum = 0.9F}},
-          // All on one shard, which leaves the others empty.
+          // Puts every row on one shard, which leaves the other shards empty.
           {.name = "row-wise", .dim = 4, .optimizer = RowWiseAdagrad{}, .routing = ByRange{}}};
 }
 
@@ -34,7 +34,7 @@ inline void train(const Worker& worker, int first_step, int end_step, Key keys =
   }
 }
 
-/// For a `Table` or a `SavedTable`.
+/// Returns all rows of a `Table` or a `SavedTable`.
 std::map<Key, Floats> rows_of(const auto& table) {
   const std::size_t dim = table.definition().dim;
   std::map<Key, Floats> rows;
@@ -62,7 +62,7 @@ inline Contents contents_of(const Checkpoint& checkpoint) {
   return contents;
 }
 
-/// Of a run that was never saved.
+/// Returns the tables' contents after `steps` training steps with no save or load.
 inline Contents unbroken_run(int steps) {
   Job job({});
   train(job.worker(), 0, steps);

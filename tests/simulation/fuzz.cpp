@@ -23,7 +23,7 @@ void decode(std::string_view input, bool trusted) {
   }
 }
 
-/// Takes a length byte, and that many bytes.
+/// Consumes a length byte and up to that many bytes from `input`, and returns those bytes.
 std::string take_piece(std::string_view& input) {
   if (input.empty()) return {};
   const std::string_view piece = input.substr(1, static_cast<unsigned char>(input.front()));
@@ -36,7 +36,7 @@ void inject_into_job(std::string_view input) {
     const char* from;
     const char* to;
     std::uint64_t stream;
-    std::uint64_t next_sequence;  // Or, for a reply, that of a request that is open.
+    std::uint64_t next_sequence;  // For a reply, the sequence number of a pending request.
   };
   std::array routes{Route{"worker 0", "server 0", 16, 2}, Route{"worker 0", "server 0", 0, 2},
                     Route{"worker 0", "scheduler", 0, 3}, Route{"worker 1", "scheduler", 1, 1},
@@ -56,7 +56,7 @@ void inject_into_job(std::string_view input) {
     input.remove_prefix(1);
     wire::Header header;
     if (!header.ParseFromString(take_piece(input))) break;
-    // Left alone, few inputs would get past the delivery layer.
+    // Without a valid stream and sequence number, few inputs would get past the delivery layer.
     if (header.stream() == 0) header.set_stream(route.stream);
     if (header.sequence() == 0) header.set_sequence(route.next_sequence++);
     try {

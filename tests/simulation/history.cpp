@@ -37,7 +37,8 @@ void check_write_in_row(const Event& write, const Event& read, sw::Key key, Row 
   if (ended_before(read, write)) guarantee(seen == 0, "a read sees no later write");
 }
 
-/// Once a worker's write shows in a row, the fate of its earlier writes to that row is sealed.
+/// Once a worker's write is visible in a row, any earlier write by that worker that is missing from
+/// the row must never appear in it.
 void check_order(const History& history, const std::vector<const Event*>& writes, sw::Key key,
                  Row row) {
   for (const Event* earlier : writes) {

@@ -1,7 +1,7 @@
 // The model that simulated jobs are checked against.
 //
-// Each write of a run adds 1 to a column of its own, so a row tells exactly which writes reached it
-// and how often. Its first and last floats count all of them, which shows a half-written row.
+// Each write of a run adds 1 to its own column, so a row shows exactly which writes reached it and
+// how often. Every write also adds 1 to the first and last columns, to detect a half-written row.
 #pragma once
 
 #include <shardwire/shardwire.hpp>
@@ -19,24 +19,25 @@ inline constexpr std::size_t dim = max_writes + 2;
 /// Throws unless the guarantee holds.
 void guarantee(bool holds, const char* which);
 
-/// A call as its caller saw it. Moments count what the callers have seen and done, from 1.
+/// A call as its caller saw it. `started` and `ended` are logical times, which begin at 1 and
+/// advance whenever a caller starts a call or polls for results.
 struct Event {
   int rank = 0;
   std::uint64_t started = 0;
-  std::uint64_t ended = 0;  ///< 0 if nobody knows.
+  std::uint64_t ended = 0;  ///< 0 if the end of the call was not observed.
   bool ok = false;
   bool may_have_applied = true;
 
   std::vector<sw::Key> keys{};
-  std::optional<std::size_t> column{};  ///< If it writes.
-  std::vector<float> rows{};            ///< If it reads.
+  std::optional<std::size_t> column{};  ///< The column that a write adds to.
+  std::vector<float> rows{};            ///< The rows that a read returned.
   bool is_barrier = false;
 };
 
 using History = std::deque<Event>;
 
 void check_rows(const History& history);
-/// Only for runs in which each rank had one worker.
+/// Valid only for runs in which no worker was replaced.
 void check_barriers(const History& history, int workers);
 
 }  // namespace simulation

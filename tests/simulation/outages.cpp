@@ -13,7 +13,7 @@ using Empty = sw::wire::Empty;
 constexpr auto dead_after = 1000ms;
 constexpr std::size_t key_count = 12;
 constexpr std::size_t rows_per_chunk = 4;
-// What only workers that were declared dead write.
+// Only workers that were declared dead write this value, so it must never reach a row.
 constexpr float dead_workers_gradient = 1e6F;
 
 std::string worker_name(int rank) { return fmt::format("worker {}", rank); }
@@ -127,7 +127,7 @@ void Outages::train() {
   check_rows(pick(workers_));
 }
 
-// Only a worker that has given up its step can read while the step is applied.
+// A worker can read while the step is being applied only if it has cancelled its own step call.
 void Outages::read_during_step(const sw::Rpc& step, int rank) {
   guarantee(job_.run_until([this] { return check_turn() && rows_in_step_ != 0; }, 1s),
             "a step begins");
@@ -168,8 +168,8 @@ void Outages::lose_packets() {
   await(start_calls(), 2 * dead_after, description);
 }
 
-// A frozen worker is declared dead, and then goes on writing. Meanwhile its server may be replaced,
-// or paused so that it finds the fence and the writes together.
+// A frozen worker is declared dead, and then thaws and keeps writing. Meanwhile its server may be
+// replaced, or paused so that the fence request and the writes are queued there together.
 void Outages::thaw_a_dead_worker() {
   const int rank = pick(workers_);
   const int survivor = (rank + 1) % workers_;
@@ -204,7 +204,7 @@ void Outages::thaw_a_dead_worker() {
   job_.kill(worker_name(rank));
   job_.heal();
   replace_worker(rank);
-  // Only one shard had updates, so its counts die with its server.
+  // Only one shard received updates, so replacing its server loses all update counts.
   updates_[rank] = replaces_server ? 0 : std::ranges::max(updates_);
 }
 

@@ -45,15 +45,15 @@ class Outages {
   int servers_;
   int shards_per_server_;
   int workers_;
-  std::size_t rows_in_turn_ = 0;  // That the optimizer has updated since the last event.
+  std::size_t rows_in_turn_ = 0;  // Synchronous rows updated since the last event.
   std::size_t rows_in_step_ = 0;
-  std::uint64_t last_step_number_ = 0;  // That the optimizer was given.
-  int dead_workers_calls_ = 0;          // That a service has handled.
+  std::uint64_t last_step_number_ = 0;  // The step last passed to the asynchronous optimizer.
+  int dead_workers_calls_ = 0;          // Service calls from dead workers that were handled.
   sw::Harness job_;
   std::vector<sw::Key> keys_;  // All on one shard, which is on `server_`.
   std::string server_;
   std::vector<Tables> tables_;
-  std::vector<std::uint64_t> updates_;  // By rank, the step number of its last asynchronous update.
+  std::vector<std::uint64_t> updates_;  // The step number of each rank's last asynchronous update.
   float synchronous_total_ = 0;
   float asynchronous_total_ = 0;
 };

@@ -8,8 +8,9 @@
 
 namespace simulation {
 
-/// A table that one worker alone puts to, adds to, erases from and pulls from, with every Rpc
-/// dropped. In the end it must hold what a map does, and what a job with no faults gives new rows.
+/// A table that only one worker uses, with puts, adds, erases and pulls whose Rpcs are dropped. At
+/// the end, the table must equal a `std::map` given the same operations. The map's new rows take
+/// their initial values from a job with no faults.
 class OwnRows {
  public:
   explicit OwnRows(const sw::Worker& worker)

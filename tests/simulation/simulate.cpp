@@ -17,7 +17,8 @@ namespace {
 using namespace std::chrono_literals;
 using Duration = sw::Harness::Duration;
 
-// What a caller writes into its buffers as soon as it has them back.
+// A caller fills its buffers with this value as soon as the call releases them, so that any later
+// read or write by the library is detected.
 constexpr float poison = 1e6F;
 constexpr int steps = 60;
 
@@ -127,7 +128,7 @@ class Run {
     if (kind == 2)
       call.rpc = table.update_and_pull(call_keys, call.input, make_output(call), {options.timeout});
     if (pick(5) != 0) return;
-    // Dropped, and found again by its id to learn how it ends.
+    // Drop the Rpc, then find the call by its id to learn how it ends.
     const std::uint64_t id = std::exchange(call.rpc, {}).id();
     take_buffers_back(call);
     const auto found = job_.worker(rank).find(id);
@@ -227,7 +228,7 @@ class Run {
     guarantee(job_.run_until([this] { return poll_calls(); }, 31s), "every call ends");
   }
 
-  /// Looks at the open calls, as another thread of each caller could. True if none is left.
+  /// Polls the open calls, as another thread of each caller could. Returns true if all have ended.
   bool poll_calls() {
     bool all_ended = true;
     ++logical_time_;
@@ -294,7 +295,7 @@ class Run {
   std::uint64_t logical_time_ = 0;
   std::size_t writes_ = 0;
   std::vector<int> entries_ = std::vector<int>(workers_);
-  bool had_fatal_fault_ = false;  // A node was killed, or cut off for long.
+  bool had_fatal_fault_ = false;  // A node may have been killed, or cut off for long.
   bool replaced_ = false;
   std::vector<std::string> frozen_;
   Duration last_thaw_{};

@@ -48,7 +48,7 @@ struct BuildingBlocks : testing::Test {
     return header;
   }
 
-  /// Runs `task` in the actor, and then lets a second pass.
+  /// Runs `task` in the actor, then advances the simulation by one second.
   void run_in_actor(Task task) {
     handle.send(RunTask{std::move(task)});
     simulation.run_for(1s);

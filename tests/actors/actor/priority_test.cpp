@@ -10,7 +10,7 @@ namespace {
 
 using Nothing = google::protobuf::Empty;
 
-/// One letter for each request, in the order in which the shard got to them.
+/// Records one letter per request, in the order in which the shard handled the requests.
 class RequestLog {
  public:
   void add(char letter) {
@@ -23,7 +23,8 @@ class RequestLog {
   }
 
  private:
-  std::mutex mutex_;  // ThreadSanitizer sees no order through memory that is mapped twice.
+  // ThreadSanitizer cannot see synchronization through shared memory that is mapped twice.
+  std::mutex mutex_;
   std::string letters_;
 };
 
@@ -38,7 +39,7 @@ struct RecordingService : Service<Nothing, Nothing> {
   char letter;
 };
 
-/// A job whose tables and services write in the diary.
+/// A job whose optimizer and services record every request in `request_log`.
 class Priority : public testing::TestWithParam<Way> {
  protected:
   Table table(const std::string& name, std::size_t dim = 1) {
@@ -52,7 +53,8 @@ class Priority : public testing::TestWithParam<Way> {
                                                                                        {});
   }
 
-  /// Has what `start` starts leave in one go, and queue up before a shard that is frozen.
+  /// Runs `start` in one task on the worker's loop while the shard is frozen, so that its requests
+  /// queue up. Returns their letters in the order in which the shard then handles them.
   std::string handling_order(const std::function<void()>& start) {
     {
       const auto frozen = job.freeze_shard();
@@ -62,7 +64,8 @@ class Priority : public testing::TestWithParam<Way> {
         started.set_value();
       });
       started.get_future().wait();
-      job.worker().dead_nodes().value();  // So all has left that can.
+      // After this round trip, the worker has sent every request that it can.
+      job.worker().dead_nodes().value();
     }
     job.worker().flush().wait().value();
     return request_log->take();
@@ -109,7 +112,8 @@ TEST_P(Priority, OvertakesOtherServices) {
     for (int i = 0; i < 4; ++i) call("u", 1);
   });
   EXPECT_EQ(order.size(), 12);
-  EXPECT_LT(order.rfind('u'), 6) << order;  // An actor whose turn has come handles one message.
+  // An actor handles one message each time it is scheduled, so a few 's' calls may come first.
+  EXPECT_LT(order.rfind('u'), 6) << order;
 }
 
 TEST_P(Priority, PassesBulkThatWaitsForTheLink) {

@@ -1,5 +1,5 @@
-// As it stands, this file compiles. Each of the macros makes it send a message to the wrong actor,
-// and a test checks that the compiler then rejects it.
+// This file compiles with neither macro defined. Each macro makes it send a message to the wrong
+// actor, and a test checks that the compiler then rejects it.
 #include "actors/scheduler/barrier_actor.hpp"
 
 namespace shardwire {

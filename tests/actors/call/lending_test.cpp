@@ -7,7 +7,7 @@ namespace {
 using namespace std::chrono_literals;
 using testing::Each;
 
-/// Calls are 8 MiB: more than credit and the socket's buffers let leave at once.
+/// Each call moves 8 MiB, more than flow-control credit and socket buffers allow in flight at once.
 struct Lending : testing::Test {
   static constexpr std::size_t dim = 256;
   static Table open(Job& job) { return job.table({.name = "t", .dim = dim, .init = Constant{1}}); }
@@ -102,7 +102,7 @@ TEST_F(Lending, DroppingAPullCancelsItEvenOnTheLoopOfAnEmbeddedShard) {
     std::ranges::fill(slots.values(), 3);
   });
   EXPECT_EQ(status_after_drop.get_future().get(), Code::cancelled);
-  EXPECT_GT(table.count().value(), 0);  // The shard did get to work.
+  EXPECT_GT(table.count().value(), 0);  // The shard did handle the pull.
   EXPECT_TRUE(all_in({slots.values().begin(), slots.values().end()}, {3}));
 }
 

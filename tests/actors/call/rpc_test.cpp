@@ -8,7 +8,7 @@ namespace {
 using testing::Each;
 using testing::ElementsAre;
 
-/// In a simulation nothing happens until someone waits.
+/// The job is simulated, so calls make progress only while the test waits.
 struct Rpcs : testing::Test {
   Job job{{.servers = 2, .workers = 2, .settings = {.in_flight_bytes = 5000}}};
   Worker& worker = job.worker();

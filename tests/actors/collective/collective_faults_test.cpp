@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 using testing::AllOf;
 using testing::HasSubstr;
 
-/// The parameter is the number of workers. The last one is the odd one out.
+/// The parameter is the number of workers. The last worker is the one that misbehaves or fails.
 struct CollectiveFaults : testing::TestWithParam<int> {
   using Start = std::function<Rpc(const Group&, Floats&)>;
 
@@ -36,7 +36,7 @@ struct CollectiveFaults : testing::TestWithParam<int> {
     }
   }
 
-  /// The first `workers` add ones, in a group of their own unless they are all.
+  /// Checks that a group of the first `workers` ranks can all-reduce buffers filled with 1.
   void expect_a_right_sum(int workers) {
     std::vector<int> ranks(workers);
     std::iota(ranks.begin(), ranks.end(), 0);
@@ -80,7 +80,7 @@ TEST_P(CollectiveFaults, EveryRankSeesBothSidesOfADisagreement) {
                   [](auto& group, Floats& buffer) { return group.broadcast(buffer, 1); }, "root 0",
                   "root 1");
 
-  // Only two ranks know the count that they disagree on.
+  // In an all_to_all, only the sender and the receiver know the count that they disagree on.
   const auto exchange = [&](std::size_t from_first) {
     return [&, from_first](const Group& group, Floats& buffer) {
       std::vector<std::size_t> receives(size, 1);
@@ -105,7 +105,8 @@ TEST_P(CollectiveFaults, ADeathReleasesTheOthersAndANewGroupWorks) {
   EXPECT_TRUE(fails(job.worker(0).world().barrier().wait(), Code::unreachable, victim));
   expect_a_right_sum(last);
 
-  // Survivors hear of a replacement at different steps, so it counts only from a barrier on.
+  // Survivors learn of a replacement at different times, so collectives include the replacement
+  // only after a `Worker::barrier`.
   job.restart(victim).value();
   job.run_for(10ms);
   EXPECT_TRUE(

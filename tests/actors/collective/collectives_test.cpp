@@ -1,4 +1,4 @@
-// Every algorithm, on groups and counts that make it the one chosen.
+// Tests every collective algorithm, using group sizes and element counts that select each one.
 #include <shardwire/testing/gtest.hpp>
 
 #include <fmt/core.h>
@@ -21,7 +21,7 @@ Ints ramp(std::size_t count, int first, int step) {
   return values;
 }
 
-/// Worker r has r + i at index i.
+/// The parameter is (workers, elements). Worker r starts with r + i at index i.
 struct Collectives : testing::TestWithParam<std::pair<int, std::size_t>> {
   Status run(const std::function<Rpc(const Group&, int)>& start) {
     values.clear();
@@ -86,7 +86,7 @@ TEST_P(Collectives, ReduceAndMoveEveryElement) {
       succeeds(run([&](auto& world, int rank) { return world.broadcast(values[rank], root); })));
   for (const Ints& result : values) ASSERT_TRUE(result == ramp(count, root, 1));
 
-  // Each sends block p to place p, so the counts are uneven and may be zero.
+  // Each worker sends block p to group rank p, so the counts are uneven and may be zero.
   std::vector<Ints> received(size);
   EXPECT_TRUE(succeeds(run([&](const Group& world, int rank) {
     std::vector<std::size_t> sends(size);
@@ -116,12 +116,12 @@ TEST(Groups, FollowTheOrderOfTheirListAndOverlap) {
     for (int i = 0; i < 2; ++i)
       calls.push_back(job.worker(rank).group({1, 2, 3}).value().all_reduce(sums[rank]));
   };
-  // The two workers that are in both groups come to them in different orders.
+  // Workers 1 and 2 are in both groups, and call the two groups in opposite orders.
   gather(0), gather(1), add_twice(1), add_twice(2), gather(2), add_twice(3);
   EXPECT_TRUE(succeeds(wait_all(calls)));
   for (const int rank : {0, 1, 2}) EXPECT_EQ(gathered[rank], (Ints{2, 0, 1}));
   for (const int rank : {1, 2, 3}) EXPECT_TRUE(sums[rank] == Ints(100'000, 9));
-  EXPECT_EQ(job.worker(1).group({2, 0, 1}).value().place(), 2);
+  EXPECT_EQ(job.worker(1).group({2, 0, 1}).value().place(), 2);  // Tests the alias of group_rank().
 }
 
 TEST(Groups, NameWhatIsWrongWithTheirList) {
@@ -183,7 +183,7 @@ TEST_P(Bf16Sums, KeepTheBoundAndGiveAllTheSameBits) {
     std::vector<double> magnitude(count);
     for (Floats& input : inputs) {
       for (std::size_t i = 0; i < count; ++i) {
-        // Half have one sign, where rounding at each step would drift furthest.
+        // Even elements are never negative, so rounding at each step would drift furthest there.
         input[i] =
             std::ldexp(static_cast<float>(random() % 100'000) - (i % 2 == 0 ? 0.0F : 5e4F), -12);
         sum[i] += input[i];
@@ -208,7 +208,7 @@ TEST_P(Bf16Sums, KeepTheBoundAndGiveAllTheSameBits) {
                 (0x1p-8 + (size * 0x1p-23)) * (magnitude[i] + std::abs(sum[i])) * (1 + 0x1p-8));
       worst = std::max(worst, error / magnitude[i]);
     }
-    EXPECT_GT(worst, 0x1p-14);  // It did travel as bfloat16.
+    EXPECT_GT(worst, 0x1p-14);  // The error shows that the values were sent as bfloat16.
   }
 }
 
@@ -248,7 +248,7 @@ TEST(Bf16, RoundsPulledRowsAndGradientsButNotWhatIsPut) {
       table.update_and_pull(keys, rows, rows).wait().value();
       EXPECT_TRUE(all_are(static_cast<float>(BFloat16(1.006F - 1.0078125F))));
 
-      // Repeats are summed first, and rounded once.
+      // Gradients of a repeated key are summed first, and rounded once.
       table.clear().wait().value();
       for (Key& key : keys) key /= 2;
       std::ranges::fill(rows.values(), 0.503F);

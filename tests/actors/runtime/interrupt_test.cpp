@@ -1,4 +1,4 @@
-// Preparing a large call takes seconds, all on the caller's thread. It must notice Ctrl-C.
+// Preparing a large call takes seconds on the caller's thread, so it must check for Ctrl-C.
 #include <shardwire/testing/gtest.hpp>
 
 #include "tests/actors/job.hpp"

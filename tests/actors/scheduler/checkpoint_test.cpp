@@ -230,7 +230,7 @@ TEST_F(Checkpoints, ASaveThatNobodyHoldsGoesOnAndClosingWaitsForIt) {
   train(job.worker(), 0, 1);
   write_file(scratch / "file", "");
   (void)job.worker().save(scratch / "file");
-  job.cluster.simulation().run_for(1s);  // Its failure must not stop the next.
+  job.cluster.simulation().run_for(1s);  // That save fails, which must not block the next.
   (void)job.worker().save(folder);
   EXPECT_TRUE(fails(job.worker().close(), Code::system_error, "save to"));
   EXPECT_EQ(contents_of(newest()), unbroken_run(1));
@@ -269,12 +269,12 @@ TEST_F(Checkpoints, BadArgumentsAreRefused) {
   EXPECT_TRUE(fails(worker.save(folder).wait(), Code::busy, "another job"));
 }
 
-// The fixture holds steps 3 and 5 of `train`, from 2 shards. It is never made again.
+// The fixture holds steps 3 and 5 of `train`, saved from 2 shards. Never regenerate it.
 TEST_F(Checkpoints, Format1StaysReadable) {
   const auto expect_step = [](Contents found, int step) {
     for (const auto& [name, rows] : unbroken_run(step)) {
       ASSERT_EQ(found.at(name).size(), rows.size());
-      for (const auto& [key, row] : rows)  // Sums may round otherwise on another processor.
+      for (const auto& [key, row] : rows)  // Sums may round differently on another CPU.
         EXPECT_THAT(found[name][key], testing::Pointwise(testing::FloatNear(1e-6F), row));
     }
   };
@@ -347,7 +347,7 @@ TEST_F(LongSave, OneThatIsCancelledOrLateLeavesNothingAndHoldsNobodyUp) {
   const Rpc cancelled = job.worker(0).save("/ckpt");
   job.expect("scheduler", "server 0", &wire::Header::has_write_layer);
   cancelled.cancel();
-  EXPECT_TRUE(cancelled.wait().may_have_applied());  // For all that the worker can know.
+  EXPECT_TRUE(cancelled.wait().may_have_applied());  // The worker cannot know whether it committed.
   EXPECT_TRUE(fails(job.worker(1).load("/ckpt"), Code::not_found));
 
   job.freeze("server 1");

@@ -10,7 +10,7 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 
 struct Liveness : testing::Test {
-  /// How the call has ended after so much virtual time, or `pending`.
+  /// Advances virtual time by `time`. Returns the call's status, or `pending` if it has not ended.
   Status after(std::chrono::milliseconds time, const Rpc& rpc) {
     job.run_for(time);
     return rpc.ready() ? rpc.wait() : Status(Code::pending, "");
@@ -47,7 +47,8 @@ TEST_F(Liveness, AFrozenServerFailsAPullByNameAndExitsWhenItThaws) {
 
 TEST_F(Liveness, AnEmptyReplacementServerServesNothing) {
   job.partition("worker 0", "server 1");
-  job.partition("worker 0", "scheduler");  // It must find out from the server itself.
+  // Worker 0 must learn of the replacement from the server itself.
+  job.partition("worker 0", "scheduler");
   job.restart("server 1").value();
   job.heal();
   EXPECT_TRUE(fails(table.pull(keys, rows).wait(), Code::refused, "server 1"));
@@ -108,7 +109,7 @@ TEST_F(Liveness, AJobThatIsSuspendedAsAWholeGoesOn) {
 
 TEST_F(Liveness, AReplacementTakesADeadRankAndTheJobEndsWell) {
   const Rpc doomed = job.worker(0).barrier("b");
-  EXPECT_TRUE(succeeds(job.restart("worker 2")));  // At once, before the death is noticed.
+  EXPECT_TRUE(succeeds(job.restart("worker 2")));  // Before the scheduler notices the death.
   EXPECT_EQ(job.worker(2).rank(), 2);
   EXPECT_THAT(job.worker(2).dead_nodes().value(), IsEmpty());
   EXPECT_TRUE(fails(doomed.wait(), Code::unreachable, "worker 2"));
@@ -124,7 +125,8 @@ TEST_F(Liveness, AWorkerThatWasDeclaredDeadCanWriteNoMore) {
   job.partition("worker 0", "scheduler");
   job.freeze("worker 0");
   job.run_for(11s);
-  const Status status = table.add(keys, rows).wait();  // It has not heard, and does not know yet.
+  // Worker 0 does not know yet that it was declared dead.
+  const Status status = table.add(keys, rows).wait();
   EXPECT_TRUE(fails(status, Code::refused, "declared dead"));
   EXPECT_EQ(job.worker(1).find_table("t").value().count().value(), 0);
 }

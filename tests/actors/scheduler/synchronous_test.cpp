@@ -19,7 +19,7 @@ TableDefinition synchronous_table(Optimizer optimizer = Sgd{.lr = 1}, std::size_
           .consistency = Consistency::synchronous};
 }
 
-/// Three workers pool and update in an order that the seed shuffles.
+/// Three workers pull bags and update, in an order shuffled by `seed`. Returns the final rows.
 Floats train_synchronously(Way way, int servers, std::uint64_t seed) {
   Job job({.way = way, .servers = servers, .workers = 3, .settings = {.chunk_bytes = 256 * seed}});
   std::vector<Table> tables;

@@ -1,4 +1,4 @@
-// The memory that a service's replies take on its host.
+// Tests how much memory a service's replies occupy on the node that hosts the service.
 #include <shardwire/testing/gtest.hpp>
 
 #include "tests/actors/job.hpp"
@@ -17,7 +17,7 @@ struct ReplyTracker {
   std::size_t most_alive = 0;
 };
 
-/// Answers with 1 MiB, whose first byte counts the calls.
+/// Replies with 1 MiB in which every byte is the index of the call.
 struct LargeReplier : Service<wire::Empty, wire::Empty> {
   explicit LargeReplier(ReplyTracker* reply_tracker) : tracker(reply_tracker) {}
   void on(const wire::Empty& /*request*/, const ServerCall<wire::Empty>& call) override {

@@ -36,7 +36,7 @@ struct Tally : Service<Number, Number> {
   std::int64_t total = 0;
 };
 
-/// Does as it is told.
+/// Runs the command that the request's text names.
 struct CommandService : Service<Text, Text> {
   void on(const Text& request, const ServerCall<Text>& call) override {
     const std::string& command = request.value();

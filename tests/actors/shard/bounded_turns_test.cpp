@@ -23,7 +23,7 @@ struct BoundedTurns : testing::Test {
         .value();
   }
 
-  /// The most rows that the optimizer updates in one event, until the calls have ended.
+  /// Runs until `calls` end. Returns the most rows that the optimizer updated in any one event.
   std::size_t longest_turn(const std::vector<Rpc>& calls) {
     std::size_t most = 0;
     const auto have_ended = [&] {
@@ -106,7 +106,8 @@ TEST_F(BoundedTurns, AnUpdateOfAHugeBagGoesInChunks) {
   EXPECT_EQ(pull(table, {0, keys.back()}), (Floats{3, 3}));
 }
 
-/// A table's rows are destroyed together with its copy of the optimizer.
+/// A no-op optimizer that runs a callback in its destructor. A table's copy of the optimizer is
+/// destroyed together with its rows, so the callback shows which thread frees them.
 struct DestructionObserver {
   DestructionObserver(const DestructionObserver&) = default;
   DestructionObserver& operator=(const DestructionObserver&) = delete;
@@ -138,7 +139,7 @@ TEST(FreeingRows, ClearAndDropFreeALargeTableOffTheLoopAndKeepTheOrder) {
   shard = nullptr;
 }
 
-/// 80 MiB of output from one row, which the worker spreads or pools itself.
+/// The worker builds 80 MiB of output from a single row, by copying or pooling that row locally.
 struct LargeOutput : testing::Test {
   static constexpr std::size_t dim = 4096;
 

@@ -5,8 +5,8 @@
 namespace shardwire {
 namespace {
 
-/// A job that has saved step 2 and gone on to step 4. The parameter says whether it saves
-/// increments.
+/// A job that has saved at step 2 and trained on to step 4. The parameter says whether saves are
+/// incremental.
 struct SaveFaults : testing::TestWithParam<bool> {
   void start() {
     disk = std::make_shared<SimulatedDisk>();
@@ -20,7 +20,8 @@ struct SaveFaults : testing::TestWithParam<bool> {
     return job->worker().save("/ckpt", {.blob = blob, .incremental = GetParam(), .keep = 1}).wait();
   }
 
-  /// Which of the two a new job finds, whole.
+  /// Loads the checkpoint on disk `found` into a new job, and checks that the rows match its blob.
+  /// Returns the blob, "old" or "new".
   std::string loaded_from(const std::shared_ptr<Disk>& found) const {
     Job next({.settings = {.partitions = 4}, .disk = found});
     std::string blob = next.worker().load("/ckpt").value().blob;
@@ -53,7 +54,8 @@ TEST_P(SaveFaults, APowerCutAtAnyStepLeavesTheOldOrTheNew) {
 
 TEST_P(SaveFaults, AFullOrFailingDiskAtAnyStepLeavesTheOldOrTheNew) {
   int failures = 0;
-  // A full disk stays so, which also leaves things as a kill would. An I/O error comes once.
+  // ENOSPC fails every step from `bad_step` on, which also leaves the disk as a killed process
+  // would. EIO fails only `bad_step`.
   for (const int error : {ENOSPC, EIO}) {
     for (int bad_step = 0, steps = 1; bad_step < steps; ++bad_step) {
       start();
@@ -125,7 +127,8 @@ struct Damage : testing::Test {
       saver.worker().save(folder, {.incremental = true}).wait().value();
     }
     for (const auto& file : Checkpoint::open(folder).value().files()) files.push_back(file.path);
-    // One table that the load would create, and one that it would fill at once, are among the rest.
+    // Besides tables with rows, give the job a missing table, which a load would create, and an
+    // empty table, which a load would fill directly.
     train(job.worker(), 7, 9);
     job.worker().find_table("adam").value().drop().value();
     job.worker().find_table("momentum").value().clear().wait().value();

@@ -6,7 +6,8 @@
 namespace shardwire {
 namespace {
 
-/// Its state is the sum of the gradients, and the row that sum times the step, lr and parameter.
+/// Adds an optimizer whose state is the sum of the gradients. It sets each element of the row to
+/// state * step * lr * parameters[0].
 Extensions with_summing() {
   return Extensions().add_optimizer("summing", [](const RowUpdate& update) {
     if (update.gradient[0] < 0) throw std::runtime_error("a gradient below 0");

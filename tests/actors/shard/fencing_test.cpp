@@ -10,6 +10,7 @@ using namespace std::chrono_literals;
 
 struct CountingService : Service<wire::Empty, wire::Empty> {
   explicit CountingService(int* counter) : calls(counter) {}
+  // Uses `Inquiry` instead of `ServerCall` so that both public names are tested.
   void on(const wire::Empty& /*request*/, const Inquiry<wire::Empty>& call) override {
     ++*calls;
     call.answer();
@@ -29,7 +30,8 @@ struct Fencing : testing::Test {
     return job.worker(1).service<wire::Empty, wire::Empty>("count").call(host, {});
   }
 
-  /// Worker 1 is declared dead while `host` is paused, and runs `write` before that goes on.
+  /// Gets worker 1 declared dead while `host` is frozen, and starts `write` before `host` thaws.
+  /// Checks that the write is refused, then replaces worker 1.
   void expect_fenced_write(const std::string& host, const std::function<Rpc()>& write) {
     job.partition("worker 1", "scheduler");
     job.freeze("worker 1");
@@ -84,7 +86,7 @@ TEST_F(Fencing, AQueuedCallReachesNoServiceOfAWorker) {
 TEST_F(Fencing, AServerRefusesADeadWorkerThatHadNotDialedItYet) {
   job.freeze("worker 1");
   job.restart("server 0").value();
-  job.run_for(2s);  // The news of the replacement waits for the frozen worker.
+  job.run_for(2s);  // The notice of the replacement is queued at the frozen worker.
   job.partition("worker 1", "scheduler");
   job.run_for(10s);
   job.worker(0).accept_loss().value();
@@ -100,7 +102,7 @@ TEST_F(Fencing, AServerRefusesAWorkerThatDiedBeforeTheServerJoined) {
   job.run_for(2s);
   job.partition("worker 1", "scheduler");
   job.run_for(10s);
-  job.restart("server 0").value();  // At the address that the frozen worker was told.
+  job.restart("server 0").value();  // Reuses the address sent to the frozen worker.
   job.run_for(2s);
   job.worker(0).accept_loss().value();
   job.thaw("worker 1");

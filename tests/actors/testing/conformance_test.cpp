@@ -29,7 +29,8 @@ TEST_P(Brokers, RdmaAcrossProcesses) {
     std::cerr << status;
     _exit(status.ok() ? 0 : 1);
   };
-  // In a new run of this program, since a process that has used RDMA cannot fork another that does.
+  // Run the check in a re-executed process, because the child of a process that has used RDMA
+  // cannot use RDMA after a plain fork.
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(check(), testing::ExitedWithCode(0), "ok");
 }
@@ -45,7 +46,7 @@ TEST_P(Brokers, Simulated) {
       check_broker(GetParam(), {[&] { return simulation.make_loop(); }, {"sim", "here", 0}})));
 }
 
-/// Wraps the simulated broker, and forgets one field of the headers that it dials out.
+/// Wraps the simulated broker, and clears one header field in frames sent on outgoing connections.
 class ForgetfulBroker final : public Broker {
  public:
   explicit ForgetfulBroker(Broker& inner) : inner_(inner) {}

@@ -18,7 +18,7 @@ struct StalledLinks : testing::Test {
     return rpc.ready() ? rpc.wait() : Status(Code::pending, "");
   }
 
-  /// What worker 0 tells the metrics endpoint, as text.
+  /// Requests worker 0's metrics snapshot as the scheduler would, and returns the reply as text.
   std::string metrics_snapshot() {
     wire::Header request;
     request.set_stream(5);
@@ -26,7 +26,7 @@ struct StalledLinks : testing::Test {
     request.mutable_survey();
     job.inject("scheduler", "worker 0", request);
     const Message reply = job.expect("worker 0", "scheduler", &wire::Header::has_node_survey);
-    Harness::drop(reply);  // The scheduler has not asked.
+    Harness::drop(reply);  // The scheduler does not expect this reply.
     return reply.header().DebugString();
   }
 

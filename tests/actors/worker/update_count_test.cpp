@@ -11,7 +11,7 @@ Extensions with_step_recorder() {
       "recorder", [](const RowUpdate& update) { update.row[0] = static_cast<float>(update.step); });
 }
 
-/// Makes updates, each to another key. Returns the step number of the last.
+/// Updates `updates` different keys, one per call. Returns the step number of the last update.
 float last_step_of(const Worker& worker, Key updates) {
   const Table table =
       worker.table({.name = "t", .dim = 1, .optimizer = CustomOptimizer{"recorder"}}).value();
