@@ -20,7 +20,7 @@ using Duration = sw::Harness::Duration;
 // A caller fills its buffers with this value as soon as the call releases them, so that any later
 // read or write by the library is detected.
 constexpr float poison = 1e6F;
-constexpr int steps = 60;
+constexpr int steps_per_run = 60;
 
 /// A call, with its buffers.
 struct OpenCall {
@@ -57,7 +57,7 @@ class Run {
   const std::map<sw::Code, int>& outcomes() const { return outcomes_; }
 
   void run() {
-    for (int step = 0; step < steps; ++step) {
+    for (int step = 0; step < steps_per_run; ++step) {
       pick(4) == 0 ? cause_fault() : make_call(pick(workers_));
       if (pick(2) == 0) run_for(Duration(pick(400'000)));
     }
