@@ -2,6 +2,8 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sched.h>
+#include <semaphore.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -9,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <vector>
 
 #include "child.hpp"
@@ -16,17 +19,18 @@
 namespace shardwire::bench {
 namespace {
 
+/// Zeroed memory: on huge pages if `sharing` is MAP_PRIVATE, or shared with children if MAP_SHARED.
 template <class T>
-class HugeArray {
+class MappedArray {
  public:
-  explicit HugeArray(std::size_t count) : bytes_(count * sizeof(T)) {
-    memory_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  explicit MappedArray(std::size_t count, int sharing = MAP_PRIVATE) : bytes_(count * sizeof(T)) {
+    memory_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
     require(memory_ != MAP_FAILED, "mmap");
-    madvise(memory_, bytes_, MADV_HUGEPAGE);
+    if (sharing == MAP_PRIVATE) madvise(memory_, bytes_, MADV_HUGEPAGE);
   }
-  HugeArray(const HugeArray&) = delete;
-  HugeArray& operator=(const HugeArray&) = delete;
-  ~HugeArray() { munmap(memory_, bytes_); }
+  MappedArray(const MappedArray&) = delete;
+  MappedArray& operator=(const MappedArray&) = delete;
+  ~MappedArray() { munmap(memory_, bytes_); }
 
   T& operator[](std::size_t index) const { return static_cast<T*>(memory_)[index]; }
 
@@ -101,8 +105,8 @@ class BareTable final : public Contender {
 
   std::size_t dim_;
   std::size_t capacity_;
-  HugeArray<float> rows_;
-  HugeArray<Entry> index_;
+  MappedArray<float> rows_;
+  MappedArray<Entry> index_;
   std::array<float*, max_batch> found_{};
 };
 
@@ -180,6 +184,66 @@ class BareTcp final : public Contender {
   int link_;
 };
 
+constexpr int max_spins = 1'000'000;
+
+/// The header of the shared mapping. The batch's values follow it.
+struct Mailbox {
+  Mailbox() { require(sem_init(&wakeup, 1, 0) == 0, "sem_init"); }
+
+  alignas(64) std::atomic<int> last_request;
+  std::size_t count = 0;
+  Operation operation{};
+  alignas(64) std::atomic<int> last_reply;
+  // The server sleeps when idle, or its spinning would take a core from the other contenders.
+  alignas(64) std::atomic<bool> is_sleeping;
+  sem_t wakeup{};
+  alignas(64) std::array<Key, max_batch> keys{};
+};
+
+void serve(Mailbox& box, std::span<float> values, TableShape shape, const MessageSocket& parent) {
+  const auto table = make_bare_in_process(shape);
+  parent.send_text("ready");
+  for (int request = 1;; ++request) {
+    for (int spins = 0; box.last_request != request; ++spins) {
+      if (spins < max_spins) continue;
+      box.is_sleeping = true;
+      if (box.last_request != request) sem_wait(&box.wakeup);
+      box.is_sleeping = false;
+    }
+    table->call(box.operation, std::span(box.keys).first(box.count), values);
+    box.last_reply = request;
+  }
+}
+
+class BareShm final : public Contender {
+ public:
+  explicit BareShm(TableShape shape)
+      : memory_(sizeof(Mailbox) + (max_batch * shape.dim * sizeof(float)), MAP_SHARED),
+        box_(*new(&memory_[0]) Mailbox),
+        values_(reinterpret_cast<float*>(&box_ + 1), max_batch * shape.dim),
+        server_([&](const MessageSocket& parent) { serve(box_, values_, shape, parent); }) {}
+
+  std::span<float> own_values(std::size_t /*call*/) override { return values_; }
+
+  void call(Operation operation, std::span<const Key> keys, std::span<float> /*own*/) override {
+    std::ranges::copy(keys, box_.keys.begin());
+    box_.count = keys.size();
+    box_.operation = operation;
+    box_.last_request = ++request_;
+    if (box_.is_sleeping) sem_post(&box_.wakeup);
+    for (int spins = 0; box_.last_reply != request_; ++spins) {
+      if (spins > max_spins) sched_yield();
+    }
+  }
+
+ private:
+  MappedArray<std::byte> memory_;
+  Mailbox& box_;
+  std::span<float> values_;
+  Child server_;
+  int request_ = 0;
+};
+
 }  // namespace
 
 std::unique_ptr<Contender> make_bare_in_process(TableShape shape) {
@@ -188,6 +252,10 @@ std::unique_ptr<Contender> make_bare_in_process(TableShape shape) {
 
 std::unique_ptr<Contender> make_bare_tcp(TableShape shape) {
   return std::make_unique<BareTcp>(shape);
+}
+
+std::unique_ptr<Contender> make_bare_shm(TableShape shape) {
+  return std::make_unique<BareShm>(shape);
 }
 
 }  // namespace shardwire::bench
