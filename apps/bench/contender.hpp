@@ -2,10 +2,10 @@
 
 #include <shardwire/table_definition.hpp>
 
+#include <algorithm>
 #include <memory>
-#include <optional>
 #include <span>
-#include <string>
+#include <vector>
 
 namespace shardwire::bench {
 
@@ -25,6 +25,16 @@ inline Key key_of(std::uint64_t row) {
   Key key = (row + 1) * 0xd1342543de82ef95U;
   key = (key ^ (key >> 32U)) * 0xaf251af3b0f025b5U;
   return key ^ (key >> 29U);
+}
+
+/// Calls `visit` with the keys of all `rows` rows, in order, at most `max_batch` at a time.
+void for_each_batch(std::size_t rows, const auto& visit) {
+  std::vector<Key> keys;
+  for (std::size_t row = 0; row < rows;) {
+    keys.resize(std::min(max_batch, rows - row));
+    for (Key& key : keys) key = key_of(row++);
+    visit(keys);
+  }
 }
 
 /// An implementation of the table to be timed. Methods throw on failure.

@@ -27,11 +27,8 @@ void work(const Worker& worker, TableShape shape, double seconds, const MessageS
   batches.reserve(crowd_workloads.size());
   for (const Workload& workload : crowd_workloads)
     batches.push_back(make_batches(workload, shape.rows));
-  std::vector<Key> keys(max_batch);
-  for (std::size_t row = 0; worker.rank() == 0 && row < shape.rows;) {
-    for (Key& key : keys) key = key_of(row++ % shape.rows);
-    table.pull(keys, slots).wait().value();
-  }
+  if (worker.rank() == 0)
+    for_each_batch(shape.rows, [&](const auto& keys) { table.pull(keys, slots).wait().value(); });
   for (std::size_t next = worker.rank() * 100;;) {
     const std::size_t index = std::stoul(parent.receive_text());
     const bool pulls = crowd_workloads.at(index).operation == Operation::pull;

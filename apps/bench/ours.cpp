@@ -103,19 +103,18 @@ void Ours::fill(TableShape shape) {
   const pid_t holder = server_ ? server_->pid() : getpid();
   const std::vector<float> ones(max_batch * shape.dim, 1.0F);
   const auto before = static_cast<double>(resident_bytes(holder));
-  std::vector<Key> keys;
-  for (std::size_t rows = 0; rows < shape.rows;) {
-    keys.resize(std::min(max_batch, shape.rows - rows));
-    for (Key& key : keys) key = key_of(rows++);
+  std::size_t rows = 0;
+  for_each_batch(shape.rows, [&](std::span<const Key> keys) {
     const double call_us = time_us(
         [&] { table_.put(keys, std::span(ones).first(keys.size() * shape.dim)).wait().value(); });
     growth_.longest_call_ms = std::max(growth_.longest_call_ms, call_us / 1000);
-    if (rows < std::min(first_measured_rows, shape.rows)) continue;
+    rows += keys.size();
+    if (rows < std::min(first_measured_rows, shape.rows)) return;
     const double per_row =
         (static_cast<double>(resident_bytes(holder)) - before) / static_cast<double>(rows);
     growth_.overhead_bytes =
         std::max(growth_.overhead_bytes, per_row - static_cast<double>(shape.dim * sizeof(float)));
-  }
+  });
 }
 
 }  // namespace shardwire::bench

@@ -120,11 +120,7 @@ void measure(const std::string& way, const Child& cluster, Contender& bare) {
   Caller hooked(settings,
                 Extensions().add_hook<CallFinished>(
                     Role::worker, [&](const CallFinished& call) { bytes += call.bytes; }));
-  std::vector<Key> keys(max_batch);
-  for (std::size_t row = 0; row < shape.rows;) {
-    for (Key& key : keys) key = key_of(row++);
-    plain.step(Operation::pull)(keys);
-  }
+  for_each_batch(shape.rows, plain.step(Operation::pull));
   race_echo(way, plain.worker, bare);
   cluster.send_text("where?");
   race_monitoring(way, plain, hooked, cluster.receive_text());

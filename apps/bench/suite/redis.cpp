@@ -42,12 +42,7 @@ class Redis final : public Contender {
   explicit Redis(TableShape shape)
       : row_bytes_(shape.dim * sizeof(float)), link_(connect(std::stoi(server_.first_message()))) {
     const std::vector<float> ones(shape.dim, 1.0F);
-    std::vector<Key> keys;
-    for (std::size_t rows = 0; rows < shape.rows;) {
-      keys.resize(std::min(max_batch, shape.rows - rows));
-      for (Key& key : keys) key = key_of(rows++);
-      send("MSET", keys, ones.data());
-    }
+    for_each_batch(shape.rows, [&](std::span<const Key> keys) { send("MSET", keys, ones.data()); });
   }
 
   void call(Operation /*only_pull*/, std::span<const Key> keys, std::span<float> values) override {

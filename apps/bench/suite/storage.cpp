@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr std::size_t batch = 4096;
+constexpr std::size_t batch = max_batch;
 constexpr double mebibyte = 1U << 20U;
 
 std::vector<Key> random_keys(std::size_t rows) {
@@ -32,14 +32,21 @@ std::vector<Key> random_keys(std::size_t rows) {
   return keys;
 }
 
+/// The median time of `calls` calls, each on a new batch of random keys.
+double median_us(std::size_t calls, std::size_t rows, const auto& call) {
+  Samples times(calls);
+  for (double& time : times) {
+    const std::vector<Key> keys = random_keys(rows);
+    time = time_us([&] { call(keys); });
+  }
+  return quantile(times, 0.5);
+}
+
+/// `rows` is a multiple of `batch`.
 Table filled(const Worker& worker, const TableDefinition& definition, std::size_t rows) {
   const Table table = worker.table(definition).value();
-  std::vector<Key> keys(batch);
   std::vector<float> values(batch * definition.dim);
-  for (std::size_t first = 0; first < rows; first += batch) {
-    for (std::size_t i = 0; i < batch; ++i) keys[i] = key_of(first + i);
-    table.pull(keys, values).wait().value();
-  }
+  for_each_batch(rows, [&](std::span<const Key> keys) { table.pull(keys, values).wait().value(); });
   return table;
 }
 
@@ -101,14 +108,9 @@ void race_tables(const Worker& worker, const fs::path& data, std::size_t dim, st
              rows)};
   std::vector<float> values(batch * dim);
   const auto turn = [&](const Table& table, bool updates, std::size_t calls) {
-    Samples times(calls);
-    for (double& time : times) {
-      const std::vector<Key> keys = random_keys(rows);
-      time = time_us([&] {
-        (updates ? table.update(keys, values) : table.pull(keys, values)).wait().value();
-      });
-    }
-    return quantile(times, 0.5);
+    return median_us(calls, rows, [&](std::span<const Key> keys) {
+      (updates ? table.update(keys, values) : table.pull(keys, values)).wait().value();
+    });
   };
   for (const bool updates : {false, true}) {
     const std::vector<Samples> warm = race(15, {[&] { return turn(tables[0], updates, 100); },
@@ -242,15 +244,13 @@ void time_serving(const Worker& worker, const fs::path& folder, std::size_t mebi
   const Checkpoint checkpoint = Checkpoint::open(folder).value();
   checkpoint.verify().value();
   std::vector<float> values(batch * dim);
-  Samples pulls(100);
-  for (double& time : pulls) {
-    const std::vector<Key> keys = random_keys(rows);
-    time = time_us([&] { checkpoint.tables().front().pull(keys, values).value(); });
-  }
+  const double pull_us = median_us(100, rows, [&](std::span<const Key> keys) {
+    checkpoint.tables().front().pull(keys, values).value();
+  });
   fmt::print(
       "serving {} MiB: opens in {:.0f} us cold and {:.0f} us warm; a warm pull of 4096 x {} takes "
       "{:.0f} us\n",
-      mebibytes, quantile(opens[0], 0.5), quantile(opens[1], 0.5), dim, quantile(pulls, 0.5));
+      mebibytes, quantile(opens[0], 0.5), quantile(opens[1], 0.5), dim, pull_us);
   fs::remove_all(folder);
 }
 
