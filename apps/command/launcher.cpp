@@ -1,6 +1,7 @@
 #include <shardwire/shardwire.hpp>
 
 #include <fmt/format.h>
+#include <netinet/in.h>
 #include <openssl/rand.h>
 
 #include <algorithm>
@@ -8,10 +9,10 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <system_error>
 
 #include "commands.hpp"
 #include "process_group.hpp"
-#include "torch_variables.hpp"
 
 namespace shardwire::command {
 namespace {
@@ -30,6 +31,38 @@ std::string scheduler_address() {
   const char* variable = std::getenv("SHARDWIRE_TRANSPORT");
   const std::string transport = variable == nullptr ? "" : variable;
   return transport == "shm" || transport == "rdma" ? transport + "://localhost:0" : "127.0.0.1:0";
+}
+
+/// Reserves a port until this process exits. The socket is bound but never listens, so the kernel
+/// does not assign its port to anyone else. PyTorch can still listen on the port, because it binds
+/// it explicitly with SO_REUSEADDR.
+int reserve_master_port() {
+  const int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const int on = 1;
+  sockaddr_in bound{AF_INET, 0, {htonl(INADDR_ANY)}, {}};
+  auto* name = reinterpret_cast<sockaddr*>(&bound);
+  socklen_t length = sizeof bound;
+  if (holder < 0 || setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      bind(holder, name, length) != 0 || getsockname(holder, name, &length) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot find a port for MASTER_PORT");
+  }
+  return ntohs(bound.sin_port);
+}
+
+void set_variable(const char* name, int number) { setenv(name, std::to_string(number).c_str(), 1); }
+
+/// Sets what torchrun gives its workers, so that `init_process_group` works in the next child.
+void set_torchrun_variables(int rank, int workers, int master_port) {
+  for (const char* name : {"RANK", "LOCAL_RANK", "ROLE_RANK"}) set_variable(name, rank);
+  for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"})
+    set_variable(name, workers);
+  set_variable("GROUP_RANK", 0);
+  set_variable("GROUP_WORLD_SIZE", 1);
+  set_variable("MASTER_PORT", master_port);
+  setenv("MASTER_ADDR", "127.0.0.1", 1);
+  // Values inherited from an outer launcher would contradict the variables above.
+  unsetenv("NODE_RANK");
+  unsetenv("TORCHELASTIC_USE_AGENT_STORE");
 }
 
 void pump_until(ProcessGroup& group, Clock::time_point end, const auto& done) {
@@ -128,7 +161,7 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
     fmt::print(stderr, "shardwire: serving metrics at {}\n", metrics);
 
   const auto spawn = [&](const char* role, int rank, const std::vector<std::string>& command) {
-    setenv("SHARDWIRE_RANK", std::to_string(rank).c_str(), 1);
+    set_variable("SHARDWIRE_RANK", rank);
     group.spawn(fmt::format("{} {}", role, rank), command);
   };
   const std::vector<std::string> stock_server{std::filesystem::read_symlink("/proc/self/exe"),
@@ -136,9 +169,9 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
   // Start the servers first, so that they do not inherit the workers' torchrun variables.
   for (int rank = 0; rank < servers; ++rank)
     spawn("server", rank, server_program.empty() ? stock_server : std::vector{server_program});
-  const TorchVariables torch_variables;
+  const int master_port = reserve_master_port();
   for (int rank = 0; rank < workers; ++rank) {
-    torch_variables.set_for_worker(rank, workers);
+    set_torchrun_variables(rank, workers, master_port);
     spawn("worker", rank, program);
   }
 
