@@ -2,6 +2,7 @@
 
 #include <shardwire/starts.hpp>
 
+#include "arguments.hpp"
 #include "interpreter.hpp"
 
 namespace shardwire::python {
@@ -34,6 +35,12 @@ class PendingCall {
   Owned<Rpc> rpc_;
   bool is_watched_ = false;
 };
+
+/// Binds a method of `Handle` that takes only a timeout, and returns an Rpc.
+template <class Handle, auto method>
+PendingCall start_call(const Owned<Handle>& self, Seconds timeout) {
+  return PendingCall([&] { return std::invoke(method, self.get(), options_of(timeout)); });
+}
 
 /// Returns a call, and a function that returns its result on success. `start` returns a `Started`.
 template <class Start, class Convert = std::identity>

@@ -59,9 +59,7 @@ void bind_groups(nb::module_& module) {
       .def("all_to_all", &collective<&Group::all_to_all, TypedInput, Counts, TypedOutput, Counts>)
       .def("send", &collective<&Group::send, TypedInput, int>)
       .def("receive", &collective<&Group::receive, TypedOutput, int>)
-      .def("barrier", [](const GroupHandle& self, Seconds timeout) {
-        return PendingCall([&] { return self.get().barrier(options_of(timeout)); });
-      });
+      .def("barrier", start_call<Group, &Group::barrier>);
 }
 
 }  // namespace shardwire::python

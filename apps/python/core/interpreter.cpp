@@ -6,11 +6,6 @@
 #include "records.hpp"
 
 namespace shardwire::python {
-namespace {
-
-std::uint64_t fork_count = 0;
-
-}  // namespace
 
 // During shutdown, Python unwinds any daemon thread that asks for the GIL. Unwinding through our
 // destructors would abort the process, so the thread sleeps until the process exits instead.
@@ -29,8 +24,6 @@ bool ReleasedGil::check_signals() {
   return raised;
 }
 
-std::uint64_t fork_depth() { return fork_count; }
-
 std::shared_ptr<nb::object> share(nb::object object) {
   return {new nb::object(std::move(object)), [](const nb::object* held) {
             if (!nb::is_alive()) return;
@@ -40,7 +33,7 @@ std::shared_ptr<nb::object> share(nb::object object) {
 }
 
 void adapt_to_interpreter() {
-  pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
+  pthread_atfork(nullptr, nullptr, [] { ++fork_depth; });
   nb::set_leak_warnings(false);  // Daemon threads and hooks may hold handles until exit.
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {

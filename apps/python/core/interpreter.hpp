@@ -43,7 +43,7 @@ auto without_gil(const Work& work) {
 }
 
 /// How many forks lie between the first process and this one.
-std::uint64_t fork_depth();
+inline std::uint64_t fork_depth = 0;
 
 /// Owns a library handle. A forked child lacks the threads behind the handle, so there `get` throws
 /// and the destructor leaks it.
@@ -59,7 +59,7 @@ class Owned {
     value_.reset();
   }
 
-  bool is_inherited() const { return depth_ != fork_depth(); }
+  bool is_inherited() const { return depth_ != fork_depth; }
 
   T& get() const {
     if (!is_inherited()) return *value_;
@@ -68,7 +68,7 @@ class Owned {
 
  private:
   std::unique_ptr<T> value_;
-  std::uint64_t depth_ = fork_depth();
+  std::uint64_t depth_ = fork_depth;
 };
 
 /// Wraps a Python reference so that any thread may copy and drop it without holding the GIL.

@@ -116,20 +116,13 @@ void bind_tables(nb::module_& module) {
              return PendingCall(
                  [&] { return self.get().erase(span_of<const Key>(keys), options_of(timeout)); });
            })
-      .def("clear",
-           [](const TableHandle& self, Seconds timeout) {
-             return PendingCall([&] { return self.get().clear(options_of(timeout)); });
-           })
+      .def("clear", start_call<Table, &Table::clear>)
       .def("count",
            [](const TableHandle& self, Seconds timeout) {
              return call_with_result(
                  [&] { return detail::Starts::count(self.get(), options_of(timeout)); });
            })
-      .def("drop",
-           [](const TableHandle& self, Seconds timeout) {
-             return PendingCall(
-                 [&] { return detail::Starts::drop(self.get(), options_of(timeout)); });
-           })
+      .def("drop", start_call<Table, &detail::Starts::drop>)
       .def("scan", [](const TableHandle& self, Cursor& cursor, Seconds timeout) {
         return scan(self.get(), cursor, options_of(timeout));
       });

@@ -82,10 +82,10 @@ auto load_tables(const WorkerHandle& self, const std::filesystem::path& folder,
       });
 }
 
-/// Binds a method that takes only a timeout, and blocks.
-template <auto method>
-auto call_blocking(const WorkerHandle& self, Seconds timeout) {
-  return without_gil([&] { return (self.get().*method)(options_of(timeout)); }).value();
+/// Calls a blocking method with `given` and a timeout.
+template <auto method, class... Given>
+auto call_blocking(const WorkerHandle& self, Seconds timeout, const Given&... given) {
+  return without_gil([&] { return (self.get().*method)(given..., options_of(timeout)); }).value();
 }
 
 template <auto method>
@@ -93,12 +93,6 @@ nb::list list_of(const WorkerHandle& self, Seconds timeout) {
   nb::list entries;
   for (const auto& entry : call_blocking<method>(self, timeout)) entries.append(to_python(entry));
   return entries;
-}
-
-/// Binds a method that takes only a timeout, and returns an Rpc.
-template <auto method>
-PendingCall start(const WorkerHandle& self, Seconds timeout) {
-  return PendingCall([&] { return (self.get().*method)(options_of(timeout)); });
 }
 
 }  // namespace
@@ -110,26 +104,21 @@ void bind_workers(nb::module_& module) {
       .def("size", [](const WorkerHandle& self) { return self.get().size(); })
       .def("table",
            [](const WorkerHandle& self, nb::handle given, Seconds timeout) {
-             const TableDefinition definition = definition_from(given);
-             return Owned(without_gil([&] {
-                            return self.get().table(definition, options_of(timeout));
-                          }).value());
+             return Owned(call_blocking<&Worker::table>(self, timeout, definition_from(given)));
            })
       .def("find_table",
            [](const WorkerHandle& self, const std::string& name, Seconds timeout) {
-             return Owned(without_gil([&] {
-                            return self.get().find_table(name, options_of(timeout));
-                          }).value());
+             return Owned(call_blocking<&Worker::find_table>(self, timeout, name));
            })
       .def("tables", list_of<&Worker::tables>)
       .def("pull", pull_several)
       .def("update", update_several)
-      .def("step", start<&Worker::step>)
-      .def("flush", start<&Worker::flush>)
+      .def("step", start_call<Worker, &Worker::step>)
+      .def("flush", start_call<Worker, &Worker::flush>)
       .def("barrier", enter_barrier)
       .def("save", save_tables)
       .def("load", load_tables)
-      .def("accept_loss", call_blocking<&Worker::accept_loss>)
+      .def("accept_loss", &call_blocking<&Worker::accept_loss>)
       .def("dead_nodes", list_of<&Worker::dead_nodes>)
       .def("world", [](const WorkerHandle& self) { return Owned(self.get().world()); })
       .def("group",
