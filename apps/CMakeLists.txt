@@ -30,8 +30,7 @@ if(SKBUILD AND NOT SHARDWIRE_TESTS) # A wheel needs none of the targets below.
 endif()
 
 find_package(ICU REQUIRED COMPONENTS uc)
-add_executable(word2vec word2vec/corpus.cpp word2vec/main.cpp word2vec/skip_gram.cpp
-                        word2vec/vectors.cpp)
+add_executable(word2vec word2vec/corpus.cpp word2vec/main.cpp word2vec/skip_gram.cpp)
 target_link_libraries(word2vec PRIVATE ICU::uc)
 # Lets the compiler vectorise dot products.
 set_source_files_properties(word2vec/skip_gram.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

@@ -5,15 +5,16 @@
 #include <shardwire/shardwire.hpp>
 
 #include <CLI/CLI.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <numeric>
 
 #include "skip_gram.hpp"
-#include "vectors.hpp"
 
 namespace sw = shardwire;
 
@@ -21,6 +22,7 @@ namespace word2vec {
 namespace {
 
 constexpr std::size_t batch_words = 4096;
+constexpr std::size_t neighbours = 8;
 
 struct Options {
   std::string text;
@@ -96,6 +98,25 @@ double held_out_loss(const Model& model, const Corpus& corpus) {
   return backpropagate(all.batch, model.dim, all.words, all.contexts);
 }
 
+/// The words with the highest cosine similarity to `word`, as "cat kitten ...".
+std::string nearest(const Corpus& corpus, const auto& vector_of, Word word) {
+  const auto dot = [](std::span<const float> a, std::span<const float> b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0F);
+  };
+  std::vector<std::pair<float, std::string_view>> scored;
+  for (Word other = 0; other < corpus.vocabulary.size(); ++other) {
+    if (other == word) continue;
+    const std::span<const float> vector = vector_of(other);
+    scored.emplace_back(dot(vector_of(word), vector) / std::sqrt(dot(vector, vector)),
+                        corpus.vocabulary[other]);
+  }
+  std::ranges::sort(scored, std::greater());
+  std::vector<std::string_view> names;
+  for (std::size_t i = 0; i < std::min(neighbours, scored.size()); ++i)
+    names.push_back(scored[i].second);
+  return fmt::format("{}", fmt::join(names, " "));
+}
+
 void check_written(const std::ofstream& file, const std::string& path) {
   if (!file)
     throw std::runtime_error(fmt::format("cannot write {}: {}", path, std::strerror(errno)));
@@ -104,11 +125,15 @@ void check_written(const std::ofstream& file, const std::string& path) {
 void write_results(const Model& model, const Corpus& corpus, const Options& options) {
   std::vector<Word> all(corpus.vocabulary.size());
   std::iota(all.begin(), all.end(), 0);
-  Vectors vectors{corpus.vocabulary, model.dim, std::vector<float>(all.size() * model.dim)};
-  model.words.pull(all, vectors.values).wait().value();
+  std::vector<float> rows(all.size() * model.dim);
+  model.words.pull(all, rows).wait().value();
+  const auto vector_of = [&](Word word) { return std::span(&rows[word * model.dim], model.dim); };
 
+  // word2vec's text format is "COUNT DIM", then a line for each word.
   std::ofstream file(options.output);
-  write(vectors, file);
+  file << fmt::format("{} {}\n", all.size(), model.dim);
+  for (const Word word : all)
+    file << fmt::format("{} {:.6f}\n", corpus.vocabulary[word], fmt::join(vector_of(word), " "));
   file.close();
   check_written(file, options.output);
   fmt::print("wrote {} vectors to {}\n", all.size(), options.output);
@@ -120,7 +145,7 @@ void write_results(const Model& model, const Corpus& corpus, const Options& opti
   for (const std::string& query : queries) {
     const Word word = std::ranges::find(corpus.vocabulary, fold(query)) - corpus.vocabulary.begin();
     fmt::print("{:>12}: {}\n", query,
-               word < all.size() ? nearest(vectors, word) : "(not in the vocabulary)");
+               word < all.size() ? nearest(corpus, vector_of, word) : "(not in the vocabulary)");
   }
 }
 
