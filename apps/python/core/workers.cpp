@@ -118,7 +118,10 @@ void bind_workers(nb::module_& module) {
       .def("barrier", enter_barrier)
       .def("save", save_tables)
       .def("load", load_tables)
-      .def("accept_loss", &call_blocking<&Worker::accept_loss>)
+      .def("accept_loss",
+           [](const WorkerHandle& self, Seconds timeout) {
+             call_blocking<&Worker::accept_loss>(self, timeout);
+           })
       .def("dead_nodes", list_of<&Worker::dead_nodes>)
       .def("world", [](const WorkerHandle& self) { return Owned(self.get().world()); })
       .def("group",
