@@ -7,8 +7,7 @@
 
 namespace shardwire {
 
-/// Runs blocking tasks in order, off the loop. Destroying it waits for the running task and drops
-/// the rest.
+/// Runs blocking tasks in order, off the loop. Its destructor awaits the running task only.
 class Pool {
  public:
   virtual ~Pool() = default;

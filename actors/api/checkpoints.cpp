@@ -15,8 +15,7 @@ class TaskCall final : public ControlCall {
   bool has_effects() const override { return true; }
 };
 
-/// Stores `folder` in `name` as an absolute path, since the servers' working directories may
-/// differ.
+/// Stores `folder` in `name` as an absolute path, since a server has its own working directory.
 Status make_absolute(const std::filesystem::path& folder, std::string& name) {
   if (folder.empty() || folder.native().size() > PATH_MAX ||
       folder.native().find('\0') != std::string::npos) {

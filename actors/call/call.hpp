@@ -101,8 +101,7 @@ class Call : public std::enable_shared_from_this<Call> {
   RecycledVector<Part> take_parts() { return std::exchange(parts_, {}); }
   /// Takes the successful reply to a part.
   virtual Status absorb(std::size_t /*part*/, Frame& /*reply*/) { return {}; }
-  /// Takes a part's failure. Returns whether to await the other parts even if its peer never
-  /// answered.
+  /// Takes a part's failure. Returns whether to await the other parts even if that peer is silent.
   virtual bool goes_on_after(std::size_t /*part*/, const Status& /*failure*/) { return false; }
   /// What to send to the scheduler if the call is given up, if anything.
   virtual std::optional<wire::Header> cancellation(const Status& /*cause*/,

@@ -157,19 +157,6 @@ void follow(const LaunchedRank& own, Launch& launch) {
 
 }  // namespace
 
-std::string first_host_of(std::string_view list) {
-  std::string host;
-  for (std::size_t at = 0; at < list.size() && list[at] != ','; ++at) {
-    if (list[at] != '[') {
-      host += list[at];
-      continue;
-    }
-    host += list.substr(at + 1, list.find_first_of("-,]", at) - at - 1);
-    at = std::min(list.find(']', at), list.size());
-  }
-  return host;
-}
-
 Launch launch_as(Role role, const Settings& given) {
   const bool is_server = role == Role::server;
   if (!is_under_ps_lite(given) || env_text("DMLC_ROLE") != (is_server ? "server" : "scheduler"))

@@ -25,7 +25,4 @@ Launch find_launch(const Settings& given);
 /// For `start_scheduler` and `start_server`, to which only ps-lite's variables apply.
 Launch launch_as(Role role, const Settings& given);
 
-/// The first name of a Slurm host list, such as "gpu07" of "gpu[07-09,12],cpu1".
-std::string first_host_of(std::string_view list);
-
 }  // namespace shardwire

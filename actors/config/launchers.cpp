@@ -5,7 +5,6 @@
 #include <span>
 
 #include "actors/config/ancestors.hpp"
-#include "actors/config/launch.hpp"
 #include "actors/config/settings.hpp"
 #include "actors/config/this_host.hpp"
 #include "actors/config/variables.hpp"
@@ -103,6 +102,19 @@ std::string checked_guess(const std::string& guess, const std::string& own_host,
 }
 
 }  // namespace
+
+std::string first_host_of(std::string_view list) {
+  std::string host;
+  for (std::size_t at = 0; at < list.size() && list[at] != ','; ++at) {
+    if (list[at] != '[') {
+      host += list[at];
+      continue;
+    }
+    host += list.substr(at + 1, list.find_first_of("-,]", at) - at - 1);
+    at = std::min(list.find(']', at), list.size());
+  }
+  return host;
+}
 
 std::optional<LaunchedRank> find_launched_rank() {
   for (const LauncherVariables& names : known_launchers) {

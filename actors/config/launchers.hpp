@@ -28,6 +28,8 @@ void refuse_unreadable_launcher();
 void refuse_late_start(const LaunchedRank& own);
 
 std::string host_of_rank_zero(const LaunchedRank& own);
+/// The first name of a Slurm host list, such as "gpu07" of "gpu[07-09,12],cpu1".
+std::string first_host_of(std::string_view list);
 
 /// A string that all processes of this job share, and that differs between jobs.
 std::string job_id(const LaunchedRank& own);

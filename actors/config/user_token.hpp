@@ -15,8 +15,7 @@ std::filesystem::path user_token_folder();
 Result<std::string> user_token(const std::filesystem::path& folder = user_token_folder());
 
 /// A node started by hand without a token cannot know whether its scheduler uses the per-user
-/// token. Returns that token for a retry if `refusal` is a token mismatch. `settings` must be
-/// resolved.
+/// token. Returns that token for a retry if `refusal` is a token mismatch. Takes resolved settings.
 std::optional<std::string> fallback_token(const Settings& settings, const Status& refusal);
 
 }  // namespace shardwire

@@ -107,7 +107,7 @@ std::vector<BagChunk> split_bags(const BagPlan& plan, std::size_t most_keys,
   };
   constexpr std::uint32_t none = -1;
   const View<Seen> memory = allocate<Seen>(plan.batch.keys.size());
-  const std::span<Seen> seen = memory.span();  // By place.
+  const std::span<Seen> seen = memory.span();  // By unique index.
   fill_interruptibly(seen, {none, 0});
   const std::span<const Key> keys = plan.batch.keys.span();
   std::vector<BagChunk> chunks;

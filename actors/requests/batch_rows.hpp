@@ -74,8 +74,7 @@ class BatchOutput {
   BatchOutput(BatchLayout layout, std::span<float> rows, View<float> lendable)
       : layout_(layout), rows_(rows), lendable_(std::move(lendable)) {}
 
-  /// Sets `request.loan` if possible. Returns the address at which arriving rows need no further
-  /// copy, or null.
+  /// Sets `request.loan` if possible. Returns where arriving rows need no further copy, or null.
   const float* attach(const Chunk& chunk, Frame& request);
 
  private:

@@ -6,8 +6,7 @@
 namespace shardwire {
 
 /// A call on a table's rows. The caller's thread prepares it in two steps, `check` and
-/// `make_parts`, so that a `JointCall` can validate all its members first and reserve in-flight
-/// budget once.
+/// `make_parts`, so that a `JointCall` can check all its members and then reserve memory once.
 class RowCall : public Call {
  public:
   using Call::Call;

@@ -60,7 +60,7 @@ int collect(const sw::Worker& worker, bool forever) {
       world.reduce(values, 1, sw::Op::sum, {.wire = sw::Wire::bf16}).wait().value();
       world.broadcast(values, 1).wait().value();
       world.reduce_scatter(values, sw::Op::average).wait().value();
-      const auto [first, length] = world.block(count, world.place());
+      const auto [first, length] = world.block(count, world.group_rank());
       world.all_gather(std::span(values).subspan(first, length), values).wait().value();
       if (values != std::vector(count, size * size)) return 1;
     }

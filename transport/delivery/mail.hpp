@@ -67,8 +67,7 @@ struct LinkChanged {
   };
   struct NewRoute {
     std::string scheme;
-    std::vector<Route>
-        skipped_routes;  ///< The faster routes, each with the reason it was not used.
+    std::vector<Route> skipped_routes;  ///< The faster routes, each with its failure.
   };
 
   PeerId peer = 0;

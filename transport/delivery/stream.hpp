@@ -19,8 +19,7 @@ namespace shardwire {
 inline constexpr std::uint64_t delivery_stream = 7;
 
 /// The limit on the cost of a stream's unanswered requests. A request costs its payload in both
-/// directions plus `request_overhead_bytes`. A single request may always be sent, whatever it
-/// costs.
+/// directions plus `request_overhead_bytes`. One request of any cost may always be sent.
 inline constexpr std::size_t stream_credit_bytes = std::size_t{4} << 20U;
 inline constexpr std::size_t request_overhead_bytes = std::size_t{4} << 10U;
 

@@ -14,8 +14,7 @@ class SharedBuffers {
   static constexpr std::uint32_t max_receives = 512;
   static constexpr std::size_t block_bytes = std::size_t{16} << 10U;
 
-  /// Half of `memory` is for each direction. A receive has at least `least_receive_bytes`. Throws
-  /// `Error`.
+  /// Each direction gets half of `memory`, and a receive `least_receive_bytes` or more. Can throw.
   SharedBuffers(ibv_pd& protection, Buffer memory, std::size_t least_receive_bytes);
   SharedBuffers(const SharedBuffers&) = delete;
   SharedBuffers& operator=(const SharedBuffers&) = delete;

@@ -34,8 +34,7 @@ struct WireOptions {
 /// touches them afterwards. When the last Rpc is destroyed, a write finishes from a copy of its
 /// input, a save continues, and any other call is cancelled. If such a write or save fails, the
 /// worker's next `flush`, `barrier` or `close` returns the error, and for a write so does `save`.
-/// A call that has a continuation (see `then`) keeps running, and keeps its buffers, without an
-/// Rpc.
+/// A call with a continuation (see `then`) keeps running, and keeps its buffers, without an Rpc.
 class [[nodiscard]] Rpc {
  public:
   /// An Rpc without a call: it is ready, its status is ok and its id is 0.

@@ -113,8 +113,7 @@ template <class Reply>
 using ServerCall = Inquiry<Reply>;
 
 /// The base class of a service. A service handles one call at a time, so its state needs no lock.
-/// It runs on its node's event loop and must not block: answer slow calls later, from another
-/// thread.
+/// It runs on its node's event loop and must not block: answer slow calls from another thread.
 ///
 ///     struct Counter : sw::Service<Add, Total> {
 ///       void on(const Add& add, const sw::ServerCall<Total>& call) override {

@@ -90,8 +90,7 @@ class Worker {
   /// Applies the staged updates of synchronous tables. First flushes and waits for this worker's
   /// saves. Once every worker has called `step` or left, their updates are summed in rank order and
   /// applied. Until then no call sees them, not even a save, and a worker that dies loses its own.
-  /// Each table uses the learning rate that the lowest rank that updated it had when calling
-  /// `step`.
+  /// Of the workers that updated a table, the lowest rank sets its learning rate for the step.
   ///
   /// Later calls on synchronous tables wait for the step, and fail if it fails. A failed step can
   /// be retried unless its status has `may_have_applied`.
