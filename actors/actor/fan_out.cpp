@@ -15,11 +15,21 @@ Continuation FanOut::add(std::uint64_t target) {
   ++state_->missing;
   return state_->context.then([weak = std::weak_ptr(state_), index, target](Reply& reply) {
     const auto state = weak.lock();
-    if (!state) return;
+    if (!state || !state->then || state->answers[index].fate) return;
     state->answers[index] = {target, reply.fate, reply.status, std::move(reply.frame.header)};
     --state->missing;
     state->finish_if_complete();
   });
+}
+
+void FanOut::give_up_on(std::uint64_t target) {
+  if (!is_open()) return;
+  for (Answer& answer : state_->answers) {
+    if (answer.target != target || answer.fate) continue;
+    answer.fate = Reply::Fate::unknown;
+    --state_->missing;
+  }
+  std::shared_ptr(state_)->finish_if_complete();  // A copy, as `then` may destroy this fan-out.
 }
 
 void FanOut::State::finish_if_complete() {

@@ -34,6 +34,8 @@ class FanOut {
   /// Returns the continuation for a request that the caller sends. `target` is any number that
   /// names its destination, such as a rank.
   Continuation add(std::uint64_t target);
+  /// Stops waiting for a target, whose missing answers count as ok. This may run `then`.
+  void give_up_on(std::uint64_t target);
   /// Whether `then` has yet to run.
   bool is_open() const { return state_ && state_->then; }
   /// The targets that have not answered yet.

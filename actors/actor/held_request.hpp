@@ -65,4 +65,19 @@ class HeldRequest {
   bool is_answered_ = false;
 };
 
+/// Held requests that all get the same answer.
+class Waiters {
+ public:
+  void add(std::unique_ptr<HeldRequest> request) {
+    while (!all_.empty() && all_.front()->is_answered()) all_.pop_front();  // They have timed out.
+    all_.push_back(std::move(request));
+  }
+  void answer(const Status& status, const Frame& reply) const {
+    for (const auto& request : all_) request->answer(status, reply);
+  }
+
+ private:
+  std::deque<std::unique_ptr<HeldRequest>> all_;
+};
+
 }  // namespace shardwire

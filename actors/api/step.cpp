@@ -21,8 +21,9 @@ class StepCall final : public ControlCall {
   }
 
  private:
-  void conclude(const Status& /*status*/) override {
-    if (replies().empty()) session_of(*this).tables().put_back(staged_);
+  // After a failure, the next step must list these tables again.
+  void conclude(const Status& status) override {
+    if (!status.ok()) session_of(*this).tables().put_back(staged_);
   }
 
   wire::Step staged_;

@@ -11,8 +11,8 @@
 namespace shardwire {
 namespace {
 
-Result<wire::Header> ask_scheduler(const std::shared_ptr<Session>& session, std::string subject,
-                                   const wire::Header& request, CallOptions options) {
+Result<wire::Header> query_scheduler(const std::shared_ptr<Session>& session, std::string subject,
+                                     const wire::Header& request, CallOptions options) {
   const auto call =
       std::make_shared<ControlCall>(session, Call::Kind::read, std::move(subject), options);
   call->ask_scheduler(request);
@@ -44,7 +44,7 @@ Result<std::shared_ptr<OpenTable>> open(const std::shared_ptr<Session>& session,
   const std::string subject = fmt::format("opening table {:?}", name);
   const Time deadline =
       after(session->loop().now(), options.timeout.value_or(*session->settings().timeout));
-  const auto reply = ask_scheduler(session, subject, request, options);
+  const auto reply = query_scheduler(session, subject, request, options);
   if (!reply.ok()) return reply.status();
   const auto definition = from_wire(reply.value().table().definition());
   if (!definition.ok()) return definition.status();
@@ -105,7 +105,7 @@ Result<Table> Worker::find_table(std::string_view name, CallOptions options) con
 Result<std::vector<TableDefinition>> Worker::tables(CallOptions options) const {
   wire::Header request;
   request.mutable_list_tables();
-  const auto reply = ask_scheduler(session_, "listing tables", request, options);
+  const auto reply = query_scheduler(session_, "listing tables", request, options);
   if (!reply.ok()) return reply.status();
   std::vector<TableDefinition> definitions;
   for (const wire::TableDefinition& message : reply.value().tables().definitions()) {
@@ -119,13 +119,18 @@ Result<std::vector<TableDefinition>> Worker::tables(CallOptions options) const {
 Result<std::vector<NodeId>> Worker::dead_nodes(CallOptions options) const {
   wire::Header request;
   request.mutable_list_dead();
-  const auto reply = ask_scheduler(session_, "listing dead nodes", request, options);
+  const auto reply = query_scheduler(session_, "listing dead nodes", request, options);
   if (!reply.ok()) return reply.status();
   std::vector<NodeId> nodes;
   for (const wire::NodeIds::NodeId& node : reply.value().dead().nodes())
     nodes.push_back({static_cast<Role>(node.role()), static_cast<int>(node.rank())});
   return nodes;
 }
+
+Slots::Slots(std::shared_ptr<SlotsMemory> memory)
+    : memory_(std::move(memory)), values_(memory_->values()), dim_(memory_->dim()) {}
+
+const std::atomic<std::int32_t>& Slots::status_word() const { return memory_->word(); }
 
 Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
   if (Status status = validate_dim(dim); !status.ok()) return within("slots", status);

@@ -50,11 +50,11 @@ class Call : public std::enable_shared_from_this<Call> {
   enum class Kind : std::uint8_t {
     read,
     write,  ///< Goes on if its Rpc is destroyed.
-    step,   ///< A write that starts like a save, and also waits for saves and synchronous reads.
     flush,  ///< Waits for earlier writes, and fails if one of them has an unreported error.
     /// Waits for earlier writes, and fails without starting if one has an unreported error. Goes on
     /// if its Rpc is destroyed.
     save,
+    step,   ///< As `save`, but also waits for earlier saves and calls on synchronous tables.
     after_writes,  ///< Waits for earlier writes and saves.
     collective,    ///< Run by the collective actor, not the worker actor.
   };

@@ -315,6 +315,7 @@ void CollectiveActor::on_gone(int rank, const Status& cause) {
     run_sequence(id, sequence);
   }
   links_.drop(rank, cause);
+  last_pings_.give_up_on(rank);
 }
 
 // Our posts may still be on their way when their collective has ended here. So before the worker

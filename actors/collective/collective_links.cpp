@@ -87,9 +87,9 @@ void CollectiveLinks::drop(int rank, const Status& cause) {
   const auto entry = links_.extract(rank);
   if (!entry) return;
   std::erase(to_swap_, rank);
-  // A worker that has left may have answers to service calls on their way, so that link stays.
+  // A link that carries service calls stays, because they may still be answered.
   if (!peers_.is_host(rank)) peers_.drop(rank, cause);
-  endpoint().expel(entry.mapped().accepted, cause);
+  if (!peers_.hosts_services) endpoint().expel(entry.mapped().accepted, cause);
   for (Outgoing& request : entry.mapped().waiting) request.then.fail(Reply::Fate::unsent, cause);
 }
 

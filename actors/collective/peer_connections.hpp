@@ -42,6 +42,7 @@ class PeerConnections {
   /// While set, a silent link counts as stalled even if we await no reply on it. Another worker may
   /// be sending on a link that we dialed, and only we can dial it again.
   bool expects_requests = false;
+  bool hosts_services = false;
 
  private:
   struct Dialed {

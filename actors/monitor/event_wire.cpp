@@ -1,7 +1,6 @@
-#include "actors/monitor/event_wire.hpp"
-
 #include <array>
 
+#include "actors/monitor/monitor.hpp"
 #include "proto/failure.hpp"
 #include "storage/schema/overloaded.hpp"
 

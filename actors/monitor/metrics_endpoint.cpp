@@ -1,6 +1,5 @@
 #include "actors/monitor/metrics_endpoint.hpp"
 
-#include "actors/monitor/prometheus.hpp"
 #include "proto/failure.hpp"
 #include "transport/http/bearer_token.hpp"
 

@@ -12,4 +12,6 @@ using MetricsSource = std::function<MetricsSnapshot()>;
 std::unique_ptr<HttpServer> start_metrics_server(const Settings& settings,
                                                  const MetricsSource& take_snapshot);
 
+std::string to_prometheus_text(const MetricsSnapshot& snapshot);
+
 }  // namespace shardwire

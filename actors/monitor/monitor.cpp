@@ -16,7 +16,7 @@ std::string printable(std::string_view text) {
 }
 
 NodeMetrics metrics_of(std::initializer_list<const Endpoint*> endpoints) {
-  Backlog backlog;
+  Backlog backlog{.end_stream = stream_of_sequence(0)};  // Leaves out collectives.
   for (const Endpoint* endpoint : endpoints) endpoint->add_to(backlog);
   NodeMetrics metrics;
   metrics.set_waiting(backlog.waiting);

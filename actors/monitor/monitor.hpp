@@ -23,6 +23,10 @@ struct RunHooks {
   Event event;
 };
 
+/// The wire form of the job-wide events, which the scheduler sends. Other kinds give nothing.
+wire::Event to_wire(const Event& event);
+std::optional<Event> from_wire(const wire::Event& message);
+
 /// Escapes users' text as in a C string, so that no terminal or page interprets it.
 std::string printable(std::string_view text);
 /// Metrics that hold the queue depths of the endpoints.

@@ -2,8 +2,6 @@
 
 #include <bit>
 
-#include "actors/monitor/event_wire.hpp"
-
 namespace shardwire {
 
 MonitorActor::~MonitorActor() {

@@ -1,9 +1,9 @@
-#include "actors/monitor/prometheus.hpp"
-
 #include <fmt/format.h>
 
 #include <cmath>
 #include <map>
+
+#include "actors/monitor/metrics_endpoint.hpp"
 
 namespace shardwire {
 namespace {
@@ -29,7 +29,7 @@ class Page {
         fmt::format("shardwire_{}{{{}}} {}\n", name, labels, value);
   }
 
-  void add_latencies(const std::string& labels, const wire::NodeSurvey::Latencies& latencies) {
+  void add_latencies(const std::string& labels, const NodeMetrics::Latencies& latencies) {
     constexpr std::string_view name = "call_duration_seconds";
     std::string& text = family(name, "histogram", "How long calls took.");
     std::uint64_t count = 0;
@@ -61,7 +61,7 @@ class Page {
   std::map<std::string_view, std::string> families_;
 };
 
-void add_calls(Page& page, const std::string& node_labels, const wire::NodeSurvey& node) {
+void add_calls(Page& page, const std::string& node_labels, const NodeMetrics& node) {
   for (const auto& entry : node.calls()) {
     const std::string labels =
         fmt::format("{},{},{},{}", node_labels, label("call", entry.call()),
@@ -73,7 +73,7 @@ void add_calls(Page& page, const std::string& node_labels, const wire::NodeSurve
     page.add_latencies(node_labels + "," + label("call", entry.call()), entry);
 }
 
-void add_shard_state(Page& page, const std::string& node_labels, const wire::NodeSurvey& node) {
+void add_shard_state(Page& page, const std::string& node_labels, const NodeMetrics& node) {
   for (const auto& entry : node.tables()) {
     const std::string labels = node_labels + "," + label("table", entry.name());
     page.add("table_rows", "Rows that a shard holds.", labels, entry.rows());
@@ -92,12 +92,12 @@ void add_shard_state(Page& page, const std::string& node_labels, const wire::Nod
   }
 }
 
-void add_node(Page& page, const wire::NodeSurvey& node) {
+void add_node(Page& page, const NodeMetrics& node) {
   const std::string name = label("node", node.node());
   const std::string node_labels =
       node.has_shard() ? name + "," + label("shard", fmt::to_string(node.shard())) : name;
   page.add("up", "Whether a node or a shard answered.", node_labels,
-           node.state() == wire::NodeSurvey::UP ? 1 : 0);
+           node.state() == NodeMetrics::UP ? 1 : 0);
   for (const auto& [queue, depth] :
        {std::pair("waiting", node.waiting()), std::pair("under_way", node.under_way()),
         std::pair("unanswered", node.unanswered())}) {
@@ -118,13 +118,13 @@ void add_node(Page& page, const wire::NodeSurvey& node) {
 
 }  // namespace
 
-std::string to_prometheus_text(const wire::Survey& snapshot) {
+std::string to_prometheus_text(const MetricsSnapshot& snapshot) {
   Page page;
   page.add("healthy", "Whether all nodes have joined and answer.", "",
            snapshot.troubles().empty() ? 1 : 0);
   page.add("barrier_wait_seconds", "Age of the oldest open barrier.", "",
            snapshot.barriers().empty() ? 0 : in_seconds(snapshot.barriers(0).waited_ns()));
-  for (const wire::NodeSurvey& node : snapshot.nodes()) add_node(page, node);
+  for (const NodeMetrics& node : snapshot.nodes()) add_node(page, node);
   return page.text();
 }
 

@@ -11,8 +11,7 @@ using Body = wire::Header::BodyCase;
 
 inline Status unknown_request() { return {Code::protocol_error, "it does not know this request"}; }
 
-/// Joining, leaving, the catalog, steps, saves and loads.
-inline constexpr std::uint64_t control_stream = 0;
+// 0 is for joining, leaving, the catalog, steps, saves and loads.
 inline constexpr std::uint64_t barrier_stream = 1;
 /// Between the scheduler's worker registry and the workers that listen for other workers.
 inline constexpr std::uint64_t registry_stream = 2;

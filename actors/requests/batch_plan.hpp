@@ -4,7 +4,6 @@
 #include <shardwire/view.hpp>
 
 #include <span>
-#include <vector>
 
 #include "storage/memory/recycler.hpp"
 

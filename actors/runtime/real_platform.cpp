@@ -26,16 +26,15 @@ class ThreadPool final : public Pool {
 
  private:
   void serve(const std::stop_token& stop) {
-    while (const Task task = take(stop)) task();
-  }
-
-  Task take(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    has_task_.wait(lock, stop, [this] { return !tasks_.empty(); });
-    if (stop.stop_requested()) return nullptr;
-    Task task = std::move(tasks_.front());
-    tasks_.pop_front();
-    return task;
+    while (true) {
+      std::unique_lock lock(mutex_);
+      has_task_.wait(lock, stop, [this] { return !tasks_.empty(); });
+      if (stop.stop_requested()) return;
+      const Task task = std::move(tasks_.front());
+      tasks_.pop_front();
+      lock.unlock();
+      task();
+    }
   }
 
   std::mutex mutex_;

@@ -8,22 +8,8 @@ class Waiting {
  public:
   static inline thread_local InterruptCheck* check = nullptr;
 
-  static Code until(Loop& loop, const Condition& done, Time deadline) {
-    if (check == nullptr) return loop.run_until(done, deadline) ? Code::ok : Code::timed_out;
-    while (!check->has_fired_) {
-      const Time next_look = std::min(deadline, loop.now() + std::chrono::milliseconds(50));
-      if (loop.run_until(done, next_look)) return Code::ok;
-      if (next_look == deadline) return Code::timed_out;
-      check->has_fired_ = check->should_stop_();
-    }
-    return done() ? Code::ok : Code::cancelled;
-  }
-
-  static bool is_interrupted() {
-    if (check == nullptr) return false;
-    if (!check->has_fired_) check->has_fired_ = check->should_stop_();
-    return check->has_fired_;
-  }
+  static bool has_fired() { return check->has_fired_; }
+  static bool poll() { return check->has_fired_ = has_fired() || check->should_stop_(); }
 };
 
 InterruptCheck::InterruptCheck(std::function<bool()> should_stop)
@@ -32,12 +18,18 @@ InterruptCheck::InterruptCheck(std::function<bool()> should_stop)
 InterruptCheck::~InterruptCheck() { Waiting::check = outer_; }
 
 void throw_if_interrupted() {
-  if (Waiting::is_interrupted())
+  if (Waiting::check != nullptr && Waiting::poll())
     throw Error({Code::cancelled, "the call was interrupted before it was sent"});
 }
 
 Code wait_until(Loop& loop, const Condition& done, Time deadline) {
-  return Waiting::until(loop, done, deadline);
+  if (Waiting::check == nullptr) return loop.run_until(done, deadline) ? Code::ok : Code::timed_out;
+  for (; !Waiting::has_fired(); Waiting::poll()) {
+    const Time next_look = std::min(deadline, loop.now() + std::chrono::milliseconds(50));
+    if (loop.run_until(done, next_look)) return Code::ok;
+    if (next_look == deadline) return Code::timed_out;
+  }
+  return done() ? Code::ok : Code::cancelled;
 }
 
 }  // namespace shardwire

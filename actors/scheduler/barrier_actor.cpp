@@ -34,6 +34,7 @@ void BarrierActor::on(BarrierRequest& message) {
 }
 
 void BarrierActor::on(NodeGone& gone) {
+  gone_[gone.node] = gone;
   for (auto it = barriers_.begin(); it != barriers_.end();) {
     auto& [name, rounds] = *it++;
     for (Barrier& round : rounds) {
@@ -116,14 +117,16 @@ Status BarrierActor::fail_on_conflict(Rounds& rounds, const BarrierParticipants&
 Status BarrierActor::check_can_fill(const BarrierParticipants& participants) const {
   ClusterMembership& members = state_.members;
   if (members.shape().is_standing() && participants.includes(Role::worker)) return {};
-  const auto takes_part = [&](const NodeId& node) { return participants.includes(node.role); };
-  const auto first = std::ranges::find_if(members.gone(), takes_part);
-  if (first == members.gone().end()) return {};
   const std::size_t size = members.shape().size_of(participants);
-  const std::size_t remaining = size - std::ranges::count_if(members.gone(), takes_part);
+  std::size_t remaining = size;
+  Status first;
+  for (const auto& [node, gone] : gone_) {
+    const bool is_replaced = members.find(node)->peer != gone.peer;
+    if (participants.includes(node.role) && !is_replaced && remaining-- == size) first = gone.cause;
+  }
   const bool can_fill =
       participants.count != 0 && (participants.count > size || participants.count <= remaining);
-  return can_fill ? Status() : members.find(*first)->cause;
+  return can_fill ? Status() : first;
 }
 
 void BarrierActor::release(Barrier& round, const Status& status) {

@@ -15,6 +15,7 @@ struct BarrierRequest {
 /// To the barrier actor: a worker or a server has left or died.
 struct NodeGone {
   NodeId node;
+  PeerId peer;
   Status cause;
 };
 
@@ -47,6 +48,8 @@ class BarrierActor final : public Actor {
   SchedulerState& state_;
   HeldRequests held_;
   std::map<std::string, Rounds> barriers_;
+  /// The membership table may be ahead of our mailbox, so a node counts as gone once it is in here.
+  std::map<NodeId, NodeGone> gone_;
   Status stopped_;
 };
 

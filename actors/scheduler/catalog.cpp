@@ -121,15 +121,14 @@ std::uint64_t Catalog::start_change(const wire::Header& request, const std::stri
           *reply.header.mutable_table() = entry_of(created->second.id, created->second.definition);
           if (!status.ok()) remove(created);
         }
-        for (const auto& held : change.waiting) held->answer(status, reply);
+        change.waiting.answer(status, reply);
       });
   return key;
 }
 
 // The change goes on after the request's deadline, because even a slow shard must get every change.
 void Catalog::await_change(Change& change, const Request& request) {
-  std::erase_if(change.waiting, std::mem_fn(&HeldRequest::is_answered));
-  change.waiting.push_back(state_.held.hold(request, [this, &change](HeldRequest& late) {
+  change.waiting.add(state_.held.hold(request, [this, &change](HeldRequest& late) {
     late.answer(
         failure(Code::timed_out, "{} did not answer in time", state_.first_awaited(change.shards)));
   }));

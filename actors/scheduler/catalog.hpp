@@ -43,7 +43,7 @@ class Catalog {
   /// A creation or a drop that some shard has not confirmed.
   struct Change {
     FanOut shards;
-    std::vector<std::unique_ptr<HeldRequest>> waiting;
+    Waiters waiting;
   };
   struct Queued {
     Request request;

@@ -28,7 +28,6 @@ Member& ClusterMembership::admit(Member member) {
     const auto end = members_.lower_bound({Role::server, node.rank + 1});
     for (auto it = first; it != end; it = members_.erase(it)) by_peer_.erase(it->second.peer);
   }
-  gone_.erase(node);
   Member& admitted = members_[node] = std::move(member);
   by_peer_[admitted.peer] = &admitted;
   return admitted;
@@ -47,7 +46,6 @@ void ClusterMembership::remove(Member& member, const Status& cause) {
   member.state = cause.ok() ? Member::State::left : Member::State::dead;
   member.cause =
       cause.ok() ? Status(Code::unreachable, node_name(node) + " has left the job") : cause;
-  if (member.node == node) gone_.insert(node);
   if (node.role == Role::worker) --active_workers_;
   if (cause.ok() || !has_started_) return;
   if (node.role == Role::worker) fenced_.add(member.incarnation);

@@ -71,8 +71,6 @@ class ClusterMembership {
   bool has_server(int rank) const;
   bool has_all_servers() const;
 
-  /// The workers and servers that have left or died, and whose ranks are still free.
-  const std::set<NodeId>& gone() const { return gone_; }
   /// The dead nodes that have not been replaced, in the order of their deaths.
   const std::vector<Death>& deaths() const { return deaths_; }
   /// The cause of the first such death in a role, or ok.
@@ -95,7 +93,6 @@ class ClusterMembership {
   // The rest are indexes and summaries of `members_`, kept by `admit` and `remove`.
   std::map<PeerId, Member*> by_peer_;
   std::size_t active_workers_ = 0;
-  std::set<NodeId> gone_;
   std::vector<Death> deaths_;
   FenceList fenced_;
   wire::Directory restart_counts_;

@@ -1,7 +1,6 @@
 // A load: shard 0 reads the manifest, and every shard verifies its part of the checkpoint. Only
 // when all have succeeded do the workers get their Adam step counts, and the shards replace rows.
 #include "actors/scheduler/task.hpp"
-#include "proto/failure.hpp"
 #include "storage/checkpoint/shard_restore.hpp"
 #include "storage/schema/definition.hpp"
 

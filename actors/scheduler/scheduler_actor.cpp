@@ -193,7 +193,7 @@ void SchedulerActor::remove_member(Member& member, const Status& cause) {
   state_.members.remove(member, cause);
   if (member.node.shard != 0) return;
   state_.publish(NodeLeft{member.node, cause});
-  barriers_.send(NodeGone{member.node, member.cause});
+  barriers_.send(NodeGone{member.node, member.peer, member.cause});
 }
 
 void SchedulerActor::record_departure(const NodeId& node, const Status& cause, Time since,

@@ -1,7 +1,5 @@
 #include "actors/scheduler/scheduler_state.hpp"
 
-#include "actors/monitor/event_wire.hpp"
-
 namespace shardwire {
 
 FanOut SchedulerState::gather(FanOut::Then then) const {

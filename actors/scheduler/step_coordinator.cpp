@@ -1,7 +1,5 @@
 #include "actors/scheduler/step_coordinator.hpp"
 
-#include "proto/failure.hpp"
-
 namespace shardwire {
 
 void StepCoordinator::enter(const NodeId& worker, const Request& request) {
@@ -9,8 +7,8 @@ void StepCoordinator::enter(const NodeId& worker, const Request& request) {
     gathering_ = std::make_unique<Barrier>("step", all_workers, state_.members.shape(),
                                            state_.context.loop, state_.stragglers);
     timed_out_.clear();
-    for (const NodeId& node : state_.members.gone()) {
-      if (state_.members.find(node)->state == Member::State::left) gathering_->excuse(node);
+    for (const auto& [node, member] : state_.members.all()) {
+      if (member.state == Member::State::left) gathering_->excuse(node);
     }
   }
   const auto on_deadline = [this, worker](HeldRequest&) { time_out(worker); };

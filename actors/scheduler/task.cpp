@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proto/failure.hpp"
+
 namespace shardwire {
 namespace {
 
@@ -29,7 +31,7 @@ class LossTask final : public JobTask {
 JobTask::JobTask(SchedulerState& state, Catalog& catalog, const Request& request)
     : state_(state),
       catalog_(catalog),
-      request_(state.held.hold(
+      caller_(state.held.hold(
           request, [this](HeldRequest&) { give_up(timeout()); },
           [this](HeldRequest&, const Status& cause) { give_up(cause); })) {}
 
@@ -67,7 +69,7 @@ void JobTask::stop_attempt() {
   for (const PeerId shard : std::exchange(shards_, {}))
     state_.endpoint.request(shard, {{end_of_task()}});
   is_committed_ = false;
-  is_done_ = request_->is_answered();
+  is_done_ = caller_->is_answered();
 }
 
 void JobTask::ask(std::vector<wire::Header> requests, FanOut::Then then) {
@@ -101,7 +103,7 @@ void JobTask::finish(const Status& outcome, wire::Header reply) {
 }
 
 void JobTask::answer(const Status& outcome, const wire::Header& reply) {
-  request_->answer(
+  caller_->answer(
       outcome.ok() ? outcome : Status(outcome.code(), outcome.message(), may_have_applied_),
       {reply});
 }

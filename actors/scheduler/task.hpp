@@ -13,7 +13,7 @@ class JobTask {
   JobTask& operator=(const JobTask&) = delete;
   virtual ~JobTask() = default;
 
-  PeerId caller() const { return request_->sender(); }
+  PeerId caller() const { return caller_->sender(); }
   bool has_started() const { return !shards_.empty(); }
   bool is_done() const { return is_done_; }
 
@@ -50,7 +50,7 @@ class JobTask {
 
   SchedulerState& state_;
   Catalog& catalog_;
-  std::unique_ptr<HeldRequest> request_;
+  std::unique_ptr<HeldRequest> caller_;
   std::vector<PeerId> shards_;  // Those of the current attempt.
   FanOut fan_out_;
   bool is_committed_ = false;

@@ -31,17 +31,14 @@ void WorkerRegistry::announce(Member& worker, const ReturnAddress& from,
   subscribers_.insert(worker.peer);
   Frame reply;
   wire::Directory& directory = *reply.header.mutable_directory();
-  for (const auto& [node, member] : state_.members.all()) {
-    if (node.role == Role::worker && has_news(member)) *directory.add_news() = news_of(member);
-  }
+  for (const NodeId& node : with_news_) *directory.add_news() = news_of(*state_.members.find(node));
   state_.endpoint.reply(from, std::move(reply));
   answer_lookups(worker);
 }
 
 void WorkerRegistry::find(std::uint32_t rank, const Request& request) {
   const NodeId node = worker_id(rank);
-  std::erase_if(lookups_[node.rank], std::mem_fn(&HeldRequest::is_answered));
-  lookups_[node.rank].push_back(state_.held.hold(request, [rank](HeldRequest& late) {
+  lookups_[node.rank].add(state_.held.hold(request, [rank](HeldRequest& late) {
     late.answer(failure(Code::timed_out, "worker {} did not start to listen in time", rank));
   }));
   if (const Member* worker = state_.members.find(node)) answer_lookups(*worker);
@@ -58,6 +55,7 @@ void WorkerRegistry::on_change(const Member& worker) {
   if (!absence_of(worker).ok()) subscribers_.erase(worker.peer);
   if (!worker.is_active()) service_callers_.erase(worker.peer);
   if (state_.members.shape().is_standing() || !has_news(worker)) return;
+  with_news_.insert(worker.node);
   wire::Header header;
   *header.mutable_worker_news() = news_of(worker);
   for (const PeerId peer : subscribers_) state_.endpoint.post(peer, registry_stream, header);
@@ -71,7 +69,7 @@ void WorkerRegistry::answer_lookups(const Member& worker) {
   if (!lookups) return;
   Frame reply;
   *reply.header.mutable_offer() = worker.addresses;
-  for (const auto& lookup : lookups.mapped()) lookup->answer(absence_of(worker), reply);
+  lookups.mapped().answer(absence_of(worker), reply);
 }
 
 // Callers drop their links to the dead worker's services, and other workers' services fence it.

@@ -25,7 +25,8 @@ class WorkerRegistry {
   void report_death(const Member& worker);
 
   SchedulerState& state_;
-  std::map<int, std::vector<std::unique_ptr<HeldRequest>>> lookups_;  // By the rank they look for.
+  std::map<int, Waiters> lookups_;  // By the rank they look for.
+  std::set<NodeId> with_news_;
   std::set<PeerId> subscribers_;
   std::set<PeerId> service_callers_;
 };

@@ -3,7 +3,6 @@
 #include "actors/actor/blocking_executor.hpp"
 #include "actors/shard/shard_state.hpp"
 #include "storage/checkpoint/shard_restore.hpp"
-#include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {
 

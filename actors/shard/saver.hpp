@@ -4,7 +4,6 @@
 #include "actors/shard/shard_state.hpp"
 #include "storage/checkpoint/folder.hpp"
 #include "storage/checkpoint/layer_writer.hpp"
-#include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {
 

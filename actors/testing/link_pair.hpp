@@ -7,8 +7,8 @@
 
 namespace shardwire {
 
-/// A listener, and a dialer that can connect to it. A check is a sequence of steps, each for one
-/// end. If the ends are in two processes, both run the check, and each waits for the other's steps.
+/// The two ends of a link, for one check of the conformance suite. The check calls `dialer` and
+/// `acceptor` to run code on each end in turn. With the ends in two processes, both run the check.
 class LinkPair {
  public:
   using Step = std::function<void(LinkEnd&)>;

@@ -27,7 +27,7 @@ WorkerActor::WorkerActor(const Context& context, Runtime& runtime, const Address
   if (scheduler.scheme != "local") check_transport(context);
   shared.collectives = runtime.spawn<CollectiveActor>(loop(), peers_, monitor_);
   shared.wanted_events = monitor_.listen_on(endpoint_);
-  shared.has_services = !services_.empty();
+  shared.has_services = peers_.hosts_services = !services_.empty();
   endpoint_.route(registry_stream, shared.collectives.recipient());
   peers_.endpoint().set_recipient(shared.collectives.recipient());
 }
@@ -120,10 +120,8 @@ void WorkerActor::on(Request& request) {
 }
 
 void WorkerActor::on(PeerLost& lost) {
-  if (lost.peer != scheduler_) return;  // The calls that need a lost shard fail by themselves.
-  Stop stop{lost.cause};
-  shared_.collectives.send(stop);
-  on(stop);
+  // The calls that need a lost shard fail by themselves.
+  if (Stop stop{lost.cause}; lost.peer == scheduler_) on(stop);
 }
 
 void WorkerActor::on(LinkChanged& change) {
@@ -136,6 +134,7 @@ void WorkerActor::on(LinkChanged& change) {
 
 void WorkerActor::on(Stop& stop) {
   if (stopped_.ok()) stopped_ = stop.cause;
+  shared_.collectives.send(stop);
   // Close first, so that ending one call cannot send a later one that waited for it.
   endpoint_.close(stopped_);
   peers_.endpoint().close(stopped_);
@@ -147,6 +146,7 @@ WorkerActor::OpenCall* WorkerActor::find(std::uint64_t id) {
   return found == calls_.end() ? nullptr : &found->second;
 }
 
+// `on(Submit)` skips this for calls on asynchronous tables, unless one of those is parked.
 const Call* WorkerActor::blocker_of(const Call& call) const {
   const auto oldest = [&](const auto& ids) {
     return ids.empty() || *ids.begin() >= call.id() ? nullptr : calls_.at(*ids.begin()).call.get();

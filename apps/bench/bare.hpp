@@ -2,7 +2,7 @@
 // validates nothing, and does not merge repeated keys.
 #pragma once
 
-#include "contender.hpp"
+#include "workload.hpp"
 
 namespace shardwire::bench {
 

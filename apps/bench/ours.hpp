@@ -3,7 +3,7 @@
 #include <shardwire/shardwire.hpp>
 
 #include "child.hpp"
-#include "contender.hpp"
+#include "workload.hpp"
 
 namespace shardwire::bench {
 

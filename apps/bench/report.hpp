@@ -1,7 +1,6 @@
 #pragma once
 
 #include "ours.hpp"
-#include "workload.hpp"
 
 namespace shardwire::bench {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "contender.hpp"
+#include "workload.hpp"
 
 namespace shardwire::bench {
 

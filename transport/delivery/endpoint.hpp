@@ -45,8 +45,9 @@ struct PeerInfo {
   Duration silence_limit{};  ///< Zero unless the link has heartbeats.
 };
 
-/// How many requests are open, not counting posts.
+/// How many requests are open, not counting posts, on the streams below `end_stream`.
 struct Backlog {
+  std::uint64_t end_stream = UINT64_MAX;
   std::size_t waiting = 0;     ///< Ours, waiting for credit or for a link.
   std::size_t under_way = 0;   ///< Ours, waiting for their replies.
   std::size_t unanswered = 0;  ///< Our peers', waiting for our replies.

@@ -258,10 +258,11 @@ void Peer::on_trouble(LinkChanged::State state, const Status& cause) {
 
 void Peer::add_to(Backlog& backlog) const {
   for (const auto& [number, pending] : pending_) {
-    if (!pending.request.frame.header.is_post())
+    const wire::Header& header = pending.request.frame.header;
+    if (!header.is_post() && header.stream() < backlog.end_stream)
       ++(pending.sent ? backlog.under_way : backlog.waiting);
   }
-  for (const auto& [id, stream] : receiving_) backlog.unanswered += stream.unanswered();
+  for (const auto& [id, stream] : receiving_) backlog.unanswered += id < backlog.end_stream ? stream.unanswered() : 0;
 }
 
 void Peer::on_frame(Frame&& frame) {

@@ -1,7 +1,8 @@
 #include "transport/http/bearer_token.hpp"
 
+#include <boost/algorithm/string/predicate.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <openssl/crypto.h>
-#include <strings.h>
 
 #include <charconv>
 #include <cstdint>
@@ -9,13 +10,6 @@
 
 namespace shardwire {
 namespace {
-
-std::string_view without_outer_space(std::string_view text) {
-  constexpr std::string_view space = " \t\r\n";
-  const std::size_t first = text.find_first_not_of(space);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(space) + 1 - first);
-}
 
 /// A percent sign that is not followed by two hexadecimal digits is kept as it is.
 std::string percent_decoded(std::string_view text) {
@@ -37,10 +31,11 @@ bool equal_in_constant_time(std::string_view a, std::string_view b) {
 }  // namespace
 
 bool has_bearer_token(std::string_view authorization, std::string_view token) {
-  const std::string scheme(authorization.substr(0, authorization.find(' ')));
-  const std::string_view given = without_outer_space(authorization.substr(scheme.size()));
-  if (strcasecmp(scheme.c_str(), "Bearer") != 0 || given.empty()) return false;
-  return equal_in_constant_time(given, without_outer_space(token)) ||
+  constexpr std::string_view scheme = "Bearer ";
+  if (!boost::istarts_with(authorization, scheme)) return false;
+  const std::string given = boost::trim_copy(std::string(authorization.substr(scheme.size())));
+  if (given.empty()) return false;
+  return equal_in_constant_time(given, boost::trim_copy(std::string(token))) ||
          equal_in_constant_time(percent_decoded(given), token);
 }
 

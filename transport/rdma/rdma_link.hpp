@@ -101,7 +101,7 @@ class RdmaLink final : public StreamLink,
   // Sending.
   PrivateData theirs_{};
   std::uint32_t credits_ = link_credits;
-  std::uint64_t position_ = 0;  // The stream offset of the writer's next byte.
+  std::uint64_t position_ = 0;  // How many bytes this link has taken from its `FrameWriter`.
   std::uint64_t ring_written_ = 0;
   std::uint64_t ring_freed_ = 0;
   std::deque<LoanWrite> loan_writes_;

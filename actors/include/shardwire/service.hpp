@@ -126,7 +126,7 @@ template <class Request, class Reply>
 class Service : public detail::AnyService {
  public:
   /// Called once per call, in the order that each worker issued them. Throwing fails that call.
-  virtual void on(const Request& request, const Inquiry<Reply>& call) = 0;
+  virtual void on(const Request& request, const ServerCall<Reply>& call) = 0;
 
  private:
   void on_bytes(const std::string& bytes, const detail::AnyInquiry& inquiry) final {

@@ -10,7 +10,6 @@
 #include "../bare.hpp"
 #include "../ours.hpp"
 #include "../race.hpp"
-#include "../workload.hpp"
 #include "suite.hpp"
 
 namespace shardwire::bench::extensions {

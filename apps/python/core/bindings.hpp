@@ -7,6 +7,7 @@
 
 namespace shardwire::python {
 
+void bind_calls(nb::module_& module);
 void bind_tables(nb::module_& module);
 void bind_groups(nb::module_& module);
 void bind_checkpoints(nb::module_& module);

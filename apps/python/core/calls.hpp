@@ -56,6 +56,4 @@ std::pair<PendingCall, nb::object> call_with_result(const Start& start, Convert 
           nb::cpp_function([kept, convert] { return nb::cast(convert(kept->get()())); })};
 }
 
-void bind_calls(nb::module_& module);
-
 }  // namespace shardwire::python

@@ -1,5 +1,4 @@
 #include "bindings.hpp"
-#include "calls.hpp"
 #include "slots_cache.hpp"
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)

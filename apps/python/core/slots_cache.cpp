@@ -26,7 +26,7 @@ struct Block {
   bool is_lent = false;
 };
 
-/// Most recently lent first. Never destroyed, since arrays may outlive statics.
+/// The cached blocks, most recently lent first. Leaked, as a NumPy array may outlive statics.
 std::list<Block>& blocks() {
   static auto& all = *new std::list<Block>;
   return all;

@@ -123,6 +123,17 @@ TEST_F(BuildingBlocks, ACommittedRequestIgnoresItsCancellationAndItsDeadline) {
   EXPECT_FALSE(actor->held.at(0)->is_answered());
 }
 
+TEST_F(BuildingBlocks, AFanOutCanGiveUpOnOneTarget) {
+  fan_out_to(2);
+  run_in_actor([&] {
+    fan_out.give_up_on(0);
+    actor->held.at(0)->answer({Code::conflict, "too late to count"});
+  });
+  EXPECT_THAT(fan_out.awaited(), testing::ElementsAre(1));
+  run_in_actor([&] { fan_out.give_up_on(1); });
+  EXPECT_TRUE(succeeds(first_failure(replies.value())));
+}
+
 TEST_F(BuildingBlocks, ADestroyedFanOutIgnoresItsReplies) {
   fan_out_to(1);
   run_in_actor([&] {

@@ -131,6 +131,16 @@ TEST_F(Liveness, AWorkerThatWasDeclaredDeadCanWriteNoMore) {
   EXPECT_EQ(job.worker(1).find_table("t").value().count().value(), 0);
 }
 
+TEST_F(Liveness, ABarrierCountsAWorkerThatEnteredAndLeftWhileTheSchedulerWasBusy) {
+  job.freeze("scheduler");
+  const std::array entries{job.worker(2).barrier("b"), job.worker(1).barrier("b"),
+                           job.worker(0).barrier("b")};
+  job.run_for(1s);
+  EXPECT_TRUE(fails(job.worker(0).close({1s}), Code::timed_out));
+  job.thaw("scheduler");
+  EXPECT_TRUE(succeeds(wait_all(std::span(entries).first(2))));
+}
+
 TEST_F(Liveness, AFrozenSchedulerEndsTheJobOnEveryNode) {
   const Rpc barrier = job.worker(0).barrier("b");
   job.freeze("scheduler");
