@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "actors/config/launchers.hpp"
 #include "tests/actors/job.hpp"
 
 namespace shardwire {
