@@ -54,7 +54,7 @@ class Call : public std::enable_shared_from_this<Call> {
     /// Waits for earlier writes, and fails without starting if one has an unreported error. Goes on
     /// if its Rpc is destroyed.
     save,
-    step,   ///< As `save`, but also waits for earlier saves and calls on synchronous tables.
+    step,          ///< As `save`, but also waits for earlier saves and calls on synchronous tables.
     after_writes,  ///< Waits for earlier writes and saves.
     collective,    ///< Run by the collective actor, not the worker actor.
   };

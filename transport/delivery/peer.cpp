@@ -262,7 +262,8 @@ void Peer::add_to(Backlog& backlog) const {
     if (!header.is_post() && header.stream() < backlog.end_stream)
       ++(pending.sent ? backlog.under_way : backlog.waiting);
   }
-  for (const auto& [id, stream] : receiving_) backlog.unanswered += id < backlog.end_stream ? stream.unanswered() : 0;
+  for (const auto& [id, stream] : receiving_)
+    backlog.unanswered += id < backlog.end_stream ? stream.unanswered() : 0;
 }
 
 void Peer::on_frame(Frame&& frame) {
