@@ -26,11 +26,10 @@ class BlockingExecutor {
     });
   }
 
-  /// Answers a request with the header that `work` fills in, or with what it throws.
-  void answer(Endpoint& endpoint, const ReturnAddress& to,
-              std::function<void(wire::Header&)> work) {
+  /// Answers a request with the frame that `work` fills in, or with what it throws.
+  void answer(Endpoint& endpoint, const ReturnAddress& to, std::function<void(Frame&)> work) {
     const auto reply = std::make_shared<Frame>();
-    run([reply, work = std::move(work)] { work(reply->header); },
+    run([reply, work = std::move(work)] { work(*reply); },
         [&endpoint, to, reply](const Status& status) {
           status.ok() ? endpoint.reply(to, std::move(*reply)) : endpoint.reply(to, status);
         });

@@ -32,11 +32,12 @@ class ScanCall final : public ControlCall {
  public:
   using ControlCall::ControlCall;
 
-  void ask_shard(std::size_t shard, const OpenTable& table, std::uint64_t position) {
-    dim_ = table.definition.dim;
+  void ask_shard(std::size_t shard, const OpenTable& table, std::uint64_t position,
+                 bool with_state) {
+    dim_ = table.definition.dim + (with_state ? optimizer_state_width(table.definition) : 0);
     wire::Header& request = add_part(shard).frame.header;
     request.set_stream(table.id);
-    request.set_scan_from(position);
+    with_state ? request.set_scan_with_state_from(position) : request.set_scan_from(position);
   }
 
   Status absorb(std::size_t part, Frame& reply) override {
@@ -77,6 +78,19 @@ Rpc Table::pull(std::span<const Key> keys, Rows<float> rows, const PullOptions& 
 Rpc Table::put(std::span<const Key> keys, Rows<const float> rows, CallOptions options) const {
   return start_batch(session_, table_, priority_,
                      {Batch::PUT, keys, std::move(rows), {}, {}, options.timeout});
+}
+
+Rpc Table::put_with_state(std::span<const Key> keys, std::span<const float> rows,
+                          CallOptions options) const {
+  if (std::holds_alternative<Adam>(definition().optimizer) && table_->updates == 0 &&
+      !table_->has_warned_of_step_count.exchange(true)) {
+    session_->log().warn(
+        "a put gives table {:?} Adam's moments but not its step count, so the next steps may be "
+        "smaller than where the moments came from. Only a checkpoint keeps the count",
+        definition().name);
+  }
+  return start_batch(session_, table_, priority_,
+                     {Batch::PUT_WITH_STATE, keys, rows, {}, {}, options.timeout});
 }
 
 Rpc Table::add(std::span<const Key> keys, Rows<const float> deltas, CallOptions options) const {
@@ -146,6 +160,14 @@ Result<std::uint64_t> Table::count(CallOptions options) const {
 }
 
 Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
+  return next_batch(cursor, false, options);
+}
+
+Result<RowBatch> Table::scan_with_state(Cursor& cursor, CallOptions options) const {
+  return next_batch(cursor, true, options);
+}
+
+Result<RowBatch> Table::next_batch(Cursor& cursor, bool with_state, CallOptions options) const {
   const std::size_t shards = session_->roster().shards_size();
   if (cursor.done_ || cursor.shard_ >= shards) {
     cursor.done_ = true;
@@ -153,7 +175,7 @@ Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
   }
   const auto call =
       table_call<ScanCall>(session_, Call::Kind::read, "scan", *table_, priority_, options);
-  call->ask_shard(cursor.shard_, *table_, cursor.position_);
+  call->ask_shard(cursor.shard_, *table_, cursor.position_, with_state);
   if (Status status = session_->run(call); !status.ok()) return status;
   cursor.position_ = call->replies().front().scan_next();
   cursor.done_ = cursor.position_ == 0 && ++cursor.shard_ == shards;

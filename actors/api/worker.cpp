@@ -4,6 +4,7 @@
 #include <set>
 #include <thread>
 
+#include "actors/api/all_workers.hpp"
 #include "actors/requests/batch_plan.hpp"
 #include "actors/requests/slots_memory.hpp"
 #include "actors/worker/session.hpp"
@@ -12,9 +13,9 @@ namespace shardwire {
 namespace {
 
 Result<wire::Header> query_scheduler(const std::shared_ptr<Session>& session, std::string subject,
-                                     const wire::Header& request, CallOptions options) {
-  const auto call =
-      std::make_shared<ControlCall>(session, Call::Kind::read, std::move(subject), options);
+                                     const wire::Header& request, CallOptions options,
+                                     Call::Kind kind = Call::Kind::read) {
+  const auto call = std::make_shared<ControlCall>(session, kind, std::move(subject), options);
   call->ask_scheduler(request);
   if (Status status = session->run(call); !status.ok()) return status;
   return call->replies().front();
@@ -93,6 +94,23 @@ Result<Table> Worker::table(const TableDefinition& definition, CallOptions optio
   return Table(session_, std::move(table).value());
 }
 
+Result<Table> Worker::replace_table(const TableDefinition& definition, CallOptions options) const
+    try {
+  const AllWorkers all(*this, "replace_table", options);
+  const Status flushed = flush(options).wait();
+  all.meet(flushed.ok() ? validate(definition) : flushed);
+  all.run_on_leader([&] {
+    wire::Header request;
+    *request.mutable_replace_table() = to_wire(definition);
+    query_scheduler(session_, fmt::format("replacing table {:?}", definition.name), request,
+                    options, Call::Kind::after_writes)
+        .value();
+  });
+  return table(definition, options);
+} catch (const std::exception& error) {
+  return failure_from(error);
+}
+
 Result<Table> Worker::find_table(std::string_view name, CallOptions options) const {
   if (Status status = validate_name("table", name); !status.ok()) return status;
   wire::Header request;
@@ -114,6 +132,27 @@ Result<std::vector<TableDefinition>> Worker::tables(CallOptions options) const {
     definitions.push_back(std::move(definition).value());
   }
   return definitions;
+}
+
+const std::string& Worker::name_space() const { return *session_->settings().name_space; }
+
+Result<std::vector<std::string>> Worker::namespaces(CallOptions options) const {
+  wire::Header request;
+  request.mutable_list_namespaces();
+  const auto reply = query_scheduler(session_, "listing namespaces", request, options);
+  if (!reply.ok()) return reply.status();
+  const auto& names = reply.value().namespaces().names();
+  return std::vector(names.begin(), names.end());
+}
+
+Status Worker::drop_namespace(std::string_view name, CallOptions options) const {
+  if (Status status = validate_name("namespace", name); !status.ok() && !name.empty())
+    return status;
+  wire::Header request;
+  request.set_drop_namespace(std::string(name));
+  return query_scheduler(session_, fmt::format("dropping namespace {:?}", name), request, options,
+                         Call::Kind::after_writes)
+      .status();
 }
 
 Result<std::vector<NodeId>> Worker::dead_nodes(CallOptions options) const {

@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "actors/config/variables.hpp"
+#include "storage/schema/definition.hpp"
 #include "storage/schema/overloaded.hpp"
 #include "storage/schema/partitioner.hpp"
 
@@ -26,7 +27,8 @@ struct Declaration {
       field;
   std::string_view default_text;
   std::string_view help;
-  // The valid values: a number's bounds, or a string's choices written as "|a|b|".
+  // The valid values: a number's bounds, or a string's greatest length or its choices written as
+  // "|a|b|".
   double least = 0;
   double most = 0;
   std::string_view choices{};
@@ -72,6 +74,10 @@ constexpr std::array declarations{
                 "The folder in which a server stores file-backed tables"},
     Declaration{"rank", &Settings::rank, "", "The rank to ask for, if not the lowest free one", 0,
                 max_workers - 1},
+    Declaration{
+        "namespace", &Settings::name_space, "",
+        "Keeps a worker's tables, barriers and saves apart from other clients' of a cluster", 0,
+        max_name_bytes},
     Declaration{"timeout", &Settings::timeout, "300", "Seconds that joining, or a call, may take",
                 0.001, year_seconds},
     Declaration{"dead-after", &Settings::dead_after, "10",
@@ -103,6 +109,9 @@ std::string variable_of(const Declaration& setting) {
 
 Status check(const Declaration& setting, const std::string& text) {
   if (setting.is_address && !text.empty()) return parse_address(text).status();
+  if (setting.most != 0 && static_cast<double>(text.size()) > setting.most)
+    return failure(Code::invalid_argument, "it may have {} bytes, not {}", setting.most,
+                   text.size());
   const bool chosen = text.find('|') == std::string::npos &&
                       setting.choices.find("|" + text + "|") != std::string_view::npos;
   if (chosen || setting.choices.empty()) return {};

@@ -18,6 +18,11 @@ std::string label(std::string_view name, std::string_view value) {
   return text + '"';
 }
 
+/// Prometheus treats an empty label as absent, so the default namespace gets none.
+std::string and_namespace(const std::string& labels, const std::string& name_space) {
+  return name_space.empty() ? labels : labels + "," + label("namespace", name_space);
+}
+
 double in_seconds(std::uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
 /// Keeps each metric's samples together, as the Prometheus format requires.
@@ -75,7 +80,8 @@ void add_calls(Page& page, const std::string& node_labels, const NodeMetrics& no
 
 void add_shard_state(Page& page, const std::string& node_labels, const NodeMetrics& node) {
   for (const auto& entry : node.tables()) {
-    const std::string labels = node_labels + "," + label("table", entry.name());
+    const std::string labels =
+        and_namespace(node_labels, entry.name_space()) + "," + label("table", entry.name());
     page.add("table_rows", "Rows that a shard holds.", labels, entry.rows());
     page.add("table_stored_bytes", "Bytes of a shard's rows and optimizer state.", labels,
              entry.stored_bytes());
@@ -93,7 +99,7 @@ void add_shard_state(Page& page, const std::string& node_labels, const NodeMetri
 }
 
 void add_node(Page& page, const NodeMetrics& node) {
-  const std::string name = label("node", node.node());
+  const std::string name = and_namespace(label("node", node.node()), node.name_space());
   const std::string node_labels =
       node.has_shard() ? name + "," + label("shard", fmt::to_string(node.shard())) : name;
   page.add("up", "Whether a node or a shard answered.", node_labels,

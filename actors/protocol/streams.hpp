@@ -22,6 +22,8 @@ inline constexpr std::uint64_t host_news_stream = 4;
 inline constexpr std::uint64_t metrics_stream = 5;
 inline constexpr std::uint64_t event_stream = 6;
 // 7 is `delivery_stream`.
+/// Between a worker and shard 0: the user's state, during a save or a load.
+inline constexpr std::uint64_t state_stream = 8;
 /// A table's id is its stream.
 inline constexpr std::uint64_t first_table_stream = 16;
 /// A service's stream is this bit plus 62 bits of the hash of its name.

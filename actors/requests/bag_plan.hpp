@@ -6,6 +6,7 @@
 #include "actors/requests/batch_plan.hpp"
 #include "actors/runtime/waiting.hpp"
 #include "storage/kernels/row_kernels.hpp"
+#include "storage/schema/bags.hpp"
 
 namespace shardwire {
 
@@ -71,7 +72,5 @@ struct BagChunk {
 /// Splits the plan into chunks per shard. A chunk ends after the bag that brings it to `most_keys`
 /// entries or `most_bags` bags. A bag is split only when the chunk reaches twice `most_keys`.
 std::vector<BagChunk> split_bags(const BagPlan& plan, std::size_t most_keys, std::size_t most_bags);
-
-Status check_bags(const Bags& bags);
 
 }  // namespace shardwire

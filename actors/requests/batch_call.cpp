@@ -41,15 +41,17 @@ BatchCall::BatchCall(std::shared_ptr<Session> session, std::shared_ptr<OpenTable
                      std::uint8_t call_priority, BatchArguments&& arguments)
     : RowCall(std::move(session), kind_of(arguments.operation), arguments.timeout),
       table_(std::move(table)),
-      dim_(table_->definition.dim),
+      dim_(table_->definition.dim + (arguments.operation == Batch::PUT_WITH_STATE
+                                         ? optimizer_state_width(table_->definition)
+                                         : 0)),
       operation_(arguments.operation),
       narrow_(arguments.narrow),
       keys_(arguments.keys),
       input_(std::move(arguments.input)),
       output_(std::move(arguments.output)),
       found_(arguments.found) {
-  constexpr std::array<std::string_view, 7> names{
-      "pull", "pull", "put", "add", "update", "update_and_pull", "erase"};
+  constexpr std::array<std::string_view, 8> names{
+      "pull", "pull", "put", "add", "update", "update_and_pull", "erase", "put"};
   label = {names.at(operation_), table_->definition.name};
   priority = call_priority;
   is_synchronous = table_->is_synchronous();
@@ -68,8 +70,8 @@ std::size_t BatchCall::bytes_per_key() const {
 }
 
 std::string BatchCall::subject() const {
-  constexpr std::array verbs{"pull from", "pull from",          "put to",    "add to",
-                             "update of", "update_and_pull of", "erase from"};
+  constexpr std::array verbs{"pull from", "pull from",          "put to",     "add to",
+                             "update of", "update_and_pull of", "erase from", "put to"};
   return fmt::format("{} table {:?}", verbs.at(operation_), table_->definition.name);
 }
 
@@ -130,7 +132,8 @@ BatchPlan BatchCall::make_plan() const {
 void BatchCall::make_parts() {
   if (plan_.shard_ends.empty()) plan_ = make_plan();
   BatchInput input(layout(), input_.values_, lendable(input_.slots_.get()),
-                   !partially_overlaps(input_.values_, output_.values_), operation_ == Batch::PUT);
+                   !partially_overlaps(input_.values_, output_.values_),
+                   operation_ == Batch::PUT || operation_ == Batch::PUT_WITH_STATE);
   BatchOutput output(layout(), output_.values_, lendable(output_.slots_.get()));
   Batch batch = make_batch(*table_, operation_, narrow_, keys_.size());
   batch.set_report_found(!found_.empty());

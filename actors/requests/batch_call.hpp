@@ -54,7 +54,7 @@ class BatchCall final : public RowCall {
   void release_slots(Code code);
 
   std::shared_ptr<OpenTable> table_;
-  std::size_t dim_;
+  std::size_t dim_;  // Floats for each key, including any optimizer state.
   wire::Batch::Operation operation_;
   bool narrow_;
   std::span<const Key> keys_;  // Valid only until `make_parts` returns.

@@ -1,6 +1,7 @@
 #include "actors/scheduler/admission.hpp"
 
 #include "actors/config/settings.hpp"
+#include "actors/protocol/revisions.hpp"
 #include "proto/failure.hpp"
 #include "transport/descriptor_watch.hpp"
 
@@ -53,6 +54,9 @@ void Admission::forget(PeerId peer) {
 Status Admission::join_shard(const ReturnAddress& from, wire::JoinShard join) {
   ClusterMembership& members = state_.members;
   if (members.has_started() && members.has_all_servers()) return too_late();
+  PeerInfo server = state_.endpoint.describe(from.peer);
+  server.name = "this server";
+  if (Status status = check_is_up_to_date(server); !status.ok()) return status;
   if (Status status = complete_addresses(from.peer, *join.mutable_offer()); !status.ok())
     return status;
   const Result<std::uint32_t> rank = rank_for_shard(join);
@@ -114,6 +118,7 @@ Status Admission::join_worker(const Request& request) {
   const wire::JoinWorker& join = request.frame.header.join_worker();
   const Result<std::uint32_t> rank = rank_for_worker(join);
   if (!rank.ok()) return rank.status();
+  if (Status status = check_namespace(join.name_space()); !status.ok()) return status;
   if (Status status = check_reach(state_.endpoint.describe(peer).origin, std::nullopt);
       !status.ok())
     return status;
@@ -128,6 +133,20 @@ Status Admission::join_worker(const Request& request) {
                       forget(late.sender());
                     })};
   return {};
+}
+
+// The workers of a job with a fixed size take their steps and barriers together.
+Status Admission::check_namespace(const std::string& name_space) const {
+  ClusterMembership& members = state_.members;
+  if (members.shape().is_standing() || (!members.has_started() && waiting_.empty())) return {};
+  const std::string& theirs = members.has_started() ? members.find(worker_id(0))->name_space
+                                                    : waiting_.begin()->second.join.name_space();
+  if (theirs == name_space) return {};
+  return failure(
+      Code::refused,
+      "the job's workers are in namespace {:?}, not {:?}; only the clients of a standing "
+      "cluster can be in different ones",
+      theirs, name_space);
 }
 
 Result<std::uint32_t> Admission::rank_for_worker(wire::JoinWorker join) const {
@@ -174,9 +193,11 @@ void Admission::advance() {
     roster.mutable_fenced()->Add(members.fenced().begin(), members.fenced().end());
   reserved_ranks_.clear();
   for (const auto& [peer, worker] : std::exchange(waiting_, {})) {
-    registry_.on_change(admit(
-        {.node = worker_id(worker.rank), .peer = peer, .has_services = worker.join.has_services()},
-        worker.join.wanted_events()));
+    registry_.on_change(admit({.node = worker_id(worker.rank),
+                               .peer = peer,
+                               .name_space = worker.join.name_space(),
+                               .has_services = worker.join.has_services()},
+                              worker.join.wanted_events()));
     roster.set_rank(worker.rank);
     *roster.mutable_replacements() = members.restart_counts();
     worker.request->answer({}, welcome);

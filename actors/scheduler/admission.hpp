@@ -39,6 +39,7 @@ class Admission {
   Status join_shard(const ReturnAddress& from, wire::JoinShard join);
   Result<std::uint32_t> rank_for_shard(const wire::JoinShard& join) const;
   Status join_worker(const Request& request);
+  Status check_namespace(const std::string& name_space) const;
   Result<std::uint32_t> rank_for_worker(wire::JoinWorker join) const;
   const Member& admit(Member member, EventKinds wanted_events);
   Status check_reach(const Origin& newcomer, const std::optional<Address>& listener);

@@ -2,7 +2,7 @@
 
 namespace shardwire {
 
-Barrier::Barrier(std::string name, BarrierParticipants participants, JobShape shape,
+Barrier::Barrier(BarrierName name, BarrierParticipants participants, JobShape shape,
                  const Clock& clock, StragglerTracker& stragglers)
     : name_(std::move(name)),
       participants_(participants),

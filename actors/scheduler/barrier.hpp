@@ -16,10 +16,18 @@ struct StragglerTracker {
   std::map<NodeId, Duration> delays;
 };
 
+struct BarrierName {
+  std::string name;
+  /// Set for a barrier among a standing cluster's workers. Other barriers are job-wide.
+  std::optional<std::string> name_space{};
+
+  auto operator<=>(const BarrierName&) const = default;
+};
+
 /// One round of waiting for a set of nodes. Named barriers and synchronous steps both use it.
 class Barrier {
  public:
-  Barrier(std::string name, BarrierParticipants participants, JobShape shape, const Clock& clock,
+  Barrier(BarrierName name, BarrierParticipants participants, JobShape shape, const Clock& clock,
           StragglerTracker& stragglers);
   Barrier(const Barrier&) = delete;
   Barrier& operator=(const Barrier&) = delete;
@@ -36,7 +44,7 @@ class Barrier {
   /// Answers all waiting requests. With a failure, the round has failed.
   void release(const Status& status, const Frame& reply = {});
 
-  const std::string& name() const { return name_; }
+  const BarrierName& name() const { return name_; }
   const BarrierParticipants& participants() const { return participants_; }
   const Status& failure() const { return failure_; }
   Time opened() const { return opened_; }
@@ -54,7 +62,7 @@ class Barrier {
   void note_arrival(const NodeId& node);
   void close();
 
-  std::string name_;
+  BarrierName name_;
   BarrierParticipants participants_;
   JobShape shape_;
   const Clock& clock_;

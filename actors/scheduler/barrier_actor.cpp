@@ -23,14 +23,18 @@ Status timeout_of(const Barrier& round) {
 void BarrierActor::on(BarrierRequest& message) {
   const wire::Header& header = message.request.frame.header;
   if (!header.has_enter_barrier()) return held_.cancel(message.request);
-  if (const Result<Barrier*> round = round_for(message.node, header.enter_barrier()); round.ok()) {
+  const wire::EnterBarrier& entry = header.enter_barrier();
+  BarrierName name{entry.name()};
+  if (state_.members.shape().is_standing() && entry.roles() == all_workers.roles)
+    name.name_space = message.name_space;
+  if (const Result<Barrier*> round = round_for(message.node, name, entry); round.ok()) {
     enter(*round.value(), message);
   } else if (message.outcome) {
     message.outcome->end(round.status());
   } else {
     state_.endpoint.reply(message.request.from, round.status());
   }
-  drop_finished_rounds(header.enter_barrier().name());
+  drop_finished_rounds(name);
 }
 
 void BarrierActor::on(NodeGone& gone) {
@@ -56,7 +60,8 @@ void BarrierActor::on(Stop& stop) {
 }
 
 // Finds or opens the round that the node's entry belongs to.
-Result<Barrier*> BarrierActor::round_for(const NodeId& node, const wire::EnterBarrier& entry) {
+Result<Barrier*> BarrierActor::round_for(const NodeId& node, const BarrierName& name,
+                                         const wire::EnterBarrier& entry) {
   const BarrierParticipants participants{entry.count(), entry.roles()};
   const JobShape& shape = state_.members.shape();
   if (!participants.includes(node.role))
@@ -66,13 +71,13 @@ Result<Barrier*> BarrierActor::round_for(const NodeId& node, const wire::EnterBa
                   "a standing cluster has no fixed workers, so give a count");
   if (!stopped_.ok()) return stopped_;
 
-  Rounds& rounds = barriers_[entry.name()];
+  Rounds& rounds = barriers_[name];
   if (Status conflict = fail_on_conflict(rounds, participants); !conflict.ok()) return conflict;
   for (Barrier& round : rounds) {
     if (participants.count != 0 || !round.has(node)) return &round;
   }
   if (Status status = check_can_fill(participants); !status.ok()) return status;
-  return &rounds.emplace_back(entry.name(), participants, shape, loop(), state_.stragglers);
+  return &rounds.emplace_back(name, participants, shape, loop(), state_.stragglers);
 }
 
 // One caller's timeout or cancellation fails the round for all.
@@ -91,7 +96,7 @@ void BarrierActor::enter(Barrier& round, const BarrierRequest& message) {
   if (entry.has_cause()) release(round, gave_up(node, from_wire(entry.cause())));
   round.arrive(node, std::move(held));
   if (!round.failure().ok()) return;
-  state_.publish(BarrierEntered{round.name(), node});
+  state_.publish(BarrierEntered{round.name().name, node}, round.name().name_space);
   if (!round.is_full()) return;
   round.commit();
   release(round, {});
@@ -137,10 +142,10 @@ void BarrierActor::release(Barrier& round, const Status& status) {
       round.participants().count == 0 && restarts.news_size() != 0)
     *reply.header.mutable_directory() = restarts;
   round.release(status, reply);
-  state_.publish(BarrierReleased{round.name(), status});
+  state_.publish(BarrierReleased{round.name().name, status}, round.name().name_space);
 }
 
-void BarrierActor::drop_finished_rounds(const std::string& name) {
+void BarrierActor::drop_finished_rounds(const BarrierName& name) {
   const auto entry =
       barriers_.try_emplace(name).first;  // `name` may be in a round that is dropped.
   Rounds& rounds = entry->second;

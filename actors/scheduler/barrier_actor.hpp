@@ -10,6 +10,7 @@ struct BarrierRequest {
   NodeId node;
   Request request;
   std::shared_ptr<NodeStatus> outcome{};  ///< Takes the answer if the node is the scheduler itself.
+  std::string name_space{};
 };
 
 /// To the barrier actor: a worker or a server has left or died.
@@ -38,16 +39,17 @@ class BarrierActor final : public Actor {
  private:
   using Rounds = std::list<Barrier>;  // The open rounds of one name, oldest first.
 
-  Result<Barrier*> round_for(const NodeId& node, const wire::EnterBarrier& entry);
+  Result<Barrier*> round_for(const NodeId& node, const BarrierName& name,
+                             const wire::EnterBarrier& entry);
   void enter(Barrier& round, const BarrierRequest& message);
   Status fail_on_conflict(Rounds& rounds, const BarrierParticipants& participants);
   Status check_can_fill(const BarrierParticipants& participants) const;
   void release(Barrier& round, const Status& status);
-  void drop_finished_rounds(const std::string& name);
+  void drop_finished_rounds(const BarrierName& name);
 
   SchedulerState& state_;
   HeldRequests held_;
-  std::map<std::string, Rounds> barriers_;
+  std::map<BarrierName, Rounds> barriers_;
   /// The membership table may be ahead of our mailbox, so a node counts as gone once it is in here.
   std::map<NodeId, NodeGone> gone_;
   Status stopped_;

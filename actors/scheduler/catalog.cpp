@@ -8,154 +8,254 @@
 namespace shardwire {
 namespace {
 
-constexpr std::size_t max_tables = 4096;
-
-Status too_many_tables() {
-  return failure(Code::limit_reached, "a job may have {} tables", max_tables);
+void check_table_count(std::size_t count) {
+  if (count > max_tables) fail(Code::limit_reached, "a job may have {} tables", max_tables);
 }
 
-wire::TableEntry entry_of(std::uint64_t id, const TableDefinition& definition) {
-  wire::TableEntry entry;
-  entry.set_id(id);
-  *entry.mutable_definition() = to_wire(definition);
-  return entry;
+wire::Header creation_of(const Catalog::Table& table) {
+  wire::Header request;
+  *request.mutable_create_table() = table.entry();
+  return request;
+}
+
+wire::Header drop_of(std::uint64_t id) {
+  wire::Header request;
+  request.set_drop_table(id);
+  return request;
+}
+
+Frame reply_with(const Catalog::Table& table) {
+  Frame reply;
+  *reply.header.mutable_table() = table.entry();
+  return reply;
 }
 
 }  // namespace
 
-void Catalog::add(Request&& request) {
+wire::TableEntry Catalog::Table::entry() const {
+  wire::TableEntry entry;
+  entry.set_id(id);
+  entry.set_name_space(name_space);
+  *entry.mutable_definition() = to_wire(definition);
+  return entry;
+}
+
+void Catalog::add(const std::string& name_space, Request&& request) {
   auto held = state_.held.hold(request, [](HeldRequest& late) {
     late.answer({Code::timed_out, "a load did not end in time"});
   });
-  queue_.push_back({std::move(request), std::move(held)});
+  queue_.push_back({name_space, std::move(request), std::move(held)});
 }
 
 void Catalog::advance() {
-  for (const auto& [request, held] : std::exchange(queue_, {})) {
-    if (held->is_answered()) continue;
-    if (const Status status = serve(request); !status.ok()) held->answer(status);
+  for (const Queued& queued : std::exchange(queue_, {})) {
+    try {
+      if (!queued.held->is_answered()) serve(queued);
+    } catch (const Error& error) {
+      queued.held->answer(error.status());
+    }
   }
 }
 
-// If this returns ok, it has answered the request or will do so.
-Status Catalog::serve(const Request& request) {
-  const wire::Header& header = request.frame.header;
-  if (Status outage = state_.members.outage(); !outage.ok()) return outage;
-  if (header.has_open_table()) return open(request);
-  if (header.has_drop_table()) return drop(request);
-  if (header.has_find_table()) {
-    const auto found = tables_.find(header.find_table());
-    if (found == tables_.end()) return {Code::not_found, "there is no such table"};
-    answer_with(found->second, request);
-    return {};
-  }
+// Unless this throws `Error`, it has answered the request or will do so.
+void Catalog::serve(const Queued& queued) {
+  const wire::Header& header = queued.request.frame.header;
+  state_.members.outage().value();
+  if (header.has_open_table()) return open(queued);
+  if (header.has_replace_table()) return replace(queued);
+  if (header.has_drop_table()) return drop(queued.request);
+  if (header.has_drop_namespace()) return drop_namespace(queued);
+  if (!header.has_find_table()) return list(queued);
+  const auto found = tables_.find({queued.name_space, header.find_table()});
+  if (found == tables_.end()) fail(Code::not_found, "there is no such table");
+  answer_with(found->second, queued.request);
+}
+
+void Catalog::list(const Queued& queued) {
   Frame reply;
-  wire::TableList& list = *reply.header.mutable_tables();
-  for (const auto& [name, entry] : tables_) *list.add_definitions() = to_wire(entry.definition);
-  state_.endpoint.reply(request.from, std::move(reply));
-  return {};
-}
-
-Status Catalog::open(const Request& request) {
-  const auto parsed = from_wire(request.frame.header.open_table());
-  if (!parsed.ok()) return parsed.status();
-  const TableDefinition& definition = parsed.value();
-  auto found = tables_.find(definition.name);
-  if (found == tables_.end()) {
-    if (state_.members.shape().servers == 0)
-      return {Code::invalid_argument, "the job has no servers"};
-    if (tables_.size() == max_tables) return too_many_tables();
-    wire::Header create;
-    *create.mutable_create_table() = entry_of(next_id_, definition);
-    found = tables_
-                .emplace(definition.name,
-                         Entry{next_id_++, definition, start_change(create, definition.name)})
-                .first;
-  } else if (found->second.definition != definition) {
-    return failure(Code::conflict, "the table exists as {}, not as {}",
-                   to_string(found->second.definition), to_string(definition));
+  if (queued.request.frame.header.has_list_tables()) {
+    wire::TableList& list = *reply.header.mutable_tables();
+    for (const Table* table : tables_in(queued.name_space))
+      *list.add_definitions() = to_wire(table->definition);
+  } else {
+    auto& names = *reply.header.mutable_namespaces()->mutable_names();
+    for (const auto& [key, table] : tables_) {
+      if (names.empty() || *names.rbegin() != table.name_space) *names.Add() = table.name_space;
+    }
   }
-  answer_with(found->second, request);
-  return {};
+  state_.endpoint.reply(queued.request.from, std::move(reply));
 }
 
-Status Catalog::drop(const Request& request) {
+Catalog::Table Catalog::new_table(const std::string& name_space,
+                                  const TableDefinition& definition) {
+  if (state_.members.shape().servers == 0) fail(Code::invalid_argument, "the job has no servers");
+  check_table_count(tables_.size() + (find(name_space, definition.name) == nullptr ? 1 : 0));
+  return {next_id_++, name_space, definition, ++last_change_};
+}
+
+// If any shard fails to create a table, it is dropped from all of them.
+void Catalog::open(const Queued& queued) {
+  const TableDefinition definition = from_wire(queued.request.frame.header.open_table()).value();
+  auto found = tables_.find({queued.name_space, definition.name});
+  if (found == tables_.end()) {
+    const Table table = new_table(queued.name_space, definition);
+    warn_if_renamed(queued.request.from.peer, table);
+    found = tables_.emplace(full_name(table), table).first;
+    ask_shards(table.creation, creation_of(table), [this, table](const Status& status) {
+      if (!status.ok()) start_drop(table.id);
+      end_change(table.creation, status, reply_with(table));
+    });
+  } else if (found->second.definition != definition) {
+    fail(Code::conflict,
+         "the table exists as {}, not as {}; to discard its rows, open it with `replace=True` (in "
+         "C++, `replace_table`)",
+         to_string(found->second.definition), to_string(definition));
+  }
+  answer_with(found->second, queued.request);
+}
+
+void Catalog::warn_if_renamed(PeerId creator, const Table& created) const {
+  for (const Table* table : tables_in(created.name_space)) {
+    if (table->was_opened || table->definition.dim != created.definition.dim) continue;
+    return state_.warn(
+        creator,
+        fmt::format("table {0:?} is new and starts empty, and nobody has opened the loaded table "
+                    "{1:?} yet. If it was renamed, load with tables={{{0:?}: {1:?}}}",
+                    created.definition.name, table->definition.name));
+  }
+}
+
+// The old table is dropped only once all shards have the new one, so a failure loses nothing.
+void Catalog::replace(const Queued& queued) {
+  Table table =
+      new_table(queued.name_space, from_wire(queued.request.frame.header.replace_table()).value());
+  table.was_opened = true;
+  if (state_.members.shape().is_standing()) table.clients = {queued.request.from.peer};
+  ask_shards(table.creation, creation_of(table), [this, table](const Status& created) {
+    changes_.at(table.creation).replacement.reset();
+    std::uint64_t unwanted = table.id;
+    if (created.ok()) {
+      const Table* old = find(table.name_space, table.definition.name);
+      unwanted = old == nullptr ? 0 : old->id;
+      forget(unwanted);
+      adopt(table);
+    }
+    ask_shards(table.creation, drop_of(unwanted), [this, table, created](const Status&) {
+      end_change(table.creation, created, reply_with(table));
+    });
+  });
+  changes_.at(table.creation).replacement = table;
+  await_change(table.creation, queued.request);
+}
+
+void Catalog::drop(const Request& request) {
   const std::uint64_t id = request.frame.header.drop_table();
   const auto found =
       std::ranges::find(tables_, id, [](const auto& table) { return table.second.id; });
   if (found == tables_.end() || changes_.contains(found->second.creation))
-    return {Code::not_found, "the table was dropped"};
-  await_change(changes_.at(remove(found)), request);
+    fail(Code::not_found, "the table was dropped");
+  await_change(start_drop(id), request);
+}
+
+void Catalog::drop_namespace(const Queued& queued) {
+  const std::string& name = queued.request.frame.header.drop_namespace();
+  const std::vector<const Table*> doomed = tables_in(name);
+  if (name != queued.name_space) {
+    if (doomed.empty()) fail(Code::not_found, "that namespace has no tables");
+    for (const auto& [node, member] : state_.members.all()) {
+      if (node.role == Role::worker && member.is_active() && member.name_space == name)
+        fail(Code::busy, "{} is still using it", to_string(node));
+    }
+  }
+  state_.known_generations.erase(name);
+  if (doomed.empty()) return state_.endpoint.reply(queued.request.from);
+  std::uint64_t last_drop = 0;
+  for (const Table* table : doomed) last_drop = start_drop(table->id);
+  await_change(last_drop, queued.request);  // Shards serve the drops in order.
+}
+
+void Catalog::answer_with(Table& table, const Request& request) {
+  table.was_opened = true;
+  if (state_.members.shape().is_standing()) {
+    std::erase_if(table.clients,
+                  [&](PeerId peer) { return state_.members.active(peer) == nullptr; });
+    table.clients.insert(request.from.peer);
+  }
+  if (changes_.contains(table.creation)) return await_change(table.creation, request);
+  state_.endpoint.reply(request.from, reply_with(table));
+}
+
+void Catalog::forget(std::uint64_t id) {
+  if (std::erase_if(tables_, [id](const auto& table) { return table.second.id == id; }) == 0)
+    return;
   loaded_steps_.erase(id);
   step_numbers_.erase(id);
-  wire::Header news;
-  news.set_drop_table(id);
-  state_.tell_all(Role::worker, news);
-  return {};
+  state_.tell_all(Role::worker, drop_of(id));
 }
 
-void Catalog::answer_with(const Entry& entry, const Request& request) {
-  if (const auto creation = changes_.find(entry.creation); creation != changes_.end())
-    return await_change(creation->second, request);
-  Frame reply;
-  *reply.header.mutable_table() = entry_of(entry.id, entry.definition);
-  state_.endpoint.reply(request.from, std::move(reply));
+std::uint64_t Catalog::start_drop(std::uint64_t id) {
+  forget(id);
+  const std::uint64_t change = ++last_change_;
+  ask_shards(change, drop_of(id),
+             [this, change](const Status& status) { end_change(change, status, {}); });
+  return change;
 }
 
-std::uint64_t Catalog::remove(Tables::iterator entry) {
-  wire::Header drop;
-  drop.set_drop_table(entry->second.id);
-  tables_.erase(entry);
-  return start_change(drop, "");
+void Catalog::ask_shards(std::uint64_t change, const wire::Header& request,
+                         std::function<void(const Status&)> then) {
+  changes_[change].shards = state_.ask_all(
+      Role::server, request,
+      [then = std::move(then)](FanOut::Answers& answers) { then(first_failure(answers)); });
 }
 
-// If any shard fails to create a table, it is dropped from all of them.
-std::uint64_t Catalog::start_change(const wire::Header& request, const std::string& created_name) {
-  const std::uint64_t key = ++last_change_;
-  changes_[key].shards =
-      state_.ask_all(Role::server, request, [this, key, created_name](FanOut::Answers& answers) {
-        const Change change = std::move(changes_.extract(key).mapped());
-        const Status status = first_failure(answers);
-        Frame reply;
-        if (const auto created = tables_.find(created_name); created != tables_.end()) {
-          *reply.header.mutable_table() = entry_of(created->second.id, created->second.definition);
-          if (!status.ok()) remove(created);
-        }
-        change.waiting.answer(status, reply);
-      });
-  return key;
+void Catalog::end_change(std::uint64_t change, const Status& status, const Frame& reply) {
+  changes_.extract(change).mapped().waiting.answer(status, reply);
 }
 
 // The change goes on after the request's deadline, because even a slow shard must get every change.
-void Catalog::await_change(Change& change, const Request& request) {
-  change.waiting.add(state_.held.hold(request, [this, &change](HeldRequest& late) {
-    late.answer(
-        failure(Code::timed_out, "{} did not answer in time", state_.first_awaited(change.shards)));
+void Catalog::await_change(std::uint64_t change, const Request& request) {
+  changes_.at(change).waiting.add(state_.held.hold(request, [this, change](HeldRequest& late) {
+    late.answer(failure(Code::timed_out, "{} did not answer in time",
+                        state_.first_awaited(changes_.at(change).shards)));
   }));
 }
 
-std::vector<wire::TableEntry> Catalog::entries() const {
+const Catalog::Table* Catalog::find(const std::string& name_space, const std::string& name) const {
+  const auto found = tables_.find({name_space, name});
+  return found == tables_.end() ? nullptr : &found->second;
+}
+
+std::vector<const Catalog::Table*> Catalog::tables_in(const std::string& name_space) const {
+  std::vector<const Table*> found;
+  for (auto it = tables_.lower_bound({name_space, ""});
+       it != tables_.end() && it->second.name_space == name_space; ++it)
+    found.push_back(&it->second);
+  return found;
+}
+
+std::vector<wire::TableEntry> Catalog::all_entries() const {
   std::vector<wire::TableEntry> all;
   all.reserve(tables_.size());
-  for (const auto& [name, entry] : tables_) all.push_back(entry_of(entry.id, entry.definition));
+  for (const auto& [key, table] : tables_) all.push_back(table.entry());
+  for (const auto& [key, change] : changes_) {
+    if (change.replacement) all.push_back(change.replacement->entry());
+  }
   return all;
 }
 
-wire::TableEntry Catalog::plan(const TableDefinition& saved, std::size_t& new_tables) {
-  if (const auto found = tables_.find(saved.name); found != tables_.end())
-    return entry_of(found->second.id, found->second.definition);
-  if (tables_.size() + ++new_tables > max_tables) throw Error(too_many_tables());
-  return entry_of(next_id_++, saved);
-}
-
-void Catalog::adopt(const wire::TableEntry& table) {
-  const TableDefinition definition = from_wire(table.definition()).value();
-  tables_.try_emplace(definition.name, Entry{table.id(), definition, 0});
+Catalog::Table Catalog::plan(const std::string& name_space, const TableDefinition& saved,
+                             std::size_t& new_tables) {
+  if (const Table* existing = find(name_space, saved.name)) return *existing;
+  check_table_count(tables_.size() + ++new_tables);
+  return {next_id_++, name_space, saved};
 }
 
 void Catalog::resume_steps(const wire::Steps::Table& steps) {
+  const std::uint64_t highest = steps.by_rank().empty() ? 0 : std::ranges::max(steps.by_rank());
+  std::uint64_t& number = step_numbers_[steps.id()];
+  if (steps.only_raises() && highest <= number) return;
   loaded_steps_[steps.id()] = steps;
-  step_numbers_[steps.id()] = steps.by_rank().empty() ? 0 : std::ranges::max(steps.by_rank());
+  number = highest;
 }
 
 wire::Steps Catalog::loaded_steps() const {

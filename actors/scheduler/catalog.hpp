@@ -10,23 +10,37 @@ namespace shardwire {
 /// the worker when all have confirmed. So all shards see the same changes in the same order.
 class Catalog {
  public:
+  struct Table {
+    std::uint64_t id;
+    std::string name_space;
+    TableDefinition definition;
+    std::uint64_t creation = 0;  ///< The key of the change that creates it.
+    bool was_opened = false;  ///< False if a load created it, and no worker has asked for it yet.
+    std::set<PeerId> clients{};  ///< In a standing cluster, the workers that have opened it.
+
+    wire::TableEntry entry() const;
+  };
+
   explicit Catalog(SchedulerState& state) : state_(state) {}
 
-  /// Takes a worker's request to open, find, list or drop tables. `advance` serves it.
-  void add(Request&& request);
+  /// Takes a worker's request about tables or namespaces. `advance` serves it.
+  void add(const std::string& name_space, Request&& request);
   /// Serves the requests that were added. Do not call it while a load is replacing tables.
   void advance();
 
-  /// In order of name, including the tables that are still being created.
-  std::vector<wire::TableEntry> entries() const;
+  /// Null if there is none. These three also find the tables that are still being created.
+  const Table* find(const std::string& name_space, const std::string& name) const;
+  /// In order of name.
+  std::vector<const Table*> tables_in(const std::string& name_space) const;
+  std::vector<wire::TableEntry> all_entries() const;
   /// Whether the shards have confirmed every change.
   bool is_settled() const { return changes_.empty(); }
 
   /// For a load. Returns the table of that name if it exists. Otherwise reserves an id for `adopt`,
   /// and increments `new_tables`. Throws `Error` if there would be too many tables.
-  wire::TableEntry plan(const TableDefinition& saved, std::size_t& new_tables);
+  Table plan(const std::string& name_space, const TableDefinition& saved, std::size_t& new_tables);
   /// Adds a table that a load has created on the shards.
-  void adopt(const wire::TableEntry& table);
+  void adopt(const Table& table) { tables_.try_emplace(full_name(table), table); }
 
   /// Records the workers' step counts from a checkpoint, for workers that join later.
   void resume_steps(const wire::Steps::Table& steps);
@@ -35,29 +49,40 @@ class Catalog {
   std::uint64_t next_step_number(std::uint64_t id) { return ++step_numbers_[id]; }
 
  private:
-  struct Entry {
-    std::uint64_t id;
-    TableDefinition definition;
-    std::uint64_t creation;  // The key of the change that creates it.
-  };
-  /// A creation or a drop that some shard has not confirmed.
+  /// A creation, a replacement or a drop that some shard has not confirmed.
   struct Change {
     FanOut shards;
     Waiters waiting;
+    std::optional<Table> replacement;  // It is not in `tables_` until all shards have created it.
   };
   struct Queued {
+    std::string name_space;
     Request request;
     std::unique_ptr<HeldRequest> held;
   };
-  using Tables = std::map<std::string, Entry>;
+  using Tables = std::map<std::pair<std::string, std::string>, Table>;  // By namespace and name.
 
-  Status serve(const Request& request);
-  Status open(const Request& request);
-  Status drop(const Request& request);
-  void answer_with(const Entry& entry, const Request& request);
-  std::uint64_t remove(Tables::iterator entry);
-  std::uint64_t start_change(const wire::Header& request, const std::string& created_name);
-  void await_change(Change& change, const Request& request);
+  static Tables::key_type full_name(const Table& table) {
+    return {table.name_space, table.definition.name};
+  }
+
+  void serve(const Queued& queued);
+  void open(const Queued& queued);
+  void replace(const Queued& queued);
+  void drop(const Request& request);
+  void drop_namespace(const Queued& queued);
+  void list(const Queued& queued);
+
+  Table new_table(const std::string& name_space, const TableDefinition& definition);
+  void warn_if_renamed(PeerId creator, const Table& created) const;
+  void answer_with(Table& table, const Request& request);
+  /// Forgets a table, and tells the workers. The shards must still drop it.
+  void forget(std::uint64_t id);
+  std::uint64_t start_drop(std::uint64_t id);
+  void ask_shards(std::uint64_t change, const wire::Header& request,
+                  std::function<void(const Status&)> then);
+  void end_change(std::uint64_t change, const Status& status, const Frame& reply);
+  void await_change(std::uint64_t change, const Request& request);
 
   SchedulerState& state_;
   std::vector<Queued> queue_;

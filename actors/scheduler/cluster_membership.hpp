@@ -26,6 +26,7 @@ struct Member {
   std::uint32_t server_shards = 0;
 
   // Workers only.
+  std::string name_space{};
   bool has_services = false;
   std::uint32_t restarts = 0;   ///< How many workers had this rank before it.
   wire::Leave leave{};          ///< What it reported when it left.

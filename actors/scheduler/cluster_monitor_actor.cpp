@@ -66,7 +66,10 @@ MetricsSnapshot ClusterMonitorActor::snapshot() {
   own.MergeFrom(*service_metrics_);
   state_.monitor.add_to(own);
   add({Role::scheduler}, own);
-  for (const auto& [node, member] : state_.members.all()) add(node, latest(member));
+  for (const auto& [node, member] : state_.members.all()) {
+    latest(member).set_name_space(printable(member.name_space));
+    add(node, latest(member));
+  }
   add_barriers(all);
   add_troubles(all);
   return all;
@@ -75,7 +78,8 @@ MetricsSnapshot ClusterMonitorActor::snapshot() {
 void ClusterMonitorActor::add_barriers(MetricsSnapshot& snapshot) const {
   for (const Barrier* barrier : state_.stragglers.open) {
     MetricsSnapshot::Barrier& entry = *snapshot.add_barriers();
-    entry.set_name(printable(barrier->name()));
+    entry.set_name(printable(barrier->name().name));
+    entry.set_name_space(printable(barrier->name().name_space.value_or("")));
     entry.set_waited_ns((loop().now() - barrier->opened()).count());
     entry.set_entered(barrier->arrived());
     entry.set_expected(barrier->expected());

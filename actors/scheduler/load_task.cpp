@@ -1,5 +1,6 @@
-// A load: shard 0 reads the manifest, and every shard verifies its part of the checkpoint. Only
-// when all have succeeded do the workers get their Adam step counts, and the shards replace rows.
+// A load: shard 0 reads the manifest, every shard verifies its part of the checkpoint, and the
+// worker fetches the user's state. Only when all of that has succeeded do the workers get their
+// Adam step counts, and the shards replace rows.
 #include "actors/scheduler/task.hpp"
 #include "storage/checkpoint/shard_restore.hpp"
 #include "storage/schema/definition.hpp"
@@ -17,51 +18,106 @@ class LoadTask final : public JobTask {
  private:
   void begin() override {
     plan_.Clear();
+    result_.Clear();
+    tables_.clear();
     wire::Header read;
     *read.mutable_read_manifest() = request_;
     ask({read}, [this](FanOut::Answers& answers) {
-      wire::Generation& generation = *answers.front().header.mutable_generation();
-      answer_.mutable_generation()->set_number(generation.number());
-      answer_.mutable_generation()->set_blob(std::move(*generation.mutable_blob()));
-      *plan_.mutable_generation() = std::move(generation);
+      wire::ChosenGeneration& chosen = *answers.front().header.mutable_chosen_generation();
+      if (!chosen.has_generation()) return finish({}, answer());
+      newest_id_ = chosen.newest_id();
+      wire::Generation& generation = *plan_.mutable_generation() =
+          std::move(*chosen.mutable_generation());
+      if (!request_.wants_state()) generation.clear_state();
+      result_.set_generation(generation.number());
+      result_.set_blob(std::move(*generation.mutable_blob()));
+      *result_.mutable_tags() = generation.tags();
+      *result_.mutable_state() = generation.state().parts();
       const Status planned = plan_tables();
       planned.ok() ? prepare() : finish(planned);
     });
   }
 
   Status plan_tables() try {
-    std::size_t new_tables = 0;
-    for (wire::Generation::Table& table : *plan_.mutable_generation()->mutable_tables()) {
-      const TableDefinition saved = from_wire(table.definition()).value();
-      const wire::TableEntry& entry = *plan_.add_tables() = catalog().plan(saved, new_tables);
-      check_fit(saved, from_wire(entry.definition()).value()).value();
-      fit_steps(table, state().members.shape());
+    std::map<std::string, const wire::Generation::Table*> saved;
+    std::vector<std::string> saved_names;
+    std::map<std::string, std::string> wanted;  // Each saved name, by the name in the job.
+    for (const wire::Generation::Table& table : plan_.generation().tables()) {
+      const std::string& name = saved_names.emplace_back(table.definition().name());
+      saved[name] = &table;
+      if (!request_.has_tables()) wanted[name] = name;
     }
+    for (const wire::TableChoice::Entry& entry : request_.tables().entries()) {
+      // This is not `not_found`, which callers take to mean that nothing was saved.
+      if (!saved.contains(entry.saved_name()))
+        fail(Code::invalid_argument, "generation {} has no table {:?}; its tables are {}",
+             result_.generation(), entry.saved_name(), list_names(saved_names));
+      wanted[entry.name()] = entry.saved_name();
+    }
+    std::size_t new_tables = 0;
+    std::set<std::string> skipped(saved_names.begin(), saved_names.end());
+    for (const auto& [name, saved_name] : wanted) {
+      plan_table(name, *saved.at(saved_name), new_tables);
+      skipped.erase(saved_name);
+    }
+    result_.mutable_skipped()->Add(skipped.begin(), skipped.end());
     return {};
   } catch (const Error& error) {
     return error.status();
   }
 
+  void plan_table(const std::string& name, const wire::Generation::Table& source,
+                  std::size_t& new_tables) {
+    const TableDefinition saved = from_wire(source.definition()).value();
+    TableDefinition renamed = saved;
+    renamed.name = name;
+    const Catalog::Table& table =
+        tables_.emplace_back(catalog().plan(name_space(), renamed, new_tables));
+    const bool with_state = !request_.omits_optimizer_state() && !source.lacks_optimizer_state();
+    check_fit(saved, table.definition, with_state).value();
+    wire::PrepareLoad::Table& planned = *plan_.add_tables();
+    *planned.mutable_entry() = table.entry();
+    planned.set_saved_name(saved.name);
+    planned.set_with_optimizer_state(with_state);
+    if (with_state) *planned.mutable_steps() = source.steps();
+    fit_steps(*planned.mutable_steps(), state().members.shape());
+    result_.add_tables(name);
+  }
+
   void prepare() {
     plan_.set_folder(request_.folder());
     plan_.set_shards(static_cast<std::uint32_t>(shard_count()));
+    plan_.set_merges(request_.merges());
     std::vector<wire::Header> requests(shard_count());
     for (std::uint32_t shard = 0; shard < requests.size(); ++shard) {
       plan_.set_shard(shard);
       *requests[shard].mutable_prepare_load() = plan_;
     }
-    ask(std::move(requests), [this](FanOut::Answers&) { adopt(); });
+    ask(std::move(requests),
+        [this](FanOut::Answers&) { plan_.generation().has_state() ? fetch_state() : adopt(); });
+  }
+
+  void fetch_state() {
+    wire::MoveState request;
+    request.set_task(request_.task());
+    request.set_is_for_load(true);
+    *request.mutable_state() = plan_.generation().state();
+    move_state(request, [this](FanOut::Answers&) { adopt(); });
   }
 
   void adopt() {
     commit();
+    if (!request_.has_tables() && !request_.merges()) warn_of_absent_tables();
+    warn_of_missing_optimizer_state();
+    warn_of_other_clients();
     wire::Header news;
     for (int i = 0; i < plan_.tables_size(); ++i) {
-      catalog().adopt(plan_.tables(i));
-      if (!counts_steps(from_wire(plan_.tables(i).definition()).value().optimizer)) continue;
+      catalog().adopt(tables_[i]);
+      if (!counts_steps(tables_[i].definition.optimizer)) continue;
       wire::Steps::Table& steps = *news.mutable_resume_steps()->add_tables();
-      steps.set_id(plan_.tables(i).id());
-      *steps.mutable_by_rank() = plan_.generation().tables(i).steps();
+      steps.set_id(tables_[i].id);
+      *steps.mutable_by_rank() = plan_.tables(i).steps();
+      steps.set_only_raises(request_.merges());
       catalog().resume_steps(steps);
     }
     news.has_resume_steps() ? tell_workers(news, [this] { replace_rows(); }) : replace_rows();
@@ -71,15 +127,87 @@ class LoadTask final : public JobTask {
     wire::Header request;
     request.mutable_commit_load();
     ask(std::vector(shard_count(), request), [this](FanOut::Answers&) {
-      state().context.log.info("loaded generation {} of {:?}", answer_.generation().number(),
+      state().context.log.info("loaded generation {} of {:?}", result_.generation(),
                                request_.folder());
-      finish({}, answer_);
+      if (result_.skipped().empty()) state().known_generations[name_space()].insert(newest_id_);
+      finish({}, answer());
     });
+  }
+
+  wire::Header answer() const {
+    wire::Header reply;
+    if (state().endpoint.describe(caller()).revision >= 2) {
+      *reply.mutable_load_result() = result_;
+    } else {
+      reply.mutable_generation()->set_number(result_.generation());
+      reply.mutable_generation()->set_blob(result_.blob());
+    }
+    return reply;
+  }
+
+  void warn_of_absent_tables() const {
+    std::vector<std::string> absent;
+    for (const Catalog::Table* table : catalog().tables_in(name_space())) {
+      if (std::ranges::count(tables_, table->id, &Catalog::Table::id) == 0)
+        absent.push_back(table->definition.name);
+    }
+    if (absent.empty()) return;
+    std::vector<std::string> unopened;
+    for (const Catalog::Table& table : tables_) {
+      if (!table.was_opened) unopened.push_back(table.definition.name);
+    }
+    const std::string advice =
+        unopened.empty()
+            ? "If that is intended, list the tables to load in `tables`"
+            : fmt::format(
+                  "Nobody has opened these, which it holds: {}. If a table was renamed, "
+                  "load with tables={{{:?}: {:?}}}",
+                  list_names(unopened), absent.front(), unopened.front());
+    state().warn(
+        caller(),
+        fmt::format("these tables got no rows, since generation {} of {:?} lacks them: {}. {}",
+                    result_.generation(), request_.folder(), list_names(absent), advice));
+  }
+
+  void warn_of_missing_optimizer_state() const {
+    std::vector<std::string> names;
+    for (int i = 0; i < plan_.tables_size() && !request_.omits_optimizer_state(); ++i) {
+      if (!plan_.tables(i).with_optimizer_state() &&
+          optimizer_state_width(tables_[i].definition) != 0)
+        names.push_back(tables_[i].definition.name);
+    }
+    if (names.empty()) return;
+    state().warn(
+        caller(),
+        fmt::format("these tables were saved without optimizer state, which starts afresh: "
+                    "{}. If that is intended, load with `optimizer_state` off",
+                    list_names(names)));
+  }
+
+  void warn_of_other_clients() const {
+    std::map<PeerId, std::vector<std::string>> affected;
+    for (const Catalog::Table& table : tables_) {
+      for (const PeerId client : table.clients) {
+        if (client != caller() && state().members.active(client) != nullptr)
+          affected[client].push_back(table.definition.name);
+      }
+    }
+    for (const auto& [client, names] : affected) {
+      const std::string text = fmt::format(
+          "{} is loading {:?} into tables that {} has open: {}. If they are separate runs, give "
+          "each a `namespace` when it joins",
+          state().endpoint.describe(caller()).name, request_.folder(),
+          state().endpoint.describe(client).name, list_names(names));
+      state().warn(client, text);
+      if (client == affected.begin()->first) state().warn(caller(), text);
+    }
   }
 
   wire::Load request_;
   wire::PrepareLoad plan_;
-  wire::Header answer_;
+  std::vector<Catalog::Table> tables_;  // Those of `plan_`, in the same order.
+  std::uint64_t newest_id_ = 0;
+  wire::LoadResult result_;
 };
 
 }  // namespace

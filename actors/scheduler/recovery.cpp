@@ -24,7 +24,7 @@ void Recovery::advance() {
   for (const auto& [node, cause] : members.deaths()) {
     if (node.role != Role::server) continue;
     for (const PeerId shard : members.peers(Role::server, node.rank)) {
-      for (const wire::TableEntry& table : catalog_.entries()) {
+      for (const wire::TableEntry& table : catalog_.all_entries()) {
         wire::Header request;
         *request.mutable_create_table() = table;
         request.mutable_create_table()->set_lost(true);

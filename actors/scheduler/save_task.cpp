@@ -1,5 +1,5 @@
-// A save: shard 0 locks the folder, every shard writes a layer, and shard 0 publishes them. The
-// scheduler itself needs no access to the folder.
+// A save: shard 0 locks the folder and takes the user's state from the worker, every shard writes a
+// layer, and shard 0 publishes them. The scheduler itself needs no access to the folder.
 #include "actors/scheduler/task.hpp"
 #include "storage/checkpoint/folder.hpp"
 #include "storage/schema/definition.hpp"
@@ -15,65 +15,115 @@ class SaveTask final : public JobTask {
   bool repairs_loss() const override { return false; }
 
  private:
+  struct Chosen {
+    std::uint64_t id;
+    TableDefinition definition;  // Under its name in the checkpoint.
+    bool with_optimizer_state;
+  };
+
   void begin() override {
+    if (const Status chosen = choose_tables(); !chosen.ok()) return finish(chosen);
     wire::Header lock;
     lock.set_lock_folder(request_.folder());
-    ask({lock},
-        [this](FanOut::Answers& answers) { write_layers(answers.front().header.generation()); });
+    ask({lock}, [this](FanOut::Answers& answers) {
+      folder_ = std::move(*answers.front().header.mutable_folder_summary());
+      generation_.set_number(folder_.newest() + 1);
+      generation_.set_blob(request_.blob());
+      generation_.set_partitions(state().members.shape().partitions);
+      if (!request_.tag().empty()) generation_.add_tags(request_.tag());
+      request_.state().empty() ? write_layers() : write_state();
+    });
   }
 
-  void write_layers(const wire::Generation& newest) {
-    generation_.set_number(newest.number() + 1);
-    generation_.set_blob(request_.blob());
-    generation_.set_partitions(state().members.shape().partitions);
-    tables_ = catalog().entries();
+  Status choose_tables() {
+    const auto choose = [this](const Catalog::Table& table, const std::string& saved_name) {
+      const bool has_state = optimizer_state_width(table.definition) != 0;
+      tables_[saved_name] = {table.id, table.definition,
+                             !(has_state && request_.omits_optimizer_state())};
+      tables_[saved_name].definition.name = saved_name;
+    };
+    if (!request_.has_tables()) {
+      for (const Catalog::Table* table : catalog().tables_in(name_space()))
+        choose(*table, table->definition.name);
+    }
+    for (const wire::TableChoice::Entry& entry : request_.tables().entries()) {
+      const Catalog::Table* table = catalog().find(name_space(), entry.name());
+      if (table == nullptr)
+        return failure(Code::invalid_argument, "the job has no table {:?}", entry.name());
+      choose(*table, entry.saved_name());
+    }
+    return {};
+  }
 
+  wire::Generation::Layer new_file() const {
+    wire::Generation::Layer file;
+    file.set_generation(generation_.number());
+    file.set_id(state().context.loop.random() | 1U);
+    return file;
+  }
+
+  void write_state() {
+    *generation_.mutable_state()->mutable_file() = new_file();
+    *generation_.mutable_state()->mutable_parts() = request_.state();
+    wire::Header open;
+    *open.mutable_open_state() = generation_.state();
+    ask({open}, [this](FanOut::Answers&) {
+      wire::MoveState request;
+      request.set_task(request_.task());
+      *request.mutable_state() = generation_.state();
+      move_state(request, [this](FanOut::Answers&) { write_layers(); });
+    });
+  }
+
+  void write_layers() {
+    wire::WriteLayer common;
+    common.set_folder(request_.folder());
+    for (const auto& [name, table] : tables_) {
+      wire::WriteLayer::Table& entry = *common.add_tables();
+      entry.set_id(table.id);
+      entry.set_saved_name(name);
+      entry.set_with_optimizer_state(table.with_optimizer_state);
+    }
     std::vector<wire::Header> requests(shard_count());
     for (int shard = 0; std::cmp_less(shard, shard_count()); ++shard) {
-      wire::WriteLayer& write = *requests[shard].mutable_write_layer();
-      write.set_folder(request_.folder());
+      wire::WriteLayer& write = *requests[shard].mutable_write_layer() = common;
       write.set_shard(shard);
-      write.mutable_layer()->set_generation(generation_.number());
-      write.mutable_layer()->set_id(state().context.loop.random() | 1U);
-      for (const wire::TableEntry& table : tables_) write.add_tables(table.id());
-
-      auto& layers = *generation_.add_shards()->mutable_layers();
-      if (request_.incremental() && shard < newest.shards_size()) {
-        layers = newest.shards(shard).layers();
-        if (!layers.empty() && layers.size() < max_layers) write.set_base(layers.rbegin()->id());
-      }
-      *layers.Add() = write.layer();
+      *write.mutable_layer() = new_file();
+      if (request_.incremental() && shard < folder_.shards_size())
+        *write.mutable_usable_layers() = folder_.shards(shard).layers();
     }
     ask(std::move(requests), [this](FanOut::Answers& answers) { publish(answers); });
   }
 
   void publish(const FanOut::Answers& answers) {
-    for (int shard = 0; shard < generation_.shards_size(); ++shard) {
-      const wire::LayerWritten& written = answers[shard].header.layer_written();
-      auto& layers = *generation_.mutable_shards(shard)->mutable_layers();
-      layers.rbegin()->set_size(written.size());
-      if (written.whole()) layers.DeleteSubrange(0, layers.size() - 1);
+    for (const FanOut::Answer& answer : answers) {
+      *generation_.add_shards() = answer.header.layer_written().shard();
+      if (answer.header.layer_written().skips_layers()) generation_.set_skips_layers(true);
     }
-    for (int table = 0; std::cmp_less(table, tables_.size()); ++table) list_table(table, answers);
+    int number = 0;
+    for (const auto& [name, table] : tables_) list_table(table, number++, answers);
 
     commit();
     wire::Header request;
     *request.mutable_publish()->mutable_generation() = generation_;
     request.mutable_publish()->set_keep(request_.keep());
-    ask({request}, [this](FanOut::Answers&) {
+    if (follows_another_run()) spare_the_newest(*request.mutable_publish());
+    state().known_generations[name_space()].insert(id_of(generation_));
+    ask({request}, [this](FanOut::Answers& published) {
+      state().known_generations[name_space()].erase(folder_.newest_id());
+      warn_of_pruned(published.front().header.pruned_tables());
       state().context.log.info("saved generation {} in {:?}", generation_.number(),
                                request_.folder());
-      state().publish(CheckpointSaved{request_.folder(), generation_.number()});
+      state().publish(CheckpointSaved{request_.folder(), generation_.number()}, name_space());
       finish({});
     });
   }
 
-  void list_table(int number, const FanOut::Answers& answers) {
-    const wire::TableEntry& table = tables_[number];
+  void list_table(const Chosen& table, int number, const FanOut::Answers& answers) {
     wire::Generation::Table entry;
-    *entry.mutable_definition() = table.definition();
+    *entry.mutable_definition() = to_wire(table.definition);
     auto& steps = *entry.mutable_steps();
-    if (counts_steps(from_wire(table.definition()).value().optimizer))
+    if (counts_steps(table.definition.optimizer))
       steps.Resize(static_cast<int>(state().members.shape().workers), 0);
     for (const FanOut::Answer& answer : answers) {
       const auto& written = answer.header.layer_written().tables();
@@ -84,12 +134,41 @@ class SaveTask final : public JobTask {
       for (int rank = 0; rank < part.steps_size(); ++rank)
         steps[rank] = std::max(steps[rank], part.steps(rank));
     }
-    fit_steps(entry, state().members.shape());
+    fit_steps(steps, state().members.shape());
+    entry.set_lacks_optimizer_state(!table.with_optimizer_state);
     *generation_.add_tables() = std::move(entry);
   }
 
+  bool follows_another_run() const {
+    return folder_.newest() != 0 && !folder_.newest_has_tag() &&
+           !state().known_generations[name_space()].contains(folder_.newest_id());
+  }
+
+  // The other run's last generation outlasts this save, so that the warning comes in time.
+  void spare_the_newest(wire::Publish& request) const {
+    request.set_keep(std::max(request.keep(), 2U));
+    state().warn(caller(),
+                 fmt::format("{0:?} holds generation {1} of another run, which this job has not "
+                             "loaded. Later saves to that folder will delete it. To keep it, run "
+                             "`shardwire tag FOLDER NAME --generation {1}`",
+                             request_.folder(), folder_.newest()));
+  }
+
+  void warn_of_pruned(const wire::Names& pruned) const {
+    std::vector<std::string> live;
+    for (const std::string& name : pruned.names()) {
+      if (catalog().find(name_space(), name) != nullptr) live.push_back(name);
+    }
+    if (live.empty()) return;
+    state().warn(caller(),
+                 fmt::format("this save has pruned the last generation in {:?} that held these "
+                             "tables: {}. Save them again, with a tag or to another folder",
+                             request_.folder(), list_names(live)));
+  }
+
   wire::Save request_;
-  std::vector<wire::TableEntry> tables_;
+  std::map<std::string, Chosen> tables_;  // By saved name, which is their order in the checkpoint.
+  wire::FolderSummary folder_;
   wire::Generation generation_;
 };
 

@@ -40,7 +40,8 @@ void SchedulerActor::on(Request& request) {
   // Barrier requests pass through here, so that the barrier actor gets them in order with NodeGone.
   if (sender != nullptr && sender->node.shard == 0 &&
       (header.has_enter_barrier() || header.has_abort_barrier()))
-    return barriers_.send(BarrierRequest{sender->node, std::move(request)});
+    return barriers_.send(
+        BarrierRequest{sender->node, std::move(request), nullptr, sender->name_space});
   if (sender != nullptr && sender->node.role == Role::worker && !state_.is_ending)
     return serve_worker(*sender, request);
   state_.endpoint.reply(request.from, Status(Code::refused, "this node is not in a running job"));
@@ -53,7 +54,10 @@ void SchedulerActor::serve_worker(Member& worker, Request& request) {
     case Body::kFindTable:
     case Body::kListTables:
     case Body::kDropTable:
-      return catalog_.add(std::move(request));
+    case Body::kReplaceTable:
+    case Body::kListNamespaces:
+    case Body::kDropNamespace:
+      return catalog_.add(worker.name_space, std::move(request));
     case Body::kStep:
       return steps_.enter(worker.node, request);
     case Body::kSave:

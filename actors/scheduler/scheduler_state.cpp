@@ -18,16 +18,26 @@ void SchedulerState::tell_all(Role role, const wire::Header& request) {
   for (const PeerId peer : members.peers(role)) endpoint.request(peer, {{request}});
 }
 
+void SchedulerState::warn(PeerId worker, const std::string& text) {
+  wire::Header request;
+  request.set_warning(text);
+  endpoint.request(worker, {{std::move(request)}});
+}
+
 std::string SchedulerState::first_awaited(const FanOut& fan_out) const {
   const std::vector<PeerId> awaited = fan_out.awaited();
   return awaited.empty() ? "a node" : endpoint.describe(awaited.front()).name;
 }
 
-void SchedulerState::publish(const Event& event) {
+void SchedulerState::publish(const Event& event, const std::optional<std::string>& name_space) {
   monitor.publish(event);
   std::erase_if(subscribers_,
                 [this](const auto& entry) { return members.active(entry.first) == nullptr; });
-  for (const auto& [peer, kinds] : subscribers_) post_event(peer, kinds, event);
+  for (const auto& [peer, kinds] : subscribers_) {
+    const Member& member = *members.find(peer);
+    if (!name_space || member.node.role != Role::worker || member.name_space == *name_space)
+      post_event(peer, kinds, event);
+  }
 }
 
 void SchedulerState::subscribe(PeerId peer, EventKinds kinds) {

@@ -21,11 +21,14 @@ struct SchedulerState {
   [[nodiscard]] FanOut ask_all(Role role, const wire::Header& request, FanOut::Then then);
   /// Sends a request to all active nodes of a role, and ignores their replies.
   void tell_all(Role role, const wire::Header& request);
+  /// Logs a warning on a worker. It appears before the reply to any request that is still open.
+  void warn(PeerId worker, const std::string& text);
   /// The name of a node that has not answered yet.
   std::string first_awaited(const FanOut& fan_out) const;
 
-  /// Passes an event to the scheduler's hooks, and to each node that has a hook for it.
-  void publish(const Event& event);
+  /// Passes an event to the scheduler's hooks, and to each node that has a hook for it. Given
+  /// a namespace, leaves out the workers in other ones.
+  void publish(const Event& event, const std::optional<std::string>& name_space = std::nullopt);
   /// Subscribes a node that is about to be admitted, and tells it of the nodes that came before.
   void subscribe(PeerId peer, EventKinds kinds);
 
@@ -36,6 +39,9 @@ struct SchedulerState {
   ClusterMembership members;
   StragglerTracker stragglers;
   bool is_ending = false;
+  /// By namespace, the ids of the generations that it has saved, or that were the newest in a
+  /// folder from which it loaded all tables. A save warns if it finds another on top.
+  std::map<std::string, std::set<std::uint64_t>> known_generations;
 
  private:
   void post_event(PeerId peer, EventKinds kinds, const Event& event);

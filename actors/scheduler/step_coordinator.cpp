@@ -4,7 +4,7 @@ namespace shardwire {
 
 void StepCoordinator::enter(const NodeId& worker, const Request& request) {
   if (!gathering_) {
-    gathering_ = std::make_unique<Barrier>("step", all_workers, state_.members.shape(),
+    gathering_ = std::make_unique<Barrier>(BarrierName{"step"}, all_workers, state_.members.shape(),
                                            state_.context.loop, state_.stragglers);
     timed_out_.clear();
     for (const auto& [node, member] : state_.members.all()) {

@@ -1,5 +1,7 @@
 #include "actors/scheduler/task.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "proto/failure.hpp"
@@ -21,7 +23,7 @@ class LossTask final : public JobTask {
   void begin() override {
     commit();
     wire::Header request;
-    request.set_accept_loss(0);
+    request.set_reset_lost_tables(name_space());
     ask(std::vector(shard_count(), request), [this](FanOut::Answers&) { finish({}); });
   }
 };
@@ -31,6 +33,7 @@ class LossTask final : public JobTask {
 JobTask::JobTask(SchedulerState& state, Catalog& catalog, const Request& request)
     : state_(state),
       catalog_(catalog),
+      name_space_(state.members.find(request.from.peer)->name_space),
       caller_(state.held.hold(
           request, [this](HeldRequest&) { give_up(timeout()); },
           [this](HeldRequest&, const Status& cause) { give_up(cause); })) {}
@@ -72,7 +75,7 @@ void JobTask::stop_attempt() {
   is_done_ = caller_->is_answered();
 }
 
-void JobTask::ask(std::vector<wire::Header> requests, FanOut::Then then) {
+void JobTask::await_answers(FanOut::Then then) {
   fan_out_ = state_.gather([this, then = std::move(then)](FanOut::Answers& answers) {
     const auto is_lost = [](const auto& answer) { return answer.fate != Reply::Fate::answered; };
     if (repairs_loss() && std::ranges::any_of(answers, is_lost)) return stop_attempt();
@@ -84,13 +87,27 @@ void JobTask::ask(std::vector<wire::Header> requests, FanOut::Then then) {
     }
     then(answers);
   });
+}
+
+void JobTask::move_state(wire::MoveState request, FanOut::Then then) {
+  await_answers(std::move(then));
+  wire::Header header;
+  *header.mutable_move_state() = std::move(request);
+  fan_out_.send(state_.endpoint, caller(), std::move(header));
+}
+
+void JobTask::ask(std::vector<wire::Header> requests, FanOut::Then then) {
+  await_answers(std::move(then));
   for (std::size_t shard = 0; shard < requests.size(); ++shard)
     fan_out_.send(state_.endpoint, shards_.at(shard), std::move(requests[shard]));
 }
 
 void JobTask::tell_workers(const wire::Header& news, Task then) {
-  fan_out_ =
-      state_.ask_all(Role::worker, news, [then = std::move(then)](FanOut::Answers&) { then(); });
+  fan_out_ = state_.gather([then = std::move(then)](FanOut::Answers&) { then(); });
+  for (const PeerId worker : state_.members.peers(Role::worker)) {
+    if (state_.members.find(worker)->name_space == name_space_)
+      fan_out_.send(state_.endpoint, worker, news);
+  }
 }
 
 void JobTask::finish(const Status& outcome, wire::Header reply) {
@@ -108,8 +125,14 @@ void JobTask::answer(const Status& outcome, const wire::Header& reply) {
       {reply});
 }
 
-void fit_steps(wire::Generation::Table& table, const JobShape& shape) {
-  auto& steps = *table.mutable_steps();
+std::string list_names(const std::vector<std::string>& names) {
+  const auto shown = std::span(names).first(std::min<std::size_t>(names.size(), 16));
+  std::string text = fmt::format("{:?}", fmt::join(shown, ", "));
+  if (shown.size() < names.size()) text += fmt::format(" and {} more", names.size() - shown.size());
+  return text.empty() ? "none" : text;
+}
+
+void fit_steps(google::protobuf::RepeatedField<std::uint64_t>& steps, const JobShape& shape) {
   if (steps.empty()) return;
   const std::uint64_t furthest = std::ranges::max(steps);
   if (shape.is_standing()) steps.Clear();

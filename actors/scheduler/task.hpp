@@ -33,7 +33,9 @@ class JobTask {
 
   /// Sends request i to shard i. `then` runs if all succeed. Otherwise the task ends or restarts.
   void ask(std::vector<wire::Header> requests, FanOut::Then then);
-  /// `then` runs when each worker has answered or gone.
+  /// Has the caller send or fetch the user's state. `then` is as for `ask`.
+  void move_state(wire::MoveState request, FanOut::Then then);
+  /// `then` runs when each worker in the caller's namespace has answered or gone.
   void tell_workers(const wire::Header& news, Task then);
   /// Marks the point after which the task takes effect, or may have.
   void commit() { is_committed_ = may_have_applied_ = true; }
@@ -42,14 +44,17 @@ class JobTask {
   SchedulerState& state() const { return state_; }
   Catalog& catalog() const { return catalog_; }
   std::size_t shard_count() const { return shards_.size(); }
+  const std::string& name_space() const { return name_space_; }
 
  private:
   Status timeout() const;
   void stop_attempt();
+  void await_answers(FanOut::Then then);
   void answer(const Status& outcome, const wire::Header& reply);
 
   SchedulerState& state_;
   Catalog& catalog_;
+  std::string name_space_;
   std::unique_ptr<HeldRequest> caller_;
   std::vector<PeerId> shards_;  // Those of the current attempt.
   FanOut fan_out_;
@@ -61,7 +66,10 @@ class JobTask {
 
 /// Gives a table one Adam step count for each of the job's ranks. Ranks that have none get the
 /// highest. In a standing cluster ranks mean nothing, so only the highest count is kept.
-void fit_steps(wire::Generation::Table& table, const JobShape& shape);
+void fit_steps(google::protobuf::RepeatedField<std::uint64_t>& steps, const JobShape& shape);
+
+/// Such as `"a", "b"`. A long list is cut short.
+std::string list_names(const std::vector<std::string>& names);
 
 std::unique_ptr<JobTask> make_save_task(SchedulerState& state, Catalog& catalog,
                                         const Request& request);

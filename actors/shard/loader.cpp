@@ -6,15 +6,19 @@
 namespace shardwire {
 
 void Loader::Loading::build(NewTable& table) {
-  // Reusing the old table's memory avoids page faults. A file's pages would have to be read first.
   std::unique_ptr<RowTable> rows = std::move(table.replaced);
-  if (rows && rows->definition().storage == Storage::memory) {
+  if (rows && merges) {
+    restore->merge(*rows, table.source);
+  } else if (rows && rows->definition().storage == Storage::memory) {
+    // Reusing the old table's memory avoids page faults. A file's pages would have to be read
+    // first.
     rows->forget_rows();
+    restore->fill(*rows, table.source);
   } else {
     rows = nullptr;
     rows = factory.new_rows(table.shard.definition);
+    restore->fill(*rows, table.source);
   }
-  restore->fill(*rows);
   table.shard.rows = std::move(rows);
 }
 
@@ -31,39 +35,56 @@ void Loader::Loading::build_the_rest() {
 }
 
 void Loader::read_manifest(const ReturnAddress& from, const wire::Load& request) {
-  executor_.answer(endpoint_, from, [disk = context_.platform.disk, request](wire::Header& reply) {
+  executor_.answer(endpoint_, from, [disk = context_.platform.disk, request](Frame& reply) {
     const wire::Manifest manifest = shardwire::read_manifest(*disk, request.folder());
+    wire::ChosenGeneration& chosen = *reply.header.mutable_chosen_generation();
+    if (manifest.generations().empty() && request.allows_empty_folder()) return;
     const auto number =
         request.has_generation() ? std::optional(request.generation()) : std::nullopt;
     const Generation checked(request.folder(),
-                             choose_generation(manifest, request.folder(), number));
-    *reply.mutable_generation() = checked.entry();
+                             choose_generation(manifest, request.folder(), number, request.tag()));
+    *chosen.mutable_generation() = checked.entry();
+    chosen.set_newest_id(id_of(*manifest.generations().rbegin()));
   });
 }
 
+// Throws before anything has changed.
+Loader::NewTable Loader::plan(const wire::PrepareLoad::Table& wanted, bool merges) const {
+  const TableDefinition definition = from_wire(wanted.entry().definition()).value();
+  state_.rule_of(definition);
+  const auto old = state_.tables.find(wanted.entry().id());
+  const bool exists = old != state_.tables.end();
+  if (merges && exists && !old->second.rows)
+    throw Error(within(fmt::format("cannot merge into table {:?}", definition.name), rows_lost()));
+  // A merge must keep rows that are written to an empty table before the commit.
+  const bool builds_early =
+      !exists || (!merges && (!old->second.rows || old->second.rows->size() == 0));
+  return {wanted.entry().id(),
+          {wanted.saved_name(), wanted.with_optimizer_state()},
+          {.definition = definition,
+           .name_space = wanted.entry().name_space(),
+           .steps = {wanted.steps().begin(), wanted.steps().end()}},
+          builds_early};
+}
+
 void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request) {
-  if (loading_ || request.tables_size() != request.generation().tables_size() ||
-      request.shard() >= request.shards() || request.shards() > state_.partitions) {
+  if (loading_ || request.shard() >= request.shards() || request.shards() > state_.partitions)
     fail(Code::protocol_error, "a shard cannot make sense of the load");
+  const auto loading = std::make_shared<Loading>(
+      ShardState{state_.data_dir, state_.extensions, state_.partitions}, request.merges());
+  std::set<std::string> sources;
+  for (const wire::PrepareLoad::Table& wanted : request.tables()) {
+    loading->tables.push_back(plan(wanted, request.merges()));
+    sources.insert(wanted.saved_name());
   }
-  const auto loading =
-      std::make_shared<Loading>(ShardState{state_.data_dir, state_.extensions, state_.partitions});
+  const bool is_partial = std::cmp_less(sources.size(), request.generation().tables_size());
   loading->restore.emplace(
       *context_.platform.disk, Generation(request.folder(), request.generation()),
-      ShardRestore::Target{request.shard(), request.shards(), state_.partitions}, loading->stop);
-  for (int i = 0; i < request.tables_size(); ++i) {
-    const auto& steps = request.generation().tables(i).steps();
-    const auto old = state_.tables.find(request.tables(i).id());
-    loading->tables.push_back(
-        {request.tables(i).id(),
-         {.definition = from_wire(request.tables(i).definition()).value(),
-          .steps = {steps.begin(), steps.end()}},
-         old == state_.tables.end() || !old->second.rows || old->second.rows->size() == 0});
-    state_.rule_of(loading->tables.back().shard.definition);  // Throws before anything changes.
-  }
+      ShardRestore::Target{request.shard(), request.shards(), state_.partitions, is_partial},
+      loading->stop);
   loading_ = loading;
   stage_ = Stage::preparing;
-  executor_.run([loading] { loading->restore->open_own_layers(); },
+  executor_.run([loading] { loading->restore->open_own_files(); },
                 [this, from, weak = std::weak_ptr(loading)](const Status& status) {
                   if (!status.ok()) return endpoint_.reply(from, status);
                   if (loading_ && loading_ == weak.lock()) return verify(from);
@@ -81,7 +102,7 @@ void Loader::verify(const ReturnAddress& from) {
       [loading = loading_] {
         for (NewTable& table : loading->tables)
           table.builds_early ? loading->build(table)
-                             : loading->restore->verify(table.shard.definition);
+                             : loading->restore->verify(table.shard.definition, table.source);
         loading->restore->verify_own_layers().value();
       },
       [this, from, weak = std::weak_ptr(loading_)](const Status& status) {
@@ -90,17 +111,38 @@ void Loader::verify(const ReturnAddress& from) {
       });
 }
 
+void Loader::read_state(const Request& request) {
+  const wire::StateChunk& chunk = request.frame.header.read_state();
+  if (!loading_ || stage_ != Stage::prepared || chunk.size() > max_part_bytes)
+    fail(Code::cancelled, "the load was stopped");
+  executor_.answer(endpoint_, request.from, [loading = loading_, chunk](Frame& reply) {
+    const std::optional<StateFile>& file = loading->restore->state();
+    if (!file || file->id() != chunk.file()) fail(Code::cancelled, "the load was stopped");
+    reply.parts[0] = copy_of(file->read(chunk.part(), chunk.offset(), chunk.size()));
+  });
+}
+
+// Unless the new rows are built already, the table's requests wait from now on.
+void Loader::swap_in(NewTable& table) {
+  TableShard& current = state_.tables[table.id];
+  TableShard next{table.shard.definition, table.shard.name_space,       std::move(table.shard.rows),
+                  !table.builds_early,    std::move(table.shard.steps), current.served};
+  if (loading_->merges) {
+    next.steps.resize(std::max(next.steps.size(), current.steps.size()));
+    for (std::size_t rank = 0; rank < current.steps.size(); ++rank)
+      next.steps[rank] = std::max(next.steps[rank], current.steps[rank]);
+    next.staged = std::exchange(current.staged, {});
+  }
+  TableShard old = std::exchange(current, std::move(next));
+  table.replaced = std::move(old.rows);
+  table.dropped = std::move(old.staged);
+}
+
 void Loader::commit(const ReturnAddress& from, Task then) {
   if (!loading_ || stage_ != Stage::prepared) fail(Code::protocol_error, "no load is prepared");
   stage_ = Stage::committing;
   try {
-    for (NewTable& table : loading_->tables) {
-      TableShard next{table.shard.definition, std::move(table.shard.rows), !table.builds_early,
-                      std::move(table.shard.steps), state_.tables[table.id].served};
-      TableShard old = std::exchange(state_.tables[table.id], std::move(next));
-      table.replaced = std::move(old.rows);
-      table.dropped = std::move(old.staged);
-    }
+    for (NewTable& table : loading_->tables) swap_in(table);
     executor_.run([loading = loading_] { loading->build_the_rest(); },
                   [this, from, then = std::move(then)](const Status& status) {
                     conclude();

@@ -25,6 +25,8 @@ class Loader {
   void read_manifest(const ReturnAddress& from, const wire::Load& request);
   /// Throws `Error`.
   void prepare(const ReturnAddress& from, const wire::PrepareLoad& request);
+  /// Gives the worker that is loading a chunk of the user's state. Throws `Error`.
+  void read_state(const Request& request);
   /// `then` runs once no table is loading any more.
   void commit(const ReturnAddress& from, Task then);
   /// Forgets a load that was not committed.
@@ -35,6 +37,7 @@ class Loader {
  private:
   struct NewTable {
     std::uint64_t id;
+    SavedAs source;
     TableShard shard;
     bool builds_early;
     std::unique_ptr<RowTable> replaced{};
@@ -44,6 +47,7 @@ class Loader {
   /// Used by the executor's thread, or by the loop while no task is running.
   struct Loading {
     ShardState factory;  // Has no tables. It only creates empty `RowTable`s.
+    bool merges;
     std::atomic<bool> stop = false;
     std::optional<ShardRestore> restore{};
     std::vector<NewTable> tables{};
@@ -55,7 +59,9 @@ class Loader {
 
   enum class Stage : std::uint8_t { preparing, prepared, committing, done };
 
+  NewTable plan(const wire::PrepareLoad::Table& wanted, bool merges) const;
   void verify(const ReturnAddress& from);
+  void swap_in(NewTable& table);
   void conclude();
 
   const Context& context_;

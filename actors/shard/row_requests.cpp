@@ -19,6 +19,8 @@ std::optional<Write::Kind> write_kind(Batch::Operation operation) {
   switch (operation) {
     case Batch::PUT:
       return Write::Kind::put;
+    case Batch::PUT_WITH_STATE:
+      return Write::Kind::put_with_state;
     case Batch::ADD:
       return Write::Kind::add;
     case Batch::UPDATE:
@@ -29,6 +31,12 @@ std::optional<Write::Kind> write_kind(Batch::Operation operation) {
     default:
       return std::nullopt;
   }
+}
+
+/// How many floats the batch carries for each key.
+std::size_t width_of(const Batch& batch, const TableDefinition& table) {
+  return table.dim +
+         (batch.operation() == Batch::PUT_WITH_STATE ? optimizer_state_width(table) : 0);
 }
 
 /// The number of rows from the first slot to the last, or 0 unless the slots strictly increase.
@@ -53,7 +61,7 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
   const auto keys = parts[0].span_of<const Key>();
   const auto values = parts[1].span_of<const float>();
   const auto slots = parts[2].span_of<const std::uint32_t>();
-  const std::size_t one_row = table.definition().dim * sizeof(float);
+  const std::size_t one_row = width_of(batch, shard.definition) * sizeof(float);
   const std::size_t row_bytes = keys.size() * one_row;
   const std::size_t window_bytes = slots.empty() ? row_bytes : rows_spanned(slots) * one_row;
   const std::optional<Write::Kind> kind = write_kind(batch.operation());
@@ -167,9 +175,9 @@ Status run_narrow_batch(TableShard& table, const Request& request, Frame& reply)
   return status;
 }
 
-Status run_scan(RowTable& table, ScanPosition position, Frame& reply) {
+Status run_scan(RowTable& table, ScanPosition position, bool with_state, Frame& reply) {
   if (position >= table.partitioner().end()) return malformed_request();
-  RowBatch batch = table.scan(position);
+  RowBatch batch = table.scan(position, with_state);
   reply.parts[0] = std::move(batch.rows).as<const std::byte>();
   reply.parts[1] = std::move(batch.keys).as<const std::byte>();
   reply.header.set_scan_next(position == table.partitioner().end() ? 0 : position);
@@ -178,11 +186,12 @@ Status run_scan(RowTable& table, ScanPosition position, Frame& reply) {
 
 }  // namespace
 
-std::size_t bytes_of(const Batch& batch, std::size_t keys, std::size_t dim) {
+std::size_t bytes_of(const Batch& batch, std::size_t keys, const TableDefinition& table) {
   std::size_t rows = batch.operation() == Batch::UPDATE_AND_PULL ? 2 : 1;
   if (batch.operation() == Batch::ERASE) rows = 0;
   rows *= batch.has_bags() ? batch.bags().count() : keys;
-  return (keys * sizeof(Key)) + (rows * dim * (batch.narrow() ? sizeof(BFloat16) : sizeof(float)));
+  return (keys * sizeof(Key)) +
+         (rows * width_of(batch, table) * (batch.narrow() ? sizeof(BFloat16) : sizeof(float)));
 }
 
 Status serve_rows(TableShard& table, const Request& request, Frame& reply) {
@@ -191,7 +200,9 @@ Status serve_rows(TableShard& table, const Request& request, Frame& reply) {
     reply.header.set_row_count(table.rows->size());
     return {};
   }
-  if (header.has_scan_from()) return run_scan(*table.rows, header.scan_from(), reply);
+  if (header.has_scan_from()) return run_scan(*table.rows, header.scan_from(), false, reply);
+  if (header.has_scan_with_state_from())
+    return run_scan(*table.rows, header.scan_with_state_from(), true, reply);
   const Batch& batch = header.batch();
   if (!header.has_batch() || batch.rank() >= max_workers) return malformed_request();
   if (batch.step() != 0 && counts_steps(table.definition.optimizer)) {

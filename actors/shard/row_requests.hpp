@@ -10,6 +10,6 @@ namespace shardwire {
 Status serve_rows(TableShard& table, const Request& request, Frame& reply);
 
 /// The bytes of keys and rows that a batch transfers, in both directions.
-std::size_t bytes_of(const wire::Batch& batch, std::size_t keys, std::size_t dim);
+std::size_t bytes_of(const wire::Batch& batch, std::size_t keys, const TableDefinition& table);
 
 }  // namespace shardwire

@@ -2,6 +2,7 @@
 
 #include "actors/actor/addresses.hpp"
 #include "actors/config/user_token.hpp"
+#include "actors/protocol/revisions.hpp"
 #include "actors/protocol/streams.hpp"
 #include "actors/shard/row_requests.hpp"
 #include "storage/schema/definition.hpp"
@@ -46,7 +47,9 @@ void ShardActor::join(const Address& scheduler, const wire::Header& request, Tim
   const auto on_reply = [this, scheduler, request, deadline](const Reply& reply) {
     const std::optional<std::string> token = fallback_token(settings(), reply.status);
     if (token && endpoint_.change_token(*token)) return join(scheduler, request, deadline);
-    reply.status.ok() ? on_joined(reply.frame.header.roster()) : end(reply.status);
+    const Status status =
+        reply.status.ok() ? check_is_up_to_date(endpoint_.describe(scheduler_)) : reply.status;
+    status.ok() ? on_joined(reply.frame.header.roster()) : end(status);
   };
   endpoint_.request(scheduler_,
                     {.frame = {request}, .deadline = deadline, .then = context().then(on_reply)});
@@ -124,9 +127,10 @@ void ShardActor::serve_scheduler(const Request& request) {
       break;
     case Body::kDropTable:
       return drop_table(from, header.drop_table());
-    case Body::kAcceptLoss:
+    case Body::kResetLostTables:
       for (auto& [id, table] : state_.tables) {
-        if (!table.rows) table.rows = state_.new_rows(table.definition);
+        if (!table.rows && table.name_space == header.reset_lost_tables())
+          table.rows = state_.new_rows(table.definition);
       }
       break;
     case Body::kStep:
@@ -139,6 +143,8 @@ void ShardActor::serve_scheduler(const Request& request) {
     }
     case Body::kLockFolder:
       return saver_.lock_folder(from, header.lock_folder());
+    case Body::kOpenState:
+      return saver_.open_state(from, header.open_state());
     case Body::kWriteLayer:
       return saver_.write_layer(from, header.write_layer());
     case Body::kPublish:
@@ -146,7 +152,7 @@ void ShardActor::serve_scheduler(const Request& request) {
     case Body::kReadManifest:
       return loader_.read_manifest(from, header.read_manifest());
     case Body::kPrepareLoad:
-      saver_.forget_last_layer();  // The load may find that layer damaged.
+      saver_.avoid_layers_of(header.prepare_load().generation());  // They may prove damaged.
       return loader_.prepare(from, header.prepare_load());
     case Body::kCommitLoad:
       return loader_.commit(from, [this] { parked_.resume(); });
@@ -154,7 +160,7 @@ void ShardActor::serve_scheduler(const Request& request) {
       saver_.end();
       loader_.end();
       // Reply through the executor, so that the earlier file operations have finished.
-      return executor_.answer(endpoint_, from, [](wire::Header&) {});
+      return executor_.answer(endpoint_, from, [](Frame&) {});
     default:
       return refuse(request, unknown_request());
   }
@@ -170,8 +176,8 @@ void ShardActor::create_table(const wire::TableEntry& entry) {
   const TableDefinition definition = from_wire(entry.definition()).value();
   // Allocate even for a lost table, so that a server which cannot hold it reports that at once.
   std::unique_ptr<RowTable> rows = state_.new_rows(definition);
-  state_.tables.try_emplace(entry.id(),
-                            TableShard{definition, entry.lost() ? nullptr : std::move(rows)});
+  state_.tables.try_emplace(entry.id(), TableShard{definition, entry.name_space(),
+                                                   entry.lost() ? nullptr : std::move(rows)});
 }
 
 void ShardActor::drop_table(const ReturnAddress& from, std::uint64_t id) {
@@ -219,6 +225,8 @@ void ShardActor::serve_worker(const Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_ping()) return answer_ping(request.from);
   if (header.has_service_call()) return refuse(request, HostedServices::no_such_service());
+  if (header.has_write_state()) return saver_.write_state(request);
+  if (header.has_read_state()) return loader_.read_state(request);
   const auto found = state_.tables.find(header.stream());
   if (found == state_.tables.end())
     return refuse(request, {Code::not_found, "the table was dropped"});
@@ -236,7 +244,7 @@ void ShardActor::serve_worker(const Request& request) {
     const std::size_t keys = request.frame.parts[0].size() / sizeof(Key);
     ++table.served.requests;
     table.served.keys += keys;
-    table.served.bytes += bytes_of(header.batch(), keys, table.definition.dim);
+    table.served.bytes += bytes_of(header.batch(), keys, table.definition);
   }
   status.ok() ? endpoint_.reply(request.from, std::move(reply)) : refuse(request, status);
 }
@@ -247,10 +255,11 @@ NodeMetrics ShardActor::metrics() const {
   all.MergeFrom(*services_.metrics());
   for (const auto& [id, table] : state_.tables) {
     NodeMetrics::Table& entry = *all.add_tables();
-    const std::size_t dim = table.definition.dim;
     entry.set_name(printable(table.definition.name));
+    entry.set_name_space(printable(table.name_space));
     entry.set_rows(table.rows ? table.rows->size() : 0);
-    entry.set_stored_bytes(entry.rows() * (dim + state_width(table.definition.optimizer, dim)) *
+    entry.set_stored_bytes(entry.rows() *
+                           (table.definition.dim + optimizer_state_width(table.definition)) *
                            sizeof(float));
     entry.set_requests(table.served.requests);
     entry.set_keys(table.served.keys);

@@ -5,10 +5,17 @@
 #include <map>
 
 #include "proto/failure.hpp"
+#include "storage/checkpoint/layer_writer.hpp"
 #include "storage/table/staged_updates.hpp"
 #include "transport/delivery/mail.hpp"
 
 namespace shardwire {
+
+/// The save that a table's dirty bits are relative to.
+struct LastSave {
+  SavedAs saved_as{};
+  std::vector<std::uint64_t> layers{};  ///< The ids of those that hold the table, the oldest first.
+};
 
 /// A shard's part of one table.
 struct TableShard {
@@ -16,6 +23,7 @@ struct TableShard {
   bool is_busy() const { return is_loading || is_being_cleared || staged.is_stepping(); }
 
   TableDefinition definition;
+  std::string name_space{};
   /// Null while the rows are being loaded, or if they were lost.
   std::unique_ptr<RowTable> rows{};
   bool is_loading = false;
@@ -29,6 +37,7 @@ struct TableShard {
   } served{};
   StagedUpdates staged{};
   bool is_being_cleared = false;
+  LastSave last_save{};
 };
 
 /// All that a shard holds.

@@ -43,12 +43,17 @@ void OpenTables::resume(const wire::Steps& steps) {
     if (std::cmp_less(rank_, all.size())) updates = all[static_cast<int>(rank_)];
     const auto open = tables_.find(table.id());
     if (open == tables_.end()) {
-      loaded_updates_[table.id()] = updates;
-      continue;
+      // After a merge, a replacement worker must still ask the shards, which have the higher count.
+      if (table.only_raises() && is_replacement_ && !loaded_updates_.contains(table.id())) continue;
+      std::uint64_t& loaded = loaded_updates_[table.id()];
+      loaded = std::max(updates, table.only_raises() ? loaded : 0);
+    } else if (table.only_raises()) {
+      open->second->updates = std::max(open->second->updates.load(), updates);
+    } else {
+      open->second->must_catch_up = false;
+      open->second->updates = updates;
+      open->second->has_staged = false;
     }
-    open->second->must_catch_up = false;
-    open->second->updates = updates;
-    open->second->has_staged = false;
   }
 }
 

@@ -25,6 +25,7 @@ struct OpenTable {
   std::atomic<bool> has_staged = false;  ///< It was updated since the last step.
   /// Others trained the table before this worker joined, so it must ask the shards for `updates`.
   std::atomic<bool> must_catch_up = false;
+  std::atomic<bool> has_warned_of_step_count = false;
 
   bool is_synchronous() const { return definition.consistency == Consistency::synchronous; }
 };

@@ -75,8 +75,6 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   Status take_unseen_failure(bool for_save) override;
 
   OpenTables& tables() { return shared_.tables; }
-  /// A number by which a save or load can be cancelled.
-  std::uint64_t next_task() { return ++tasks_; }
   struct BarrierCounts {
     std::atomic<std::uint64_t> entered = 0;
     std::atomic<std::size_t> open = 0;
@@ -116,7 +114,6 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
 
   std::atomic<std::size_t> in_flight_bytes_ = 0;
   BarrierCounts barriers_;
-  std::atomic<std::uint64_t> tasks_ = 0;
   std::once_flag warned_of_slots_;
 
   std::mutex closing_mutex_;  // Held throughout `close`, so that a second call waits for the first.

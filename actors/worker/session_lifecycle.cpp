@@ -18,6 +18,7 @@ std::shared_ptr<Session> Session::start(Platform platform, const Settings& setti
   join.set_has_services(session->shared_.has_services);
   join.set_wanted_events(session->shared_.wanted_events);
   if (all.rank && !all.scheduler->empty()) join.set_rank(*all.rank);
+  join.set_name_space(*all.name_space);
   join.set_launched_rank(launch.rank);
   join.set_launched_size(launch.size);
   session->joining_ =

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "actors/actor/addresses.hpp"
+#include "actors/protocol/revisions.hpp"
 #include "actors/protocol/streams.hpp"
+#include "actors/worker/state_transfer.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
@@ -103,9 +105,12 @@ void WorkerActor::on(Request& request) {
                        from_wire(news.host_died().cause()));
   if (request.from.peer == scheduler_ && news.has_survey())
     return endpoint_.reply(request.from, Frame{metrics()});
+  if (request.from.peer == scheduler_ && news.has_move_state()) return move_state(request);
   Status status;
   if (request.from.peer != scheduler_) {
     status = unknown_request();
+  } else if (news.has_warning()) {
+    log().warn("{}", news.warning());
   } else if (news.has_server_died()) {
     forget_server(news.server_died());
   } else if (news.has_resume_steps()) {
@@ -117,6 +122,25 @@ void WorkerActor::on(Request& request) {
     if (!status.ok()) log().warn("cannot use a replacement server: {}", status.message());
   }
   endpoint_.reply(request.from, status);
+}
+
+void WorkerActor::move_state(const Request& request) {
+  const wire::MoveState& order = request.frame.header.move_state();
+  const auto find_task = [this, id = order.task()] {
+    const OpenCall* open = find(id);
+    return open == nullptr ? nullptr : dynamic_cast<TaskCall*>(open->call.get());
+  };
+  if (find_task() == nullptr || shards_.empty())
+    return endpoint_.reply(request.from, Status(Code::cancelled, "its caller gave up"));
+  const auto then = [this, find_task, from = request.from](const Status& status,
+                                                           std::shared_ptr<UserState> state) {
+    if (TaskCall* call = find_task(); call != nullptr && status.ok())
+      call->state = std::move(state);
+    endpoint_.reply(from, status);
+  };
+  std::make_shared<StateTransfer>(context(), endpoint_, shards_.front().peer, order, *find_task(),
+                                  then)
+      ->start();
 }
 
 void WorkerActor::on(PeerLost& lost) {
@@ -290,6 +314,8 @@ Status WorkerActor::enter_job(const wire::Roster& roster) {
   if (!shards_.empty() || roster.partitions() < std::max<std::uint32_t>(roster.shards_size(), 1)) {
     return {Code::protocol_error, "the scheduler sent an invalid list of shards"};
   }
+  if (Status status = check_is_up_to_date(endpoint_.describe(scheduler_)); !status.ok())
+    return status;
   reports_metrics_ = roster.is_surveyed();
   for (const std::uint64_t incarnation : roster.fenced()) peers_.endpoint().fence(incarnation);
   if (shared_.has_services) shared_.collectives.send(StartListening{});

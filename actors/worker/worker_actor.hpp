@@ -66,6 +66,7 @@ class WorkerActor final : public Actor {
   Status enter_job(const wire::Roster& roster);
   Status connect_to_shards(const wire::Roster& roster);
   void forget_server(const wire::ServerDied& news);
+  void move_state(const Request& request);
   wire::Header metrics();
 
   Shared& shared_;

@@ -26,11 +26,17 @@ std::string state_of(const NodeSurvey& node) {
   return NodeSurvey::State_IsValid(node.state()) ? names.at(node.state()) : "unknown";
 }
 
+/// A table's namespace and name.
+using FullName = std::pair<std::string, std::string>;
+
+FullName full_name(const NodeSurvey::Table& table) { return {table.name_space(), table.name()}; }
+const std::string& full_name(const NodeSurvey::Service& service) { return service.name(); }
+
 template <class Entry>
 const Entry& find_by_name(const google::protobuf::RepeatedPtrField<Entry>& all,
                           const Entry& entry) {
   const auto found = std::find_if(all.begin(), all.end(), [&](const Entry& candidate) {
-    return candidate.name() == entry.name();
+    return full_name(candidate) == full_name(entry);
   });
   return found == all.end() ? Entry::default_instance() : *found;
 }
@@ -81,16 +87,17 @@ WorkerActivity activity_of(const NodeSurvey& before, const NodeSurvey& now, doub
           .p50_seconds = quantile(buckets, 0.5),
           .p99_seconds = quantile(buckets, 0.99),
           .open_requests = now.waiting() + now.under_way(),
-          .retries = now.retries()};
+          .retries = now.retries(),
+          .name_space = now.name_space()};
 }
 
 Load load_of(const NodeSurvey& before, const NodeSurvey& now, double seconds,
-             std::map<std::string, Load>& tables) {
+             std::map<FullName, Load>& tables) {
   Load shard{fmt::format("{} (shard {})", now.node(), now.shard()), state_of(now)};
   for (const NodeSurvey::Table& later : now.tables()) {
     const NodeSurvey::Table& earlier = find_by_name(before.tables(), later);
-    for (Load* load :
-         {&shard, &tables.try_emplace(later.name(), Load{later.name()}).first->second}) {
+    const Load first{.name = later.name(), .name_space = later.name_space()};
+    for (Load* load : {&shard, &tables.try_emplace(full_name(later), first).first->second}) {
       load->requests += counter_delta(earlier.requests(), later.requests()) / seconds;
       load->keys += counter_delta(earlier.keys(), later.keys()) / seconds;
       load->bytes += counter_delta(earlier.moved_bytes(), later.moved_bytes()) / seconds;
@@ -130,7 +137,7 @@ Activity compare(const wire::Survey& before, const wire::Survey& now) {
     if (static_cast<double>(barrier.waited_ns()) >= late_seconds * 1e9)
       std::ranges::for_each(barrier.late(), note_late);
   }
-  std::map<std::string, Load> tables;
+  std::map<FullName, Load> tables;
   for (const NodeSurvey& node : now.nodes()) {
     const NodeSurvey& then = earlier[{node.node(), node.shard()}];
     const double delay = std::min(

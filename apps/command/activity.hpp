@@ -21,6 +21,7 @@ struct WorkerActivity {
   std::uint64_t open_requests = 0;
   std::uint64_t retries = 0;
   double barrier_delay = 0;  ///< The share of the time that barriers waited only for this worker.
+  std::string name_space{};
 };
 
 /// The load on one shard, or on one table summed over all shards.
@@ -32,6 +33,7 @@ struct Load {
   double bytes = 0;
   std::uint64_t rows = 0;
   std::uint64_t stored_bytes = 0;
+  std::string name_space{};  ///< A table's.
 
   double work_rate() const { return requests + keys; }
 };

@@ -1,6 +1,8 @@
 // The subcommands of `shardwire`. Each returns the process's exit status, or throws.
 #pragma once
 
+#include <shardwire/checkpoint.hpp>
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -22,12 +24,28 @@ std::string make_token();
 /// affect speed. Returns 1 if the configured transport does not work, else 0.
 int doctor();
 
-/// Prints one generation of a checkpoint, or all of them. Returns 1 if any is damaged.
-int inspect(const std::string& folder, std::optional<std::uint64_t> generation, bool verify);
+/// A checkpoint's folder, and at most one way to choose a generation in it.
+struct GenerationChoice {
+  std::string folder;
+  std::optional<std::uint64_t> generation;
+  std::optional<std::string> tag;
+
+  /// Opens the chosen generation, or else the newest. Throws `Error`.
+  Checkpoint open() const {
+    return (tag ? Checkpoint::open_tag(folder, *tag) : Checkpoint::open(folder, generation))
+        .value();
+  }
+};
+
+/// Prints the chosen generation, or else all of them. Returns 1 if any is damaged.
+int inspect(const GenerationChoice& choice, bool verify);
+
+/// Moves a tag to the chosen generation, or removes it from the generation that has it.
+int tag(const GenerationChoice& choice, const std::string& name, bool remove);
 
 /// Writes a saved table's keys and rows, sorted by key. `output`'s extension selects the format.
-int export_table(const std::string& folder, std::optional<std::uint64_t> generation,
-                 const std::string& name, const std::filesystem::path& output);
+int export_table(const GenerationChoice& choice, const std::string& name,
+                 const std::filesystem::path& output);
 
 struct TopOptions {
   std::string address;

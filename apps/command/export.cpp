@@ -131,12 +131,11 @@ void write_npy(fs::path output, const SavedTable& table, std::span<const Key> ke
 
 }  // namespace
 
-int export_table(const std::string& folder, std::optional<std::uint64_t> generation,
-                 const std::string& name, const fs::path& output) {
+int export_table(const GenerationChoice& choice, const std::string& name, const fs::path& output) {
   const bool as_npy = output.extension() == ".npy";
   if (!as_npy && output.extension() != ".safetensors")
     throw std::runtime_error(fmt::format("{:?} must end in .safetensors or .npy", output.native()));
-  const SavedTable table = Checkpoint::open(folder, generation).value().table(name).value();
+  const SavedTable table = choice.open().table(name).value();
   const std::vector<Key> keys = sorted_keys(table);
   as_npy ? write_npy(output, table, keys) : write_safetensors(output, table, keys);
   return 0;

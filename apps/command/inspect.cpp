@@ -10,6 +10,7 @@ namespace {
 constexpr std::size_t shown_blob_bytes = 200;
 
 void describe(const Checkpoint& checkpoint) {
+  if (!checkpoint.tags().empty()) fmt::print("  tags: {:?}\n", fmt::join(checkpoint.tags(), ", "));
   std::uint64_t bytes = 0;
   std::uint64_t own_bytes = 0;
   const std::vector<Checkpoint::File> files = checkpoint.files();
@@ -24,15 +25,20 @@ void describe(const Checkpoint& checkpoint) {
   if (blob.size() > shown_blob_bytes)
     fmt::print(" and {} bytes more", blob.size() - shown_blob_bytes);
   fmt::print("\n");
+  for (const auto& [name, size] : checkpoint.state_sizes())
+    fmt::print("  state {:?}: {} bytes\n", name, size);
   for (const SavedTable& table : checkpoint.tables()) {
-    fmt::print("  table {:?}: {} rows\n    {}\n", table.definition().name, table.count(),
+    fmt::print("  table {:?}: {} rows{}\n    {}\n", table.definition().name, table.count(),
+               table.lacks_optimizer_state() ? ", without optimizer state" : "",
                to_string(table.definition()));
   }
 }
 
 }  // namespace
 
-int inspect(const std::string& folder, std::optional<std::uint64_t> generation, bool verify) {
+int inspect(const GenerationChoice& choice, bool verify) {
+  const std::string& folder = choice.folder;
+  const auto generation = choice.tag ? choice.open().generation() : choice.generation;
   std::vector<std::uint64_t> numbers =
       generation ? std::vector{*generation} : Checkpoint::generations(folder).value();
   if (numbers.empty()) numbers.push_back(Checkpoint::open(folder).value().generation());

@@ -130,21 +130,29 @@ int run(int argc, char** argv) {
   CLI::App& doctor = *app.add_subcommand("doctor", "Check which transports work on this host");
   add_settings(doctor, {"transport", "rdma-device", "rdma-traffic-class"});
 
-  std::string folder;
-  std::optional<std::uint64_t> generation;
+  sw::command::GenerationChoice choice;
   bool quick = false;
+  bool removes_tag = false;
   std::string table;
+  std::string tag;
   std::string output;
   CLI::App& inspect = *app.add_subcommand("inspect", "Describe and verify a checkpoint");
   CLI::App& exporter =
       *app.add_subcommand("export", "Write a checkpoint's table for NumPy or PyTorch");
-  for (CLI::App* reader : {&inspect, &exporter}) {
-    reader->add_option("folder", folder, "The checkpoint's folder")->required();
-    reader
-        ->add_option("--generation", generation,
-                     reader == &inspect ? "Show only this generation" : "Default: the newest")
-        ->check(CLI::PositiveNumber);
+  CLI::App& tagger = *app.add_subcommand("tag", "Name a generation, and keep it from being pruned");
+  for (CLI::App* reader : {&inspect, &exporter, &tagger}) {
+    reader->add_option("folder", choice.folder, "The checkpoint's folder")->required();
+    CLI::Option* number =
+        reader
+            ->add_option("--generation", choice.generation,
+                         reader == &inspect ? "Show only this generation" : "Default: the newest")
+            ->check(CLI::PositiveNumber);
+    number->excludes(
+        reader == &tagger
+            ? reader->add_flag("--remove", removes_tag, "Remove the tag instead")
+            : reader->add_option("--tag", choice.tag, "Choose the generation by its tag"));
   }
+  tagger.add_option("name", tag, "The tag, such as best")->required();
   inspect.add_flag("--quick", quick, "Do not read the rows to verify their checksums");
   exporter.add_option("table", table, "The table's name")->required();
   exporter
@@ -162,8 +170,9 @@ int run(int argc, char** argv) {
   if (server.parsed()) return serve(sw::start_server);
   if (top.parsed()) return sw::command::top(view);
   if (doctor.parsed()) return sw::command::doctor();
-  if (inspect.parsed()) return sw::command::inspect(folder, generation, !quick);
-  if (exporter.parsed()) return sw::command::export_table(folder, generation, table, output);
+  if (inspect.parsed()) return sw::command::inspect(choice, !quick);
+  if (tagger.parsed()) return sw::command::tag(choice, tag, removes_tag);
+  if (exporter.parsed()) return sw::command::export_table(choice, table, output);
   if (bench.parsed()) {
     sw::bench::run(bench_options);
     return 0;

@@ -79,11 +79,12 @@ class Screen {
     list(
         "WORKER                STATE   CALLS/S FAILS/S BYTES/S     P50     P99  OPEN RETRIES DELAY",
         activity.workers, [&](const WorkerActivity& worker) {
-          line(fmt::format("{:<22}{:<7}{:>8}{:>8}{:>8}{:>8}{:>8}{:>6}{:>8}{:>5.0f}%{}", worker.node,
-                           worker.state, brief(worker.calls), brief(worker.failures),
+          line(fmt::format("{:<22}{:<7}{:>8}{:>8}{:>8}{:>8}{:>8}{:>6}{:>8}{:>5.0f}%{}{}",
+                           worker.node, worker.state, brief(worker.calls), brief(worker.failures),
                            brief(worker.bytes), brief_time(worker.p50_seconds),
                            brief_time(worker.p99_seconds), worker.open_requests, worker.retries,
-                           100 * worker.barrier_delay, is_late(worker) ? "  late" : ""),
+                           100 * worker.barrier_delay, is_late(worker) ? "  late" : "",
+                           in_namespace(worker.name_space)),
                is_late(worker) || worker.state == "silent" || worker.state == "dead" ? warning
                                                                                      : plain);
         });
@@ -97,8 +98,11 @@ class Screen {
                 is_hottest || shard.state != "up" ? warning : plain);
          });
     std::ranges::stable_sort(activity.tables, std::greater(), &Load::work_rate);
-    list("TABLE                          REQS/S  KEYS/S BYTES/S    ROWS  STORED", activity.tables,
-         [&](const Load& load) { line(fmt::format("{:<28} {}", load.name, columns(load))); });
+    list(
+        "TABLE                          REQS/S  KEYS/S BYTES/S    ROWS  STORED", activity.tables,
+        [&](const Load& load) {
+          line(fmt::format("{:<28} {}{}", load.name, columns(load), in_namespace(load.name_space)));
+        });
     return std::exchange(text_, {});
   }
 
@@ -106,6 +110,10 @@ class Screen {
   static constexpr int plain = 0;
   static constexpr int bold = 1;
   static constexpr int warning = 33;
+
+  static std::string in_namespace(const std::string& name) {
+    return name.empty() ? "" : "  in " + name;
+  }
 
   static std::string columns(const Load& load) {
     return fmt::format("{:>8}{:>8}{:>8}{:>8}{:>8}", brief(load.requests), brief(load.keys),
@@ -160,6 +168,7 @@ Json json_of(const Load& load) {
             {"rows", load.rows},
             {"stored_bytes", load.stored_bytes}};
   if (!load.state.empty()) json["state"] = load.state;
+  if (load.state.empty()) json["namespace"] = load.name_space;
   return json;
 }
 
@@ -173,6 +182,7 @@ Json json_of(const Activity& activity) {
   for (const char* list : {"barriers", "workers", "shards", "tables"}) json[list] = Json::array();
   for (const wire::Survey::Barrier& barrier : now.barriers()) {
     json["barriers"].push_back({{"name", barrier.name()},
+                                {"namespace", barrier.name_space()},
                                 {"waited_seconds", static_cast<double>(barrier.waited_ns()) / 1e9},
                                 {"entered", barrier.entered()},
                                 {"expected", barrier.expected()},
@@ -181,6 +191,7 @@ Json json_of(const Activity& activity) {
   for (const WorkerActivity& worker : activity.workers) {
     json["workers"].push_back({{"name", worker.node},
                                {"state", worker.state},
+                               {"namespace", worker.name_space},
                                {"calls_per_second", worker.calls},
                                {"failures_per_second", worker.failures},
                                {"bytes_per_second", worker.bytes},

@@ -1,18 +1,21 @@
 """Reads ratings from a MovieLens file or a spreadsheet export, or generates synthetic ones."""
 
 import csv
+import functools
 import hashlib
 import io
 import itertools
 import json
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+import shardwire as sw
 
 # The accepted heading prefixes for the user, item and rating columns.
 HEADINGS = (("user", "customer"), ("movie", "item", "product"), ("rating", "score", "stars"))
@@ -54,7 +57,20 @@ def synthetic(count: int) -> Ratings:
     return Ratings(users, items, np.clip(np.round(3 + liking), 1, 5).astype(np.float32))
 
 
-def key_of(text: str) -> int:
+def xxh3_key(text: str) -> int:
+    return int(sw.keys_of([text])[0])
+
+
+def blake2b_key(text: str) -> int:
+    """The hash of checkpoints that this example saved before it used `keys_of`."""
+    digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
+
+
+HASHES = {"xxh3": xxh3_key, "blake2b": blake2b_key}
+
+
+def key_of(text: str, hash_text: Callable[[str], int] = xxh3_key) -> int:
     """A whole number is its own key. Other text is hashed."""
     if whole := WHOLE_NUMBER.fullmatch(text):
         number = int(re.sub(r"[^-\d]", "", whole[1]))
@@ -64,8 +80,7 @@ def key_of(text: str) -> int:
         raise ValueError(f"an id is missing: {text!r}")
     if re.fullmatch(r"\d[.,]\d+E\+\d+", text):
         raise ValueError(f"a spreadsheet has rounded the id {text}. Format its column as text")
-    digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "little", signed=True)
+    return hash_text(text)
 
 
 def score_of(text: str) -> float:
@@ -123,7 +138,8 @@ def find_table(text: str) -> tuple[Iterator[tuple[int, list[str]]], list[int]]:
     )
 
 
-def read(path: Path) -> Ratings:
+def read(path: Path, hash_name: str = "xxh3") -> Ratings:
+    cached_key_of = functools.cache(lambda text: key_of(text, HASHES[hash_name]))
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), "backslashreplace").replace("::", "\t")
     users, items, scores = array("q"), array("q"), array("f")
@@ -134,8 +150,8 @@ def read(path: Path) -> Ratings:
                 if len(cells) <= max(columns):
                     raise ValueError(f"it has {len(cells)} of {max(columns) + 1} columns")
                 user, item, score = (cells[column] for column in columns)
-                users.append(key_of(user))
-                items.append(key_of(item))
+                users.append(cached_key_of(user))
+                items.append(cached_key_of(item))
                 scores.append(score_of(score))
             except ValueError as error:
                 if headed_columns(cells) != columns:  # Concatenated files repeat the heading.

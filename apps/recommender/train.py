@@ -1,4 +1,4 @@
-"""Trains a recommender by matrix factorisation, with its embeddings in Shardwire.
+"""Trains a recommender whose embeddings are in Shardwire, and whose small dense part is not.
 
 Run it alone, or under `shardwire run`, torchrun, mpirun or srun. Its tables are synchronous, so
 any number of workers takes the same steps.
@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,14 +23,23 @@ from ratings import Ratings, RatingsError
 
 HELD_OUT = 10  # One rating in this many is held out for evaluation.
 PENALTY = 0.02
+HIDDEN_UNITS = 16
+DENSE_RATE = 0.001
 
 
 class Model(torch.nn.Module):
-    """Predicts the mean rating + user bias + item bias + the dot product of their vectors."""
+    """Predicts the mean rating + user bias + item bias + the dot product of their vectors.
 
-    def __init__(self, worker: sw.Worker, mean: float, dim: int, lr: float) -> None:
+    A dense network adds a correction, which starts as zero.
+    """
+
+    def __init__(self, worker: sw.Worker, dim: int, lr: float) -> None:
         super().__init__()
-        self.mean = mean
+        self.mean = 0.0
+        torch.manual_seed(0)  # All workers must start with the same dense weights.
+        last = torch.nn.Linear(HIDDEN_UNITS, 1, bias=False)
+        torch.nn.init.zeros_(last.weight)
+        self.dense = torch.nn.Sequential(torch.nn.Linear(dim, HIDDEN_UNITS), torch.nn.Tanh(), last)
         self.users, self.items = (
             sw.torch.Embedding(
                 worker.table(
@@ -47,7 +57,9 @@ class Model(torch.nn.Module):
         """The batch's squared errors and squared weights, each summed."""
         user = self.users(torch.from_numpy(batch.users))
         item = self.items(torch.from_numpy(batch.items))
-        guess = self.mean + user[:, 0] + item[:, 0] + (user[:, 1:] * item[:, 1:]).sum(dim=1)
+        products = user[:, 1:] * item[:, 1:]
+        guess = self.mean + user[:, 0] + item[:, 0] + products.sum(dim=1)
+        guess = guess + self.dense(products)[:, 0]
         errors = guess - torch.from_numpy(batch.scores)
         return errors.square().sum(), user.square().sum() + item.square().sum()
 
@@ -69,38 +81,51 @@ def report(worker: sw.Worker, line: str) -> None:
         print(line, flush=True)
 
 
-def resume(worker: sw.Worker, folder: Path, fingerprint: str) -> int:
-    """Loads the folder's checkpoint, if any, and returns the number of completed epochs."""
-    try:
-        blob = sw.Checkpoint(folder).blob
-    except sw.Error as error:
-        if error.code != "not_found":
-            raise
-        return 0
-    if fingerprint.encode() not in blob:
-        sys.exit(f"{folder} holds a model trained on other ratings. Pass another --checkpoint")
-    if worker.rank == 0:
-        worker.load(folder)
-    worker.barrier("loaded")
-    epochs: int = json.loads(blob)["epochs"]
-    report(worker, f"resumed from {folder} after epoch {epochs}")
-    return epochs
+def sum_gradients(worker: sw.Worker, module: torch.nn.Module) -> None:
+    """Gives every worker the whole batch's gradients, as a synchronous table gets them."""
+    gradients = [weight.grad for weight in module.parameters() if weight.grad is not None]
+    for summing in [worker.world.all_reduce_async(gradient) for gradient in gradients]:
+        summing.wait()
+
+
+def progress_of(loaded: sw.Loaded) -> dict[str, Any]:
+    """Earlier versions of this example had no dense part, and kept their progress in the blob."""
+    if loaded.blob.startswith(b'{"epochs"'):
+        return {**json.loads(loaded.blob), "hash": "blake2b"}
+    progress: dict[str, Any] = (loaded.state or {}).get("progress", {"hash": "xxh3", "ratings": ""})
+    return progress
 
 
 def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None:
+    model = Model(worker, options.dim, options.lr)
+    optimizer = sw.torch.Optimizer(model)
+    dense_optimizer = torch.optim.Adam(model.dense.parameters(), lr=DENSE_RATE)
+    progress: dict[str, Any] = {"epochs": 0, "hash": "xxh3", "ratings": data.fingerprint()}
+
+    if options.checkpoint and (loaded := worker.resume(options.checkpoint)):
+        progress = progress_of(loaded)
+        if options.ratings and progress["hash"] != "xxh3":
+            data = ratings.read(options.ratings, progress["hash"])
+        if progress["ratings"] != data.fingerprint():
+            sys.exit(
+                f"{options.checkpoint} holds a model trained on other ratings. "
+                "Pass another --checkpoint"
+            )
+        if loaded.state:
+            model.dense.load_state_dict(loaded.state["dense"])
+            dense_optimizer.load_state_dict(loaded.state["dense_optimizer"])
+        report(worker, f"resumed from {options.checkpoint} after epoch {progress['epochs']}")
+
     order = np.random.default_rng(0).permutation(len(data))
     cut = len(data) // HELD_OUT
     held_out, training = data[order[:cut]], data[order[cut:]]
-    model = Model(worker, float(training.scores.mean()), options.dim, options.lr)
-    optimizer = sw.torch.Optimizer(model)
+    model.mean = float(training.scores.mean())
     baseline = math.sqrt(np.square(held_out.scores - model.mean).mean())
     report(
         worker, f"{worker.size} worker(s); guessing the mean has a held-out RMSE of {baseline:.4f}"
     )
 
-    fingerprint = data.fingerprint()
-    done = resume(worker, options.checkpoint, fingerprint) if options.checkpoint else 0
-    for epoch in range(done + 1, options.epochs + 1):
+    for epoch in range(progress["epochs"] + 1, options.epochs + 1):
         started = reported = time.monotonic()
         shuffled = training[np.random.default_rng(epoch).permutation(len(training))]
         model.train()
@@ -108,7 +133,10 @@ def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None
         for step, batch in enumerate(own_batches(worker, shuffled, options.batch), 1):
             errors, weights = model(batch)
             (errors + PENALTY * weights).backward()
+            sum_gradients(worker, model.dense)
             optimizer.step()
+            dense_optimizer.step()
+            dense_optimizer.zero_grad()
             seen_errors += errors.item()
             if time.monotonic() > reported + 5:
                 reported = time.monotonic()
@@ -124,10 +152,12 @@ def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None
             f"held-out RMSE {root_mean(worker, unseen_errors, len(held_out)):.4f}"
         )
         if options.checkpoint:
-            if worker.rank == 0:
-                blob = json.dumps({"epochs": epoch, "ratings": fingerprint})
-                worker.save(options.checkpoint, blob=blob.encode())
-            worker.barrier("saved")
+            state = {
+                "progress": {**progress, "epochs": epoch},
+                "dense": model.dense.state_dict(),
+                "dense_optimizer": dense_optimizer.state_dict(),
+            }
+            worker.checkpoint(options.checkpoint, state=state)
         report(worker, f"{summary}, {time.monotonic() - started:.1f} s")
 
 

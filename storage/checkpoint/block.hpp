@@ -5,6 +5,9 @@
 
 namespace shardwire {
 
+/// A stream has a checksum for each page of this size.
+inline constexpr std::uint64_t checksum_page_bytes = 4096;
+
 /// Describes a snapshot of the rows and erased keys in one scan range, which starts at `position`
 /// and lies within one partition. The `_at` fields are positions of arrays in the layer.
 struct Block {

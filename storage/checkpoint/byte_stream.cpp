@@ -6,19 +6,20 @@
 #include <cstring>
 
 #include "proto/failure.hpp"
+#include "storage/checkpoint/block.hpp"
 #include "storage/memory/paging.hpp"
 #include "storage/schema/partitioner.hpp"
 
 namespace shardwire {
 namespace {
 
-constexpr std::uint64_t checksum_page_bytes = 4096;
+constexpr std::uint64_t newest_format = 2;
 // `verify` waits for this many pages at a time, and checksums them while the kernel reads ahead.
 constexpr std::uint64_t awaited_pages = 512;
 
 struct StreamHeader {
   std::array<char, 8> magic{'S', 'H', 'R', 'D', 'W', 'I', 'R', 'E'};
-  std::uint64_t version = 1;
+  std::uint64_t format = 1;
 };
 
 struct StreamTrailer {
@@ -40,7 +41,9 @@ std::uint64_t page_sum(std::span<const std::byte> bytes, std::uint64_t id, std::
 
 }  // namespace
 
-WriteStream::WriteStream(std::uint64_t id) : id_(id) { write(StreamHeader()); }
+WriteStream::WriteStream(std::uint64_t id, std::uint64_t format) : id_(id) {
+  write(StreamHeader{.format = format});
+}
 
 std::byte* WriteStream::add(std::size_t size) {
   const std::span<std::byte> room = heap_->grow_by((size + 7) / 8 * 8);
@@ -91,13 +94,13 @@ Result<ReadStream> ReadStream::open(Bytes bytes) try {
   await_pages(all.first(sizeof(StreamHeader))).value();
   await_pages(all.last(sizeof(StreamTrailer))).value();
 
-  const StreamHeader ours;
   const StreamHeader& header = bytes.span_of<const StreamHeader>().front();
-  if (header.magic != ours.magic) fail(Code::damaged, "it lacks the SHRDWIRE file header");
-  if (header.version != ours.version) {
-    fail(header.version > ours.version ? Code::unsupported : Code::damaged,
-         "it has format version {}, and this Shardwire reads version {}", header.version,
-         ours.version);
+  if (header.magic != StreamHeader().magic)
+    fail(Code::damaged, "it lacks the SHRDWIRE file header");
+  if (header.format == 0 || header.format > newest_format) {
+    fail(header.format == 0 ? Code::damaged : Code::unsupported,
+         "it has format version {}, and this Shardwire reads versions 1 to {}", header.format,
+         newest_format);
   }
   StreamTrailer trailer{};
   std::memcpy(&trailer, all.last(sizeof trailer).data(), sizeof trailer);

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "proto/failure.hpp"
-#include "storage/checkpoint/layer.hpp"
+#include "storage/checkpoint/checkpoint_file.hpp"
 
 namespace shardwire {
 namespace {
@@ -15,8 +15,11 @@ using Sizes = std::map<std::string, std::uint64_t>;
 constexpr const char* manifest_name = "manifest";
 constexpr const char* draft_name = "manifest.draft";
 
-bool is_layer(const std::string& name) {
-  const char* pattern = "generation-+([0-9]).shard-+([0-9]).+([0-9a-f]).rows";
+// Bounds the messages of a save. A table that needs an older layer is saved in full.
+constexpr std::ptrdiff_t max_usable_layers = 256;
+
+bool is_layer_or_state(const std::string& name) {
+  const char* pattern = "generation-+([0-9]).@(shard-+([0-9]).+([0-9a-f]).rows|+([0-9a-f]).state)";
   return fnmatch(pattern, name.c_str(), FNM_EXTMATCH) == 0;
 }
 
@@ -36,10 +39,14 @@ Disk::Path layer_path(const Disk::Path& folder, std::size_t shard,
          fmt::format("generation-{}.shard-{}.{:016x}.rows", layer.generation(), shard, layer.id());
 }
 
+Disk::Path state_path(const Disk::Path& folder, const wire::Generation::Layer& file) {
+  return folder / fmt::format("generation-{}.{:016x}.state", file.generation(), file.id());
+}
+
 wire::Manifest read_manifest(Disk& disk, const Disk::Path& folder) {
   // A folder gets a manifest before any layer, so layers without one mean that it was lost.
   const auto is_ours = [](const auto& file) {
-    return file.first == manifest_name || is_layer(file.first);
+    return file.first == manifest_name || is_layer_or_state(file.first);
   };
   wire::Manifest manifest;
   if (std::ranges::none_of(disk.list(folder), is_ours)) return manifest;
@@ -50,17 +57,6 @@ wire::Manifest read_manifest(Disk& disk, const Disk::Path& folder) {
     throw Error(about_file(path, {Code::damaged, "it cannot be parsed"}));
   }
   return manifest;
-}
-
-const wire::Generation& choose_generation(const wire::Manifest& manifest, const Disk::Path& folder,
-                                          std::optional<std::uint64_t> number) {
-  const auto& all = manifest.generations();
-  if (all.empty()) fail(Code::not_found, "there is no checkpoint in {:?}", folder.native());
-  if (!number) return *all.rbegin();
-  const auto found = std::ranges::find(all, *number, &wire::Generation::number);
-  if (found != all.end()) return *found;
-  fail(Code::not_found, "{:?} has generations {} to {}, not {}", folder.native(),
-       all.begin()->number(), all.rbegin()->number(), *number);
 }
 
 LockedFolder::LockedFolder(Disk& disk, Disk::Path folder)
@@ -76,16 +72,25 @@ LockedFolder::LockedFolder(Disk& disk, Disk::Path folder)
   if (manifest_.generations().empty()) write_manifest(manifest_);
 }
 
-wire::Generation LockedFolder::newest() const {
-  if (manifest_.generations().empty()) return {};
-  wire::Generation generation = *manifest_.generations().rbegin();
+std::vector<wire::Generation::Shard> LockedFolder::usable_layers() const {
   const Sizes files = disk_.list(folder_);
-  for (int shard = 0; shard < generation.shards_size(); ++shard) {
-    auto& layers = *generation.mutable_shards(shard)->mutable_layers();
-    if (!std::ranges::all_of(layers, [&](const auto& layer) { return holds(files, shard, layer); }))
-      layers.Clear();
+  std::vector<std::map<std::uint64_t, wire::Generation::Layer>> by_number;
+  for (const wire::Generation& generation : manifest_.generations()) {
+    by_number.resize(std::max<std::size_t>(by_number.size(), generation.shards_size()));
+    for (int shard = 0; shard < generation.shards_size(); ++shard) {
+      for (const wire::Generation::Layer& layer : generation.shards(shard).layers()) {
+        if (holds(files, shard, layer)) by_number[shard][layer.generation()] = layer;
+      }
+    }
   }
-  return generation;
+  std::vector<wire::Generation::Shard> shards(by_number.size());
+  for (std::size_t shard = 0; shard < shards.size(); ++shard) {
+    const auto& all = by_number[shard];
+    for (auto it = std::prev(all.end(), std::min(std::ssize(all), max_usable_layers));
+         it != all.end(); ++it)
+      *shards[shard].add_layers() = it->second;
+  }
+  return shards;
 }
 
 void LockedFolder::publish(const wire::Generation& generation, int keep) {
@@ -98,10 +103,8 @@ void LockedFolder::publish(const wire::Generation& generation, int keep) {
     }
   }
   wire::Manifest manifest = manifest_;
-  *manifest.add_generations() = generation;
-  manifest.mutable_generations()->DeleteSubrange(
-      0, std::max(manifest.generations_size() - std::max(keep, 1), 0));
-  write_manifest(manifest);
+  add_generation(manifest, generation, keep);
+  write_manifest(std::move(manifest));
 }
 
 // Rereads and syncs the manifest first, because a `publish` that failed may still have replaced it.
@@ -110,19 +113,20 @@ void LockedFolder::sweep() {
   disk_.sync_folder(folder_);
   std::set<std::string> listed;
   for (const wire::Generation& generation : manifest_.generations()) {
+    if (generation.has_state()) listed.insert(state_path("", generation.state().file()));
     for (int shard = 0; shard < generation.shards_size(); ++shard) {
       for (const wire::Generation::Layer& layer : generation.shards(shard).layers())
         listed.insert(layer_path("", shard, layer));
     }
   }
   for (const auto& [name, size] : disk_.list(folder_)) {
-    if (name == draft_name || (is_layer(name) && !listed.contains(name)))
+    if (name == draft_name || (is_layer_or_state(name) && !listed.contains(name)))
       disk_.remove(folder_ / name);
   }
 }
 
-void LockedFolder::write_manifest(const wire::Manifest& manifest) {
-  WriteStream stream;
+void LockedFolder::write_manifest(wire::Manifest manifest) {
+  WriteStream stream(0, format_of(manifest));
   stream.write_array<char>(manifest.SerializeAsString());
   const auto draft = disk_.create(folder_ / draft_name);
   draft->append(stream.finish().span());
@@ -133,6 +137,7 @@ void LockedFolder::write_manifest(const wire::Manifest& manifest) {
   } catch (const Error& error) {
     throw Error({error.status().code(), error.status().message(), !manifest.generations().empty()});
   }
+  manifest_ = std::move(manifest);
 }
 
 }  // namespace shardwire

@@ -1,17 +1,15 @@
-// A checkpoint's folder holds layers, and a manifest that lists its generations. A save writes and
-// syncs new layers, and then replaces the manifest by a rename, which commits the generation
-// atomically. The functions that take a `Disk` block, and throw `Error`.
+// A checkpoint's folder holds layers, state files, and a manifest that lists its generations. A
+// save writes and syncs new files, and then replaces the manifest by a rename, which commits the
+// generation atomically. The functions that take a `Disk` block, and throw `Error`.
 #pragma once
 
-#include <shardwire/checkpoint.pb.h>
-
-#include <optional>
-
 #include "storage/checkpoint/disk.hpp"
+#include "storage/checkpoint/manifest.hpp"
 
 namespace shardwire {
 
-/// After this many layers a shard writes a full one, which bounds lookups and frees old layers.
+/// A table that is spread over this many layers is saved in full, which bounds lookups and frees
+/// old layers.
 inline constexpr int max_layers = 32;
 inline constexpr std::size_t max_blob_bytes = std::size_t{1} << 20U;
 inline constexpr int max_kept_generations = 1000;
@@ -19,32 +17,31 @@ inline constexpr int max_kept_generations = 1000;
 Disk::Path manifest_path(const Disk::Path& folder);
 Disk::Path layer_path(const Disk::Path& folder, std::size_t shard,
                       const wire::Generation::Layer& layer);
+Disk::Path state_path(const Disk::Path& folder, const wire::Generation::Layer& file);
 
 /// The manifest is empty if no save has finished in `folder`.
 wire::Manifest read_manifest(Disk& disk, const Disk::Path& folder);
 
-/// Generation `number`, or by default the newest. Throws `not_found`.
-const wire::Generation& choose_generation(const wire::Manifest& manifest, const Disk::Path& folder,
-                                          std::optional<std::uint64_t> number);
-
-/// A checkpoint folder that is locked for one save.
+/// A checkpoint folder that is locked for one save, or to change its tags.
 class LockedFolder {
  public:
   /// Creates the folder if needed, locks it, and calls `sweep`.
   LockedFolder(Disk& disk, Disk::Path folder);
 
-  /// The newest generation, or an empty one. A shard that is missing a file is given no layers.
-  wire::Generation newest() const;
+  const Disk::Path& path() const { return folder_; }
+  const wire::Manifest& manifest() const { return manifest_; }
+  /// For each shard, the listed layers whose files exist with the right size, the oldest first.
+  std::vector<wire::Generation::Shard> usable_layers() const;
 
-  /// Commits `generation`, whose layers must be synced. Keeps the newest `keep` generations.
+  /// Commits `generation`, whose files must be synced, as `add_generation` describes.
   void publish(const wire::Generation& generation, int keep);
+  /// Replaces the manifest atomically.
+  void write_manifest(wire::Manifest manifest);
 
-  /// Removes the layers that no generation lists: pruned ones, and those of failed saves.
+  /// Removes the files that no generation lists: pruned ones, and those of failed saves.
   void sweep();
 
  private:
-  void write_manifest(const wire::Manifest& manifest);
-
   Disk& disk_;
   Disk::Path folder_;
   std::shared_ptr<void> lock_;

@@ -22,16 +22,24 @@ Generation::Generation(Disk::Path folder, wire::Generation entry)
   }
 }
 
-void Generation::open(Disk& disk, std::size_t shard) {
+void Generation::open(Disk& disk, std::size_t shard, ReadAhead read_ahead) {
   if (!layers_[shard].empty()) return;
   for (const wire::Generation::Layer& layer : entry_.shards(static_cast<int>(shard)).layers())
-    layers_[shard].emplace_back(disk, layer_path(folder_, shard, layer), layer);
+    layers_[shard].emplace_back(disk, layer_path(folder_, shard, layer), layer, read_ahead);
 }
 
-std::span<const Layer> Generation::layers_of(const std::string& table, std::size_t shard) const {
-  const std::span all = layers_[shard];
-  for (std::size_t first = all.size(); first > 0; --first) {
-    if (all[first - 1].table(table).whole()) return all.subspan(first - 1);
+void Generation::open_state(Disk& disk) {
+  if (entry_.has_state()) state_.emplace(disk, folder_, entry_.state());
+}
+
+std::vector<const Layer*> Generation::layers_of(const std::string& table, std::size_t shard) const {
+  std::vector<const Layer*> chain;
+  std::uint64_t base = 0;
+  for (auto layer = layers_[shard].rbegin(); layer != layers_[shard].rend(); ++layer) {
+    if (base != 0 && layer->id() != base) continue;
+    chain.insert(chain.begin(), &*layer);
+    if (layer->table(table).whole()) return chain;
+    base = layer->table(table).base();
   }
   throw Error(about_file(manifest_path(folder_),
                          failure(Code::damaged, "no layer holds all of table {:?}", table)));

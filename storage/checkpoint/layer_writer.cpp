@@ -20,9 +20,10 @@ void build_index(const Block& block, std::span<const Key> keys, std::span<std::u
 
 }  // namespace
 
-void LayerWriter::begin(RowTable& table, bool on_last_layer) {
-  whole_ = !on_last_layer || table.changes() == nullptr;
-  if (whole_) table.track_changes();
+void LayerWriter::begin(RowTable& table, SavedAs saved_as, std::uint64_t base) {
+  saved_as_ = std::move(saved_as);
+  base_ = table.changes() == nullptr ? 0 : base;
+  if (is_whole()) table.track_changes();
   position_ = 0;
   rows_ = 0;
   blocks_.clear();
@@ -30,7 +31,7 @@ void LayerWriter::begin(RowTable& table, bool on_last_layer) {
 
 bool LayerWriter::write_next(RowTable& table) {
   // If the record of changes is gone, as after a clear, start again and write all rows.
-  if (!whole_ && table.changes() == nullptr) begin(table, false);
+  if (!is_whole() && table.changes() == nullptr) begin(table, saved_as_, 0);
   const ScanPosition end = table.partitioner().end();
   for (std::size_t seen = 0; position_ < end;) {
     if (stream_.held() >= piece_bytes || seen >= piece_keys) return false;
@@ -41,8 +42,9 @@ bool LayerWriter::write_next(RowTable& table) {
     write_block(table, range);
   }
   wire::Contents::Table& entry = *contents_.add_tables();
-  entry.set_name(table.definition().name);
-  entry.set_whole(whole_);
+  entry.set_name(saved_as_.name);
+  entry.set_whole(is_whole());
+  entry.set_base(base_);
   entry.set_blocks_at(stream_.write_array<Block>(blocks_));
   entry.set_blocks(blocks_.size());
   return true;
@@ -52,7 +54,7 @@ bool LayerWriter::write_next(RowTable& table) {
 // atomically. Later changes to that range go into the next save.
 void LayerWriter::write_block(RowTable& table, ScanRange& range) {
   auto& [first, next, keys, ids] = range;
-  if (!whole_) {
+  if (!is_whole()) {
     Changes& changes = *table.changes();
     std::size_t kept = 0;
     for (std::size_t i = 0; i < ids.size(); ++i) {
@@ -77,13 +79,10 @@ void LayerWriter::write_block(RowTable& table, ScanRange& range) {
   View<float> states;
   std::tie(block.index_at, index) = stream_.add_array<std::uint32_t>(block.index_size());
   std::tie(block.rows_at, rows) = stream_.add_array<float>(ids.size() * table.definition().dim);
-  std::tie(block.states_at, states) = stream_.add_array<float>(ids.size() * table.state_width());
+  std::tie(block.states_at, states) = stream_.add_array<float>(
+      saved_as_.with_optimizer_state ? ids.size() * table.state_width() : 0);
   build_index(block, keys, index.span());
   table.copy_out(ids, rows.span(), states.span());
-}
-
-bool LayerWriter::is_whole() const {
-  return std::ranges::all_of(contents_.tables(), &wire::Contents::Table::whole);
 }
 
 Bytes LayerWriter::drain() { return stream_.held() >= piece_bytes ? stream_.drain() : Bytes(); }

@@ -8,23 +8,30 @@
 
 namespace shardwire {
 
+/// How one table is written to a layer.
+struct SavedAs {
+  std::string name;
+  bool with_optimizer_state = true;
+  bool operator==(const SavedAs&) const = default;
+};
+
 /// Serializes one shard's layer in small steps, between which the tables may change. It does no
 /// file I/O. Methods throw std::bad_alloc.
 class LayerWriter {
  public:
   explicit LayerWriter(std::uint64_t id) : stream_(id) {}
 
-  /// Starts writing `table`, and abandons any unfinished table. `on_last_layer` allows an
-  /// incremental write: the table's recorded changes are relative to the previous layer.
-  void begin(RowTable& table, bool on_last_layer);
+  /// Starts writing `table`, and abandons any unfinished table. Unless `base` is 0, it is the id
+  /// of the layer that the table's recorded changes are relative to, and only those are written.
+  void begin(RowTable& table, SavedAs saved_as, std::uint64_t base);
 
   /// Copies about 1 MiB more of the table given to `begin`. Returns true when that is finished.
   bool write_next(RowTable& table);
 
   /// How many rows the table has in the checkpoint, once it is finished.
   std::uint64_t rows() const { return rows_; }
-  /// Whether no finished table needs an earlier layer.
-  bool is_whole() const;
+  /// Whether the finished table needs no earlier layer.
+  bool is_whole() const { return base_ == 0; }
 
   /// The file's next bytes, or none until about 1 MiB is buffered.
   Bytes drain();
@@ -37,7 +44,8 @@ class LayerWriter {
   WriteStream stream_;
   wire::Contents contents_;
 
-  bool whole_ = true;
+  SavedAs saved_as_;
+  std::uint64_t base_ = 0;
   ScanPosition position_ = 0;
   std::uint64_t rows_ = 0;
   std::vector<Block> blocks_;

@@ -1,5 +1,6 @@
 #include "storage/checkpoint/layered_table.hpp"
 
+#include "storage/kernels/row_kernels.hpp"
 #include "storage/memory/paging.hpp"
 
 namespace shardwire {
@@ -7,6 +8,8 @@ namespace {
 
 constexpr std::size_t group_keys = 64;
 constexpr std::size_t rows_ahead = 8;
+constexpr std::size_t pooled_floats = std::size_t{1}
+                                      << 18U;  // Rows are pooled in groups this large.
 
 /// The last block that starts at or before `position`, or else the first. A branch-free search.
 const Block& block_of(std::span<const Block> blocks, ScanPosition position) {
@@ -24,8 +27,8 @@ LayeredTable::LayeredTable(std::shared_ptr<const Generation> generation, int num
       partitioner_(definition().routing, generation_->entry().partitions()),
       parts_(generation_->shards()) {
   for (std::size_t shard = 0; shard < parts_.size(); ++shard) {
-    for (const Layer& layer : generation_->layers_of(definition().name, shard))
-      parts_[shard].push_back({&layer, &layer.table(definition().name)});
+    for (const Layer* layer : generation_->layers_of(definition().name, shard))
+      parts_[shard].push_back({layer, &layer->table(definition().name)});
   }
 }
 
@@ -91,13 +94,41 @@ void LayeredTable::pull(std::span<const Key> keys, std::span<float> rows,
   }
 }
 
-RowBatch LayeredTable::rows_of(std::span<const Part> parts, const Block& block) const {
+void LayeredTable::pull_bags(const Bags& bags, std::span<float> vectors) const {
+  const std::size_t dim = definition().dim;
+  const auto start_of = [&](std::size_t bag) {
+    return bag < bags.offsets.size() ? bags.offsets[bag] : bags.keys.size();
+  };
+  std::vector<std::uint32_t> ends;
+  std::vector<float> rows;
+  for (std::size_t first = 0; first < bags.offsets.size(); first += ends.size()) {
+    const std::size_t start = start_of(first);
+    ends.clear();
+    do {
+      ends.push_back(static_cast<std::uint32_t>(start_of(first + ends.size() + 1) - start));
+    } while (first + ends.size() < bags.offsets.size() && ends.back() * dim < pooled_floats);
+    rows.resize(ends.back() * dim);
+    pull(bags.keys.subspan(start, ends.back()), rows, {});
+    const auto weights =
+        bags.weights.empty() ? bags.weights : bags.weights.subspan(start, ends.back());
+    pool_rows({ends, {}, weights}, dim, rows.data(), &vectors[first * dim]);
+  }
+  for (std::size_t bag = 0; bags.pooling == Pooling::mean && bag < bags.offsets.size(); ++bag) {
+    const std::size_t size = std::max<std::size_t>(start_of(bag + 1) - start_of(bag), 1);
+    for (float& value : vectors.subspan(bag * dim, dim)) value *= 1 / static_cast<float>(size);
+  }
+}
+
+RowBatch LayeredTable::rows_of(std::span<const Part> parts, const Block& block,
+                               bool with_state) const {
   const Layer& layer = *parts.front().layer;
   const std::size_t dim = definition().dim;
   const auto keys = layer.array<Key>(block.keys_at, block.rows);
   const auto rows = layer.array<float>(block.rows_at, block.rows * dim);
-  if (parts.size() == 1) return {layer.view(keys), layer.view(rows)};
+  const std::size_t state_floats = with_state ? optimizer_state_width(definition()) : 0;
+  if (parts.size() == 1 && state_floats == 0) return {layer.view(keys), layer.view(rows)};
 
+  const auto states = layer.array<float>(block.states_at, block.rows * state_floats);
   std::vector<Search> searches;
   searches.reserve(keys.size());
   for (const Key key : keys) searches.push_back({searches.size(), key, hash_key(key)});
@@ -105,14 +136,16 @@ RowBatch LayeredTable::rows_of(std::span<const Part> parts, const Block& block) 
   find(parts.subspan(1), searches, newer);
 
   const View<Key> kept_keys = allocate<Key>(keys.size());
-  const View<float> kept_rows = allocate<float>(rows.size());
+  const View<float> kept_rows = allocate<float>(rows.size() + states.size());
+  const std::size_t width = dim + state_floats;
   std::size_t kept = 0;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (newer[i].layer != nullptr) continue;
     kept_keys.data()[kept] = keys[i];
-    std::copy_n(&rows[i * dim], dim, kept_rows.data() + (kept++ * dim));
+    float* state = std::copy_n(&rows[i * dim], dim, kept_rows.data() + (kept++ * width));
+    std::ranges::copy(states.subspan(i * state_floats, state_floats), state);
   }
-  return {kept_keys.slice(0, kept), kept_rows.slice(0, kept * dim)};
+  return {kept_keys.slice(0, kept), kept_rows.slice(0, kept * width)};
 }
 
 }  // namespace shardwire

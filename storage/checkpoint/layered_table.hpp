@@ -13,8 +13,13 @@ class LayeredTable {
 
   const TableDefinition& definition() const { return generation_->definitions()[number_]; }
   std::uint64_t count() const { return generation_->entry().tables(number_).rows(); }
+  bool lacks_optimizer_state() const {
+    return generation_->entry().tables(number_).lacks_optimizer_state();
+  }
 
   void pull(std::span<const Key> keys, std::span<float> rows, std::span<std::uint8_t> found) const;
+  /// The bags must be valid.
+  void pull_bags(const Bags& bags, std::span<float> vectors) const;
 
   /// One layer's part of the table.
   struct Part {
@@ -29,7 +34,7 @@ class LayeredTable {
   const std::vector<std::vector<Part>>& parts() const { return parts_; }
 
   /// The rows of a block of `parts.front()` that no later part replaces or erases.
-  RowBatch rows_of(std::span<const Part> parts, const Block& block) const;
+  RowBatch rows_of(std::span<const Part> parts, const Block& block, bool with_state) const;
 
  private:
   struct Entry {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "storage/checkpoint/generation.hpp"
-#include "storage/table/row_table.hpp"
+#include "storage/checkpoint/layer_writer.hpp"
 
 namespace shardwire {
 
@@ -16,22 +16,28 @@ class ShardRestore {
     std::uint32_t shard;
     std::uint32_t shards;
     std::uint32_t partitions;
+    /// Some saved tables are not wanted, so only the pages of the others are read and verified.
+    bool is_partial = false;
   };
 
   /// Once another thread sets `stop`, methods soon throw `cancelled`.
   ShardRestore(Disk& disk, Generation generation, Target target, const std::atomic<bool>& stop)
       : disk_(disk), generation_(std::move(generation)), target_(target), stop_(stop) {}
 
-  /// Verifies all that `fill` would read for a table of this definition.
-  void verify(const TableDefinition& definition);
+  /// Verifies all that `fill` or `merge` would read for a table of this definition.
+  void verify(const TableDefinition& definition, const SavedAs& source);
 
-  /// Fills an empty table with this shard's rows from the saved table of the same name.
-  void fill(RowTable& table);
+  /// Fills an empty table with this shard's rows from the saved table `source`.
+  void fill(RowTable& table, const SavedAs& source);
+  /// As `fill`, but the table's rows under keys that `source` lacks stay as they are.
+  void merge(RowTable& table, const SavedAs& source);
 
-  /// Opens the layers that this shard must verify in full. Each layer is assigned to one shard.
-  void open_own_layers();
-  /// Needs `open_own_layers` first. Never throws, and may run concurrently with other methods.
+  /// Opens the state file on shard 0, and the layers that this shard must verify in full. Unless
+  /// the load is partial, each layer is assigned to one shard.
+  void open_own_files();
+  /// Needs `open_own_files` first. Never throws, and may run concurrently with other methods.
   Status verify_own_layers() const;
+  const std::optional<StateFile>& state() const { return generation_.state(); }
 
  private:
   /// A block's verified arrays.
@@ -39,8 +45,8 @@ class ShardRestore {
     std::span<const Key> keys;
     std::span<const Key> erased;
     const float* rows;
-    const float* states;
-    bool is_first_layer;
+    const float* states;  // Null if they are not wanted.
+    std::size_t depth;    // How many of the table's layers come before this block's.
     /// Set if all the keys belong to this shard.
     std::optional<std::uint32_t> partition;
     std::size_t partition_rows;  // How many rows of that partition the layer has.
@@ -48,9 +54,11 @@ class ShardRestore {
 
   using Visit = std::function<void(const Arrays&)>;
 
-  void each_block(const TableDefinition& definition, const Visit& visit);
-  void each_block_of(const Layer& layer, const TableDefinition& definition, bool routed_alike,
-                     const Visit& visit) const;
+  void each_block(const TableDefinition& definition, const SavedAs& source, const Visit& visit);
+  std::span<const Block> blocks_of(const Layer& layer, const std::string& table) const;
+  /// Restores the block's rows that belong to this shard, and that `is_wanted` accepts.
+  void restore_some(RowTable& table, const Arrays& block, bool are_new,
+                    const std::function<bool(Key)>& is_wanted) const;
 
   Disk& disk_;
   Generation generation_;
@@ -58,7 +66,8 @@ class ShardRestore {
   const std::atomic<bool>& stop_;
 };
 
-/// Fails with `conflict` unless `table` can hold the rows and optimizer state of `saved`.
-Status check_fit(const TableDefinition& saved, const TableDefinition& table);
+/// Fails with `conflict` unless `table` can hold the rows of `saved`, and if wanted their state.
+Status check_fit(const TableDefinition& saved, const TableDefinition& table,
+                 bool with_optimizer_state);
 
 }  // namespace shardwire

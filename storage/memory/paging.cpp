@@ -49,6 +49,10 @@ void expect_one_pass(std::span<const std::byte> mapping) {
     madvise(page_of(mapping.data()), mapping.size(), advice);
 }
 
+void expect_random_reads(std::span<const std::byte> mapping) {
+  madvise(page_of(mapping.data()), mapping.size(), MADV_RANDOM);
+}
+
 Status await_pages(std::span<const std::byte> range) {
   if (range.empty()) return {};
   std::byte* first = page_of(range.data());

@@ -18,6 +18,9 @@ void request_pages(std::span<const std::span<const std::byte>> ranges);
 /// Asks for aggressive read-ahead in a mapping that is about to be read sequentially.
 void expect_one_pass(std::span<const std::byte> mapping);
 
+/// Turns read-ahead off in a mapping of which only a small part may be read.
+void expect_random_reads(std::span<const std::byte> mapping);
+
 /// Waits until the pages under `range` are in memory. An I/O error or a truncated file gives a
 /// failure here, whereas touching the page would raise SIGBUS.
 Status await_pages(std::span<const std::byte> range);

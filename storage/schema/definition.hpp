@@ -14,6 +14,7 @@ class TableDefinition;
 
 inline constexpr std::size_t max_name_bytes = 255;
 inline constexpr std::size_t max_dim = 65'536;
+inline constexpr std::size_t max_tables = 4096;
 
 /// `kind` says what is being named, such as "table".
 Status validate_name(std::string_view kind, std::string_view name);

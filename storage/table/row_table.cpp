@@ -29,7 +29,19 @@ RowIds ids_for(const TableDefinition& definition, std::uint32_t partitions) {
   return {partitions, static_cast<RowId>(run)};
 }
 
+void assign_with_state(ScatteredRows rows, ScatteredRows states, BatchRows<const float> values) {
+  for (std::size_t i = 0; i < rows.at.size(); ++i) {
+    const float* row = values.row(i, rows.width + states.width);
+    std::copy_n(row, rows.width, rows.at[i]);
+    if (states.width != 0) std::copy_n(row + rows.width, states.width, states.at[i]);
+  }
+}
+
 }  // namespace
+
+std::size_t optimizer_state_width(const TableDefinition& definition) {
+  return state_width(definition.optimizer, definition.dim);
+}
 
 RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder,
                    UpdateRule rule)
@@ -39,8 +51,7 @@ RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, const s
           XXH3_64bits_withSeed(definition_.name.data(), definition_.name.size(), definition_.seed)),
       index_(Partitioner(definition_.routing, partitions)),
       rows_(definition_.dim, folder_for(definition_, folder)),
-      states_(shardwire::state_width(definition_.optimizer, definition_.dim),
-              folder_for(definition_, folder)),
+      states_(optimizer_state_width(definition_), folder_for(definition_, folder)),
       row_ids_(ids_for(definition_, partitions)) {
   rows_.extend_to(0);
 }
@@ -70,8 +81,9 @@ Status RowTable::apply(const Write& write, Read after) {
   const bool erases = write.kind == Write::Kind::erase;
   if (Status status = locate(write.keys, !erases, after.found); !status.ok()) return status;
   const ScatteredRows rows = address(rows_, row_addresses_);
-  const ScatteredRows states =
-      write.kind == Write::Kind::update ? address(states_, state_addresses_) : ScatteredRows();
+  const bool uses_state =
+      write.kind == Write::Kind::update || write.kind == Write::Kind::put_with_state;
+  const ScatteredRows states = uses_state ? address(states_, state_addresses_) : ScatteredRows();
   const Pager::Visit visit(pager(), rows, states);
   if (changes_) changes_->mark(ids_);
   const BatchRows<const float> values{write.values.data(), write.slots};
@@ -79,6 +91,8 @@ Status RowTable::apply(const Write& write, Read after) {
     for (const Key key : write.keys) erase(key);
   } else if (write.kind == Write::Kind::put) {
     assign_rows(rows, values);
+  } else if (write.kind == Write::Kind::put_with_state) {
+    assign_with_state(rows, states, values);
   } else if (write.kind == Write::Kind::add) {
     add_to_rows(rows, values);
   } else if (Status status = optimize(rows, states, values, write.step); !status.ok()) {
@@ -100,8 +114,9 @@ Status RowTable::optimize(ScatteredRows rows, ScatteredRows states,
   }
 }
 
-RowBatch RowTable::scan(ScanPosition& position) {
-  const std::size_t wanted = (scanned_bytes / (sizeof(Key) + (rows_.width() * sizeof(float)))) + 1;
+RowBatch RowTable::scan(ScanPosition& position, bool with_state) {
+  const std::size_t width = rows_.width() + (with_state ? states_.width() : 0);
+  const std::size_t wanted = (scanned_bytes / (sizeof(Key) + (width * sizeof(float)))) + 1;
   std::vector<Key> keys;
   std::vector<RowId> ids;
   for (std::size_t ranges = 0;
@@ -112,8 +127,15 @@ RowBatch RowTable::scan(ScanPosition& position) {
     ids.insert(ids.end(), range.rows.begin(), range.rows.end());
     position = range.next;
   }
-  const View<float> rows = allocate<float>(ids.size() * rows_.width());
-  copy_out(ids, rows.span(), {});
+  const View<float> rows = allocate<float>(ids.size() * width);
+  if (width == rows_.width()) {
+    copy_out(ids, rows.span(), {});
+  } else {
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      float* state = std::copy_n(rows_[ids[i]], rows_.width(), rows.data() + (i * width));
+      std::copy_n(states_[ids[i]], states_.width(), state);
+    }
+  }
   return {copy_of(std::as_bytes(std::span(keys))).as<const Key>(), rows};
 }
 
@@ -142,6 +164,7 @@ void RowTable::forget_rows() {
 
 void RowTable::restore(const SavedRows& saved) {
   const auto [keys, rows, states, are_new, slots] = saved;
+  changes_.reset();
   ids_.resize(keys.size());
   if (are_new) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -158,7 +181,10 @@ void RowTable::restore(const SavedRows& saved) {
     }
   }
   assign_rows(address(rows_, row_addresses_), {rows, slots});
-  if (states_.width() != 0) assign_rows(address(states_, state_addresses_), {states, slots});
+  if (states_.width() == 0) return;
+  if (states != nullptr) return assign_rows(address(states_, state_addresses_), {states, slots});
+  for (const RowId row : ids_)
+    std::fill_n(states_[row], states_.width(), initial_state(definition_.optimizer));
 }
 
 void RowTable::track_changes() {

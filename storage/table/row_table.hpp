@@ -15,9 +15,10 @@
 
 namespace shardwire {
 
-/// A change to some rows, with everything needed to apply it.
+/// A change to some rows, with everything needed to apply it. For `put_with_state`, each row in
+/// `values` is followed by its optimizer state.
 struct Write {
-  enum class Kind : std::uint8_t { put, add, update, erase };
+  enum class Kind : std::uint8_t { put, put_with_state, add, update, erase };
 
   Kind kind;
   std::span<const Key> keys;
@@ -37,7 +38,7 @@ struct Read {
 struct SavedRows {
   std::span<const Key> keys;
   const float* rows;
-  const float* states;
+  const float* states;                   ///< If null, the rows get the optimizer's initial state.
   bool are_new;                          ///< The table is known to have none of the keys.
   const std::uint32_t* slots = nullptr;  ///< As in `BatchRows`.
 };
@@ -71,7 +72,7 @@ class RowTable {
   std::size_t state_width() const { return states_.width(); }
 
   /// Returns a batch, possibly empty, and advances `position`, which must be below the end.
-  RowBatch scan(ScanPosition& position);
+  RowBatch scan(ScanPosition& position, bool with_state = false);
 
   /// A range whose rows and optimizer state total about `bytes`, or less.
   ScanRange range_from(ScanPosition first, std::size_t bytes) const;
@@ -80,8 +81,8 @@ class RowTable {
 
   /// Removes all rows, but keeps their memory for reuse.
   void forget_rows();
-  /// Sets rows, ignoring `max_rows_per_shard`. Call it only while changes are not tracked. After an
-  /// exception the table may only be destroyed.
+  /// Sets rows, ignoring `max_rows_per_shard`, and stops recording changes. After an exception the
+  /// table may only be destroyed.
   void restore(const SavedRows& saved);
   /// Hints that about `keys` keys will be restored to `partition`.
   void expect(std::uint32_t partition, std::size_t keys) { index_.expect(partition, keys); }

@@ -62,6 +62,27 @@ inline Contents contents_of(const Checkpoint& checkpoint) {
   return contents;
 }
 
+/// For a checkpoint that another CPU has written, on which sums may round differently.
+inline void expect_close(Contents found, const Contents& expected) {
+  for (const auto& [name, rows] : expected) {
+    ASSERT_EQ(found.at(name).size(), rows.size());
+    for (const auto& [key, row] : rows)
+      EXPECT_THAT(found[name][key], testing::Pointwise(testing::FloatNear(1e-6F), row));
+  }
+}
+
+/// `size` bytes that differ with `seed`, and have no repeating pattern.
+inline std::string noise(std::size_t size, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::string bytes;
+  while (bytes.size() < size) {
+    const std::uint64_t word = random();
+    bytes.append(reinterpret_cast<const char*>(&word), sizeof word);
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
 /// Returns the tables' contents after `steps` training steps with no save or load.
 inline Contents unbroken_run(int steps) {
   Job job({});

@@ -1,10 +1,12 @@
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
 import ratings
+import shardwire as sw
 from programs import MPIRUN, output_of, torchrun
 
 SCRIPT = Path(ratings.__file__).with_name("train.py")
@@ -41,6 +43,23 @@ def test_each_launcher_resumes_where_another_stopped(alone, tmp_path):
     other = tmp_path / "other.csv"
     other.write_text("1,2,3\n" * 10)
     assert "other ratings" in output_of([*TRAIN, other, "--checkpoint", tmp_path], status=1)
+
+
+def test_a_checkpoint_of_the_first_release_resumes_with_its_own_text_keys(tmp_path):
+    # The first release's example saved this after 20 epochs on synthetic ratings,
+    # at a held-out RMSE of 0.3783.
+    fixture = Path(__file__).parents[1] / "fixtures/recommender-1"
+    folder = shutil.copytree(fixture / "ckpt", tmp_path / "ckpt")
+    train = [*TRAIN, fixture / "ratings.csv", "--dim", "4", "--checkpoint"]
+    for epoch in (21, 22):
+        output = output_of([*train, folder, "--epochs", epoch])
+        assert f"after epoch {epoch - 1}" in output
+        assert errors_in(output) == pytest.approx([0.3783], abs=0.03)
+    assert sw.Checkpoint(folder).table("users").count() == 30
+    assert sw.Checkpoint(folder).table("users").pull(ratings.blake2b_key("user 7")).any()
+
+    output_of([*train, tmp_path / "new", "--epochs", 1])
+    assert sw.Checkpoint(tmp_path / "new").table("users").pull(sw.keys_of(["user 7"])).any()
 
 
 def test_it_trains_across_two_hosts(alone):

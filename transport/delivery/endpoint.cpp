@@ -122,8 +122,12 @@ void Endpoint::rename(PeerId peer, std::string name) {
 PeerInfo Endpoint::describe(PeerId peer) const {
   Peer* found = find(peer);
   if (found == nullptr) return {};
-  return {found->name(), found->incarnation().value_or(0), found->channel().origin(),
-          found->channel().sharing(), found->channel().silence_limit()};
+  return {found->name(),
+          found->incarnation().value_or(0),
+          found->channel().origin(),
+          found->channel().sharing(),
+          found->channel().silence_limit(),
+          found->channel().peer_revision()};
 }
 
 bool Endpoint::awaits_reconnect() const {

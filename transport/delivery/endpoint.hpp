@@ -42,7 +42,8 @@ struct PeerInfo {
   std::uint64_t incarnation = 0;  ///< Known only if the peer dialed us.
   Origin origin;
   Sharing sharing = Sharing::none;
-  Duration silence_limit{};  ///< Zero unless the link has heartbeats.
+  Duration silence_limit{};    ///< Zero unless the link has heartbeats.
+  std::uint32_t revision = 0;  ///< Of the protocol. Known once a link has come up.
 };
 
 /// How many requests are open, not counting posts, on the streams below `end_stream`.

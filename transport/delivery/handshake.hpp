@@ -11,7 +11,8 @@ namespace shardwire {
 
 inline constexpr std::uint32_t protocol_version = 1;
 /// From revision 1 on, a node acknowledges large replies on its own, and can forget idle streams.
-inline constexpr std::uint32_t protocol_revision = 1;
+/// Revision 2 changes how the scheduler and the shards save and load, and adds namespaces.
+inline constexpr std::uint32_t protocol_revision = 2;
 inline constexpr Duration handshake_time = std::chrono::seconds(10);
 
 /// A node's identity, and the token that admits it to its job.

@@ -73,6 +73,7 @@ class Group {
   Rpc receive(Output values, int from, const WireOptions& options = {}) const;
 
  private:
+  friend class AllWorkers;
   friend class Worker;
 
   Group(std::shared_ptr<Session> session, std::shared_ptr<const Communicator> members)

@@ -37,6 +37,7 @@ struct Settings {
   std::optional<std::string> metrics{};                   ///< The metrics endpoint's HOST:PORT.
   std::optional<int> port{};                ///< The scheduler's port under a launcher.
   std::optional<int> rdma_traffic_class{};  ///< For outgoing RDMA links.
+  std::optional<std::string> name_space{};  ///< The setting `namespace`, whose name C++ reserves.
 
   /// Parses `text` into the field whose flag is `name`: `set("chunk-bytes", "65536")`.
   Status set(std::string_view name, std::string_view text);

@@ -6,6 +6,7 @@
 #include <shardwire/byte_stream.hpp>
 #include <shardwire/checkpoint.hpp>
 #include <shardwire/interrupt.hpp>
+#include <shardwire/keys.hpp>
 #include <shardwire/node.hpp>
 #include <shardwire/rpc.hpp>
 #include <shardwire/settings.hpp>

@@ -1,4 +1,4 @@
-// Internal: non-blocking forms of blocking methods, for the Python package.
+// Internal: forms of methods that do not block or do not copy, for the Python package.
 #pragma once
 
 #include <shardwire/worker.hpp>
@@ -8,7 +8,7 @@ namespace shardwire::detail {
 template <class T>
 struct Started {
   Rpc rpc;
-  std::function<T()> value;  ///< Call only after `rpc` has succeeded.
+  std::function<T()> value;  ///< Call only after `rpc` has succeeded. A load gives its state once.
 
   Result<T> wait() const {
     if (Status status = rpc.wait(); !status.ok()) return status;
@@ -20,6 +20,11 @@ struct Started {
 struct Starts {
   static Started<std::uint64_t> count(const Table& table, CallOptions options);
   static Rpc drop(const Table& table, CallOptions options);
+  /// These two take over `state`, in place of a copy of `options.state`.
+  static Rpc save(const Worker& worker, const std::filesystem::path& folder,
+                  const SaveOptions& options, UserState state);
+  static Status checkpoint(const Worker& worker, const std::filesystem::path& folder,
+                           const SaveOptions& options, UserState state);
   static Started<Loaded> load(const Worker& worker, const std::filesystem::path& folder,
                               const LoadOptions& options);
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <shardwire/bags.hpp>
 #include <shardwire/rpc.hpp>
 #include <shardwire/scan.hpp>
 #include <shardwire/slots.hpp>
@@ -20,18 +21,6 @@ struct PullOptions {
   std::span<std::uint8_t> found{};
   std::optional<std::chrono::milliseconds> timeout{};  ///< As in `CallOptions`.
   std::optional<Wire> wire{};                          ///< As in `WireOptions`.
-};
-
-enum class Pooling : std::uint8_t { sum, mean };
-
-/// Groups of keys, as in PyTorch's EmbeddingBag. Each bag pools to one vector: the sum or mean of
-/// its weighted rows, or zeros if it is empty. A call copies these arrays before it returns.
-struct Bags {
-  std::span<const Key> keys;
-  /// Where each bag starts in `keys`, beginning with 0. The last bag extends to the end of `keys`.
-  std::span<const std::uint64_t> offsets;
-  std::span<const float> weights{};  ///< One per key, or empty.
-  Pooling pooling = Pooling::sum;
 };
 
 /// A handle to a sharded table, from `Worker::table`. Cheap to copy and thread-safe.
@@ -58,6 +47,11 @@ class Table {
 
   /// Overwrites rows, and keeps their optimizer state. If a key repeats, its last row wins.
   Rpc put(std::span<const Key> keys, Rows<const float> rows, CallOptions options = {}) const;
+
+  /// Like `put`, but each row is followed by `optimizer_state_width(definition())` floats that
+  /// overwrite its optimizer state. Adam's step count is not part of that state.
+  Rpc put_with_state(std::span<const Key> keys, std::span<const float> rows,
+                     CallOptions options = {}) const;
 
   /// Adds `deltas` to the rows, bypassing the optimizer.
   Rpc add(std::span<const Key> keys, Rows<const float> deltas, CallOptions options = {}) const;
@@ -93,6 +87,8 @@ class Table {
   /// Returns the next batch of rows. Repeat until `cursor.done()`. A row that exists throughout the
   /// scan is returned exactly once, and any other row at most once.
   Result<RowBatch> scan(Cursor& cursor, CallOptions options = {}) const;
+  /// Like `scan`, but each row is followed by its optimizer state, as `put_with_state` takes it.
+  Result<RowBatch> scan_with_state(Cursor& cursor, CallOptions options = {}) const;
 
   /// Removes the table from the job. Calls through any handle on any worker then give `not_found`.
   Status drop(CallOptions options = {}) const;
@@ -108,6 +104,8 @@ class Table {
 
   Table(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table)
       : session_(std::move(session)), table_(std::move(table)) {}
+
+  Result<RowBatch> next_batch(Cursor& cursor, bool with_state, CallOptions options) const;
 
   std::shared_ptr<Session> session_;
   std::shared_ptr<OpenTable> table_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shardwire/barrier_options.hpp>
+#include <shardwire/checkpoint_options.hpp>
 #include <shardwire/extensions.hpp>
 #include <shardwire/group.hpp>
 #include <shardwire/service_client.hpp>
@@ -14,27 +15,6 @@
 #include <vector>
 
 namespace shardwire {
-
-struct SaveOptions {
-  /// Your own data to store in the checkpoint, such as a step number. At most 1 MiB.
-  std::string blob{};
-  /// Write only the changes since the job's last save, if that save is the newest in the folder.
-  bool incremental = false;
-  /// How many generations to keep in the folder, including this one. From 1 to 1,000.
-  int keep = 2;
-  std::optional<std::chrono::milliseconds> timeout{};
-};
-
-struct LoadOptions {
-  /// The generation to load. Default: the newest.
-  std::optional<std::uint64_t> generation{};
-  std::optional<std::chrono::milliseconds> timeout{};
-};
-
-struct Loaded {
-  std::uint64_t generation;
-  std::string blob;  ///< The `SaveOptions::blob` of that generation.
-};
 
 /// This program's membership in a job, from `join`. Thread-safe. Methods that contact other nodes
 /// and return no `Rpc` block, so in a continuation they fail with `would_deadlock`. Tables and Rpcs
@@ -60,11 +40,23 @@ class Worker {
   ///     sw::Table items = worker.table({.name = "items", .dim = 64}).value();
   Result<Table> table(const TableDefinition& definition, CallOptions options = {}) const;
 
+  /// Starts a table afresh: creates it empty, and drops any table that had its name. If the new one
+  /// cannot be created, the old one stays. In a job with several workers, all must call it.
+  Result<Table> replace_table(const TableDefinition& definition, CallOptions options = {}) const;
+
   /// Opens an existing table, or fails with `not_found`.
   Result<Table> find_table(std::string_view name, CallOptions options = {}) const;
 
-  /// The definitions of the job's tables, sorted by name.
+  /// The definitions of the tables in this worker's namespace, sorted by name.
   Result<std::vector<TableDefinition>> tables(CallOptions options = {}) const;
+
+  /// The `namespace` setting that this worker joined with. Empty for the default namespace.
+  const std::string& name_space() const;
+  /// The cluster's namespaces that have tables, sorted.
+  Result<std::vector<std::string>> namespaces(CallOptions options = {}) const;
+  /// Drops all tables of a namespace. For a namespace other than this worker's, fails with `busy`
+  /// while a worker is in it, and with `not_found` if it has no tables.
+  Status drop_namespace(std::string_view name, CallOptions options = {}) const;
 
   /// Returns a client of the named service, without contacting it. `Request` and `Reply` must be
   /// the service's message types. `routing` applies to keyed calls.
@@ -105,10 +97,24 @@ class Worker {
   ///     sw::Status status = worker.barrier("epoch").wait();
   Rpc barrier(std::string_view name, const BarrierOptions& options = {}) const;
 
-  /// Flushes and, if that succeeds, saves all tables as a new checkpoint generation in `folder`,
-  /// which every server must be able to access. Call it on one worker only. The generation appears
-  /// atomically, and contains every write acknowledged before the save. Other calls continue
-  /// meanwhile, so for a consistent snapshot, save between two barriers.
+  /// Saves at an exact cut: waits until all workers have called it and their writes have ended, and
+  /// then saves as `save` does, with worker 0's `folder` and `options`. All get the same status. In
+  /// a standing cluster it waits for no other worker.
+  ///
+  ///     worker.checkpoint("ckpt", {.state = {{"dense", weights}}}).value();
+  Status checkpoint(const std::filesystem::path& folder, const SaveOptions& options = {}) const;
+
+  /// The counterpart of `checkpoint`, which all workers call: loads as `load` does, and gives each
+  /// worker the result. Gives nothing if no save has finished in `folder`.
+  ///
+  ///     if (auto loaded = worker.resume("ckpt").value()) weights = loaded->state.at("dense");
+  Result<std::optional<Loaded>> resume(const std::filesystem::path& folder,
+                                       const LoadOptions& options = {}) const;
+
+  /// Flushes and, if that succeeds, saves tables and state as a new checkpoint generation in
+  /// `folder`, which every server must be able to access. Call it on one worker only. The
+  /// generation appears atomically, and contains every write acknowledged before the save. Other
+  /// calls continue meanwhile, so for a consistent snapshot use `checkpoint`.
   ///
   /// `close`, `load` and `Table::drop` wait for a running save. `flush` and `barrier` do not, but
   /// they return the error of a save that has already failed without anyone seeing it.
@@ -118,15 +124,16 @@ class Worker {
 
   /// Restores the saved tables' rows and optimizer state, onto any number of shards. Call it on one
   /// worker only. Missing tables are created. Existing tables keep their definitions, and must have
-  /// the saved dim and kind of optimizer. Fails with `not_found` if `folder` has no finished save.
-  /// If a server is dead, waits for its replacement.
+  /// the saved dim and, to get optimizer state, the saved kind of optimizer. Fails with `not_found`
+  /// if `folder` has no finished save. If a server is dead, waits for its replacement.
   ///
-  /// The checkpoint is verified before anything changes. A later failure, such as running out of
+  /// All that is read is verified before anything changes. A later failure, such as running out of
   /// memory, sets `may_have_applied`, and calls on the affected rows then fail with `data_lost`.
   Result<Loaded> load(const std::filesystem::path& folder, const LoadOptions& options = {}) const;
 
-  /// Gives up the rows lost with dead servers: their replacements stop failing with `data_lost`,
-  /// and initialize those rows anew. Like `load`, waits for the replacements.
+  /// Gives up this namespace's rows that were lost with dead servers: their replacements stop
+  /// failing with `data_lost`, and initialize those rows anew. Like `load`, waits for the
+  /// replacements.
   Status accept_loss(CallOptions options = {}) const;
 
   /// The group of all workers, in rank order. In a standing cluster, every call on it fails.
@@ -156,6 +163,7 @@ class Worker {
   void abort(std::string_view reason);
 
  private:
+  friend class AllWorkers;
   friend struct detail::Starts;
 
   std::shared_ptr<Session> session_;

@@ -11,5 +11,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_tables(module);
   bind_groups(module);
   bind_checkpoints(module);
+  bind_keys(module);
   bind_workers(module);
 }

@@ -1,6 +1,3 @@
-#include <shardwire/checkpoint.hpp>
-
-#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -8,6 +5,7 @@
 #include "arguments.hpp"
 #include "bindings.hpp"
 #include "calls.hpp"
+#include "scans.hpp"
 #include "slots_cache.hpp"
 
 namespace shardwire::python {
@@ -79,19 +77,12 @@ PendingCall update_bags(const TableHandle& self, const BagArrays& arrays, const 
       gradients);
 }
 
-/// The next keys and rows as bytes, or nothing at the end.
-template <class... Options>
-std::optional<std::pair<nb::bytearray, nb::bytearray>> scan(const auto& table, Cursor& cursor,
-                                                            const Options&... options) {
-  if (cursor.done()) return std::nullopt;
-  const RowBatch batch = without_gil([&] { return table.scan(cursor, options...); }).value();
-  return std::pair(nb::bytearray(batch.keys.data(), batch.keys.span().size_bytes()),
-                   nb::bytearray(batch.rows.data(), batch.rows.span().size_bytes()));
-}
-
 }  // namespace
 
 void bind_tables(nb::module_& module) {
+  module.def("optimizer_state_width", [](nb::handle definition) {
+    return optimizer_state_width(definition_from(definition));
+  });
   nb::class_<Cursor>(module, "Cursor").def(nb::init());
   nb::class_<TableHandle>(module, "Table")
       .def("definition", [](const TableHandle& self) { return to_python(self.get().definition()); })
@@ -106,6 +97,7 @@ void bind_tables(nb::module_& module) {
       .def("pull", pull_into)
       .def("pull_into_slots", pull_into_slots)
       .def("put", write_rows<&Table::put, Seconds>)
+      .def("put_with_state", write_rows<&Table::put_with_state, Seconds>)
       .def("add", write_rows<&Table::add, Seconds>)
       .def("update", write_rows<&Table::update, Seconds, Name>)
       .def("update_and_pull", update_and_pull)
@@ -123,37 +115,8 @@ void bind_tables(nb::module_& module) {
                  [&] { return detail::Starts::count(self.get(), options_of(timeout)); });
            })
       .def("drop", start_call<Table, &detail::Starts::drop>)
-      .def("scan", [](const TableHandle& self, Cursor& cursor, Seconds timeout) {
-        return scan(self.get(), cursor, options_of(timeout));
-      });
-}
-
-// Checkpoint readers need no threads, so they work in a forked child too.
-void bind_checkpoints(nb::module_& module) {
-  nb::class_<SavedTable>(module, "SavedTable")
-      .def("definition", [](const SavedTable& self) { return to_python(self.definition()); })
-      .def("count", &SavedTable::count)
-      .def("pull",
-           [](const SavedTable& self, const Input& keys, const Output& rows,
-              const std::optional<Output>& found) {
-             without_gil([&] {
-               return self.pull(span_of<const Key>(keys), span_of<float>(rows),
-                                span_of<std::uint8_t>(found));
-             }).value();
-           })
-      .def("scan", [](const SavedTable& self, Cursor& cursor) { return scan(self, cursor); });
-  nb::class_<Checkpoint>(module, "Checkpoint")
-      .def_static(
-          "open",
-          [](const std::filesystem::path& folder, std::optional<std::uint64_t> generation) {
-            return without_gil([&] { return Checkpoint::open(folder, generation); }).value();
-          })
-      .def("generation", &Checkpoint::generation)
-      .def("blob",
-           [](const Checkpoint& self) { return nb::bytes(self.blob().data(), self.blob().size()); })
-      .def("tables", [](const Checkpoint& self) { return self.tables(); })
-      .def("table", [](const Checkpoint& self, const std::string& name) {
-        return self.table(name).value();
+      .def("scan", [](const TableHandle& self, Cursor& cursor, bool with_state, Seconds timeout) {
+        return next_batch(self.get(), cursor, with_state, options_of(timeout));
       });
 }
 

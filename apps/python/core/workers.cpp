@@ -1,4 +1,3 @@
-#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -67,21 +66,6 @@ PendingCall enter_barrier(const WorkerHandle& self, const std::string& name,
   return PendingCall([&] { return self.get().barrier(name, options); });
 }
 
-PendingCall save_tables(const WorkerHandle& self, const std::filesystem::path& folder,
-                        const nb::bytes& blob, bool incremental, int keep, Seconds timeout) {
-  const SaveOptions options{{blob.c_str(), blob.size()}, incremental, keep, timeout_of(timeout)};
-  return PendingCall([&] { return self.get().save(folder, options); });
-}
-
-auto load_tables(const WorkerHandle& self, const std::filesystem::path& folder,
-                 std::optional<std::uint64_t> generation, Seconds timeout) {
-  return call_with_result(
-      [&] { return detail::Starts::load(self.get(), folder, {generation, timeout_of(timeout)}); },
-      [](const Loaded& loaded) {
-        return std::pair(loaded.generation, nb::bytes(loaded.blob.data(), loaded.blob.size()));
-      });
-}
-
 /// Calls a blocking method with `given` and a timeout.
 template <auto method, class... Given>
 auto call_blocking(const WorkerHandle& self, Seconds timeout, const Given&... given) {
@@ -98,26 +82,36 @@ nb::list list_of(const WorkerHandle& self, Seconds timeout) {
 }  // namespace
 
 void bind_workers(nb::module_& module) {
-  nb::class_<WorkerHandle>(module, "Worker")
-      .def_static("join", join_job)
+  nb::class_<WorkerHandle> worker(module, "Worker");
+  bind_saves(worker);
+  worker.def_static("join", join_job)
       .def("rank", [](const WorkerHandle& self) { return self.get().rank(); })
       .def("size", [](const WorkerHandle& self) { return self.get().size(); })
       .def("table",
            [](const WorkerHandle& self, nb::handle given, Seconds timeout) {
              return Owned(call_blocking<&Worker::table>(self, timeout, definition_from(given)));
            })
+      .def("replace_table",
+           [](const WorkerHandle& self, nb::handle given, Seconds timeout) {
+             return Owned(
+                 call_blocking<&Worker::replace_table>(self, timeout, definition_from(given)));
+           })
       .def("find_table",
            [](const WorkerHandle& self, const std::string& name, Seconds timeout) {
              return Owned(call_blocking<&Worker::find_table>(self, timeout, name));
            })
       .def("tables", list_of<&Worker::tables>)
+      .def("namespace", [](const WorkerHandle& self) { return to_python(self.get().name_space()); })
+      .def("namespaces", list_of<&Worker::namespaces>)
+      .def("drop_namespace",
+           [](const WorkerHandle& self, const std::string& name, Seconds timeout) {
+             call_blocking<&Worker::drop_namespace>(self, timeout, name);
+           })
       .def("pull", pull_several)
       .def("update", update_several)
       .def("step", start_call<Worker, &Worker::step>)
       .def("flush", start_call<Worker, &Worker::flush>)
       .def("barrier", enter_barrier)
-      .def("save", save_tables)
-      .def("load", load_tables)
       .def("accept_loss",
            [](const WorkerHandle& self, Seconds timeout) {
              call_blocking<&Worker::accept_loss>(self, timeout);

@@ -23,6 +23,7 @@ from ._definitions import (
 )
 from ._error import Error
 from ._group import Group
+from ._keys import keys_of
 from ._monitoring import (
     BarrierEntered,
     BarrierReleased,
@@ -39,8 +40,9 @@ from ._monitoring import (
     Statistics,
 )
 from ._rpc import Rpc
+from ._saves import Loaded
 from ._table import Table
-from ._worker import Loaded, Worker, join
+from ._worker import Worker, join
 
 __version__ = _core.version
 
@@ -81,6 +83,7 @@ __all__ = [
     "Worker",
     "Zeros",
     "join",
+    "keys_of",
 ]
 
 for _name in __all__:  # Make pickles refer to the public module, not the private ones.

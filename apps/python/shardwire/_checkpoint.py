@@ -1,26 +1,41 @@
+"""Reads a checkpoint in place, without a job."""
+
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, overload
 
 from numpy.typing import ArrayLike
 
-from . import _arrays, _core
-from ._arrays import Rows
-from ._definitions import TableDefinition
-from ._table import Scan, scanned
+from . import _arrays, _core, _parquet, _state
+from ._arrays import Array, Bags, Rows
+from ._error import Error
+from ._readable import ReadableTable, Scan, ScanWithState
 
 
-class SavedTable:
-    """A table of a `Checkpoint`. It stays readable even after a later save deletes its files."""
+class SavedTable(ReadableTable):
+    """A table of a `Checkpoint`. It stays readable even after a later save deletes its files.
 
-    def __init__(self, core: _core.SavedTable) -> None:
+    It can be pickled, as a data loader's workers need. The pickle only refers to the generation, so
+    tag that if saves to its folder go on.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, core: _core.SavedTable) -> None:
+        super().__init__(core.definition())
+        self._checkpoint = checkpoint
         self._core = core
-        self._definition = core.definition()
 
-    @property
-    def definition(self) -> TableDefinition:
-        """The definition that the table was created with."""
-        return self._definition
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Checkpoint.table, (self._checkpoint, self.name)
+
+    def __repr__(self) -> str:
+        return (
+            f"<shardwire.SavedTable {self.name!r}, dim={self._dim}, {self.count()} rows, "
+            f"generation {self._checkpoint.generation}>"
+        )
 
     def count(self) -> int:
         """Returns the number of rows."""
@@ -31,20 +46,62 @@ class SavedTable:
     ) -> Rows:
         """Reads rows like `Table.pull`. A key that has no row reads as zeros."""
         keys = _arrays.integers(keys)
-        rows = _arrays.output(out, (*keys.shape, self._definition.dim), "out", "float32")
+        rows = _arrays.output(out, (*keys.shape, self._dim), "out", "float32")
         self._core.pull(keys, rows, _arrays.found_flags(found, keys.shape))
         return rows
 
-    def scan(self) -> Scan:
-        """Iterates over the whole table in batches of (int64 keys, rows)."""
-        return scanned(self._core.scan, self._definition.dim)
+    def pull_bags(self, bags: Bags, *, out: ArrayLike | None = None) -> Rows:
+        """Reads one pooled vector per bag. A key that has no row counts as zeros."""
+        batch, shape = self._bags(bags)
+        vectors = _arrays.output(out, shape, "out", "float32")
+        self._core.pull_bags(batch, vectors)
+        return vectors
+
+    @overload
+    def scan(self, *, optimizer_state: Literal[False] = False) -> Scan: ...
+    @overload
+    def scan(self, *, optimizer_state: Literal[True]) -> ScanWithState: ...
+    def scan(self, *, optimizer_state: bool = False) -> Iterator[tuple[Array, ...]]:
+        """Iterates over the whole table like `Table.scan`."""
+        wanted = bool(optimizer_state)
+        return self._scan(lambda cursor: self._core.scan(cursor, wanted), wanted)
+
+    def to_parquet(self, path: _parquet.Path, *, optimizer_state: bool = False) -> int:
+        """Writes a Parquet file like `Table.to_parquet`."""
+        batches = self.scan(optimizer_state=True) if optimizer_state else self.scan()
+        return _parquet.write(path, batches, self._dim, self._state_width(optimizer_state))
 
 
 class Checkpoint:
-    """Reads a checkpoint in place, without a job. Opens the newest generation by default."""
+    """One generation of a folder: the given one, the one that has `tag`, or else the newest."""
 
-    def __init__(self, folder: str | os.PathLike[str], generation: int | None = None) -> None:
-        self._core = _core.Checkpoint.open(folder, generation)
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        generation: int | None = None,
+        *,
+        tag: str | None = None,
+    ) -> None:
+        if generation is not None and tag is not None:
+            raise ValueError("give a generation or a tag, not both")
+        self._folder = str(Path(os.fsdecode(folder)).absolute())
+        if tag is None:
+            self._core = _core.Checkpoint.open(self._folder, generation)
+        else:
+            self._core = _core.Checkpoint.open_tag(self._folder, tag)
+        self._tags = self._core.tags()
+
+    def __getstate__(self) -> tuple[str, int, list[str]]:
+        return self._folder, self.generation, self._core.file_names()
+
+    def __setstate__(self, state: tuple[str, int, list[str]]) -> None:
+        folder, generation, file_names = state
+        Checkpoint.__init__(self, folder, generation)
+        if self._core.file_names() != file_names:  # The names hold random ids.
+            raise Error("not_found", f"generation {generation} of {folder!r} is now another run's")
+
+    def __repr__(self) -> str:
+        return f"<shardwire.Checkpoint {self._folder!r}, generation {self.generation}>"
 
     @property
     def generation(self) -> int:
@@ -56,10 +113,30 @@ class Checkpoint:
         """The `blob` that was passed to `Worker.save`."""
         return self._core.blob()
 
+    @functools.cached_property
+    def state(self) -> Any:
+        """The `state` that was passed to `Worker.save`, or None. It is read on first use."""
+        return _state.unpack(self._core.state())
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """The generation's tags. Changes by others since it was opened do not show."""
+        return self._tags
+
+    def add_tag(self, tag: str) -> None:
+        """Moves `tag` to this generation, which keeps it from being pruned."""
+        self._core.add_tag(tag)
+        self._tags = (*(other for other in self._tags if other != tag), tag)
+
+    def remove_tag(self, tag: str) -> None:
+        """Takes `tag` off this generation, so that a later save may prune it."""
+        self._core.remove_tag(tag)
+        self._tags = tuple(other for other in self._tags if other != tag)
+
     def tables(self) -> list[SavedTable]:
         """Returns the saved tables, sorted by name."""
-        return [SavedTable(table) for table in self._core.tables()]
+        return [SavedTable(self, table) for table in self._core.tables()]
 
     def table(self, name: str) -> SavedTable:
         """Returns the table called `name`, or raises `Error` with the code "not_found"."""
-        return SavedTable(self._core.table(name))
+        return SavedTable(self, self._core.table(name))

@@ -1,33 +1,22 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NoReturn
+import functools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, NoReturn, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from . import _arrays, _core
-from ._arrays import Bags, Rows, Wire
-from ._definitions import TableDefinition
+from . import _arrays, _core, _parquet
+from ._arrays import Array, Bags, Rows, Wire
+from ._readable import ReadableTable, Scan, ScanWithState
 from ._rpc import LazyResultRpc, Rpc, blocking
 
 if TYPE_CHECKING:
     from ._worker import Worker
 
-Scan = Iterator[tuple[NDArray[np.int64], Rows]]
 
-
-def scanned(
-    next_batch: Callable[[_core.Cursor], tuple[bytearray, bytearray] | None], dim: int
-) -> Scan:
-    cursor = _core.Cursor()
-    while batch := next_batch(cursor):
-        keys, rows = batch
-        if keys:
-            yield np.frombuffer(keys, np.int64), np.frombuffer(rows, np.float32).reshape(-1, dim)
-
-
-class Table:
+class Table(ReadableTable):
     """A sharded table, from `Worker.table`. Any thread may use it.
 
     Keys are arrays of 64-bit integers of any shape, in any order, and may repeat. Rows have the
@@ -35,24 +24,26 @@ class Table:
     One worker's calls on a table take effect in the order issued.
     """
 
-    __slots__ = ("__weakref__", "_core", "_definition", "_dim", "_worker")
+    __slots__ = ("__weakref__", "_core", "_worker")
 
     def __init__(self, worker: Worker, core: _core.Table) -> None:
+        super().__init__(core.definition())
         self._worker = worker
         self._core = core
-        self._definition = core.definition()
-        self._dim = self._definition.dim
 
     def __reduce__(self) -> NoReturn:
         self._worker.__reduce__()
 
     def __repr__(self) -> str:
-        return f"<shardwire.Table {self._definition.name!r}, dim={self._dim}>"
-
-    @property
-    def definition(self) -> TableDefinition:
-        """The definition that the table was created with."""
-        return self._definition
+        definition = self._definition
+        facts = [repr(self.name), f"dim={self._dim}", f"optimizer={definition.optimizer}"]
+        if definition.consistency == "synchronous":
+            facts.append("synchronous")
+        if definition.storage == "files":
+            facts.append("in files")
+        if self._worker.namespace:
+            facts.append(f"namespace={self._worker.namespace!r}")
+        return f"<shardwire.Table {', '.join(facts)}>"
 
     @property
     def learning_rate(self) -> float:
@@ -100,10 +91,23 @@ class Table:
         )
 
     def put_async(
-        self, keys: ArrayLike, rows: ArrayLike, *, timeout: float | None = None
+        self,
+        keys: ArrayLike,
+        rows: ArrayLike,
+        *,
+        optimizer_state: ArrayLike | None = None,
+        timeout: float | None = None,
     ) -> Rpc[None]:
-        """Overwrites rows but not their optimizer state. If a key repeats, its last row wins."""
-        return Rpc(self._worker, self._core.put(*self._paired(keys, rows, "rows"), timeout), None)
+        """Overwrites rows. If a key repeats, its last row wins.
+
+        The rows keep their optimizer state, unless `optimizer_state` gives it as `scan` does.
+        """
+        keys, rows = self._paired(keys, rows, "rows")
+        if optimizer_state is None:
+            return Rpc(self._worker, self._core.put(keys, rows, timeout), None)
+        shape = (*keys.shape, self._state_width(True))
+        both = np.concatenate([rows, _arrays.floats(optimizer_state, shape, "optimizer_state")], -1)
+        return Rpc(self._worker, self._core.put_with_state(keys, both, timeout), None)
 
     def add_async(
         self, keys: ArrayLike, deltas: ArrayLike, *, timeout: float | None = None
@@ -183,9 +187,51 @@ class Table:
         """Removes the table from the job. All handles to it then raise "not_found"."""
         return Rpc(self._worker, self._core.drop(timeout), None)
 
-    def scan(self, *, timeout: float | None = None) -> Scan:
-        """Yields batches of (int64 keys, rows). A row that exists throughout appears once."""
-        return scanned(lambda cursor: self._core.scan(cursor, timeout), self._dim)
+    @overload
+    def scan(
+        self, *, optimizer_state: Literal[False] = False, timeout: float | None = None
+    ) -> Scan: ...
+    @overload
+    def scan(
+        self, *, optimizer_state: Literal[True], timeout: float | None = None
+    ) -> ScanWithState: ...
+    def scan(
+        self, *, optimizer_state: bool = False, timeout: float | None = None
+    ) -> Iterator[tuple[Array, ...]]:
+        """Yields batches of (int64 keys, rows). A row that exists throughout appears once.
+
+        With `optimizer_state`, each batch has a third array: the rows' optimizer state.
+        """
+        wanted = bool(optimizer_state)
+        return self._scan(lambda cursor: self._core.scan(cursor, wanted, timeout), wanted)
+
+    def to_parquet(self, path: _parquet.Path, *, optimizer_state: bool = False) -> int:
+        """Writes the columns "key", "row" and, if asked for, "optimizer_state". Needs pyarrow.
+
+        Returns the number of rows.
+        """
+        batches = self.scan(optimizer_state=True) if optimizer_state else self.scan()
+        return _parquet.write(path, batches, self._dim, self._state_width(optimizer_state))
+
+    def put_parquet(
+        self,
+        path: _parquet.Path,
+        *,
+        keys: str = "key",
+        rows: str | Sequence[str] = "row",
+        optimizer_state: bool = False,
+    ) -> int:
+        """Puts the rows of a Parquet file, or of a folder of them, and returns their number.
+
+        `keys` names a column of integers, or of text that `keys_of` then hashes. `rows` names a
+        column of lists, or several columns of numbers. All files are checked before any row is put.
+        """
+        width = self._state_width(optimizer_state)
+        read = functools.partial(_parquet.read, path, keys, rows, self._dim, width)
+        count = sum(len(batch[0]) for batch in read())
+        for batch_keys, batch_rows, state in read():
+            self.put(batch_keys, batch_rows, optimizer_state=state)
+        return count
 
     pull = blocking(pull_async)
     put = blocking(put_async)
@@ -202,8 +248,3 @@ class Table:
     def _paired(self, keys: ArrayLike, rows: ArrayLike, name: str) -> tuple[_arrays.Array, Rows]:
         keys = _arrays.integers(keys)
         return keys, _arrays.floats(rows, (*keys.shape, self._dim), name)
-
-    def _bags(self, bags: Bags) -> tuple[_arrays.Batch, _arrays.Shape]:
-        if not isinstance(bags, Bags):
-            raise TypeError(f"bags must be shardwire.Bags, not {type(bags).__name__}")
-        return _arrays.batch(bags, self._dim)

@@ -8,7 +8,6 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,7 +29,8 @@ from ._definitions import (
 from ._error import Error
 from ._group import Group
 from ._monitoring import NodeId, Role, Statistics
-from ._rpc import LazyResultRpc, Rpc, blocking
+from ._rpc import Rpc, blocking
+from ._saves import SavingWorker
 from ._table import Table
 
 os.register_at_fork(
@@ -44,14 +44,6 @@ Hook = Callable[[Any], object]
 # The open workers whose whole job runs inside this process.
 _embedded: weakref.WeakSet[Worker] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_embedded.clear)
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """What `Worker.load` loaded, and the blob that was saved with it."""
-
-    generation: int
-    blob: bytes
 
 
 def _batch(table: Table, keys: ArrayLike | Bags) -> tuple[_arrays.Batch, _arrays.Shape]:
@@ -78,7 +70,7 @@ def _finalize(core: _core.Worker) -> None:
             raise
 
 
-class Worker:
+class Worker(SavingWorker):
     """A member of a job, from `join`. Any thread may use it.
 
     It leaves the job on `close`, at the end of a `with` block or of the program, or when nothing
@@ -86,12 +78,12 @@ class Worker:
     Timeouts are in seconds, and default to the `timeout` setting.
     """
 
-    __slots__ = ("__weakref__", "_core", "_hooks", "_loads", "_rate_listeners", "_steps")
+    __slots__ = ("__weakref__", "_hooks", "_rate_listeners", "_steps")
 
     def __init__(self, core: _core.Worker, hooks: Iterable[Hook] = ()) -> None:
-        self._core = core
+        super().__init__(core)
         self._hooks = tuple(hooks)  # The core refers to them only weakly.
-        self._loads = self._steps = 0  # Call counts, which tell a prefetch whether it is stale.
+        self._steps = 0  # A count, which tells a prefetch whether it is stale.
         # Called with a table's name and rate when the user sets `Table.learning_rate`.
         self._rate_listeners: set[weakref.WeakMethod[Callable[[str, float], None]]] = set()
         # Unlike `weakref.finalize`, this runs at the end of a `multiprocessing.Process` too.
@@ -121,6 +113,11 @@ class Worker:
         return self._core.size()
 
     @property
+    def namespace(self) -> str:
+        """The namespace that this worker joined with. Empty for the default one."""
+        return self._core.namespace()
+
+    @property
     def world(self) -> Group:
         """The group of all workers, in the order of their ranks."""
         return Group(self, self._core.world())
@@ -141,6 +138,7 @@ class Worker:
         max_rows_per_shard: int = 0,
         storage: Storage = "memory",
         consistency: Consistency = "asynchronous",
+        replace: bool = False,
         timeout: float | None = None,
     ) -> Table:
         """Opens a table with `dim` float32 values per row, and creates it if it does not exist.
@@ -148,19 +146,31 @@ class Worker:
         Raises "conflict" if the table exists with a different definition. A new row depends only on
         `init`, `seed`, the name and its key. A `max_rows_per_shard` of 0 sets no limit. Updates to
         a synchronous table take effect at the next `step`.
+
+        With `replace`, the table starts afresh, and any table that had its name is dropped. In a
+        job with several workers, all of them must then make the call.
         """
         definition = TableDefinition(
             name, dim, optimizer, init, seed, routing, max_rows_per_shard, storage, consistency
         )
-        return Table(self, self._core.table(definition, timeout))
+        opener = self._core.replace_table if replace else self._core.table
+        return Table(self, opener(definition, timeout))
 
     def find_table(self, name: str, *, timeout: float | None = None) -> Table:
         """Opens a table that exists, or raises "not_found"."""
         return Table(self, self._core.find_table(name, timeout))
 
     def tables(self, *, timeout: float | None = None) -> list[TableDefinition]:
-        """Returns the definitions of the job's tables, sorted by name."""
+        """Returns the definitions of the tables in this worker's namespace, sorted by name."""
         return self._core.tables(timeout)
+
+    def namespaces(self, *, timeout: float | None = None) -> list[str]:
+        """Returns the cluster's namespaces that have tables, sorted."""
+        return self._core.namespaces(timeout)
+
+    def drop_namespace(self, name: str, *, timeout: float | None = None) -> None:
+        """Drops a namespace's tables. Raises "busy" if it is another one that a worker is in."""
+        self._core.drop_namespace(name, timeout)
 
     def pull_async(
         self,
@@ -216,47 +226,11 @@ class Worker:
             )
         return Rpc(self, self._core.barrier(name, count, roles, timeout), None)
 
-    def save_async(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        blob: bytes = b"",
-        incremental: bool = False,
-        keep: int = 2,
-        timeout: float | None = None,
-    ) -> Rpc[None]:
-        """Writes all tables as a new generation of a folder that every server sees.
-
-        Call it from one worker. The generation appears atomically, and the folder keeps the newest
-        `keep` generations. `blob` is whatever you need to resume, up to 1 MiB. For a consistent
-        snapshot, save between two barriers.
-        """
-        if not isinstance(blob, bytes):
-            raise TypeError(f"blob must be bytes, not {type(blob).__name__}")
-        return Rpc(self, self._core.save(folder, blob, bool(incremental), keep, timeout), None)
-
-    def load_async(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        generation: int | None = None,
-        timeout: float | None = None,
-    ) -> Rpc[Loaded]:
-        """Restores the saved tables' rows and optimizer state, on any number of shards.
-
-        Call it from one worker. Raises "not_found" if `folder` holds no complete save.
-        """
-        self._loads += 1
-        call, loaded = self._core.load(folder, generation, timeout)
-        return LazyResultRpc(self, call, lambda: Loaded(*loaded()))
-
     pull = blocking(pull_async)
     update = blocking(update_async)
     step = blocking(step_async)
     flush = blocking(flush_async)
     barrier = blocking(barrier_async)
-    save = blocking(save_async)
-    load = blocking(load_async)
 
     def accept_loss(self, *, timeout: float | None = None) -> None:
         """Makes replacement servers stop raising "data_lost". The lost rows start afresh."""

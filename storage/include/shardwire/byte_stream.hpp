@@ -24,7 +24,7 @@ concept Storable = std::is_trivially_copyable_v<T> && alignof(T) <= 8;
 class WriteStream {
  public:
   /// `id` seeds every checksum, so that a page from another stream fails verification.
-  explicit WriteStream(std::uint64_t id = 0);
+  explicit WriteStream(std::uint64_t id = 0) : WriteStream(id, 1) {}
 
   template <Storable T>
   void write(const T& value) {
@@ -58,6 +58,11 @@ class WriteStream {
   Bytes finish();
 
  private:
+  friend class LockedFolder;
+  friend class StateWriter;
+
+  WriteStream(std::uint64_t id, std::uint64_t format);
+
   std::byte* add(std::size_t size);
   void sum(std::span<const std::byte> pages);
 
@@ -107,7 +112,7 @@ class ReadStream {
   std::uint64_t end() const { return size_; }
 
  private:
-  friend class Layer;
+  friend class CheckpointFile;
 
   ReadStream(Bytes bytes, std::uint64_t size, std::uint64_t id);
 

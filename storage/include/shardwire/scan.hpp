@@ -13,7 +13,7 @@ namespace shardwire {
 /// About 1 MiB of rows at most, in no particular order. It may be empty.
 struct RowBatch {
   View<const Key> keys;
-  View<const float> rows;  ///< `dim` floats for each key.
+  View<const float> rows;  ///< `dim` floats for each key, and then any optimizer state.
 };
 
 /// The progress of a scan of one table. A failed call does not advance the cursor.

@@ -153,4 +153,8 @@ struct TableDefinition {
 /// The definition as one human-readable line.
 std::string to_string(const TableDefinition& definition);
 
+/// How many floats of optimizer state each row has: `dim` for Adagrad's s and for the m of Sgd with
+/// momentum, 1 for RowWiseAdagrad, and 2 * `dim` for Adam's m and then v.
+std::size_t optimizer_state_width(const TableDefinition& definition);
+
 }  // namespace shardwire

@@ -271,16 +271,9 @@ TEST_F(Checkpoints, BadArgumentsAreRefused) {
 
 // The fixture holds steps 3 and 5 of `train`, saved from 2 shards. Never regenerate it.
 TEST_F(Checkpoints, Format1StaysReadable) {
-  const auto expect_step = [](Contents found, int step) {
-    for (const auto& [name, rows] : unbroken_run(step)) {
-      ASSERT_EQ(found.at(name).size(), rows.size());
-      for (const auto& [key, row] : rows)  // Sums may round differently on another CPU.
-        EXPECT_THAT(found[name][key], testing::Pointwise(testing::FloatNear(1e-6F), row));
-    }
-  };
   const std::string fixture = FIXTURES "/format-1";
   EXPECT_TRUE(succeeds(Checkpoint::open(fixture).value().verify()));
-  expect_step(contents_of(Checkpoint::open(fixture, 1).value()), 3);
+  expect_close(contents_of(Checkpoint::open(fixture, 1).value()), unbroken_run(3));
   const SavedTable served = Checkpoint::open(fixture).value().table("adam").value();
   for (const auto& [key, row] : rows_of(served)) {
     Floats found(row.size());
@@ -290,7 +283,7 @@ TEST_F(Checkpoints, Format1StaysReadable) {
   Job job({.servers = 3, .settings = {.partitions = 8}});
   EXPECT_EQ(job.worker().load(fixture).value().blob, "step 5");
   train(job.worker(), 5, 7);
-  expect_step(contents_of(job.worker()), 7);
+  expect_close(contents_of(job.worker()), unbroken_run(7));
 }
 
 TEST_F(Checkpoints, ATableInFilesBehavesAsOneInMemoryAndLeavesNoFiles) {

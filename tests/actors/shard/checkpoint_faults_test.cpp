@@ -5,9 +5,10 @@
 namespace shardwire {
 namespace {
 
-/// A job that has saved at step 2 and trained on to step 4. The parameter says whether saves are
-/// incremental.
-struct SaveFaults : testing::TestWithParam<bool> {
+enum class SaveKind : std::uint8_t { full, incremental, with_state_and_tag, chosen_tables };
+
+/// A job that has saved at step 2 and trained on to step 4.
+struct SaveFaults : testing::TestWithParam<SaveKind> {
   void start() {
     disk = std::make_shared<SimulatedDisk>();
     job.emplace(JobPlan{.servers = 2, .settings = {.partitions = 4}, .disk = disk});
@@ -16,15 +17,35 @@ struct SaveFaults : testing::TestWithParam<bool> {
     train(job->worker(), 2, 4);
   }
 
-  Status save(const std::string& blob) {
-    return job->worker().save("/ckpt", {.blob = blob, .incremental = GetParam(), .keep = 1}).wait();
+  SaveOptions options_for(const std::string& blob) const {
+    SaveOptions options{.blob = blob, .incremental = GetParam() != SaveKind::full, .keep = 1};
+    if (GetParam() == SaveKind::with_state_and_tag) {
+      options.state = {{"dense", blob == "old" ? "small" : large_state}, {"step", blob}};
+      options.tag = "best";
+    } else if (GetParam() == SaveKind::chosen_tables && blob == "new") {
+      options.tables = {{"adam", "renamed"}, "empty"};
+      options.optimizer_state = false;
+    }
+    return options;
   }
 
-  /// Loads the checkpoint on disk `found` into a new job, and checks that the rows match its blob.
-  /// Returns the blob, "old" or "new".
+  Status save(const std::string& blob) {
+    return job->worker().save("/ckpt", options_for(blob)).wait();
+  }
+
+  Contents rows_after_new_save() const {
+    Contents all = unbroken_run(4);
+    if (GetParam() != SaveKind::chosen_tables) return all;
+    return {{"renamed", all["adam"]}, {"empty", {}}};
+  }
+
+  /// Loads the checkpoint on disk `found` into a new job, and checks that all else matches its
+  /// blob. Returns the blob, "old" or "new".
   std::string loaded_from(const std::shared_ptr<Disk>& found) const {
     Job next({.settings = {.partitions = 4}, .disk = found});
-    std::string blob = next.worker().load("/ckpt").value().blob;
+    const Loaded loaded = next.worker().load("/ckpt", {.tag = options_for("old").tag}).value();
+    std::string blob = loaded.blob;
+    EXPECT_TRUE(loaded.state == options_for(blob).state);
     EXPECT_EQ(contents_of(next.worker()), blob == "old" ? old_rows : new_rows);
     return blob;
   }
@@ -32,7 +53,8 @@ struct SaveFaults : testing::TestWithParam<bool> {
   std::shared_ptr<SimulatedDisk> cut_power() { return disk->after_power_cut(std::ref(random)); }
 
   Contents old_rows = unbroken_run(2);
-  Contents new_rows = unbroken_run(4);
+  Contents new_rows = rows_after_new_save();
+  std::string large_state = noise(1'100'000, 1);  // Two chunks.
   std::mt19937_64 random{1};
   std::shared_ptr<SimulatedDisk> disk;
   std::optional<Job> job;
@@ -76,7 +98,8 @@ TEST_P(SaveFaults, AFullOrFailingDiskAtAnyStepLeavesTheOldOrTheNew) {
       }
       save("new").value();
       EXPECT_EQ(loaded_from(cut_power()), "new");
-      EXPECT_LE(disk->list("/ckpt").size(), 7);  // The manifest and up to 3 layers a shard.
+      // The manifest, any state, and up to 3 layers a shard.
+      EXPECT_LE(disk->list("/ckpt").size(), GetParam() == SaveKind::with_state_and_tag ? 8 : 7);
     }
   }
   EXPECT_GT(failures, 25);
@@ -85,10 +108,12 @@ TEST_P(SaveFaults, AFullOrFailingDiskAtAnyStepLeavesTheOldOrTheNew) {
 TEST_P(SaveFaults, WhereFoldersCannotBeSyncedAPowerCutCostsOnlyTheLastSave) {
   start();
   disk->can_sync_folders = false;
-  job->worker().save("/ckpt", {.blob = "new", .incremental = GetParam()}).wait().value();
+  SaveOptions options = options_for("new");
+  options.keep = 2;
+  job->worker().save("/ckpt", options).wait().value();
   EXPECT_EQ(loaded_from(disk), "new");
   std::set<std::string> found;
-  for (int trial = 0; trial < 40; ++trial) {
+  for (int trial = 0; trial < 80; ++trial) {
     Job next({.settings = {.partitions = 4}, .disk = cut_power()});
     const Result<Loaded> newest = next.worker().load("/ckpt");
     if (!newest.ok()) {
@@ -102,7 +127,9 @@ TEST_P(SaveFaults, WhereFoldersCannotBeSyncedAPowerCutCostsOnlyTheLastSave) {
   EXPECT_THAT(found, testing::ElementsAre("damaged", "new", "old"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Incremental, SaveFaults, testing::Bool());
+INSTANTIATE_TEST_SUITE_P(Kinds, SaveFaults,
+                         testing::Values(SaveKind::full, SaveKind::incremental,
+                                         SaveKind::with_state_and_tag, SaveKind::chosen_tables));
 
 TEST(SaveFolder, MustBeOneThatAllServersSee) {
   const auto disk = std::make_shared<SimulatedDisk>();
@@ -162,8 +189,8 @@ TEST_F(Damage, ToAnyFileIsNamedAndLeavesTheTablesAsTheyWere) {
       write_file(file, wrong);
       expect_refusal(file, Code::damaged);
     }
-    write_file(file, std::string(intact).replace(8, 1, "\2"));
-    expect_refusal(file + "\": it has format version 2", Code::unsupported);
+    write_file(file, std::string(intact).replace(8, 1, "\3"));
+    expect_refusal(file + "\": it has format version 3", Code::unsupported);
     std::filesystem::remove(file);
     expect_refusal(file + "\" is missing", Code::damaged);
     write_file(file, intact);

@@ -16,6 +16,7 @@ constexpr std::size_t stream_header_bytes = 16;
 
 Files make_sound_files() {
   SavedByHand by_hand;
+  by_hand.state = "the dense weights";
   RowTable table({.name = "t", .dim = 2, .optimizer = RowWiseAdagrad{}}, 3);
   for (const Key first : {0, 4}) {
     std::vector<Key> keys(8);
@@ -48,7 +49,7 @@ std::vector<std::byte> reseal(std::span<const std::byte> sound,
 }
 
 void serve(Disk& disk) {
-  const Checkpoint checkpoint = open_checkpoint(disk, SavedByHand::folder, {});
+  const Checkpoint checkpoint = open_checkpoint(disk, SavedByHand::folder, {}, "");
   for (const SavedTable& table : checkpoint.tables()) {
     std::vector<float> row(table.definition().dim);
     for (Key key = 0; key <= key_count; ++key) table.pull({&key, 1}, row).value();
@@ -57,7 +58,10 @@ void serve(Disk& disk) {
       if (batch.rows.size() != batch.keys.size() * row.size()) std::abort();
       (void)copy_of(std::as_bytes(batch.rows.span()));
     }
+    for (Cursor cursor; !cursor.done();) table.scan_with_state(cursor).value();
+    table.pull_bags({std::array<Key, 2>{1, 5}, std::array<std::uint64_t, 1>{}}, row).value();
   }
+  checkpoint.state().value();
   checkpoint.verify().value();
 }
 
@@ -66,11 +70,13 @@ void load(Disk& disk, ShardRestore::Target taker) {
   const wire::Manifest manifest = read_manifest(disk, SavedByHand::folder);
   const Generation generation(SavedByHand::folder, choose_generation(manifest, "", {}));
   ShardRestore restore(disk, generation, taker, stop);
-  restore.open_own_layers();
+  restore.open_own_files();
+  if (restore.state()) restore.state()->read(0, 1, 3);
   for (TableDefinition definition : generation.definitions()) {
     definition.storage = Storage::memory;
     RowTable table(definition, taker.partitions);
-    restore.fill(table);
+    restore.fill(table, {definition.name});
+    restore.merge(table, {definition.name, false});
     for (ScanPosition position = 0; position < table.partitioner().end();) table.scan(position);
   }
 }
@@ -99,7 +105,7 @@ void read_changed(std::span<const std::uint8_t> input) {
   };
   if (attempt([&] { serve(disk); }) && keeps_checksums && files != sound) std::abort();
   attempt([&] { load(disk, {0, 1, 3}); });
-  attempt([&] { load(disk, {1, 2, 4}); });
+  attempt([&] { load(disk, {1, 2, 4, true}); });
 }
 
 }  // namespace

@@ -25,7 +25,8 @@ struct Layers : testing::TestWithParam<std::uint32_t> {
 
   /// Each key's version, as a scan of the checkpoint finds it. Checks that pull and load agree.
   std::vector<float> saved_versions() {
-    const SavedTable saved = open_checkpoint(by_hand.disk, SavedByHand::folder, {}).tables().at(0);
+    const SavedTable saved =
+        open_checkpoint(by_hand.disk, SavedByHand::folder, {}, "").tables().at(0);
     std::vector<float> found(keys);
     std::size_t rows = 0;
     for (Cursor cursor; !cursor.done();) {
@@ -41,7 +42,7 @@ struct Layers : testing::TestWithParam<std::uint32_t> {
     const wire::Manifest manifest = read_manifest(by_hand.disk, SavedByHand::folder);
     ShardRestore(by_hand.disk, {SavedByHand::folder, manifest.generations(0)}, {0, 1, GetParam()},
                  stop)
-        .fill(loaded);
+        .fill(loaded, {"t"});
     std::vector<float> row(dim);
     for (Key key = 0; key < keys; ++key) {
       saved.pull({&key, 1}, row).value();

@@ -1,0 +1,186 @@
+"""The methods of `Worker` that save and load."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import _core, _state
+from ._arrays import Array
+from ._rpc import LazyResultRpc, Rpc, blocking
+from ._table import Table
+
+Folder = str | os.PathLike[str]
+Tables = Iterable[str | Table] | Mapping[str, str] | Mapping[Table, str]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What `Worker.load` or `Worker.resume` loaded, and what was saved with it.
+
+    `tables` names the job's tables that were loaded, and `skipped` the checkpoint's that were not.
+    """
+
+    generation: int
+    blob: bytes
+    tables: tuple[str, ...] = field(default=(), compare=False)
+    skipped: tuple[str, ...] = field(default=(), compare=False)
+    tags: tuple[str, ...] = field(default=(), compare=False)
+    _parts: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
+
+    @functools.cached_property
+    def state(self) -> Any:
+        """The `state` that was saved, or None. Its tensors are on the CPU."""
+        return _state.unpack(self._parts)
+
+
+def _name_of(table: object) -> str:
+    if isinstance(table, Table | str):
+        return table if isinstance(table, str) else table.name
+    raise TypeError(f"tables must hold names or tables, not {table!r}")
+
+
+def _choice(tables: Tables | None) -> list[tuple[str, str]] | None:
+    if tables is None:
+        return None
+    if isinstance(tables, str | Table):
+        raise TypeError(f"tables must be a list or a dict, such as [{tables!r}]")
+    pairs = tables.items() if isinstance(tables, Mapping) else ((name, name) for name in tables)
+    return [(_name_of(here), _name_of(saved)) for here, saved in pairs]
+
+
+def _tag(tag: str | None) -> str:
+    if tag is not None and not isinstance(tag, str):
+        raise TypeError(f"tag must be a string, not {tag!r}")
+    if tag == "":
+        raise ValueError("tag must not be empty")
+    return tag or ""
+
+
+def _blob(blob: bytes) -> bytes:
+    if not isinstance(blob, bytes):
+        raise TypeError(f"blob must be bytes, not {type(blob).__name__}")
+    return blob
+
+
+def _wants_state(state: bool) -> bool:
+    if not isinstance(state, bool):
+        raise TypeError("state must be True or False. The saved state is in the result's `state`")
+    return state
+
+
+class SavingWorker:
+    __slots__ = ("_core", "_loads")
+
+    def __init__(self, core: _core.Worker) -> None:
+        self._core = core
+        self._loads = 0  # A count, which tells a prefetch whether it is stale.
+
+    def save_async(
+        self,
+        folder: Folder,
+        *,
+        tables: Tables | None = None,
+        state: object = None,
+        tag: str | None = None,
+        optimizer_state: bool = True,
+        blob: bytes = b"",
+        incremental: bool = False,
+        keep: int = 2,
+        timeout: float | None = None,
+    ) -> Rpc[None]:
+        """Writes tables and `state` as a new generation of a folder that every server sees.
+
+        Call it from one worker, or use `checkpoint` on all for a consistent snapshot. The
+        generation appears atomically. The folder keeps its newest `keep` generations, and those
+        that have a `tag`. With `incremental`, only the rows that have changed are written.
+
+        `tables` is a list, or a dict of {name here: name saved}. The default is all tables. `state`
+        is nested dicts and lists of arrays, tensors and plain values, of any size, and is copied
+        before the call returns. `blob` is up to 1 MiB of your own bytes.
+        """
+        chosen = _choice(tables), bool(optimizer_state), _tag(tag)
+        options = (_blob(blob), bool(incremental), keep, timeout, *chosen)
+        return Rpc(self, self._core.save(folder, options, _state.Packed(state).parts()), None)
+
+    def checkpoint(
+        self,
+        folder: Folder,
+        *,
+        tables: Tables | None = None,
+        state: object = None,
+        tag: str | None = None,
+        optimizer_state: bool = True,
+        blob: bytes = b"",
+        incremental: bool = False,
+        keep: int = 2,
+        timeout: float | None = None,
+    ) -> None:
+        """Saves like `save`, at an exact cut. All workers call it, and worker 0's arguments count.
+
+        It waits until every worker has come and its writes have ended, and returns when the
+        generation is complete. In a standing cluster it waits for no other worker.
+
+            worker.checkpoint("ckpt", state={"dense": model.state_dict(), "epoch": epoch})
+        """
+        chosen = _choice(tables), bool(optimizer_state), _tag(tag)
+        options = (_blob(blob), bool(incremental), keep, timeout, *chosen)
+        packed = _state.Packed(state)
+        leads = self._core.size() <= 1 or self._core.rank() == 0
+        self._core.checkpoint(folder, options, packed.parts() if leads else [])
+
+    def load_async(
+        self,
+        folder: Folder,
+        *,
+        tables: Tables | None = None,
+        tag: str | None = None,
+        generation: int | None = None,
+        optimizer_state: bool = True,
+        state: bool = True,
+        merge: bool = False,
+        timeout: float | None = None,
+    ) -> Rpc[Loaded]:
+        """Restores saved tables on any number of shards, from the newest generation by default.
+
+        Call it from one worker, or use `resume` on all. Raises "not_found" if `folder` holds no
+        such generation. `tables` is as for `save`. Without `optimizer_state`, the rows start with
+        fresh state, and the optimizer may differ. With `merge`, a table keeps the rows that the
+        checkpoint lacks. `state=False` does not read the saved state.
+        """
+        wanted = _choice(tables), bool(optimizer_state), _wants_state(state)
+        options = (generation, timeout, *wanted, _tag(tag), bool(merge))
+        self._loads += 1
+        call, loaded = self._core.load(folder, options)
+        return LazyResultRpc(self, call, functools.cache(lambda: Loaded(*loaded())))
+
+    def resume(
+        self,
+        folder: Folder,
+        *,
+        tables: Tables | None = None,
+        tag: str | None = None,
+        generation: int | None = None,
+        optimizer_state: bool = True,
+        state: bool = True,
+        merge: bool = False,
+        timeout: float | None = None,
+    ) -> Loaded | None:
+        """Loads like `load`. All workers call it, and each gets the result.
+
+        Returns None if no save has finished in `folder`.
+
+            if loaded := worker.resume("ckpt"):
+                model.load_state_dict(loaded.state["dense"])
+        """
+        wanted = _choice(tables), bool(optimizer_state), _wants_state(state)
+        options = (generation, timeout, *wanted, _tag(tag), bool(merge))
+        self._loads += 1
+        loaded = self._core.resume(folder, options)
+        return None if loaded is None else Loaded(*loaded)
+
+    save = blocking(save_async)
+    load = blocking(load_async)
