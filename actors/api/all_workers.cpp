@@ -24,15 +24,17 @@ AllWorkers::AllWorkers(const Worker& worker, std::string_view name, CallOptions 
 
 // The barrier names the workers that do not come, and lets a replacement worker join the
 // collectives.
-void AllWorkers::meet(const Status& own) const {
+void AllWorkers::meet(const Status& own) {
   if (worker_.size() <= 1) return own.value();
   within(name_ + ", which all workers must call",
          worker_.barrier("shardwire." + name_, {.timeout = options_.timeout}).wait())
       .value();
-  int first_failed = own.ok() ? worker_.size() : worker_.rank();
-  within(name_, group_.all_reduce(std::span(&first_failed, 1), Op::min, {options_.timeout}).wait())
-      .value();
-  if (first_failed != worker_.size()) throw_failure_of(first_failed, own);
+  std::array<std::int64_t, 2> lowest{own.ok() ? worker_.size() : worker_.rank(),
+                                     leads() ? options_.timeout->count() : INT64_MAX};
+  within(name_, group_.all_reduce(lowest, Op::min, {options_.timeout}).wait()).value();
+  const auto [first_failed, leaders_timeout] = lowest;
+  options_.timeout = std::chrono::milliseconds(leaders_timeout);
+  if (first_failed != worker_.size()) throw_failure_of(static_cast<int>(first_failed), own);
 }
 
 void AllWorkers::run_on_leader(const std::function<void()>& work) const {

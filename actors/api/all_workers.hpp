@@ -13,8 +13,9 @@ class AllWorkers {
 
   bool leads() const { return worker_.size() <= 1 || worker_.rank() == 0; }
 
-  /// Waits for the others. If any worker gives a failure, all throw the lowest rank's.
-  void meet(const Status& own) const;
+  /// Waits for the others. If any worker gives a failure, all throw the lowest rank's. From then on
+  /// all use the leader's timeout.
+  void meet(const Status& own);
   /// Runs `work` on the leader, while the others wait. If it throws, all do.
   void run_on_leader(const std::function<void()>& work) const;
   /// Copies the leader's bytes to the others.

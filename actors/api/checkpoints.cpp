@@ -121,6 +121,7 @@ std::pair<Rpc, std::shared_ptr<TaskCall>> start_load(const std::shared_ptr<Sessi
 }
 
 Loaded loaded_from(const wire::LoadResult& result, UserState state) {
+  if (result.state().empty()) state.clear();  // An earlier attempt may have fetched another's.
   const auto list = [](const auto& names) { return std::vector(names.begin(), names.end()); };
   return {result.generation(),    result.blob(),    list(result.tables()),
           list(result.skipped()), std::move(state), list(result.tags())};
@@ -162,7 +163,7 @@ Result<Loaded> Worker::load(const std::filesystem::path& folder, const LoadOptio
 Status detail::Starts::checkpoint(const Worker& worker, const std::filesystem::path& folder,
                                   const SaveOptions& options, UserState state) {
   return status_of_running([&] {
-    const AllWorkers all(worker, "checkpoint", {options.timeout});
+    AllWorkers all(worker, "checkpoint", {options.timeout});
     all.meet(worker.flush({options.timeout}).wait());
     all.run_on_leader([&] { save(worker, folder, options, std::move(state)).wait().value(); });
   });
@@ -175,7 +176,7 @@ Status Worker::checkpoint(const std::filesystem::path& folder, const SaveOptions
 
 Result<std::optional<Loaded>> Worker::resume(const std::filesystem::path& folder,
                                              const LoadOptions& options) const try {
-  const AllWorkers all(*this, "resume", {options.timeout});
+  AllWorkers all(*this, "resume", {options.timeout});
   // Earlier writes may have failed with the server whose loss this call is to repair.
   if (const Status earlier = flush({options.timeout}).wait(); !earlier.ok()) {
     if (earlier.code() == Code::cancelled || earlier.code() == Code::closed) return earlier;
@@ -185,7 +186,7 @@ Result<std::optional<Loaded>> Worker::resume(const std::filesystem::path& folder
   std::string serialized;
   UserState state;
   all.run_on_leader([&] {
-    const auto [rpc, call] = start_load(session_, folder, options, true);
+    const auto [rpc, call] = start_load(session_, folder, options, !options.generation);
     rpc.wait().value();
     serialized = call->replies().front().load_result().SerializeAsString();
     state = std::move(*call->state);
@@ -197,6 +198,11 @@ Result<std::optional<Loaded>> Worker::resume(const std::filesystem::path& folder
   return {loaded_from(result, std::move(state))};
 } catch (const std::exception& error) {
   return failure_from(error);
+}
+
+void detail::Starts::fail_together(const Worker& worker, std::string_view call,
+                                   const Status& cause) {
+  std::ignore = status_of_running([&] { AllWorkers(worker, call, {}).meet(cause); });
 }
 
 Status Worker::accept_loss(CallOptions options) const {

@@ -96,7 +96,7 @@ Result<Table> Worker::table(const TableDefinition& definition, CallOptions optio
 
 Result<Table> Worker::replace_table(const TableDefinition& definition, CallOptions options) const
     try {
-  const AllWorkers all(*this, "replace_table", options);
+  AllWorkers all(*this, "replace_table", options);
   const Status flushed = flush(options).wait();
   all.meet(flushed.ok() ? validate(definition) : flushed);
   all.run_on_leader([&] {

@@ -106,10 +106,11 @@ void Catalog::open(const Queued& queued) {
       end_change(table.creation, status, reply_with(table));
     });
   } else if (found->second.definition != definition) {
-    fail(Code::conflict,
-         "the table exists as {}, not as {}; to discard its rows, open it with `replace=True` (in "
-         "C++, `replace_table`)",
-         to_string(found->second.definition), to_string(definition));
+    fail(Code::conflict, "the table exists as {}, not as {}; {}",
+         to_string(found->second.definition), to_string(definition),
+         found->second.was_opened
+             ? "to discard its rows, open it with `replace=True` (in C++, `replace_table`)"
+             : "a load has created it, so open it before the load to keep your own definition");
   }
   answer_with(found->second, queued.request);
 }
@@ -137,6 +138,7 @@ void Catalog::replace(const Queued& queued) {
     if (created.ok()) {
       const Table* old = find(table.name_space, table.definition.name);
       unwanted = old == nullptr ? 0 : old->id;
+      if (old != nullptr) warn_of_replacement(*old, table);
       forget(unwanted);
       adopt(table);
     }
@@ -146,6 +148,18 @@ void Catalog::replace(const Queued& queued) {
   });
   changes_.at(table.creation).replacement = table;
   await_change(table.creation, queued.request);
+}
+
+void Catalog::warn_of_replacement(const Table& old, const Table& replacement) const {
+  for (const PeerId client : old.clients) {
+    if (replacement.clients.contains(client) || state_.members.active(client) == nullptr) continue;
+    const std::string text = fmt::format(
+        "table {:?} was replaced while {} had it open. If they are separate runs, give each a "
+        "`namespace` when it joins",
+        old.definition.name, state_.endpoint.describe(client).name);
+    state_.warn(client, text);
+    for (const PeerId replacer : replacement.clients) state_.warn(replacer, text);
+  }
 }
 
 void Catalog::drop(const Request& request) {
@@ -167,7 +181,7 @@ void Catalog::drop_namespace(const Queued& queued) {
         fail(Code::busy, "{} is still using it", to_string(node));
     }
   }
-  state_.known_generations.erase(name);
+  state_.histories.erase(name);
   if (doomed.empty()) return state_.endpoint.reply(queued.request.from);
   std::uint64_t last_drop = 0;
   for (const Table* table : doomed) last_drop = start_drop(table->id);

@@ -28,7 +28,8 @@ class Catalog {
   /// Serves the requests that were added. Do not call it while a load is replacing tables.
   void advance();
 
-  /// Null if there is none. These three also find the tables that are still being created.
+  // The next three functions include the tables that are still being created.
+  /// Null if there is no such table.
   const Table* find(const std::string& name_space, const std::string& name) const;
   /// In order of name.
   std::vector<const Table*> tables_in(const std::string& name_space) const;
@@ -75,6 +76,7 @@ class Catalog {
 
   Table new_table(const std::string& name_space, const TableDefinition& definition);
   void warn_if_renamed(PeerId creator, const Table& created) const;
+  void warn_of_replacement(const Table& old, const Table& replacement) const;
   void answer_with(Table& table, const Request& request);
   /// Forgets a table, and tells the workers. The shards must still drop it.
   void forget(std::uint64_t id);

@@ -25,7 +25,7 @@ class LoadTask final : public JobTask {
     ask({read}, [this](FanOut::Answers& answers) {
       wire::ChosenGeneration& chosen = *answers.front().header.mutable_chosen_generation();
       if (!chosen.has_generation()) return finish({}, answer());
-      newest_id_ = chosen.newest_id();
+      all_ids_.assign(chosen.all_ids().begin(), chosen.all_ids().end());
       wire::Generation& generation = *plan_.mutable_generation() =
           std::move(*chosen.mutable_generation());
       if (!request_.wants_state()) generation.clear_state();
@@ -108,6 +108,7 @@ class LoadTask final : public JobTask {
   void adopt() {
     commit();
     if (!request_.has_tables() && !request_.merges()) warn_of_absent_tables();
+    warn_of_unknown_targets();
     warn_of_missing_optimizer_state();
     warn_of_other_clients();
     wire::Header news;
@@ -129,7 +130,8 @@ class LoadTask final : public JobTask {
     ask(std::vector(shard_count(), request), [this](FanOut::Answers&) {
       state().context.log.info("loaded generation {} of {:?}", result_.generation(),
                                request_.folder());
-      if (result_.skipped().empty()) state().known_generations[name_space()].insert(newest_id_);
+      if (result_.skipped().empty())
+        state().histories[name_space()].own_generations.insert(all_ids_.begin(), all_ids_.end());
       finish({}, answer());
     });
   }
@@ -148,8 +150,7 @@ class LoadTask final : public JobTask {
   void warn_of_absent_tables() const {
     std::vector<std::string> absent;
     for (const Catalog::Table* table : catalog().tables_in(name_space())) {
-      if (std::ranges::count(tables_, table->id, &Catalog::Table::id) == 0)
-        absent.push_back(table->definition.name);
+      if (!is_loaded(*table)) absent.push_back(table->definition.name);
     }
     if (absent.empty()) return;
     std::vector<std::string> unopened;
@@ -167,6 +168,29 @@ class LoadTask final : public JobTask {
         caller(),
         fmt::format("these tables got no rows, since generation {} of {:?} lacks them: {}. {}",
                     result_.generation(), request_.folder(), list_names(absent), advice));
+  }
+
+  // A misspelt new name would otherwise create a table that nobody uses.
+  void warn_of_unknown_targets() const {
+    for (int i = 0; i < plan_.tables_size(); ++i) {
+      const TableDefinition& target = tables_[i].definition;
+      if (tables_[i].was_opened || target.name == plan_.tables(i).saved_name()) continue;
+      std::vector<std::string> candidates;
+      for (const Catalog::Table* table : catalog().tables_in(name_space())) {
+        if (table->was_opened && table->definition.dim == target.dim && !is_loaded(*table))
+          candidates.push_back(table->definition.name);
+      }
+      if (candidates.empty()) continue;
+      state().warn(caller(),
+                   fmt::format("the load creates table {:?}, which nobody has opened, and "
+                               "gives no rows to these of the same dim: {}. Check the "
+                               "name, or open the table before the load",
+                               target.name, list_names(candidates)));
+    }
+  }
+
+  bool is_loaded(const Catalog::Table& table) const {
+    return std::ranges::count(tables_, table.id, &Catalog::Table::id) != 0;
   }
 
   void warn_of_missing_optimizer_state() const {
@@ -206,7 +230,7 @@ class LoadTask final : public JobTask {
   wire::Load request_;
   wire::PrepareLoad plan_;
   std::vector<Catalog::Table> tables_;  // Those of `plan_`, in the same order.
-  std::uint64_t newest_id_ = 0;
+  std::vector<std::uint64_t> all_ids_;  // Of the generations in the folder.
   wire::LoadResult result_;
 };
 

@@ -27,7 +27,8 @@ class SaveTask final : public JobTask {
     lock.set_lock_folder(request_.folder());
     ask({lock}, [this](FanOut::Answers& answers) {
       folder_ = std::move(*answers.front().header.mutable_folder_summary());
-      generation_.set_number(folder_.newest() + 1);
+      const auto& earlier = folder_.generations();
+      generation_.set_number(earlier.empty() ? 1 : earlier.rbegin()->number() + 1);
       generation_.set_blob(request_.blob());
       generation_.set_partitions(state().members.shape().partitions);
       if (!request_.tag().empty()) generation_.add_tags(request_.tag());
@@ -41,6 +42,7 @@ class SaveTask final : public JobTask {
       tables_[saved_name] = {table.id, table.definition,
                              !(has_state && request_.omits_optimizer_state())};
       tables_[saved_name].definition.name = saved_name;
+      if (saved_name != table.definition.name) history().saved_names.insert(saved_name);
     };
     if (!request_.has_tables()) {
       for (const Catalog::Table* table : catalog().tables_in(name_space()))
@@ -101,17 +103,22 @@ class SaveTask final : public JobTask {
       if (answer.header.layer_written().skips_layers()) generation_.set_skips_layers(true);
     }
     int number = 0;
-    for (const auto& [name, table] : tables_) list_table(table, number++, answers);
+    for (const auto& [name, table] : tables_) {
+      if (list_table(table, number++, answers)) continue;
+      // Such a generation would look complete, and could take the place of a good one.
+      if (request_.has_tables() || catalog().find(name_space(), name) != nullptr)
+        return finish(
+            failure(Code::conflict, "table {:?} was dropped or replaced during the save", name));
+    }
 
     commit();
     wire::Header request;
     *request.mutable_publish()->mutable_generation() = generation_;
     request.mutable_publish()->set_keep(request_.keep());
-    if (follows_another_run()) spare_the_newest(*request.mutable_publish());
-    state().known_generations[name_space()].insert(id_of(generation_));
+    spare_other_runs(*request.mutable_publish());
+    history().own_generations.insert(id_of(generation_));
     ask({request}, [this](FanOut::Answers& published) {
-      state().known_generations[name_space()].erase(folder_.newest_id());
-      warn_of_pruned(published.front().header.pruned_tables());
+      note_pruned(published.front().header.pruned());
       state().context.log.info("saved generation {} in {:?}", generation_.number(),
                                request_.folder());
       state().publish(CheckpointSaved{request_.folder(), generation_.number()}, name_space());
@@ -119,7 +126,8 @@ class SaveTask final : public JobTask {
     });
   }
 
-  void list_table(const Chosen& table, int number, const FanOut::Answers& answers) {
+  /// Returns false if the table was dropped meanwhile.
+  bool list_table(const Chosen& table, int number, const FanOut::Answers& answers) {
     wire::Generation::Table entry;
     *entry.mutable_definition() = to_wire(table.definition);
     auto& steps = *entry.mutable_steps();
@@ -127,7 +135,7 @@ class SaveTask final : public JobTask {
       steps.Resize(static_cast<int>(state().members.shape().workers), 0);
     for (const FanOut::Answer& answer : answers) {
       const auto& written = answer.header.layer_written().tables();
-      if (number >= written.size() || written[number].was_dropped()) return;
+      if (number >= written.size() || written[number].was_dropped()) return false;
       const wire::LayerWritten::Table& part = written[number];
       entry.set_rows(entry.rows() + part.rows());
       steps.Resize(std::max(steps.size(), part.steps_size()), 0);
@@ -137,27 +145,36 @@ class SaveTask final : public JobTask {
     fit_steps(steps, state().members.shape());
     entry.set_lacks_optimizer_state(!table.with_optimizer_state);
     *generation_.add_tables() = std::move(entry);
+    return true;
   }
 
-  bool follows_another_run() const {
-    return folder_.newest() != 0 && !folder_.newest_has_tag() &&
-           !state().known_generations[name_space()].contains(folder_.newest_id());
+  SaveHistory& history() const { return state().histories[name_space()]; }
+
+  // Another run's last generation, or one whose tag this save takes, may be a finished model. It
+  // outlasts this save, so that the warning comes in time.
+  void spare_other_runs(wire::Publish& request) const {
+    for (const wire::FolderSummary::Entry& other : folder_.generations()) {
+      const bool loses_last_tag = other.tags_size() == 1 && other.tags(0) == request_.tag();
+      const bool is_untagged_newest =
+          other.tags().empty() && other.number() + 1 == generation_.number();
+      if (history().own_generations.contains(other.id()) || !(loses_last_tag || is_untagged_newest))
+        continue;
+      request.add_spared(other.id());
+      state().warn(caller(),
+                   fmt::format("{0:?} holds generation {1} of another run, which this job has not "
+                               "loaded{2}. Later saves to that folder will delete it. To keep it, "
+                               "run `shardwire tag FOLDER NAME --generation {1}`",
+                               request_.folder(), other.number(),
+                               loses_last_tag ? ", and this save takes its tag" : ""));
+    }
   }
 
-  // The other run's last generation outlasts this save, so that the warning comes in time.
-  void spare_the_newest(wire::Publish& request) const {
-    request.set_keep(std::max(request.keep(), 2U));
-    state().warn(caller(),
-                 fmt::format("{0:?} holds generation {1} of another run, which this job has not "
-                             "loaded. Later saves to that folder will delete it. To keep it, run "
-                             "`shardwire tag FOLDER NAME --generation {1}`",
-                             request_.folder(), folder_.newest()));
-  }
-
-  void warn_of_pruned(const wire::Names& pruned) const {
+  void note_pruned(const wire::Pruned& pruned) const {
+    for (const std::uint64_t id : pruned.ids()) history().own_generations.erase(id);
     std::vector<std::string> live;
-    for (const std::string& name : pruned.names()) {
-      if (catalog().find(name_space(), name) != nullptr) live.push_back(name);
+    for (const std::string& name : pruned.tables()) {
+      if (catalog().find(name_space(), name) != nullptr || history().saved_names.contains(name))
+        live.push_back(name);
     }
     if (live.empty()) return;
     state().warn(caller(),

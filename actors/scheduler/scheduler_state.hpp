@@ -9,6 +9,15 @@ namespace shardwire {
 
 inline Status job_has_ended() { return {Code::closed, "the job has ended"}; }
 
+/// What a namespace has saved and loaded. It decides when a save warns that it prunes something.
+struct SaveHistory {
+  /// The ids of the generations that it has saved, and of those in folders that it has loaded all
+  /// tables from. Any other generation is another run's.
+  std::set<std::uint64_t> own_generations;
+  /// The names under which it has saved tables that are called otherwise in the job.
+  std::set<std::string> saved_names;
+};
+
 /// What the scheduler actor shares with its parts, and with the other actors on its loop.
 struct SchedulerState {
   SchedulerState(const Context& scheduler, JobShape shape, Monitor& own_monitor)
@@ -39,9 +48,7 @@ struct SchedulerState {
   ClusterMembership members;
   StragglerTracker stragglers;
   bool is_ending = false;
-  /// By namespace, the ids of the generations that it has saved, or that were the newest in a
-  /// folder from which it loaded all tables. A save warns if it finds another on top.
-  std::map<std::string, std::set<std::uint64_t>> known_generations;
+  std::map<std::string, SaveHistory> histories;  ///< By namespace.
 
  private:
   void post_event(PeerId peer, EventKinds kinds, const Event& event);

@@ -1,7 +1,5 @@
 #include "actors/scheduler/task.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "proto/failure.hpp"
@@ -123,13 +121,6 @@ void JobTask::answer(const Status& outcome, const wire::Header& reply) {
   caller_->answer(
       outcome.ok() ? outcome : Status(outcome.code(), outcome.message(), may_have_applied_),
       {reply});
-}
-
-std::string list_names(const std::vector<std::string>& names) {
-  const auto shown = std::span(names).first(std::min<std::size_t>(names.size(), 16));
-  std::string text = fmt::format("{:?}", fmt::join(shown, ", "));
-  if (shown.size() < names.size()) text += fmt::format(" and {} more", names.size() - shown.size());
-  return text.empty() ? "none" : text;
 }
 
 void fit_steps(google::protobuf::RepeatedField<std::uint64_t>& steps, const JobShape& shape) {

@@ -68,9 +68,6 @@ class JobTask {
 /// highest. In a standing cluster ranks mean nothing, so only the highest count is kept.
 void fit_steps(google::protobuf::RepeatedField<std::uint64_t>& steps, const JobShape& shape);
 
-/// Such as `"a", "b"`. A long list is cut short.
-std::string list_names(const std::vector<std::string>& names);
-
 std::unique_ptr<JobTask> make_save_task(SchedulerState& state, Catalog& catalog,
                                         const Request& request);
 std::unique_ptr<JobTask> make_load_task(SchedulerState& state, Catalog& catalog,

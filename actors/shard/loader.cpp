@@ -8,17 +8,18 @@ namespace shardwire {
 void Loader::Loading::build(NewTable& table) {
   std::unique_ptr<RowTable> rows = std::move(table.replaced);
   if (rows && merges) {
-    restore->merge(*rows, table.source);
-  } else if (rows && rows->definition().storage == Storage::memory) {
+    table.shard.rows = std::move(rows);  // Even if the merge fails, the table keeps its own rows.
+    return restore->merge(*table.shard.rows, table.source);
+  }
+  if (rows && rows->definition().storage == Storage::memory) {
     // Reusing the old table's memory avoids page faults. A file's pages would have to be read
     // first.
     rows->forget_rows();
-    restore->fill(*rows, table.source);
   } else {
     rows = nullptr;
     rows = factory.new_rows(table.shard.definition);
-    restore->fill(*rows, table.source);
   }
+  restore->fill(*rows, table.source);
   table.shard.rows = std::move(rows);
 }
 
@@ -44,7 +45,8 @@ void Loader::read_manifest(const ReturnAddress& from, const wire::Load& request)
     const Generation checked(request.folder(),
                              choose_generation(manifest, request.folder(), number, request.tag()));
     *chosen.mutable_generation() = checked.entry();
-    chosen.set_newest_id(id_of(*manifest.generations().rbegin()));
+    for (const wire::Generation& generation : manifest.generations())
+      chosen.add_all_ids(id_of(generation));
   });
 }
 
@@ -68,8 +70,9 @@ Loader::NewTable Loader::plan(const wire::PrepareLoad::Table& wanted, bool merge
 }
 
 void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request) {
-  if (loading_ || request.shard() >= request.shards() || request.shards() > state_.partitions)
-    fail(Code::protocol_error, "a shard cannot make sense of the load");
+  if (loading_) fail(Code::protocol_error, "an earlier load has not ended");
+  if (request.shard() >= request.shards() || request.shards() > state_.partitions)
+    fail(Code::protocol_error, "the load has an invalid number of shards");
   const auto loading = std::make_shared<Loading>(
       ShardState{state_.data_dir, state_.extensions, state_.partitions}, request.merges());
   std::set<std::string> sources;

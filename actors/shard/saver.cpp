@@ -8,24 +8,38 @@ constexpr int max_pending_io = 3;
 
 wire::FolderSummary summary_of(const LockedFolder& folder) {
   wire::FolderSummary summary;
-  if (folder.manifest().generations().empty()) return summary;
-  const wire::Generation& newest = *folder.manifest().generations().rbegin();
-  summary.set_newest(newest.number());
-  summary.set_newest_id(id_of(newest));
-  summary.set_newest_has_tag(!newest.tags().empty());
+  for (const wire::Generation& generation : folder.manifest().generations()) {
+    wire::FolderSummary::Entry& entry = *summary.add_generations();
+    entry.set_number(generation.number());
+    entry.set_id(id_of(generation));
+    *entry.mutable_tags() = generation.tags();
+  }
   for (wire::Generation::Shard& shard : folder.usable_layers())
     *summary.add_shards() = std::move(shard);
   return summary;
+}
+
+wire::Pruned difference(const wire::Manifest& before, const wire::Manifest& after) {
+  wire::Pruned pruned;
+  for (const wire::Generation& old : before.generations()) {
+    if (std::ranges::count(after.generations(), id_of(old), id_of) == 0) pruned.add_ids(id_of(old));
+  }
+  const std::set<std::string> kept = table_names(after);
+  for (const std::string& name : table_names(before)) {
+    if (!kept.contains(name)) pruned.add_tables(name);
+  }
+  return pruned;
 }
 
 }  // namespace
 
 void Saver::lock_folder(const ReturnAddress& from, const std::string& folder) {
   holds_folder_ = true;
-  executor_.answer(
-      endpoint_, from, [output = output_, disk = context_.platform.disk, folder](Frame& reply) {
-        *reply.header.mutable_folder_summary() = summary_of(output->folder.emplace(*disk, folder));
-      });
+  executor_.answer(endpoint_, from,
+                   [output = output_, disk = context_.platform.disk, folder](Frame& reply) {
+                     output->folder.emplace(*disk, folder).sweep();
+                     *reply.header.mutable_folder_summary() = summary_of(*output->folder);
+                   });
 }
 
 void Saver::open_state(const ReturnAddress& from, const wire::Generation::State& state) {
@@ -186,10 +200,10 @@ void Saver::publish(const ReturnAddress& from, const wire::Publish& request) {
           generation.mutable_state()->mutable_file()->set_size(output->state->finish());
           disk->sync_folder(folder.path());
         }
-        std::set<std::string> pruned = table_names(folder.manifest());
-        folder.publish(generation, static_cast<int>(request.keep()));
-        for (const std::string& kept : table_names(folder.manifest())) pruned.erase(kept);
-        reply.header.mutable_pruned_tables()->mutable_names()->Add(pruned.begin(), pruned.end());
+        const wire::Manifest before = folder.manifest();
+        folder.publish(generation, static_cast<int>(request.keep()),
+                       {request.spared().begin(), request.spared().end()});
+        *reply.header.mutable_pruned() = difference(before, folder.manifest());
       });
 }
 

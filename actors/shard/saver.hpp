@@ -37,7 +37,7 @@ class Saver {
     std::optional<StateWriter> state;
 
     LockedFolder& locked_folder() {
-      if (!folder) fail(Code::protocol_error, "it has locked no folder");
+      if (!folder) fail(Code::protocol_error, "a step of a save came before its folder was locked");
       return *folder;
     }
 

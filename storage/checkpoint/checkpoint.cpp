@@ -177,10 +177,13 @@ Status Checkpoint::remove_tag(std::string_view tag) const {
 }
 
 Result<SavedTable> Checkpoint::table(std::string_view name) const {
+  std::vector<std::string> names;
   for (const SavedTable& table : tables_) {
     if (table.definition().name == name) return table;
+    names.push_back(table.definition().name);
   }
-  return failure(Code::not_found, "the checkpoint has no table {:?}", name);
+  return failure(Code::not_found, "the checkpoint has no table {:?}; its tables are {}", name,
+                 list_names(names));
 }
 
 std::vector<Checkpoint::File> Checkpoint::files() const {

@@ -23,9 +23,13 @@ bool is_layer_or_state(const std::string& name) {
   return fnmatch(pattern, name.c_str(), FNM_EXTMATCH) == 0;
 }
 
+bool holds(const Sizes& files, const std::string& name, std::uint64_t size) {
+  const auto found = files.find(name);
+  return found != files.end() && found->second == size;
+}
+
 bool holds(const Sizes& files, std::size_t shard, const wire::Generation::Layer& layer) {
-  const auto found = files.find(layer_path("", shard, layer));
-  return found != files.end() && found->second == layer.size();
+  return holds(files, layer_path("", shard, layer), layer.size());
 }
 
 }  // namespace
@@ -64,7 +68,7 @@ LockedFolder::LockedFolder(Disk& disk, Disk::Path folder)
   disk_.make_folder(folder_);
   lock_ = disk_.lock(folder_ / "manifest.lock");
   try {
-    sweep();
+    manifest_ = read_manifest(disk_, folder_);
   } catch (const Error& error) {
     if (error.status().code() != Code::damaged) throw;
     fail(Code::damaged, "{}; restore it, or save to another folder", error.status().message());
@@ -93,7 +97,8 @@ std::vector<wire::Generation::Shard> LockedFolder::usable_layers() const {
   return shards;
 }
 
-void LockedFolder::publish(const wire::Generation& generation, int keep) {
+void LockedFolder::publish(const wire::Generation& generation, int keep,
+                           const std::set<std::uint64_t>& spared) {
   const Sizes files = disk_.list(folder_);
   for (int shard = 0; shard < generation.shards_size(); ++shard) {
     for (const wire::Generation::Layer& layer : generation.shards(shard).layers()) {
@@ -102,8 +107,12 @@ void LockedFolder::publish(const wire::Generation& generation, int keep) {
            layer_path(folder_, shard, layer).native());
     }
   }
+  const wire::Generation::Layer& state = generation.state().file();
+  if (generation.has_state() && !holds(files, state_path("", state), state.size()))
+    fail(Code::system_error, "{:?} was removed during the save",
+         state_path(folder_, state).native());
   wire::Manifest manifest = manifest_;
-  add_generation(manifest, generation, keep);
+  add_generation(manifest, generation, keep, spared);
   write_manifest(std::move(manifest));
 }
 

@@ -25,7 +25,7 @@ wire::Manifest read_manifest(Disk& disk, const Disk::Path& folder);
 /// A checkpoint folder that is locked for one save, or to change its tags.
 class LockedFolder {
  public:
-  /// Creates the folder if needed, locks it, and calls `sweep`.
+  /// Creates the folder if needed, locks it, and reads its manifest.
   LockedFolder(Disk& disk, Disk::Path folder);
 
   const Disk::Path& path() const { return folder_; }
@@ -34,7 +34,8 @@ class LockedFolder {
   std::vector<wire::Generation::Shard> usable_layers() const;
 
   /// Commits `generation`, whose files must be synced, as `add_generation` describes.
-  void publish(const wire::Generation& generation, int keep);
+  void publish(const wire::Generation& generation, int keep,
+               const std::set<std::uint64_t>& spared = {});
   /// Replaces the manifest atomically.
   void write_manifest(wire::Manifest manifest);
 

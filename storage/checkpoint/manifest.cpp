@@ -54,13 +54,16 @@ const wire::Generation& choose_generation(const wire::Manifest& manifest,
        *number);
 }
 
-void add_generation(wire::Manifest& manifest, const wire::Generation& generation, int keep) {
+void add_generation(wire::Manifest& manifest, const wire::Generation& generation, int keep,
+                    const std::set<std::uint64_t>& spared) {
   for (const std::string& tag : generation.tags()) remove_tag(manifest, tag);
   auto& all = *manifest.mutable_generations();
   *all.Add() = generation;
   const auto newest = all.end() - std::clamp(keep, 1, all.size());
-  const auto is_untagged = [](const wire::Generation& entry) { return entry.tags().empty(); };
-  all.erase(std::remove_if(all.begin(), newest, is_untagged), newest);
+  const auto may_go = [&](const wire::Generation& entry) {
+    return entry.tags().empty() && !spared.contains(id_of(entry));
+  };
+  all.erase(std::remove_if(all.begin(), newest, may_go), newest);
 }
 
 void remove_tag(wire::Manifest& manifest, std::string_view tag) {

@@ -21,9 +21,10 @@ const wire::Generation& choose_generation(const wire::Manifest& manifest,
                                           std::optional<std::uint64_t> number,
                                           std::string_view tag = "");
 
-/// Appends `generation`, and moves its tags to it. Then removes the generations that have no tag
-/// and are not among the newest `keep`.
-void add_generation(wire::Manifest& manifest, const wire::Generation& generation, int keep);
+/// Appends `generation`, and moves its tags to it. Then removes the generations that have no tag,
+/// are not among the newest `keep`, and whose ids are not in `spared`.
+void add_generation(wire::Manifest& manifest, const wire::Generation& generation, int keep,
+                    const std::set<std::uint64_t>& spared);
 
 void remove_tag(wire::Manifest& manifest, std::string_view tag);
 

@@ -134,6 +134,13 @@ Status validate_name(std::string_view kind, std::string_view name) {
                  max_name_bytes, name.size());
 }
 
+std::string list_names(const std::vector<std::string>& names) {
+  const auto shown = std::span(names).first(std::min<std::size_t>(names.size(), 16));
+  std::string text = fmt::format("{:?}", fmt::join(shown, ", "));
+  if (shown.size() < names.size()) text += fmt::format(" and {} more", names.size() - shown.size());
+  return text.empty() ? "none" : text;
+}
+
 Status validate_dim(std::size_t dim) {
   if (dim >= 1 && dim <= max_dim) return {};
   return failure(Code::invalid_argument, "dim is {}, but must be 1 to {}", dim, max_dim);

@@ -18,6 +18,8 @@ inline constexpr std::size_t max_tables = 4096;
 
 /// `kind` says what is being named, such as "table".
 Status validate_name(std::string_view kind, std::string_view name);
+/// For a message, such as `"a", "b"`. A long list is cut short.
+std::string list_names(const std::vector<std::string>& names);
 Status validate_dim(std::size_t dim);
 Status validate_routing(const Routing& routing);
 Status validate_learning_rate(float rate);

@@ -162,10 +162,34 @@ void RowTable::forget_rows() {
   size_ = 0;
 }
 
+// Gives a row to each key whose `ids_` entry is 0. After an exception, none has got one.
+void RowTable::insert_missing(std::span<const Key> keys, std::uint64_t limit,
+                              const auto& on_new_row) {
+  std::vector<Key> created;
+  created.reserve(keys.size());
+  try {
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (ids_[i] == 0) ids_[i] = index_.find(keys[i]);  // It may have come earlier in the batch.
+      if (ids_[i] != 0) continue;
+      if (limit != 0 && size_ >= limit)
+        fail(Code::limit_reached, "max_rows_per_shard limits the table to {} rows on a shard",
+             limit);
+      ids_[i] = insert(keys[i]);
+      created.push_back(keys[i]);
+      on_new_row(keys[i], ids_[i]);
+    }
+  } catch (...) {
+    for (const Key key : created) erase(key);
+    throw;
+  }
+}
+
 void RowTable::restore(const SavedRows& saved) {
   const auto [keys, rows, states, are_new, slots] = saved;
   changes_.reset();
   ids_.resize(keys.size());
+  row_addresses_.reserve(keys.size());
+  state_addresses_.reserve(keys.size());
   if (are_new) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const std::size_t lane = lane_of(keys[i]);
@@ -176,9 +200,7 @@ void RowTable::restore(const SavedRows& saved) {
     size_ += keys.size();
   } else {
     index_.find(keys, ids_);
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (ids_[i] == 0) ids_[i] = insert(keys[i]);
-    }
+    insert_missing(keys, 0, [](Key /*key*/, RowId /*row*/) {});
   }
   assign_rows(address(rows_, row_addresses_), {rows, slots});
   if (states_.width() == 0) return;
@@ -210,25 +232,10 @@ Status RowTable::locate(std::span<const Key> keys, bool create, std::span<std::u
 }
 
 Status RowTable::create_missing(std::span<const Key> keys) {
-  const std::uint64_t limit = definition_.max_rows_per_shard;
-  std::vector<Key> created;
-  created.reserve(keys.size());
-  try {
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (ids_[i] == 0) ids_[i] = index_.find(keys[i]);  // It may have come earlier in the batch.
-      if (ids_[i] != 0) continue;
-      if (limit != 0 && size_ >= limit)
-        fail(Code::limit_reached, "max_rows_per_shard limits the table to {} rows on a shard",
-             limit);
-      const RowId row = ids_[i] = insert(keys[i]);
-      created.push_back(keys[i]);
-      initialize({rows_[row], rows_.width()}, keys[i]);
-      std::fill_n(states_[row], states_.width(), initial_state(definition_.optimizer));
-    }
-  } catch (...) {
-    for (const Key key : created) erase(key);
-    throw;
-  }
+  insert_missing(keys, definition_.max_rows_per_shard, [&](Key key, RowId row) {
+    initialize({rows_[row], rows_.width()}, key);
+    std::fill_n(states_[row], states_.width(), initial_state(definition_.optimizer));
+  });
   return {};
 }
 

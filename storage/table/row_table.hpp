@@ -81,8 +81,8 @@ class RowTable {
 
   /// Removes all rows, but keeps their memory for reuse.
   void forget_rows();
-  /// Sets rows, ignoring `max_rows_per_shard`, and stops recording changes. After an exception the
-  /// table may only be destroyed.
+  /// Sets rows, ignoring `max_rows_per_shard`, and stops recording changes. An exception changes no
+  /// row, unless they `are_new`: then the table may only be destroyed.
   void restore(const SavedRows& saved);
   /// Hints that about `keys` keys will be restored to `partition`.
   void expect(std::uint32_t partition, std::size_t keys) { index_.expect(partition, keys); }
@@ -94,6 +94,7 @@ class RowTable {
 
  private:
   Status locate(std::span<const Key> keys, bool create, std::span<std::uint8_t> found);
+  void insert_missing(std::span<const Key> keys, std::uint64_t limit, const auto& on_new_row);
   Status create_missing(std::span<const Key> keys);
   Status optimize(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
                   Step step) const;

@@ -121,6 +121,19 @@ def test_all_workers_checkpoint_and_resume(pair, tmp_path):
         assert list(pool.map(run, pair)) == [([0], ("best",), 2)] * 2
 
 
+def test_a_wrong_argument_on_one_worker_fails_the_call_on_all(pair, tmp_path):
+    def run(worker):
+        with pytest.raises((TypeError, sw.Error), match="is a set"):
+            worker.checkpoint(tmp_path, state=None if worker.rank else {1})
+        with pytest.raises((TypeError, sw.Error), match="tag must be a string"):
+            worker.resume(tmp_path, tag=5 if worker.rank else None)
+        worker.checkpoint(tmp_path, state={1} if worker.rank else "the first")
+        return worker.resume(tmp_path).state
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(run, pair)) == ["the first"] * 2
+
+
 def test_chosen_tables_are_renamed_and_merged(worker, items, tmp_path):
     rows = items.pull([1, 2])
     worker.table("users", dim=1)
@@ -131,7 +144,14 @@ def test_chosen_tables_are_renamed_and_merged(worker, items, tmp_path):
     loaded = worker.load(tmp_path, tables={"tuned": "items"}, optimizer_state=False, merge=True)
     assert (loaded.tables, loaded.skipped) == (("tuned",), ("users",))
     assert (tuned.pull([1, 2, 3]) == rows[[0, 1, 0]]).all()
-    for wrong in ({"tables": "items"}, {"tables": [7]}, {"tag": 7}, {"state": {}}):
+    for wrong in (
+        {"tables": "items"},
+        {"tables": [7]},
+        {"tag": 7},
+        {"state": {}},
+        {"optimizer_state": {}},
+        {"generation": -1},
+    ):
         with pytest.raises(TypeError):
             worker.load(tmp_path, **wrong)
 

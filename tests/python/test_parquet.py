@@ -29,6 +29,9 @@ def test_live_and_saved_tables_round_trip_with_their_optimizer_state(worker, tmp
         table.update(keys, gradients)
         assert (table.pull(keys) == source.pull(keys)).all()
 
+    with pytest.raises(ValueError, match="state of Adagrad, not of Sgd"):
+        other = worker.table("other", dim=4, optimizer=sw.Sgd(momentum=0.9))
+        other.put_parquet(tmp_path / "rows.parquet", optimizer_state=True)
     source.to_parquet(tmp_path / "rows.parquet")
     frame = pd.read_parquet(tmp_path / "rows.parquet").sort_values("key")
     assert list(frame) == ["key", "row"]

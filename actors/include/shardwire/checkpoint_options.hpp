@@ -26,7 +26,7 @@ class TableChoice {
 
   TableChoice() = default;
   TableChoice(std::initializer_list<Entry> entries) : entries_(entries) {}
-  /// An empty vector chooses no table.
+  /// An empty vector chooses no table, whereas `{}` is the default and chooses all.
   TableChoice(std::vector<Entry> entries) : entries_(std::move(entries)) {}
   static TableChoice none() { return std::vector<Entry>(); }
 

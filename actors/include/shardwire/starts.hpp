@@ -27,6 +27,8 @@ struct Starts {
                            const SaveOptions& options, UserState state);
   static Started<Loaded> load(const Worker& worker, const std::filesystem::path& folder,
                               const LoadOptions& options);
+  /// Takes part in a `call` that all workers make, such as "checkpoint", only to make it fail.
+  static void fail_together(const Worker& worker, std::string_view call, const Status& cause);
 };
 
 }  // namespace shardwire::detail

@@ -138,7 +138,14 @@ void bind_saves(nb::class_<Owned<Worker>>& worker) {
   worker.def("save", start_save)
       .def("checkpoint", save_together)
       .def("load", start_load)
-      .def("resume", load_together);
+      .def("resume", load_together)
+      .def("fail_together",
+           [](const Owned<Worker>& self, const std::string& call, const std::string& reason) {
+             without_gil([&] {
+               detail::Starts::fail_together(self.get(), call, {Code::invalid_argument, reason});
+               return true;
+             });
+           });
 }
 
 // Checkpoint readers need no threads, so they work in a forked child too.

@@ -17,6 +17,8 @@ Shape = tuple[int, ...]
 Wire = Literal["float32", "bf16"]
 Batch = tuple[Array, Array | None, Array | None, str]
 
+_FOR_TEXT = ". Hash text ids with shardwire.keys_of"
+
 
 @dataclass(frozen=True, eq=False)
 class Bags:
@@ -64,11 +66,18 @@ def _packed(array: Array, dtype: Any) -> Array:
 
 def _as_signed(key: Any, name: str) -> int:
     if isinstance(key, bool) or not hasattr(key, "__index__"):
-        raise TypeError(f"{name} must be integers, not {type(key).__name__}")
+        advice = _FOR_TEXT if isinstance(key, str) else ""
+        raise TypeError(f"{name} must be integers, not {type(key).__name__}{advice}")
     number = operator.index(key)
     if not -(2**63) <= number < 2**64:
         raise ValueError(f"{name} must fit in 64 bits, and {number} does not")
     return number - 2**64 if number >= 2**63 else number
+
+
+def count(given: Any, name: str) -> int:
+    if not hasattr(given, "__index__") or not 0 <= operator.index(given) < 2**63:
+        raise TypeError(f"{name} must be a whole number that is not negative, not {given!r}")
+    return operator.index(given)
 
 
 def integers(given: ArrayLike, name: str = "keys") -> NDArray[np.int64]:
@@ -80,7 +89,7 @@ def integers(given: ArrayLike, name: str = "keys") -> NDArray[np.int64]:
     if kind == "u":
         return _packed(array, np.uint64).view(np.int64)
     if kind != "O" and not isinstance(given, list | tuple):
-        raise TypeError(f"{name} must be integers, not {array.dtype}")
+        raise TypeError(f"{name} must be integers, not {array.dtype}{_FOR_TEXT * (kind in 'SU')}")
     # NumPy converts a list to floats if it mixes small integers with integers past 2**63.
     exact = [_as_signed(key, name) for key in np.array(given, object).flat]
     return np.array(exact, np.int64).reshape(array.shape)

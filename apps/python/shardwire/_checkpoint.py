@@ -69,7 +69,7 @@ class SavedTable(ReadableTable):
     def to_parquet(self, path: _parquet.Path, *, optimizer_state: bool = False) -> int:
         """Writes a Parquet file like `Table.to_parquet`."""
         batches = self.scan(optimizer_state=True) if optimizer_state else self.scan()
-        return _parquet.write(path, batches, self._dim, self._state_width(optimizer_state))
+        return _parquet.write(path, batches, self._parquet_layout(optimizer_state))
 
 
 class Checkpoint:
@@ -86,7 +86,8 @@ class Checkpoint:
             raise ValueError("give a generation or a tag, not both")
         self._folder = str(Path(os.fsdecode(folder)).absolute())
         if tag is None:
-            self._core = _core.Checkpoint.open(self._folder, generation)
+            number = None if generation is None else _arrays.count(generation, "generation")
+            self._core = _core.Checkpoint.open(self._folder, number)
         else:
             self._core = _core.Checkpoint.open_tag(self._folder, tag)
         self._tags = self._core.tags()

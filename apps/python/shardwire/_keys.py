@@ -38,7 +38,7 @@ def keys_of(texts: Any) -> Keys:
     if array.dtype.kind != "U" or not array.dtype.isnative:
         return _from_list(array.ravel().tolist()).reshape(array.shape)
     keys = np.empty(array.shape, np.int64)
-    _core.hash_code_points(np.require(array.ravel(), requirements="CA").view(np.uint32), keys)
+    _core.hash_code_points(np.require(array.ravel(), requirements=["C", "A"]).view(np.uint32), keys)
     return keys
 
 

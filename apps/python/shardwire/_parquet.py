@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,13 @@ Path = str | os.PathLike[str]
 
 _BATCH_BYTES = 16 << 20
 _STATE_COLUMN = "optimizer_state"
+_OPTIMIZER_KEY = b"shardwire.optimizer"  # In a file's metadata: whose state that column holds.
+
+
+class Layout(NamedTuple):
+    dim: int
+    state_width: int  # 0 unless the optimizer state is wanted.
+    optimizer: str
 
 
 def _pyarrow() -> Any:
@@ -40,12 +47,13 @@ def _in_groups(batches: Iterable[tuple[Array, ...]]) -> Iterator[list[Array]]:
         yield [np.concatenate(column) for column in zip(*group, strict=True)]
 
 
-def write(path: Path, batches: Iterable[tuple[Array, ...]], dim: int, state_width: int) -> int:
+def write(path: Path, batches: Iterable[tuple[Array, ...]], layout: Layout) -> int:
     """Writes a scan, and returns its number of rows. The file appears whole or not at all."""
     arrow = _pyarrow()
+    dim, state_width, optimizer = layout
     widths = {"row": dim, _STATE_COLUMN: state_width} if state_width else {"row": dim}
     lists = [(name, arrow.list_(arrow.float32(), width)) for name, width in widths.items()]
-    schema = arrow.schema([("key", arrow.int64()), *lists])
+    schema = arrow.schema([("key", arrow.int64()), *lists], {_OPTIMIZER_KEY: optimizer})
     draft, count = f"{os.fspath(path)}.draft", 0
     try:
         with (
@@ -98,11 +106,22 @@ def _rows_in(batch: Any, names: Sequence[str], width: int) -> Rows:
     return rows
 
 
+def _check_schema(schema: Any, columns: list[str], optimizer: str | None) -> None:
+    metadata = schema.metadata or {}
+    if missing := [column for column in columns if column not in schema.names]:
+        advice = ". If it was pandas's index, write it with index=True" * (b"pandas" in metadata)
+        raise ValueError(f"it has no column {missing[0]!r}, only {schema.names}{advice}")
+    theirs = metadata.get(_OPTIMIZER_KEY, b"").decode()
+    if optimizer and theirs and theirs != optimizer:
+        raise ValueError(f"it has the optimizer state of {theirs}, not of {optimizer}")
+
+
 def read(
-    path: Path, keys: str, rows: str | Sequence[str], dim: int, state_width: int
+    path: Path, keys: str, rows: str | Sequence[str], layout: Layout
 ) -> Iterator[tuple[Array, Rows, Rows | None]]:
     """Yields keys, rows and optimizer state from a file, or from a folder of files."""
     arrow = _pyarrow()
+    dim, state_width, optimizer = layout
     row_columns = [rows] if isinstance(rows, str) else list(rows)
     if not row_columns:
         raise ValueError("rows must name at least one column")
@@ -114,9 +133,7 @@ def read(
     for name in files:
         try:
             with arrow.parquet.ParquetFile(name, buffer_size=1 << 20) as file:
-                present = file.schema_arrow.names
-                if missing := [column for column in wanted if column not in present]:
-                    raise ValueError(f"it has no column {missing[0]!r}, only {present}")
+                _check_schema(file.schema_arrow, wanted, optimizer if state_width else None)
                 for batch in filter(len, file.iter_batches(batch_rows, columns=wanted)):
                     state = _rows_in(batch, [_STATE_COLUMN], state_width) if state_width else None
                     yield _keys_in(batch, keys), _rows_in(batch, row_columns, dim), state

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arrays, _core
+from . import _arrays, _core, _parquet
 from ._arrays import Array, Bags, Rows
 from ._definitions import TableDefinition
 
@@ -40,6 +40,11 @@ class ReadableTable:
 
     def _state_width(self, is_wanted: bool) -> int:
         return _core.optimizer_state_width(self._definition) if is_wanted else 0
+
+    def _parquet_layout(self, with_state: bool) -> _parquet.Layout:
+        optimizer = self._definition.optimizer
+        kind = getattr(optimizer, "name", type(optimizer).__name__)
+        return _parquet.Layout(self._dim, self._state_width(with_state), kind)
 
     def _scan(self, next_batch: NextBatch, with_state: bool) -> Iterator[tuple[Array, ...]]:
         cursor = _core.Cursor()

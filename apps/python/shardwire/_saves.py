@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _core, _state
+import numpy as np
+
+from . import _arrays, _core, _state
 from ._arrays import Array
 from ._rpc import LazyResultRpc, Rpc, blocking
 from ._table import Table
@@ -66,10 +69,13 @@ def _blob(blob: bytes) -> bytes:
     return blob
 
 
-def _wants_state(state: bool) -> bool:
-    if not isinstance(state, bool):
-        raise TypeError("state must be True or False. The saved state is in the result's `state`")
-    return state
+def _switch(value: bool, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(
+            f"{name} must be True or False, not a {type(value).__name__}. Your own data goes into "
+            "the `state` of a save, and comes back in the `state` of a load's result"
+        )
+    return bool(value)
 
 
 class SavingWorker:
@@ -78,6 +84,15 @@ class SavingWorker:
     def __init__(self, core: _core.Worker) -> None:
         self._core = core
         self._loads = 0  # A count, which tells a prefetch whether it is stale.
+
+    @contextlib.contextmanager
+    def _together(self, call: str) -> Iterator[None]:
+        """For a call that all workers make. If this one's arguments are wrong, it fails on all."""
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            self._core.fail_together(call, ascii(error))
+            raise
 
     def save_async(
         self,
@@ -102,9 +117,9 @@ class SavingWorker:
         is nested dicts and lists of arrays, tensors and plain values, of any size, and is copied
         before the call returns. `blob` is up to 1 MiB of your own bytes.
         """
-        chosen = _choice(tables), bool(optimizer_state), _tag(tag)
+        chosen = _choice(tables), _switch(optimizer_state, "optimizer_state"), _tag(tag)
         options = (_blob(blob), bool(incremental), keep, timeout, *chosen)
-        return Rpc(self, self._core.save(folder, options, _state.Packed(state).parts()), None)
+        return Rpc(self, self._core.save(folder, options, _state.pack(state)), None)
 
     def checkpoint(
         self,
@@ -126,11 +141,17 @@ class SavingWorker:
 
             worker.checkpoint("ckpt", state={"dense": model.state_dict(), "epoch": epoch})
         """
-        chosen = _choice(tables), bool(optimizer_state), _tag(tag)
-        options = (_blob(blob), bool(incremental), keep, timeout, *chosen)
-        packed = _state.Packed(state)
-        leads = self._core.size() <= 1 or self._core.rank() == 0
-        self._core.checkpoint(folder, options, packed.parts() if leads else [])
+        with self._together("checkpoint"):
+            chosen = _choice(tables), _switch(optimizer_state, "optimizer_state"), _tag(tag)
+            options = (
+                _blob(blob),
+                bool(incremental),
+                _arrays.count(keep, "keep"),
+                timeout,
+                *chosen,
+            )
+            leads = self._core.size() <= 1 or self._core.rank() == 0
+            self._core.checkpoint(folder, options, _state.pack(state if leads else None))
 
     def load_async(
         self,
@@ -151,8 +172,9 @@ class SavingWorker:
         fresh state, and the optimizer may differ. With `merge`, a table keeps the rows that the
         checkpoint lacks. `state=False` does not read the saved state.
         """
-        wanted = _choice(tables), bool(optimizer_state), _wants_state(state)
-        options = (generation, timeout, *wanted, _tag(tag), bool(merge))
+        switches = _switch(optimizer_state, "optimizer_state"), _switch(state, "state")
+        number = None if generation is None else _arrays.count(generation, "generation")
+        options = (number, timeout, _choice(tables), *switches, _tag(tag), bool(merge))
         self._loads += 1
         call, loaded = self._core.load(folder, options)
         return LazyResultRpc(self, call, functools.cache(lambda: Loaded(*loaded())))
@@ -176,10 +198,12 @@ class SavingWorker:
             if loaded := worker.resume("ckpt"):
                 model.load_state_dict(loaded.state["dense"])
         """
-        wanted = _choice(tables), bool(optimizer_state), _wants_state(state)
-        options = (generation, timeout, *wanted, _tag(tag), bool(merge))
-        self._loads += 1
-        loaded = self._core.resume(folder, options)
+        with self._together("resume"):
+            switches = _switch(optimizer_state, "optimizer_state"), _switch(state, "state")
+            number = None if generation is None else _arrays.count(generation, "generation")
+            options = (number, timeout, _choice(tables), *switches, _tag(tag), bool(merge))
+            self._loads += 1
+            loaded = self._core.resume(folder, options)
         return None if loaded is None else Loaded(*loaded)
 
     save = blocking(save_async)

@@ -21,20 +21,20 @@ _ARRAYS = "state.safetensors"
 _PLAIN = (type(None), bool, int, str)
 
 
-class Packed:
-    """A state that is known to be storable. Raises TypeError, with the path, if it is not."""
+def pack(state: object) -> list[tuple[str, list[Array]]]:
+    """Gives each part as arrays of bytes. Raises TypeError for what cannot be stored."""
+    if state is None:
+        return []
+    packer = _Packer()
+    text = np.frombuffer(json.dumps(packer.describe(state, "state")).encode(), np.uint8)
+    return [(_STRUCTURE, [text]), (_ARRAYS, _safetensors.write(packer.arrays))]
 
-    def __init__(self, state: object) -> None:
-        self._arrays: dict[str, Any] = {}
-        self._structure = self._describe(state, "state")
 
-    def parts(self) -> list[tuple[str, list[Array]]]:
-        if self._structure is None:
-            return []
-        text = np.frombuffer(json.dumps(self._structure).encode(), np.uint8)
-        return [(_STRUCTURE, [text]), (_ARRAYS, _safetensors.write(self._arrays))]
+class _Packer:
+    def __init__(self) -> None:
+        self.arrays: dict[str, Any] = {}
 
-    def _describe(self, value: Any, path: str) -> Any:
+    def describe(self, value: Any, path: str) -> Any:
         kind = type(value)
         torch = sys.modules.get("torch")
         if kind in _PLAIN:
@@ -42,7 +42,7 @@ class Packed:
         if kind is float:
             return value if math.isfinite(value) else {"float": str(value)}
         if kind in (list, tuple) or (torch and kind is torch.Size):
-            items = [self._describe(item, f"{path}[{i}]") for i, item in enumerate(value)]
+            items = [self.describe(item, f"{path}[{i}]") for i, item in enumerate(value)]
             return items if kind is list else {"tuple": items}
         if isinstance(value, Mapping):
             return self._describe_mapping(value, path)
@@ -66,22 +66,24 @@ class Packed:
 
     def _describe_mapping(self, value: Mapping[Any, Any], path: str) -> dict[str, Any]:
         pairs = [
-            [self._describe(key, f"a key of {path}"), self._describe(item, f"{path}[{key!r}]")]
+            [self.describe(key, f"a key of {path}"), self.describe(item, f"{path}[{key!r}]")]
             for key, item in value.items()
         ]
         if isinstance(value, collections.Counter):
             return {"counter": pairs}
         if isinstance(value, collections.OrderedDict):
             # A module's `state_dict` notes the versions of its layers in this attribute.
-            metadata = self._describe(getattr(value, "_metadata", None), f"{path}._metadata")
+            metadata = self.describe(getattr(value, "_metadata", None), f"{path}._metadata")
             return {"ordered_dict": [pairs, metadata]}
         return {"dict": pairs}
 
     def _store(self, value: Any, path: str) -> str:
         if _safetensors.type_name(value) not in _safetensors.TYPES:
-            raise TypeError(f"{path} has the type {value.dtype}, which cannot be saved")
-        name = path if path not in self._arrays else f"{path} {len(self._arrays)}"
-        self._arrays[name] = value
+            raise TypeError(
+                f"{path} has the type {value.dtype}, which cannot be saved. Try tolist()"
+            )
+        name = path if path not in self.arrays else f"{path} {len(self.arrays)}"
+        self.arrays[name] = value
         return name
 
 

@@ -211,7 +211,7 @@ class Table(ReadableTable):
         Returns the number of rows.
         """
         batches = self.scan(optimizer_state=True) if optimizer_state else self.scan()
-        return _parquet.write(path, batches, self._dim, self._state_width(optimizer_state))
+        return _parquet.write(path, batches, self._parquet_layout(optimizer_state))
 
     def put_parquet(
         self,
@@ -226,8 +226,8 @@ class Table(ReadableTable):
         `keys` names a column of integers, or of text that `keys_of` then hashes. `rows` names a
         column of lists, or several columns of numbers. All files are checked before any row is put.
         """
-        width = self._state_width(optimizer_state)
-        read = functools.partial(_parquet.read, path, keys, rows, self._dim, width)
+        layout = self._parquet_layout(optimizer_state)
+        read = functools.partial(_parquet.read, path, keys, rows, layout)
         count = sum(len(batch[0]) for batch in read())
         for batch_keys, batch_rows, state in read():
             self.put(batch_keys, batch_rows, optimizer_state=state)

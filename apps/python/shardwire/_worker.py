@@ -153,8 +153,10 @@ class Worker(SavingWorker):
         definition = TableDefinition(
             name, dim, optimizer, init, seed, routing, max_rows_per_shard, storage, consistency
         )
-        opener = self._core.replace_table if replace else self._core.table
-        return Table(self, opener(definition, timeout))
+        if not replace:
+            return Table(self, self._core.table(definition, timeout))
+        with self._together("replace_table"):
+            return Table(self, self._core.replace_table(definition, timeout))
 
     def find_table(self, name: str, *, timeout: float | None = None) -> Table:
         """Opens a table that exists, or raises "not_found"."""

@@ -122,6 +122,19 @@ TEST_F(ChosenTables, AMergeOverwritesTheSavedKeysAndKeepsAllOthers) {
   EXPECT_EQ(contents_of(Checkpoint::open(scratch / "own").value())["t"], merged);
 }
 
+TEST_F(ChosenTables, AMergeThatRunsOutOfRoomKeepsTheTablesOwnRows) {
+  pull(saver.table({.name = "t", .dim = 64}), first_keys(5000));
+  save({.tables = {"t"}});
+  Job in_files({.settings = {.data_dir = scratch / "data"}});
+  const Table table =
+      in_files.table({.name = "t", .dim = 64, .init = Constant{7}, .storage = Storage::files});
+  pull(table, {9999});
+  std::filesystem::remove(scratch / "data");
+  write_file(scratch / "data", "in the way");
+  EXPECT_TRUE(in_files.worker().load(folder, {.merge = true}).status().may_have_applied());
+  EXPECT_EQ(rows_of(table).at(9999), Floats(64, 7));
+}
+
 TEST_F(ChosenTables, AMergeKeepsTheHigherAdamStepCount) {
   save();
   train(job.worker(), 0, 1);
@@ -166,11 +179,19 @@ TEST_F(ChosenTables, ATableThatWasRenamedInTheProgramIsNamedInAWarning) {
             "");
 }
 
-TEST_F(ChosenTables, PruningATablesOnlyCopyWarns) {
+TEST_F(ChosenTables, AMisspeltNewNameWarns) {
   save();
+  job.table({.name = "item_emb", .dim = 3, .optimizer = Adam{}});
+  EXPECT_THAT(warnings_during([&] { load({.tables = {{"item_embs", "adam"}}}); }),
+              HasSubstr("same dim: \"item_emb\""));
+  EXPECT_EQ(warnings_during([&] { load({.tables = {{"item_emb", "adam"}}}); }), "");
+}
+
+TEST_F(ChosenTables, PruningATablesOnlyCopyWarns) {
+  save({.tables = {"adam", "adagrad", {"momentum", "renamed"}, "row-wise"}});
   EXPECT_EQ(warnings_during([&] { save({.tables = {"adam", "adagrad", "empty"}}); }), "");
   EXPECT_THAT(warnings_during([&] { save({.tables = {"adam"}}); }),
-              HasSubstr(R"(held these tables: "momentum", "row-wise".)"));
+              HasSubstr(R"(held these tables: "renamed", "row-wise".)"));
 }
 
 TEST_F(ChosenTables, AWrongChoiceIsRefusedAndChangesNothing) {

@@ -9,8 +9,9 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 struct Tags : testing::Test {
-  static JobPlan plan() {
-    return {.servers = 2, .settings = {.partitions = 4, .log_level = "warn"}};
+  /// The seed decides the ids of the files, so each job needs its own.
+  static JobPlan plan(std::uint64_t seed) {
+    return {.servers = 2, .settings = {.partitions = 4, .log_level = "warn"}, .seed = seed};
   }
   void save(const SaveOptions& options = {}) { job.worker().save(folder, options).wait().value(); }
   std::vector<std::uint64_t> generations() const { return Checkpoint::generations(folder).value(); }
@@ -18,7 +19,7 @@ struct Tags : testing::Test {
 
   Scratch scratch;
   std::string folder = scratch / "ckpt";
-  Job job{plan()};
+  Job job{plan(1)};
 };
 
 TEST_F(Tags, KeepTheirGenerationUntilTheyMove) {
@@ -66,7 +67,7 @@ TEST_F(Tags, AnUnrelatedJobWarnsBeforeItPrunesAFinishedModel) {
               save();
             }),
             "");
-  Job unrelated(plan());
+  Job unrelated(plan(2));
   const auto save_unrelated = [&] { unrelated.worker().save(folder, {.keep = 1}).wait().value(); };
   EXPECT_THAT(warnings_during(save_unrelated), HasSubstr("holds generation 2 of another run"));
   const Checkpoint finished = Checkpoint::open(folder, 2).value();
@@ -82,14 +83,29 @@ TEST_F(Tags, AnUnrelatedJobWarnsBeforeItPrunesAFinishedModel) {
   EXPECT_TRUE(fails(finished.add_tag("late"), Code::not_found, "has been pruned"));
 }
 
+TEST_F(Tags, AnUnrelatedJobWarnsBeforeItTakesATag) {
+  save({.tag = "best"});
+  save({.tag = "latest"});
+  Job unrelated(plan(2));
+  const auto save_as = [&](const char* tag) {
+    return warnings_during(
+        [&] { unrelated.worker().save(folder, {.keep = 1, .tag = tag}).wait().value(); });
+  };
+  EXPECT_THAT(save_as("latest"), HasSubstr("generation 2 of another run"));
+  EXPECT_THAT(generations(), ElementsAre(1, 2, 3));
+  EXPECT_EQ(save_as("latest"), "");
+  EXPECT_THAT(save_as("best"), HasSubstr("generation 1 of another run"));
+  EXPECT_THAT(generations(), ElementsAre(1, 4, 5));
+}
+
 TEST_F(Tags, AJobThatHasLoadedFromTheFolderIsNotUnrelated) {
   train(job.worker(), 0, 1);
   save({.tag = "best"});
   save();
-  Job resumed(plan());
+  Job resumed(plan(2));
   EXPECT_EQ(warnings_during([&] {
               resumed.worker().load(folder, {.tag = "best"}).value();
-              resumed.worker().save(folder).wait().value();
+              resumed.worker().save(folder, {.tag = "best"}).wait().value();
             }),
             "");
 }

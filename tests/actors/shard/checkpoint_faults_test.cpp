@@ -146,6 +146,21 @@ TEST(SaveFolder, MustBeOneThatAllServersSee) {
   EXPECT_TRUE(fails(job.worker().save("/ckpt").wait(), Code::system_error, "share the folder?"));
 }
 
+TEST(SaveFolder, MustStillHoldTheStateFileAtTheEnd) {
+  const auto disk = std::make_shared<SimulatedDisk>();
+  Job job({.disk = disk});
+  bool is_removed = false;
+  disk->fault = [&] {
+    for (const auto& [name, size] : disk->list("/ckpt")) {
+      if (name.ends_with(".state") && !std::exchange(is_removed, true))
+        disk->remove("/ckpt/" + name);
+    }
+    return 0;
+  };
+  EXPECT_TRUE(fails(job.worker().save("/ckpt", {.state = {{"a", "b"}}}).wait(), Code::system_error,
+                    "was removed"));
+}
+
 struct Damage : testing::Test {
   Damage() {
     Job saver({.servers = 2, .settings = {.partitions = 4}});

@@ -98,6 +98,15 @@ TEST_F(StateTransfers, ThatAreCutShortLeaveTheOldGeneration) {
   EXPECT_EQ(job.worker(1).load("/ckpt").value().generation, 2);
 }
 
+TEST_F(StateTransfers, DuringWhichATableIsReplacedPublishNothing) {
+  const Rpc save = start_saving();
+  job.freeze("worker 0");
+  job.worker(1).find_table("adam").value().drop().value();
+  job.worker(1).table({.name = "adam", .dim = 1}).value();
+  EXPECT_TRUE(fails(save.wait(), Code::conflict, "\"adam\" was dropped or replaced"));
+  EXPECT_EQ(job.worker(1).load("/ckpt", {.tables = {"empty"}}).value().generation, 1);
+}
+
 TEST_F(StateTransfers, FailWithTheNameOfAServerThatDies) {
   const Rpc save = start_saving();
   job.kill("server 0");
