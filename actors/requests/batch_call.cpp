@@ -139,31 +139,22 @@ void BatchCall::make_parts() {
   batch.set_report_found(!found_.empty());
 
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
-  const std::size_t chunk_rows = std::clamp<std::size_t>(
-      *session_of(*this).settings().chunk_bytes / row_bytes, 1, max_chunk_keys);
+  const std::size_t chunk_rows = rows_per_chunk(row_bytes);
   const std::size_t chunks_between_checks =
       std::max<std::size_t>(items_between_checks(row_bytes) / chunk_rows, 1);
-  // Interleave the shards' chunks, so that all shards start working at once.
-  for (std::size_t skip = 0, added = 1; added != 0; skip += chunk_rows) {
-    added = 0;
-    for (std::size_t shard = 0; shard < plan_.shard_ends.size(); ++shard) {
-      const std::size_t first = skip + (shard == 0 ? 0 : plan_.shard_ends[shard - 1]);
-      if (first >= plan_.shard_ends[shard]) continue;
-      const std::size_t count = std::min(chunk_rows, plan_.shard_ends[shard] - first);
-      SentChunk& chunk =
-          chunks_.emplace_back(SentChunk{{first, count, session_of(*this).sharing_with(shard)}});
-      Outgoing& request = add_part(shard, chunk.sharing);
-      request.bytes = count * bytes_per_key();
-      request.frame.header.set_stream(table_->id);
-      request.frame.header.mutable_batch()->MergeFrom(batch);
-      request.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
-      if (takes_rows()) chunk.borrowed = input.attach(chunk, request.frame);
-      if (takes_rows() && narrow_) request.finish = narrowing_of(request.frame);
-      if (gives_rows()) chunk.in_place = output.attach(chunk, request.frame);
-      ++added;
-      if (chunks_.size() % chunks_between_checks == 0) throw_if_interrupted();
-    }
-  }
+  plan_.for_each_chunk(chunk_rows, [&](std::size_t shard, std::size_t first, std::size_t count) {
+    SentChunk& chunk =
+        chunks_.emplace_back(SentChunk{{first, count, session_of(*this).sharing_with(shard)}});
+    Outgoing& request = add_part(shard, chunk.sharing);
+    request.bytes = count * bytes_per_key();
+    request.frame.header.set_stream(table_->id);
+    request.frame.header.mutable_batch()->MergeFrom(batch);
+    request.frame.parts[0] = plan_.keys.slice(first, count).as<const std::byte>();
+    if (takes_rows()) chunk.borrowed = input.attach(chunk, request.frame);
+    if (takes_rows() && narrow_) request.finish = narrowing_of(request.frame);
+    if (gives_rows()) chunk.in_place = output.attach(chunk, request.frame);
+    if (chunks_.size() % chunks_between_checks == 0) throw_if_interrupted();
+  });
   if (takes_rows()) input.merge_repeats();
 }
 

@@ -17,6 +17,50 @@ using Repeat = BatchPlan::Repeat;
 
 constexpr Key golden_ratio = 0x9e3779b97f4a7c15U;
 
+/// Cheaper than the routing's hash, and enough for a table that lives for one call.
+std::uint64_t quick_hash(Key key) {
+  const __uint128_t product = __uint128_t{key} * golden_ratio;
+  return (static_cast<Key>(product >> 64U) ^ static_cast<Key>(product)) * golden_ratio;
+}
+
+/// Returns the distinct keys in order of first appearance. `Entry` must be wide enough for an
+/// index.
+template <class Entry>
+View<Key> find_unique(std::span<const std::span<const Key>> lists, std::size_t entries_per_key,
+                      std::span<std::uint32_t> unique_indices) {
+  const std::size_t size = std::bit_ceil((unique_indices.size() + 1) * entries_per_key);
+  const int shift = std::countl_zero(size - 1);
+  const View<Entry> memory = allocate<Entry>(size);
+  fill_interruptibly(memory.span(), std::numeric_limits<Entry>::max());
+  const View<Key> found = allocate<Key>(unique_indices.size());
+  std::uint32_t* next = unique_indices.data();
+  std::uint32_t count = 0;
+  for (const std::span<const Key> keys : lists) {
+    in_interruptible_ranges(keys.size(), sizeof(Key), [&](std::size_t first, std::size_t end) {
+      Entry* const seen = memory.data();
+      Key* const unique = found.data();
+      std::uint32_t so_far = count;
+      std::uint32_t* index = next;
+      for (const Key key : keys.subspan(first, end - first)) {
+        // Branch-free, as in `find_repeats`: a vacant entry leads to this copy of the key.
+        unique[so_far] = key;
+        std::size_t at = quick_hash(key) >> shift;
+        std::uint32_t candidate = std::min<std::uint32_t>(seen[at], so_far);
+        while (unique[candidate] != key) [[unlikely]] {
+          at = (at + 1) & (size - 1);
+          candidate = std::min<std::uint32_t>(seen[at], so_far);
+        }
+        seen[at] = static_cast<Entry>(candidate);
+        *index++ = candidate;
+        so_far += candidate == so_far ? 1 : 0;
+      }
+      count = so_far;
+      next = index;
+    });
+  }
+  return found.slice(0, count);
+}
+
 /// Finds the slots whose key appeared earlier. Each `unique_index` holds the key's first slot until
 /// `plan_batch` translates it. `Entry` must be wide enough for a slot.
 template <class Entry>
@@ -33,10 +77,7 @@ View<Repeat> find_repeats(std::span<const Key> keys, std::size_t entries_per_key
   for_each_interruptibly(keys.size(), sizeof(Key), [&](std::size_t index) {
     const auto slot = static_cast<std::uint32_t>(index);
     const Key key = keys[slot];
-    // Cheaper than the routing's hash, and enough for a table that lives for one call.
-    const __uint128_t product = __uint128_t{key} * golden_ratio;
-    const Key folded = static_cast<Key>(product >> 64U) ^ static_cast<Key>(product);
-    std::size_t at = (folded * golden_ratio) >> shift;
+    std::size_t at = quick_hash(key) >> shift;
     // Branch-free, because the CPU cannot predict whether a key is new.
     const auto first_slot = [&] { return std::min<std::uint32_t>(seen[at], slot); };
     while (keys[first_slot()] != key) at = (at + 1) & (size - 1);
@@ -65,6 +106,34 @@ BatchPlan plan_verbatim(std::span<const Key> keys) {
     std::copy(keys.data() + first, keys.data() + end, copy.data() + first);
   });
   return {std::move(copy), {keys.size()}, {}, {}};
+}
+
+BatchPlan plan_unique(std::span<const std::span<const Key>> lists, const Routing& routing,
+                      std::uint32_t partitions, std::uint32_t shards,
+                      std::span<std::uint32_t> unique_indices) {
+  View<Key> unique =
+      unique_indices.size() < std::numeric_limits<std::uint16_t>::max()
+          ? find_unique<std::uint16_t>(lists, unique_indices.size() < 8192 ? 8 : 2, unique_indices)
+          : find_unique<std::uint32_t>(lists, 2, unique_indices);
+  const std::span<const Key> keys = unique.span();
+  if (shards == 1) return {std::move(unique), {keys.size()}, {}, {}};
+
+  // Counting sort by shard.
+  BatchPlan plan{allocate<Key>(keys.size()), RecycledVector<std::size_t>(shards), {}, {}};
+  const View<std::uint32_t> memory = allocate<std::uint32_t>(keys.size());
+  const std::span<std::uint32_t> targets = memory.span();  // Each key's shard, then its new index.
+  const Partitioner partitioner(routing, partitions);
+  auto& next = plan.shard_ends;
+  for_each_interruptibly(keys.size(), sizeof(Key), [&](std::size_t i) {
+    ++next[targets[i] = partitioner.shard_of(keys[i], shards)];
+  });
+  std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});
+  for_each_interruptibly(keys.size(), sizeof(Key), [&, sorted = plan.keys.data()](std::size_t i) {
+    sorted[targets[i] = static_cast<std::uint32_t>(next[targets[i]]++)] = keys[i];
+  });
+  for_each_interruptibly(unique_indices.size(), sizeof(Key),
+                         [&](std::size_t i) { unique_indices[i] = targets[unique_indices[i]]; });
+  return plan;
 }
 
 BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,

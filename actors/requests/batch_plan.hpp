@@ -28,11 +28,31 @@ struct BatchPlan {
   View<Repeat> repeats;  ///< All other slots, in order.
 
   bool keeps_order() const { return slots.empty(); }
+
+  /// Calls `visit(shard, first, count)` for each chunk of at most `most_keys` unique indices. The
+  /// shards' chunks are interleaved, so that all shards start working at once.
+  void for_each_chunk(std::size_t most_keys, const auto& visit) const {
+    for (std::size_t skip = 0, visited = 1; visited != 0; skip += most_keys) {
+      visited = 0;
+      for (std::size_t shard = 0; shard < shard_ends.size(); ++shard) {
+        const std::size_t first = skip + (shard == 0 ? 0 : shard_ends[shard - 1]);
+        if (first >= shard_ends[shard]) continue;
+        visit(shard, first, std::min(most_keys, shard_ends[shard] - first));
+        ++visited;
+      }
+    }
+  }
 };
 
 /// Both functions throw std::bad_alloc, or `Error` if interrupted.
 BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
                      std::uint32_t shards);
+
+/// Plans the keys of several lists together. The plan has no slots. Instead `unique_indices`, with
+/// room for all lists' keys, gets each one's unique index. Throws as `plan_batch` does.
+BatchPlan plan_unique(std::span<const std::span<const Key>> lists, const Routing& routing,
+                      std::uint32_t partitions, std::uint32_t shards,
+                      std::span<std::uint32_t> unique_indices);
 
 /// A plan for a single shard that keeps the keys as they are, including repeats.
 BatchPlan plan_verbatim(std::span<const Key> keys);

@@ -34,6 +34,10 @@ Call::Kind RowCall::kind_of(Batch::Operation operation) {
   return operation == Batch::PULL || operation == Batch::PEEK ? Kind::read : Kind::write;
 }
 
+std::size_t RowCall::rows_per_chunk(std::size_t row_bytes) const {
+  return std::clamp<std::size_t>(*owner().settings().chunk_bytes / row_bytes, 1, max_chunk_keys);
+}
+
 Status RowCall::check_operation(const OpenTable& table, Batch::Operation operation,
                                 std::size_t keys) const {
   if (keys > max_batch_keys) {

@@ -29,6 +29,7 @@ class RowCall : public Call {
   static std::size_t rows_per_slice(std::size_t dim) {
     return floats_per_slice / std::max<std::size_t>(dim, 16);
   }
+  std::size_t rows_per_chunk(std::size_t row_bytes) const;
   Status check_operation(const OpenTable& table, wire::Batch::Operation operation,
                          std::size_t keys) const;
   /// Builds the header that all chunks share. Assigns the step number of a non-empty update.

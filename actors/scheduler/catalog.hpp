@@ -48,6 +48,9 @@ class Catalog {
   wire::Steps loaded_steps() const;
   /// Counts one more step of a synchronous table.
   std::uint64_t next_step_number(std::uint64_t id) { return ++step_numbers_[id]; }
+  void set_next_step_number(std::uint64_t id, std::uint64_t number) {
+    step_numbers_[id] = number - 1;
+  }
 
  private:
   /// A creation, a replacement or a drop that some shard has not confirmed.

@@ -60,6 +60,8 @@ void SchedulerActor::serve_worker(Member& worker, Request& request) {
       return catalog_.add(worker.name_space, std::move(request));
     case Body::kStep:
       return steps_.enter(worker.node, request);
+    case Body::kMeasureStaged:
+      return norms_.enter(worker.node, request);
     case Body::kSave:
       return tasks_.add(make_save_task(state_, catalog_, request));
     case Body::kLoad:
@@ -131,6 +133,7 @@ void SchedulerActor::advance() {
   // Steps come first. One that a worker's death has interrupted must fail even if a replacement for
   // that worker is already waiting.
   steps_.advance();
+  norms_.advance();
   recovery_.advance();
   admission_.advance();
   tasks_.advance();

@@ -3,8 +3,8 @@
 #include "actors/scheduler/admission.hpp"
 #include "actors/scheduler/barrier_actor.hpp"
 #include "actors/scheduler/cluster_monitor_actor.hpp"
+#include "actors/scheduler/norm_coordinator.hpp"
 #include "actors/scheduler/recovery.hpp"
-#include "actors/scheduler/step_coordinator.hpp"
 #include "actors/scheduler/task_queue.hpp"
 #include "actors/service/service_actor.hpp"
 
@@ -50,6 +50,7 @@ class SchedulerActor final : public Actor {
   WorkerRegistry registry_{state_};
   Admission admission_{state_, catalog_, registry_, *status_};
   StepCoordinator steps_{state_, catalog_};
+  NormCoordinator norms_{state_, steps_};
   TaskQueue tasks_{state_.members, catalog_};
   Recovery recovery_;
 

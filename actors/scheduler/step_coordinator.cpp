@@ -39,14 +39,13 @@ void StepCoordinator::on_worker_gone(const Member& worker) {
     note_staged(worker.node.rank, worker.leave.staged());
     if (gathering_) gathering_->excuse(worker.node);
   } else {
-    for (auto& [table, by_rank] : learning_rates_) by_rank.erase(worker.node.rank);
-    std::erase_if(learning_rates_, [](const auto& table) { return table.second.empty(); });
+    for (auto& [table, by_rank] : staged_) by_rank.erase(worker.node.rank);
+    std::erase_if(staged_, [](const auto& table) { return table.second.empty(); });
   }
 }
 
 void StepCoordinator::note_staged(int rank, const wire::Step& staged) {
-  for (const wire::Step::Table& table : staged.tables())
-    learning_rates_[table.id()][rank] = table.learning_rate();
+  for (const wire::Step::Table& table : staged.tables()) staged_[table.id()][rank] = table;
 }
 
 void StepCoordinator::advance() {
@@ -64,10 +63,10 @@ void StepCoordinator::apply() {
   applying_ = std::move(gathering_);
   applying_->commit();
   wire::Header request;
-  for (const auto& [id, by_rank] : std::exchange(learning_rates_, {})) {
-    wire::Step::Table& table = *request.mutable_step()->add_tables();
-    table.set_id(id);
-    table.set_learning_rate(by_rank.begin()->second);  // The lowest rank decides.
+  for (const auto& [id, by_rank] : std::exchange(staged_, {})) {
+    // The lowest rank decides.
+    wire::Step::Table& table = *request.mutable_step()->add_tables() = by_rank.begin()->second;
+    if (table.number() != 0) catalog_.set_next_step_number(id, table.number());
     table.set_number(catalog_.next_step_number(id));
   }
   if (!request.has_step()) return std::exchange(applying_, nullptr)->release({});

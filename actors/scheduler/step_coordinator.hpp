@@ -17,6 +17,10 @@ class StepCoordinator {
   /// Applies or fails the step, if it is time to.
   void advance();
 
+  /// Whether a worker has sent all its updates of the next step, and waits for that step.
+  bool has_entered(const NodeId& worker) const { return gathering_ && gathering_->has(worker); }
+  bool is_applying() const { return applying_ != nullptr; }
+
  private:
   void note_staged(int rank, const wire::Step& staged);
   void time_out(const NodeId& worker);
@@ -28,8 +32,8 @@ class StepCoordinator {
   std::set<NodeId> timed_out_;          // The workers that have timed out in `gathering_`.
   std::unique_ptr<Barrier> applying_;   // The step that the shards are applying.
   FanOut shards_;
-  /// The tables with staged updates, each with the learning rate that each rank gave.
-  std::map<std::uint64_t, std::map<int, float>> learning_rates_;
+  /// The tables with staged updates, each with the learning rate and scale that each rank gave.
+  std::map<std::uint64_t, std::map<int, wire::Step::Table>> staged_;
 };
 
 }  // namespace shardwire

@@ -54,6 +54,31 @@ Status stage(TableShard& table, std::uint32_t rank, const Write& update) {
   return table.staged.add(rank, dim, update);
 }
 
+bool has_finite_rows(const Write& write, std::size_t dim) {
+  if (write.slots == nullptr) return are_finite(write.values);
+  const BatchRows<const float> rows{write.values.data(), write.slots};
+  for (std::size_t i = 0; i < write.keys.size(); ++i) {
+    if (!are_finite({rows.row(i, dim), dim})) return false;
+  }
+  return true;
+}
+
+Status run_write(TableShard& table, std::uint32_t rank, const Write& write, Read after,
+                 Frame& reply) {
+  if (write.kind != Write::Kind::update) return table.rows->apply(write, after);
+  const bool is_staged = table.definition.consistency == Consistency::synchronous;
+  if (is_staged && !after.rows.empty()) return malformed_request();
+  Status status = is_staged ? stage(table, rank, write) : table.rows->apply(write, after);
+  // The gradients are checked last, because they are in this core's cache by then.
+  if (!status.ok() || has_finite_rows(write, table.definition.dim)) return status;
+  try {
+    reply.header.set_not_finite(table.definition.name);
+  } catch (const std::bad_alloc&) {
+    return {};  // The update has been applied, so it must not fail now.
+  }
+  return {};
+}
+
 Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
   RowTable& table = *shard.rows;
   const auto& [header, parts, loan] = request.frame;
@@ -90,10 +115,7 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
   if (kind) {
     const Step step{batch.learning_rate(), batch.step()};
     const Write write{*kind, keys, values, step, slots_in(parts[1].size())};
-    const bool is_staged =
-        kind == Write::Kind::update && shard.definition.consistency == Consistency::synchronous;
-    if (!is_staged) return table.apply(write, read);
-    return gives_rows ? malformed_request() : stage(shard, batch.rank(), write);
+    return run_write(shard, batch.rank(), write, read, reply);
   }
   if (batch.report_found()) {
     MutableBytes found = allocate_bytes(keys.size());

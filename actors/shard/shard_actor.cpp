@@ -136,6 +136,9 @@ void ShardActor::serve_scheduler(const Request& request) {
     case Body::kStep:
       step_.emplace(from, header.step(), state_, disposal_);
       return continue_step();
+    case Body::kMeasureStaged:
+      step_.emplace(from, header.measure_staged(), state_, disposal_);
+      return continue_step();
     case Body::kSurvey: {
       Frame reply;
       *reply.header.mutable_node_survey() = metrics();
@@ -197,7 +200,8 @@ void ShardActor::continue_step() {
   const SlicedStep step = std::move(*step_);
   step_.reset();
   parked_.resume();
-  endpoint_.reply(step.from(), step.outcome());
+  const Status outcome = step.outcome();
+  outcome.ok() ? endpoint_.reply(step.from(), step.reply()) : endpoint_.reply(step.from(), outcome);
 }
 
 void ShardActor::answer_ping(const ReturnAddress& from) {
@@ -232,6 +236,10 @@ void ShardActor::serve_worker(const Request& request) {
     return refuse(request, {Code::not_found, "the table was dropped"});
   TableShard& table = found->second;
   if (header.has_clear_rows()) return clear_table(request.from, table);
+  if (header.has_discard_staged()) {
+    disposal_.free(nullptr, table.staged.take(header.discard_staged()));
+    return endpoint_.reply(request.from);
+  }
   if (!table.rows) return refuse(request, rows_lost());
   if (header.has_batch() && header.batch().routing_epoch() != routing_epoch_) {
     return refuse(request, failure(Code::wrong_shard,

@@ -17,8 +17,23 @@ SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, ShardS
   for (const wire::Step::Table& entry : step.tables()) {
     const auto found = state.tables.find(entry.id());
     if (found == state.tables.end() || found->second.staged.is_stepping()) continue;
-    found->second.staged.begin_step({entry.learning_rate(), entry.number()});
+    found->second.staged.begin_step({entry.learning_rate(), entry.number()},
+                                    entry.has_scale() ? entry.scale() : 1);
     tables_.push_back(&found->second);
+  }
+}
+
+SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Numbers& tables, ShardState& state,
+                       Disposal& disposal)
+    : from_(from), disposal_(disposal) {
+  tables_.reserve(tables.numbers_size());
+  squared_norms_.reserve(tables.numbers_size());
+  for (const std::uint64_t id : tables.numbers()) {
+    const auto found = state.tables.find(id);
+    if (found == state.tables.end() || found->second.staged.is_stepping()) continue;
+    found->second.staged.begin_measuring();
+    tables_.push_back(&found->second);
+    squared_norms_.emplace_back(id, 0);
   }
 }
 
@@ -28,6 +43,8 @@ bool SlicedStep::apply_slice(std::size_t bytes) {
     try {
       if (!table.rows) throw Error(rows_lost());
       if (!table.staged.apply_slice(*table.rows, bytes)) return false;
+      if (!squared_norms_.empty())
+        squared_norms_[tables_done_].second = table.staged.squared_norm();
     } catch (const std::exception&) {
       if (!first_error_) {
         first_error_ = std::current_exception();
@@ -37,6 +54,13 @@ bool SlicedStep::apply_slice(std::size_t bytes) {
     disposal_.free(nullptr, table.staged.end_step());
   }
   return true;
+}
+
+Frame SlicedStep::reply() const {
+  Frame reply;
+  for (const auto& [id, squares] : squared_norms_)
+    (*reply.header.mutable_squared_norms()->mutable_by_table())[id] = squares;
+  return reply;
 }
 
 Status SlicedStep::outcome() const try {

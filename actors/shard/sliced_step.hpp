@@ -12,6 +12,9 @@ class SlicedStep {
  public:
   SlicedStep(const ReturnAddress& from, const wire::Step& step, ShardState& state,
              Disposal& disposal);
+  /// Only measures the tables' staged gradients, and keeps them.
+  SlicedStep(const ReturnAddress& from, const wire::Numbers& tables, ShardState& state,
+             Disposal& disposal);
 
   /// Applies about `bytes` bytes of gradients. Returns whether the step has ended.
   bool apply_slice(std::size_t bytes);
@@ -19,11 +22,13 @@ class SlicedStep {
   const ReturnAddress& from() const { return from_; }
   /// The first table's failure, if any failed. The other tables have still taken their step.
   Status outcome() const;
+  Frame reply() const;
 
  private:
   ReturnAddress from_;
   Disposal& disposal_;
   std::vector<TableShard*> tables_;
+  std::vector<std::pair<std::uint64_t, double>> squared_norms_;  // With ids. Empty for a real step.
   std::size_t tables_done_ = 0;
   // Not a Status, because creating one allocates, and the failure may be a lack of memory.
   std::exception_ptr first_error_;

@@ -53,6 +53,7 @@ void OpenTables::resume(const wire::Steps& steps) {
       open->second->must_catch_up = false;
       open->second->updates = updates;
       open->second->has_staged = false;
+      open->second->step_number = 0;
     }
   }
 }
@@ -65,6 +66,8 @@ wire::Step OpenTables::take_staged() {
     wire::Step::Table& entry = *step.add_tables();
     entry.set_id(id);
     entry.set_learning_rate(table->learning_rate);
+    entry.set_number(table->step_number.exchange(0));
+    if (const float scale = table->step_scale.exchange(1); scale != 1) entry.set_scale(scale);
   }
   return step;
 }
@@ -72,8 +75,11 @@ wire::Step OpenTables::take_staged() {
 void OpenTables::put_back(const wire::Step& step) {
   const std::scoped_lock lock(mutex_);
   for (const wire::Step::Table& table : step.tables()) {
-    if (const auto open = tables_.find(table.id()); open != tables_.end())
-      open->second->has_staged = true;
+    const auto open = tables_.find(table.id());
+    if (open == tables_.end()) continue;
+    open->second->has_staged = true;
+    open->second->step_number = table.number();
+    open->second->step_scale = table.has_scale() ? table.scale() : 1;
   }
 }
 

@@ -23,6 +23,9 @@ struct OpenTable {
   std::atomic<float> learning_rate;
   std::atomic<std::uint64_t> updates;
   std::atomic<bool> has_staged = false;  ///< It was updated since the last step.
+  // These two go with the next step of a synchronous table, as `wire::Step::Table` describes.
+  std::atomic<float> step_scale = 1;
+  std::atomic<std::uint64_t> step_number = 0;
   /// Others trained the table before this worker joined, so it must ask the shards for `updates`.
   std::atomic<bool> must_catch_up = false;
   std::atomic<bool> has_warned_of_step_count = false;

@@ -14,6 +14,7 @@ namespace shardwire {
 namespace {
 
 constexpr std::size_t large_backlog_calls = 4096;
+constexpr Duration gradient_warning_interval = std::chrono::minutes(1);
 constexpr Duration trim_interval = std::chrono::seconds(10);
 
 }  // namespace
@@ -77,6 +78,7 @@ void WorkerActor::on_reply(std::uint64_t id, std::size_t part, Reply& reply) {
   } else {
     open->may_have_applied = true;
     if (reply.frame.header.has_roster()) status = enter_job(reply.frame.header.roster());
+    if (reply.frame.header.has_not_finite()) warn_of_gradients(reply.frame.header.not_finite());
     if (status.ok()) status = open->call->absorb(part, reply.frame);
   }
   reply.frame.parts = {};  // Drop the views now, or the call's slots would count as in use.
@@ -85,6 +87,16 @@ void WorkerActor::on_reply(std::uint64_t id, std::size_t part, Reply& reply) {
     finish(*open);
     start_parked();
   }
+}
+
+void WorkerActor::warn_of_gradients(const std::string& table) {
+  Time& next = next_gradient_warning_.try_emplace(table, Time::min()).first->second;
+  if (loop().now() < next) return;
+  next = loop().now() + gradient_warning_interval;
+  log().warn(
+      "an update of table {:?} had gradients that are NaN or infinite, which spoil its rows for "
+      "all workers. Skip such updates, and load a checkpoint to repair the rows",
+      table);
 }
 
 void WorkerActor::on(Cancel& cancel) {

@@ -1,6 +1,6 @@
-"""Compares pulls from Python with C++, and a training step with PyTorch's own embeddings.
+"""Compares pulls from Python with C++, and counts the bytes that pooling saves.
 
-It also counts the bytes that pooling saves. `shardwire` and `benchmarks` must be on the PATH.
+`shardwire` and `benchmarks` must be on the PATH.
 """
 
 import contextlib
@@ -15,11 +15,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 import shardwire as sw
-import shardwire.torch
 
 PAIRS = 15
 random = np.random.default_rng(0)
@@ -88,36 +86,6 @@ def pulls(transport: str, dim: int) -> None:
             race(f"{dim} floats, {transport}", 1e-6, in_python, in_cpp)
 
 
-def train(model: torch.nn.ModuleList, optimizer: torch.optim.Optimizer, ids: torch.Tensor) -> None:
-    optimizer.zero_grad()
-    vectors = torch.cat([bag(keys) for bag, keys in zip(model, ids, strict=True)], dim=1)
-    vectors.square().mean().backward()
-    optimizer.step()
-
-
-def steps(transport: str, bag_size: int) -> None:
-    tables, rows, dim = 26, 200_000, 32
-    theirs = torch.nn.ModuleList(
-        torch.nn.EmbeddingBag(rows, dim, mode="sum", sparse=True) for _ in range(tables)
-    )
-    batches = list(torch.from_numpy(zipf(rows, 8, tables, 2048, bag_size)))
-    with cluster(transport) as worker:
-        ours = torch.nn.ModuleList(
-            sw.torch.EmbeddingBag.from_pretrained(
-                worker.table(name, dim, optimizer=sw.Adagrad()), weight, freeze=False, mode="sum"
-            )
-            for name, weight in theirs.named_parameters()
-        )
-        our_step = partial(train, ours, sw.torch.Optimizer(ours))
-        their_step = partial(train, theirs, torch.optim.Adagrad(theirs.parameters()))
-        race(
-            f"bags of {bag_size}, {transport}",
-            1e-3,
-            partial(median_seconds, our_step, batches),
-            partial(median_seconds, their_step, batches),
-        )
-
-
 def pooling(shards: int, label: str, keys: NDArray[np.int64]) -> None:
     with cluster("tcp", shards) as worker:
         table = worker.table("rows", 32)
@@ -137,9 +105,6 @@ def main() -> None:
     for transport in ("shm", "tcp"):
         for dim in (16, 64):
             pulls(transport, dim)
-    print("\n| Training step | Ours, ms | PyTorch, ms | Ratio |\n|---|---|---|---|")
-    for transport, bag_size in (("shm", 1), ("tcp", 1), ("shm", 20)):
-        steps(transport, bag_size)
     print(
         "\n| 2,048 bags of 20 | Shards | Bytes, pooled | As rows | Saved |\n|---|---|---|---|---|"
     )

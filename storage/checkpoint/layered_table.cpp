@@ -111,11 +111,9 @@ void LayeredTable::pull_bags(const Bags& bags, std::span<float> vectors) const {
     pull(bags.keys.subspan(start, ends.back()), rows, {});
     const auto weights =
         bags.weights.empty() ? bags.weights : bags.weights.subspan(start, ends.back());
-    pool_rows({ends, {}, weights}, dim, rows.data(), &vectors[first * dim]);
-  }
-  for (std::size_t bag = 0; bags.pooling == Pooling::mean && bag < bags.offsets.size(); ++bag) {
-    const std::size_t size = std::max<std::size_t>(start_of(bag + 1) - start_of(bag), 1);
-    for (float& value : vectors.subspan(bag * dim, dim)) value *= 1 / static_cast<float>(size);
+    pool_rows(
+        {.ends = ends, .rows = {}, .weights = weights, .is_mean = bags.pooling == Pooling::mean},
+        dim, rows.data(), &vectors[first * dim]);
   }
 }
 

@@ -31,14 +31,19 @@ void ShardRestore::each_block(const TableDefinition& definition, const SavedAs& 
   const Partitioner ours(definition.routing, target_.partitions);
   const bool routed_alike = ours == Partitioner(saved->routing, generation_.entry().partitions());
 
+  const auto is_for_another_shard = [&](const Block& block) {
+    return routed_alike && ours.owner_of(block.partition(), target_.shards) != target_.shard;
+  };
+  const bool needs_only_own_files = routed_alike && generation_.shards() == target_.shards;
+  const ReadAhead read_ahead = target_.is_partial ? ReadAhead::off : ReadAhead::on;
+
   const auto visit_layer = [&](const Layer& layer, std::size_t depth) {
     const std::span<const Block> blocks = blocks_of(layer, source.name);
     std::map<std::uint32_t, std::size_t> partition_rows;
     for (const Block& block : blocks) partition_rows[block.partition()] += block.rows;
     for (const Block& block : blocks) {
       if (stop_) fail(Code::cancelled, "the load was stopped");
-      if (routed_alike && ours.owner_of(block.partition(), target_.shards) != target_.shard)
-        continue;
+      if (is_for_another_shard(block)) continue;
       const auto keys = layer.array<Key>(block.keys_at, block.keys());
       layer.array<std::uint32_t>(block.index_at, block.index_size());  // Only to verify the index.
       const auto rows = layer.array<float>(block.rows_at, block.rows * definition.dim);
@@ -50,8 +55,8 @@ void ShardRestore::each_block(const TableDefinition& definition, const SavedAs& 
     }
   };
   for (std::uint32_t shard = 0; shard < generation_.shards(); ++shard) {
-    if (routed_alike && generation_.shards() == target_.shards && shard != target_.shard) continue;
-    generation_.open(disk_, shard, target_.is_partial ? ReadAhead::off : ReadAhead::on);
+    if (needs_only_own_files && shard != target_.shard) continue;
+    generation_.open(disk_, shard, read_ahead);
     std::size_t depth = 0;
     for (const Layer* layer : generation_.layers_of(source.name, shard))
       visit_layer(*layer, depth++);

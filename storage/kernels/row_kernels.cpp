@@ -172,34 +172,132 @@ void adam(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradi
                   });
 }
 
-/// Calls `lanes(tag, row, vector, weight)` for each SIMD vector of each entry, in entry order.
-HWY_INLINE void each_entry(const Bagging& bags, std::size_t width, auto* rows, auto* vectors,
-                           auto lanes) {
-  std::size_t entry = 0;
-  for (const std::uint32_t end : bags.ends) {
-    for (; entry < end; ++entry) {
-      auto* row = rows + ((bags.rows.empty() ? entry : bags.rows[entry]) * width);
-      const float weight = bags.weights.empty() ? 1 : bags.weights[entry];
-      each_vector(width, [&](auto d, std::size_t at)
-                             HWY_ATTR { lanes(d, row + at, vectors + at, hn::Set(d, weight)); });
-    }
-    vectors += width;
+/// Calls `block(tag, count, offset)` over a row, for `count` SIMD vectors at a time: 4, 2 or 1.
+HWY_INLINE void each_block(std::size_t width, auto block) {
+  const hn::ScalableTag<float> whole;
+  const std::size_t lanes = hn::Lanes(whole);
+  std::size_t at = 0;
+  for (; at + (4 * lanes) <= width; at += 4 * lanes) block(whole, hwy::SizeTag<4>(), at);
+  for (; at + (2 * lanes) <= width; at += 2 * lanes) block(whole, hwy::SizeTag<2>(), at);
+  for (; at + lanes <= width; at += lanes) block(whole, hwy::SizeTag<1>(), at);
+  for (; at + 4 <= width && lanes > 4; at += 4)
+    block(hn::CappedTag<float, 4>(), hwy::SizeTag<1>(), at);
+  for (; at < width; ++at) block(hn::CappedTag<float, 1>(), hwy::SizeTag<1>(), at);
+}
+
+/// Calls `visit(vector, offset)` for the first `Count` of four SIMD vectors, which stay in
+/// registers.
+template <std::size_t Count>
+HWY_INLINE void each_of(auto d, hwy::SizeTag<Count> /*count*/, auto& a, auto& b, auto& c, auto& e,
+                        auto visit) {
+  visit(a, 0);
+  if constexpr (Count > 1) visit(b, hn::Lanes(d));
+  if constexpr (Count > 2) visit(c, 2 * hn::Lanes(d));
+  if constexpr (Count > 2) visit(e, 3 * hn::Lanes(d));
+}
+
+/// Calls `visit(vector, factor, for_each_entry)` for each bag. In turn, `for_each_entry(work)`
+/// calls `work(row, weight)` for that bag's entries, in order.
+template <bool has_weights>
+HWY_INLINE void each_bag(const Bagging& bags, std::size_t width, auto* rows, auto* vectors,
+                         auto visit) {
+  constexpr std::size_t bags_ahead = 8;
+  constexpr std::size_t entries_ahead = 16;
+  const std::size_t stride = bags.stride == 0 ? width : bags.stride;
+  const std::size_t count = bags.ends.empty() ? bags.rows.size() : bags.ends.size();
+  const std::size_t fetched_floats = std::min(width, 4 * line_floats);
+  // Local copies stay in registers, although `visit` stores through pointers.
+  const std::span<const std::uint32_t> indices = bags.rows;
+  const float* const weights = bags.weights.data();
+  for (std::size_t bag = 0, first = 0; bag < count; ++bag, vectors += stride) {
+    const std::size_t end = bags.ends.empty() ? bag + 1 : bags.ends[bag];
+    if (stride != width && bag + bags_ahead < count)
+      prefetch(vectors + (bags_ahead * stride), fetched_floats);
+    const float factor = bags.is_mean && end - first > 1
+                             ? bags.factor / static_cast<float>(end - first)
+                             : bags.factor;
+    visit(vectors, factor, [&](auto work) HWY_ATTR {
+      for (std::size_t entry = first; entry < end; ++entry) {
+        if (entry + entries_ahead < indices.size())
+          prefetch(rows + (indices[entry + entries_ahead] * width), fetched_floats);
+        work(rows + ((indices.empty() ? entry : indices[entry]) * width),
+             has_weights ? weights[entry] : 1.0F);
+      }
+    });
+    first = end;
   }
 }
 
+template <bool has_weights>
+[[gnu::flatten]] void pool_bags(const Bagging& bags, std::size_t width, const float* rows,
+                                float* vectors) {
+  each_bag<has_weights>(
+      bags, width, rows, vectors, [&](float* vector, float factor, auto for_each_entry) HWY_ATTR {
+        each_block(width, [&](auto d, auto count, std::size_t at) HWY_ATTR {
+          auto a = hn::Zero(d), b = a, c = a, e = a;  // NOLINT(readability-isolate-declaration)
+          for_each_entry([&](const float* row, float weight) HWY_ATTR {
+            each_of(d, count, a, b, c, e, [&](auto& sum, std::size_t offset) HWY_ATTR {
+              const auto value = hn::LoadU(d, row + at + offset);
+              sum = sum + (has_weights ? hn::Set(d, weight) * value : value);
+            });
+          });
+          each_of(d, count, a, b, c, e, [&](auto& sum, std::size_t offset) HWY_ATTR {
+            hn::StoreU(hn::Set(d, factor) * sum, d, vector + at + offset);
+          });
+        });
+      });
+}
+
+template <bool has_weights>
+[[gnu::flatten]] void spread_bags(const Bagging& bags, std::size_t width, const float* vectors,
+                                  float* rows) {
+  each_bag<has_weights>(
+      bags, width, rows, vectors,
+      [&](const float* vector, float factor, auto for_each_entry) HWY_ATTR {
+        each_block(width, [&](auto d, auto count, std::size_t at) HWY_ATTR {
+          auto a = hn::Zero(d), b = a, c = a, e = a;  // NOLINT(readability-isolate-declaration)
+          each_of(d, count, a, b, c, e, [&](auto& value, std::size_t offset) HWY_ATTR {
+            value = hn::Set(d, factor) * hn::LoadU(d, vector + at + offset);
+          });
+          for_each_entry([&](float* row, float weight) HWY_ATTR {
+            each_of(d, count, a, b, c, e, [&](auto& value, std::size_t offset) HWY_ATTR {
+              float* sum = row + at + offset;
+              hn::StoreU(hn::LoadU(d, sum) + (has_weights ? hn::Set(d, weight) * value : value), d,
+                         sum);
+            });
+          });
+        });
+      });
+}
+
 void pool(const Bagging& bags, std::size_t width, const float* rows, float* vectors) {
-  std::fill_n(vectors, bags.ends.size() * width, 0.0F);
-  each_entry(bags, width, rows, vectors,
-             [](auto d, const float* row, float* vector, auto weight) HWY_ATTR {
-               hn::StoreU(hn::LoadU(d, vector) + (weight * hn::LoadU(d, row)), d, vector);
-             });
+  (bags.weights.empty() ? pool_bags<false> : pool_bags<true>)(bags, width, rows, vectors);
 }
 
 void spread(const Bagging& bags, std::size_t width, const float* vectors, float* rows) {
-  each_entry(bags, width, rows, vectors,
-             [](auto d, float* row, const float* vector, auto weight) HWY_ATTR {
-               hn::StoreU(hn::LoadU(d, row) + (weight * hn::LoadU(d, vector)), d, row);
-             });
+  (bags.weights.empty() ? spread_bags<false> : spread_bags<true>)(bags, width, vectors, rows);
+}
+
+// Sums short blocks in float, and those sums in double.
+double total_of_squares(std::span<const float> values) {
+  constexpr std::size_t block_floats = 4096;
+  double total = 0;
+  for (std::size_t at = 0; at < values.size(); at += block_floats)
+    total += sum_of_squares<32>({}, values.subspan(at, std::min(block_floats, values.size() - at)));
+  return total;
+}
+
+// x - x is 0 for a finite number, and otherwise NaN, so any of its bits shows a bad value.
+bool all_finite(std::span<const float> values) {
+  const hn::ScalableTag<float> d;
+  auto bits = hn::Zero(d);
+  std::size_t at = 0;
+  for (; at + hn::Lanes(d) <= values.size(); at += hn::Lanes(d)) {
+    const auto value = hn::LoadU(d, &values[at]);
+    bits = hn::Or(bits, hn::Sub(value, value));
+  }
+  return hn::AllTrue(d, hn::Eq(bits, hn::Zero(d))) &&
+         std::ranges::all_of(values.subspan(at), [](float value) { return std::isfinite(value); });
 }
 
 // Random rows use only operations that IEEE 754 rounds exactly, since libm's log and sin differ
@@ -281,6 +379,8 @@ HWY_EXPORT(row_wise_adagrad);
 HWY_EXPORT(adam);
 HWY_EXPORT(pool);
 HWY_EXPORT(spread);
+HWY_EXPORT(total_of_squares);
+HWY_EXPORT(all_finite);
 HWY_EXPORT(fill_uniform);
 HWY_EXPORT(fill_normal);
 
@@ -357,6 +457,12 @@ void pool_rows(const Bagging& bags, std::size_t width, const float* rows, float*
 void spread_to_rows(const Bagging& bags, std::size_t width, const float* vectors, float* rows) {
   HWY_DYNAMIC_DISPATCH(spread)(bags, width, vectors, rows);
 }
+
+double sum_of_squares(std::span<const float> values) {
+  return HWY_DYNAMIC_DISPATCH(total_of_squares)(values);
+}
+
+bool are_finite(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(all_finite)(values); }
 
 void initialize_row(std::span<float> row, const Initializer& init, std::uint64_t seed) {
   const auto width = static_cast<std::uint32_t>(row.size());

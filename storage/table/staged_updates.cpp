@@ -1,5 +1,7 @@
 #include "storage/table/staged_updates.hpp"
 
+#include <shardwire/resource.hpp>
+
 #include <algorithm>
 
 namespace shardwire {
@@ -17,40 +19,52 @@ Status StagedUpdates::add(std::uint32_t rank, std::size_t dim, Write update) {
 StagedUpdates StagedUpdates::take(std::uint32_t rank) {
   StagedUpdates taken;
   if (!is_stepping()) taken.by_rank_.insert(by_rank_.extract(rank));
+  if (is_stepping() && progress_->only_measures) progress_->taken_ranks.push_back(rank);
   return taken;
 }
 
 std::size_t StagedUpdates::held_bytes() const {
-  std::size_t bytes = 0;
+  std::size_t bytes = progress_ && progress_->own_sum ? progress_->own_sum->held_bytes() : 0;
   for (const auto& [rank, sums] : by_rank_) bytes += sums.held_bytes();
   return bytes;
 }
 
-// First adds every other rank's gradients into the lowest rank's table, then applies that sum.
+RowTable& StagedUpdates::sum() {
+  auto& [lowest_rank, lowest] = *by_rank_.begin();
+  if (progress_->only_measures && by_rank_.size() > 1) {
+    if (!progress_->own_sum)
+      progress_->own_sum = std::make_unique<RowTable>(lowest.definition(), 1);
+    return *progress_->own_sum;
+  }
+  progress_->next_rank = std::max(progress_->next_rank, lowest_rank + 1);
+  return lowest;
+}
+
+// First adds up the ranks' gradients, and then applies or measures that sum.
 bool StagedUpdates::apply_slice(RowTable& table, std::size_t& bytes_left) {
   if (by_rank_.empty()) return true;
-  auto& [step, summed_through, position, batch, rows_done] = *progress_;
-  auto& [lowest_rank, total] = *by_rank_.begin();
+  RowTable& total = sum();
+  Progress& progress = *progress_;
   const std::size_t dim = table.definition().dim;
   while (bytes_left > 0) {
-    const auto next = by_rank_.upper_bound(std::max(summed_through, lowest_rank));
+    const auto next = by_rank_.lower_bound(progress.next_rank);
     const bool is_summing = next != by_rank_.end();
     RowTable& source = is_summing ? next->second : total;
-    if (rows_done < batch.keys.size()) {
-      const std::size_t count = std::clamp<std::size_t>(bytes_left / (dim * sizeof(float)), 1,
-                                                        batch.keys.size() - rows_done);
-      const Write write{is_summing ? Write::Kind::add : Write::Kind::update,
-                        batch.keys.span().subspan(rows_done, count),
-                        batch.rows.span().subspan(rows_done * dim, count * dim), step};
-      (is_summing ? total : table).apply(write).value();
-      rows_done += count;
-      bytes_left -= std::min(bytes_left, write.values.size_bytes());
-    } else if (position < source.partitioner().end()) {
-      batch = source.scan(position);
-      rows_done = 0;
+    if (const std::size_t left = progress.batch.keys.size() - progress.rows_done; left != 0) {
+      const std::size_t count =
+          std::clamp<std::size_t>(bytes_left / (dim * sizeof(float)), 1, left);
+      const auto keys = progress.batch.keys.span().subspan(progress.rows_done, count);
+      const auto rows = progress.batch.rows.span().subspan(progress.rows_done * dim, count * dim);
+      is_summing ? total.apply({Write::Kind::add, keys, rows}).value()
+                 : finish_rows(table, keys, rows);
+      progress.rows_done += count;
+      bytes_left -= std::min(bytes_left, rows.size_bytes());
+    } else if (progress.position < source.partitioner().end()) {
+      progress.batch = source.scan(progress.position);
+      progress.rows_done = 0;
     } else if (is_summing) {
-      summed_through = next->first;
-      position = 0;
+      progress.next_rank = next->first + 1;
+      progress.position = 0;
     } else {
       return true;
     }
@@ -58,9 +72,29 @@ bool StagedUpdates::apply_slice(RowTable& table, std::size_t& bytes_left) {
   return false;
 }
 
+void StagedUpdates::finish_rows(RowTable& table, std::span<const Key> keys,
+                                std::span<const float> sums) {
+  if (progress_->only_measures) {
+    progress_->squares += sum_of_squares(sums);
+    return;
+  }
+  View<float> scaled;
+  if (const float scale = progress_->scale; scale != 1) {
+    scaled = allocate<float>(sums.size());
+    std::ranges::transform(sums, scaled.data(), [scale](float value) { return scale * value; });
+    sums = scaled.span();
+  }
+  table.apply({Write::Kind::update, keys, sums, progress_->step}).value();
+}
+
 StagedUpdates StagedUpdates::end_step() {
-  progress_.reset();
   StagedUpdates surplus;
+  surplus.progress_ = std::exchange(progress_, std::nullopt);
+  if (surplus.progress_ && surplus.progress_->only_measures) {
+    for (const std::uint32_t rank : surplus.progress_->taken_ranks)
+      surplus.by_rank_.insert(by_rank_.extract(rank));
+    return surplus;
+  }
   try {
     for (auto next = by_rank_.begin(); next != by_rank_.end();) {
       const auto entry = next++;

@@ -14,30 +14,45 @@ class StagedUpdates {
   /// Changes nothing if it fails or throws std::bad_alloc.
   Status add(std::uint32_t rank, std::size_t dim, Write update);
 
-  /// Removes and returns a rank's gradients, for the caller to free. Does nothing during a step.
+  /// Removes and returns a rank's gradients, for the caller to free. During a step it does nothing,
+  /// and while measuring it leaves them for `end_step` to remove.
   StagedUpdates take(std::uint32_t rank);
   std::size_t held_bytes() const;
 
   // A step sums the gradients in the order of the ranks, and then updates each row once. Nothing
   // may be added between `begin_step` and `end_step`.
 
-  void begin_step(Step step) { progress_ = Progress{step}; }
+  /// `scale` multiplies the sum.
+  void begin_step(Step step, float scale) { progress_ = Progress{step, scale}; }
+  /// Begins a pass that is made like a step, but keeps the gradients and changes no row. It only
+  /// finds `squared_norm`.
+  void begin_measuring() { progress_ = Progress{.only_measures = true}; }
+  /// The sum of squares of the summed gradients, once `apply_slice` has returned true.
+  double squared_norm() const { return progress_->squares; }
   bool is_stepping() const { return progress_.has_value(); }
   /// Continues the step, and subtracts the gradient bytes processed from `bytes_left`. Returns true
   /// when done, or false when `bytes_left` runs out. Throws std::bad_alloc or `Error`.
   bool apply_slice(RowTable& table, std::size_t& bytes_left);
-  /// Forgets all gradients, also after a failure. Returns the memory that is too large to keep for
-  /// the next step, which the caller frees.
+  /// Unless it was measuring, forgets all gradients, also after a failure. Returns the memory that
+  /// is too large to keep for the next step, which the caller frees.
   StagedUpdates end_step();
 
  private:
   struct Progress {
-    Step step;
-    std::uint32_t summed_through = 0;  // The last rank that has been added to the sum.
+    Step step{};
+    float scale = 1;
+    bool only_measures = false;
+    std::unique_ptr<RowTable> own_sum{};  // A step sums into the lowest rank's table instead.
+    std::uint32_t next_rank = 0;          // The ranks below it have been added to the sum.
+    double squares = 0;
+    std::vector<std::uint32_t> taken_ranks{};
     ScanPosition position = 0;
     RowBatch batch{};
     std::size_t rows_done = 0;  // How many rows of `batch` have been applied.
   };
+
+  RowTable& sum();
+  void finish_rows(RowTable& table, std::span<const Key> keys, std::span<const float> sums);
 
   std::map<std::uint32_t, RowTable> by_rank_;
   std::optional<Progress> progress_;

@@ -4,6 +4,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from programs import output_of
 
 ROOT = Path(__file__).parents[2]
@@ -21,10 +23,11 @@ def test_the_readme_runs(tmp_path):
     assert output.count("] 3 rows") == 2
 
 
-def test_the_python_guide_runs(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["python.md", "pytorch.md", "torchrec.md"])
+def test_a_guide_runs(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    output_of(script_from(ROOT / "docs/python.md", tmp_path))
-    assert (tmp_path / "ckpt/manifest").exists()
+    output_of(script_from(ROOT / "docs" / page, tmp_path))
+    assert (tmp_path / "ckpt/manifest").exists() == (page != "torchrec.md")
 
 
 def anchors_of(page):

@@ -12,7 +12,8 @@ class Session;
 struct OpenTable;
 namespace detail {
 struct Starts;
-}
+struct Training;
+}  // namespace detail
 
 struct PullOptions {
   /// If false, a missing key reads as zeros and no row is created for it.
@@ -101,6 +102,7 @@ class Table {
   friend class JointCall;
   friend class Worker;
   friend struct detail::Starts;
+  friend struct detail::Training;
 
   Table(std::shared_ptr<Session> session, std::shared_ptr<OpenTable> table)
       : session_(std::move(session)), table_(std::move(table)) {}

@@ -165,6 +165,7 @@ class Worker {
  private:
   friend class AllWorkers;
   friend struct detail::Starts;
+  friend struct detail::Training;
 
   std::shared_ptr<Session> session_;
   int initial_exceptions_ = std::uncaught_exceptions();

@@ -12,6 +12,7 @@ void bind_tables(nb::module_& module);
 void bind_groups(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_keys(nb::module_& module);
+void bind_training(nb::module_& module);
 void bind_workers(nb::module_& module);
 /// Adds the methods that save and load.
 void bind_saves(nb::class_<Owned<Worker>>& worker);

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <system_error>
 
+#include "bindings.hpp"
+
 namespace shardwire::python {
 
 /// Tells an asyncio loop which calls have ended. A continuation must not wait for the GIL, or one

@@ -143,7 +143,6 @@ void bind_saves(nb::class_<Owned<Worker>>& worker) {
            [](const Owned<Worker>& self, const std::string& call, const std::string& reason) {
              without_gil([&] {
                detail::Starts::fail_together(self.get(), call, {Code::invalid_argument, reason});
-               return true;
              });
            });
 }

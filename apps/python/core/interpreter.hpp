@@ -33,13 +33,22 @@ class ReleasedGil {
 /// Runs `work` without the GIL. A signal handler's exception interrupts its waits and propagates.
 template <class Work>
 auto without_gil(const Work& work) {
-  auto result = [&] {
-    ReleasedGil scope;
-    const InterruptCheck check([&scope] { return scope.check_signals(); });
-    return work();
-  }();
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  return result;
+  if constexpr (std::is_void_v<decltype(work())>) {
+    without_gil([&] { return work(), true; });
+  } else {
+    try {
+      auto result = [&] {
+        ReleasedGil scope;
+        const InterruptCheck check([&scope] { return scope.check_signals(); });
+        return work();
+      }();
+      if (PyErr_Occurred() == nullptr) return result;
+    } catch (const Error&) {
+      if (PyErr_Occurred() == nullptr)
+        throw;  // Otherwise it only says that a wait was interrupted.
+    }
+    throw nb::python_error();
+  }
 }
 
 /// How many forks lie between the first process and this one.

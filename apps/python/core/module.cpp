@@ -13,4 +13,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_checkpoints(module);
   bind_keys(module);
   bind_workers(module);
+  bind_training(module);
 }

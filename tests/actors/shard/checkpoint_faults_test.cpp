@@ -33,7 +33,7 @@ struct SaveFaults : testing::TestWithParam<SaveKind> {
     return job->worker().save("/ckpt", options_for(blob)).wait();
   }
 
-  Contents rows_after_new_save() const {
+  static Contents rows_after_new_save() {
     Contents all = unbroken_run(4);
     if (GetParam() != SaveKind::chosen_tables) return all;
     return {{"renamed", all["adam"]}, {"empty", {}}};

@@ -118,6 +118,7 @@ TEST_F(StateTransfers, FailWithTheNameOfAServerThatDies) {
 /// Runs `work` for all workers at once, each on its own thread.
 void on_each_worker(Job& job, const std::function<void(const Worker&)>& work) {
   std::vector<std::jthread> threads;
+  threads.reserve(job.workers.size());
   for (const Worker& worker : job.workers) threads.emplace_back(work, std::cref(worker));
 }
 

@@ -1,7 +1,26 @@
-"""PyTorch modules whose weights are Shardwire tables, and their optimizer and DDP hooks."""
+"""PyTorch modules whose weights are Shardwire tables. Start with `shard`."""
 
+from ._collections import EmbeddingBagCollection, EmbeddingCollection, Pooled
 from ._ddp import all_reduce_hook, bf16_all_reduce_hook
 from ._modules import Embedding, EmbeddingBag
 from ._optimizer import Optimizer
+from ._pipeline import pipeline
+from ._shard import configure, shard
+from ._stand_in import StandIn
+from ._state_dict import without_tables
 
-__all__ = ["Embedding", "EmbeddingBag", "Optimizer", "all_reduce_hook", "bf16_all_reduce_hook"]
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "EmbeddingCollection",
+    "Optimizer",
+    "Pooled",
+    "StandIn",
+    "all_reduce_hook",
+    "bf16_all_reduce_hook",
+    "configure",
+    "pipeline",
+    "shard",
+    "without_tables",
+]

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from .. import _arrays
 from .._table import Table
 from ._lookup import Lookup
+from ._staging import to_device
 from ._table_module import TableModule, eager
 
 
@@ -22,8 +23,10 @@ class Embedding(TableModule):
     A row is created when its id is first seen in training. In `eval()`, or if frozen, an id with no
     row gives zeros. The table's `init` sets new rows: zeros by default, where PyTorch uses
     `Normal()`. `padding_idx` is an id, even if negative. It gets no gradient, and no row unless one
-    is imported. Gradients are always sparse, whatever `sparse` says. The table is not in
-    `parameters()` or `state_dict()`.
+    is imported. Gradients are always sparse, whatever `sparse` says.
+
+    With `parameter=True` the table is in `state_dict()`, and in `parameters()` as a `StandIn`, so
+    that your own optimizer updates it. Otherwise it is in neither, and needs an `Optimizer`.
     """
 
     def __init__(
@@ -33,23 +36,27 @@ class Embedding(TableModule):
         padding_idx: int | None = None,
         freeze: bool = False,
         sparse: bool = True,
+        parameter: bool = False,
     ) -> None:
-        super().__init__(table, padding_idx, freeze)
+        super().__init__(table, padding_idx, freeze, parameter)
 
     @eager
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         lookup = self._lookup(input)
-        rows = self._rows(lookup)
+        vectors = self._vectors(lookup, input.device)
         if lookup.offsets is not None and self.padding_idx is not None:
             is_padding = np.diff(lookup.offsets, append=len(lookup.keys)) == 0
-            rows[is_padding] = self.table.pull(self.padding_idx, create=False)
-        rows = rows.reshape(*input.shape, self.embedding_dim)
-        return self._for_caller(self._tracked(lookup, rows), input)
+            row = self.table.pull(self.padding_idx, create=False)
+            mask, padding = (
+                to_device(torch.from_numpy(each), vectors.device) for each in (is_padding, row)
+            )
+            vectors = torch.where(mask[:, None], padding, vectors)
+        return self._for_caller(vectors.view(*input.shape, self.embedding_dim), input)
 
     @eager
     def prefetch(self, input: torch.Tensor) -> None:
         """Starts the pull for a later call with equal ids."""
-        self._prefetched.append(self._start(self._lookup(input)))
+        self._prefetch(self._lookup(input))
 
     def _lookup(self, input: torch.Tensor) -> Lookup:
         lookup = Lookup(_flat_copy(input, "input"))
@@ -59,7 +66,7 @@ class Embedding(TableModule):
 
 
 class EmbeddingBag(TableModule):
-    """Like `torch.nn.EmbeddingBag`, with a table for its weight. Ids work as in `Embedding`."""
+    """Like `torch.nn.EmbeddingBag`, with a table for its weight. See `Embedding` for the rest."""
 
     def __init__(
         self,
@@ -70,10 +77,11 @@ class EmbeddingBag(TableModule):
         padding_idx: int | None = None,
         freeze: bool = False,
         sparse: bool = True,
+        parameter: bool = False,
     ) -> None:
         if mode not in ("sum", "mean", "max"):
             raise ValueError(f"mode must be sum, mean or max, not {mode!r}")
-        super().__init__(table, padding_idx, freeze)
+        super().__init__(table, padding_idx, freeze, parameter)
         self.mode = mode
         self.include_last_offset = include_last_offset
 
@@ -86,7 +94,9 @@ class EmbeddingBag(TableModule):
     ) -> torch.Tensor:
         bags, weights = self._bags(input, offsets, per_sample_weights)
         lookup = self._lookup(bags, weights)
-        pulled = self._tracked(lookup, self._rows(lookup))
+        pulled = self._vectors(
+            lookup, torch.device("cpu") if lookup.offsets is None else input.device
+        )
         if lookup.offsets is None:
             pulled = torch.nn.functional.embedding_bag(
                 torch.arange(len(pulled), device="cpu"),
@@ -105,9 +115,7 @@ class EmbeddingBag(TableModule):
         per_sample_weights: torch.Tensor | None = None,
     ) -> None:
         """Starts the pull for a later call with equal arguments."""
-        self._prefetched.append(
-            self._start(self._lookup(*self._bags(input, offsets, per_sample_weights)))
-        )
+        self._prefetch(self._lookup(*self._bags(input, offsets, per_sample_weights)))
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

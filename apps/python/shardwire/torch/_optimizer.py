@@ -1,4 +1,5 @@
 import functools
+import math
 import warnings
 import weakref
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import torch
 
 from .._arrays import Rows
 from .._table import Table
+from . import _unsent
 from ._lookup import Lookup, joined
 from ._table_module import TableModule
 
@@ -17,7 +19,8 @@ _EXPECTED_KEYS = {"params", "lr", "name", "param_names", "initial_lr", "max_lr",
 
 
 def _table_modules(model: torch.nn.Module) -> list[TableModule]:
-    return [module for module in model.modules() if isinstance(module, TableModule)]
+    modules = (module for module in model.modules() if isinstance(module, TableModule))
+    return [module for module in modules if module.stand_in is None]
 
 
 def _zero_grad(owner: weakref.ref[torch.nn.Module], *args: Any, **kwargs: Any) -> None:
@@ -48,7 +51,12 @@ class Optimizer(torch.optim.Optimizer):
             raise TypeError(f"Optimizer takes the model itself, not a {type(model).__name__}")
         self._modules = _table_modules(model)
         if not self._modules:
-            raise ValueError("the model has no Embedding or EmbeddingBag of shardwire.torch")
+            raise ValueError(
+                "the model has no Embedding or EmbeddingBag of shardwire.torch that needs this "
+                "optimizer. Tables that are in parameters() are updated by your own"
+            )
+        for module in self._modules:
+            _unsent.adopt(module)
         self._worker = self._modules[0].table._worker
         if any(module.table._worker is not self._worker for module in self._modules):
             raise ValueError("the model's tables must all be opened by one worker")
@@ -74,6 +82,7 @@ class Optimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each table once with the accumulated gradients, and then clears them.
 
+        If any gradient is NaN or infinite, it warns and updates no table.
         If any table is synchronous, it then waits in `Worker.step` for the other workers.
         """
         with torch.enable_grad():
@@ -84,12 +93,15 @@ class Optimizer(torch.optim.Optimizer):
                 f"has {len(self.param_groups)}. Give dense parameters to another optimizer"
             )
         batches = []
+        skips = self._has_overflowed() or self._warn_unless_finite()
         for group, modules in zip(self.param_groups, self._by_table, strict=True):
             table = modules[0].table
             self._warn_of_ignored_options(group, table)
             # Bypass `Table.learning_rate`, whose setter also changes the table's other optimizers.
             table._core.set_learning_rate(float(group["lr"]))
-            gathered = [entry for module in modules for entry in self._unscaled(module)]
+            gathered = (
+                [] if skips else [entry for each in modules for entry in self._unscaled(each)]
+            )
             if len(gathered) == 1:
                 batches.append((table, gathered[0][0].batch(), gathered[0][1]))
             elif gathered:
@@ -130,9 +142,31 @@ class Optimizer(torch.optim.Optimizer):
                 stacklevel=1,
             )
 
+    def _has_overflowed(self) -> bool:
+        """Whether a GradScaler has found an overflow, here or on another rank of DDP."""
+        if not hasattr(self, "found_inf"):
+            return False
+        found = np.array([bool(self.found_inf)], np.int32)
+        if self._worker.size > 1 and any(module._ranks_step_together for module in self._modules):
+            self._worker.world.all_reduce(found, "max")
+            for module in self._modules:  # All ranks' scalers must lower their scale together.
+                flag = getattr(module._proxy_weight.grad, "found_inf", None)
+                if flag is not None and found[0]:
+                    flag.fill_(1)
+        return bool(found[0])
+
+    def _warn_unless_finite(self) -> bool:
+        """Returns whether it has warned."""
+        for module in self._modules:
+            anchor = module._proxy_weight.grad
+            if anchor is not None and not math.isfinite(anchor.numpy()[0]):
+                _unsent.warn_of_skipped_step(module.table.name)
+                return True
+        return False
+
     def _unscaled(self, module: TableModule) -> list[tuple[Lookup, Rows]]:
-        """Returns unscaled gradients. A GradScaler sets `found_inf` and `grad_scale` in a step."""
-        if module._proxy_weight.grad is None or getattr(self, "found_inf", False):
+        """Returns unscaled gradients. A GradScaler sets `grad_scale` during a step."""
+        if module._proxy_weight.grad is None:
             return []
         scale = float(getattr(self, "grad_scale", None) or 1)
         factor = module._proxy_weight.grad.numpy()[1] / (scale * self._divisor)

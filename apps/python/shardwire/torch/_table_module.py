@@ -7,14 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import torch
 
 from .._arrays import Rows, integers
 from .._rpc import Rpc
 from .._table import Table
+from . import _unsent
+from ._anchor import AnchorGradient
 from ._lookup import Lookup
 from ._pretrained import import_rows
+from ._reader import Feature, Reader
+from ._weights import TableWeights
 
 Module = TypeVar("Module", bound="TableModule")
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -37,6 +40,12 @@ def eager(method: Method) -> Method:
     return method if compiler is None else cast(Method, compiler.disable(method))
 
 
+def _is_inside_ddp() -> bool:
+    """Whether this is the forward pass of a DDP model whose ranks all take each step."""
+    active = getattr(torch.nn.parallel.DistributedDataParallel, "_active_ddp_module", None)
+    return active is not None and not active._join_config.enable
+
+
 class _Pull(torch.autograd.Function):
     """`proxy_weight` requires grad, so autograd calls `backward` though there is no parameter."""
 
@@ -55,23 +64,36 @@ class _Pull(torch.autograd.Function):
         return None, None, None, None
 
 
-class TableModule(torch.nn.Module):
-    def __init__(self, table: Table, padding_idx: int | None, freeze: bool) -> None:
-        if not isinstance(table, Table):
-            raise TypeError(f"table must be a Table from Worker.table, not {table!r}")
-        super().__init__()
-        self.table = table
-        self.embedding_dim = table.definition.dim
+class TableModule(TableWeights):
+    def __init__(
+        self, table: Table, padding_idx: int | None, freeze: bool, parameter: bool
+    ) -> None:
+        super().__init__(table, parameter)
         self.padding_idx = (
             None if padding_idx is None else int(integers(padding_idx, "padding_idx"))
         )
-        self.freeze = freeze
-        self._dtype = torch.float32
-        # Stands in for the weight. Its gradient is [sum of all collected gradients, 1]. A
-        # GradScaler sees any overflow in element 0, and unscaling leaves its factor in element 1.
-        self._proxy_weight = torch.zeros(2, requires_grad=True, device="cpu")
+        self._is_frozen = False
+        if freeze:
+            self.freeze = True
+        self._reader = None if self.stand_in is None else Reader([self.stand_in])
+
+        # The rest is for a module without a stand-in, whose gradients an `Optimizer` sends.
+        self._proxy_weight = torch.zeros(2, requires_grad=True, device="cpu")  # See AnchorGradient.
         self._gathered: list[tuple[Lookup, Rows]] = []
         self._prefetched: collections.deque[_Prefetch] = collections.deque(maxlen=_MAX_PREFETCHES)
+        self._is_attended = False  # It has an `Optimizer`, or has warned that it lacks one.
+        self._ranks_step_together = False
+
+    @property
+    def freeze(self) -> bool:
+        """Whether the table is frozen."""
+        return self._is_frozen if self.stand_in is None else not self.stand_in.requires_grad
+
+    @freeze.setter
+    def freeze(self, is_frozen: bool) -> None:
+        self._is_frozen = is_frozen
+        if self.stand_in is not None:
+            self.stand_in.requires_grad_(not is_frozen)
 
     @classmethod
     def from_pretrained(
@@ -108,19 +130,28 @@ class TableModule(torch.nn.Module):
             worker.barrier("from_pretrained")
         return module
 
-    def extra_repr(self) -> str:
-        return f"{self.table.definition.name!r}, {self.embedding_dim}"
-
     def requires_grad_(self: Module, requires_grad: bool = True) -> Module:
         self.freeze = not requires_grad
         return self
 
-    def _apply(
-        self: Module, fn: Callable[[torch.Tensor], torch.Tensor], *_: Any, **__: Any
-    ) -> Module:
-        """Called by `to`, `half` and the like. Rows stay float32, and results are converted."""
-        self._dtype = fn(torch.empty(0, dtype=self._dtype)).dtype
-        return self
+    def _vectors(self, lookup: Lookup, device: torch.device) -> torch.Tensor:
+        """One vector for each bag. Without a stand-in they are on the CPU, whatever `device` is."""
+        if self._reader is None:
+            return self._tracked(lookup, self._rows(lookup))
+        shape = len(lookup.keys if lookup.offsets is None else lookup.offsets), self.embedding_dim
+        return self._reader.read([self._feature(lookup)], shape, device, self.training)
+
+    def _prefetch(self, lookup: Lookup) -> None:
+        if self._reader is None:
+            self._prefetched.append(self._start(lookup))
+        else:
+            self._reader.prefetch([self._feature(lookup)], self.training)
+
+    def _feature(self, lookup: Lookup) -> Feature:
+        is_mean = lookup.pooling == "mean"
+        return Feature(
+            0, lookup.keys, lookup.offsets, lookup.weights, is_mean, 0, self.embedding_dim
+        )
 
     def _conditions(self) -> tuple[bool, int, int]:
         """Whether pulls create rows, and the worker's counts of loads and synchronous steps."""
@@ -154,6 +185,7 @@ class TableModule(torch.nn.Module):
     def _tracked(self, lookup: Lookup, rows: Rows) -> torch.Tensor:
         if self.freeze:
             return torch.from_numpy(rows)
+        self._ranks_step_together = _is_inside_ddp()
         apply: Callable[..., torch.Tensor] = _Pull.apply
         return apply(self._proxy_weight, self, lookup, rows)
 
@@ -169,8 +201,9 @@ class TableModule(torch.nn.Module):
         copy = gradient.detach().to_dense().clone(memory_format=torch.contiguous_format)
         self._gathered.append((lookup, copy.numpy().reshape(-1, self.embedding_dim)))
         so_far = 0.0 if self._proxy_weight.grad is None else self._proxy_weight.grad.numpy()[0]
-        total = so_far + copy.sum().item()
-        self._proxy_weight.grad = torch.from_numpy(np.array([total, 1], np.float32))
+        self._proxy_weight.grad = AnchorGradient.of(float(so_far) + copy.sum().item())
+        if not self._is_attended:
+            _unsent.note_orphan(self)
         if len(self._gathered) == _WARN_AFTER_BACKWARDS:
             warnings.warn(
                 f"{self} holds the gradients of {_WARN_AFTER_BACKWARDS} calls. They are sent only "

@@ -1,0 +1,57 @@
+#include "actors/scheduler/norm_coordinator.hpp"
+
+namespace shardwire {
+
+void NormCoordinator::enter(const NodeId& worker, const Request& request) {
+  const auto& ids = request.frame.header.measure_staged().numbers();
+  tables_.insert(ids.begin(), ids.end());
+  std::unique_ptr<HeldRequest>& held = waiting_[worker];
+  if (held) held->answer({Code::cancelled, "a later call has replaced it"});
+  held = state_.held.hold(request, [this, worker](HeldRequest& late) {
+    const std::vector<NodeId> missing = absent();
+    late.answer({Code::timed_out,
+                 missing.empty()
+                     ? "the shards were still busy with earlier gradients"
+                     : list_nodes(missing) + " neither read the norm nor stepped in time"});
+    waiting_.erase(NodeId(worker));  // A copy, because this destroys the running function.
+  });
+}
+
+std::vector<NodeId> NormCoordinator::absent() const {
+  return state_.members.shape().absent_from(all_workers, [this](const NodeId& worker) {
+    return waiting_.contains(worker) || steps_.has_entered(worker) ||
+           state_.members.find(worker)->state == Member::State::left;
+  });
+}
+
+void NormCoordinator::advance() {
+  if (waiting_.empty()) return;
+  Status obstacle = state_.members.first_death(Role::worker);
+  if (obstacle.ok()) obstacle = state_.members.outage();
+  if (!obstacle.ok()) {
+    for (const auto& [worker, request] : std::exchange(waiting_, {})) request->answer(obstacle);
+  } else if (!shards_.is_open() && !steps_.is_applying() && absent().empty()) {
+    measure();
+  }
+}
+
+void NormCoordinator::measure() {
+  for (auto& [worker, request] : std::exchange(waiting_, {})) {
+    request->commit();
+    measuring_.add(std::move(request));
+  }
+  wire::Header request;
+  request.mutable_measure_staged()->mutable_numbers()->Add(tables_.begin(), tables_.end());
+  tables_.clear();
+  shards_ = state_.ask_all(Role::server, request, [this](FanOut::Answers& answers) {
+    Frame reply;
+    auto& totals = *reply.header.mutable_squared_norms()->mutable_by_table();
+    for (const FanOut::Answer& answer : answers) {
+      for (const auto& [id, squares] : answer.header.squared_norms().by_table())
+        totals[id] += squares;
+    }
+    std::exchange(measuring_, {}).answer(first_failure(answers), reply);
+  });
+}
+
+}  // namespace shardwire

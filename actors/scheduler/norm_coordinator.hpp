@@ -1,0 +1,31 @@
+#pragma once
+
+#include "actors/scheduler/step_coordinator.hpp"
+
+namespace shardwire {
+
+/// Gives workers the norm of a synchronous table's gradient, summed over all ranks, so that they
+/// can clip it. The shards measure it once every worker has asked, has called `step` or has left.
+/// So a worker that only logs the norm may ask alone.
+class NormCoordinator {
+ public:
+  NormCoordinator(SchedulerState& state, const StepCoordinator& steps)
+      : state_(state), steps_(steps) {}
+
+  void enter(const NodeId& worker, const Request& request);
+  /// Starts or fails the measurement, if it is time to.
+  void advance();
+
+ private:
+  std::vector<NodeId> absent() const;
+  void measure();
+
+  SchedulerState& state_;
+  const StepCoordinator& steps_;
+  std::map<NodeId, std::unique_ptr<HeldRequest>> waiting_;
+  std::set<std::uint64_t> tables_;  // Those that `waiting_` ask about.
+  Waiters measuring_;
+  FanOut shards_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,16 @@
+"""The choices about a table that PyTorch has no place for."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Copies = Literal["snapshot", "share"]
+
+
+@dataclass
+class Options:
+    """See `configure`."""
+
+    average: bool = True
+    folder: str | None = None
+    max_bytes: int = 256 << 20
+    copies: Copies | None = None

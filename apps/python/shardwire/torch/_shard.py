@@ -1,0 +1,223 @@
+"""Swaps a model's embeddings for Shardwire tables."""
+
+from __future__ import annotations
+
+import collections
+import os
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar, cast
+
+import torch
+
+from .._definitions import Consistency, Initializer, Optimizer, Storage, Uniform
+from .._table import Table
+from .._worker import Worker
+from . import _norms, _steps, _torchrec
+from ._modules import Embedding, EmbeddingBag
+from ._options import Copies
+from ._sharded_tables import Source, Wanted, open_tables
+from ._stand_in import StandIn
+from ._weights import TableWeights
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+Filter = Callable[[str, torch.nn.Module], bool] | Collection[str]
+
+_PLAIN_TYPES = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+
+
+def configure(
+    model: torch.nn.Module,
+    *,
+    average: bool | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    max_bytes: int | None = None,
+    copies: Copies | None = None,
+) -> None:
+    """Sets options for all the tables in `model.parameters()`. None leaves an option as it is.
+
+    average: divide gradients by the number of workers, as DDP does. On by default.
+    max_bytes: the size, with optimizer state, up to which a table is small. 256 MiB by default.
+    folder: where `state_dict` saves a table that is not small. Every server must see it.
+    copies: whether a deep copy gets a "snapshot" of a table, or can "share" it. By default it takes
+        snapshots of small tables, shares the others, and warns.
+    """
+    _check_copies(copies)
+    stand_ins = [each for each in model.parameters() if isinstance(each, StandIn)]
+    if not stand_ins:
+        raise ValueError("the model has no table among its parameters")
+    absolute = None if folder is None else os.path.abspath(folder)
+    given = {"average": average, "folder": absolute, "max_bytes": max_bytes, "copies": copies}
+    for stand_in in stand_ins:
+        vars(stand_in.options).update(
+            (key, value) for key, value in given.items() if value is not None
+        )
+
+
+def _check_copies(copies: Copies | None) -> None:
+    if copies not in (None, "snapshot", "share"):
+        raise ValueError(f"copies must be 'snapshot' or 'share', not {copies!r}")
+
+
+def shard(
+    model: Model,
+    worker: Worker,
+    *,
+    optimizer: Optimizer,
+    include: Filter | None = None,
+    prefix: str = "",
+    init: Initializer | None = None,
+    consistency: Consistency | None = None,
+    storage: Storage = "memory",
+    replace: bool = False,
+    average: bool | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    max_bytes: int | None = None,
+    copies: Copies | None = None,
+) -> Model:
+    """Moves the model's embeddings into tables, and returns the model. All workers call it.
+
+    It swaps `nn.Embedding`, `nn.EmbeddingBag` and TorchRec's collections: all, or those whose paths
+    are in `include`, or for which `include(path, module)` is true. A table is named `prefix` +
+    path, and `optimizer` is its update rule. Make your own optimizer afterwards, as usual.
+
+    Worker 0 imports the weights, but only into a table that this call creates; `replace` drops an
+    existing one first. Weights on the meta device are never materialised: `init`, by default the
+    module's usual distribution, makes each row when its id is first used. With several workers,
+    tables are synchronous by default. `configure` describes the last four options.
+
+        model = sw.torch.shard(model, worker, optimizer=sw.Adagrad(lr=0.05))
+    """
+    _check_copies(copies)
+    consistency = _choose_consistency(worker, consistency)
+    chosen = _choose_modules(model, include)
+    sources: dict[int, Source] = {}  # By the weight's id, so that tied weights get one table.
+    for path, module in chosen.items():
+        for part, (weight, usual_init) in _weights_of(module).items():
+            name = prefix + (".".join(filter(None, (path, part))) or "embedding")
+            sources.setdefault(id(weight), Source(name, weight, init or usual_init))
+    wanted = Wanted(optimizer, consistency, storage, replace)
+    opened = dict(zip(sources, open_tables(worker, list(sources.values()), wanted), strict=True))
+
+    replacements = {}
+    for module in chosen.values():
+        weights = {part: weight for part, (weight, _) in _weights_of(module).items()}
+        tables = {part: opened[id(weight)][0] for part, weight in weights.items()}
+        swapped = replacements[id(module)] = _replacement_for(module, tables).train(module.training)
+        for part, weight in weights.items():
+            _take_over(
+                cast(TableWeights, swapped.get_submodule(part)), weight, opened[id(weight)][1]
+            )
+        configure(swapped, average=average, folder=folder, max_bytes=max_bytes, copies=copies)
+    for parent in list(model.modules()):
+        for name, child in parent._modules.items():
+            parent._modules[name] = replacements.get(id(child), child)
+    return cast(Model, replacements.get(id(model), model))
+
+
+def _choose_consistency(worker: Worker, given: Consistency | None) -> Consistency:
+    if not isinstance(worker, Worker):
+        raise TypeError(f"worker must come from shardwire.join, not be {worker!r}")
+    replicas = _norms.replica_count()
+    if replicas > 1 and worker.size == 1:
+        raise RuntimeError(_norms.describe_mismatch(replicas))
+    if replicas > 1 and worker.size == 0 and given is None:
+        raise ValueError(
+            "a standing cluster has no synchronous tables, so the ranks' gradients would not be "
+            "averaged as DDP's are. Pass consistency='asynchronous' to accept that"
+        )
+    return given or ("synchronous" if worker.size > 1 else "asynchronous")
+
+
+def _choose_modules(model: torch.nn.Module, include: Filter | None) -> dict[str, Any]:
+    if any(isinstance(each, torch.nn.parallel.DistributedDataParallel) for each in model.modules()):
+        raise ValueError("call shard before wrapping the model in DistributedDataParallel")
+    types = (*_PLAIN_TYPES, *_torchrec.collection_types())
+    found: dict[str, Any] = {}
+    inside_collections: set[int] = set()
+    for path, module in model.named_modules():
+        if isinstance(module, types) and id(module) not in inside_collections:
+            found[path] = module
+            inside_collections.update(map(id, found[path].modules()))
+    if callable(include):
+        found = {path: module for path, module in found.items() if include(path, module)}
+    elif include is not None:
+        paths = [include] if isinstance(include, str) else list(include)
+        if unknown := [path for path in paths if path not in found]:
+            raise ValueError(f"the model has no embeddings at {unknown}, only at {list(found)}")
+        found = {path: module for path, module in found.items() if path in paths}
+
+    # Leaving one module as it is may leave a weight that another is tied to.
+    while obstacles := _obstacles(model, found, types):
+        for path, why in obstacles.items():
+            warnings.warn(
+                f"shard leaves {path or 'the model'!r} as it is, because {why}", stacklevel=3
+            )
+            del found[path]
+    if not found:
+        raise ValueError(
+            "the model has no nn.Embedding, nn.EmbeddingBag or TorchRec collection to shard"
+        )
+    return found
+
+
+def _obstacles(
+    model: torch.nn.Module, chosen: dict[str, Any], types: tuple[type, ...]
+) -> dict[str, str]:
+    """Why some of the chosen modules would behave differently as tables."""
+    inside = {id(part) for module in chosen.values() for part in module.modules()}
+    other_users = collections.defaultdict(list)
+    for path, module in model.named_modules():
+        for parameter in () if id(module) in inside else module.parameters(recurse=False):
+            other_users[id(parameter)].append(path)
+    obstacles = {}
+    for path, module in chosen.items():
+        if type(module) not in types:
+            obstacles[path] = f"its class {type(module).__name__} may change how it works"
+        elif any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+            obstacles[path] = "it has forward hooks. Register them after shard"
+        elif getattr(module, "max_norm", None) or getattr(module, "scale_grad_by_freq", False):
+            obstacles[path] = "tables do not support max_norm or scale_grad_by_freq"
+        elif users := [user for each in module.parameters() for user in other_users[id(each)]]:
+            obstacles[path] = f"its weight is tied to that of {users[0]!r}, which stays dense"
+    return obstacles
+
+
+def _weights_of(module: Any) -> dict[str, tuple[torch.Tensor, Initializer | None]]:
+    """Each weight by the path of its submodule, with its distribution if that is declared."""
+    if isinstance(module, _PLAIN_TYPES):
+        return {"": (module.weight, None)}
+    return {
+        path: (part.weight, Uniform(config.get_weight_init_min(), config.get_weight_init_max()))
+        for path, (part, config) in _torchrec.parts_of(module).items()
+    }
+
+
+def _replacement_for(module: Any, tables: dict[str, Table]) -> torch.nn.Module:
+    if not isinstance(module, _PLAIN_TYPES):
+        return _torchrec.replacement_for(module, tables)
+    swapped: Any
+    if isinstance(module, torch.nn.Embedding):
+        swapped = Embedding(tables[""], padding_idx=module.padding_idx, parameter=True)
+    else:
+        swapped = EmbeddingBag(
+            tables[""],
+            cast(Any, module.mode),
+            include_last_offset=module.include_last_offset,
+            padding_idx=module.padding_idx,
+            parameter=True,
+        )
+    return cast(torch.nn.Module, swapped)
+
+
+def _take_over(module: TableWeights, weight: torch.Tensor, is_new: bool) -> None:
+    stand_in = module.stand_in
+    assert stand_in is not None
+    vars(module)["num_embeddings"] = stand_in.rows = len(weight)
+    module._dtype = weight.dtype
+    stand_in.move_like(
+        torch.empty(0, dtype=weight.dtype, device="cpu" if weight.is_meta else weight.device)
+    )
+    stand_in.requires_grad_(weight.requires_grad)
+    stand_in.history.has_fresh_state = is_new
+    _steps.replaced_weights[id(weight)] = weight
