@@ -3,7 +3,6 @@
 import csv
 import gzip
 import itertools
-import math
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,18 +25,26 @@ class Batch(NamedTuple):
     categories: torch.Tensor  # [batch, 26] hashes of 32 bits.
 
 
+def _count(field: str) -> float:
+    try:
+        return float(int(field.removesuffix(".0") or "0"))
+    except (ValueError, OverflowError):
+        raise ValueError(f"a count must be a plain whole number or empty, not {field!r}") from None
+
+
 def _parse(fields: list[str]) -> tuple[float, list[float], list[int]]:
+    fields = [field.strip() for field in fields]
+    if not any(fields[FIELDS:]):
+        del fields[FIELDS:]
     if len(fields) != FIELDS:
         raise ValueError(
             f"expected {FIELDS} fields separated by tabs (a label, {COUNTS} counts and "
             f"{CATEGORIES} categories), but found {len(fields)}"
         )
-    label, *counts = (float(field.strip() or "0") for field in fields[: 1 + COUNTS])
-    if label not in (0, 1) or not fields[0].strip():
+    if fields[0].removesuffix(".0") not in ("0", "1"):
         raise ValueError(f"the label must be 0 or 1, not {fields[0]!r}")
-    if not all(map(math.isfinite, counts)):
-        raise ValueError("a count is not finite; leave a missing one empty")
-    return label, counts, [zlib.crc32(field.strip().encode()) for field in fields[1 + COUNTS :]]
+    label, *counts = map(_count, fields[: 1 + COUNTS])
+    return label, counts, [zlib.crc32(field.encode()) for field in fields[1 + COUNTS :]]
 
 
 def _samples(path: Path) -> Iterator[tuple[float, list[float], list[int]]]:

@@ -38,7 +38,7 @@ def test_auc_counts_ties_half():
     ("name", "data"),
     [
         ("clean", f"{LINE}\n{LINE}\n".encode()),
-        ("windows", f"\ufeffLabel\tI1\r\n{LINE}\r\n\r\n{LINE}".encode()),
+        ("windows", f"\ufeffLabel\tI1\r\n{LINE}\t\r\n\r\n{LINE}".encode()),
         ("day.gz", gzip.compress(f"{LINE}\n{LINE}\n".encode(), mtime=0)),
     ],
     ids=["clean", "windows", "gzip"],
@@ -59,7 +59,7 @@ def test_criteos_layout_is_read(tmp_path, name, data):
         (LINE.replace("\t", ","), "separated by tabs"),
         ("2" + LINE[1:], "label must be 0 or 1"),
         (LINE.replace("-1", "many"), "'many'"),
-        (LINE.replace("-1", "nan"), "not finite"),
+        (LINE.replace("-1", "1.576"), "whole number"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, cause):
