@@ -208,6 +208,7 @@ void Gradient::add(const Lookup& lookup, std::size_t table, std::span<const floa
 void Gradient::merge() {
   if (sums_.size() < 2) return;
   std::vector<std::span<const Key>> lists;
+  lists.reserve(sums_.size());
   for (const Sum& sum : sums_) lists.emplace_back(sum.plan.keys.span());
   View<std::uint32_t> unique_indices;
   Sum total(table_, plan_keys(table_, lists, unique_indices));

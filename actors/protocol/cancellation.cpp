@@ -11,6 +11,7 @@ CancellationKey cancellation_key(const wire::Header& header) {
     case Body::kAbortBarrier:
       return {Body::kAbortBarrier, header.abort_barrier().call()};
     case Body::kStep:
+    case Body::kMeasureStaged:
       return {Body::kGiveUpStep, 0};
     case Body::kSave:
       return {Body::kGiveUpTask, header.save().task()};

@@ -7,14 +7,18 @@ void NormCoordinator::enter(const NodeId& worker, const Request& request) {
   tables_.insert(ids.begin(), ids.end());
   std::unique_ptr<HeldRequest>& held = waiting_[worker];
   if (held) held->answer({Code::cancelled, "a later call has replaced it"});
-  held = state_.held.hold(request, [this, worker](HeldRequest& late) {
-    const std::vector<NodeId> missing = absent();
-    late.answer({Code::timed_out,
-                 missing.empty()
-                     ? "the shards were still busy with earlier gradients"
-                     : list_nodes(missing) + " neither read the norm nor stepped in time"});
+  const auto withdraw = [this, worker](HeldRequest& waiting, const Status& cause) {
+    waiting.answer(cause);
     waiting_.erase(NodeId(worker));  // A copy, because this destroys the running function.
-  });
+  };
+  const auto on_deadline = [this, withdraw](HeldRequest& late) {
+    const std::vector<NodeId> missing = absent();
+    withdraw(late, {Code::timed_out,
+                    missing.empty()
+                        ? "the shards were still busy with earlier gradients"
+                        : list_nodes(missing) + " neither read the norm nor stepped in time"});
+  };
+  held = state_.held.hold(request, on_deadline, withdraw);
 }
 
 std::vector<NodeId> NormCoordinator::absent() const {

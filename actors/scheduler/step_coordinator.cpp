@@ -64,8 +64,16 @@ void StepCoordinator::apply() {
   applying_->commit();
   wire::Header request;
   for (const auto& [id, by_rank] : std::exchange(staged_, {})) {
-    // The lowest rank decides.
+    // The lowest rank decides the rate.
     wire::Step::Table& table = *request.mutable_step()->add_tables() = by_rank.begin()->second;
+    const auto scale_of = [](const auto& entry) {
+      return entry.second.has_scale() ? entry.second.scale() : 1.0F;
+    };
+    if (std::ranges::adjacent_find(by_rank, std::not_equal_to(), scale_of) != by_rank.end()) {
+      table.clear_scale();
+      for (const auto& entry : by_rank)
+        (*table.mutable_scale_by_rank())[entry.first] = scale_of(entry);
+    }
     if (table.number() != 0) catalog_.set_next_step_number(id, table.number());
     table.set_number(catalog_.next_step_number(id));
   }

@@ -18,7 +18,8 @@ SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, ShardS
     const auto found = state.tables.find(entry.id());
     if (found == state.tables.end() || found->second.staged.is_stepping()) continue;
     found->second.staged.begin_step({entry.learning_rate(), entry.number()},
-                                    entry.has_scale() ? entry.scale() : 1);
+                                    entry.has_scale() ? entry.scale() : 1,
+                                    {entry.scale_by_rank().begin(), entry.scale_by_rank().end()});
     tables_.push_back(&found->second);
   }
 }

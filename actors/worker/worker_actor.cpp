@@ -95,7 +95,8 @@ void WorkerActor::warn_of_gradients(const std::string& table) {
   next = loop().now() + gradient_warning_interval;
   log().warn(
       "an update of table {:?} had gradients that are NaN or infinite, which spoil its rows for "
-      "all workers. Skip such updates, and load a checkpoint to repair the rows",
+      "all workers unless the step is skipped, as shardwire.torch does. If it was not, load a "
+      "checkpoint to repair the rows",
       table);
 }
 

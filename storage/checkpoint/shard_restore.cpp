@@ -5,6 +5,15 @@
 #include "proto/failure.hpp"
 
 namespace shardwire {
+namespace {
+
+std::map<std::uint32_t, std::size_t> rows_by_partition(std::span<const Block> blocks) {
+  std::map<std::uint32_t, std::size_t> rows;
+  for (const Block& block : blocks) rows[block.partition()] += block.rows;
+  return rows;
+}
+
+}  // namespace
 
 Status check_fit(const TableDefinition& saved, const TableDefinition& table,
                  bool with_optimizer_state) {
@@ -39,8 +48,7 @@ void ShardRestore::each_block(const TableDefinition& definition, const SavedAs& 
 
   const auto visit_layer = [&](const Layer& layer, std::size_t depth) {
     const std::span<const Block> blocks = blocks_of(layer, source.name);
-    std::map<std::uint32_t, std::size_t> partition_rows;
-    for (const Block& block : blocks) partition_rows[block.partition()] += block.rows;
+    std::map<std::uint32_t, std::size_t> partition_rows = rows_by_partition(blocks);
     for (const Block& block : blocks) {
       if (stop_) fail(Code::cancelled, "the load was stopped");
       if (is_for_another_shard(block)) continue;

@@ -196,6 +196,10 @@ HWY_INLINE void each_of(auto d, hwy::SizeTag<Count> /*count*/, auto& a, auto& b,
   if constexpr (Count > 2) visit(e, 3 * hn::Lanes(d));
 }
 
+HWY_INLINE float factor_for(const Bagging& bags, std::size_t entries) {
+  return bags.is_mean && entries > 1 ? bags.factor / static_cast<float>(entries) : bags.factor;
+}
+
 /// Calls `visit(vector, factor, for_each_entry)` for each bag. In turn, `for_each_entry(work)`
 /// calls `work(row, weight)` for that bag's entries, in order.
 template <bool has_weights>
@@ -213,10 +217,7 @@ HWY_INLINE void each_bag(const Bagging& bags, std::size_t width, auto* rows, aut
     const std::size_t end = bags.ends.empty() ? bag + 1 : bags.ends[bag];
     if (stride != width && bag + bags_ahead < count)
       prefetch(vectors + (bags_ahead * stride), fetched_floats);
-    const float factor = bags.is_mean && end - first > 1
-                             ? bags.factor / static_cast<float>(end - first)
-                             : bags.factor;
-    visit(vectors, factor, [&](auto work) HWY_ATTR {
+    visit(vectors, factor_for(bags, end - first), [&](auto work) HWY_ATTR {
       for (std::size_t entry = first; entry < end; ++entry) {
         if (entry + entries_ahead < indices.size())
           prefetch(rows + (indices[entry + entries_ahead] * width), fetched_floats);

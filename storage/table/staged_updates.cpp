@@ -9,6 +9,14 @@ namespace {
 
 constexpr std::size_t max_kept_bytes_per_rank = std::size_t{64} << 20U;
 
+/// Returns `values` times `scale`, which `storage` holds unless the scale is 1.
+std::span<const float> scaled_by(float scale, std::span<const float> values, View<float>& storage) {
+  if (scale == 1) return values;
+  storage = allocate<float>(values.size());
+  std::ranges::transform(values, storage.data(), [scale](float value) { return scale * value; });
+  return storage.span();
+}
+
 }  // namespace
 
 Status StagedUpdates::add(std::uint32_t rank, std::size_t dim, Write update) {
@@ -31,7 +39,7 @@ std::size_t StagedUpdates::held_bytes() const {
 
 RowTable& StagedUpdates::sum() {
   auto& [lowest_rank, lowest] = *by_rank_.begin();
-  if (progress_->only_measures && by_rank_.size() > 1) {
+  if ((progress_->only_measures && by_rank_.size() > 1) || !progress_->scale_by_rank.empty()) {
     if (!progress_->own_sum)
       progress_->own_sum = std::make_unique<RowTable>(lowest.definition(), 1);
     return *progress_->own_sum;
@@ -55,8 +63,7 @@ bool StagedUpdates::apply_slice(RowTable& table, std::size_t& bytes_left) {
           std::clamp<std::size_t>(bytes_left / (dim * sizeof(float)), 1, left);
       const auto keys = progress.batch.keys.span().subspan(progress.rows_done, count);
       const auto rows = progress.batch.rows.span().subspan(progress.rows_done * dim, count * dim);
-      is_summing ? total.apply({Write::Kind::add, keys, rows}).value()
-                 : finish_rows(table, keys, rows);
+      is_summing ? add_to_sum(next->first, keys, rows) : finish_rows(table, keys, rows);
       progress.rows_done += count;
       bytes_left -= std::min(bytes_left, rows.size_bytes());
     } else if (progress.position < source.partitioner().end()) {
@@ -72,18 +79,23 @@ bool StagedUpdates::apply_slice(RowTable& table, std::size_t& bytes_left) {
   return false;
 }
 
+void StagedUpdates::add_to_sum(std::uint32_t rank, std::span<const Key> keys,
+                               std::span<const float> rows) {
+  View<float> storage;
+  const auto& scales = progress_->scale_by_rank;
+  if (const auto own = scales.find(rank); own != scales.end())
+    rows = scaled_by(own->second, rows, storage);
+  sum().apply({Write::Kind::add, keys, rows}).value();
+}
+
 void StagedUpdates::finish_rows(RowTable& table, std::span<const Key> keys,
                                 std::span<const float> sums) {
   if (progress_->only_measures) {
     progress_->squares += sum_of_squares(sums);
     return;
   }
-  View<float> scaled;
-  if (const float scale = progress_->scale; scale != 1) {
-    scaled = allocate<float>(sums.size());
-    std::ranges::transform(sums, scaled.data(), [scale](float value) { return scale * value; });
-    sums = scaled.span();
-  }
+  View<float> storage;
+  sums = scaled_by(progress_->scale, sums, storage);
   table.apply({Write::Kind::update, keys, sums, progress_->step}).value();
 }
 

@@ -22,8 +22,10 @@ class StagedUpdates {
   // A step sums the gradients in the order of the ranks, and then updates each row once. Nothing
   // may be added between `begin_step` and `end_step`.
 
-  /// `scale` multiplies the sum.
-  void begin_step(Step step, float scale) { progress_ = Progress{step, scale}; }
+  /// `scale` multiplies the sum, and `scale_by_rank` the gradients of those ranks.
+  void begin_step(Step step, float scale, std::map<std::uint32_t, float> scale_by_rank) {
+    progress_ = Progress{step, scale, std::move(scale_by_rank)};
+  }
   /// Begins a pass that is made like a step, but keeps the gradients and changes no row. It only
   /// finds `squared_norm`.
   void begin_measuring() { progress_ = Progress{.only_measures = true}; }
@@ -41,8 +43,9 @@ class StagedUpdates {
   struct Progress {
     Step step{};
     float scale = 1;
+    std::map<std::uint32_t, float> scale_by_rank{};
     bool only_measures = false;
-    std::unique_ptr<RowTable> own_sum{};  // A step sums into the lowest rank's table instead.
+    std::unique_ptr<RowTable> own_sum{};  // Most steps sum into the lowest rank's table instead.
     std::uint32_t next_rank = 0;          // The ranks below it have been added to the sum.
     double squares = 0;
     std::vector<std::uint32_t> taken_ranks{};
@@ -52,6 +55,7 @@ class StagedUpdates {
   };
 
   RowTable& sum();
+  void add_to_sum(std::uint32_t rank, std::span<const Key> keys, std::span<const float> rows);
   void finish_rows(RowTable& table, std::span<const Key> keys, std::span<const float> sums);
 
   std::map<std::uint32_t, RowTable> by_rank_;

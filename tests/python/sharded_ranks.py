@@ -5,12 +5,13 @@ import itertools
 
 import pytest
 import torch
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.testing import assert_close
 
 import shardwire as sw
-from twins import BATCH, Model, assert_same, batches, optimizer_for, rows_of, train, twins
+from twins import BATCH, RATE, Model, assert_same, batches, optimizer_for, rows_of, train, twins
 
 prefixes = (f"{number}." for number in itertools.count())
 
@@ -49,6 +50,14 @@ def compare(loop, rule, is_pipelined=False):
     assert_close(result, loop(plain, optimizer_for(plain, rule), batches(100)))
     assert_same(ours, plain)
     assert same_on_both_ranks(ours.top.weight.tolist())
+
+
+def zero_redundancy_optimizer():
+    ours, plain = twins(worker, prefix=next(prefixes))
+    optimizer = ZeroRedundancyOptimizer(ours.parameters(), torch.optim.SGD, lr=RATE)
+    train(DistributedDataParallel(ours), optimizer, own_half(batches(10)))
+    train(plain, optimizer_for(plain), batches(10))
+    assert_same(ours, plain)
 
 
 def only_rank_0_imports():
@@ -100,12 +109,24 @@ def asynchronous_tables_give_both_ranks_one_norm():
         clip_grad_value_(model.parameters(), 0.1)
 
 
+def one_rank_alone_may_log_a_norm(model, optimizer, data):
+    def before_step():
+        if worker.rank == 1:
+            next(model.parameters()).grad.norm()
+        for parameter in model.parameters():
+            parameter.grad /= 8
+
+    train(model, optimizer, data, before_step)
+
+
 torch.distributed.init_process_group("gloo")
 with sw.join() as worker:
     compare(train, "sgd")
     compare(clipping, "adagrad")
     compare(clipping, "sgd", is_pipelined=True)
     compare(accumulation, "adagrad")
+    compare(one_rank_alone_may_log_a_norm, "sgd")
+    zero_redundancy_optimizer()
     only_rank_0_imports()
     one_ranks_overflow_skips_the_step_on_both(has_parameter=True)
     one_ranks_overflow_skips_the_step_on_both(has_parameter=False)

@@ -365,3 +365,15 @@ def test_an_unsigned_padding_id_is_its_signed_twin(worker):
     table = worker.table("t", dim=2, init=sw.Constant(1))
     assert not sw.torch.Embedding(table, padding_idx=2**64 - 1)(torch.tensor([-1])).any()
     assert table.count() == 0
+
+
+def test_a_subclass_keeps_its_own_state(items):
+    class Projected(sw.torch.Embedding):
+        def __init__(self):
+            super().__init__(items)
+            self.weight, self.layer = torch.nn.Parameter(torch.randn(4)), torch.nn.Linear(4, 1)
+
+    first, second = Projected(), Projected()
+    second.load_state_dict(first.state_dict())
+    assert list(first.state_dict()) == ["weight", "layer.weight", "layer.bias"]
+    assert torch.equal(second.weight, first.weight)

@@ -240,3 +240,33 @@ def test_a_module_without_a_parameter_skips_a_nan_step_with_a_warning(items):
     with pytest.warns(RuntimeWarning, match="'items' is NaN or infinite"):
         optimizer.step()
     assert (items.pull([1]) == before).all()
+
+
+def test_gradients_from_autograd_grad_cannot_be_assigned(worker):
+    model, _ = twins(worker)
+    stand_in = next(model.parameters())
+    with pytest.raises(RuntimeError, match="'user' cannot be assigned"):
+        (stand_in.grad,) = torch.autograd.grad(model(*DATA[0]), stand_in)
+
+
+@pytest.mark.parametrize(
+    ("habit", "says"),
+    [
+        (lambda module: module.stand_in.register_hook(torch.neg), "neither sees nor changes"),
+        (lambda module: module.apply(lambda _: None), "apply cannot initialise"),
+        (lambda module: torch.nn.init.normal_(module.stand_in), "has been written to"),
+    ],
+)
+def test_a_habit_that_misses_the_rows_is_reported(worker, habit, says):
+    model, _ = twins(worker)
+    with pytest.warns(UserWarning, match=says):
+        habit(model.user)
+        train(model, optimizer_for(model), DATA[:1])
+
+
+@pytest.mark.parametrize("option", ["lr", "weight_decay"])
+def test_an_option_that_was_meant_for_a_table_is_reported(worker, option):
+    model, _ = twins(worker, include="user")
+    groups = [{"params": model.user.parameters(), option: 0.5}, {"params": model.top.parameters()}]
+    with pytest.warns(UserWarning, match=f"{option}=0.5 in the parameter group of table 'user'"):
+        train(model, torch.optim.SGD(groups, lr=0.05), DATA[:1])

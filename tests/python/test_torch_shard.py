@@ -169,3 +169,11 @@ def test_a_snapshot_trains_on_its_own_and_stays_tied(worker):
         train(model, optimizer_for(model), DATA)
     assert_same(copied, plain)
     assert torch.equal(rows_of(ours.user), before)
+
+
+def test_loading_into_a_copy_leaves_shared_tables_alone(worker):
+    model, _ = twins(worker, copies="share")
+    before = rows_of(model.user)
+    with pytest.warns(UserWarning, match="leaves its rows as they are"):
+        copy.deepcopy(model).load_state_dict(Model().state_dict())
+    assert torch.equal(rows_of(model.user), before)

@@ -74,7 +74,7 @@ struct Training {
   struct Stepped {
     Table table;
     float learning_rate;
-    float scale;  ///< Multiplies the sum of all workers' gradients.
+    float scale;  ///< Multiplies what this worker has staged.
   };
 
   /// `Worker::step`, which also applies what `Gradient::send` has staged for these tables.

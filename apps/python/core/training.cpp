@@ -93,6 +93,7 @@ void bind_gradients(nb::module_& module) {
 PendingCall step_tables(const Owned<Worker>& worker,
                         const std::vector<std::tuple<const Owned<Table>*, float, float>>& given) {
   std::vector<Training::Stepped> tables;
+  tables.reserve(given.size());
   for (const auto& [table, learning_rate, scale] : given)
     tables.push_back({table->get(), learning_rate, scale});
   return PendingCall([&] { return Training::step(worker.get(), tables); });

@@ -31,9 +31,13 @@ struct GradientNorm : testing::Test {
     return Training::squared_norms(job.worker(0), std::vector{table_of(0)}).at(0);
   }
 
+  Rpc step_with_scale(int rank, float scale) {
+    const std::vector<Training::Stepped> tables{{table_of(rank), 1, scale}};
+    return Training::step(job.worker(rank), tables);
+  }
+
   Floats rows_after_step(const Rpc& other_step, float scale) {
-    const std::vector<Training::Stepped> tables{{table_of(0), 1, scale}};
-    Training::step(job.worker(0), tables).wait().value();
+    step_with_scale(0, scale).wait().value();
     other_step.wait().value();
     return pull(table_of(0), {1, 2, 3});
   }
@@ -42,9 +46,13 @@ struct GradientNorm : testing::Test {
 };
 
 TEST_F(GradientNorm, IsOfTheSumOverAllWorkersAndTheStepScalesThatSum) {
-  const Rpc step = job.worker(1).step();
+  const Rpc step = step_with_scale(1, 0.5F);
   EXPECT_EQ(squared_norm(), 13 * 13);
   EXPECT_EQ(rows_after_step(step, 0.5F), (Floats{-1.5, -2, -6}));
+}
+
+TEST_F(GradientNorm, AWorkersScaleAppliesOnlyToItsOwnGradients) {
+  EXPECT_EQ(rows_after_step(job.worker(1).step(), 0.5F), (Floats{-2.5, -2, -12}));
 }
 
 TEST_F(GradientNorm, LeavesOutWhatAWorkerHasDiscarded) {

@@ -146,14 +146,16 @@ class Optimizer(torch.optim.Optimizer):
         """Whether a GradScaler has found an overflow, here or on another rank of DDP."""
         if not hasattr(self, "found_inf"):
             return False
-        found = np.array([bool(self.found_inf)], np.int32)
-        if self._worker.size > 1 and any(module._ranks_step_together for module in self._modules):
-            self._worker.world.all_reduce(found, "max")
-            for module in self._modules:  # All ranks' scalers must lower their scale together.
-                flag = getattr(module._proxy_weight.grad, "found_inf", None)
-                if flag is not None and found[0]:
-                    flag.fill_(1)
-        return bool(found[0])
+        ddp = next(filter(None, (module._ddp_group for module in self._modules)), None)
+        if ddp is None:
+            return bool(self.found_inf)
+        found = torch.tensor([int(bool(self.found_inf))], device=ddp[1])
+        torch.distributed.all_reduce(found, group=ddp[0])
+        for module in self._modules:  # All ranks' scalers must lower their scale together.
+            flag = getattr(module._proxy_weight.grad, "found_inf", None)
+            if flag is not None and found:
+                flag.fill_(1)
+        return bool(found)
 
     def _warn_unless_finite(self) -> bool:
         """Returns whether it has warned."""

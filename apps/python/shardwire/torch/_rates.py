@@ -1,9 +1,12 @@
 """Passes the changes of a PyTorch optimizer's learning rate on to its tables."""
 
+import math
 import warnings
 from typing import Any
 
 import torch
+
+from .._table import Table
 
 _BASE_KEY = "table_base_lr"  # Kept in the parameter group, so that it is saved with the optimizer.
 
@@ -42,3 +45,26 @@ def _guess_base(optimizer: torch.optim.Optimizer, rate: float) -> float:
         stacklevel=1,
     )
     return default
+
+
+def warn_of_ignored_options(
+    optimizer: torch.optim.Optimizer, group: dict[str, Any], table: Table
+) -> None:
+    """For a group that was made for tables alone, and so has options that are meant for them."""
+    if not all(hasattr(parameter, "table") for parameter in group["params"]):
+        return
+    own_decay = getattr(table.definition.optimizer, "weight_decay", 0)
+    for key, value, in_effect in (
+        ("lr", group.get("max_lr", group.get("initial_lr", group.get("lr"))), table.learning_rate),
+        ("weight_decay", group.get("weight_decay"), own_decay),
+    ):
+        if (
+            value
+            and value != optimizer.defaults.get(key)
+            and not math.isclose(value, in_effect, rel_tol=1e-6)
+        ):
+            warnings.warn(
+                f"{key}={value} in the parameter group of table {table.name!r} has no effect. The "
+                f"table is trained by its own rule, {table.definition.optimizer}",
+                stacklevel=1,
+            )

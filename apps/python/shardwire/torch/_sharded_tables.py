@@ -40,9 +40,7 @@ def open_tables(worker: Worker, sources: list[Source], wanted: Wanted) -> list[t
             if source.name not in existing or wanted.replace:
                 _create(worker, source, wanted)
                 is_new[index] = 1
-        _warn_of_kept_rows(
-            worker, [each for each, new in zip(sources, is_new, strict=True) if not new]
-        )
+        _warn_of_kept_rows([each for each, new in zip(sources, is_new, strict=True) if not new])
     if worker.size > 1:
         worker.barrier("shardwire.torch.shard")
         worker.world.broadcast(is_new, 0)
@@ -77,9 +75,8 @@ def _create(worker: Worker, source: Source, wanted: Wanted) -> None:
         raise
 
 
-def _warn_of_kept_rows(worker: Worker, sources: list[Source]) -> None:
-    ignored = [source.name for source in sources if not source.weight.is_meta]
-    if ignored and worker._loads == 0:
+def _warn_of_kept_rows(sources: list[Source]) -> None:
+    if ignored := [source.name for source in sources]:
         warnings.warn(
             f"the tables {ignored[:10]} exist, so they keep their rows and the model's weights are "
             "not imported. That is right after a restart. Otherwise pass replace=True to start "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from typing import Any, NoReturn, cast
 
@@ -37,6 +38,7 @@ class StandIn(torch.nn.Parameter):
     gradient: TableGradient
     history: _steps.History
     rows: int | None  # How many rows the module had that this table replaces, if any.
+    is_borrowed = False  # Whether it belongs to a deep copy that shares the original's table.
     _view: GradientView
     _arriving: list[tuple[Backward, int]]
 
@@ -78,10 +80,21 @@ class StandIn(torch.nn.Parameter):
         table = memo[id(self.table)] = _copies.copy_table(self.table, self.options, memo)
         copy = memo[id(self)] = StandIn(table, Options(**vars(self.options)))
         copy.options.average &= table is self.table
-        copy.rows = self.rows
+        copy.rows, copy.is_borrowed = self.rows, table is self.table
         copy.move_like(self)
         copy.requires_grad_(self.requires_grad)
         return copy
+
+    def register_hook(self, hook: Any) -> Any:
+        warnings.warn(
+            f"a hook on the parameter of table {self.table.name!r} neither sees nor changes its "
+            "gradient. Use its grad after backward, or a hook on the module's output",
+            stacklevel=2,
+        )
+        return cast(Any, super()).register_hook(hook)
+
+    def has_been_written(self) -> bool:
+        return not torch.equal(self, torch.full_like(self, _VALUE))
 
     def move_like(self, other: torch.Tensor) -> None:
         """Takes the device and the dtype, so that `next(model.parameters())` shows the model's."""
@@ -110,7 +123,8 @@ class StandIn(torch.nn.Parameter):
     def grad(self, value: torch.Tensor | None) -> None:
         if isinstance(value, GradientView) and value.owner() is self:
             self.gradient.scale(value.multiplier)
-        elif value is None or not value.any():
+        # torch.autograd.grad gives zeros for a stand-in, and leaves its real gradient arriving.
+        elif value is None or not (value.any() or self._arriving):
             self.clear_gradient(keeps_flag=value is not None)
         else:
             self.refuse("be assigned a tensor")

@@ -12,6 +12,7 @@ import json
 import os
 import urllib.parse
 import uuid
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -77,7 +78,13 @@ def _save(stand_in: StandIn) -> torch.Tensor:
 def restore(stand_in: StandIn, entries: Mapping[str, torch.Tensor]) -> None:
     """Makes the table hold exactly the saved rows. Raises ValueError if they do not fit."""
     table = stand_in.table
-    if entries.keys() == {"checkpoint"}:
+    if stand_in.is_borrowed:
+        warnings.warn(
+            f"this copy of the model shares table {table.name!r} with the original, so "
+            "load_state_dict leaves its rows as they are. Load into the original to change them",
+            stacklevel=1,
+        )
+    elif entries.keys() == {"checkpoint"}:
         _load(stand_in, json.loads(entries["checkpoint"].cpu().numpy().tobytes()))
     elif entries.keys() == {"weight"}:
         _replace_rows(table, np.arange(len(entries["weight"])), entries["weight"])

@@ -14,7 +14,7 @@ import torch
 
 from .. import _core
 from . import _norms, _optimizer_state, _pipeline, _stand_in, _unsent
-from ._rates import rate_factor
+from ._rates import rate_factor, warn_of_ignored_options
 
 if TYPE_CHECKING:
     from .._worker import Worker
@@ -42,6 +42,7 @@ class History:
 # The weights that `shard` has replaced, by id. An optimizer that holds one was made too early.
 replaced_weights: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 _never_stepped: weakref.WeakValueDictionary[int, StandIn] = weakref.WeakValueDictionary()
+_inner_optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
 
 
 @functools.cache
@@ -72,6 +73,11 @@ def _note_unsent(stand_in: StandIn) -> None:
 
 
 def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+    # ZeroRedundancyOptimizer steps an inner optimizer, whose parameters differ between ranks.
+    if isinstance(inner := vars(optimizer).get("optim"), torch.optim.Optimizer):
+        _inner_optimizers.add(inner)
+    if optimizer in _inner_optimizers:
+        return None
     held: Held = []
     for group in optimizer.param_groups:
         for parameter in group["params"]:
@@ -108,9 +114,10 @@ def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> An
 def _step(optimizer: torch.optim.Optimizer, held: Held) -> None:
     """Sends the tables' gradients, and removes the stand-ins' so that the optimizer skips them."""
     _optimizer_state.attach(optimizer)
-    for stand_in, _ in held:
+    for stand_in, group in held:
         if stand_in.history.steps == 0:
             _check_first_step(stand_in)
+            warn_of_ignored_options(optimizer, group, stand_in.table)
         stand_in.history.steps += 1
 
     # A GradScaler leaves unscaling and skipping to a fused optimizer, and gives it these two.
@@ -153,6 +160,12 @@ def _check_first_step(stand_in: StandIn) -> None:
     table, replicas = stand_in.table, _norms.replica_count()
     if replicas > 1 and table._worker.size == 1 and stand_in.history.has_fresh_state:
         raise RuntimeError(_norms.describe_mismatch(replicas))
+    if stand_in.has_been_written():
+        warnings.warn(
+            f"the parameter of table {table.name!r} has been written to, which does not change its "
+            "rows. Initialise weights before shard, or use the module's `table`",
+            stacklevel=1,
+        )
     flag = stand_in.overflow_flag
     if flag is not None and math.isfinite(value := float(flag)) and value != 0:
         warnings.warn(
@@ -188,7 +201,8 @@ def _update(worker: Worker, stand_ins: list[tuple[StandIn, float]]) -> None:
         worker._steps += 1
         listed = [(each.table._core, rate, each.gradient.step_factor()) for each, rate in staged]
         step = _core.step_tables(worker._core, listed)
+        # If this fails, the gradients stay staged with their factors, for a retry or a zero_grad.
+        if waits or any(factor != 1 for _, _, factor in listed):
+            step.finish()
         for stand_in, _ in staged:
             stand_in.gradient.mark_applied()
-        if waits:
-            step.finish()

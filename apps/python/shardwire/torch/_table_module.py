@@ -40,10 +40,12 @@ def eager(method: Method) -> Method:
     return method if compiler is None else cast(Method, compiler.disable(method))
 
 
-def _is_inside_ddp() -> bool:
-    """Whether this is the forward pass of a DDP model whose ranks all take each step."""
+def _ddp_group() -> tuple[Any, torch.device] | None:
+    """In the forward pass of a DDP model whose ranks all take each step: its group and device."""
     active = getattr(torch.nn.parallel.DistributedDataParallel, "_active_ddp_module", None)
-    return active is not None and not active._join_config.enable
+    if active is None or active._join_config.enable:
+        return None
+    return active.process_group, next(active.parameters()).device
 
 
 class _Pull(torch.autograd.Function):
@@ -82,7 +84,7 @@ class TableModule(TableWeights):
         self._gathered: list[tuple[Lookup, Rows]] = []
         self._prefetched: collections.deque[_Prefetch] = collections.deque(maxlen=_MAX_PREFETCHES)
         self._is_attended = False  # It has an `Optimizer`, or has warned that it lacks one.
-        self._ranks_step_together = False
+        self._ddp_group: tuple[Any, torch.device] | None = None
 
     @property
     def freeze(self) -> bool:
@@ -185,7 +187,7 @@ class TableModule(TableWeights):
     def _tracked(self, lookup: Lookup, rows: Rows) -> torch.Tensor:
         if self.freeze:
             return torch.from_numpy(rows)
-        self._ranks_step_together = _is_inside_ddp()
+        self._ddp_group = _ddp_group()
         apply: Callable[..., torch.Tensor] = _Pull.apply
         return apply(self._proxy_weight, self, lookup, rows)
 

@@ -55,7 +55,7 @@ def _count_step(*_: object) -> None:
 def warn_of_skipped_step(table: str) -> None:
     warnings.warn(
         f"the gradient of table {table!r} is NaN or infinite, so this worker skips the step for "
-        "all its tables. Dense parameters are not protected",
+        "all of this optimizer's tables. Dense parameters are not protected",
         RuntimeWarning,
         stacklevel=1,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -29,7 +30,7 @@ class TableWeights(torch.nn.Module):
         self._dtype = torch.float32
 
     def __getattr__(self, name: str) -> Any:
-        if name == "weight":
+        if name == "weight" and name not in self._parameters | self._buffers | self._modules:
             raise AttributeError(
                 f"{self} has no weight, because its rows are in a table. Initialise and tie "
                 "weights before shard, and use the module's `table` to read or write rows"
@@ -38,6 +39,14 @@ class TableWeights(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.table.name!r}, {self.embedding_dim}"
+
+    def apply(self: Module, fn: Callable[[torch.nn.Module], None]) -> Module:
+        if self.stand_in is not None and self.stand_in.rows and not self.stand_in.history.steps:
+            warnings.warn(
+                f"apply cannot initialise table {self.table.name!r}. Do that before shard",
+                stacklevel=1,
+            )
+        return super().apply(fn)
 
     def _apply(
         self: Module, fn: Callable[[torch.Tensor], torch.Tensor], *_: Any, **__: Any
@@ -53,6 +62,8 @@ class TableWeights(torch.nn.Module):
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.pop(prefix + "stand_in", None)
         if self.stand_in is not None and not _state_dict.omits_tables.get():
             for name, value in _state_dict.entries_of(self.stand_in).items():
                 destination[prefix + name] = value
@@ -67,16 +78,18 @@ class TableWeights(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        own = {
-            key.removeprefix(prefix): state_dict[key]
-            for key in state_dict
-            if key.startswith(prefix)
-        }
-        known = () if self.stand_in is None else _state_dict.NAMES
-        unexpected_keys.extend(prefix + name for name in own if name not in known)
+        names = () if self.stand_in is None else _state_dict.NAMES
+        entries = {name: state_dict[prefix + name] for name in names if prefix + name in state_dict}
+        own_keys = {prefix + name for name in entries}
+        others = {key: value for key, value in state_dict.items() if key not in own_keys}
+        super()._load_from_state_dict(
+            others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
         if self.stand_in is None:
             return
-        if entries := {name: value for name, value in own.items() if name in known}:
+        if prefix + "stand_in" in missing_keys:
+            missing_keys.remove(prefix + "stand_in")
+        if entries:
             try:
                 _state_dict.restore(self.stand_in, entries)
             except ValueError as error:
