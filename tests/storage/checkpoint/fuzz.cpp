@@ -16,13 +16,14 @@ constexpr std::size_t stream_header_bytes = 16;
 
 Files make_sound_files() {
   SavedByHand by_hand;
-  by_hand.state = "the dense weights";
   RowTable table({.name = "t", .dim = 2, .optimizer = RowWiseAdagrad{}}, 3);
   for (const Key first : {0, 4}) {
     std::vector<Key> keys(8);
     std::iota(keys.begin(), keys.end(), first);
     table.apply({Write::Kind::add, keys, std::vector(keys.size() * 2, 1.0F)}).value();
     table.apply({Write::Kind::erase, std::array<Key, 1>{first / 2}}).value();
+    // Only the last save has a state, since an older one would leave a file that nothing reads.
+    if (first != 0) by_hand.state = "the dense weights";
     by_hand.save(table);
   }
   Files files;
