@@ -36,6 +36,14 @@ Status system_failure(std::string_view what, int error = errno);
 /// Converts an exception to a status, at the library's boundary.
 Status failure_from(const std::exception& error);
 
+/// Runs `work`, and converts any exception from it.
+Status status_of_running(const auto& work) try {
+  work();
+  return {};
+} catch (const std::exception& error) {
+  return failure_from(error);
+}
+
 wire::Failure to_wire(const Status& status);
 Status from_wire(const wire::Failure& message);
 

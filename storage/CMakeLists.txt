@@ -18,5 +18,6 @@ endfunction()
 
 # A new row must get the same bits on every instruction set, so fused multiply-add is off.
 shardwire_kernels(row_kernels -ffp-contract=off -fno-math-errno)
+shardwire_kernels(bag_kernels -ffp-contract=off -fno-math-errno)
 # These flags let the compiler vectorize the loops, and keep it from turning them into memcpy calls.
 shardwire_kernels(element_kernels -fno-trapping-math -fno-builtin -fopenmp-simd)

@@ -38,13 +38,7 @@ void AllWorkers::meet(const Status& own) {
 }
 
 void AllWorkers::run_on_leader(const std::function<void()>& work) const {
-  Status outcome;
-  try {
-    if (leads()) work();
-  } catch (const std::exception& error) {
-    outcome = failure_from(error);
-  }
-  throw_failure_of(0, outcome);
+  throw_failure_of(0, leads() ? status_of_running(work) : Status());
 }
 
 void AllWorkers::throw_failure_of(int root, const Status& own) const {

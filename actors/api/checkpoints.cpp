@@ -98,13 +98,6 @@ std::string subject_of(std::string_view verb, const std::filesystem::path& folde
   return fmt::format("{} {:?}", verb, folder.native().substr(0, PATH_MAX));
 }
 
-Status status_of_running(const std::function<void()>& work) try {
-  work();
-  return {};
-} catch (const std::exception& error) {
-  return failure_from(error);
-}
-
 std::pair<Rpc, std::shared_ptr<TaskCall>> start_load(const std::shared_ptr<Session>& session,
                                                      const std::filesystem::path& folder,
                                                      const LoadOptions& options,

@@ -4,6 +4,7 @@
 #include "actors/requests/planned_call.hpp"
 #include "actors/runtime/waiting.hpp"
 #include "actors/worker/session.hpp"
+#include "storage/kernels/bag_kernels.hpp"
 #include "storage/kernels/row_kernels.hpp"
 
 namespace shardwire::detail {

@@ -5,7 +5,7 @@
 
 #include "actors/requests/batch_plan.hpp"
 #include "actors/runtime/waiting.hpp"
-#include "storage/kernels/row_kernels.hpp"
+#include "storage/kernels/bag_kernels.hpp"
 #include "storage/schema/bags.hpp"
 
 namespace shardwire {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "actors/config/settings.hpp"
+#include "storage/kernels/bag_kernels.hpp"
 #include "storage/kernels/element_kernels.hpp"
 #include "storage/schema/definition.hpp"
 

@@ -1,6 +1,6 @@
 #include "storage/checkpoint/layered_table.hpp"
 
-#include "storage/kernels/row_kernels.hpp"
+#include "storage/kernels/bag_kernels.hpp"
 #include "storage/memory/paging.hpp"
 
 namespace shardwire {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "storage/kernels/prefetch.hpp"
 #include "storage/schema/overloaded.hpp"
 
 // Highway includes this file again for each instruction set.
@@ -20,7 +21,6 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr std::size_t line_floats = 16;
 // About as many cache misses as a core can have outstanding.
 constexpr std::size_t lines_ahead = 32;
 
@@ -32,12 +32,6 @@ HWY_INLINE void each_vector(std::size_t width, auto lanes) {
   for (; at < width; ++at) lanes(hn::CappedTag<float, 1>(), at);
 }
 
-HWY_INLINE void prefetch(const float* row, std::size_t width) {
-  __builtin_prefetch(row);
-  for (std::size_t at = line_floats; at < width; at += line_floats) __builtin_prefetch(row + at);
-  if (width % line_floats != 0) __builtin_prefetch(row + width - 1);  // It may straddle a line.
-}
-
 /// Calls `visit(index)` for each row, while prefetching the next rows and their state.
 HWY_INLINE void each_row(ScatteredRows rows, ScatteredRows states, auto visit) {
   const std::size_t count = rows.at.size();
@@ -47,8 +41,8 @@ HWY_INLINE void each_row(ScatteredRows rows, ScatteredRows states, auto visit) {
   const std::size_t state_floats = std::min(states.width, lines_ahead * line_floats);
   // Without always_inline, the compiler removes the call as having no effect.
   const auto fetch = [&](std::size_t i) __attribute__((always_inline)) {
-    prefetch(rows.at[i], row_floats);
-    if (state_floats != 0) prefetch(states.at[i], state_floats);
+    prefetch_row(rows.at[i], row_floats);
+    if (state_floats != 0) prefetch_row(states.at[i], state_floats);
   };
   for (std::size_t i = 0; i < ahead; ++i) fetch(i);
   for (std::size_t i = 0; i < count; ++i) {
@@ -172,113 +166,6 @@ void adam(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradi
                   });
 }
 
-/// Calls `block(tag, count, offset)` over a row, for `count` SIMD vectors at a time: 4, 2 or 1.
-HWY_INLINE void each_block(std::size_t width, auto block) {
-  const hn::ScalableTag<float> whole;
-  const std::size_t lanes = hn::Lanes(whole);
-  std::size_t at = 0;
-  for (; at + (4 * lanes) <= width; at += 4 * lanes) block(whole, hwy::SizeTag<4>(), at);
-  for (; at + (2 * lanes) <= width; at += 2 * lanes) block(whole, hwy::SizeTag<2>(), at);
-  for (; at + lanes <= width; at += lanes) block(whole, hwy::SizeTag<1>(), at);
-  for (; at + 4 <= width && lanes > 4; at += 4)
-    block(hn::CappedTag<float, 4>(), hwy::SizeTag<1>(), at);
-  for (; at < width; ++at) block(hn::CappedTag<float, 1>(), hwy::SizeTag<1>(), at);
-}
-
-/// Calls `visit(vector, offset)` for the first `Count` of four SIMD vectors, which stay in
-/// registers.
-template <std::size_t Count>
-HWY_INLINE void each_of(auto d, hwy::SizeTag<Count> /*count*/, auto& a, auto& b, auto& c, auto& e,
-                        auto visit) {
-  visit(a, 0);
-  if constexpr (Count > 1) visit(b, hn::Lanes(d));
-  if constexpr (Count > 2) visit(c, 2 * hn::Lanes(d));
-  if constexpr (Count > 2) visit(e, 3 * hn::Lanes(d));
-}
-
-HWY_INLINE float factor_for(const Bagging& bags, std::size_t entries) {
-  return bags.is_mean && entries > 1 ? bags.factor / static_cast<float>(entries) : bags.factor;
-}
-
-/// Calls `visit(vector, factor, for_each_entry)` for each bag. In turn, `for_each_entry(work)`
-/// calls `work(row, weight)` for that bag's entries, in order.
-template <bool has_weights>
-HWY_INLINE void each_bag(const Bagging& bags, std::size_t width, auto* rows, auto* vectors,
-                         auto visit) {
-  constexpr std::size_t bags_ahead = 8;
-  constexpr std::size_t entries_ahead = 16;
-  const std::size_t stride = bags.stride == 0 ? width : bags.stride;
-  const std::size_t count = bags.ends.empty() ? bags.rows.size() : bags.ends.size();
-  const std::size_t fetched_floats = std::min(width, 4 * line_floats);
-  // Local copies stay in registers, although `visit` stores through pointers.
-  const std::span<const std::uint32_t> indices = bags.rows;
-  const float* const weights = bags.weights.data();
-  for (std::size_t bag = 0, first = 0; bag < count; ++bag, vectors += stride) {
-    const std::size_t end = bags.ends.empty() ? bag + 1 : bags.ends[bag];
-    if (stride != width && bag + bags_ahead < count)
-      prefetch(vectors + (bags_ahead * stride), fetched_floats);
-    visit(vectors, factor_for(bags, end - first), [&](auto work) HWY_ATTR {
-      for (std::size_t entry = first; entry < end; ++entry) {
-        if (entry + entries_ahead < indices.size())
-          prefetch(rows + (indices[entry + entries_ahead] * width), fetched_floats);
-        work(rows + ((indices.empty() ? entry : indices[entry]) * width),
-             has_weights ? weights[entry] : 1.0F);
-      }
-    });
-    first = end;
-  }
-}
-
-template <bool has_weights>
-[[gnu::flatten]] void pool_bags(const Bagging& bags, std::size_t width, const float* rows,
-                                float* vectors) {
-  each_bag<has_weights>(
-      bags, width, rows, vectors, [&](float* vector, float factor, auto for_each_entry) HWY_ATTR {
-        each_block(width, [&](auto d, auto count, std::size_t at) HWY_ATTR {
-          auto a = hn::Zero(d), b = a, c = a, e = a;  // NOLINT(readability-isolate-declaration)
-          for_each_entry([&](const float* row, float weight) HWY_ATTR {
-            each_of(d, count, a, b, c, e, [&](auto& sum, std::size_t offset) HWY_ATTR {
-              const auto value = hn::LoadU(d, row + at + offset);
-              sum = sum + (has_weights ? hn::Set(d, weight) * value : value);
-            });
-          });
-          each_of(d, count, a, b, c, e, [&](auto& sum, std::size_t offset) HWY_ATTR {
-            hn::StoreU(hn::Set(d, factor) * sum, d, vector + at + offset);
-          });
-        });
-      });
-}
-
-template <bool has_weights>
-[[gnu::flatten]] void spread_bags(const Bagging& bags, std::size_t width, const float* vectors,
-                                  float* rows) {
-  each_bag<has_weights>(
-      bags, width, rows, vectors,
-      [&](const float* vector, float factor, auto for_each_entry) HWY_ATTR {
-        each_block(width, [&](auto d, auto count, std::size_t at) HWY_ATTR {
-          auto a = hn::Zero(d), b = a, c = a, e = a;  // NOLINT(readability-isolate-declaration)
-          each_of(d, count, a, b, c, e, [&](auto& value, std::size_t offset) HWY_ATTR {
-            value = hn::Set(d, factor) * hn::LoadU(d, vector + at + offset);
-          });
-          for_each_entry([&](float* row, float weight) HWY_ATTR {
-            each_of(d, count, a, b, c, e, [&](auto& value, std::size_t offset) HWY_ATTR {
-              float* sum = row + at + offset;
-              hn::StoreU(hn::LoadU(d, sum) + (has_weights ? hn::Set(d, weight) * value : value), d,
-                         sum);
-            });
-          });
-        });
-      });
-}
-
-void pool(const Bagging& bags, std::size_t width, const float* rows, float* vectors) {
-  (bags.weights.empty() ? pool_bags<false> : pool_bags<true>)(bags, width, rows, vectors);
-}
-
-void spread(const Bagging& bags, std::size_t width, const float* vectors, float* rows) {
-  (bags.weights.empty() ? spread_bags<false> : spread_bags<true>)(bags, width, vectors, rows);
-}
-
 // Sums short blocks in float, and those sums in double.
 double total_of_squares(std::span<const float> values) {
   constexpr std::size_t block_floats = 4096;
@@ -378,8 +265,6 @@ HWY_EXPORT(sgd);
 HWY_EXPORT(adagrad);
 HWY_EXPORT(row_wise_adagrad);
 HWY_EXPORT(adam);
-HWY_EXPORT(pool);
-HWY_EXPORT(spread);
 HWY_EXPORT(total_of_squares);
 HWY_EXPORT(all_finite);
 HWY_EXPORT(fill_uniform);
@@ -449,14 +334,6 @@ void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const flo
                 custom.parameters});
         }
       });
-}
-
-void pool_rows(const Bagging& bags, std::size_t width, const float* rows, float* vectors) {
-  HWY_DYNAMIC_DISPATCH(pool)(bags, width, rows, vectors);
-}
-
-void spread_to_rows(const Bagging& bags, std::size_t width, const float* vectors, float* rows) {
-  HWY_DYNAMIC_DISPATCH(spread)(bags, width, vectors, rows);
 }
 
 double sum_of_squares(std::span<const float> values) {

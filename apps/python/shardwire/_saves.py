@@ -78,6 +78,35 @@ def _switch(value: bool, name: str) -> bool:
     return bool(value)
 
 
+def _save_options(
+    tables: Tables | None,
+    tag: str | None,
+    optimizer_state: bool,
+    blob: bytes,
+    incremental: bool,
+    keep: int,
+    timeout: float | None,
+) -> Any:
+    """Checks the arguments of a save, and puts them in the order that `_core` takes."""
+    chosen = _choice(tables), _switch(optimizer_state, "optimizer_state"), _tag(tag)
+    return (_blob(blob), bool(incremental), keep, timeout, *chosen)
+
+
+def _load_options(
+    tables: Tables | None,
+    tag: str | None,
+    generation: int | None,
+    optimizer_state: bool,
+    state: bool,
+    merge: bool,
+    timeout: float | None,
+) -> Any:
+    """As `_save_options`, for a load."""
+    switches = _switch(optimizer_state, "optimizer_state"), _switch(state, "state")
+    number = None if generation is None else _arrays.count(generation, "generation")
+    return (number, timeout, _choice(tables), *switches, _tag(tag), bool(merge))
+
+
 class SavingWorker:
     __slots__ = ("_core", "_loads")
 
@@ -117,8 +146,7 @@ class SavingWorker:
         is nested dicts and lists of arrays, tensors and plain values, of any size, and is copied
         before the call returns. `blob` is up to 1 MiB of your own bytes.
         """
-        chosen = _choice(tables), _switch(optimizer_state, "optimizer_state"), _tag(tag)
-        options = (_blob(blob), bool(incremental), keep, timeout, *chosen)
+        options = _save_options(tables, tag, optimizer_state, blob, incremental, keep, timeout)
         return Rpc(self, self._core.save(folder, options, _state.pack(state)), None)
 
     def checkpoint(
@@ -142,14 +170,8 @@ class SavingWorker:
             worker.checkpoint("ckpt", state={"dense": model.state_dict(), "epoch": epoch})
         """
         with self._together("checkpoint"):
-            chosen = _choice(tables), _switch(optimizer_state, "optimizer_state"), _tag(tag)
-            options = (
-                _blob(blob),
-                bool(incremental),
-                _arrays.count(keep, "keep"),
-                timeout,
-                *chosen,
-            )
+            keep = _arrays.count(keep, "keep")
+            options = _save_options(tables, tag, optimizer_state, blob, incremental, keep, timeout)
             leads = self._core.size() <= 1 or self._core.rank() == 0
             self._core.checkpoint(folder, options, _state.pack(state if leads else None))
 
@@ -172,9 +194,7 @@ class SavingWorker:
         fresh state, and the optimizer may differ. With `merge`, a table keeps the rows that the
         checkpoint lacks. `state=False` does not read the saved state.
         """
-        switches = _switch(optimizer_state, "optimizer_state"), _switch(state, "state")
-        number = None if generation is None else _arrays.count(generation, "generation")
-        options = (number, timeout, _choice(tables), *switches, _tag(tag), bool(merge))
+        options = _load_options(tables, tag, generation, optimizer_state, state, merge, timeout)
         self._loads += 1
         call, loaded = self._core.load(folder, options)
         return LazyResultRpc(self, call, functools.cache(lambda: Loaded(*loaded())))
@@ -199,9 +219,7 @@ class SavingWorker:
                 model.load_state_dict(loaded.state["dense"])
         """
         with self._together("resume"):
-            switches = _switch(optimizer_state, "optimizer_state"), _switch(state, "state")
-            number = None if generation is None else _arrays.count(generation, "generation")
-            options = (number, timeout, _choice(tables), *switches, _tag(tag), bool(merge))
+            options = _load_options(tables, tag, generation, optimizer_state, state, merge, timeout)
             self._loads += 1
             loaded = self._core.resume(folder, options)
         return None if loaded is None else Loaded(*loaded)

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <random>
 
+#include "storage/kernels/bag_kernels.hpp"
 #include "storage/kernels/element_kernels.hpp"
 #include "storage/kernels/reduction.hpp"
 #include "storage/table/row_table.hpp"

@@ -9,15 +9,13 @@ from numpy.typing import NDArray
 
 from .._arrays import Rows, floats
 from .._table import Table
-
-_BATCH_FLOATS = 1 << 22
+from ._snapshots import in_batches
 
 
 def _batches(embeddings: torch.Tensor) -> Iterator[tuple[NDArray[np.int64], Rows]]:
-    count = _BATCH_FLOATS // embeddings.shape[1]
-    for first in range(0, len(embeddings), count):
-        rows = embeddings[first : first + count].cpu()
-        keys = np.arange(first, first + len(rows), dtype=np.int64)
+    for batch in in_batches(len(embeddings), embeddings.shape[1]):
+        rows = embeddings[batch].cpu()
+        keys = np.arange(batch.start, batch.start + len(rows), dtype=np.int64)
         yield keys, floats(rows, tuple(rows.shape), "embeddings")
 
 
