@@ -16,8 +16,9 @@ function(shardwire_kernels name)
   target_sources(shardwire_storage PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
-# A new row must get the same bits on every instruction set, so fused multiply-add is off.
-shardwire_kernels(row_kernels -ffp-contract=off -fno-math-errno)
-shardwire_kernels(bag_kernels -ffp-contract=off -fno-math-errno)
+# Rows must get the same bits on every instruction set, so fused multiply-add is off.
+foreach(name IN ITEMS bag_kernels init_kernels optimizer_kernels row_kernels)
+  shardwire_kernels(${name} -ffp-contract=off -fno-math-errno)
+endforeach()
 # These flags let the compiler vectorize the loops, and keep it from turning them into memcpy calls.
 shardwire_kernels(element_kernels -fno-trapping-math -fno-builtin -fopenmp-simd)

@@ -114,6 +114,12 @@ if(SHARDWIRE_APPS)
   set_tests_properties(SoftRoce.TestsThatNeedAnRdmaDevice PROPERTIES PROCESSORS 2 COST 150
                        ENVIRONMENT RXE_TIMEOUT=1200 FAIL_REGULAR_EXPRESSION "Running 0 tests")
 
+  add_test(NAME Guest.ServersThatAreTooSmallRefuseSaveAndExit
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guest/run-in-rxe.sh
+                   ${CMAKE_CURRENT_SOURCE_DIR}/guest/too-small.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  set_tests_properties(Guest.ServersThatAreTooSmallRefuseSaveAndExit PROPERTIES COST 40
+                       ENVIRONMENT "RXE_MEM=384;RXE_DISK=512;RXE_SMP=1;RXE_TIMEOUT=600")
+
   add_executable(soak_node soak/node.cpp)
   target_compile_options(soak_node PRIVATE -O1)
   target_include_directories(soak_node PRIVATE ${PROJECT_SOURCE_DIR})

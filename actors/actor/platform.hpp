@@ -4,6 +4,7 @@
 #include <shardwire/extensions.hpp>
 
 #include "storage/checkpoint/disk.hpp"
+#include "storage/memory/memory_limit.hpp"
 
 namespace shardwire {
 
@@ -20,6 +21,7 @@ struct Platform {
   std::function<std::unique_ptr<Pool>(Loop&)> make_pool;
   std::shared_ptr<Disk> disk;
   Extensions extensions{};
+  MemoryLimit::Measure measure_memory = nullptr;  ///< Null where memory never runs out.
 };
 
 }  // namespace shardwire

@@ -82,7 +82,7 @@ Rpc Table::put(std::span<const Key> keys, Rows<const float> rows, CallOptions op
 
 Rpc Table::put_with_state(std::span<const Key> keys, std::span<const float> rows,
                           CallOptions options) const {
-  if (std::holds_alternative<Adam>(definition().optimizer) && table_->updates == 0 &&
+  if (is_any_adam(definition().optimizer) && table_->updates == 0 &&
       !table_->has_warned_of_step_count.exchange(true)) {
     session_->log().warn(
         "a put gives table {:?} Adam's moments but not its step count, so the next steps may be "

@@ -72,6 +72,10 @@ constexpr std::array declarations{
                 max_partitions},
     Declaration{"data-dir", &Settings::data_dir, "",
                 "The folder in which a server stores file-backed tables"},
+    Declaration{"memory-limit", &Settings::memory_limit, "0",
+                "Bytes that one server's tables may take. 0 lets them grow until its cgroup or its "
+                "host is nearly out of memory",
+                0, 0x1p50},
     Declaration{"rank", &Settings::rank, "", "The rank to ask for, if not the lowest free one", 0,
                 max_workers - 1},
     Declaration{

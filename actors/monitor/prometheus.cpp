@@ -90,6 +90,14 @@ void add_shard_state(Page& page, const std::string& node_labels, const NodeMetri
     page.add("table_keys_total", "Keys in those chunks.", labels, entry.keys());
     page.add("table_moved_bytes_total", "Bytes of keys and rows in and out.", labels,
              entry.moved_bytes());
+    const wire::RowCounts& counts = entry.counts();
+    page.add("table_lookups_total", "Keys in pulls that may create rows.", labels,
+             counts.lookups());
+    page.add("table_hits_total", "Those of them that had a row.", labels, counts.hits());
+    page.add("table_admissions_total", "Rows created.", labels, counts.admissions());
+    page.add("table_refusals_total", "Gradients dropped because their key was not admitted.",
+             labels, counts.refusals());
+    page.add("table_evictions_total", "Rows evicted.", labels, counts.evictions());
   }
   for (const auto& entry : node.services()) {
     const std::string labels = node_labels + "," + label("service", entry.name());

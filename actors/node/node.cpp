@@ -40,6 +40,8 @@ Address shifted(Address address, int shard) {
 /// `first` describes the first shard, which runs on `first_loop`.
 std::vector<NodeActor> add_shards(Runtime& runtime, Loop& first_loop, ShardOptions first) {
   first_loop.run([&] { first.server = first_loop.random(); });
+  first.memory = std::make_shared<MemoryLimit>(*runtime.settings().memory_limit,
+                                               runtime.platform().measure_memory);
   std::vector<NodeActor> shards;
   for (int index = 0; index < *runtime.settings().shards; ++index) {
     Loop& loop = index == 0 ? first_loop : runtime.add_loop();

@@ -56,8 +56,11 @@ Batch RowCall::make_batch(OpenTable& table, Batch::Operation operation, bool nar
   batch.set_routing_epoch(session_of(*this).roster().routing_epoch());
   batch.set_narrow(narrow);
   // An empty update reaches no shard, so it must not advance the step count, which the shards save.
-  if (!optimizes(operation) || keys == 0) return batch;
+  if ((!optimizes(operation) && operation != Batch::ADD) || keys == 0) return batch;
   batch.set_rank(session_of(*this).roster().rank());
+  if (table.definition.evict || table.definition.dtype != Dtype::float32)
+    batch.set_write_number(++table.write_number);
+  if (operation == Batch::ADD) return batch;
   if (table.is_synchronous()) {
     staged_in_ = &table;
   } else {

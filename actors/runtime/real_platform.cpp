@@ -59,7 +59,8 @@ Platform real_platform(const Settings& settings, const Extensions& extensions) {
               },
           .make_pool = [](Loop&) { return std::make_unique<ThreadPool>(); },
           .disk = real_disk(),
-          .extensions = extensions};
+          .extensions = extensions,
+          .measure_memory = [] { return read_free_memory(); }};
 }
 
 }  // namespace shardwire

@@ -24,6 +24,7 @@ class Runtime {
 
   const Settings& settings() const { return settings_; }
   const Log& log() const { return log_; }
+  const Platform& platform() const { return platform_; }
   const detail::Additions& extensions() const { return platform_.extensions.additions_; }
 
   Loop& add_loop() { return *loops_.emplace_back(platform_.make_loop()); }

@@ -36,6 +36,7 @@ wire::TableEntry Catalog::Table::entry() const {
   wire::TableEntry entry;
   entry.set_id(id);
   entry.set_name_space(name_space);
+  entry.set_shards(shards);
   *entry.mutable_definition() = to_wire(definition);
   return entry;
 }
@@ -86,11 +87,20 @@ void Catalog::list(const Queued& queued) {
   state_.endpoint.reply(queued.request.from, std::move(reply));
 }
 
+Catalog::Table Catalog::table_with_new_id(const std::string& name_space,
+                                          const TableDefinition& definition) {
+  const auto shards = static_cast<std::uint32_t>(state_.members.peers(Role::server).size());
+  validate_shares(definition, shards, state_.members.shape().partitions).value();
+  return {next_id_++, name_space, definition, shards};
+}
+
 Catalog::Table Catalog::new_table(const std::string& name_space,
                                   const TableDefinition& definition) {
   if (state_.members.shape().servers == 0) fail(Code::invalid_argument, "the job has no servers");
   check_table_count(tables_.size() + (find(name_space, definition.name) == nullptr ? 1 : 0));
-  return {next_id_++, name_space, definition, ++last_change_};
+  Table table = table_with_new_id(name_space, definition);
+  table.creation = ++last_change_;
+  return table;
 }
 
 // If any shard fails to create a table, it is dropped from all of them.
@@ -261,7 +271,7 @@ Catalog::Table Catalog::plan(const std::string& name_space, const TableDefinitio
                              std::size_t& new_tables) {
   if (const Table* existing = find(name_space, saved.name)) return *existing;
   check_table_count(tables_.size() + ++new_tables);
-  return {next_id_++, name_space, saved};
+  return table_with_new_id(name_space, saved);
 }
 
 void Catalog::resume_steps(const wire::Steps::Table& steps) {

@@ -14,6 +14,7 @@ class Catalog {
     std::uint64_t id;
     std::string name_space;
     TableDefinition definition;
+    std::uint32_t shards;
     std::uint64_t creation = 0;  ///< The key of the change that creates it.
     bool was_opened = false;  ///< False if a load created it, and no worker has asked for it yet.
     std::set<PeerId> clients{};  ///< In a standing cluster, the workers that have opened it.
@@ -77,6 +78,8 @@ class Catalog {
   void drop_namespace(const Queued& queued);
   void list(const Queued& queued);
 
+  /// Reserves an id. Throws `Error` if the job's shards cannot share the table's limits.
+  Table table_with_new_id(const std::string& name_space, const TableDefinition& definition);
   Table new_table(const std::string& name_space, const TableDefinition& definition);
   void warn_if_renamed(PeerId creator, const Table& created) const;
   void warn_of_replacement(const Table& old, const Table& replacement) const;

@@ -20,6 +20,7 @@ class LoadTask final : public JobTask {
     plan_.Clear();
     result_.Clear();
     tables_.clear();
+    unusable_counts_.clear();
     wire::Header read;
     *read.mutable_read_manifest() = request_;
     ask({read}, [this](FanOut::Answers& answers) {
@@ -82,6 +83,14 @@ class LoadTask final : public JobTask {
     if (with_state) *planned.mutable_steps() = source.steps();
     fit_steps(*planned.mutable_steps(), state().members.shape());
     result_.add_tables(name);
+    if (!counts_fit(saved, table.definition)) unusable_counts_.push_back(name);
+  }
+
+  bool counts_fit(const TableDefinition& saved, const TableDefinition& table) const {
+    return (!saved.evict || !table.evict || RowUsage::are_alike(saved, table)) &&
+           (!saved.admit || !table.admit ||
+            sketch_fits(saved, plan_.generation().partitions(), table,
+                        state().members.shape().partitions));
   }
 
   void prepare() {
@@ -110,11 +119,12 @@ class LoadTask final : public JobTask {
     if (!request_.has_tables() && !request_.merges()) warn_of_absent_tables();
     warn_of_unknown_targets();
     warn_of_missing_optimizer_state();
+    warn_of_unusable_counts();
     warn_of_other_clients();
     wire::Header news;
     for (int i = 0; i < plan_.tables_size(); ++i) {
       catalog().adopt(tables_[i]);
-      if (!counts_steps(tables_[i].definition.optimizer)) continue;
+      if (!counts_steps(tables_[i].definition)) continue;
       wire::Steps::Table& steps = *news.mutable_resume_steps()->add_tables();
       steps.set_id(tables_[i].id);
       *steps.mutable_by_rank() = plan_.tables(i).steps();
@@ -208,6 +218,16 @@ class LoadTask final : public JobTask {
                     list_names(names)));
   }
 
+  void warn_of_unusable_counts() const {
+    if (unusable_counts_.empty()) return;
+    state().warn(
+        caller(),
+        fmt::format("the rows of these tables are loaded, but their counts for admission or "
+                    "eviction start afresh: {}. Admission counts need the same sketch_bytes, "
+                    "routing and partitions. Ages need Idle in both tables or in neither",
+                    list_names(unusable_counts_)));
+  }
+
   void warn_of_other_clients() const {
     std::map<PeerId, std::vector<std::string>> affected;
     for (const Catalog::Table& table : tables_) {
@@ -229,8 +249,9 @@ class LoadTask final : public JobTask {
 
   wire::Load request_;
   wire::PrepareLoad plan_;
-  std::vector<Catalog::Table> tables_;  // Those of `plan_`, in the same order.
-  std::vector<std::uint64_t> all_ids_;  // Of the generations in the folder.
+  std::vector<Catalog::Table> tables_;        // Those of `plan_`, in the same order.
+  std::vector<std::uint64_t> all_ids_;        // Of the generations in the folder.
+  std::vector<std::string> unusable_counts_;  // Names of tables.
   wire::LoadResult result_;
 };
 

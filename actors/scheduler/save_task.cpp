@@ -131,13 +131,15 @@ class SaveTask final : public JobTask {
     wire::Generation::Table entry;
     *entry.mutable_definition() = to_wire(table.definition);
     auto& steps = *entry.mutable_steps();
-    if (counts_steps(table.definition.optimizer))
+    if (counts_steps(table.definition))
       steps.Resize(static_cast<int>(state().members.shape().workers), 0);
+    RowCounts counts;
     for (const FanOut::Answer& answer : answers) {
       const auto& written = answer.header.layer_written().tables();
       if (number >= written.size() || written[number].was_dropped()) return false;
       const wire::LayerWritten::Table& part = written[number];
       entry.set_rows(entry.rows() + part.rows());
+      if (part.has_counts()) *entry.mutable_counts() = to_wire(counts += from_wire(part.counts()));
       steps.Resize(std::max(steps.size(), part.steps_size()), 0);
       for (int rank = 0; rank < part.steps_size(); ++rank)
         steps[rank] = std::max(steps[rank], part.steps(rank));

@@ -5,7 +5,7 @@
 
 namespace shardwire {
 
-void Loader::Loading::build(NewTable& table) {
+void Loader::Loading::build(NewTable& table) try {
   std::unique_ptr<RowTable> rows = std::move(table.replaced);
   if (rows && merges) {
     table.shard.rows = std::move(rows);  // Even if the merge fails, the table keeps its own rows.
@@ -17,10 +17,13 @@ void Loader::Loading::build(NewTable& table) {
     rows->forget_rows();
   } else {
     rows = nullptr;
-    rows = factory.new_rows(table.shard.definition);
+    rows = factory.new_rows(table.shard);
   }
   restore->fill(*rows, table.source);
   table.shard.rows = std::move(rows);
+} catch (const Error& error) {
+  if (error.status().code() != Code::out_of_memory) throw;
+  throw Error(within(fmt::format("table {:?}", table.shard.definition.name), error.status()));
 }
 
 void Loader::Loading::build_the_rest() {
@@ -65,6 +68,7 @@ Loader::NewTable Loader::plan(const wire::PrepareLoad::Table& wanted, bool merge
           {wanted.saved_name(), wanted.with_optimizer_state()},
           {.definition = definition,
            .name_space = wanted.entry().name_space(),
+           .shards = wanted.entry().shards(),
            .steps = {wanted.steps().begin(), wanted.steps().end()}},
           builds_early};
 }
@@ -74,7 +78,8 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
   if (request.shard() >= request.shards() || request.shards() > state_.partitions)
     fail(Code::protocol_error, "the load has an invalid number of shards");
   const auto loading = std::make_shared<Loading>(
-      ShardState{state_.data_dir, state_.extensions, state_.partitions}, request.merges());
+      ShardState{state_.data_dir, state_.extensions, state_.memory, state_.partitions},
+      request.merges());
   std::set<std::string> sources;
   for (const wire::PrepareLoad::Table& wanted : request.tables()) {
     loading->tables.push_back(plan(wanted, request.merges()));
@@ -128,8 +133,14 @@ void Loader::read_state(const Request& request) {
 // Unless the new rows are built already, the table's requests wait from now on.
 void Loader::swap_in(NewTable& table) {
   TableShard& current = state_.tables[table.id];
-  TableShard next{table.shard.definition, table.shard.name_space,       std::move(table.shard.rows),
-                  !table.builds_early,    std::move(table.shard.steps), current.served};
+  current.row_counts();
+  TableShard next{.definition = table.shard.definition,
+                  .name_space = table.shard.name_space,
+                  .shards = table.shard.shards,
+                  .rows = std::move(table.shard.rows),
+                  .is_loading = !table.builds_early,
+                  .steps = std::move(table.shard.steps),
+                  .served = current.served};
   if (loading_->merges) {
     next.steps.resize(std::max(next.steps.size(), current.steps.size()));
     for (std::size_t rank = 0; rank < current.steps.size(); ++rank)

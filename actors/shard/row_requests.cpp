@@ -46,38 +46,42 @@ std::size_t rows_spanned(std::span<const std::uint32_t> slots) {
   return rise ? std::size_t{slots.back()} - slots.front() + 1 : 0;
 }
 
-Status stage(TableShard& table, std::uint32_t rank, const Write& update) {
-  const std::size_t dim = table.definition.dim;
+Status stage(TableShard& table, const Write& update) {
   if (table.definition.max_rows_per_shard != 0) {  // Hit the limit now, not at the step.
-    const View<float> rows = allocate<float>(update.keys.size() * dim);
-    if (Status made = table.rows->pull(update.keys, true, {rows.span()}); !made.ok()) return made;
+    if (Status made = table.rows->create(update.keys); !made.ok()) return made;
   }
-  return table.staged.add(rank, dim, update);
+  return table.staged.add(update.step.rank, table.definition.dim, update);
 }
 
-bool has_finite_rows(const Write& write, std::size_t dim) {
-  if (write.slots == nullptr) return are_finite(write.values);
-  const BatchRows<const float> rows{write.values.data(), write.slots};
-  for (std::size_t i = 0; i < write.keys.size(); ++i) {
-    if (!are_finite({rows.row(i, dim), dim})) return false;
-  }
-  return true;
-}
-
-Status run_write(TableShard& table, std::uint32_t rank, const Write& write, Read after,
-                 Frame& reply) {
-  if (write.kind != Write::Kind::update) return table.rows->apply(write, after);
-  const bool is_staged = table.definition.consistency == Consistency::synchronous;
+Status run_write(TableShard& table, const Write& write, Read after, Frame& reply) {
+  const bool updates = write.kind == Write::Kind::update;
+  const bool is_staged = updates && table.definition.consistency == Consistency::synchronous;
   if (is_staged && !after.rows.empty()) return malformed_request();
-  Status status = is_staged ? stage(table, rank, write) : table.rows->apply(write, after);
-  // The gradients are checked last, because they are in this core's cache by then.
-  if (!status.ok() || has_finite_rows(write, table.definition.dim)) return status;
+  if (Status status = is_staged ? stage(table, write) : table.rows->apply(write, after);
+      !status.ok())
+    return status;
+  const bool is_not_finite = is_staged ? table.staged.had_non_finite_values(write.step.rank)
+                                       : updates && table.rows->had_non_finite_values();
   try {
-    reply.header.set_not_finite(table.definition.name);
+    if (is_not_finite) {
+      reply.header.set_not_finite(table.definition.name);
+    } else if (table.rows->take_clamped()) {
+      reply.header.set_clamped(table.definition.name);
+    }
   } catch (const std::bad_alloc&) {
-    return {};  // The update has been applied, so it must not fail now.
+    return {};  // The write has been applied, so it must not fail now.
   }
   return {};
+}
+
+/// Advances the steps that `Idle` counts. A synchronous table's advance in `SlicedStep`.
+void count_write(TableShard& table, const Batch& batch) {
+  Evictor* const evictor = table.rows->evictor();
+  // A worker of protocol revision 1 sends only `step`.
+  const std::uint64_t number = batch.write_number() != 0 ? batch.write_number() : batch.step();
+  if (evictor != nullptr && number != 0 &&
+      table.definition.consistency == Consistency::asynchronous)
+    evictor->pass_steps(table.write_clock.note(batch.rank(), number));
 }
 
 Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
@@ -114,9 +118,10 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
     return table.preview(keys, read);
   }
   if (kind) {
-    const Step step{batch.learning_rate(), batch.step()};
+    const Step step{batch.learning_rate(),
+                    kind == Write::Kind::add ? batch.write_number() : batch.step(), batch.rank()};
     const Write write{*kind, keys, values, step, slots_in(parts[1].size())};
-    return run_write(shard, batch.rank(), write, read, reply);
+    return run_write(shard, write, read, reply);
   }
   if (batch.report_found()) {
     MutableBytes found = allocate_bytes(keys.size());
@@ -228,10 +233,11 @@ Status serve_rows(TableShard& table, const Request& request, Frame& reply) {
     return run_scan(*table.rows, header.scan_with_state_from(), true, reply);
   const Batch& batch = header.batch();
   if (!header.has_batch() || batch.rank() >= max_workers) return malformed_request();
-  if (batch.step() != 0 && counts_steps(table.definition.optimizer)) {
+  if (batch.step() != 0 && counts_steps(table.definition)) {
     if (table.steps.size() <= batch.rank()) table.steps.resize(batch.rank() + 1);
     if (!request.earlier_reply) table.steps[batch.rank()] = batch.step();
   }
+  if (!request.earlier_reply) count_write(table, batch);
   return batch.narrow() ? run_narrow_batch(table, request, reply)
                         : run_wide_batch(table, request, reply);
 }

@@ -1,5 +1,7 @@
 #include "actors/shard/saver.hpp"
 
+#include "storage/schema/definition.hpp"
+
 namespace shardwire {
 namespace {
 
@@ -135,6 +137,8 @@ void Saver::finish_table(TableShard& table, const SavedAs& saved_as) {
   table.last_save.layers.push_back(writing.request.layer().id());
   wire::LayerWritten::Table& entry = *writing.written.add_tables();
   entry.set_rows(writing.writer.rows());
+  if (table.definition.admit || table.definition.evict)
+    *entry.mutable_counts() = to_wire(table.row_counts());
   entry.mutable_steps()->Add(table.steps.begin(), table.steps.end());
 }
 

@@ -24,7 +24,7 @@ ShardActor::ShardActor(const Context& context, Runtime& runtime, const ShardOpti
       status_(std::move(status)),
       monitor_(runtime.monitor(Role::server, loop())),
       is_first_(options.index == 0),
-      state_{*settings().data_dir, runtime.extensions()},
+      state_{*settings().data_dir, runtime.extensions(), options.memory},
       services_(runtime, loop(), endpoint_, Role::server) {
   std::vector<Address> addresses = listen_for_rows(endpoint_, options.listen, context);
   status_->address = addresses.back();
@@ -130,10 +130,11 @@ void ShardActor::serve_scheduler(const Request& request) {
     case Body::kResetLostTables:
       for (auto& [id, table] : state_.tables) {
         if (!table.rows && table.name_space == header.reset_lost_tables())
-          table.rows = state_.new_rows(table.definition);
+          table.rows = state_.new_rows(table);
       }
       break;
     case Body::kStep:
+      for (auto& [id, table] : state_.tables) upkeep_.set_time(table);
       step_.emplace(from, header.step(), state_, disposal_);
       return continue_step();
     case Body::kMeasureStaged:
@@ -158,7 +159,10 @@ void ShardActor::serve_scheduler(const Request& request) {
       saver_.avoid_layers_of(header.prepare_load().generation());  // They may prove damaged.
       return loader_.prepare(from, header.prepare_load());
     case Body::kCommitLoad:
-      return loader_.commit(from, [this] { parked_.resume(); });
+      return loader_.commit(from, [this] {
+        parked_.resume();
+        upkeep_.wake();
+      });
     case Body::kEndTask:
       saver_.end();
       loader_.end();
@@ -176,11 +180,12 @@ void ShardActor::fence_worker(const wire::DeadWorker& worker) {
 }
 
 void ShardActor::create_table(const wire::TableEntry& entry) {
-  const TableDefinition definition = from_wire(entry.definition()).value();
+  TableShard table{from_wire(entry.definition()).value(), entry.name_space(), entry.shards()};
   // Allocate even for a lost table, so that a server which cannot hold it reports that at once.
-  std::unique_ptr<RowTable> rows = state_.new_rows(definition);
-  state_.tables.try_emplace(entry.id(), TableShard{definition, entry.name_space(),
-                                                   entry.lost() ? nullptr : std::move(rows)});
+  table.rows = state_.new_rows(table);
+  if (entry.lost()) table.rows = nullptr;
+  if (table.definition.evict) upkeep_.wake();
+  state_.tables.try_emplace(entry.id(), std::move(table));
 }
 
 void ShardActor::drop_table(const ReturnAddress& from, std::uint64_t id) {
@@ -215,7 +220,8 @@ void ShardActor::answer_ping(const ReturnAddress& from) {
 // Later requests wait until the old rows are freed, since they may need that memory.
 void ShardActor::clear_table(const ReturnAddress& from, TableShard& table) {
   const MemoryReserve::Access access;
-  std::unique_ptr<RowTable> old = std::exchange(table.rows, state_.new_rows(table.definition));
+  table.row_counts();
+  std::unique_ptr<RowTable> old = std::exchange(table.rows, state_.new_rows(table));
   table.is_being_cleared = true;
   disposal_.free(std::move(old), std::exchange(table.staged, {}), [this, from] {
     if (const auto cleared = state_.tables.find(from.stream); cleared != state_.tables.end())
@@ -247,28 +253,32 @@ void ShardActor::serve_worker(const Request& request) {
                                    header.batch().routing_epoch(), routing_epoch_));
   }
   Frame reply;
+  upkeep_.set_time(table);
+  if (header.has_count_rows()) table.evict(Upkeep::slice_visits);
   const Status status = serve_rows(table, request, reply);
-  if (header.has_batch() && !request.earlier_reply) {
-    const std::size_t keys = request.frame.parts[0].size() / sizeof(Key);
+  const std::size_t keys = request.frame.parts[0].size() / sizeof(Key);
+  const bool is_new_batch = header.has_batch() && !request.earlier_reply;
+  if (is_new_batch) {
     ++table.served.requests;
     table.served.keys += keys;
     table.served.bytes += bytes_of(header.batch(), keys, table.definition);
   }
   status.ok() ? endpoint_.reply(request.from, std::move(reply)) : refuse(request, status);
+  if (is_new_batch && header.batch().operation() != wire::Batch::PEEK)
+    upkeep_.after_request(table, keys);
 }
 
-NodeMetrics ShardActor::metrics() const {
+NodeMetrics ShardActor::metrics() {
   NodeMetrics all = metrics_of({&endpoint_});
   if (is_first_) monitor_.add_to(all);
   all.MergeFrom(*services_.metrics());
-  for (const auto& [id, table] : state_.tables) {
+  for (auto& [id, table] : state_.tables) {
     NodeMetrics::Table& entry = *all.add_tables();
     entry.set_name(printable(table.definition.name));
     entry.set_name_space(printable(table.name_space));
     entry.set_rows(table.rows ? table.rows->size() : 0);
-    entry.set_stored_bytes(entry.rows() *
-                           (table.definition.dim + optimizer_state_width(table.definition)) *
-                           sizeof(float));
+    entry.set_stored_bytes(entry.rows() * layout_of(table.definition).bytes());
+    *entry.mutable_counts() = to_wire(table.row_counts());
     entry.set_requests(table.served.requests);
     entry.set_keys(table.served.keys);
     entry.set_moved_bytes(table.served.bytes);
@@ -286,6 +296,7 @@ void ShardActor::end(const Status& outcome) {
   saver_.quit();
   loader_.stop();
   next_slice_ = {};
+  upkeep_.stop();
   endpoint_.close({Code::closed, "the shard has stopped"});
   status_->end(outcome);
   for (EnterBarrier& entry : std::exchange(entries_before_joining_, {})) on(entry);

@@ -5,6 +5,7 @@
 #include "actors/shard/loader.hpp"
 #include "actors/shard/saver.hpp"
 #include "actors/shard/sliced_step.hpp"
+#include "actors/shard/upkeep.hpp"
 #include "storage/memory/memory_reserve.hpp"
 
 namespace shardwire {
@@ -14,8 +15,9 @@ struct ShardOptions {
   Address listen;
   Address advertise{};  ///< An empty host or a port of 0 stands for that of the bound address.
   std::optional<int> rank{};
-  std::uint64_t server = 0;  ///< Random, and the same for all shards of the server.
-  int index = 0;             ///< Within the server.
+  std::uint64_t server = 0;               ///< Random, and the same for all shards of the server.
+  int index = 0;                          ///< Within the server.
+  std::shared_ptr<MemoryLimit> memory{};  ///< Shared by all shards of the server.
 };
 
 /// Owns one part of every table, and answers workers' requests for those rows.
@@ -53,7 +55,7 @@ class ShardActor final : public Actor {
   void answer_ping(const ReturnAddress& from);
   void clear_table(const ReturnAddress& from, TableShard& table);
 
-  NodeMetrics metrics() const;
+  NodeMetrics metrics();
   void refuse(const Request& request, const Status& cause);
   void end(const Status& outcome);
 
@@ -69,6 +71,7 @@ class ShardActor final : public Actor {
   Disposal disposal_{context()};
   std::optional<SlicedStep> step_;
   Alarm next_slice_;
+  Upkeep upkeep_{context(), state_};
   Saver saver_{context(), endpoint_, executor_, state_};
   Loader loader_{context(), endpoint_, executor_, state_};
   HostedServices services_;

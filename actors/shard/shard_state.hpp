@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "actors/shard/write_clock.hpp"
 #include "proto/failure.hpp"
 #include "storage/checkpoint/layer_writer.hpp"
 #include "storage/table/staged_updates.hpp"
@@ -22,8 +23,18 @@ struct TableShard {
   /// Workers' requests wait while this holds.
   bool is_busy() const { return is_loading || is_being_cleared || staged.is_stepping(); }
 
+  /// Evicts what is due, within the `budget` of `RowTable::evict`. Returns whether it has finished.
+  bool evict(std::size_t budget) {
+    if (staged.is_empty()) return rows->evict(budget);
+    return rows->evict(budget, [this](Key key) { return staged.has_gradient_for(key); });
+  }
+
+  /// Returns `served.rows`, brought up to date.
+  const RowCounts& row_counts() { return served.rows += rows ? rows->take_counts() : RowCounts(); }
+
   TableDefinition definition;
   std::string name_space{};
+  std::uint32_t shards = 1;  ///< How many share the table.
   /// Null while the rows are being loaded, or if they were lost.
   std::unique_ptr<RowTable> rows{};
   bool is_loading = false;
@@ -34,22 +45,27 @@ struct TableShard {
     std::uint64_t requests = 0;
     std::uint64_t keys = 0;
     std::uint64_t bytes = 0;
+    RowCounts rows{};
   } served{};
   StagedUpdates staged{};
   bool is_being_cleared = false;
   LastSave last_save{};
+  WriteClock write_clock{};
 };
 
 /// All that a shard holds.
 struct ShardState {
   std::string data_dir;
   const detail::Additions& extensions;
+  std::shared_ptr<MemoryLimit> memory;  ///< The whole server's.
   std::uint32_t partitions = 0;
   std::map<std::uint64_t, TableShard> tables{};
 
   /// Throws std::bad_alloc or `Error`.
-  std::unique_ptr<RowTable> new_rows(const TableDefinition& definition) const {
-    return std::make_unique<RowTable>(definition, partitions, data_dir, rule_of(definition));
+  std::unique_ptr<RowTable> new_rows(const TableShard& table) const {
+    return std::make_unique<RowTable>(
+        table.definition, partitions,
+        TableHost{data_dir, rule_of(table.definition), std::max(table.shards, 1U), memory});
   }
 
   UpdateRule rule_of(const TableDefinition& definition) const {

@@ -1,5 +1,6 @@
 #include "actors/shard/sliced_step.hpp"
 
+#include "actors/shard/upkeep.hpp"
 #include "storage/schema/definition.hpp"
 
 namespace shardwire {
@@ -10,7 +11,7 @@ SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, ShardS
   tables_.reserve(step.tables_size());
   for (const wire::Step::Table& entry : step.tables()) {
     const auto found = state.tables.find(entry.id());
-    if (found != state.tables.end() && counts_steps(found->second.definition.optimizer))
+    if (found != state.tables.end() && counts_steps(found->second.definition))
       found->second.steps = {entry.number()};
   }
   // Nothing below throws, so no table can be left stuck in a step.
@@ -21,6 +22,8 @@ SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, ShardS
                                     entry.has_scale() ? entry.scale() : 1,
                                     {entry.scale_by_rank().begin(), entry.scale_by_rank().end()});
     tables_.push_back(&found->second);
+    if (RowTable* rows = found->second.rows.get(); rows != nullptr && rows->evictor() != nullptr)
+      rows->evictor()->pass_steps(1);
   }
 }
 
@@ -53,6 +56,11 @@ bool SlicedStep::apply_slice(std::size_t bytes) {
       }
     }
     disposal_.free(nullptr, table.staged.end_step());
+  }
+  // Only now are the gradients gone that kept their rows from being evicted.
+  for (; tables_evicted_ < tables_.size(); ++tables_evicted_) {
+    TableShard& table = *tables_[tables_evicted_];
+    if (table.rows && !table.evict(Upkeep::slice_visits)) return false;
   }
   return true;
 }

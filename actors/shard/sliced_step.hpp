@@ -30,6 +30,7 @@ class SlicedStep {
   std::vector<TableShard*> tables_;
   std::vector<std::pair<std::uint64_t, double>> squared_norms_;  // With ids. Empty for a real step.
   std::size_t tables_done_ = 0;
+  std::size_t tables_evicted_ = 0;
   // Not a Status, because creating one allocates, and the failure may be a lack of memory.
   std::exception_ptr first_error_;
   const TableShard* first_failed_ = nullptr;

@@ -6,7 +6,7 @@
 
 namespace shardwire {
 
-void OpenTables::enter_job(const wire::Roster& roster) {
+void OpenTables::enter_job(const wire::Roster& roster, std::uint64_t random) {
   const bool is_replacement =
       RestartCounts(roster.replacements()).of(static_cast<int>(roster.rank())) != 0;
   {
@@ -14,6 +14,7 @@ void OpenTables::enter_job(const wire::Roster& roster) {
     rank_ = roster.rank();
     is_client_ = roster.workers() == 0;
     is_replacement_ = is_replacement;
+    first_write_number_ = is_client_ || is_replacement ? random / 2 : 0;
   }
   // A replacement asks the shards instead, since the others may have trained on since that load.
   if (!is_replacement) resume(roster.steps());
@@ -24,7 +25,8 @@ std::shared_ptr<OpenTable> OpenTables::open(std::uint64_t id, const TableDefinit
   if (const auto found = tables_.find(id); found != tables_.end()) return found->second;
   const auto loaded = loaded_updates_.extract(id);
   const auto table = std::make_shared<OpenTable>(id, definition, loaded ? loaded.mapped() : 0);
-  table->must_catch_up = counts_steps(definition.optimizer) && !table->is_synchronous() &&
+  table->write_number = first_write_number_;
+  table->must_catch_up = counts_steps(definition) && !table->is_synchronous() &&
                          (is_client_ || (is_replacement_ && !loaded));
   return tables_[id] = table;
 }

@@ -22,7 +22,8 @@ struct OpenTable {
   const TableDefinition definition;
   std::atomic<float> learning_rate;
   std::atomic<std::uint64_t> updates;
-  std::atomic<bool> has_staged = false;  ///< It was updated since the last step.
+  std::atomic<std::uint64_t> write_number = 0;  ///< As in `wire::Batch`.
+  std::atomic<bool> has_staged = false;         ///< It was updated since the last step.
   // These two go with the next step of a synchronous table, as `wire::Step::Table` describes.
   std::atomic<float> step_scale = 1;
   std::atomic<std::uint64_t> step_number = 0;
@@ -36,7 +37,7 @@ struct OpenTable {
 /// The tables that a worker has opened, by id. Any thread may use it.
 class OpenTables {
  public:
-  void enter_job(const wire::Roster& roster);
+  void enter_job(const wire::Roster& roster, std::uint64_t random);
   std::shared_ptr<OpenTable> open(std::uint64_t id, const TableDefinition& definition);
   /// Call when the table was dropped. Existing handles keep their `OpenTable`.
   void forget(std::uint64_t id);
@@ -54,6 +55,7 @@ class OpenTables {
   std::uint32_t rank_ = 0;
   bool is_client_ = false;  // It is in a standing cluster.
   bool is_replacement_ = false;
+  std::uint64_t first_write_number_ = 0;
   std::map<std::uint64_t, std::shared_ptr<OpenTable>> tables_;
   std::map<std::uint64_t, std::uint64_t> loaded_updates_;
 };

@@ -14,7 +14,7 @@ namespace shardwire {
 namespace {
 
 constexpr std::size_t large_backlog_calls = 4096;
-constexpr Duration gradient_warning_interval = std::chrono::minutes(1);
+constexpr Duration value_warning_interval = std::chrono::minutes(1);
 constexpr Duration trim_interval = std::chrono::seconds(10);
 
 }  // namespace
@@ -78,7 +78,8 @@ void WorkerActor::on_reply(std::uint64_t id, std::size_t part, Reply& reply) {
   } else {
     open->may_have_applied = true;
     if (reply.frame.header.has_roster()) status = enter_job(reply.frame.header.roster());
-    if (reply.frame.header.has_not_finite()) warn_of_gradients(reply.frame.header.not_finite());
+    if (reply.frame.header.has_not_finite() || reply.frame.header.has_clamped())
+      warn_of_values(reply.frame.header);
     if (status.ok()) status = open->call->absorb(part, reply.frame);
   }
   reply.frame.parts = {};  // Drop the views now, or the call's slots would count as in use.
@@ -89,10 +90,17 @@ void WorkerActor::on_reply(std::uint64_t id, std::size_t part, Reply& reply) {
   }
 }
 
-void WorkerActor::warn_of_gradients(const std::string& table) {
-  Time& next = next_gradient_warning_.try_emplace(table, Time::min()).first->second;
+void WorkerActor::warn_of_values(const wire::Header& reply) {
+  const std::string& table = reply.has_clamped() ? reply.clamped() : reply.not_finite();
+  Time& next =
+      next_value_warning_.try_emplace({table, reply.has_clamped()}, Time::min()).first->second;
   if (loop().now() < next) return;
-  next = loop().now() + gradient_warning_interval;
+  next = loop().now() + value_warning_interval;
+  if (reply.has_clamped())
+    return log().warn(
+        "table {:?} got values beyond 65504, which fp16 cannot hold, and has clamped "
+        "them. Use bf16 or float32 rows, or scale the values down",
+        table);
   log().warn(
       "an update of table {:?} had gradients that are NaN or infinite, which spoil its rows for "
       "all workers unless the step is skipped, as shardwire.torch does. If it was not, load a "
@@ -332,7 +340,7 @@ Status WorkerActor::enter_job(const wire::Roster& roster) {
   reports_metrics_ = roster.is_surveyed();
   for (const std::uint64_t incarnation : roster.fenced()) peers_.endpoint().fence(incarnation);
   if (shared_.has_services) shared_.collectives.send(StartListening{});
-  shared_.tables.enter_job(roster);
+  shared_.tables.enter_job(roster, loop().random());
   endpoint_.redial_stalled_links(endpoint_.describe(scheduler_).silence_limit);
   shared_.sharing = std::vector<std::atomic<Sharing>>(roster.shards_size());
   shards_.resize(roster.shards_size());

@@ -56,7 +56,7 @@ class WorkerActor final : public Actor {
   void start(OpenCall& open);
   void send_to_worker(int rank, std::uint64_t id, std::size_t part, Outgoing&& request);
   void on_reply(std::uint64_t id, std::size_t part, Reply& reply);
-  void warn_of_gradients(const std::string& table);
+  void warn_of_values(const wire::Header& reply);
   void start_parked();
   void give_up(std::uint64_t id, const Status& cause);
   void finish(OpenCall& open);
@@ -90,7 +90,7 @@ class WorkerActor final : public Actor {
   std::set<std::uint64_t> parked_asynchronous_;
   std::map<std::uint64_t, wire::Header> cancellations_;  // Waiting to be sent.
 
-  std::map<std::string, Time> next_gradient_warning_;  // By table.
+  std::map<std::pair<std::string, bool>, Time> next_value_warning_;  // By table and kind.
   bool had_large_backlog_ = false;
   Time next_trim_ = Time::min();
   Status stopped_;

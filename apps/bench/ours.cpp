@@ -27,6 +27,8 @@ Settings settings_for(const std::string& way) {
           .rank = 0};
 }
 
+}  // namespace
+
 Worker join_job(const std::string& way, const Child* server, const std::string& scheduler) {
   if (way != "embedded" && server == nullptr) {
     return join({.scheduler = scheduler, .transport = way}).value();
@@ -35,8 +37,6 @@ Worker join_job(const std::string& way, const Child* server, const std::string& 
   settings.scheduler = server != nullptr ? server->first_message() : "";
   return join(settings).value();
 }
-
-}  // namespace
 
 std::unique_ptr<Child> start_job(const std::string& transport) {
   return std::make_unique<Child>(

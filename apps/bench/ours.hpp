@@ -20,6 +20,9 @@ TableDefinition bench_table(TableShape shape);
 /// Forks a scheduler and a server. Call it before using RDMA, or the child cannot use RDMA.
 std::unique_ptr<Child> start_job(const std::string& transport);
 
+/// Joins the job of `server`, or else that of `scheduler`, unless `way` is "embedded".
+Worker join_job(const std::string& way, const Child* server, const std::string& scheduler);
+
 /// Shardwire, through its public API: one worker, and one server with one shard.
 class Ours final : public Contender {
  public:

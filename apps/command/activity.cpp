@@ -101,6 +101,14 @@ Load load_of(const NodeSurvey& before, const NodeSurvey& now, double seconds,
       load->requests += counter_delta(earlier.requests(), later.requests()) / seconds;
       load->keys += counter_delta(earlier.keys(), later.keys()) / seconds;
       load->bytes += counter_delta(earlier.moved_bytes(), later.moved_bytes()) / seconds;
+      const auto rate = [&](auto count) {
+        return counter_delta((earlier.counts().*count)(), (later.counts().*count)()) / seconds;
+      };
+      load->lookups += rate(&wire::RowCounts::lookups);
+      load->hits += rate(&wire::RowCounts::hits);
+      load->admissions += rate(&wire::RowCounts::admissions);
+      load->refusals += rate(&wire::RowCounts::refusals);
+      load->evictions += rate(&wire::RowCounts::evictions);
       load->rows += later.rows();
       load->stored_bytes += later.stored_bytes();
     }

@@ -34,6 +34,11 @@ struct Load {
   std::uint64_t rows = 0;
   std::uint64_t stored_bytes = 0;
   std::string name_space{};  ///< A table's.
+  double lookups = 0;
+  double hits = 0;
+  double admissions = 0;
+  double refusals = 0;
+  double evictions = 0;
 
   double work_rate() const { return requests + keys; }
 };

@@ -1,4 +1,5 @@
 #include <shardwire/checkpoint.hpp>
+#include <shardwire/elements.hpp>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -69,14 +70,22 @@ std::vector<Key> sorted_keys(const SavedTable& table) {
   return keys;
 }
 
-void write_rows(AtomicFile& file, const SavedTable& table, std::span<const Key> keys) {
+template <class Half>
+void write_halves(AtomicFile& file, std::span<const float> rows) {
+  file.write<Half>(std::vector<Half>(rows.begin(), rows.end()));
+}
+
+/// `dtype` is the table's or float32, so no value changes.
+void write_rows(AtomicFile& file, const SavedTable& table, std::span<const Key> keys, Dtype dtype) {
   const std::size_t dim = table.definition().dim;
   std::vector<float> rows;
   while (!keys.empty()) {
     const std::span batch = keys.first(std::min(keys.size(), max_floats_per_pull / dim));
     rows.resize(batch.size() * dim);
     table.pull(batch, rows).value();
-    file.write<float>(rows);
+    if (dtype == Dtype::float32) file.write<float>(rows);
+    if (dtype == Dtype::bf16) write_halves<BFloat16>(file, rows);
+    if (dtype == Dtype::fp16) write_halves<Float16>(file, rows);
     keys = keys.subspan(batch.size());
   }
 }
@@ -95,20 +104,23 @@ void write_header(AtomicFile& file, std::string_view magic, std::string header,
 
 void write_safetensors(const fs::path& output, const SavedTable& table, std::span<const Key> keys) {
   const std::size_t dim = table.definition().dim;
-  const std::size_t end = keys.size_bytes() + (keys.size() * dim * sizeof(float));
+  const Dtype dtype = table.definition().dtype;
+  constexpr std::array dtype_names{"F32", "BF16", "F16"};
+  const std::size_t end =
+      keys.size_bytes() + (keys.size() * dim * (dtype == Dtype::float32 ? 4 : 2));
   const nlohmann::json header{
       {"__metadata__", {{"table", table.definition().name}}},
       {"keys",
        {{"dtype", "U64"}, {"shape", {keys.size()}}, {"data_offsets", {0, keys.size_bytes()}}}},
       {"rows",
-       {{"dtype", "F32"},
+       {{"dtype", dtype_names.at(static_cast<std::size_t>(dtype))},
         {"shape", {keys.size(), dim}},
         {"data_offsets", {keys.size_bytes(), end}}}}};
   AtomicFile file(output);
   write_header<std::uint64_t>(
       file, "", header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace), "");
   file.write(keys);
-  write_rows(file, table, keys);
+  write_rows(file, table, keys, dtype);
   file.commit();
 }
 
@@ -123,8 +135,10 @@ void write_npy(fs::path output, const SavedTable& table, std::span<const Key> ke
   begin(key_file, "<u8", fmt::format("{},", keys.size()));
   key_file.write(keys);
   AtomicFile row_file(output.native() + ".rows.npy");
-  begin(row_file, "<f4", fmt::format("{}, {}", keys.size(), table.definition().dim));
-  write_rows(row_file, table, keys);
+  const bool is_fp16 = table.definition().dtype == Dtype::fp16;  // NumPy has no bf16.
+  begin(row_file, is_fp16 ? "<f2" : "<f4",
+        fmt::format("{}, {}", keys.size(), table.definition().dim));
+  write_rows(row_file, table, keys, is_fp16 ? Dtype::fp16 : Dtype::float32);
   row_file.commit();
   key_file.commit();
 }

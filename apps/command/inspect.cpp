@@ -9,6 +9,15 @@ namespace {
 
 constexpr std::size_t shown_blob_bytes = 200;
 
+void describe(const RowCounts& counts) {
+  fmt::print("    {} admissions, {} refusals, {} evictions", counts.admissions, counts.refusals,
+             counts.evictions);
+  if (counts.lookups != 0)
+    fmt::print(", and a hit rate of {:.1f}%",
+               100 * static_cast<double>(counts.hits) / static_cast<double>(counts.lookups));
+  fmt::print("\n");
+}
+
 void describe(const Checkpoint& checkpoint) {
   if (!checkpoint.tags().empty()) fmt::print("  tags: {:?}\n", fmt::join(checkpoint.tags(), ", "));
   std::uint64_t bytes = 0;
@@ -31,6 +40,7 @@ void describe(const Checkpoint& checkpoint) {
     fmt::print("  table {:?}: {} rows{}\n    {}\n", table.definition().name, table.count(),
                table.lacks_optimizer_state() ? ", without optimizer state" : "",
                to_string(table.definition()));
+    if (table.definition().admit || table.definition().evict) describe(table.row_counts());
   }
 }
 

@@ -96,7 +96,7 @@ int run(int argc, char** argv) {
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
   run.add_option("--server-program", server_program, "A custom program to run as each server");
-  add_settings(run, {"shards", "partitions", "data-dir", "transport", "rdma-device",
+  add_settings(run, {"shards", "partitions", "data-dir", "memory-limit", "transport", "rdma-device",
                      "rdma-traffic-class", "timeout", "dead-after", "chunk-bytes",
                      "in-flight-bytes", "wire", "log-level", "metrics", "insecure"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
@@ -105,8 +105,8 @@ int run(int argc, char** argv) {
   CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
   add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after", "metrics"});
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
-  add_settings(server, {"scheduler", "shards", "data-dir", "listen", "advertise", "rank", "timeout",
-                        "transport", "chunk-bytes"});
+  add_settings(server, {"scheduler", "shards", "data-dir", "memory-limit", "listen", "advertise",
+                        "rank", "timeout", "transport", "chunk-bytes"});
   for (CLI::App* node : {&scheduler, &server}) {
     add_settings(*node, {"token", "insecure", "rdma-device", "rdma-traffic-class", "log-level"});
   }

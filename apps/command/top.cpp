@@ -99,9 +99,14 @@ class Screen {
          });
     std::ranges::stable_sort(activity.tables, std::greater(), &Load::work_rate);
     list(
-        "TABLE                          REQS/S  KEYS/S BYTES/S    ROWS  STORED", activity.tables,
-        [&](const Load& load) {
-          line(fmt::format("{:<28} {}{}", load.name, columns(load), in_namespace(load.name_space)));
+        "TABLE                          REQS/S  KEYS/S BYTES/S    ROWS  STORED  HITS ADMIT/S "
+        "REFUSE/S EVICT/S",
+        activity.tables, [&](const Load& load) {
+          const std::string hits =
+              load.lookups == 0 ? "-" : fmt::format("{:.0f}%", 100 * load.hits / load.lookups);
+          line(fmt::format("{:<28} {}{:>6}{:>8}{:>9}{:>8}{}", load.name, columns(load), hits,
+                           brief(load.admissions), brief(load.refusals), brief(load.evictions),
+                           in_namespace(load.name_space)));
         });
     return std::exchange(text_, {});
   }
@@ -166,7 +171,11 @@ Json json_of(const Load& load) {
             {"keys_per_second", load.keys},
             {"bytes_per_second", load.bytes},
             {"rows", load.rows},
-            {"stored_bytes", load.stored_bytes}};
+            {"stored_bytes", load.stored_bytes},
+            {"hit_rate", load.lookups == 0 ? Json() : Json(load.hits / load.lookups)},
+            {"admissions_per_second", load.admissions},
+            {"refusals_per_second", load.refusals},
+            {"evictions_per_second", load.evictions}};
   if (!load.state.empty()) json["state"] = load.state;
   if (load.state.empty()) json["namespace"] = load.name_space;
   return json;

@@ -31,6 +31,7 @@ struct Options {
   int epochs = 10;
   float learning_rate = 0.15F;
   std::size_t min_count = 5;
+  bool bf16 = false;
   std::vector<std::string> queries;
 };
 
@@ -161,12 +162,15 @@ void train(const Options& options) {
     throw std::runtime_error(
         "training needs a fixed worker count: start the scheduler with --workers");
 
+  const sw::Dtype dtype = options.bf16 ? sw::Dtype::bf16 : sw::Dtype::float32;
   const auto open = [&](const char* name) {
     return worker
         .table({.name = name,
                 .dim = options.dim,
                 .optimizer = sw::Adagrad{.lr = options.learning_rate, .initial_accumulator = 0.1F},
-                .init = sw::Normal{.std = 0.02F}})
+                .init = sw::Normal{.std = 0.02F},
+                .dtype = dtype,
+                .state_dtype = dtype})
         .value();
   };
   const Model model{open("words"), open("contexts"), options.dim};
@@ -210,6 +214,7 @@ int main(int argc, char** argv) try {
   app.add_option("--lr", options.learning_rate, "The first epoch's learning rate");
   app.add_option("--min-count", options.min_count, "Ignore words with fewer occurrences")
       ->check(CLI::Range(1, 1'000'000));
+  app.add_flag("--bf16", options.bf16, "Store vectors and optimizer state in half the memory");
   app.add_option("--near", options.queries, "Words whose neighbours to print, such as dog,red")
       ->delimiter(',')
       ->allow_extra_args(false);

@@ -29,4 +29,12 @@ struct Block {
   }
 };
 
+/// Describes `count` slots of one partition's admission sketch, from the slot `first` on.
+struct SketchBlock {
+  std::uint32_t partition;
+  std::uint32_t count;
+  std::uint64_t first;
+  std::uint64_t slots_at;
+};
+
 }  // namespace shardwire

@@ -45,6 +45,8 @@ std::uint64_t SavedTable::count() const { return table_->count(); }
 
 bool SavedTable::lacks_optimizer_state() const { return table_->lacks_optimizer_state(); }
 
+RowCounts SavedTable::row_counts() const { return from_wire(table_->counts()); }
+
 Status SavedTable::pull(std::span<const Key> keys, std::span<float> rows,
                         std::span<std::uint8_t> found) const try {
   const std::size_t dim = definition().dim;

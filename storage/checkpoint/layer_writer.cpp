@@ -18,6 +18,15 @@ void build_index(const Block& block, std::span<const Key> keys, std::span<std::u
   }
 }
 
+std::pair<std::uint64_t, MutableBytes> add_values(WriteStream& stream, RowFormat format,
+                                                  std::size_t rows) {
+  const auto as_bytes = [](const auto& array) {
+    return std::pair(array.first, array.second.template as<std::byte>());
+  };
+  return format.is_narrow() ? as_bytes(stream.add_array<std::uint16_t>(rows * format.width))
+                            : as_bytes(stream.add_array<float>(rows * format.width));
+}
+
 }  // namespace
 
 void LayerWriter::begin(RowTable& table, SavedAs saved_as, std::uint64_t base) {
@@ -27,6 +36,9 @@ void LayerWriter::begin(RowTable& table, SavedAs saved_as, std::uint64_t base) {
   position_ = 0;
   rows_ = 0;
   blocks_.clear();
+  usages_at_.clear();
+  next_sketch_block_ = {};
+  sketch_blocks_.clear();
 }
 
 bool LayerWriter::write_next(RowTable& table) {
@@ -41,7 +53,17 @@ bool LayerWriter::write_next(RowTable& table) {
     seen += range.keys.size();
     write_block(table, range);
   }
+  if (table.sketch() != nullptr && !write_sketch(*table.sketch(), table.partitioner().partitions()))
+    return false;
   wire::Contents::Table& entry = *contents_.add_tables();
+  if (table.sketch() != nullptr) {
+    entry.set_sketch_at(stream_.write_array<SketchBlock>(sketch_blocks_));
+    entry.set_sketch_blocks(sketch_blocks_.size());
+  }
+  if (table.evictor() != nullptr) {
+    entry.set_usages_at(stream_.write_array<std::uint64_t>(usages_at_));
+    entry.set_usage_clock(table.evictor()->usage().clock());
+  }
   entry.set_name(saved_as_.name);
   entry.set_whole(is_whole());
   entry.set_base(base_);
@@ -64,7 +86,7 @@ void LayerWriter::write_block(RowTable& table, ScanRange& range) {
     }
     keys.resize(kept);
     ids.resize(kept);
-    const std::vector<Key> erased = changes.take_erased(range, table.partitioner());
+    const std::vector<Key> erased = changes.take_erased(range);
     keys.insert(keys.end(), erased.begin(), erased.end());
   }
   if (keys.empty()) return;
@@ -75,14 +97,38 @@ void LayerWriter::write_block(RowTable& table, ScanRange& range) {
   block.erased = static_cast<std::uint32_t>(keys.size() - ids.size());
   block.keys_at = stream_.write_array<Key>(keys);
   View<std::uint32_t> index;
-  View<float> rows;
-  View<float> states;
+  View<std::uint64_t> usage;
+  MutableBytes rows;
+  MutableBytes states;
+  const RowLayout& layout = table.layout();
   std::tie(block.index_at, index) = stream_.add_array<std::uint32_t>(block.index_size());
-  std::tie(block.rows_at, rows) = stream_.add_array<float>(ids.size() * table.definition().dim);
-  std::tie(block.states_at, states) = stream_.add_array<float>(
-      saved_as_.with_optimizer_state ? ids.size() * table.state_width() : 0);
+  std::tie(block.rows_at, rows) = add_values(stream_, layout.row, ids.size());
+  std::tie(block.states_at, states) =
+      add_values(stream_, layout.state, saved_as_.with_optimizer_state ? ids.size() : 0);
+  if (table.evictor() != nullptr)
+    std::tie(usages_at_.emplace_back(), usage) = stream_.add_array<std::uint64_t>(ids.size());
   build_index(block, keys, index.span());
-  table.copy_out(ids, rows.span(), states.span());
+  table.copy_out(ids, rows.span(), states.span(), usage.span());
+}
+
+// Returns true once all is written. Even an incremental save has the whole sketch.
+bool LayerWriter::write_sketch(const AdmissionSketch& sketch, std::uint32_t partitions) {
+  for (SketchBlock& next = next_sketch_block_; next.partition < partitions;) {
+    if (stream_.held() >= piece_bytes) return false;
+    const auto all = sketch.slots(next.partition);
+    const auto rest = all.subspan(std::min<std::size_t>(next.first, all.size()));
+    const auto slots =
+        rest.first(std::min(rest.size(), piece_bytes / sizeof(AdmissionSketch::Slot)));
+    if (slots.empty()) {
+      next = {next.partition + 1, 0, 0, 0};
+      continue;
+    }
+    next.count = static_cast<std::uint32_t>(slots.size());
+    next.slots_at = stream_.write_array(slots);
+    sketch_blocks_.push_back(next);
+    next.first += next.count;
+  }
+  return true;
 }
 
 Bytes LayerWriter::drain() { return stream_.held() >= piece_bytes ? stream_.drain() : Bytes(); }

@@ -40,6 +40,7 @@ class LayerWriter {
 
  private:
   void write_block(RowTable& table, ScanRange& range);
+  bool write_sketch(const AdmissionSketch& sketch, std::uint32_t partitions);
 
   WriteStream stream_;
   wire::Contents contents_;
@@ -49,6 +50,9 @@ class LayerWriter {
   ScanPosition position_ = 0;
   std::uint64_t rows_ = 0;
   std::vector<Block> blocks_;
+  std::vector<std::uint64_t> usages_at_;  // By block.
+  SketchBlock next_sketch_block_{};
+  std::vector<SketchBlock> sketch_blocks_;
 };
 
 }  // namespace shardwire

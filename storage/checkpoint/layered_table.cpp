@@ -1,6 +1,7 @@
 #include "storage/checkpoint/layered_table.hpp"
 
 #include "storage/kernels/bag_kernels.hpp"
+#include "storage/kernels/row_kernels.hpp"
 #include "storage/memory/paging.hpp"
 
 namespace shardwire {
@@ -24,6 +25,7 @@ const Block& block_of(std::span<const Block> blocks, ScanPosition position) {
 LayeredTable::LayeredTable(std::shared_ptr<const Generation> generation, int number)
     : generation_(std::move(generation)),
       number_(number),
+      layout_(layout_of(definition())),
       partitioner_(definition().routing, generation_->entry().partitions()),
       parts_(generation_->shards()) {
   for (std::size_t shard = 0; shard < parts_.size(); ++shard) {
@@ -42,7 +44,7 @@ void LayeredTable::find(std::span<const Part> parts, std::span<Search> searches,
 // Makes several passes over the keys, so that their cache misses overlap.
 void LayeredTable::find_group(std::span<const Part> parts, std::span<Search> searches,
                               std::span<Entry> entries) const {
-  const std::size_t row_bytes = definition().dim * sizeof(float);
+  const std::size_t row_bytes = layout_.row.bytes();
   for (auto part = parts.rbegin(); part != parts.rend() && !searches.empty(); ++part) {
     const Layer& layer = *part->layer;
     const std::span<const Block> blocks = part->blocks();
@@ -78,15 +80,16 @@ void LayeredTable::pull(std::span<const Key> keys, std::span<float> rows,
   std::vector<std::span<const std::byte>> cold;
   for (const Entry& entry : entries) {
     if (!entry.has_row) continue;
-    const auto bytes = entry.layer->if_unverified(entry.row_at, dim * sizeof(float));
+    const auto bytes = entry.layer->if_unverified(entry.row_at, layout_.row.bytes());
     if (!bytes.empty()) cold.push_back(bytes);
   }
   request_pages(cold);
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (i + rows_ahead < keys.size() && entries[i + rows_ahead].has_row)
-      entries[i + rows_ahead].layer->prefetch(entries[i + rows_ahead].row_at, dim * sizeof(float));
+      entries[i + rows_ahead].layer->prefetch(entries[i + rows_ahead].row_at, layout_.row.bytes());
     if (entries[i].has_row) {
-      std::ranges::copy(entries[i].layer->array<float>(entries[i].row_at, dim), &rows[i * dim]);
+      from_stored(layout_.row, entries[i].layer->values(entries[i].row_at, layout_.row, 1).data(),
+                  &rows[i * dim]);
     } else {
       std::fill_n(&rows[i * dim], dim, 0.0F);
     }
@@ -122,11 +125,12 @@ RowBatch LayeredTable::rows_of(std::span<const Part> parts, const Block& block,
   const Layer& layer = *parts.front().layer;
   const std::size_t dim = definition().dim;
   const auto keys = layer.array<Key>(block.keys_at, block.rows);
-  const auto rows = layer.array<float>(block.rows_at, block.rows * dim);
-  const std::size_t state_floats = with_state ? optimizer_state_width(definition()) : 0;
-  if (parts.size() == 1 && state_floats == 0) return {layer.view(keys), layer.view(rows)};
+  const auto rows = layer.values(block.rows_at, layout_.row, block.rows);
+  const RowFormat state = with_state ? layout_.state : RowFormat();
+  if (parts.size() == 1 && state.width == 0 && !layout_.row.is_narrow())
+    return {layer.view(keys), layer.view(rows).as<const float>()};
 
-  const auto states = layer.array<float>(block.states_at, block.rows * state_floats);
+  const auto states = layer.values(block.states_at, state, block.rows);
   std::vector<Search> searches;
   searches.reserve(keys.size());
   for (const Key key : keys) searches.push_back({searches.size(), key, hash_key(key)});
@@ -134,14 +138,15 @@ RowBatch LayeredTable::rows_of(std::span<const Part> parts, const Block& block,
   find(parts.subspan(1), searches, newer);
 
   const View<Key> kept_keys = allocate<Key>(keys.size());
-  const View<float> kept_rows = allocate<float>(rows.size() + states.size());
-  const std::size_t width = dim + state_floats;
+  const std::size_t width = dim + state.width;
+  const View<float> kept_rows = allocate<float>(keys.size() * width);
   std::size_t kept = 0;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (newer[i].layer != nullptr) continue;
     kept_keys.data()[kept] = keys[i];
-    float* state = std::copy_n(&rows[i * dim], dim, kept_rows.data() + (kept++ * width));
-    std::ranges::copy(states.subspan(i * state_floats, state_floats), state);
+    float* const row = kept_rows.data() + (kept++ * width);
+    from_stored(layout_.row, rows.data() + (i * layout_.row.bytes()), row);
+    from_stored(state, states.data() + (i * state.bytes()), row + dim);
   }
   return {kept_keys.slice(0, kept), kept_rows.slice(0, kept * width)};
 }

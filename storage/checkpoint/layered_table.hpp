@@ -13,6 +13,7 @@ class LayeredTable {
 
   const TableDefinition& definition() const { return generation_->definitions()[number_]; }
   std::uint64_t count() const { return generation_->entry().tables(number_).rows(); }
+  const wire::RowCounts& counts() const { return generation_->entry().tables(number_).counts(); }
   bool lacks_optimizer_state() const {
     return generation_->entry().tables(number_).lacks_optimizer_state();
   }
@@ -58,6 +59,7 @@ class LayeredTable {
 
   std::shared_ptr<const Generation> generation_;
   int number_;
+  RowLayout layout_;
   Partitioner partitioner_;
   std::vector<std::vector<Part>> parts_;
 };

@@ -5,13 +5,16 @@
 #include <algorithm>
 
 #include "proto/failure.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 namespace {
 
 bool needs_format_2(const wire::Generation& generation) {
   return generation.has_state() || !generation.tags().empty() || generation.skips_layers() ||
-         std::ranges::any_of(generation.tables(), &wire::Generation::Table::lacks_optimizer_state);
+         std::ranges::any_of(generation.tables(), [](const wire::Generation::Table& table) {
+           return table.lacks_optimizer_state() || !fits_format_1(table.definition());
+         });
 }
 
 const wire::Generation& find_tag(const wire::Manifest& manifest,

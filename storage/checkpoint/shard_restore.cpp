@@ -13,6 +13,15 @@ std::map<std::uint32_t, std::size_t> rows_by_partition(std::span<const Block> bl
   return rows;
 }
 
+// A table that fits its limit may exceed it until a later layer's erasures are applied. So only one
+// that was saved under a much higher limit is cut down during the load.
+void evict_if_far_over_limit(RowTable& table) {
+  constexpr std::uint64_t slack_rows = 65'536;
+  if (table.evictor() != nullptr &&
+      table.size() / 2 > std::max(table.evictor()->limit(), slack_rows))
+    table.evict(SIZE_MAX);
+}
+
 }  // namespace
 
 Status check_fit(const TableDefinition& saved, const TableDefinition& table,
@@ -30,44 +39,93 @@ Status check_fit(const TableDefinition& saved, const TableDefinition& table,
                               : "list the other tables in `tables` to load only those");
 }
 
-void ShardRestore::each_block(const TableDefinition& definition, const SavedAs& source,
-                              const Visit& visit) {
+bool sketch_fits(const TableDefinition& saved, std::uint32_t saved_partitions,
+                 const TableDefinition& table, std::uint32_t partitions) {
+  return saved.admit && table.admit && saved.admit->sketch_bytes == table.admit->sketch_bytes &&
+         Partitioner(saved.routing, saved_partitions) == Partitioner(table.routing, partitions);
+}
+
+const TableDefinition& ShardRestore::saved_table(const SavedAs& source) const {
   const auto& all = generation_.definitions();
   const auto saved = std::ranges::find(all, source.name, &TableDefinition::name);
   if (saved == all.end()) fail(Code::not_found, "no table {:?} was saved", source.name);
-  check_fit(*saved, definition, source.with_optimizer_state).value();
-  const std::size_t state_floats = source.with_optimizer_state ? optimizer_state_width(*saved) : 0;
+  return *saved;
+}
+
+bool ShardRestore::is_routed_alike(const TableDefinition& definition, const SavedAs& source) const {
+  return Partitioner(definition.routing, target_.partitions) ==
+         Partitioner(saved_table(source).routing, generation_.entry().partitions());
+}
+
+std::vector<std::vector<const Layer*>> ShardRestore::open_layers(const TableDefinition& definition,
+                                                                 const SavedAs& source) {
+  const bool needs_only_own_files =
+      is_routed_alike(definition, source) && generation_.shards() == target_.shards;
+  std::vector<std::vector<const Layer*>> chains;
+  for (std::uint32_t shard = 0; shard < generation_.shards(); ++shard) {
+    if (needs_only_own_files && shard != target_.shard) continue;
+    generation_.open(disk_, shard, target_.is_partial ? ReadAhead::off : ReadAhead::on);
+    chains.push_back(generation_.layers_of(source.name, shard));
+  }
+  return chains;
+}
+
+void ShardRestore::each_block(const TableDefinition& definition, const SavedAs& source,
+                              const Visit& visit) {
+  const TableDefinition& saved = saved_table(source);
+  check_fit(saved, definition, source.with_optimizer_state).value();
+  const RowLayout layout = layout_of(saved);
   const Partitioner ours(definition.routing, target_.partitions);
-  const bool routed_alike = ours == Partitioner(saved->routing, generation_.entry().partitions());
+  const bool routed_alike = is_routed_alike(definition, source);
+  const bool wants_usage = RowUsage::are_alike(saved, definition);
 
-  const auto is_for_another_shard = [&](const Block& block) {
-    return routed_alike && ours.owner_of(block.partition(), target_.shards) != target_.shard;
-  };
-  const bool needs_only_own_files = routed_alike && generation_.shards() == target_.shards;
-  const ReadAhead read_ahead = target_.is_partial ? ReadAhead::off : ReadAhead::on;
-
-  const auto visit_layer = [&](const Layer& layer, std::size_t depth) {
+  const auto visit_layer = [&](const Layer& layer, std::size_t depth, std::uint64_t usage_clock) {
     const std::span<const Block> blocks = blocks_of(layer, source.name);
     std::map<std::uint32_t, std::size_t> partition_rows = rows_by_partition(blocks);
-    for (const Block& block : blocks) {
+    const auto usages_at = layer.array<std::uint64_t>(layer.table(source.name).usages_at(),
+                                                      wants_usage ? blocks.size() : 0);
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      const Block& block = blocks[i];
       if (stop_) fail(Code::cancelled, "the load was stopped");
-      if (is_for_another_shard(block)) continue;
+      if (routed_alike && ours.owner_of(block.partition(), target_.shards) != target_.shard)
+        continue;
       const auto keys = layer.array<Key>(block.keys_at, block.keys());
       layer.array<std::uint32_t>(block.index_at, block.index_size());  // Only to verify the index.
-      const auto rows = layer.array<float>(block.rows_at, block.rows * definition.dim);
-      const auto states = layer.array<float>(block.states_at, block.rows * state_floats);
-      visit({keys.first(block.rows), keys.subspan(block.rows), rows.data(),
-             state_floats == 0 ? nullptr : states.data(), depth,
-             routed_alike ? std::optional(block.partition()) : std::nullopt,
+      RowRecords records{layout, keys.subspan(block.rows), keys.first(block.rows),
+                         layer.values(block.rows_at, layout.row, block.rows),
+                         layer.values(block.states_at, layout.state,
+                                      source.with_optimizer_state ? block.rows : 0)};
+      if (wants_usage) records.usage = layer.array<std::uint64_t>(usages_at[i], block.rows);
+      records.usage_clock = usage_clock;
+      visit({records, depth, routed_alike ? std::optional(block.partition()) : std::nullopt,
              partition_rows[block.partition()]});
     }
   };
-  for (std::uint32_t shard = 0; shard < generation_.shards(); ++shard) {
-    if (needs_only_own_files && shard != target_.shard) continue;
-    generation_.open(disk_, shard, read_ahead);
-    std::size_t depth = 0;
-    for (const Layer* layer : generation_.layers_of(source.name, shard))
-      visit_layer(*layer, depth++);
+  for (const std::vector<const Layer*>& chain : open_layers(definition, source)) {
+    for (std::size_t depth = 0; depth < chain.size(); ++depth)
+      visit_layer(*chain[depth], depth, chain.back()->table(source.name).usage_clock());
+  }
+}
+
+void ShardRestore::each_sketch_block(const TableDefinition& definition, const SavedAs& source,
+                                     const VisitSketch& visit) {
+  if (!sketch_fits(saved_table(source), generation_.entry().partitions(), definition,
+                   target_.partitions))
+    return;
+  const Partitioner ours(definition.routing, target_.partitions);
+  const std::size_t slots =
+      AdmissionSketch::slots_per_partition(*definition.admit, target_.partitions);
+  for (const std::vector<const Layer*>& chain : open_layers(definition, source)) {
+    const Layer& layer = *chain.back();
+    const wire::Contents::Table& entry = layer.table(source.name);
+    for (const SketchBlock& block :
+         layer.array<SketchBlock>(entry.sketch_at(), entry.sketch_blocks())) {
+      if (block.partition >= target_.partitions || block.first > slots ||
+          block.count > slots - block.first)
+        throw Error(about_file(layer.path(), {Code::damaged, "a block of its sketch is invalid"}));
+      if (ours.owner_of(block.partition, target_.shards) == target_.shard)
+        visit(block, layer.array<AdmissionSketch::Slot>(block.slots_at, block.count));
+    }
   }
 }
 
@@ -88,15 +146,24 @@ std::span<const Block> ShardRestore::blocks_of(const Layer& layer, const std::st
 
 void ShardRestore::verify(const TableDefinition& definition, const SavedAs& source) {
   each_block(definition, source, [](const Arrays&) {});
+  each_sketch_block(definition, source, [](const SketchBlock&, auto /*slots*/) {});
 }
 
 void ShardRestore::fill(RowTable& table, const SavedAs& source) {
   each_block(table.definition(), source, [&](const Arrays& block) {
-    // Erase first: a key that is in both lists was erased and then created again.
-    table.apply({Write::Kind::erase, block.erased}).value();
-    if (!block.partition) return restore_some(table, block, block.depth == 0, nullptr);
-    table.expect(*block.partition, block.partition_rows);
-    table.restore({block.keys, block.rows, block.states, block.depth == 0});
+    if (block.partition) {
+      if (table.evictor() == nullptr || block.partition_rows <= table.evictor()->limit())
+        table.expect(*block.partition, block.partition_rows);
+      table.restore(block.records, block.depth == 0);
+    } else {
+      table.restore({block.records.layout, block.records.erased});
+      restore_some(table, block, block.depth == 0, nullptr);
+    }
+    evict_if_far_over_limit(table);
+  });
+  each_sketch_block(table.definition(), source, [&](const SketchBlock& block, auto slots) {
+    std::ranges::copy(slots,
+                      table.sketch()->make_slots(block.partition).subspan(block.first).begin());
   });
 }
 
@@ -104,13 +171,14 @@ void ShardRestore::fill(RowTable& table, const SavedAs& source) {
 void ShardRestore::merge(RowTable& table, const SavedAs& source) {
   std::unordered_map<Key, std::size_t> last_erased_at;
   each_block(table.definition(), source, [&](const Arrays& block) {
-    for (const Key key : block.erased) last_erased_at[key] = block.depth;
+    for (const Key key : block.records.erased) last_erased_at[key] = block.depth;
   });
   each_block(table.definition(), source, [&](const Arrays& block) {
     restore_some(table, block, false, [&](Key key) {
       const auto erased = last_erased_at.find(key);
       return erased == last_erased_at.end() || erased->second <= block.depth;
     });
+    evict_if_far_over_limit(table);
   });
 }
 
@@ -118,18 +186,18 @@ void ShardRestore::restore_some(RowTable& table, const Arrays& block, bool are_n
                                 const std::function<bool(Key)>& is_wanted) const {
   std::vector<Key> keys;
   std::vector<std::uint32_t> slots;
-  for (std::uint32_t i = 0; i < block.keys.size(); ++i) {
-    const Key key = block.keys[i];
+  for (std::uint32_t i = 0; i < block.records.keys.size(); ++i) {
+    const Key key = block.records.keys[i];
     if (table.partitioner().shard_of(key, target_.shards) != target_.shard) continue;
     if (is_wanted && !is_wanted(key)) continue;
     keys.push_back(key);
     slots.push_back(i);
   }
-  if (keys.empty()) return;
-  table.restore(
-      {keys, block.rows + (slots[0] * table.definition().dim),
-       block.states == nullptr ? nullptr : block.states + (slots[0] * table.state_width()), are_new,
-       slots.data()});
+  RowRecords wanted = block.records;
+  wanted.erased = {};
+  wanted.keys = keys;
+  wanted.indices = slots;
+  table.restore(wanted, are_new);
 }
 
 void ShardRestore::open_own_files() {

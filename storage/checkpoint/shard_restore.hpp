@@ -42,18 +42,25 @@ class ShardRestore {
  private:
   /// A block's verified arrays.
   struct Arrays {
-    std::span<const Key> keys;
-    std::span<const Key> erased;
-    const float* rows;
-    const float* states;  // Null if they are not wanted.
-    std::size_t depth;    // How many of the table's layers come before this block's.
+    RowRecords records;
+    std::size_t depth;  // How many of the table's layers come before this block's.
     /// Set if all the keys belong to this shard.
     std::optional<std::uint32_t> partition;
     std::size_t partition_rows;  // How many rows of that partition the layer has.
   };
 
   using Visit = std::function<void(const Arrays&)>;
+  using VisitSketch =
+      std::function<void(const SketchBlock&, std::span<const AdmissionSketch::Slot>)>;
 
+  const TableDefinition& saved_table(const SavedAs& source) const;
+  bool is_routed_alike(const TableDefinition& definition, const SavedAs& source) const;
+  /// Opens the saved shards that may have rows for this one, and returns the table's layers in
+  /// each.
+  std::vector<std::vector<const Layer*>> open_layers(const TableDefinition& definition,
+                                                     const SavedAs& source);
+  void each_sketch_block(const TableDefinition& definition, const SavedAs& source,
+                         const VisitSketch& visit);
   void each_block(const TableDefinition& definition, const SavedAs& source, const Visit& visit);
   std::span<const Block> blocks_of(const Layer& layer, const std::string& table) const;
   /// Restores the block's rows that belong to this shard, and that `is_wanted` accepts.
@@ -69,5 +76,9 @@ class ShardRestore {
 /// Fails with `conflict` unless `table` can hold the rows of `saved`, and if wanted their state.
 Status check_fit(const TableDefinition& saved, const TableDefinition& table,
                  bool with_optimizer_state);
+
+/// Whether the saved admission sketch has the layout that `table` needs.
+bool sketch_fits(const TableDefinition& saved, std::uint32_t saved_partitions,
+                 const TableDefinition& table, std::uint32_t partitions);
 
 }  // namespace shardwire

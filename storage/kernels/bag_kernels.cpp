@@ -53,18 +53,18 @@ HWY_INLINE void each_bag(const Bagging& bags, std::size_t width, auto* rows, aut
   constexpr std::size_t entries_ahead = 16;
   const std::size_t stride = bags.stride == 0 ? width : bags.stride;
   const std::size_t count = bags.ends.empty() ? bags.rows.size() : bags.ends.size();
-  const std::size_t fetched_floats = std::min(width, 4 * line_floats);
+  const std::size_t fetched_bytes = std::min(width * sizeof(float), 4 * cache_line_bytes);
   // Local copies stay in registers, although `visit` stores through pointers.
   const std::span<const std::uint32_t> indices = bags.rows;
   const float* const weights = bags.weights.data();
   for (std::size_t bag = 0, first = 0; bag < count; ++bag, vectors += stride) {
     const std::size_t end = bags.ends.empty() ? bag + 1 : bags.ends[bag];
     if (stride != width && bag + bags_ahead < count)
-      prefetch_row(vectors + (bags_ahead * stride), fetched_floats);
+      prefetch_row(vectors + (bags_ahead * stride), fetched_bytes);
     visit(vectors, factor_for(bags, end - first), [&](auto work) HWY_ATTR {
       for (std::size_t entry = first; entry < end; ++entry) {
         if (entry + entries_ahead < indices.size())
-          prefetch_row(rows + (indices[entry + entries_ahead] * width), fetched_floats);
+          prefetch_row(rows + (indices[entry + entries_ahead] * width), fetched_bytes);
         work(rows + ((indices.empty() ? entry : indices[entry]) * width),
              has_weights ? weights[entry] : 1.0F);
       }

@@ -1,53 +1,51 @@
-// Arithmetic on batches of scattered rows, compiled for several instruction sets and chosen at
-// run time. Every set gives the same bits, except for the sign and payload of a NaN. `values`
-// always has one row for each scattered one.
+// Moves batches of scattered rows to and from a caller's floats. All row kernels are compiled for
+// several instruction sets and chosen at run time. Every set gives the same bits, except for the
+// sign and payload of a NaN.
 #pragma once
-
-#include <shardwire/table_definition.hpp>
 
 #include <cstdint>
 #include <span>
 
+#include "storage/schema/row_layout.hpp"
+
 namespace shardwire {
 
 struct ScatteredRows {
-  std::span<float* const> at;
-  std::size_t width = 0;
+  std::span<std::byte* const> at;
+  RowFormat format{};
 };
 
-/// A batch's rows in the caller's buffer. They are contiguous from `first` or, with `slots`, row
-/// `i` is `slots[i] - slots[0]` rows after `first`.
-template <class Float>
+/// A batch's rows in the caller's buffer, one for each scattered row. They are consecutive from
+/// `first` or, with `slots`, row `i` is `slots[i] - slots[0]` rows after `first`.
+template <class Element>
 struct BatchRows {
-  Float* first = nullptr;
+  Element* first = nullptr;
   const std::uint32_t* slots = nullptr;
+  std::size_t gap = 0;  ///< Elements between one row's end and the next one's start.
 
-  Float* row(std::size_t i, std::size_t width) const {
-    return first + ((slots == nullptr ? i : slots[i] - slots[0]) * width);
+  Element* row(std::size_t i, std::size_t width) const {
+    return first + ((slots == nullptr ? i : slots[i] - slots[0]) * (width + gap));
   }
 };
 
-/// An update's parameters other than its gradients.
-struct Step {
-  float learning_rate = 0;
-  std::uint64_t number = 1;
+/// Values that a write could not store as they were meant.
+struct BadValues {
+  bool not_finite = false;  ///< An update had a NaN or an infinity.
+  bool clamped = false;     ///< A result was too large for fp16.
 };
 
-/// How many floats of optimizer state a row of `dim` needs, and what they start as.
-std::size_t state_width(const Optimizer& optimizer, std::size_t dim);
-float initial_state(const Optimizer& optimizer);
-
 void gather_rows(ScatteredRows rows, BatchRows<float> values);
-void assign_rows(ScatteredRows rows, BatchRows<const float> values);
-void add_to_rows(ScatteredRows rows, BatchRows<const float> values);
-/// `rule` is for a custom optimizer, and may throw.
-void optimize_rows(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
-                   const Optimizer& optimizer, Step step, const UpdateRule& rule = nullptr);
+/// Rounds to the nearest value. Returns whether it had to clamp any.
+bool assign_rows(ScatteredRows rows, BatchRows<const float> values);
+
+/// These two copy rows as they are stored.
+void copy_from_rows(ScatteredRows rows, BatchRows<std::byte> bytes);
+void copy_to_rows(ScatteredRows rows, BatchRows<const std::byte> bytes);
+
+/// These two convert `format.width` contiguous values. `to_stored` is like `assign_rows`.
+void from_stored(RowFormat format, const std::byte* from, float* to);
+bool to_stored(RowFormat format, const float* from, std::byte* to);
 
 double sum_of_squares(std::span<const float> values);
-bool are_finite(std::span<const float> values);
-
-/// Gives the same bits for the same seed on every machine.
-void initialize_row(std::span<float> row, const Initializer& init, std::uint64_t seed);
 
 }  // namespace shardwire

@@ -29,6 +29,7 @@ std::byte* Arena::take(std::size_t size) {
                                        : map_scratch_file(folder_, bytes).value());
     used_ = 0;
   }
+  claim_.grow(size);
   return regions_.back().data() + std::exchange(used_, used_ + size);
 }
 

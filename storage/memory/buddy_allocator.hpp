@@ -14,7 +14,9 @@ class BuddyAllocator {
  public:
   static constexpr std::size_t max_block_bytes = std::size_t{512} << 10U;
 
-  /// A block is aligned to its size, and not zeroed. Both methods can throw std::bad_alloc.
+  explicit BuddyAllocator(std::shared_ptr<MemoryLimit> limit) : arena_(std::move(limit)) {}
+
+  /// A block is aligned to its size, and not zeroed. Both methods throw as `Arena` does.
   std::byte* take(std::size_t size);
   void give(std::byte* block, std::size_t size);
 

@@ -42,8 +42,10 @@ MemoryReserve::Access::~Access() { --reserve_accesses; }
 MemoryReserve::MemoryReserve() { ++reserving_shards; }
 MemoryReserve::~MemoryReserve() { --reserving_shards; }
 
+bool MemoryReserve::is_open() { return reserve_accesses != 0; }
+
 bool MemoryReserve::leaves_room_for(std::size_t bytes, Mapping mapping) {
-  if (reserving_shards == 0 || reserve_accesses != 0) return true;
+  if (reserving_shards == 0 || is_open()) return true;
   return fits_beside_reserve(bytes, RLIMIT_AS, all_pages_column) &&
          (mapping == Mapping::shared || fits_beside_reserve(bytes, RLIMIT_DATA, data_pages_column));
 }

@@ -28,6 +28,8 @@ class MemoryReserve {
   MemoryReserve& operator=(const MemoryReserve&) = delete;
   ~MemoryReserve();
 
+  /// Whether this thread has an `Access`.
+  static bool is_open();
   /// Whether mapping `bytes` more would leave the reserve intact.
   static bool leaves_room_for(std::size_t bytes, Mapping mapping);
 };

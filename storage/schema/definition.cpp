@@ -7,9 +7,13 @@
 
 #include "proto/failure.hpp"
 #include "storage/schema/overloaded.hpp"
+#include "storage/schema/row_layout.hpp"
 
 namespace shardwire {
 namespace {
+
+// The most that the index and the eviction policy take for a row.
+constexpr std::size_t row_overhead_bytes = 56;
 
 Status require(bool holds, std::string_view field, float value, std::string_view rule) {
   if (holds && std::isfinite(value)) return {};
@@ -52,22 +56,29 @@ Status validate_custom(const CustomOptimizer& custom) {
   return validate_name("custom optimizer", custom.name);
 }
 
+Status validate_adam(const auto& adam) {
+  return first_failure(
+      {fraction("beta1", adam.beta1), fraction("beta2", adam.beta2), positive("eps", adam.eps)});
+}
+
+Status validate_adagrad(const auto& adagrad) {
+  return first_failure({positive("eps", adagrad.eps),
+                        not_negative("initial_accumulator", adagrad.initial_accumulator)});
+}
+
 Status validate(const Optimizer& optimizer) {
-  return match(
-      optimizer,
-      [](const Sgd& sgd) {
-        return first_failure(
-            {fraction("momentum", sgd.momentum), not_negative("weight_decay", sgd.weight_decay)});
-      },
-      [](const Adam& adam) {
-        return first_failure({fraction("beta1", adam.beta1), fraction("beta2", adam.beta2),
-                              positive("eps", adam.eps)});
-      },
+  const Status own_fields = match(
+      optimizer, [](const Sgd& sgd) { return fraction("momentum", sgd.momentum); },
+      [](const Adagrad& adagrad) { return validate_adagrad(adagrad); },
+      [](const RowWiseAdagrad& adagrad) { return validate_adagrad(adagrad); },
       [](const CustomOptimizer& custom) { return validate_custom(custom); },
-      [](const auto& adagrad) {
-        return first_failure({positive("eps", adagrad.eps),
-                              not_negative("initial_accumulator", adagrad.initial_accumulator)});
-      });
+      [](const Ftrl& ftrl) {
+        return first_failure({positive("beta", ftrl.beta), not_negative("l1", ftrl.l1),
+                              not_negative("l2", ftrl.l2)});
+      },
+      [](const auto& any_adam) { return validate_adam(any_adam); });
+  const float decay = match(optimizer, [](const auto& any) { return any.weight_decay; });
+  return first_failure({own_fields, not_negative("weight_decay", decay)});
 }
 
 Status validate(const Initializer& init) {
@@ -83,47 +94,35 @@ Status validate(const Initializer& init) {
       });
 }
 
-std::string describe(const Optimizer& optimizer) {
-  const auto adagrad = [](std::string_view name, const auto& options) {
-    return fmt::format("{}(lr={}, eps={}, initial_accumulator={})", name, options.lr, options.eps,
-                       options.initial_accumulator);
-  };
-  return match(
-      optimizer,
-      [](const Sgd& sgd) {
-        return fmt::format("Sgd(lr={}, momentum={}, weight_decay={})", sgd.lr, sgd.momentum,
-                           sgd.weight_decay);
-      },
-      [&](const Adagrad& options) { return adagrad("Adagrad", options); },
-      [&](const RowWiseAdagrad& options) { return adagrad("RowWiseAdagrad", options); },
-      [](const Adam& adam) {
-        return fmt::format("Adam(lr={}, beta1={}, beta2={}, eps={})", adam.lr, adam.beta1,
-                           adam.beta2, adam.eps);
-      },
-      [](const CustomOptimizer& custom) {
-        return fmt::format("CustomOptimizer(name={:?}, lr={}, state_width={}, parameters=[{}])",
-                           custom.name, custom.lr, custom.state_width,
-                           fmt::join(custom.parameters, ", "));
-      });
+Status validate_dtypes(const TableDefinition& definition) {
+  if (definition.dtype > Dtype::fp16) return {Code::invalid_argument, "dtype is not a Dtype"};
+  if (definition.state_dtype <= Dtype::bf16) return {};
+  return {Code::invalid_argument,
+          "state_dtype must be float32 or bf16, since squared gradients are too small for fp16"};
 }
 
-std::string describe(const Initializer& init) {
-  return match(
-      init, [](const Zeros&) { return std::string("Zeros"); },
-      [](const Constant& constant) { return fmt::format("Constant({})", constant.value); },
-      [](const Uniform& uniform) {
-        return fmt::format("Uniform(low={}, high={})", uniform.low, uniform.high);
-      },
-      [](const Normal& normal) {
-        return fmt::format("Normal(mean={}, std={})", normal.mean, normal.std);
-      });
+Status in_range(std::string_view field, auto value, decltype(value) least, decltype(value) most) {
+  if (value >= least && value <= most) return {};
+  return failure(Code::invalid_argument, "{} is {}, but must be {} to {}", field, value, least,
+                 most);
 }
 
-std::string describe(const Routing& routing) {
-  return match(
-      routing, [](const ByHash&) { return std::string("ByHash"); },
-      [](const ByModulo&) { return std::string("ByModulo"); },
-      [](const ByRange& range) { return fmt::format("ByRange({}, {})", range.first, range.last); });
+Status validate(const MinCount& admit) {
+  return first_failure({in_range("MinCount's count", admit.count, 1, max_admission_count),
+                        in_range("sketch_bytes", admit.sketch_bytes, 1, std::uint64_t{1} << 36U)});
+}
+
+Status validate_eviction(const TableDefinition& definition) {
+  constexpr double year_seconds = 365.0 * 24 * 60 * 60;
+  const std::optional<std::uint64_t> limit = row_limit_of(definition);
+  if (limit == 0) return {Code::invalid_argument, "max_bytes is too small for one row"};
+  const auto* idle = std::get_if<Idle>(&*definition.evict);
+  if (idle == nullptr)
+    return limit ? Status() : Status(Code::invalid_argument, "evict needs max_rows or max_bytes");
+  if (idle->steps == 0 && idle->seconds == 0)
+    return {Code::invalid_argument, "Idle needs steps or seconds"};
+  return first_failure({in_range("Idle's steps", idle->steps, 0, max_idle_steps),
+                        in_range("Idle's seconds", idle->seconds, 0, year_seconds)});
 }
 
 }  // namespace
@@ -161,26 +160,61 @@ Status validate(const TableDefinition& definition) {
                 first_failure({validate_dim(definition.dim),
                                validate_learning_rate(learning_rate_of(definition.optimizer)),
                                validate(definition.optimizer), validate(definition.init),
-                               validate_routing(definition.routing)}));
+                               validate_routing(definition.routing), validate_dtypes(definition),
+                               definition.admit ? validate(*definition.admit) : Status(),
+                               definition.evict ? validate_eviction(definition) : Status()}));
 }
 
 float learning_rate_of(const Optimizer& optimizer) {
   return match(optimizer, [](const auto& any) { return any.lr; });
 }
 
-bool counts_steps(const Optimizer& optimizer) {
-  return std::holds_alternative<Adam>(optimizer) ||
-         std::holds_alternative<CustomOptimizer>(optimizer);
+bool is_any_adam(const Optimizer& optimizer) {
+  return match(optimizer, [](const auto& any) { return requires { any.beta1; }; });
 }
 
-std::string to_string(const TableDefinition& definition) {
-  return fmt::format(
-      "{{name={:?}, dim={}, optimizer={}, init={}, seed={}, routing={}, max_rows_per_shard={}, "
-      "storage={}{}}}",
-      definition.name, definition.dim, describe(definition.optimizer), describe(definition.init),
-      definition.seed, describe(definition.routing), definition.max_rows_per_shard,
-      definition.storage == Storage::files ? "files" : "memory",
-      definition.consistency == Consistency::synchronous ? ", synchronous" : "");
+bool counts_steps(const TableDefinition& definition) {
+  return is_any_adam(definition.optimizer) ||
+         std::holds_alternative<CustomOptimizer>(definition.optimizer) ||
+         definition.dtype != Dtype::float32 || definition.state_dtype != Dtype::float32;
+}
+
+std::size_t optimizer_state_width(const TableDefinition& definition) {
+  const std::size_t dim = definition.dim;
+  return match(
+      definition.optimizer, [=](const Sgd& sgd) { return sgd.momentum != 0 ? dim : 0; },
+      [=](const Adagrad&) { return dim; }, [](const RowWiseAdagrad&) { return std::size_t{1}; },
+      [=](const Adam&) { return 2 * dim; }, [=](const AdamW&) { return 2 * dim; },
+      [=](const RowWiseAdam&) { return dim + 1; }, [=](const Ftrl&) { return 2 * dim; },
+      [](const CustomOptimizer& custom) { return custom.state_width; });
+}
+
+float initial_state(const Optimizer& optimizer) {
+  return match(
+      optimizer, [](const Adagrad& adagrad) { return adagrad.initial_accumulator; },
+      [](const RowWiseAdagrad& adagrad) { return adagrad.initial_accumulator; },
+      [](const auto&) { return 0.0F; });
+}
+
+std::optional<std::uint64_t> row_limit_of(const TableDefinition& definition) {
+  if (!definition.evict) return std::nullopt;
+  const auto [rows, bytes] = match(
+      *definition.evict, [](const auto& any) { return std::pair(any.max_rows, any.max_bytes); });
+  if (bytes == 0) return rows == 0 ? std::nullopt : std::optional(rows);
+  const std::uint64_t fitting = bytes / (layout_of(definition).bytes() + row_overhead_bytes);
+  return rows == 0 ? fitting : std::min(rows, fitting);
+}
+
+Status validate_shares(const TableDefinition& definition, std::size_t shards,
+                       std::size_t partitions) {
+  if (definition.admit && definition.admit->sketch_bytes < partitions * sketch_bucket_bytes)
+    return failure(Code::invalid_argument, "sketch_bytes is {}, but {} partitions need at least {}",
+                   definition.admit->sketch_bytes, partitions, partitions * sketch_bucket_bytes);
+  const std::optional<std::uint64_t> limit = row_limit_of(definition);
+  if (!limit || *limit >= shards) return {};
+  return failure(Code::invalid_argument,
+                 "table {:?} is limited to {} rows, but each of the {} shards needs at least one",
+                 definition.name, *limit, shards);
 }
 
 }  // namespace shardwire

@@ -15,6 +15,15 @@ void write_adagrad(const auto& adagrad, Message::Adagrad& out) {
   out.set_lr(adagrad.lr);
   out.set_eps(adagrad.eps);
   out.set_initial_accumulator(adagrad.initial_accumulator);
+  out.set_weight_decay(adagrad.weight_decay);
+}
+
+void write_adam(const auto& adam, Message::Adam& out) {
+  out.set_lr(adam.lr);
+  out.set_beta1(adam.beta1);
+  out.set_beta2(adam.beta2);
+  out.set_eps(adam.eps);
+  out.set_weight_decay(adam.weight_decay);
 }
 
 void write(const Optimizer& optimizer, Message& out) {
@@ -29,15 +38,20 @@ void write(const Optimizer& optimizer, Message& out) {
       [&](const RowWiseAdagrad& adagrad) {
         write_adagrad(adagrad, *out.mutable_row_wise_adagrad());
       },
-      [&](const Adam& adam) {
-        out.mutable_adam()->set_lr(adam.lr);
-        out.mutable_adam()->set_beta1(adam.beta1);
-        out.mutable_adam()->set_beta2(adam.beta2);
-        out.mutable_adam()->set_eps(adam.eps);
+      [&](const Adam& adam) { write_adam(adam, *out.mutable_adam()); },
+      [&](const AdamW& adam) { write_adam(adam, *out.mutable_adam_w()); },
+      [&](const RowWiseAdam& adam) { write_adam(adam, *out.mutable_row_wise_adam()); },
+      [&](const Ftrl& ftrl) {
+        out.mutable_ftrl()->set_lr(ftrl.lr);
+        out.mutable_ftrl()->set_beta(ftrl.beta);
+        out.mutable_ftrl()->set_l1(ftrl.l1);
+        out.mutable_ftrl()->set_l2(ftrl.l2);
+        out.mutable_ftrl()->set_weight_decay(ftrl.weight_decay);
       },
       [&](const CustomOptimizer& custom) {
         out.mutable_custom()->set_name(custom.name);
         out.mutable_custom()->set_lr(custom.lr);
+        out.mutable_custom()->set_weight_decay(custom.weight_decay);
         out.mutable_custom()->set_state_width(custom.state_width);
         out.mutable_custom()->mutable_parameters()->Add(custom.parameters.begin(),
                                                         custom.parameters.end());
@@ -68,9 +82,29 @@ void write(const Routing& routing, Message& out) {
       });
 }
 
+void write(const Eviction& evict, Message& out) {
+  Message::Eviction& policy = *match(
+      evict, [&](const LeastRecent&) { return out.mutable_least_recent(); },
+      [&](const LeastFrequent&) { return out.mutable_least_frequent(); },
+      [&](const Idle& idle) {
+        out.mutable_idle()->set_steps(idle.steps);
+        out.mutable_idle()->set_seconds(idle.seconds);
+        return out.mutable_idle();
+      });
+  match(evict, [&](const auto& any) {
+    policy.set_max_rows(any.max_rows);
+    policy.set_max_bytes(any.max_bytes);
+  });
+}
+
+template <class AnyAdam>
+AnyAdam read_adam(const Message::Adam& in) {
+  return {in.lr(), in.beta1(), in.beta2(), in.eps(), in.weight_decay()};
+}
+
 template <class AnyAdagrad>
 AnyAdagrad read_adagrad(const Message::Adagrad& in) {
-  return {in.lr(), in.eps(), in.initial_accumulator()};
+  return {in.lr(), in.eps(), in.initial_accumulator(), in.weight_decay()};
 }
 
 std::optional<Optimizer> read_optimizer(const Message& in) {
@@ -81,9 +115,24 @@ std::optional<Optimizer> read_optimizer(const Message& in) {
     return CustomOptimizer{custom.name(),
                            custom.lr(),
                            custom.state_width(),
-                           {custom.parameters().begin(), custom.parameters().end()}};
-  if (!in.has_adam()) return std::nullopt;
-  return Adam{in.adam().lr(), in.adam().beta1(), in.adam().beta2(), in.adam().eps()};
+                           {custom.parameters().begin(), custom.parameters().end()},
+                           custom.weight_decay()};
+  if (in.has_adam()) return read_adam<Adam>(in.adam());
+  if (in.has_adam_w()) return read_adam<AdamW>(in.adam_w());
+  if (in.has_row_wise_adam()) return read_adam<RowWiseAdam>(in.row_wise_adam());
+  if (const Message::Ftrl& ftrl = in.ftrl(); in.has_ftrl())
+    return Ftrl{ftrl.lr(), ftrl.beta(), ftrl.l1(), ftrl.l2(), ftrl.weight_decay()};
+  return std::nullopt;
+}
+
+std::optional<Eviction> read_eviction(const Message& in) {
+  if (in.has_least_recent())
+    return LeastRecent{in.least_recent().max_rows(), in.least_recent().max_bytes()};
+  if (in.has_least_frequent())
+    return LeastFrequent{in.least_frequent().max_rows(), in.least_frequent().max_bytes()};
+  if (const Message::Eviction& idle = in.idle(); in.has_idle())
+    return Idle{idle.steps(), idle.seconds(), idle.max_rows(), idle.max_bytes()};
+  return std::nullopt;
 }
 
 std::optional<Initializer> read_init(const Message& in) {
@@ -107,7 +156,8 @@ wire::TableDefinition to_wire(const TableDefinition& definition) {
   Message message;
   message.set_name(definition.name);
   message.set_dim(definition.dim);
-  message.set_row_type(Message::FLOAT32);
+  message.set_row_type(static_cast<Message::RowType>(definition.dtype));
+  message.set_state_type(static_cast<Message::RowType>(definition.state_dtype));
   message.set_seed(definition.seed);
   message.set_max_rows_per_shard(definition.max_rows_per_shard);
   message.set_in_files(definition.storage == Storage::files);
@@ -115,6 +165,11 @@ wire::TableDefinition to_wire(const TableDefinition& definition) {
   write(definition.optimizer, message);
   write(definition.init, message);
   write(definition.routing, message);
+  if (definition.admit) {
+    message.mutable_min_count()->set_count(definition.admit->count);
+    message.mutable_min_count()->set_sketch_bytes(definition.admit->sketch_bytes);
+  }
+  if (definition.evict) write(*definition.evict, message);
   return message;
 }
 
@@ -122,7 +177,8 @@ Result<TableDefinition> from_wire(const wire::TableDefinition& message) {
   const auto optimizer = read_optimizer(message);
   const auto init = read_init(message);
   const auto routing = read_routing(message);
-  if (!optimizer || !init || !routing || message.row_type() != Message::FLOAT32) {
+  if (!optimizer || !init || !routing || !Message::RowType_IsValid(message.row_type()) ||
+      !Message::RowType_IsValid(message.state_type())) {
     return failure(Code::protocol_error, "table {:?} is of a kind that this version does not know",
                    message.name());
   }
@@ -135,9 +191,37 @@ Result<TableDefinition> from_wire(const wire::TableDefinition& message) {
       .routing = *routing,
       .max_rows_per_shard = message.max_rows_per_shard(),
       .storage = message.in_files() ? Storage::files : Storage::memory,
-      .consistency = message.synchronous() ? Consistency::synchronous : Consistency::asynchronous};
+      .consistency = message.synchronous() ? Consistency::synchronous : Consistency::asynchronous,
+      .dtype = static_cast<Dtype>(message.row_type()),
+      .state_dtype = static_cast<Dtype>(message.state_type()),
+      .evict = read_eviction(message)};
+  if (message.has_min_count())
+    definition.admit = MinCount{message.min_count().count(), message.min_count().sketch_bytes()};
   if (Status status = validate(definition); !status.ok()) return status;
   return definition;
+}
+
+bool fits_format_1(const wire::TableDefinition& message) {
+  return message.row_type() == Message::FLOAT32 && message.state_type() == Message::FLOAT32 &&
+         !message.has_min_count() && message.evict_case() == Message::EVICT_NOT_SET &&
+         message.optimizer_case() <= Message::kCustom && message.adagrad().weight_decay() == 0 &&
+         message.row_wise_adagrad().weight_decay() == 0 && message.adam().weight_decay() == 0 &&
+         message.custom().weight_decay() == 0;
+}
+
+wire::RowCounts to_wire(const RowCounts& counts) {
+  wire::RowCounts message;
+  message.set_lookups(counts.lookups);
+  message.set_hits(counts.hits);
+  message.set_admissions(counts.admissions);
+  message.set_refusals(counts.refusals);
+  message.set_evictions(counts.evictions);
+  return message;
+}
+
+RowCounts from_wire(const wire::RowCounts& message) {
+  return {message.lookups(), message.hits(), message.admissions(), message.refusals(),
+          message.evictions()};
 }
 
 }  // namespace shardwire

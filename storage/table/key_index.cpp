@@ -22,9 +22,10 @@ constexpr std::size_t prefetch_distance = 48;
 
 }  // namespace
 
-KeyIndex::KeyIndex(const Partitioner& partitioner)
+KeyIndex::KeyIndex(const Partitioner& partitioner, std::shared_ptr<MemoryLimit> limit)
     : partitioner_(partitioner),
-      entries_(partitioner.partitions(), Segment{no_buckets(), 0, 0, 0}) {
+      entries_(partitioner.partitions(), Segment{no_buckets(), 0, 0, 0}),
+      memory_(std::move(limit)) {
   directories_.reserve(entries_.size());
   for (std::uint32_t i = 0; i < entries_.size(); ++i) directories_.push_back({i, 0});
 }
@@ -76,6 +77,12 @@ RowId KeyIndex::find(Key key) const {
   return segment_of(key, hash).search(key, hash);
 }
 
+void KeyIndex::prefetch(Key key) const {
+  const std::uint64_t hash = hash_key(key);
+  __builtin_prefetch(&segment_of(key, hash).at(hash));
+  asm volatile("");  // Or the compiler drops a call that does nothing.
+}
+
 // Nearly every bucket access is a cache miss, so buckets are prefetched well ahead. The few keys
 // that are not in their home bucket are looked up in a second pass.
 std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) const {
@@ -110,12 +117,17 @@ std::size_t KeyIndex::find(std::span<const Key> keys, std::span<RowId> rows) con
     }
     for (std::size_t i = count - lead; i < count; ++i) match(i);
 
+    missing += miss_count;
+    std::size_t may_be_further = 0;
     for (const std::uint32_t i : std::span(misses).first(miss_count)) {
-      if (home_buckets[i]->overflow_count != 0) __builtin_prefetch(home_buckets[i] + 1);
+      misses[may_be_further] = i;
+      may_be_further += home_buckets[i]->overflow_count != 0 ? 1 : 0;
     }
-    for (const std::uint32_t i : std::span(misses).first(miss_count)) {
+    for (const std::uint32_t i : std::span(misses).first(may_be_further))
+      __builtin_prefetch(home_buckets[i] + 1);
+    for (const std::uint32_t i : std::span(misses).first(may_be_further)) {
       found[i] = find(block[i]);
-      missing += found[i] == 0 ? 1 : 0;
+      missing -= found[i] != 0 ? 1 : 0;
     }
   }
   return missing;
@@ -147,10 +159,15 @@ RowId KeyIndex::erase(Key key) {
   if (row == 0) return 0;
   while (segment.at(hash).match(key) == 0) --segment.at(hash++).overflow_count;
   Bucket& bucket = segment.at(hash);
-  const auto slot = std::ranges::find(bucket.rows, row) - bucket.rows.begin();
-  std::shift_left(bucket.keys.begin() + slot, bucket.keys.end(), 1);
-  std::shift_left(bucket.rows.begin() + slot, bucket.rows.end(), 1);
-  bucket.rows.back() = 0;
+  std::size_t slot = 0;
+  std::size_t last = 0;
+  for (std::size_t i = 1; i < bucket_keys; ++i) {
+    slot += bucket.rows[i] == row ? i : 0;
+    last += bucket.rows[i] != 0 ? 1 : 0;
+  }
+  bucket.keys[slot] = bucket.keys[last];
+  bucket.rows[slot] = bucket.rows[last];
+  bucket.rows[last] = 0;
   --segment.buckets->segment_size;
   return row;
 }

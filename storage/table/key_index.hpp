@@ -27,13 +27,15 @@ struct ScanRange {
 /// enough to stay in the cache.
 class KeyIndex {
  public:
-  explicit KeyIndex(const Partitioner& partitioner);
+  explicit KeyIndex(const Partitioner& partitioner, std::shared_ptr<MemoryLimit> limit = nullptr);
 
   /// Sets `rows[i]` to the row of `keys[i]`, or to 0. Returns how many were not found.
   std::size_t find(std::span<const Key> keys, std::span<RowId> rows) const;
   RowId find(Key key) const;
+  /// Starts to fetch the key's bucket.
+  void prefetch(Key key) const;
 
-  /// The key must be absent. Throws std::bad_alloc, and then holds the same keys as before.
+  /// The key must be absent. Throws as `Arena` does, and then holds the same keys as before.
   void insert(Key key, RowId row);
   /// Faster than single inserts, but after an exception some of the keys may have been inserted.
   void insert(std::span<const Key> keys, std::span<const RowId> rows);

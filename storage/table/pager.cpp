@@ -39,7 +39,7 @@ void Pager::begin(ScatteredRows rows, ScatteredRows states) noexcept try {
   std::vector<std::span<const std::byte>> ranges;
   ranges.reserve(rows_);
   for (const ScatteredRows& all : {rows, states}) {
-    for (const float* row : all.at) ranges.push_back(std::as_bytes(std::span(row, all.width)));
+    for (const std::byte* row : all.at) ranges.emplace_back(row, all.format.bytes());
   }
   request_pages(ranges);
 } catch (const std::bad_alloc&) {

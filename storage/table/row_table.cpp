@@ -4,14 +4,15 @@
 #include <bit>
 
 #include "proto/failure.hpp"
+#include "storage/kernels/init_kernels.hpp"
+#include "storage/kernels/prefetch.hpp"
+#include "storage/schema/definition.hpp"
 
 namespace shardwire {
 namespace {
 
 constexpr std::size_t lane_run_bytes = std::size_t{16} << 10U;
-constexpr std::size_t scanned_bytes = std::size_t{512} << 10U;
-// Bounds one `scan` call, because a table whose rows were erased still has a large index to walk.
-constexpr std::size_t max_scanned_ranges = 1024;
+constexpr std::size_t rows_fetched_ahead = 16;
 constexpr std::size_t index_bytes_per_row = 24;
 constexpr std::size_t always_tracked_erasures = 65'536;
 
@@ -25,269 +26,321 @@ std::string folder_for(const TableDefinition& definition, const std::string& fol
 
 RowIds ids_for(const TableDefinition& definition, std::uint32_t partitions) {
   if (definition.storage == Storage::memory) return {1, 1};
-  const std::size_t run = std::bit_ceil(lane_run_bytes / (definition.dim * sizeof(float)));
+  const std::size_t run = std::bit_ceil(lane_run_bytes / layout_of(definition).row.bytes());
   return {partitions, static_cast<RowId>(run)};
-}
-
-void assign_with_state(ScatteredRows rows, ScatteredRows states, BatchRows<const float> values) {
-  for (std::size_t i = 0; i < rows.at.size(); ++i) {
-    const float* row = values.row(i, rows.width + states.width);
-    std::copy_n(row, rows.width, rows.at[i]);
-    if (states.width != 0) std::copy_n(row + rows.width, states.width, states.at[i]);
-  }
 }
 
 }  // namespace
 
-std::size_t optimizer_state_width(const TableDefinition& definition) {
-  return state_width(definition.optimizer, definition.dim);
+void RowTable::KeysAndRows::reset(std::size_t capacity) {
+  keys.clear();
+  ids.clear();
+  keys.reserve(capacity);
+  ids.reserve(capacity);
 }
 
-RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder,
-                   UpdateRule rule)
+inline void RowTable::KeysAndRows::add(Key key, RowId row) {
+  keys.push_back(key);
+  ids.push_back(row);
+}
+
+RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, TableHost host)
     : definition_(std::move(definition)),
-      rule_(std::move(rule)),
+      host_(std::move(host)),
+      layout_(layout_of(definition_)),
       seed_(
           XXH3_64bits_withSeed(definition_.name.data(), definition_.name.size(), definition_.seed)),
-      index_(Partitioner(definition_.routing, partitions)),
-      rows_(definition_.dim, folder_for(definition_, folder)),
-      states_(optimizer_state_width(definition_), folder_for(definition_, folder)),
-      row_ids_(ids_for(definition_, partitions)) {
+      index_(Partitioner(definition_.routing, partitions), host_.memory),
+      // A free row holds the id of the next one.
+      rows_(std::max(layout_.row.bytes(), sizeof(RowId)), host_.memory,
+            folder_for(definition_, host_.folder)),
+      states_(layout_.state.bytes(), host_.memory, folder_for(definition_, host_.folder)),
+      initial_state_(layout_.state.bytes()),
+      row_ids_(ids_for(definition_, partitions)),
+      floats_((2 * layout_.row.width) + layout_.state.width, initial_state(definition_.optimizer)) {
   rows_.extend_to(0);
+  to_stored(layout_.state, floats_.data(), initial_state_.data());
+  start_policies();
+}
+
+void RowTable::start_policies() {
+  if (definition_.admit) sketch_.emplace(*definition_.admit, partitioner(), host_.memory);
+  if (!definition_.evict) return;
+  evictor_ = nullptr;  // Free the old one first.
+  evictor_ = std::make_unique<Evictor>(definition_, host_.shards, host_.memory);
+  evictor_->extend_to(last_row_);
+  kept_.reset(Evictor::max_chosen);
+}
+
+void RowTable::forget_rows() {
+  row_ids_ = ids_for(definition_, partitioner().partitions());
+  index_ = KeyIndex(partitioner(), host_.memory);
+  listeners_.clear();
+  changes_ = nullptr;
+  size_ = 0;
+  start_policies();
 }
 
 std::size_t RowTable::held_bytes() const {
-  return last_row_ * (((rows_.width() + states_.width()) * sizeof(float)) + index_bytes_per_row);
+  return (last_row_ * (layout_.bytes() + index_bytes_per_row)) +
+         (definition_.admit ? definition_.admit->sketch_bytes / host_.shards : 0);
 }
 
 Status RowTable::pull(std::span<const Key> keys, bool create, Read into) {
-  if (Status status = locate(keys, create, into.found); !status.ok()) return status;
-  const ScatteredRows rows = address(rows_, row_addresses_);
+  Status status =
+      create ? locate_to_read(keys, into.found) : locate(keys, Create::nothing, into.found);
+  if (!status.ok()) return status;
+  if (create) {
+    counts_.lookups += keys.size();
+    counts_.hits += keys.size() - missing_.size();
+  }
+  const ScatteredRows rows = rows_at(ids_);
   const Pager::Visit visit(pager(), rows);
   gather_rows(rows, {into.rows.data(), into.slots});
   return {};
 }
 
+Status RowTable::locate_to_read(std::span<const Key> keys, std::span<std::uint8_t> found) {
+  if (Status status = locate(keys, sketch_ ? Create::nothing : Create::all, found); !status.ok())
+    return status;
+  if (evictor_) evictor_->usage().use(ids_, false);
+  for (RowListener* listener : listeners_) {
+    if (!created_.keys.empty()) listener->on_written(created_.keys, created_.ids);
+    if (evictor_) listener->on_used(keys, ids_);
+  }
+  return {};
+}
+
 Status RowTable::preview(std::span<const Key> keys, Read into) {
-  if (Status status = pull(keys, false, into); !status.ok()) return status;
+  if (Status status = pull(keys, false, into); !status.ok() || sketch_) return status;
   const BatchRows<float> rows{into.rows.data(), into.slots};
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (ids_[i] == 0) initialize({rows.row(i, rows_.width()), rows_.width()}, keys[i]);
+  auto* const stored = reinterpret_cast<std::byte*>(floats_.data());
+  for (const std::uint32_t i : missing_) {
+    float* const row = rows.row(i, layout_.row.width);
+    fill_initial_values(keys[i], row);
+    to_stored(layout_.row, row, stored);
+    from_stored(layout_.row, stored, row);
   }
   return {};
 }
 
 Status RowTable::apply(const Write& write, Read after) {
-  const bool erases = write.kind == Write::Kind::erase;
-  if (Status status = locate(write.keys, !erases, after.found); !status.ok()) return status;
-  const ScatteredRows rows = address(rows_, row_addresses_);
+  bad_values_.not_finite = false;
+  if (write.kind == Write::Kind::erase) return status_of_running([&] { erase(write.keys); });
+  const bool appears = write.kind == Write::Kind::add || write.kind == Write::Kind::update;
+  const Create create = appears && sketch_ ? Create::admitted : Create::all;
+  if (Status status = locate(write.keys, create, after.found); !status.ok()) return status;
+  const Write kept = refused_.empty() ? write : without_refused_keys(write);
+  const std::span<const RowId> ids = refused_.empty() ? ids_ : kept_.ids;
+  if (evictor_) evictor_->usage().use(ids, appears);
+
+  const ScatteredRows rows = rows_at(ids);
   const bool uses_state =
       write.kind == Write::Kind::update || write.kind == Write::Kind::put_with_state;
-  const ScatteredRows states = uses_state ? address(states_, state_addresses_) : ScatteredRows();
+  const ScatteredRows states = uses_state ? states_at(ids) : ScatteredRows();
   const Pager::Visit visit(pager(), rows, states);
-  if (changes_) changes_->mark(ids_);
-  const BatchRows<const float> values{write.values.data(), write.slots};
-  if (erases) {
-    for (const Key key : write.keys) erase(key);
-  } else if (write.kind == Write::Kind::put) {
-    assign_rows(rows, values);
-  } else if (write.kind == Write::Kind::put_with_state) {
-    assign_with_state(rows, states, values);
-  } else if (write.kind == Write::Kind::add) {
-    add_to_rows(rows, values);
-  } else if (Status status = optimize(rows, states, values, write.step); !status.ok()) {
-    return status;
-  }
-  if (!after.rows.empty()) gather_rows(rows, {after.rows.data(), after.slots});
-  return {};
+  Status status = change(kept, rows, states);
+  if (status.ok() && !after.rows.empty())
+    gather_rows(refused_.empty() ? rows : rows_at(ids_), {after.rows.data(), after.slots});
+  for (RowListener* listener : listeners_) listener->on_written(kept.keys, ids);
+  return status;
 }
 
-Status RowTable::optimize(ScatteredRows rows, ScatteredRows states,
-                          BatchRows<const float> gradients, Step step) const {
-  try {
-    optimize_rows(rows, states, gradients, definition_.optimizer, step, rule_);
+// A refused key has row 0, which must stay zero.
+Write RowTable::without_refused_keys(const Write& write) {
+  kept_.keys.resize(ids_.size());
+  kept_.ids.resize(ids_.size());
+  kept_slots_.resize(ids_.size());
+  std::size_t count = 0;
+  for (std::uint32_t i = 0; i < ids_.size(); ++i) {
+    kept_.keys[count] = write.keys[i];
+    kept_.ids[count] = ids_[i];
+    kept_slots_[count] = write.slots == nullptr ? i : write.slots[i] - write.slots[0];
+    count += ids_[i] != 0 ? 1 : 0;
+  }
+  kept_.keys.resize(count);
+  kept_.ids.resize(count);
+  return {write.kind, kept_.keys, write.values.subspan(kept_slots_[0] * layout_.row.width),
+          write.step, kept_slots_.data()};
+}
+
+Status RowTable::change(const Write& write, ScatteredRows rows, ScatteredRows states) try {
+  const float* const values = write.values.data();
+  if (write.kind == Write::Kind::put || write.kind == Write::Kind::put_with_state) {
+    bad_values_.clamped |= assign_rows(rows, {values, write.slots, states.format.width});
+    if (!states.at.empty())
+      assign_rows(states, {values + rows.format.width, write.slots, rows.format.width});
     return {};
-  } catch (const std::exception& error) {
-    return {Code::service_error, fmt::format("the optimizer threw: {}", error.what()), true};
-  } catch (...) {
-    return {Code::service_error, "the optimizer threw", true};
   }
-}
-
-RowBatch RowTable::scan(ScanPosition& position, bool with_state) {
-  const std::size_t width = rows_.width() + (with_state ? states_.width() : 0);
-  const std::size_t wanted = (scanned_bytes / (sizeof(Key) + (width * sizeof(float)))) + 1;
-  std::vector<Key> keys;
-  std::vector<RowId> ids;
-  for (std::size_t ranges = 0;
-       position < partitioner().end() && keys.size() < wanted && ranges < max_scanned_ranges;
-       ++ranges) {
-    const ScanRange range = index_.range_from(position, wanted);
-    keys.insert(keys.end(), range.keys.begin(), range.keys.end());
-    ids.insert(ids.end(), range.rows.begin(), range.rows.end());
-    position = range.next;
-  }
-  const View<float> rows = allocate<float>(ids.size() * width);
-  if (width == rows_.width()) {
-    copy_out(ids, rows.span(), {});
-  } else {
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      float* state = std::copy_n(rows_[ids[i]], rows_.width(), rows.data() + (i * width));
-      std::copy_n(states_[ids[i]], states_.width(), state);
-    }
-  }
-  return {copy_of(std::as_bytes(std::span(keys))).as<const Key>(), rows};
-}
-
-ScanRange RowTable::range_from(ScanPosition first, std::size_t bytes) const {
-  const std::size_t row_bytes = sizeof(Key) + ((rows_.width() + states_.width()) * sizeof(float));
-  return index_.range_from(first, std::max<std::size_t>(bytes / row_bytes, 1));
-}
-
-void RowTable::copy_out(std::span<const RowId> ids, std::span<float> rows,
-                        std::span<float> states) {
-  ids_.assign(ids.begin(), ids.end());
-  const ScatteredRows from = address(rows_, row_addresses_);
-  const ScatteredRows states_from =
-      states.empty() ? ScatteredRows() : address(states_, state_addresses_);
-  const Pager::Visit visit(pager(), from, states_from);
-  gather_rows(from, {rows.data()});
-  if (!states.empty()) gather_rows(states_from, {states.data()});
-}
-
-void RowTable::forget_rows() {
-  row_ids_ = ids_for(definition_, partitioner().partitions());
-  index_ = KeyIndex(partitioner());
-  changes_.reset();
-  size_ = 0;
-}
-
-// Gives a row to each key whose `ids_` entry is 0. After an exception, none has got one.
-void RowTable::insert_missing(std::span<const Key> keys, std::uint64_t limit,
-                              const auto& on_new_row) {
-  std::vector<Key> created;
-  created.reserve(keys.size());
-  try {
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (ids_[i] == 0) ids_[i] = index_.find(keys[i]);  // It may have come earlier in the batch.
-      if (ids_[i] != 0) continue;
-      if (limit != 0 && size_ >= limit)
-        fail(Code::limit_reached, "max_rows_per_shard limits the table to {} rows on a shard",
-             limit);
-      ids_[i] = insert(keys[i]);
-      created.push_back(keys[i]);
-      on_new_row(keys[i], ids_[i]);
-    }
-  } catch (...) {
-    for (const Key key : created) erase(key);
-    throw;
-  }
-}
-
-void RowTable::restore(const SavedRows& saved) {
-  const auto [keys, rows, states, are_new, slots] = saved;
-  changes_.reset();
-  ids_.resize(keys.size());
-  row_addresses_.reserve(keys.size());
-  state_addresses_.reserve(keys.size());
-  if (are_new) {
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      const std::size_t lane = lane_of(keys[i]);
-      ids_[i] = next_row(lane);
-      row_ids_.take(lane, rows_);
-    }
-    index_.insert(keys, ids_);
-    size_ += keys.size();
-  } else {
-    index_.find(keys, ids_);
-    insert_missing(keys, 0, [](Key /*key*/, RowId /*row*/) {});
-  }
-  assign_rows(address(rows_, row_addresses_), {rows, slots});
-  if (states_.width() == 0) return;
-  if (states != nullptr) return assign_rows(address(states_, state_addresses_), {states, slots});
-  for (const RowId row : ids_)
-    std::fill_n(states_[row], states_.width(), initial_state(definition_.optimizer));
-}
-
-void RowTable::track_changes() {
-  Changes changes;
-  changes.extend_to(last_row_);
-  changes_ = std::move(changes);
+  const bool adds = write.kind == Write::Kind::add;
+  const std::array<std::uint64_t, 3> occasion{write.step.number, write.step.rank, adds ? 1U : 0U};
+  const std::uint64_t rounding_seed =
+      layout_.is_narrow() ? XXH3_64bits_withSeed(occasion.data(), sizeof occasion, seed_) : 0;
+  const RowChanges changes{rows,       states,        {values, write.slots},
+                           write.keys, rounding_seed, floats_.data()};
+  const BadValues bad = adds
+                            ? add_to_rows(changes)
+                            : optimize_rows(changes, definition_.optimizer, write.step, host_.rule);
+  bad_values_ = {bad.not_finite, bad.clamped || bad_values_.clamped};
+  return {};
+} catch (const std::exception& error) {
+  return {Code::service_error, fmt::format("the optimizer threw: {}", error.what()), true};
+} catch (...) {
+  return {Code::service_error, "the optimizer threw", true};
 }
 
 // Looks up `keys` into `ids_`, and makes all of the call's allocations, so that none fails later.
-Status RowTable::locate(std::span<const Key> keys, bool create, std::span<std::uint8_t> found) {
-  try {
-    ids_.resize(keys.size());
-    row_addresses_.resize(keys.size());
-    if (states_.width() != 0) state_addresses_.resize(keys.size());
-    const std::size_t missing = index_.find(keys, ids_);
-    for (std::size_t i = 0; i < found.size(); ++i) found[i] = ids_[i] != 0 ? 1 : 0;
-    return create && missing != 0 ? create_missing(keys) : Status();
-  } catch (const std::bad_alloc&) {
-    return failure(Code::out_of_memory, "out of memory at {} rows", size_);
-  } catch (const Error& error) {
-    return error.status();
+Status RowTable::locate(std::span<const Key> keys, Create create,
+                        std::span<std::uint8_t> found) try {
+  ids_.resize(keys.size());
+  row_addresses_.reserve(keys.size());
+  if (layout_.state.width != 0) state_addresses_.reserve(keys.size());
+  refused_.clear();
+  created_.reset(0);
+  missing_.resize(index_.find(keys, ids_) + 1);
+  std::size_t count = 0;
+  for (std::uint32_t i = 0; count + 1 < missing_.size(); ++i) {
+    missing_[count] = i;
+    count += ids_[i] == 0 ? 1 : 0;
   }
-}
-
-Status RowTable::create_missing(std::span<const Key> keys) {
-  insert_missing(keys, definition_.max_rows_per_shard, [&](Key key, RowId row) {
-    initialize({rows_[row], rows_.width()}, key);
-    std::fill_n(states_[row], states_.width(), initial_state(definition_.optimizer));
-  });
+  missing_.pop_back();
+  for (std::size_t i = 0; i < found.size(); ++i) found[i] = ids_[i] != 0 ? 1 : 0;
+  if (create != Create::nothing && !missing_.empty()) create_missing(keys, create);
   return {};
+} catch (const std::bad_alloc&) {
+  return failure(Code::out_of_memory, "out of memory at {} rows", size_);
+} catch (const Error& error) {
+  return error.status();
 }
 
-inline RowId RowTable::next_row(std::size_t lane) {
+void RowTable::create_missing(std::span<const Key> keys, Create create) {
+  if (create == Create::admitted) {
+    kept_.reset(keys.size());
+    kept_slots_.reserve(keys.size());
+    refused_.resize(missing_.size());
+    for (std::size_t i = 0; i < missing_.size(); ++i)
+      refused_[i] = sketch_->probe(keys[missing_[i]]);
+    std::size_t admitted = 0;
+    std::size_t refused = 0;
+    for (std::size_t i = 0; i < missing_.size(); ++i) {
+      const bool admits = sketch_->admits(refused_[i]);
+      missing_[admitted] = missing_[i];
+      refused_[refused] = refused_[i];
+      admitted += admits ? 1 : 0;
+      refused += admits ? 0 : 1;
+    }
+    missing_.resize(admitted);
+    refused_.resize(refused);
+  }
+  insert_missing(keys, definition_.max_rows_per_shard);
+  for (std::size_t i = 0; i < created_.keys.size(); ++i) {
+    if (const std::size_t next = i + (rows_fetched_ahead / 2); next < created_.keys.size())
+      prefetch_row(rows_[created_.ids[next]], std::min(layout_.row.bytes(), 8 * cache_line_bytes));
+    initialize(created_.keys[i], created_.ids[i]);
+  }
+  for (const AdmissionSketch::Probe probe : refused_) AdmissionSketch::count(probe);
+  counts_.admissions += created_.keys.size();
+  counts_.refusals += refused_.size();
+}
+
+// Gives a row to each key that `missing_` lists. After an exception, none has got one.
+void RowTable::insert_missing(std::span<const Key> keys, std::uint64_t limit) try {
+  created_.reset(missing_.size());
+  for (const std::uint32_t i : missing_) {
+    ids_[i] = index_.find(keys[i]);  // It may have come earlier in the batch.
+    if (ids_[i] != 0) continue;
+    if (limit != 0 && size_ >= limit)
+      fail(Code::limit_reached, "max_rows_per_shard limits the table to {} rows on a shard", limit);
+    const std::size_t lane = lane_of(keys[i]);
+    index_.insert(keys[i], ids_[i] = next_row(lane));
+    row_ids_.take(lane, rows_);
+    ++size_;
+    created_.add(keys[i], ids_[i]);
+  }
+} catch (...) {
+  for (const Key key : created_.keys) remove(key);
+  throw;
+}
+
+RowId RowTable::next_row(std::size_t lane) {
   const RowId row = row_ids_.next(lane);
   if (row == 0) fail(Code::limit_reached, "the shard has run out of row ids at {} rows", size_);
   if (row > last_row_) {
     rows_.extend_to(row);
     states_.extend_to(row);
-    if (changes_) changes_->extend_to(row);
+    if (evictor_) evictor_->extend_to(row);
     last_row_ = row;
   }
   return row;
 }
 
-RowId RowTable::insert(Key key) {
-  const std::size_t lane = lane_of(key);
-  const RowId row = next_row(lane);
-  index_.insert(key, row);
-  row_ids_.take(lane, rows_);
-  if (changes_) changes_->mark({&row, 1});
-  ++size_;
-  return row;
-}
-
-void RowTable::initialize(std::span<float> row, Key key) const {
-  initialize_row(row, definition_.init, XXH3_64bits_withSeed(&key, sizeof key, seed_));
-}
-
-void RowTable::erase(Key key) {
-  const RowId row = index_.erase(key);
-  if (row == 0) return;
-  row_ids_.give(lane_of(key), row, rows_);
-  --size_;
-  if (!changes_) return;
-  // Dropping `changes_` is safe: the next save then writes all rows.
-  try {
-    changes_->note_erased(partitioner().partition_of(key), key);
-    if (changes_->erased_count() > std::max(size_, always_tracked_erasures)) changes_.reset();
-  } catch (const std::bad_alloc&) {
-    changes_.reset();
+void RowTable::initialize(Key key, RowId row) {
+  if (layout_.row.is_narrow()) {
+    fill_initial_values(key, floats_.data());
+    bad_values_.clamped |= to_stored(layout_.row, floats_.data(), rows_[row]);
+  } else {
+    fill_initial_values(key, reinterpret_cast<float*>(rows_[row]));
   }
+  if (!initial_state_.empty()) std::ranges::copy(initial_state_, states_[row]);
+  if (evictor_) evictor_->set(row, key, evictor_->usage().new_word());
+  if (sketch_) sketch_->forget(key);
+}
+
+void RowTable::fill_initial_values(Key key, float* values) const {
+  initialize_row({values, layout_.row.width}, definition_.init,
+                 XXH3_64bits_withSeed(&key, sizeof key, seed_));
+}
+
+bool RowTable::evict(std::size_t budget, const Evictor::IsPinned& is_pinned) {
+  while (evictor_ && evictor_->has_work(size_)) {
+    if (budget == 0) return false;
+    const auto keys = evictor_->choose(size_, is_pinned, budget);
+    if (!keys) break;
+    counts_.evictions += keys->size();
+    erase(*keys);
+  }
+  return true;
+}
+
+// Allocates nothing for as many keys as an `Evictor` chooses at once.
+void RowTable::erase(std::span<const Key> keys) {
+  kept_.reset(keys.size());
+  for (std::size_t i = 0; i < keys.size() + rows_fetched_ahead; ++i) {
+    if (i < keys.size()) index_.prefetch(keys[i]);
+    if (i >= rows_fetched_ahead && remove(keys[i - rows_fetched_ahead]))
+      kept_.keys.push_back(keys[i - rows_fetched_ahead]);
+  }
+  if (kept_.keys.empty()) return;
+  for (RowListener* listener : listeners_) listener->on_erased(kept_.keys);
+  // Dropping the record of changes is safe: the next save then writes all rows.
+  if (changes_ && changes_->erased_count() > std::max(size_, always_tracked_erasures))
+    stop_tracking_changes();
+}
+
+bool RowTable::remove(Key key) {
+  const RowId row = index_.erase(key);
+  if (row == 0) return false;
+  row_ids_.give(lane_of(key), row, rows_);
+  if (evictor_) evictor_->remove(row);
+  --size_;
+  return true;
 }
 
 std::size_t RowTable::lane_of(Key key) const {
   return row_ids_.lanes() == 1 ? 0 : partitioner().partition_of(key);
 }
 
-ScatteredRows RowTable::address(const RowStore& store, std::vector<float*>& addresses) const {
-  addresses.resize(store.width() == 0 ? 0 : ids_.size());
-  for (std::size_t i = 0; i < addresses.size(); ++i) addresses[i] = store[ids_[i]];
-  return {addresses, store.width()};
+ScatteredRows RowTable::rows_at(std::span<const RowId> ids) {
+  row_addresses_.resize(ids.size());
+  rows_.find(ids, row_addresses_.data());
+  return {row_addresses_, layout_.row};
+}
+
+ScatteredRows RowTable::states_at(std::span<const RowId> ids) {
+  if (layout_.state.width == 0) return {};
+  state_addresses_.resize(ids.size());
+  states_.find(ids, state_addresses_.data());
+  return {state_addresses_, layout_.state};
 }
 
 }  // namespace shardwire

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <shardwire/row_counts.hpp>
 #include <shardwire/scan.hpp>
 #include <shardwire/status.hpp>
 #include <shardwire/table_definition.hpp>
@@ -7,8 +8,10 @@
 #include <span>
 #include <vector>
 
-#include "storage/kernels/row_kernels.hpp"
+#include "storage/kernels/optimizer_kernels.hpp"
+#include "storage/table/admission_sketch.hpp"
 #include "storage/table/changes.hpp"
+#include "storage/table/evictor.hpp"
 #include "storage/table/key_index.hpp"
 #include "storage/table/pager.hpp"
 #include "storage/table/row_ids.hpp"
@@ -23,7 +26,7 @@ struct Write {
   Kind kind;
   std::span<const Key> keys;
   std::span<const float> values{};  ///< One row for each key, unless erasing.
-  Step step{};
+  Step step{};  ///< For an add, only its number and rank matter. They vary the rounding.
   const std::uint32_t* slots = nullptr;  ///< Where in `values` each row is, as in `BatchRows`.
 };
 
@@ -34,94 +37,143 @@ struct Read {
   const std::uint32_t* slots = nullptr;  ///< Where in `rows` each goes, as in `BatchRows`.
 };
 
-/// Rows from a checkpoint, with their optimizer state.
-struct SavedRows {
-  std::span<const Key> keys;
-  const float* rows;
-  const float* states;                   ///< If null, the rows get the optimizer's initial state.
-  bool are_new;                          ///< The table is known to have none of the keys.
-  const std::uint32_t* slots = nullptr;  ///< As in `BatchRows`.
+/// What a table needs from the shard that holds it.
+struct TableHost {
+  std::string folder{};       ///< For a table in files.
+  UpdateRule rule = nullptr;  ///< For a custom optimizer.
+  std::uint32_t shards = 1;   ///< How many share the table's eviction limit.
+  std::shared_ptr<MemoryLimit> memory = nullptr;
 };
 
 /// One shard's part of a table. Used by one thread. A call that fails changes nothing,
 /// unless it says that it may have applied.
 class RowTable {
  public:
-  /// The definition must be valid. `folder` is for a table in files, and `rule` for a custom
-  /// optimizer. Throws std::bad_alloc or `Error`.
-  RowTable(TableDefinition definition, std::uint32_t partitions, const std::string& folder = "",
-           UpdateRule rule = nullptr);
+  /// The definition must be valid. Throws std::bad_alloc or `Error`.
+  RowTable(TableDefinition definition, std::uint32_t partitions, TableHost host = {});
 
   const TableDefinition& definition() const { return definition_; }
+  const RowLayout& layout() const { return layout_; }
+  const Partitioner& partitioner() const { return index_.partitioner(); }
   std::uint64_t size() const { return size_; }
+  bool contains(Key key) const { return index_.find(key) != 0; }
   /// Roughly what destroying it would free. Erased rows still count.
   std::size_t held_bytes() const;
 
-  /// Missing rows are created if `create` is set, and otherwise read as zeros.
+  /// Missing rows read as zeros, unless `create` is set and the table has no admission policy.
+  /// Without `create`, it changes nothing at all.
   Status pull(std::span<const Key> keys, bool create, Read into);
-
-  /// Like `pull` with `create`, but missing rows get their initial values without being stored.
+  /// Gives what `pull` with `create` would, but changes nothing.
   Status preview(std::span<const Key> keys, Read into);
+  /// Creates the rows that `pull` would.
+  Status create(std::span<const Key> keys) { return locate_to_read(keys, {}); }
 
-  /// All writes to existing rows go through here. Fills `after.rows`, if given, with the new rows.
+  /// Fills `after.rows`, if given, with the new rows. The keys of an add or an update must differ.
   Status apply(const Write& write, Read after = {});
+  /// Whether the last write had a NaN or an infinity among the values that it used.
+  bool had_non_finite_values() const { return bad_values_.not_finite; }
+  /// Whether any value was too large for fp16 since the last call of this.
+  bool take_clamped() { return std::exchange(bad_values_.clamped, false); }
+  RowCounts take_counts() { return std::exchange(counts_, {}); }
 
-  // For scans and checkpoints. These throw as the constructor does.
+  /// Null without an eviction policy. Only `evict` erases its choices.
+  Evictor* evictor() { return evictor_.get(); }
+  /// Evicts what is due, for about as long as it takes to visit `budget` usage words. Returns
+  /// whether it has finished.
+  bool evict(std::size_t budget, const Evictor::IsPinned& is_pinned = nullptr);
+  /// Null without an admission policy.
+  AdmissionSketch* sketch() { return sketch_ ? &*sketch_ : nullptr; }
 
-  const Partitioner& partitioner() const { return index_.partitioner(); }
-  std::size_t state_width() const { return states_.width(); }
+  // Scans and records, in row_table_records.cpp. These throw as the constructor does.
 
   /// Returns a batch, possibly empty, and advances `position`, which must be below the end.
   RowBatch scan(ScanPosition& position, bool with_state = false);
-
   /// A range whose rows and optimizer state total about `bytes`, or less.
   ScanRange range_from(ScanPosition first, std::size_t bytes) const;
-  /// Copies rows, and their optimizer state unless `states` is empty.
-  void copy_out(std::span<const RowId> ids, std::span<float> rows, std::span<float> states);
 
-  /// Removes all rows, but keeps their memory for reuse.
-  void forget_rows();
-  /// Sets rows, ignoring `max_rows_per_shard`, and stops recording changes. An exception changes no
-  /// row, unless they `are_new`: then the table may only be destroyed.
-  void restore(const SavedRows& saved);
+  /// Fills those of the arrays of `RowRecords` that are not empty.
+  void copy_out(std::span<const RowId> ids, std::span<std::byte> rows, std::span<std::byte> states,
+                std::span<std::uint64_t> usage);
+  /// Applies records, regardless of admission and of `max_rows_per_shard`. `are_new` promises that
+  /// the table has none of their keys. After an exception only the erasures have been applied or,
+  /// with `are_new`, the table may only be destroyed.
+  void restore(const RowRecords& records, bool are_new = false);
   /// Hints that about `keys` keys will be restored to `partition`.
   void expect(std::uint32_t partition, std::size_t keys) { index_.expect(partition, keys); }
+  /// Removes all rows, counts and listeners, but keeps the rows' memory for reuse.
+  void forget_rows();
 
-  /// Starts recording changes, and discards any recorded so far.
+  /// The listener must stay valid until it is removed.
+  void add_listener(RowListener& listener) { listeners_.push_back(&listener); }
+  void remove_listener(RowListener& listener) { std::erase(listeners_, &listener); }
+  /// Starts recording changes for a save, and discards any recorded so far.
   void track_changes();
   /// Null before `track_changes`, and after the record of erased keys has grown too large to keep.
-  Changes* changes() { return changes_ ? &*changes_ : nullptr; }
+  Changes* changes() { return changes_ && changes_->is_complete() ? changes_.get() : nullptr; }
 
  private:
-  Status locate(std::span<const Key> keys, bool create, std::span<std::uint8_t> found);
-  void insert_missing(std::span<const Key> keys, std::uint64_t limit, const auto& on_new_row);
-  Status create_missing(std::span<const Key> keys);
-  Status optimize(ScatteredRows rows, ScatteredRows states, BatchRows<const float> gradients,
-                  Step step) const;
+  /// Keys and their rows, in space that is kept to avoid allocations.
+  struct KeysAndRows {
+    std::vector<Key> keys;
+    std::vector<RowId> ids;
+
+    void reset(std::size_t capacity);
+    void add(Key key, RowId row);
+  };
+
+  enum class Create : std::uint8_t { nothing, admitted, all };
+
+  Status locate(std::span<const Key> keys, Create create, std::span<std::uint8_t> found);
+  Status locate_to_read(std::span<const Key> keys, std::span<std::uint8_t> found);
+  void create_missing(std::span<const Key> keys, Create create);
+  void insert_missing(std::span<const Key> keys, std::uint64_t limit);
   RowId next_row(std::size_t lane);
-  RowId insert(Key key);
-  void initialize(std::span<float> row, Key key) const;
-  void erase(Key key);
+  void initialize(Key key, RowId row);
+  void fill_initial_values(Key key, float* values) const;
+  void erase(std::span<const Key> keys);
+  bool remove(Key key);
+
+  Write without_refused_keys(const Write& write);
+  Status change(const Write& write, ScatteredRows rows, ScatteredRows states);
+  void assign_stored(ScatteredRows to, RowFormat format, std::span<const std::byte> from,
+                     std::span<const std::uint32_t> indices);
+  void start_policies();
+  void stop_tracking_changes();
+
   std::size_t lane_of(Key key) const;
-  ScatteredRows address(const RowStore& store, std::vector<float*>& addresses) const;
+  ScatteredRows rows_at(std::span<const RowId> ids);
+  ScatteredRows states_at(std::span<const RowId> ids);
   Pager* pager() { return definition_.storage == Storage::files ? &pager_ : nullptr; }
 
   TableDefinition definition_;
-  UpdateRule rule_;
+  TableHost host_;
+  RowLayout layout_;
   std::uint64_t seed_;
   KeyIndex index_;
   RowStore rows_;    // Row 0 stays zero, and is what a missing key reads.
   RowStore states_;  // Optimizer state, stored apart so that a pull does not load it.
+  std::vector<std::byte> initial_state_;
   RowIds row_ids_;
   std::uint64_t size_ = 0;
   RowId last_row_ = 0;  // The highest id that the stores have room for.
-  std::optional<Changes> changes_;
+  std::optional<AdmissionSketch> sketch_;
+  std::unique_ptr<Evictor> evictor_;
+  std::vector<RowListener*> listeners_;
+  std::unique_ptr<Changes> changes_;  // One of the listeners.
   Pager pager_;
+  BadValues bad_values_;
+  RowCounts counts_;
 
-  // Scratch space for the current call's keys, kept to avoid allocations.
+  // Scratch space for the current call.
   std::vector<RowId> ids_;
-  std::vector<float*> row_addresses_;
-  std::vector<float*> state_addresses_;
+  std::vector<std::uint32_t> missing_;  // Indices of the keys that have no row.
+  std::vector<AdmissionSketch::Probe> refused_;
+  KeysAndRows created_;
+  KeysAndRows kept_;  // Those that a write is not refused for, or that an erase has found.
+  std::vector<std::uint32_t> kept_slots_;
+  std::vector<std::byte*> row_addresses_;
+  std::vector<std::byte*> state_addresses_;
+  std::vector<float> floats_;  // Room for two rows and one state.
 };
 
 }  // namespace shardwire

@@ -24,6 +24,11 @@ Status StagedUpdates::add(std::uint32_t rank, std::size_t dim, Write update) {
   return by_rank_.try_emplace(rank, TableDefinition{"staged", dim}, 1).first->second.apply(update);
 }
 
+bool StagedUpdates::has_gradient_for(Key key) const {
+  return std::ranges::any_of(by_rank_,
+                             [key](const auto& entry) { return entry.second.contains(key); });
+}
+
 StagedUpdates StagedUpdates::take(std::uint32_t rank) {
   StagedUpdates taken;
   if (!is_stepping()) taken.by_rank_.insert(by_rank_.extract(rank));

@@ -14,6 +14,13 @@ class StagedUpdates {
   /// Changes nothing if it fails or throws std::bad_alloc.
   Status add(std::uint32_t rank, std::size_t dim, Write update);
 
+  /// Whether the rank's last successful `add` had a NaN or an infinity.
+  bool had_non_finite_values(std::uint32_t rank) const {
+    return by_rank_.at(rank).had_non_finite_values();
+  }
+  bool is_empty() const { return by_rank_.empty(); }
+  bool has_gradient_for(Key key) const;
+
   /// Removes and returns a rank's gradients, for the caller to free. During a step it does nothing,
   /// and while measuring it leaves them for `end_step` to remove.
   StagedUpdates take(std::uint32_t rank);

@@ -183,6 +183,22 @@ int exhaust_memory(const sw::Worker& worker) {
   return intact && table.put(keys, rows).wait().ok() ? 0 : 1;
 }
 
+/// Adds rows until the server refuses, and then saves them to `folder`.
+int fill_and_save(const sw::Worker& worker, const std::string& folder) {
+  const sw::Table table = worker.table({.name = "endless", .dim = 1024}).value();
+  std::vector<sw::Key> keys(256);
+  const std::vector<float> rows(keys.size() * 1024, 1);
+  sw::Status status;
+  for (sw::Key first = 0; status.ok(); first += keys.size()) {
+    std::iota(keys.begin(), keys.end(), first);
+    status = table.put(keys, rows).wait();
+  }
+  worker.save(folder).wait().value();
+  const std::uint64_t saved = sw::Checkpoint::open(folder).value().tables().front().count();
+  std::cout << status << "\nsaved " << saved * 4 / 1024 << " MiB of rows\n";
+  return saved == table.count().value() ? 0 : 1;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -191,6 +207,7 @@ int main(int argc, char** argv) try {
   static sw::Worker worker = sw::join().value();
   if (mode == "train" && argc == 4) return train(worker, argv[2], std::stoi(argv[3]));
   if (mode == "outgrow" && argc == 3) return outgrow(worker, std::stoull(argv[2]));
+  if (mode == "fill" && argc == 3) return fill_and_save(worker, argv[2]);
   if (mode == "rows") return move_rows(worker);
   if (mode.starts_with("collect")) return collect(worker, mode == "collect-forever");
   if (mode == "fail") return fail(worker);

@@ -55,6 +55,16 @@ TEST_F(Word2vec, LearnsTheSameAloneAndAcrossProcesses) {
   EXPECT_NEAR(losses[1] / losses[0], 1, 0.03);
 }
 
+TEST_F(Word2vec, LearnsTheSameInBf16) {
+  const auto last_loss = [&](const std::string& flags) {
+    Process job(train(topical_text()) + " --epochs 30" + flags);
+    EXPECT_EQ(job.wait(), 0) << job.output();
+    const std::string last_epoch = job.await("epoch 30/30");
+    return std::stod(last_epoch.substr(last_epoch.rfind(' ')));
+  };
+  EXPECT_NEAR(last_loss(" --bf16") / last_loss(""), 1, 0.01);
+}
+
 TEST_F(Word2vec, LearnsOverRdmaAlone) {
   Process job("shardwire run --servers 2 --workers 2 --transport rdma --log-level info -- " +
               train(topical_text()) + " --epochs 10 --near C3");

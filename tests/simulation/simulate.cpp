@@ -7,6 +7,7 @@
 #include <map>
 #include <random>
 
+#include "bounded_rows.hpp"
 #include "history.hpp"
 #include "outages.hpp"
 #include "own_rows.hpp"
@@ -40,16 +41,18 @@ class Run {
         mild_(seed % 2 == 0),
         servers_(1 + pick(3)),
         workers_(1 + pick(3)),
+        shards_(1 + pick(2)),
         job_({.servers = servers_,
               .workers = workers_,
               .seed = seed,
-              .settings = {.shards = 1 + pick(2),
+              .settings = {.shards = shards_,
                            .partitions = 8,
                            .timeout = 30s,
                            .chunk_bytes = (1 + pick(4)) * dim * sizeof(float)}}) {
     for (int rank = 0; rank < workers_; ++rank) {
       tables_.push_back(open(rank).value());
       own_rows_.emplace_back(job_.worker(rank));
+      bounded_rows_.emplace_back(job_.worker(rank), servers_ * shards_);
     }
   }
 
@@ -77,6 +80,7 @@ class Run {
     for (int rank = 0; rank < workers_ && !had_fatal_fault_; ++rank) {
       guarantee(job_.worker(rank).dead_nodes().value().empty(), "a short fault kills nobody");
       own_rows_[rank].check();
+      if (mild_) bounded_rows_[rank].check_across_a_load(random_);
     }
     if (!replaced_) check_barriers(history_, workers_);
   }
@@ -158,6 +162,10 @@ class Run {
     if (kind < 5 && writes_ < max_writes) return write(rank, keys, options);
     if (kind == 5) return enter_barrier(rank, options);
     if (kind == 7 && mild_) return own_rows_[rank].change(random_());
+    if (kind == 6 && mild_) {
+      for (int calls = 0; calls < 4; ++calls) bounded_rows_[rank].change(random_());
+      return;
+    }
     if (kind == 6 && !mild_ && !calls_.empty()) {
       const OpenCall& victim =
           calls_[calls_.size() - 1 - pick(std::min(4, static_cast<int>(calls_.size())))];
@@ -287,9 +295,11 @@ class Run {
   bool mild_;
   int servers_;
   int workers_;
+  int shards_;
   sw::Harness job_;
   std::vector<sw::Table> tables_;
   std::vector<OwnRows> own_rows_;
+  std::vector<BoundedRows> bounded_rows_;
   History history_;
   std::deque<OpenCall> calls_;
   std::uint64_t logical_time_ = 0;

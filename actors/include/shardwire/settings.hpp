@@ -35,9 +35,10 @@ struct Settings {
   std::optional<std::string> wire{};                      ///< "float32" or "bf16".
   std::optional<std::string> log_level{};                 ///< "info", "warn", "error" or "off".
   std::optional<std::string> metrics{};                   ///< The metrics endpoint's HOST:PORT.
-  std::optional<int> port{};                ///< The scheduler's port under a launcher.
-  std::optional<int> rdma_traffic_class{};  ///< For outgoing RDMA links.
-  std::optional<std::string> name_space{};  ///< The setting `namespace`, whose name C++ reserves.
+  std::optional<int> port{};                  ///< The scheduler's port under a launcher.
+  std::optional<int> rdma_traffic_class{};    ///< For outgoing RDMA links.
+  std::optional<std::string> name_space{};    ///< The setting `namespace`, whose name C++ reserves.
+  std::optional<std::size_t> memory_limit{};  ///< Bytes for all tables of one server.
 
   /// Parses `text` into the field whose flag is `name`: `set("chunk-bytes", "65536")`.
   Status set(std::string_view name, std::string_view text);

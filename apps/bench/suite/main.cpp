@@ -30,6 +30,16 @@ int main(int argc, char** argv) try {
 
   CLI::App& extensions = *app.add_subcommand("extensions", "Time a service, metrics and hooks");
 
+  std::string way = "shm";
+  CLI::App& policies = *app.add_subcommand("policies", "Time admission, eviction and 16-bit rows");
+  policies.add_option("way", way)->check(CLI::IsMember({"embedded", "shm", "tcp"}));
+
+  std::uint64_t ids = 500'000'000;
+  std::uint64_t rows = 2'000'000;
+  CLI::App& eviction = *app.add_subcommand("eviction", "Compare hit rates with exact LRU and LFU");
+  eviction.add_option("--ids", ids)->check(CLI::PositiveNumber);
+  eviction.add_option("--rows", rows, "The table's limit")->check(CLI::PositiveNumber);
+
   std::string keys_file;
   std::size_t batch = 0;
   CLI::App& pull = *app.add_subcommand("pull", "Time pulls for from_python.py");
@@ -51,6 +61,8 @@ int main(int argc, char** argv) try {
   if (collectives.parsed()) bench::collectives::run(transport, rendezvous, sizes);
   if (wire.parsed()) bench::wire::run(link);
   if (extensions.parsed()) bench::extensions::run();
+  if (policies.parsed()) bench::policies::run(way);
+  if (eviction.parsed()) bench::eviction::run(ids, rows);
   if (pull.parsed()) bench::pull::run(keys_file, batch);
   if (storage.parsed()) bench::storage::run(disk);
   return 0;

@@ -15,9 +15,18 @@ void run(const std::string& transport, const std::string& folder,
          const std::vector<std::size_t>& sizes_in_bytes);
 }  // namespace collectives
 
+namespace eviction {
+/// Streams so many ids through tables of `rows` rows, and through exact caches of that size.
+void run(std::uint64_t ids, std::uint64_t rows);
+}  // namespace eviction
+
 namespace extensions {
 void run();
 }  // namespace extensions
+
+namespace policies {
+void run(const std::string& way);
+}  // namespace policies
 
 namespace pull {
 void run(const std::filesystem::path& keys_file, std::size_t batch);

@@ -21,12 +21,19 @@ constexpr std::tuple<> record{};
   }
 
 SHARDWIRE_RECORD(Sgd, &Sgd::lr, &Sgd::momentum, &Sgd::weight_decay);
-SHARDWIRE_RECORD(Adagrad, &Adagrad::lr, &Adagrad::eps, &Adagrad::initial_accumulator);
+SHARDWIRE_RECORD(Adagrad, &Adagrad::lr, &Adagrad::eps, &Adagrad::initial_accumulator,
+                 &Adagrad::weight_decay);
 SHARDWIRE_RECORD(RowWiseAdagrad, &RowWiseAdagrad::lr, &RowWiseAdagrad::eps,
-                 &RowWiseAdagrad::initial_accumulator);
-SHARDWIRE_RECORD(Adam, &Adam::lr, &Adam::beta1, &Adam::beta2, &Adam::eps);
+                 &RowWiseAdagrad::initial_accumulator, &RowWiseAdagrad::weight_decay);
+SHARDWIRE_RECORD(Adam, &Adam::lr, &Adam::beta1, &Adam::beta2, &Adam::eps, &Adam::weight_decay);
+SHARDWIRE_RECORD(AdamW, &AdamW::lr, &AdamW::beta1, &AdamW::beta2, &AdamW::eps,
+                 &AdamW::weight_decay);
+SHARDWIRE_RECORD(RowWiseAdam, &RowWiseAdam::lr, &RowWiseAdam::beta1, &RowWiseAdam::beta2,
+                 &RowWiseAdam::eps, &RowWiseAdam::weight_decay);
+SHARDWIRE_RECORD(Ftrl, &Ftrl::lr, &Ftrl::beta, &Ftrl::l1, &Ftrl::l2, &Ftrl::weight_decay);
 SHARDWIRE_RECORD(CustomOptimizer, &CustomOptimizer::name, &CustomOptimizer::lr,
-                 &CustomOptimizer::state_width, &CustomOptimizer::parameters);
+                 &CustomOptimizer::state_width, &CustomOptimizer::parameters,
+                 &CustomOptimizer::weight_decay);
 SHARDWIRE_RECORD(Zeros);
 SHARDWIRE_RECORD(Constant, &Constant::value);
 SHARDWIRE_RECORD(Uniform, &Uniform::low, &Uniform::high);
@@ -34,10 +41,15 @@ SHARDWIRE_RECORD(Normal, &Normal::mean, &Normal::std);
 SHARDWIRE_RECORD(ByHash);
 SHARDWIRE_RECORD(ByModulo);
 SHARDWIRE_RECORD(ByRange, &ByRange::first, &ByRange::last);
+SHARDWIRE_RECORD(MinCount, &MinCount::count, &MinCount::sketch_bytes);
+SHARDWIRE_RECORD(LeastRecent, &LeastRecent::max_rows, &LeastRecent::max_bytes);
+SHARDWIRE_RECORD(LeastFrequent, &LeastFrequent::max_rows, &LeastFrequent::max_bytes);
+SHARDWIRE_RECORD(Idle, &Idle::steps, &Idle::seconds, &Idle::max_rows, &Idle::max_bytes);
 SHARDWIRE_RECORD(TableDefinition, &TableDefinition::name, &TableDefinition::dim,
                  &TableDefinition::optimizer, &TableDefinition::init, &TableDefinition::seed,
                  &TableDefinition::routing, &TableDefinition::max_rows_per_shard,
-                 &TableDefinition::storage, &TableDefinition::consistency);
+                 &TableDefinition::storage, &TableDefinition::consistency, &TableDefinition::dtype,
+                 &TableDefinition::state_dtype, &TableDefinition::admit, &TableDefinition::evict);
 SHARDWIRE_RECORD(NodeId, &NodeId::role, &NodeId::rank, &NodeId::shard);
 SHARDWIRE_RECORD(NodeJoined, &NodeJoined::node);
 SHARDWIRE_RECORD(NodeLeft, &NodeLeft::node, &NodeLeft::cause);
@@ -60,12 +72,17 @@ SHARDWIRE_RECORD(Statistics, &Statistics::calls, &Statistics::brokers, &Statisti
 template <class T>
 concept Record = std::tuple_size_v<decltype(record<T>)> != 0;
 
+template <class T>
+concept Optional = std::is_same_v<T, std::optional<typename T::value_type>>;
+
 template <class Enum>
 constexpr std::array<std::string_view, 0> names{};
 template <>
 constexpr auto names<Storage> = std::array{"memory", "files"};
 template <>
 constexpr auto names<Consistency> = std::array{"asynchronous", "synchronous"};
+template <>
+constexpr auto names<Dtype> = std::array{"float32", "bf16", "fp16"};
 template <>
 constexpr auto names<Pooling> = std::array{"sum", "mean"};
 template <>
@@ -92,6 +109,10 @@ nb::object export_value(const T& value) {
     return nb::str(names<T>.at(static_cast<std::size_t>(value)));
   } else if constexpr (std::is_integral_v<T>) {
     return nb::int_(value);
+  } else if constexpr (std::is_same_v<T, double>) {
+    return nb::float_(value);
+  } else if constexpr (Optional<T>) {
+    return value ? export_value(*value) : nb::none();
   } else if constexpr (std::is_same_v<T, std::chrono::nanoseconds>) {
     return nb::float_(std::chrono::duration<double>(value).count());
   } else if constexpr (requires { value.valueless_by_exception(); }) {
@@ -139,6 +160,12 @@ void import_value(nb::handle given, const char* field, T& value) {
         record<T>);
   } else if constexpr (std::is_enum_v<T>) {
     value = enum_from<T>(given);
+  } else if constexpr (Optional<T>) {
+    if (given.is_none()) return;
+    if constexpr (Record<typename T::value_type>)  // Check its class, as for a variant.
+      with_alternative(std::variant<typename T::value_type>(), given.type(), given,
+                       [](const auto&) {});
+    import_value(given, field, value.emplace());
   } else if constexpr (requires { value.valueless_by_exception(); }) {
     with_alternative(value, given.type(), given, [&](auto chosen) {
       import_value(given, field, chosen);

@@ -39,6 +39,9 @@ class Table(ReadableTable):
         facts = [repr(self.name), f"dim={self._dim}", f"optimizer={definition.optimizer}"]
         if definition.consistency == "synchronous":
             facts.append("synchronous")
+        if definition.dtype != "float32":
+            facts.append(definition.dtype)
+        facts += [str(policy) for policy in (definition.admit, definition.evict) if policy]
         if definition.storage == "files":
             facts.append("in files")
         if self._worker.namespace:

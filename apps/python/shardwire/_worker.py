@@ -18,10 +18,14 @@ from ._arrays import Bags, Rows, Wire
 from ._definitions import (
     ByHash,
     Consistency,
+    Dtype,
+    Eviction,
     Initializer,
+    MinCount,
     Optimizer,
     Routing,
     Sgd,
+    StateDtype,
     Storage,
     TableDefinition,
     Zeros,
@@ -138,20 +142,39 @@ class Worker(SavingWorker):
         max_rows_per_shard: int = 0,
         storage: Storage = "memory",
         consistency: Consistency = "asynchronous",
+        dtype: Dtype = "float32",
+        state_dtype: StateDtype = "float32",
+        admit: MinCount | None = None,
+        evict: Eviction | None = None,
         replace: bool = False,
         timeout: float | None = None,
     ) -> Table:
-        """Opens a table with `dim` float32 values per row, and creates it if it does not exist.
+        """Opens a table with `dim` values per row, and creates it if it does not exist.
 
         Raises "conflict" if the table exists with a different definition. A new row depends only on
         `init`, `seed`, the name and its key. A `max_rows_per_shard` of 0 sets no limit. Updates to
         a synchronous table take effect at the next `step`.
 
+        `dtype` and `state_dtype` say how the shards store rows and optimizer state. Calls give and
+        get float32 regardless. `admit` says when a key gets a row, and `evict` when it loses it.
+
         With `replace`, the table starts afresh, and any table that had its name is dropped. In a
         job with several workers, all of them must then make the call.
         """
         definition = TableDefinition(
-            name, dim, optimizer, init, seed, routing, max_rows_per_shard, storage, consistency
+            name,
+            dim,
+            optimizer,
+            init,
+            seed,
+            routing,
+            max_rows_per_shard,
+            storage,
+            consistency,
+            dtype,
+            state_dtype,
+            admit,
+            evict,
         )
         if not replace:
             return Table(self, self._core.table(definition, timeout))

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <shardwire/bags.hpp>
+#include <shardwire/row_counts.hpp>
 #include <shardwire/scan.hpp>
 #include <shardwire/status.hpp>
 
@@ -28,6 +29,8 @@ class SavedTable {
   std::uint64_t count() const;
   /// Whether the table has optimizer state, but was saved without it.
   bool lacks_optimizer_state() const;
+  /// As of the save. All are 0 unless the table has admission or eviction.
+  RowCounts row_counts() const;
 
   /// Fills `rows` in the order of `keys`. A key that has no row reads as zeros. `found`, if given,
   /// gets 1 for each key that has one, else 0.

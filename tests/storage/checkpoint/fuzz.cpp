@@ -14,13 +14,15 @@ using Files = std::vector<std::pair<Disk::Path, std::vector<std::byte>>>;
 constexpr std::size_t key_count = 12;
 constexpr std::size_t stream_header_bytes = 16;
 
-Files make_sound_files() {
+Files make_sound_files(const TableDefinition& definition) {
   SavedByHand by_hand;
-  RowTable table({.name = "t", .dim = 2, .optimizer = RowWiseAdagrad{}}, 3);
+  RowTable table(definition, 3);
   for (const Key first : {0, 4}) {
     std::vector<Key> keys(8);
     std::iota(keys.begin(), keys.end(), first);
     table.apply({Write::Kind::add, keys, std::vector(keys.size() * 2, 1.0F)}).value();
+    table.apply({Write::Kind::add, std::span(keys).first(5), std::vector(10, 1.0F)}).value();
+    table.evict(SIZE_MAX);
     table.apply({Write::Kind::erase, std::array<Key, 1>{first / 2}}).value();
     // Only the last save has a state, since an older one would leave a file that nothing reads.
     if (first != 0) by_hand.state = "the dense weights";
@@ -78,12 +80,26 @@ void load(Disk& disk, ShardRestore::Target taker) {
     RowTable table(definition, taker.partitions);
     restore.fill(table, {definition.name});
     restore.merge(table, {definition.name, false});
+    const std::array<Key, 2> keys{7, 11};
+    if (definition.dim == 2) table.apply({Write::Kind::add, keys, std::array<float, 4>{}}).value();
+    if (table.evictor() != nullptr) table.evictor()->pass_steps(3);
+    table.evict(SIZE_MAX);
     for (ScanPosition position = 0; position < table.partitioner().end();) table.scan(position);
   }
 }
 
 void read_changed(std::span<const std::uint8_t> input) {
-  static const Files sound = make_sound_files();
+  static const std::array all_sound{
+      make_sound_files({.name = "t", .dim = 2, .optimizer = RowWiseAdagrad{}}),
+      make_sound_files({.name = "t",
+                        .dim = 2,
+                        .optimizer = RowWiseAdam{},
+                        .dtype = Dtype::fp16,
+                        .state_dtype = Dtype::bf16,
+                        .admit = MinCount{2, 200},
+                        .evict = LeastFrequent{6}}),
+      make_sound_files({.name = "t", .dim = 2, .dtype = Dtype::bf16, .evict = Idle{.steps = 2}})};
+  const Files& sound = all_sound.at(input.empty() ? 0 : input.back() % all_sound.size());
   Files files = sound;
   const bool keeps_checksums = input.size() % 4 == 3;
   for (; input.size() >= 4; input = input.subspan(4)) {

@@ -9,6 +9,7 @@
 
 #include "storage/kernels/bag_kernels.hpp"
 #include "storage/kernels/element_kernels.hpp"
+#include "storage/kernels/init_kernels.hpp"
 #include "storage/kernels/reduction.hpp"
 #include "storage/table/row_table.hpp"
 
@@ -69,20 +70,27 @@ std::vector<float> rows_and_states_after_training(const TableDefinition& definit
   table.apply({Write::Kind::add, keys, varied_floats(floats, 0)}).value();
   for (std::uint32_t step = 1; step <= 3; ++step)
     table.apply({Write::Kind::update, keys, varied_floats(floats, step), {0.1F, step}}).value();
-  std::vector<float> all(floats + (keys.size() * table.state_width()));
-  table.copy_out(table.range_from(0, std::size_t{1} << 20U).rows, std::span(all).first(floats),
-                 std::span(all).subspan(floats));
-  return all;
+  ScanPosition position = 0;
+  const View<const float> all = table.scan(position, true).rows;
+  return {all.data(), all.data() + all.size()};
 }
 
 TEST(SameBits, FromOptimizers) {
   for (const Optimizer& optimizer :
        std::vector<Optimizer>{Sgd{}, Sgd{.momentum = 0.9F, .weight_decay = 0.1F}, Adagrad{},
-                              RowWiseAdagrad{}, Adam{}}) {
-    for (const std::size_t dim : widths_to_compare) {
-      const TableDefinition definition{.name = "t", .dim = dim, .optimizer = optimizer};
-      SCOPED_TRACE(to_string(definition));
-      expect_same_bits_everywhere([&] { return rows_and_states_after_training(definition); });
+                              RowWiseAdagrad{}, Adam{}, AdamW{}, RowWiseAdam{}, Ftrl{.l1 = 0.1F}}) {
+    for (const auto& [dtype, state_dtype] : {std::pair(Dtype::float32, Dtype::float32),
+                                             {Dtype::bf16, Dtype::bf16},
+                                             {Dtype::fp16, Dtype::float32}}) {
+      for (const std::size_t dim : widths_to_compare) {
+        const TableDefinition definition{.name = "t",
+                                         .dim = dim,
+                                         .optimizer = optimizer,
+                                         .dtype = dtype,
+                                         .state_dtype = state_dtype};
+        SCOPED_TRACE(to_string(definition));
+        expect_same_bits_everywhere([&] { return rows_and_states_after_training(definition); });
+      }
     }
   }
 }

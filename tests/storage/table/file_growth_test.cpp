@@ -26,7 +26,7 @@ void expect_files_to_follow_rows(std::size_t dim, std::uint32_t partitions) {
   TableDefinition definition{.name = "t", .dim = dim, .optimizer = Adam{}, .init = Uniform{}};
   RowTable in_memory(definition, partitions);
   definition.storage = Storage::files;
-  RowTable in_files(definition, partitions, scratch / "data");
+  RowTable in_files(definition, partitions, {scratch / "data"});
 
   const std::size_t bytes_per_row = 3 * dim * sizeof(float);  // With Adam's state.
   for (std::size_t count = 1; count * bytes_per_row < std::size_t{6} << 20U; count *= 2) {
@@ -55,7 +55,7 @@ TEST(FileGrowth, FollowsRowsThatAreSpreadOverManyPartitions) {
 TEST(FileGrowth, EndsWithEachPartitionOnPagesOfItsOwn) {
   constexpr std::size_t lanes = 7;
   constexpr RowId run = 16;
-  const RowStore unused(1, "");
+  const RowStore unused(1 * sizeof(float), nullptr);
   RowIds ids(lanes, run);
   std::set<RowId> taken;
   std::map<RowId, std::size_t> lane_by_run;

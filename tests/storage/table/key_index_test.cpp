@@ -42,7 +42,7 @@ TEST(KeyIndex, OnePartitionCanTakeAllKeys) {
 }
 
 TEST(BuddyAllocator, FreedNeighboursServeALargerBlock) {
-  BuddyAllocator memory;
+  BuddyAllocator memory(nullptr);
   std::vector<std::byte*> blocks(BuddyAllocator::max_block_bytes / 4096);
   for (std::byte*& block : blocks) block = memory.take(4096);
   std::ranges::shuffle(blocks, std::mt19937(blocks.size()));

@@ -38,6 +38,7 @@ def copy_table(table: Table, options: Options, memo: dict[int, Any]) -> Table:
         table.definition,
         optimizer=Sgd(lr=0) if is_custom else table.definition.optimizer,
         max_rows_per_shard=0,
+        evict=None,
         storage="memory",
         consistency="asynchronous",
     )

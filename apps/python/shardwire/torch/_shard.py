@@ -10,7 +10,17 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from .._definitions import Consistency, Initializer, Optimizer, Storage, Uniform
+from .._definitions import (
+    Consistency,
+    Dtype,
+    Eviction,
+    Initializer,
+    MinCount,
+    Optimizer,
+    StateDtype,
+    Storage,
+    Uniform,
+)
 from .._table import Table
 from .._worker import Worker
 from . import _norms, _steps, _torchrec
@@ -69,6 +79,10 @@ def shard(
     init: Initializer | None = None,
     consistency: Consistency | None = None,
     storage: Storage = "memory",
+    dtype: Dtype = "float32",
+    state_dtype: StateDtype = "float32",
+    admit: MinCount | None = None,
+    evict: Eviction | None = None,
     replace: bool = False,
     average: bool | None = None,
     folder: str | os.PathLike[str] | None = None,
@@ -84,7 +98,8 @@ def shard(
     Worker 0 imports the weights, but only into a table that this call creates; `replace` drops an
     existing one first. Weights on the meta device are never materialised: `init`, by default the
     module's usual distribution, makes each row when its id is first used. With several workers,
-    tables are synchronous by default. `configure` describes the last four options.
+    tables are synchronous by default. `configure` describes the last four options, and
+    `Worker.table` the others. They apply to each table, so each gets the whole limit of `evict`.
 
         model = sw.torch.shard(model, worker, optimizer=sw.Adagrad(lr=0.05))
     """
@@ -96,7 +111,18 @@ def shard(
         for part, (weight, usual_init) in _weights_of(module).items():
             name = prefix + (".".join(filter(None, (path, part))) or "embedding")
             sources.setdefault(id(weight), Source(name, weight, init or usual_init))
-    wanted = Wanted(optimizer, consistency, storage, replace)
+    wanted = Wanted(
+        optimizer,
+        storage,
+        replace,
+        {
+            "consistency": consistency,
+            "dtype": dtype,
+            "state_dtype": state_dtype,
+            "admit": admit,
+            "evict": evict,
+        },
+    )
     opened = dict(zip(sources, open_tables(worker, list(sources.values()), wanted), strict=True))
 
     replacements = {}

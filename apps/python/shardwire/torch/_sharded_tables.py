@@ -3,11 +3,12 @@
 import dataclasses
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
-from .._definitions import Consistency, Initializer, Normal, Optimizer, Storage
+from .._definitions import Initializer, Normal, Optimizer, Storage
 from .._error import Error
 from .._table import Table
 from .._worker import Worker
@@ -24,9 +25,9 @@ class Source:
 @dataclass
 class Wanted:
     optimizer: Optimizer
-    consistency: Consistency
     storage: Storage
     replace: bool
+    fields: dict[str, Any]  # The rest of the definition, which an existing table must have too.
 
 
 def open_tables(worker: Worker, sources: list[Source], wanted: Wanted) -> list[tuple[Table, bool]]:
@@ -65,7 +66,7 @@ def _create(worker: Worker, source: Source, wanted: Wanted) -> None:
         init=source.init or _init_like(source.weight),
         seed=torch.initial_seed(),
         storage=wanted.storage,
-        consistency=wanted.consistency,
+        **wanted.fields,
     )
     try:
         if not source.weight.is_meta:
@@ -90,7 +91,7 @@ def _open(worker: Worker, source: Source, wanted: Wanted) -> Table:
     table = worker.find_table(source.name)
     found = table.definition
     rule = dataclasses.replace(wanted.optimizer, lr=found.optimizer.lr)
-    changes = {"dim": source.weight.shape[1], "consistency": wanted.consistency}
+    changes = {"dim": source.weight.shape[1], **wanted.fields}
     try:
         worker.table(**{**vars(found), **changes, "optimizer": rule})
     except Error as error:

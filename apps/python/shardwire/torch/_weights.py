@@ -51,7 +51,7 @@ class TableWeights(torch.nn.Module):
     def _apply(
         self: Module, fn: Callable[[torch.Tensor], torch.Tensor], *_: Any, **__: Any
     ) -> Module:
-        """Called by `to`, `half` and the like. Rows stay float32, and results are converted."""
+        """Called by `to`, `half` and the like. Rows keep their dtype, and results are converted."""
         device = "cpu" if self.stand_in is None else self.stand_in.device
         converted = fn(torch.empty(0, dtype=self._dtype, device=device))
         self._dtype = converted.dtype

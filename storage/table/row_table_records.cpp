@@ -1,0 +1,116 @@
+// The part of `RowTable` that copies whole rows out and in: scans and records.
+#include <algorithm>
+
+#include "storage/table/row_table.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr std::size_t scanned_bytes = std::size_t{512} << 10U;
+// Bounds one `scan` call, because a table whose rows were erased still has a large index to walk.
+constexpr std::size_t max_scanned_ranges = 1024;
+
+}  // namespace
+
+RowBatch RowTable::scan(ScanPosition& position, bool with_state) {
+  const std::size_t dim = layout_.row.width;
+  const std::size_t state_width = with_state ? layout_.state.width : 0;
+  const std::size_t wanted =
+      (scanned_bytes / (sizeof(Key) + ((dim + state_width) * sizeof(float)))) + 1;
+  std::vector<Key> keys;
+  std::vector<RowId> ids;
+  for (std::size_t ranges = 0;
+       position < partitioner().end() && keys.size() < wanted && ranges < max_scanned_ranges;
+       ++ranges) {
+    const ScanRange range = index_.range_from(position, wanted);
+    keys.insert(keys.end(), range.keys.begin(), range.keys.end());
+    ids.insert(ids.end(), range.rows.begin(), range.rows.end());
+    position = range.next;
+  }
+  const View<float> values = allocate<float>(ids.size() * (dim + state_width));
+  const ScatteredRows rows = rows_at(ids);
+  const ScatteredRows states = with_state ? states_at(ids) : ScatteredRows();
+  const Pager::Visit visit(pager(), rows, states);
+  gather_rows(rows, {values.data(), nullptr, state_width});
+  if (!states.at.empty()) gather_rows(states, {values.data() + dim, nullptr, dim});
+  return {copy_of(std::as_bytes(std::span(keys))).as<const Key>(), values};
+}
+
+// Counts all values as floats, which is what a scan of the checkpoint turns them into.
+ScanRange RowTable::range_from(ScanPosition first, std::size_t bytes) const {
+  const std::size_t row_bytes =
+      sizeof(Key) + ((layout_.row.width + layout_.state.width) * sizeof(float));
+  return index_.range_from(first, std::max<std::size_t>(bytes / row_bytes, 1));
+}
+
+void RowTable::copy_out(std::span<const RowId> ids, std::span<std::byte> rows,
+                        std::span<std::byte> states, std::span<std::uint64_t> usage) {
+  const ScatteredRows rows_from = rows.empty() ? ScatteredRows() : rows_at(ids);
+  const ScatteredRows states_from = states.empty() ? ScatteredRows() : states_at(ids);
+  const Pager::Visit visit(pager(), rows_from, states_from);
+  copy_from_rows(rows_from, {rows.data()});
+  copy_from_rows(states_from, {states.data()});
+  for (std::size_t i = 0; i < usage.size(); ++i) usage[i] = evictor_->usage()[ids[i]];
+}
+
+void RowTable::restore(const RowRecords& records, bool are_new) {
+  erase(records.erased);
+  const std::span<const Key> keys = records.keys;
+  if (keys.empty()) return;
+  if (size_ == 0 && !records.usage.empty()) evictor_->usage().set_clock(records.usage_clock);
+  row_addresses_.reserve(keys.size());
+  state_addresses_.reserve(keys.size());
+  if (are_new) {
+    ids_.resize(keys.size());
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const std::size_t lane = lane_of(keys[i]);
+      ids_[i] = next_row(lane);
+      row_ids_.take(lane, rows_);
+    }
+    index_.insert(keys, ids_);
+    size_ += keys.size();
+  } else {
+    locate(keys, Create::nothing, {}).value();
+    insert_missing(keys, 0);
+  }
+
+  assign_stored(rows_at(ids_), records.layout.row, records.rows, records.indices);
+  if (!records.states.empty()) {
+    assign_stored(states_at(ids_), records.layout.state, records.states, records.indices);
+  } else if (!initial_state_.empty()) {
+    for (const RowId row : ids_) std::ranges::copy(initial_state_, states_[row]);
+  }
+  for (std::size_t i = 0; evictor_ && i < keys.size(); ++i) {
+    const RowUsage& usage = evictor_->usage();
+    const std::size_t index = records.indices.empty() ? i : records.indices[i];
+    evictor_->set(ids_[i], keys[i],
+                  records.usage.empty() ? usage.new_word()
+                                        : usage.adopt(records.usage[index], records.usage_clock));
+  }
+  for (RowListener* listener : listeners_) listener->on_written(keys, ids_);
+}
+
+void RowTable::assign_stored(ScatteredRows to, RowFormat format, std::span<const std::byte> from,
+                             std::span<const std::uint32_t> indices) {
+  BatchRows<const std::byte> stored{from.data()};
+  if (!indices.empty()) stored = {&from[indices[0] * format.bytes()], indices.data()};
+  if (format == to.format) return copy_to_rows(to, stored);
+  for (std::size_t i = 0; i < to.at.size(); ++i) {
+    from_stored(format, stored.row(i, format.bytes()), floats_.data());
+    bad_values_.clamped |= to_stored(to.format, floats_.data(), to.at[i]);
+  }
+}
+
+void RowTable::track_changes() {
+  stop_tracking_changes();
+  auto changes = std::make_unique<Changes>(partitioner());
+  add_listener(*changes);
+  changes_ = std::move(changes);
+}
+
+void RowTable::stop_tracking_changes() {
+  if (changes_) remove_listener(*changes_);
+  changes_ = nullptr;
+}
+
+}  // namespace shardwire
