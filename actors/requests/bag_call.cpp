@@ -126,7 +126,7 @@ void BagCall::pool_on_shards() {
       std::min(4 * chunk_rows, max_part_bytes / 8 / (dim_ * sizeof(float)));
   chunks_ =
       writes() ? split_bags(*plan_, SIZE_MAX, SIZE_MAX) : split_bags(*plan_, most_keys, chunk_rows);
-  const wire::Batch batch = make_batch(*table_, operation_, narrow_, plan_->unique_indices.size());
+  const wire::Batch batch = make_batch(*table_, operation_, narrow_, plan_->batch.keys.size());
   const std::size_t chunk_bytes = label.bytes / chunks_.size();
   for_each_interruptibly(chunks_.size(), chunk_bytes, [&](std::size_t i) {
     const BagChunk& chunk = chunks_[i];

@@ -135,7 +135,7 @@ void BatchCall::make_parts() {
                    !partially_overlaps(input_.values_, output_.values_),
                    operation_ == Batch::PUT || operation_ == Batch::PUT_WITH_STATE);
   BatchOutput output(layout(), output_.values_, lendable(output_.slots_.get()));
-  Batch batch = make_batch(*table_, operation_, narrow_, keys_.size());
+  Batch batch = make_batch(*table_, operation_, narrow_, plan_.keys.size());
   batch.set_report_found(!found_.empty());
 
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);

@@ -49,12 +49,27 @@ Status RowCall::check_operation(const OpenTable& table, Batch::Operation operati
   return {Code::invalid_argument, "the table is synchronous, so its rows change only at a step"};
 }
 
+void RowCall::warn_if_over_limit(OpenTable& table, std::size_t keys) const {
+  const std::uint64_t limit = row_limit_of(table.definition).value_or(UINT64_MAX);
+  if (keys <= limit || table.has_warned_of_batch_size.exchange(true)) return;
+  session_of(*this).log().warn(
+      "one call writes {} rows of table {:?}, which has room for {}, so it evicts rows of its own "
+      "batch. Raise the limit",
+      keys, table.definition.name, limit);
+}
+
 Batch RowCall::make_batch(OpenTable& table, Batch::Operation operation, bool narrow,
                           std::size_t keys) {
   Batch batch;
   batch.set_operation(operation);
   batch.set_routing_epoch(session_of(*this).roster().routing_epoch());
   batch.set_narrow(narrow);
+  if (operation == Batch::PULL && table.definition.evict) {  // For the steps that `Idle` counts.
+    batch.set_rank(session_of(*this).roster().rank());
+    batch.set_write_number(table.write_number);
+  }
+  if (kind() == Kind::write && operation != Batch::ERASE && table.definition.evict)
+    warn_if_over_limit(table, keys);
   // An empty update reaches no shard, so it must not advance the step count, which the shards save.
   if ((!optimizes(operation) && operation != Batch::ADD) || keys == 0) return batch;
   batch.set_rank(session_of(*this).roster().rank());

@@ -33,10 +33,13 @@ class RowCall : public Call {
   Status check_operation(const OpenTable& table, wire::Batch::Operation operation,
                          std::size_t keys) const;
   /// Builds the header that all chunks share. Assigns the step number of a non-empty update.
+  /// For a write, `keys` counts the distinct ones.
   wire::Batch make_batch(OpenTable& table, wire::Batch::Operation operation, bool narrow,
                          std::size_t keys);
 
  private:
+  void warn_if_over_limit(OpenTable& table, std::size_t keys) const;
+
   OpenTable* staged_in_ = nullptr;
 };
 

@@ -110,6 +110,7 @@ void Catalog::open(const Queued& queued) {
   if (found == tables_.end()) {
     const Table table = new_table(queued.name_space, definition);
     warn_if_renamed(queued.request.from.peer, table);
+    warn_of_uneven_shares(queued.request.from.peer, table);
     found = tables_.emplace(full_name(table), table).first;
     ask_shards(table.creation, creation_of(table), [this, table](const Status& status) {
       if (!status.ok()) start_drop(table.id);
@@ -136,10 +137,23 @@ void Catalog::warn_if_renamed(PeerId creator, const Table& created) const {
   }
 }
 
+void Catalog::warn_of_uneven_shares(PeerId creator, const Table& created) const {
+  const TableDefinition& table = created.definition;
+  if (!std::holds_alternative<ByRange>(table.routing)) return;
+  if (!table.admit && (created.shards == 1 || !row_limit_of(table))) return;
+  state_.warn(
+      creator,
+      fmt::format(
+          "table {:?} is routed by range, and equal parts of the range get equal shares of its "
+          "limit and its sketch. Unless its keys cover the range evenly, route it by hash",
+          table.name));
+}
+
 // The old table is dropped only once all shards have the new one, so a failure loses nothing.
 void Catalog::replace(const Queued& queued) {
   Table table =
       new_table(queued.name_space, from_wire(queued.request.frame.header.replace_table()).value());
+  warn_of_uneven_shares(queued.request.from.peer, table);
   table.was_opened = true;
   if (state_.members.shape().is_standing()) table.clients = {queued.request.from.peer};
   ask_shards(table.creation, creation_of(table), [this, table](const Status& created) {

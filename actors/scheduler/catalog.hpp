@@ -82,6 +82,7 @@ class Catalog {
   Table table_with_new_id(const std::string& name_space, const TableDefinition& definition);
   Table new_table(const std::string& name_space, const TableDefinition& definition);
   void warn_if_renamed(PeerId creator, const Table& created) const;
+  void warn_of_uneven_shares(PeerId creator, const Table& created) const;
   void warn_of_replacement(const Table& old, const Table& replacement) const;
   void answer_with(Table& table, const Request& request);
   /// Forgets a table, and tells the workers. The shards must still drop it.

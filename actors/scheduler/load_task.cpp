@@ -137,7 +137,8 @@ class LoadTask final : public JobTask {
   void replace_rows() {
     wire::Header request;
     request.mutable_commit_load();
-    ask(std::vector(shard_count(), request), [this](FanOut::Answers&) {
+    ask(std::vector(shard_count(), request), [this](FanOut::Answers& answers) {
+      warn_of_clamping(answers);
       state().context.log.info("loaded generation {} of {:?}", result_.generation(),
                                request_.folder());
       if (result_.skipped().empty())
@@ -216,6 +217,16 @@ class LoadTask final : public JobTask {
         fmt::format("these tables were saved without optimizer state, which starts afresh: "
                     "{}. If that is intended, load with `optimizer_state` off",
                     list_names(names)));
+  }
+
+  void warn_of_clamping(const FanOut::Answers& answers) const {
+    for (const FanOut::Answer& answer : answers) {
+      if (!answer.header.has_clamped()) continue;
+      return state().warn(caller(),
+                          fmt::format("the load has clamped values of table {:?} to 65504, "
+                                      "since fp16 cannot hold more",
+                                      answer.header.clamped()));
+    }
   }
 
   void warn_of_unusable_counts() const {

@@ -5,7 +5,24 @@
 
 namespace shardwire {
 
+namespace {
+
+/// A lower bound on the memory that a load's rows take on all shards together.
+std::uint64_t least_bytes_for(const wire::PrepareLoad& request, const TableDefinition& table,
+                              const std::string& saved_name) {
+  constexpr std::size_t least_index_bytes = 16;
+  const auto& all = request.generation().tables();
+  const auto saved = std::ranges::find(all, saved_name,
+                                       [](const auto& entry) { return entry.definition().name(); });
+  if (saved == all.end()) return 0;
+  return std::min(saved->rows(), row_limit_of(table).value_or(UINT64_MAX)) *
+         (least_index_bytes + (table.storage == Storage::memory ? layout_of(table).bytes() : 0));
+}
+
+}  // namespace
+
 void Loader::Loading::build(NewTable& table) try {
+  const MemoryLimit::Leeway leeway;
   std::unique_ptr<RowTable> rows = std::move(table.replaced);
   if (rows && merges) {
     table.shard.rows = std::move(rows);  // Even if the merge fails, the table keeps its own rows.
@@ -23,7 +40,9 @@ void Loader::Loading::build(NewTable& table) try {
   table.shard.rows = std::move(rows);
 } catch (const Error& error) {
   if (error.status().code() != Code::out_of_memory) throw;
-  throw Error(within(fmt::format("table {:?}", table.shard.definition.name), error.status()));
+  const char* fate = table.builds_early || merges ? "" : " has lost its old rows";
+  throw Error(
+      within(fmt::format("table {:?}{}", table.shard.definition.name, fate), error.status()));
 }
 
 void Loader::Loading::build_the_rest() {
@@ -73,6 +92,20 @@ Loader::NewTable Loader::plan(const wire::PrepareLoad::Table& wanted, bool merge
           builds_early};
 }
 
+// Refuses a load that cannot fit while the old rows are still there.
+void Loader::check_memory(const wire::PrepareLoad& request,
+                          const std::vector<NewTable>& tables) const {
+  std::uint64_t bytes = 0;
+  std::vector<std::string> names;
+  for (const NewTable& table : tables) {
+    bytes += least_bytes_for(request, table.shard.definition, table.source.name);
+    names.push_back(table.shard.definition.name);
+  }
+  const Status room = status_of_running(
+      [&] { state_.memory->check_capacity(bytes / request.shards() * *context_.settings.shards); });
+  within(fmt::format("table{} {}", names.size() == 1 ? "" : "s", list_names(names)), room).value();
+}
+
 void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request) {
   if (loading_) fail(Code::protocol_error, "an earlier load has not ended");
   if (request.shard() >= request.shards() || request.shards() > state_.partitions)
@@ -85,6 +118,7 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
     loading->tables.push_back(plan(wanted, request.merges()));
     sources.insert(wanted.saved_name());
   }
+  check_memory(request, loading->tables);
   const bool is_partial = std::cmp_less(sources.size(), request.generation().tables_size());
   loading->restore.emplace(
       *context_.platform.disk, Generation(request.folder(), request.generation()),
@@ -160,13 +194,24 @@ void Loader::commit(const ReturnAddress& from, Task then) {
     executor_.run([loading = loading_] { loading->build_the_rest(); },
                   [this, from, then = std::move(then)](const Status& status) {
                     conclude();
-                    endpoint_.reply(from, status);
+                    status.ok() ? endpoint_.reply(from, commit_reply())
+                                : endpoint_.reply(from, status);
                     then();
                   });
   } catch (...) {
     conclude();
     throw;
   }
+}
+
+Frame Loader::commit_reply() {
+  Frame reply;
+  for (const NewTable& table : loading_->tables) {
+    const auto loaded = state_.tables.find(table.id);
+    if (loaded != state_.tables.end() && loaded->second.rows && loaded->second.rows->take_clamped())
+      reply.header.set_clamped(table.shard.definition.name);
+  }
+  return reply;
 }
 
 // Rows that could not be built count as lost.

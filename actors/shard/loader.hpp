@@ -60,9 +60,11 @@ class Loader {
   enum class Stage : std::uint8_t { preparing, prepared, committing, done };
 
   NewTable plan(const wire::PrepareLoad::Table& wanted, bool merges) const;
+  void check_memory(const wire::PrepareLoad& request, const std::vector<NewTable>& tables) const;
   void verify(const ReturnAddress& from);
   void swap_in(NewTable& table);
   void conclude();
+  Frame commit_reply();
 
   const Context& context_;
   Endpoint& endpoint_;

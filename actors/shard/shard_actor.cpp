@@ -134,7 +134,7 @@ void ShardActor::serve_scheduler(const Request& request) {
       }
       break;
     case Body::kStep:
-      for (auto& [id, table] : state_.tables) upkeep_.set_time(table);
+      for (auto& [id, table] : state_.tables) evictions_.set_time(table);
       step_.emplace(from, header.step(), state_, disposal_);
       return continue_step();
     case Body::kMeasureStaged:
@@ -161,7 +161,7 @@ void ShardActor::serve_scheduler(const Request& request) {
     case Body::kCommitLoad:
       return loader_.commit(from, [this] {
         parked_.resume();
-        upkeep_.wake();
+        evictions_.wake();
       });
     case Body::kEndTask:
       saver_.end();
@@ -184,7 +184,7 @@ void ShardActor::create_table(const wire::TableEntry& entry) {
   // Allocate even for a lost table, so that a server which cannot hold it reports that at once.
   table.rows = state_.new_rows(table);
   if (entry.lost()) table.rows = nullptr;
-  if (table.definition.evict) upkeep_.wake();
+  if (table.definition.evict) evictions_.wake();
   state_.tables.try_emplace(entry.id(), std::move(table));
 }
 
@@ -253,8 +253,8 @@ void ShardActor::serve_worker(const Request& request) {
                                    header.batch().routing_epoch(), routing_epoch_));
   }
   Frame reply;
-  upkeep_.set_time(table);
-  if (header.has_count_rows()) table.evict(Upkeep::slice_visits);
+  evictions_.set_time(table);
+  if (header.has_count_rows()) table.evict(EvictionScheduler::slice_visits);
   const Status status = serve_rows(table, request, reply);
   const std::size_t keys = request.frame.parts[0].size() / sizeof(Key);
   const bool is_new_batch = header.has_batch() && !request.earlier_reply;
@@ -265,7 +265,7 @@ void ShardActor::serve_worker(const Request& request) {
   }
   status.ok() ? endpoint_.reply(request.from, std::move(reply)) : refuse(request, status);
   if (is_new_batch && header.batch().operation() != wire::Batch::PEEK)
-    upkeep_.after_request(table, keys);
+    evictions_.after_request(table, keys);
 }
 
 NodeMetrics ShardActor::metrics() {
@@ -296,7 +296,7 @@ void ShardActor::end(const Status& outcome) {
   saver_.quit();
   loader_.stop();
   next_slice_ = {};
-  upkeep_.stop();
+  evictions_.stop();
   endpoint_.close({Code::closed, "the shard has stopped"});
   status_->end(outcome);
   for (EnterBarrier& entry : std::exchange(entries_before_joining_, {})) on(entry);

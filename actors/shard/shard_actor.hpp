@@ -2,10 +2,10 @@
 
 #include "actors/runtime/node_status.hpp"
 #include "actors/service/service_actor.hpp"
+#include "actors/shard/eviction_scheduler.hpp"
 #include "actors/shard/loader.hpp"
 #include "actors/shard/saver.hpp"
 #include "actors/shard/sliced_step.hpp"
-#include "actors/shard/upkeep.hpp"
 #include "storage/memory/memory_reserve.hpp"
 
 namespace shardwire {
@@ -71,7 +71,7 @@ class ShardActor final : public Actor {
   Disposal disposal_{context()};
   std::optional<SlicedStep> step_;
   Alarm next_slice_;
-  Upkeep upkeep_{context(), state_};
+  EvictionScheduler evictions_{context(), state_};
   Saver saver_{context(), endpoint_, executor_, state_};
   Loader loader_{context(), endpoint_, executor_, state_};
   HostedServices services_;

@@ -1,6 +1,6 @@
 #include "actors/shard/sliced_step.hpp"
 
-#include "actors/shard/upkeep.hpp"
+#include "actors/shard/eviction_scheduler.hpp"
 #include "storage/schema/definition.hpp"
 
 namespace shardwire {
@@ -60,7 +60,7 @@ bool SlicedStep::apply_slice(std::size_t bytes) {
   // Only now are the gradients gone that kept their rows from being evicted.
   for (; tables_evicted_ < tables_.size(); ++tables_evicted_) {
     TableShard& table = *tables_[tables_evicted_];
-    if (table.rows && !table.evict(Upkeep::slice_visits)) return false;
+    if (table.rows && !table.evict(EvictionScheduler::slice_visits)) return false;
   }
   return true;
 }

@@ -30,6 +30,7 @@ struct OpenTable {
   /// Others trained the table before this worker joined, so it must ask the shards for `updates`.
   std::atomic<bool> must_catch_up = false;
   std::atomic<bool> has_warned_of_step_count = false;
+  std::atomic<bool> has_warned_of_batch_size = false;
 
   bool is_synchronous() const { return definition.consistency == Consistency::synchronous; }
 };

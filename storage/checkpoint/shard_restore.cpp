@@ -161,9 +161,17 @@ void ShardRestore::fill(RowTable& table, const SavedAs& source) {
     }
     evict_if_far_over_limit(table);
   });
+  restore_sketch(table, source);
+}
+
+// A merge leaves the table its own counts, in the partitions where it has any.
+void ShardRestore::restore_sketch(RowTable& table, const SavedAs& source) {
+  bool is_wanted = false;
   each_sketch_block(table.definition(), source, [&](const SketchBlock& block, auto slots) {
-    std::ranges::copy(slots,
-                      table.sketch()->make_slots(block.partition).subspan(block.first).begin());
+    if (block.first == 0) is_wanted = table.sketch()->slots(block.partition).empty();
+    if (is_wanted)
+      std::ranges::copy(slots,
+                        table.sketch()->make_slots(block.partition).subspan(block.first).begin());
   });
 }
 
@@ -180,6 +188,7 @@ void ShardRestore::merge(RowTable& table, const SavedAs& source) {
     });
     evict_if_far_over_limit(table);
   });
+  restore_sketch(table, source);
 }
 
 void ShardRestore::restore_some(RowTable& table, const Arrays& block, bool are_new,

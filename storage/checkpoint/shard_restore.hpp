@@ -61,6 +61,7 @@ class ShardRestore {
                                                      const SavedAs& source);
   void each_sketch_block(const TableDefinition& definition, const SavedAs& source,
                          const VisitSketch& visit);
+  void restore_sketch(RowTable& table, const SavedAs& source);
   void each_block(const TableDefinition& definition, const SavedAs& source, const Visit& visit);
   std::span<const Block> blocks_of(const Layer& layer, const std::string& table) const;
   /// Restores the block's rows that belong to this shard, and that `is_wanted` accepts.

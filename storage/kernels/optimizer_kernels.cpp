@@ -29,7 +29,7 @@ struct FloatRow {
 enum class Path : std::uint8_t { plain, fused_bf16, fused_fp16, general };
 
 /// Sets the row to `lanes(tag, offset, w, g)`, a vector at a time, and notes bad values. Checking
-/// the gradient here costs less than a pass of its own. `nans` is not 0 once it has had one.
+/// the gradient here costs less than a pass of its own. A bad gradient sets bits in `nans`.
 template <Path path>
 HWY_INLINE void change_row(const RowChanges& changes, std::size_t i, FloatRow row, auto& nans,
                            BadValues& bad, auto lanes) {
@@ -86,8 +86,8 @@ HWY_INLINE BadValues change_each(const RowChanges changes, float decay, auto rul
     if (path == Path::general && decay != 0) {
       float* const decayed = changes.scratch + width;
       each_vector(width, [&](auto d, std::size_t at) HWY_ATTR {
-        const auto pull = hn::Set(d, decay) * hn::LoadU(d, row.w + at);
-        hn::StoreU(hn::LoadU(d, row.gradient + at) + pull, d, decayed + at);
+        const auto penalty = hn::Set(d, decay) * hn::LoadU(d, row.w + at);
+        hn::StoreU(hn::LoadU(d, row.gradient + at) + penalty, d, decayed + at);
       });
       row.gradient = decayed;
     }

@@ -13,12 +13,17 @@ constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
 constexpr std::string_view ways_to_shrink =
     "give the table an eviction policy or 16-bit rows, keep it in files, or use more servers";
 
+thread_local bool has_leeway = false;
+
 /// What stays free for saves, links, staged gradients and the kernel.
 std::uint64_t margin_of(const FreeMemory& memory) {
-  return std::min((64 * mebibyte) + (memory.total / 64), memory.total / 4);
+  return std::min((64 * mebibyte) + (memory.total / 64), memory.total / 4) / (has_leeway ? 2 : 1);
 }
 
 }  // namespace
+
+MemoryLimit::Leeway::Leeway() { has_leeway = true; }
+MemoryLimit::Leeway::~Leeway() { has_leeway = false; }
 
 MemoryLimit::Claim& MemoryLimit::Claim::operator=(Claim&& other) noexcept {
   std::swap(limit_, other.limit_);
@@ -40,8 +45,20 @@ void MemoryLimit::Claim::grow(std::size_t bytes) {
   bytes_ += bytes;
 }
 
+void MemoryLimit::check_capacity(std::uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  std::uint64_t capacity = max_bytes_ == 0 ? UINT64_MAX : max_bytes_;
+  if (max_bytes_ == 0 && measure_) {
+    for (const FreeMemory& memory : measure_())
+      capacity = std::min(capacity, claimed_ + memory.free);
+  }
+  if (bytes <= capacity) return;
+  fail(Code::out_of_memory, "the rows need at least {} bytes, but it has room for {}; {}, {}",
+       bytes, capacity, max_bytes_ == 0 ? "add memory" : "raise --memory-limit", ways_to_shrink);
+}
+
 void MemoryLimit::check_room_for(std::size_t bytes) {
-  if (max_bytes_ != 0 && claimed_ + bytes > max_bytes_) {
+  if (max_bytes_ != 0 && claimed_ + bytes > max_bytes_ + (has_leeway ? max_bytes_ / 2 : 0)) {
     fail(Code::out_of_memory,
          "its tables have reached their memory limit of {} bytes; raise --memory-limit, {}",
          max_bytes_, ways_to_shrink);

@@ -32,10 +32,23 @@ class MemoryLimit {
     std::uint64_t bytes_ = 0;
   };
 
+  /// While it exists, its thread may claim half as much again as the limit, or half of the margin.
+  /// A load needs that, because the same rows can take more memory when they are loaded again.
+  class Leeway {
+   public:
+    Leeway();
+    Leeway(const Leeway&) = delete;
+    Leeway& operator=(const Leeway&) = delete;
+    ~Leeway();
+  };
+
   /// If `max_bytes` is 0, the tables may grow while `measure` finds enough memory free. That also
   /// counts what other processes use. With no `measure` either, there is no limit.
   MemoryLimit(std::uint64_t max_bytes, Measure measure)
       : max_bytes_(max_bytes), measure_(std::move(measure)) {}
+
+  /// Throws `out_of_memory` if so many bytes would not fit even with all claims given back.
+  void check_capacity(std::uint64_t bytes);
 
  private:
   void check_room_for(std::size_t bytes);

@@ -116,6 +116,10 @@ Status validate_eviction(const TableDefinition& definition) {
   constexpr double year_seconds = 365.0 * 24 * 60 * 60;
   const std::optional<std::uint64_t> limit = row_limit_of(definition);
   if (limit == 0) return {Code::invalid_argument, "max_bytes is too small for one row"};
+  if (limit && definition.max_rows_per_shard != 0)
+    return {
+        Code::invalid_argument,
+        "max_rows_per_shard would refuse the rows that evict makes room for; set only one limit"};
   const auto* idle = std::get_if<Idle>(&*definition.evict);
   if (idle == nullptr)
     return limit ? Status() : Status(Code::invalid_argument, "evict needs max_rows or max_bytes");

@@ -8,7 +8,8 @@
 
 namespace shardwire {
 
-/// Counts the appearances of keys that have no row, in bounded memory. Its layout is stored.
+/// Counts the appearances of keys that have no row, in bounded memory. Its layout is part of the
+/// checkpoint format.
 ///
 /// Each partition has its own buckets, so that the counts can move to another shard. A bucket has 8
 /// slots, each with 22 bits of a key's hash above a count of 10 bits. The key that appeared last is

@@ -36,7 +36,7 @@ void Evictor::extend_to(RowId row) {
 
 void Evictor::pass_steps(std::uint64_t steps) {
   usage_.pass(static_cast<std::uint32_t>(steps), 0);
-  if (max_idle_steps_ != UINT32_MAX) owe(static_cast<double>(steps) / max_idle_steps_);
+  if (max_idle_steps_ != UINT32_MAX) add_idle_checks(static_cast<double>(steps) / max_idle_steps_);
 }
 
 void Evictor::set_time(std::chrono::nanoseconds now) {
@@ -45,16 +45,16 @@ void Evictor::set_time(std::chrono::nanoseconds now) {
   const auto ticks =
       static_cast<std::uint32_t>(tick - std::exchange(last_tick_, tick).value_or(tick));
   usage_.pass(0, ticks);
-  if (max_idle_ticks_ != UINT32_MAX) owe(static_cast<double>(ticks) / max_idle_ticks_);
+  if (max_idle_ticks_ != UINT32_MAX) add_idle_checks(static_cast<double>(ticks) / max_idle_ticks_);
 }
 
 // The hand goes round four times for each idle limit, so a row is evicted a quarter late at most.
 // In a small table it goes round each time that the clock moves.
-void Evictor::owe(double share_of_idle_limit) {
+void Evictor::add_idle_checks(double share_of_idle_limit) {
   if (share_of_idle_limit == 0) return;
   const double more = std::max<double>(4 * share_of_idle_limit * last_row_, max_chosen);
-  owed_visits_ =
-      std::min<double>(owed_visits_ + more, 2.0 * last_row_);  // More rows may come first.
+  // Two rounds, since the table may grow before the hand gets to move.
+  owed_visits_ = std::min<double>(owed_visits_ + more, 2.0 * last_row_);
 }
 
 // Makes at most `visits` visits, and sets that to the number made.
@@ -131,6 +131,7 @@ std::size_t Evictor::find_below_threshold(std::uint64_t rows, std::size_t& budge
       return score_of(word) <= threshold;
     });
   });
+  visits_since_eviction_ += visits;
   visits_until_next_sample_ -= std::min(visits_until_next_sample_, visits);
   budget -= std::min(budget, visits);
   return count;
@@ -154,12 +155,13 @@ std::optional<std::span<const Key>> Evictor::choose(std::uint64_t rows, const Is
   } else if (rows < max_chosen) {
     count = choose_unpinned(find_lowest(budget), rows - limit_, is_pinned);
     if (count == 0) return std::nullopt;
-  } else if (pinned_visits_ > 3 * rows) {
-    pinned_visits_ = visits_until_next_sample_ = 0;
+  } else if (visits_since_eviction_ > 5 * std::uint64_t{last_row_}) {
+    visits_since_eviction_ = pinned_visits_ = visits_until_next_sample_ = 0;
     return std::nullopt;
   } else {
     count = choose_unpinned(find_below_threshold(rows, budget), rows - limit_, is_pinned);
   }
+  if (count != 0) visits_since_eviction_ = 0;
   if (rows - count <= limit_) {
     pinned_visits_ = 0;
     if (std::exchange(is_threshold_raised_, false)) visits_until_next_sample_ = 0;

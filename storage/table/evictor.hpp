@@ -11,10 +11,11 @@ namespace shardwire {
 
 /// Chooses the rows to evict from one shard's part of a table.
 ///
-/// Rows are kept in no order, since that would cost every lookup more cache misses. Instead a hand
-/// circles the usage words. It takes the rows that have been idle too long and, while the table is
-/// over its limit, those in the lowest eighth of the scores, as estimated from a sample. With fewer
-/// than 512 rows the sample is all of them, and the choice is exact.
+/// Rows are kept in no order, since that would cost every lookup more cache misses. Instead, as in
+/// the CLOCK algorithm, a hand circles the usage words. It takes the rows that have been idle too
+/// long and, while the table is over its limit, those in the lowest eighth of the scores, as
+/// estimated from a sample. With fewer than 512 rows the sample is all of them, and the choice is
+/// exact.
 class Evictor {
  public:
   using IsPinned = std::function<bool(Key)>;
@@ -32,7 +33,7 @@ class Evictor {
   /// Adds a row, or replaces its word.
   void set(RowId row, Key key, RowUsage::Word word) {
     key_of(row) = key;
-    usage_[row] = word;
+    usage_[row] = RowUsage::not_free(word);
   }
   void remove(RowId row) { usage_[row] = 0; }
 
@@ -50,13 +51,14 @@ class Evictor {
   }
 
   /// Moves the hand on, and subtracts the work from `budget`. Returns the keys that the caller must
-  /// erase before the next call, or nothing at all if only pinned rows are left to take.
+  /// erase before the next call, which may be none. Returns `nullopt` if only pinned rows are left
+  /// to take.
   std::optional<std::span<const Key>> choose(std::uint64_t rows, const IsPinned& is_pinned,
                                              std::size_t& budget);
 
  private:
   Key& key_of(RowId row) const { return *reinterpret_cast<Key*>(keys_[row]); }
-  void owe(double share_of_idle_limit);
+  void add_idle_checks(double share_of_idle_limit);
   std::size_t sweep(RowId& hand, std::size_t& visits, const auto& is_wanted);
   void take_sample(std::uint64_t stride, std::size_t& budget);
   void choose_threshold(std::uint64_t rows, std::size_t& budget);
@@ -82,6 +84,7 @@ class Evictor {
   RowUsage::Word threshold_ = 0;      // Not a score, since scores change with the clock.
   bool is_threshold_raised_ = false;  // Above an eighth, and so only for the present excess.
   std::uint64_t visits_until_next_sample_ = 0;
+  std::uint64_t visits_since_eviction_ = 0;
   std::uint64_t samples_taken_ = 0;
   std::uint64_t pinned_visits_ = 0;  // Since the table was last within its limit.
   std::vector<std::pair<std::uint64_t, RowId>> sample_;  // Scores and their rows.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <limits>
 #include <vector>
@@ -21,8 +22,8 @@ class RowIds {
   std::size_t lanes() const { return lanes_.size(); }
 
   /// The id that `take` will allocate, or 0 if the ids have run out.
-  RowId next(std::size_t lane) const {
-    const Lane& state = lanes_[lane];
+  RowId next(std::size_t lane) {
+    const Lane& state = source_for(lane);
     if (state.free != 0) return state.free;
     if (state.left != 0) return state.next;
     return unclaimed_ + run_ - 1 <= std::numeric_limits<RowId>::max()
@@ -31,9 +32,10 @@ class RowIds {
   }
 
   void take(std::size_t lane, const RowStore& rows) {
-    Lane& state = lanes_[lane];
+    Lane& state = source_for(lane);
     if (state.free != 0) {
       std::memcpy(&state.free, rows[state.free], sizeof(RowId));
+      --free_ids_;
       return;
     }
     if (state.left == 0) {
@@ -48,6 +50,7 @@ class RowIds {
   void give(std::size_t lane, RowId row, const RowStore& rows) {
     std::memcpy(rows[row], &lanes_[lane].free, sizeof(RowId));
     lanes_[lane].free = row;
+    ++free_ids_;
   }
 
  private:
@@ -57,7 +60,19 @@ class RowIds {
     RowId free = 0;  // The head of the free list. Each erased row holds the next row's id.
   };
 
+  /// Once many ids are free, a lane takes other lanes' ids. Otherwise the files would grow without
+  /// end as the keys in use move from one partition to the next.
+  Lane& source_for(std::size_t lane) {
+    if (lanes_[lane].free != 0 ||
+        free_ids_ <= std::max<std::uint64_t>(unclaimed_ / 8, lanes_.size()))
+      return lanes_[lane];
+    while (lanes_[lender_].free == 0) lender_ = (lender_ + 1) % lanes_.size();
+    return lanes_[lender_];
+  }
+
   std::vector<Lane> lanes_;
+  std::uint64_t free_ids_ = 0;
+  std::size_t lender_ = 0;
   RowId max_run_;
   RowId run_ = 1;
   std::uint64_t unclaimed_ = 1;  // A multiple of `run_`, so that runs start where pages do.

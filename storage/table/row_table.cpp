@@ -69,7 +69,7 @@ void RowTable::start_policies() {
   evictor_ = nullptr;  // Free the old one first.
   evictor_ = std::make_unique<Evictor>(definition_, host_.shards, host_.memory);
   evictor_->extend_to(last_row_);
-  kept_.reset(Evictor::max_chosen);
+  erased_.reserve(Evictor::max_chosen);
 }
 
 void RowTable::forget_rows() {
@@ -128,10 +128,12 @@ Status RowTable::apply(const Write& write, Read after) {
   bad_values_.not_finite = false;
   if (write.kind == Write::Kind::erase) return status_of_running([&] { erase(write.keys); });
   const bool appears = write.kind == Write::Kind::add || write.kind == Write::Kind::update;
-  const Create create = appears && sketch_ ? Create::admitted : Create::all;
+  Create create = appears && sketch_ ? Create::admitted : Create::all;
+  if (write.skips_missing_rows) create = Create::nothing;
   if (Status status = locate(write.keys, create, after.found); !status.ok()) return status;
-  const Write kept = refused_.empty() ? write : without_refused_keys(write);
-  const std::span<const RowId> ids = refused_.empty() ? ids_ : kept_.ids;
+  const bool has_all_rows = refused_.empty() && (!write.skips_missing_rows || missing_.empty());
+  const Write kept = has_all_rows ? write : without_missing_rows(write);
+  const std::span<const RowId> ids = has_all_rows ? ids_ : kept_.ids;
   if (evictor_) evictor_->usage().use(ids, appears);
 
   const ScatteredRows rows = rows_at(ids);
@@ -141,13 +143,13 @@ Status RowTable::apply(const Write& write, Read after) {
   const Pager::Visit visit(pager(), rows, states);
   Status status = change(kept, rows, states);
   if (status.ok() && !after.rows.empty())
-    gather_rows(refused_.empty() ? rows : rows_at(ids_), {after.rows.data(), after.slots});
+    gather_rows(has_all_rows ? rows : rows_at(ids_), {after.rows.data(), after.slots});
   for (RowListener* listener : listeners_) listener->on_written(kept.keys, ids);
   return status;
 }
 
-// A refused key has row 0, which must stay zero.
-Write RowTable::without_refused_keys(const Write& write) {
+// A key without a row has the id 0, whose row must stay zero.
+Write RowTable::without_missing_rows(const Write& write) {
   kept_.keys.resize(ids_.size());
   kept_.ids.resize(ids_.size());
   kept_slots_.resize(ids_.size());
@@ -205,7 +207,12 @@ Status RowTable::locate(std::span<const Key> keys, Create create,
   }
   missing_.pop_back();
   for (std::size_t i = 0; i < found.size(); ++i) found[i] = ids_[i] != 0 ? 1 : 0;
-  if (create != Create::nothing && !missing_.empty()) create_missing(keys, create);
+  if (missing_.empty()) return {};
+  if (create != Create::all) {
+    kept_.reset(keys.size());
+    kept_slots_.reserve(keys.size());
+  }
+  if (create != Create::nothing) create_missing(keys, create);
   return {};
 } catch (const std::bad_alloc&) {
   return failure(Code::out_of_memory, "out of memory at {} rows", size_);
@@ -215,8 +222,6 @@ Status RowTable::locate(std::span<const Key> keys, Create create,
 
 void RowTable::create_missing(std::span<const Key> keys, Create create) {
   if (create == Create::admitted) {
-    kept_.reset(keys.size());
-    kept_slots_.reserve(keys.size());
     refused_.resize(missing_.size());
     for (std::size_t i = 0; i < missing_.size(); ++i)
       refused_[i] = sketch_->probe(keys[missing_[i]]);
@@ -304,14 +309,15 @@ bool RowTable::evict(std::size_t budget, const Evictor::IsPinned& is_pinned) {
 
 // Allocates nothing for as many keys as an `Evictor` chooses at once.
 void RowTable::erase(std::span<const Key> keys) {
-  kept_.reset(keys.size());
+  erased_.clear();
+  erased_.reserve(keys.size());
   for (std::size_t i = 0; i < keys.size() + rows_fetched_ahead; ++i) {
     if (i < keys.size()) index_.prefetch(keys[i]);
     if (i >= rows_fetched_ahead && remove(keys[i - rows_fetched_ahead]))
-      kept_.keys.push_back(keys[i - rows_fetched_ahead]);
+      erased_.push_back(keys[i - rows_fetched_ahead]);
   }
-  if (kept_.keys.empty()) return;
-  for (RowListener* listener : listeners_) listener->on_erased(kept_.keys);
+  if (erased_.empty()) return;
+  for (RowListener* listener : listeners_) listener->on_erased(erased_);
   // Dropping the record of changes is safe: the next save then writes all rows.
   if (changes_ && changes_->erased_count() > std::max(size_, always_tracked_erasures))
     stop_tracking_changes();

@@ -28,6 +28,7 @@ struct Write {
   std::span<const float> values{};  ///< One row for each key, unless erasing.
   Step step{};  ///< For an add, only its number and rank matter. They vary the rounding.
   const std::uint32_t* slots = nullptr;  ///< Where in `values` each row is, as in `BatchRows`.
+  bool skips_missing_rows = false;       ///< Only for an add or an update.
 };
 
 /// Where a read stores its results.
@@ -76,7 +77,7 @@ class RowTable {
   bool take_clamped() { return std::exchange(bad_values_.clamped, false); }
   RowCounts take_counts() { return std::exchange(counts_, {}); }
 
-  /// Null without an eviction policy. Only `evict` erases its choices.
+  /// Null without an eviction policy.
   Evictor* evictor() { return evictor_.get(); }
   /// Evicts what is due, for about as long as it takes to visit `budget` usage words. Returns
   /// whether it has finished.
@@ -133,7 +134,7 @@ class RowTable {
   void erase(std::span<const Key> keys);
   bool remove(Key key);
 
-  Write without_refused_keys(const Write& write);
+  Write without_missing_rows(const Write& write);
   Status change(const Write& write, ScatteredRows rows, ScatteredRows states);
   void assign_stored(ScatteredRows to, RowFormat format, std::span<const std::byte> from,
                      std::span<const std::uint32_t> indices);
@@ -169,7 +170,8 @@ class RowTable {
   std::vector<std::uint32_t> missing_;  // Indices of the keys that have no row.
   std::vector<AdmissionSketch::Probe> refused_;
   KeysAndRows created_;
-  KeysAndRows kept_;  // Those that a write is not refused for, or that an erase has found.
+  KeysAndRows kept_;  // Those of a write's keys that have rows.
+  std::vector<Key> erased_;
   std::vector<std::uint32_t> kept_slots_;
   std::vector<std::byte*> row_addresses_;
   std::vector<std::byte*> state_addresses_;

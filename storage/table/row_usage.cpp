@@ -48,8 +48,9 @@ void RowUsage::use(std::span<const RowId> rows, bool have_appeared) {
     for (std::size_t i = 0; i < count; ++i) {
       if (i + rows_ahead < count) __builtin_prefetch(addresses[i + rows_ahead]);
       Word& word = *reinterpret_cast<Word*>(addresses[i]);
-      word = is_idle ? clock
-                     : clock | std::min(count_of(word, clock, halving_bit) + increment, count_mask);
+      word = not_free(
+          is_idle ? clock
+                  : clock | std::min(count_of(word, clock, halving_bit) + increment, count_mask));
     }
   }
 }

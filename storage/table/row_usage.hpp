@@ -9,11 +9,13 @@
 
 namespace shardwire {
 
-/// When each row was last used, and how often it has appeared, in one word. Words are stored.
+/// When each row was last used, and how often it has appeared, in one word. Words are part of the
+/// checkpoint format.
 ///
 /// Under `Idle`, a word has the step in its high 32 bits, and the time in the low ones. Otherwise
-/// it has 48 bits of a clock that counts the keys used on all shards, above a count of 16 bits. The
-/// clock has the form of a word. All fields but the count wrap around. A free row's word is 0.
+/// it has 48 bits of a clock that counts the keys used on all shards, above a count of 16 bits.
+/// `clock()` is the word of a row that is used now, with a count of 0. All fields but the count
+/// wrap around. Only a free row's word is 0.
 class RowUsage {
  public:
   using Word = std::uint64_t;
@@ -36,6 +38,9 @@ class RowUsage {
     return {&(*this)[first], std::min(count, words_.contiguous_from(first))};
   }
 
+  /// A word that has wrapped around to 0 would look free.
+  static Word not_free(Word word) { return std::max<Word>(word, 1); }
+
   Word clock() const { return clock_; }
   /// The word of a row that is created now.
   Word new_word() const { return clock_ + first_count_; }
@@ -43,7 +48,8 @@ class RowUsage {
   /// Advances the clock under `Idle`.
   void pass(std::uint32_t steps, std::uint32_t ticks);
 
-  /// Only while there are no rows. It keeps the times at which the counts are halved.
+  /// Call only while there are no rows. Taking over a saved clock makes the counts halve when they
+  /// would have.
   void set_clock(Word clock) { clock_ = is_idle_ ? clock : clock & ~count_mask; }
   /// Translates a word from another clock to ours, so that the row keeps its age.
   Word adopt(Word word, Word their_clock) const;

@@ -78,6 +78,7 @@ bool StagedUpdates::apply_slice(RowTable& table, std::size_t& bytes_left) {
       progress.next_rank = next->first + 1;
       progress.position = 0;
     } else {
+      progress.refusal.value();
       return true;
     }
   }
@@ -101,7 +102,16 @@ void StagedUpdates::finish_rows(RowTable& table, std::span<const Key> keys,
   }
   View<float> storage;
   sums = scaled_by(progress_->scale, sums, storage);
-  table.apply({Write::Kind::update, keys, sums, progress_->step}).value();
+  Write update{Write::Kind::update, keys, sums, progress_->step};
+  Status status = table.apply(update);
+  if (status.code() != Code::out_of_memory && status.code() != Code::limit_reached)
+    return status.value();
+  // The rows that exist still take the step.
+  if (progress_->refusal.ok())
+    progress_->refusal = {status.code(),
+                          status.message() + "; only keys without a row may have missed the step"};
+  update.skips_missing_rows = true;
+  table.apply(update).value();
 }
 
 StagedUpdates StagedUpdates::end_step() {

@@ -55,6 +55,7 @@ class StagedUpdates {
     std::unique_ptr<RowTable> own_sum{};  // Most steps sum into the lowest rank's table instead.
     std::uint32_t next_rank = 0;          // The ranks below it have been added to the sum.
     double squares = 0;
+    Status refusal{};  // Why some rows could not be created. It is thrown at the end.
     std::vector<std::uint32_t> taken_ranks{};
     ScanPosition position = 0;
     RowBatch batch{};

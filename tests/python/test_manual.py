@@ -23,7 +23,7 @@ def test_the_readme_runs(tmp_path):
     assert output.count("] 3 rows") == 2
 
 
-@pytest.mark.parametrize("page", ["python.md", "pytorch.md", "torchrec.md"])
+@pytest.mark.parametrize("page", ["memory.md", "python.md", "pytorch.md", "torchrec.md"])
 def test_a_guide_runs(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     output_of(script_from(ROOT / "docs" / page, tmp_path))

@@ -65,6 +65,7 @@ def test_a_definition_survives_a_checkpoint_of_format_2(worker, tmp_path, fields
         ({"admit": sw.MinCount(2, 100)}, "1024 partitions need at least 32768"),
         ({"evict": sw.MinCount()}, "not one of shardwire's LeastRecent"),
         ({"evict": sw.LeastRecent()}, "needs max_rows or max_bytes"),
+        ({"evict": sw.LeastRecent(9), "max_rows_per_shard": 3}, "set only one limit"),
         ({"evict": sw.LeastRecent(2)}, "each of the 3 shards needs at least one"),
         ({"evict": sw.LeastFrequent(max_bytes=10)}, "too small for one row"),
         ({"evict": sw.Idle(max_rows=10)}, "needs steps or seconds"),
@@ -116,6 +117,26 @@ def test_fp16_clamps_with_a_warning(worker, capfd):
     table.put([1], [[-1e5, 3]])
     assert table.pull([1]).tolist() == [[-65504, 3]]
     assert "values beyond 65504" in capfd.readouterr().err
+
+
+def test_a_load_that_clamps_warns(worker, tmp_path, capfd):
+    worker.table("wide", 1).put([1], [[1e6]])
+    worker.save(tmp_path)
+    worker.load(tmp_path, tables={worker.table("narrow", 1, dtype="fp16"): "wide"})
+    assert 'clamped values of table "narrow"' in capfd.readouterr().err
+
+
+def test_a_write_of_more_rows_than_the_limit_warns(worker, capfd):
+    table = worker.table("t", 1, evict=sw.LeastRecent(9))
+    table.update([1] * 10, np.ones((10, 1)))
+    assert capfd.readouterr().err == ""
+    table.update(range(10), np.ones((10, 1)))
+    assert "writes 10 rows" in capfd.readouterr().err
+
+
+def test_routing_by_range_warns_that_shares_may_lie_unused(worker, capfd):
+    worker.table("t", 2, routing=sw.ByRange(), evict=sw.LeastRecent(100))
+    assert "route it by hash" in capfd.readouterr().err
 
 
 def test_a_limit_in_bytes_counts_rows_state_and_overhead(worker):
@@ -196,6 +217,20 @@ def test_a_sharded_model_trains_in_bf16_like_its_twin(worker):
     assert_close(ours(*batch), plain(*batch), rtol=0.01, atol=0)
 
 
-def test_shard_warns_if_eviction_drops_imported_weights(worker):
-    with pytest.warns(UserWarning, match="kept only 9 of the 40 imported rows"):
-        sw.torch.shard(Model(), worker, optimizer=sw.Sgd(), evict=sw.LeastRecent(9))
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"evict": sw.LeastRecent(9)}, "kept only 9 of the 40 imported rows"),
+        ({"admit": sw.MinCount()}, "regardless of admit"),
+        ({"optimizer": sw.Ftrl()}, "Ftrl replaces"),
+    ],
+)
+def test_shard_warns_if_importing_the_weights_defeats_an_option(worker, fields, words):
+    with pytest.warns(UserWarning, match=words):
+        sw.torch.shard(Model(), worker, **{"optimizer": sw.Sgd(), **fields})
+
+
+def test_load_state_dict_warns_if_rows_are_evicted(worker):
+    table = worker.table("t", 2, evict=sw.LeastRecent(9))
+    with pytest.warns(UserWarning, match="kept only 9 of the 40"):
+        sw.torch.Embedding(table, parameter=True).load_state_dict({"weight": torch.ones(40, 2)})

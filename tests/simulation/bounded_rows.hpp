@@ -20,14 +20,14 @@ class BoundedRows {
                            .dim = 1,
                            .optimizer = sw::Sgd{.lr = 1},
                            .init = sw::Constant{50},
-                           .routing = sw::ByRange{},
+                           .routing = sw::ByModulo{},
                            .dtype = sw::Dtype::bf16,
                            .admit = sw::MinCount{2, 256},
                            .evict = sw::LeastRecent{room * shards}})
                    .value()) {}
 
   void change(std::uint64_t random) {
-    const std::array<sw::Key, 1> key{random % keys};
+    const std::array<sw::Key, 1> key{random % keys * spacing};
     const auto row = std::make_shared<std::array<float, 1>>(std::array{1.0F});
     const std::uint64_t kind = (random >> 8U) % 4;
     const sw::Rpc call = kind == 0   ? table_.pull(key, *row)
@@ -51,14 +51,17 @@ class BoundedRows {
   void check() const {
     std::array<float, keys> rows{};
     std::array<float, keys> expected{};
-    table_.pull(std::array<sw::Key, keys>{0, 1, 2}, rows, {.create = false}).wait().value();
-    for (const auto& [key, value] : rows_) expected.at(key) = value;
+    table_.pull(std::array<sw::Key, keys>{0, spacing, 2 * spacing}, rows, {.create = false})
+        .wait()
+        .value();
+    for (const auto& [key, value] : rows_) expected.at(key / spacing) = value;
     guarantee(rows == expected, "each appearance counts once, and the least recent row goes");
   }
 
  private:
   static constexpr std::size_t keys = 3;
   static constexpr std::size_t room = 2;
+  static constexpr sw::Key spacing = 8;  // The job's number of partitions.
 
   void use(sw::Key key, bool updates) {
     const auto found = std::ranges::find(rows_, key, &std::pair<sw::Key, float>::first);

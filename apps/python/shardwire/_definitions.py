@@ -73,7 +73,11 @@ class RowWiseAdam:
 
 @dataclass(frozen=True)
 class Ftrl:
-    """FTRL-Proximal (McMahan et al., 2013), with `lr` as its alpha. `l1` makes rows sparse."""
+    """FTRL-Proximal (McMahan et al., 2013), with `lr` as its alpha. `l1` makes rows sparse.
+
+    A row is computed from the optimizer state, so most of a value that was put is lost at the next
+    update.
+    """
 
     lr: float = 0.05
     beta: float = 1.0
@@ -153,7 +157,10 @@ class MinCount:
 
 @dataclass(frozen=True)
 class LeastRecent:
-    """Keeps the whole table within a limit, by evicting the rows that were used least recently."""
+    """Keeps the whole table within a limit, by evicting the rows that were used least recently.
+
+    Each shard gets an equal share of the limit, under every policy.
+    """
 
     max_rows: int = 0
     max_bytes: int = 0

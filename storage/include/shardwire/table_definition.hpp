@@ -79,9 +79,9 @@ struct RowWiseAdam {
   bool operator==(const RowWiseAdam&) const = default;
 };
 
-/// FTRL-Proximal (McMahan et al., 2013). A row's initial values count only in its first update.
-/// z += g - (sqrt(n + g * g) - sqrt(n)) / lr * w;  n += g * g;
-/// w = |z| <= l1 ? 0 : (sign(z) * l1 - z) / ((beta + sqrt(n)) / lr + l2)
+/// FTRL-Proximal (McMahan et al., 2013). Most of an initial or put value is lost at the next
+/// update. z += g - (sqrt(n + g * g) - sqrt(n)) / lr * w;  n += g * g; w = |z| <= l1 ? 0 : (sign(z)
+/// * l1 - z) / ((beta + sqrt(n)) / lr + l2)
 struct Ftrl {
   float lr = 0.05F;  ///< An update at a rate of 0 changes nothing.
   float beta = 1;

@@ -118,6 +118,41 @@ TEST(BoundedTables, IdleRowsGoWithoutAnyCall) {
   EXPECT_EQ(rows_among(table, first_keys(5000)), 10);
 }
 
+TEST(BoundedTables, ARowThatIsOnlyPulledIsNotIdleOnAShardThatGetsFewWrites) {
+  Job job({.servers = 2});
+  const Table table =
+      job.table({.name = "t", .dim = 1, .routing = ByModulo{}, .evict = Idle{.steps = 5}});
+  table.put(Keys{1}, Floats{7}).wait().value();
+  for (Key step = 0; step < 30; ++step) {
+    ASSERT_THAT(pull(table, {1}), testing::ElementsAre(7));
+    update_by_key(table, {step % 10 == 0 ? 3U : 2U});
+  }
+}
+
+TEST(BoundedTables, AMergeBringsCountsAndLeavesEveryRowEvictable) {
+  const Scratch scratch;
+  const TableDefinition definition{
+      .name = "t", .dim = 1, .admit = MinCount{1}, .evict = LeastRecent{100'000}};
+  Job before({});
+  const Table old = before.table(definition);
+  // One batch gets the age at which its word, on the other table's clock, is 0.
+  for (Key first = 0; first < 20 * 4096; first += 4096)
+    old.put(keys_from(first, 4096), Floats(4096)).wait().value();
+  pull(old, {0});
+  update_by_key(before.table({.name = "u", .dim = 1, .admit = MinCount{2}}), keys_from(0, 4096));
+  before.worker().save(scratch / "ckpt").wait().value();
+
+  Job job({});
+  const Table table = job.table({.name = "t", .dim = 1, .evict = LeastRecent{2000}});
+  const Table counted = job.table({.name = "u", .dim = 1, .admit = MinCount{2}});
+  pull(table, {1'000'000});
+  job.worker().load(scratch / "ckpt", {.merge = true}).value();
+  job.cluster.simulation().run_for(10ms);
+  EXPECT_EQ(table.count().value(), 2000);
+  update_by_key(counted, keys_from(4000, 200));
+  EXPECT_EQ(counted.count().value(), 96);
+}
+
 TEST(WriteClock, FollowsTheFastestWorkerAndIgnoresWhereNumbersStart) {
   WriteClock clock;
   EXPECT_EQ(clock.note(0, 1'000'000), 1);
@@ -328,8 +363,26 @@ TEST(MemoryLimit, RefusesNewRowsButServesSavesAndFrees) {
   EXPECT_EQ(pull(table, {7}).front(), -7);
 
   Job smaller({.settings = {.memory_limit = 2 << 20}});
+  const Table old = smaller.table(table.definition());
+  update_by_key(old, {9});
   EXPECT_TRUE(
       fails(smaller.worker().load(scratch / "ckpt"), Code::out_of_memory, "table \"items\""));
+  EXPECT_EQ(pull(old, {9}).front(), -9);
+}
+
+TEST(MemoryLimit, AFullServerLoadsWhatItSavedAndStepsTheRowsThatItHas) {
+  const Scratch scratch;
+  Job job({.settings = {.memory_limit = 6 << 20}});
+  const Table table = job.table(
+      {.name = "t", .dim = 1, .optimizer = Sgd{.lr = 1}, .consistency = Consistency::synchronous});
+  Key next = 0;
+  while (table.put(keys_from(next, 1000), Floats(1000)).wait().ok()) next += 1000;
+  job.worker().save(scratch / "ckpt").wait().value();
+  table.update(keys_from(next - 1000, 100'000), Floats(100'000, 1)).wait().value();
+  EXPECT_TRUE(fails(job.worker().step().wait(), Code::out_of_memory, "only keys without a row"));
+  EXPECT_THAT(pull(table, keys_from(next - 1000, 1000)), testing::Each(-1));
+  job.worker().load(scratch / "ckpt").value();
+  EXPECT_EQ(table.count().value(), next);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // How much disk a table in files takes.
+#include <deque>
 #include <numeric>
 
 #include "storage/table/row_table.hpp"
@@ -50,6 +51,20 @@ TEST(FileGrowth, FollowsTheRowsOfOnePartition) {
 
 TEST(FileGrowth, FollowsRowsThatAreSpreadOverManyPartitions) {
   for (const std::size_t dim : {8, 37, 5000}) expect_files_to_follow_rows(dim, 1024);
+}
+
+TEST(FileGrowth, StopsThoughTheKeysInUseMoveThroughThePartitions) {
+  RowStore rows(sizeof(RowId), nullptr);
+  RowIds ids(100, 16);
+  std::deque<RowId> live;
+  for (std::size_t key = 0; key < 100'000; ++key) {
+    rows.extend_to(live.emplace_back(ids.next(key / 1000)));
+    ids.take(key / 1000, rows);
+    ASSERT_LT(live.back(), 2000);
+    if (key < 1000) continue;
+    ids.give((key / 1000) - 1, live.front(), rows);
+    live.pop_front();
+  }
 }
 
 TEST(FileGrowth, EndsWithEachPartitionOnPagesOfItsOwn) {

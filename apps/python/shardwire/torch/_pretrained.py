@@ -50,10 +50,14 @@ def import_rows(table: Table, embeddings: torch.Tensor, overwrite: bool | None) 
         )
     for keys, rows in _batches(embeddings):
         table.put(keys, rows)
-    if table.definition.evict and (kept := table.count()) < len(embeddings):
+    warn_if_evicted(table, len(embeddings))
+
+
+def warn_if_evicted(table: Table, given: int) -> None:
+    if table.definition.evict and (kept := table.count()) < given:
         warnings.warn(
-            f"table {name!r} has kept only {kept} of the {len(embeddings)} imported rows, because "
-            f"of {table.definition.evict}. If the weights are untrained, make them on the meta "
+            f"table {table.name!r} has kept only {kept} of the {given} imported rows, because of "
+            f"{table.definition.evict}. If the weights are untrained, make them on the meta "
             "device. Otherwise raise the limit",
-            stacklevel=3,
+            stacklevel=4,
         )

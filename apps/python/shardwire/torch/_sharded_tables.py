@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._definitions import Initializer, Normal, Optimizer, Storage
+from .._definitions import Ftrl, Initializer, Normal, Optimizer, Storage
 from .._error import Error
 from .._table import Table
 from .._worker import Worker
@@ -70,10 +70,25 @@ def _create(worker: Worker, source: Source, wanted: Wanted) -> None:
     )
     try:
         if not source.weight.is_meta:
+            _warn_of_pointless_import(table)
             import_rows(table, source.weight.detach(), overwrite=True)
     except BaseException:
         table.drop()  # A later call would take a half-imported table for a trained one.
         raise
+
+
+def _warn_of_pointless_import(table: Table) -> None:
+    if table.definition.admit:
+        consequence = "every id below num_embeddings has a row at once, regardless of admit"
+    elif isinstance(table.definition.optimizer, Ftrl):
+        consequence = "Ftrl replaces most of a row's imported value at its first update"
+    else:
+        return
+    warnings.warn(
+        f"shard imports the weights into table {table.name!r}, but then {consequence}. If they "
+        "are untrained, make them on the meta device",
+        stacklevel=5,
+    )
 
 
 def _warn_of_kept_rows(sources: list[Source]) -> None:

@@ -23,6 +23,7 @@ from .. import _arrays
 from .._error import Error
 from .._table import Table
 from . import _snapshots
+from ._pretrained import warn_if_evicted
 
 if TYPE_CHECKING:
     from ._stand_in import StandIn
@@ -104,6 +105,7 @@ def _replace_rows(table: Table, keys: _arrays.Array, rows: torch.Tensor) -> None
     if table.count() != len(keys):
         present = np.concatenate([np.empty(0, np.int64), *(batch[0] for batch in table.scan())])
         table.erase(np.setdiff1d(present, keys))
+        warn_if_evicted(table, len(keys))
 
 
 def _load(stand_in: StandIn, reference: dict[str, str]) -> None:

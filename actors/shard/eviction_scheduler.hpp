@@ -7,12 +7,12 @@ namespace shardwire {
 
 /// Runs a shard's evictions in slices, once the requests that have arrived are served. So the calls
 /// that add rows seldom wait for them.
-class Upkeep {
+class EvictionScheduler {
  public:
   /// The budget of one slice, which takes about half a millisecond.
   static constexpr std::size_t slice_visits = 262'144;
 
-  Upkeep(const Context& context, ShardState& state) : context_(context), state_(state) {}
+  EvictionScheduler(const Context& context, ShardState& state) : context_(context), state_(state) {}
 
   /// Call before a table's rows are used, so that they get the right time.
   void set_time(TableShard& table) const;

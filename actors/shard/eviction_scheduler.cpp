@@ -1,4 +1,4 @@
-#include "actors/shard/upkeep.hpp"
+#include "actors/shard/eviction_scheduler.hpp"
 
 namespace shardwire {
 namespace {
@@ -12,12 +12,12 @@ bool evicts_by_time(const TableDefinition& definition) {
 
 }  // namespace
 
-void Upkeep::set_time(TableShard& table) const {
+void EvictionScheduler::set_time(TableShard& table) const {
   if (!table.rows || table.rows->evictor() == nullptr) return;
   table.rows->evictor()->set_time(context_.loop.now().time_since_epoch());
 }
 
-void Upkeep::after_request(TableShard& table, std::size_t keys) try {
+void EvictionScheduler::after_request(TableShard& table, std::size_t keys) try {
   const Evictor* const evictor = table.rows->evictor();
   if (evictor == nullptr || !evictor->has_work(table.rows->size())) return;
   if (!evictor->is_urgent(table.rows->size()) || !table.evict(slice_visits + (128 * keys))) wake();
@@ -26,13 +26,13 @@ void Upkeep::after_request(TableShard& table, std::size_t keys) try {
 }
 
 // An alarm, unlike a message, lets the loop poll its links between slices.
-void Upkeep::wake() {
+void EvictionScheduler::wake() {
   needs_another_round_ = true;
   if (!is_awake_) alarm_ = context_.at(context_.loop.now(), [this] { run_slice(); });
   is_awake_ = true;
 }
 
-void Upkeep::run_slice() {
+void EvictionScheduler::run_slice() {
   is_awake_ = false;
   if (next_table_ == 0) needs_another_round_ = false;
   for (auto it = state_.tables.lower_bound(next_table_); it != state_.tables.end(); ++it) {
