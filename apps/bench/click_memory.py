@@ -17,7 +17,7 @@ RATE, DIM, BATCH, SAMPLES = 0.05, 32, 2048, 2_048_000
 SCORED = SAMPLES // 4  # The AUC is of the last samples, each scored before it is learned.
 ALL_IDS = 2**32  # With so many rows for each feature, no two ids share one.
 OVERHEAD = 32  # About the bytes that the index takes for a row.
-BF16 = {"dtype": "bf16", "state_dtype": "bf16"}
+BF16: dict[str, Any] = {"dtype": "bf16", "state_dtype": "bf16"}
 
 
 def run(batches: list[clicks.Batch], series: str, rows: int = ALL_IDS, **fields: Any) -> None:
