@@ -22,8 +22,7 @@ BatchPlan plan_keys(const Table& table, std::span<const std::span<const Key>> li
     fail(Code::invalid_argument, "{} keys are more than the {} that a call may have", count,
          max_batch_keys);
   unique_indices = allocate<std::uint32_t>(count);
-  const wire::Roster& roster = Training::session_of(table)->roster();
-  return plan_unique(lists, table.definition().routing, roster.partitions(), roster.shards_size(),
+  return plan_unique(lists, table.definition().routing, Training::session_of(table)->shards(),
                      unique_indices.span());
 }
 

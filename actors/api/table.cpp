@@ -32,12 +32,13 @@ class ScanCall final : public ControlCall {
  public:
   using ControlCall::ControlCall;
 
-  void ask_shard(std::size_t shard, const OpenTable& table, std::uint64_t position,
-                 bool with_state) {
+  void ask_for_rows(const Shards& shards, std::size_t shard, const OpenTable& table,
+                    std::uint64_t position, bool with_state) {
     dim_ = table.definition.dim + (with_state ? optimizer_state_width(table.definition) : 0);
-    wire::Header& request = add_part(shard).frame.header;
+    wire::Header request;
     request.set_stream(table.id);
     with_state ? request.set_scan_with_state_from(position) : request.set_scan_from(position);
+    ask_shard(request, shards, static_cast<std::uint32_t>(shard));
   }
 
   Status absorb(std::size_t part, Frame& reply) override {
@@ -137,7 +138,7 @@ Rpc Table::clear(CallOptions options) const {
   wire::Header request;
   request.set_stream(table_->id);
   request.mutable_clear_rows();
-  call->ask_shards(request, session_->roster().shards_size());
+  call->ask_shards(request, session_->shards());
   return session_->submit(call);
 }
 
@@ -147,7 +148,7 @@ detail::Started<std::uint64_t> detail::Starts::count(const Table& table, CallOpt
   wire::Header request;
   request.set_stream(table.table_->id);
   request.mutable_count_rows();
-  call->ask_shards(request, table.session_->roster().shards_size());
+  call->ask_shards(request, table.session_->shards());
   return {table.session_->submit_blocking(call), [call] {
             std::uint64_t rows = 0;
             for (const wire::Header& reply : call->replies()) rows += reply.row_count();
@@ -168,14 +169,16 @@ Result<RowBatch> Table::scan_with_state(Cursor& cursor, CallOptions options) con
 }
 
 Result<RowBatch> Table::next_batch(Cursor& cursor, bool with_state, CallOptions options) const {
-  const std::size_t shards = session_->roster().shards_size();
+  if (!cursor.shards_) cursor.shards_ = session_->shards();
+  const auto directory = std::static_pointer_cast<const ShardDirectory>(cursor.shards_);
+  const std::size_t shards = directory->map.shards();
   if (cursor.done_ || cursor.shard_ >= shards) {
     cursor.done_ = true;
     return RowBatch();
   }
   const auto call =
       table_call<ScanCall>(session_, Call::Kind::read, "scan", *table_, priority_, options);
-  call->ask_shard(cursor.shard_, *table_, cursor.position_, with_state);
+  call->ask_for_rows(directory, cursor.shard_, *table_, cursor.position_, with_state);
   if (Status status = session_->run(call); !status.ok()) return status;
   cursor.position_ = call->replies().front().scan_next();
   cursor.done_ = cursor.position_ == 0 && ++cursor.shard_ == shards;

@@ -13,7 +13,7 @@ std::vector<wire::Header> ask_shards(const Table& table, Call::Kind kind, std::s
       session, kind, fmt::format("{} table {:?}", verb, table.definition().name), CallOptions());
   call->is_synchronous = true;
   request.set_stream(Training::id_of(table));
-  call->ask_shards(request, session->shard_count());
+  call->ask_shards(request, session->shards());
   session->run(call).value();
   return call->replies();
 }

@@ -30,7 +30,7 @@ Status catch_up(const std::shared_ptr<Session>& session, OpenTable& table, std::
   wire::Header request;
   request.set_stream(table.id);
   request.mutable_ping();
-  call->ask_shards(request, session->roster().shards_size());
+  call->ask_shards(request, session->shards());
   if (Status status = session->run(call); !status.ok()) return status;
   std::uint64_t furthest = table.updates;
   for (const wire::Header& reply : call->replies())

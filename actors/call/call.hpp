@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "actors/call/call_owner.hpp"
+#include "actors/call/shard_directory.hpp"
 #include "storage/memory/recycler.hpp"
 #include "transport/delivery/endpoint.hpp"
 
@@ -78,6 +79,7 @@ class Call : public std::enable_shared_from_this<Call> {
   std::uint8_t priority = 0;
   bool is_synchronous = false;  ///< It uses a synchronous table, and so waits for earlier steps.
   bool is_mixed = false;        ///< It uses an asynchronous table as well.
+  Shards scope_shards;          ///< What the `wire::Scope`s of its requests refer to.
 
   /// Takes room in the budget of in-flight bytes until the call ends. Blocks until there is room.
   Status reserve(std::size_t bytes);

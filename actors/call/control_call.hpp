@@ -15,8 +15,17 @@ class ControlCall : public Call {
     add_part(Part::scheduler).frame.header = scheduler_request_ = request;
   }
 
-  void ask_shards(const wire::Header& request, std::size_t shards) {
-    for (std::size_t shard = 0; shard < shards; ++shard) add_part(shard).frame.header = request;
+  /// The request is about the partitions that this shard has in `shards`, even if they move.
+  void ask_shard(const wire::Header& request, const Shards& shards, std::uint32_t shard) {
+    scope_shards = shards;
+    wire::Scope& scope = *(add_part(shard).frame.header = request).mutable_scope();
+    scope.set_routing_epoch(shards->epoch);
+    scope.set_shard(shard);
+  }
+
+  void ask_shards(const wire::Header& request, const Shards& shards) {
+    for (std::uint32_t shard = 0; shard < shards->map.shards(); ++shard)
+      ask_shard(request, shards, shard);
   }
 
   /// Valid once the call has succeeded. In no particular order.

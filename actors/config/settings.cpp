@@ -78,6 +78,8 @@ constexpr std::array declarations{
                 0, 0x1p50},
     Declaration{"rank", &Settings::rank, "", "The rank to ask for, if not the lowest free one", 0,
                 max_workers - 1},
+    Declaration{"add", &Settings::add, "false",
+                "Join a job that has all its servers, and take a share of its rows"},
     Declaration{
         "namespace", &Settings::name_space, "",
         "Keeps a worker's tables, barriers and saves apart from other clients' of a cluster", 0,

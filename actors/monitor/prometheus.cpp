@@ -120,6 +120,11 @@ void add_node(Page& page, const NodeMetrics& node) {
   }
   add_calls(page, node_labels, node);
   add_shard_state(page, node_labels, node);
+  if (node.has_shard()) {
+    page.add("partitions", "Partitions that a shard owns.", node_labels, node.partitions());
+    page.add("draining", "Whether a shard's server is being drained.", node_labels,
+             node.is_draining() ? 1 : 0);
+  }
   if (node.shard() != 0) return;
   page.add("retries_total", "Requests sent again over a new link.", name, node.retries());
   page.add("links_down_total", "Links that have broken or were closed by the peer.", name,
@@ -138,6 +143,10 @@ std::string to_prometheus_text(const MetricsSnapshot& snapshot) {
            snapshot.troubles().empty() ? 1 : 0);
   page.add("barrier_wait_seconds", "Age of the oldest open barrier.", "",
            snapshot.barriers().empty() ? 0 : in_seconds(snapshot.barriers(0).waited_ns()));
+  page.add("routing_epoch", "Rises with each move of rows.", "", snapshot.routing_epoch());
+  page.add("partitions_to_move", "Partitions that have yet to change owners.", "",
+           snapshot.partitions_to_move());
+  page.add("moved_rows_total", "Rows that have changed owners.", "", snapshot.moved_rows());
   for (const NodeMetrics& node : snapshot.nodes()) add_node(page, node);
   return page.text();
 }

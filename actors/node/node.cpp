@@ -84,6 +84,17 @@ Code await_end(const Node& node, Time deadline) {
   return Code::ok;
 }
 
+ServerIdentity identity_of(const Node& node) {
+  const Node::State& state = Node::State::of(node);
+  if (state.role != Role::server) fail(Code::invalid_argument, "this node is not a server");
+  if (node.ended()) fail(Code::closed, "the server has stopped");
+  if (std::ranges::any_of(state.actors, &Loop::is_current, &NodeActor::loop))
+    fail(Code::would_deadlock, "a handler must not block");
+  const int rank = state.actors.front().status->rank;
+  if (rank < 0) fail(Code::busy, "the server has not joined its job yet");
+  return {state.runtime.platform(), state.runtime.settings(), rank};
+}
+
 Status Node::wait() const {
   if (await_end(*this, never) == Code::cancelled) return interrupted();
   for (const NodeActor& actor : state_->actors) {

@@ -22,6 +22,15 @@ void log_descriptor_shortages(Loop& loop, const Log& log);
 /// Waits until the node has ended. Returns what `wait_until` does.
 Code await_end(const Node& node, Time deadline);
 
+/// What it takes to speak to a server's scheduler on its behalf.
+struct ServerIdentity {
+  Platform platform;
+  Settings settings;
+  int rank;
+};
+/// Fails unless the node is a server that has joined its job, and still runs.
+ServerIdentity identity_of(const Node& node);
+
 /// Starts a job for one worker, whose links stay inside the runtime. Its scheduler and its first
 /// shard run on the worker's loop. Returns the scheduler's address.
 Address embed_job(Runtime& runtime, Loop& worker_loop);

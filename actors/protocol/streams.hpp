@@ -26,6 +26,8 @@ inline constexpr std::uint64_t event_stream = 6;
 inline constexpr std::uint64_t state_stream = 8;
 /// A table's id is its stream.
 inline constexpr std::uint64_t first_table_stream = 16;
+/// A move's stream is this bit plus the move's id.
+inline constexpr std::uint64_t first_move_stream = std::uint64_t{1} << 61U;
 /// A service's stream is this bit plus 62 bits of the hash of its name.
 inline constexpr std::uint64_t first_service_stream = std::uint64_t{1} << 62U;
 

@@ -59,13 +59,12 @@ Status BagCall::check() {
 }
 
 void BagCall::make_parts() {
-  const wire::Roster& roster = session_of(*this).roster();
+  const Shards shards = session_of(*this).shards();
   // As in a plain pull, a local shard reads a row twice faster than we can deduplicate the keys.
   const bool verbatim =
-      session_of(*this).has_one_local_shard() && !writes() && !is_synchronous && !narrow_;
-  plan_.emplace(bags_, verbatim ? plan_verbatim(bags_.keys)
-                                : plan_batch(bags_.keys, table_->definition.routing,
-                                             roster.partitions(), roster.shards_size()));
+      session_of(*this).is_one_local_shard(*shards) && !writes() && !is_synchronous && !narrow_;
+  plan_.emplace(bags_, verbatim ? plan_verbatim(bags_.keys, shards)
+                                : plan_batch(bags_.keys, table_->definition.routing, shards));
   shards_should_pool() ? pool_on_shards() : pool_locally();
 }
 
@@ -126,7 +125,7 @@ void BagCall::pool_on_shards() {
       std::min(4 * chunk_rows, max_part_bytes / 8 / (dim_ * sizeof(float)));
   chunks_ =
       writes() ? split_bags(*plan_, SIZE_MAX, SIZE_MAX) : split_bags(*plan_, most_keys, chunk_rows);
-  const wire::Batch batch = make_batch(*table_, operation_, narrow_, plan_->batch.keys.size());
+  const wire::Batch batch = make_batch(*table_, operation_, narrow_, plan_->batch);
   const std::size_t chunk_bytes = label.bytes / chunks_.size();
   for_each_interruptibly(chunks_.size(), chunk_bytes, [&](std::size_t i) {
     const BagChunk& chunk = chunks_[i];

@@ -120,13 +120,12 @@ View<float> BatchCall::lendable(const SlotsMemory* slots) const {
 }
 
 BatchPlan BatchCall::make_plan() const {
-  const wire::Roster& roster = session_of(*this).roster();
+  Shards shards = session_of(*this).shards();
   // A local shard fills a repeated slot faster than we can deduplicate the keys.
   const bool verbatim =
-      session_of(*this).has_one_local_shard() && kind() == Kind::read && found_.empty();
-  return verbatim ? plan_verbatim(keys_)
-                  : plan_batch(keys_, table_->definition.routing, roster.partitions(),
-                               roster.shards_size());
+      session_of(*this).is_one_local_shard(*shards) && kind() == Kind::read && found_.empty();
+  return verbatim ? plan_verbatim(keys_, std::move(shards))
+                  : plan_batch(keys_, table_->definition.routing, std::move(shards));
 }
 
 void BatchCall::make_parts() {
@@ -135,7 +134,7 @@ void BatchCall::make_parts() {
                    !partially_overlaps(input_.values_, output_.values_),
                    operation_ == Batch::PUT || operation_ == Batch::PUT_WITH_STATE);
   BatchOutput output(layout(), output_.values_, lendable(output_.slots_.get()));
-  Batch batch = make_batch(*table_, operation_, narrow_, plan_.keys.size());
+  Batch batch = make_batch(*table_, operation_, narrow_, plan_);
   batch.set_report_found(!found_.empty());
 
   const std::size_t row_bytes = operation_ == Batch::ERASE ? sizeof(Key) : dim_ * sizeof(float);
@@ -144,7 +143,7 @@ void BatchCall::make_parts() {
       std::max<std::size_t>(items_between_checks(row_bytes) / chunk_rows, 1);
   plan_.for_each_chunk(chunk_rows, [&](std::size_t shard, std::size_t first, std::size_t count) {
     SentChunk& chunk =
-        chunks_.emplace_back(SentChunk{{first, count, session_of(*this).sharing_with(shard)}});
+        chunks_.emplace_back(SentChunk{{first, count, plan_.shards->sharing[shard]}});
     Outgoing& request = add_part(shard, chunk.sharing);
     request.bytes = count * bytes_per_key();
     request.frame.header.set_stream(table_->id);

@@ -100,32 +100,37 @@ View<Repeat> find_repeats(std::span<const Key> keys) {
 
 }  // namespace
 
-BatchPlan plan_verbatim(std::span<const Key> keys) {
+BatchPlan plan_verbatim(std::span<const Key> keys, Shards directory) {
   View<Key> copy = allocate<Key>(keys.size());
   in_interruptible_ranges(keys.size(), sizeof(Key), [&](std::size_t first, std::size_t end) {
     std::copy(keys.data() + first, keys.data() + end, copy.data() + first);
   });
-  return {std::move(copy), {keys.size()}, {}, {}};
+  return {std::move(directory), std::move(copy), {keys.size()}, {}, {}};
 }
 
 BatchPlan plan_unique(std::span<const std::span<const Key>> lists, const Routing& routing,
-                      std::uint32_t partitions, std::uint32_t shards,
-                      std::span<std::uint32_t> unique_indices) {
+                      Shards directory, std::span<std::uint32_t> unique_indices) {
+  const ShardMap& map = directory->map;
+  const std::uint32_t shards = map.shards();
   View<Key> unique =
       unique_indices.size() < std::numeric_limits<std::uint16_t>::max()
           ? find_unique<std::uint16_t>(lists, unique_indices.size() < 8192 ? 8 : 2, unique_indices)
           : find_unique<std::uint32_t>(lists, 2, unique_indices);
   const std::span<const Key> keys = unique.span();
-  if (shards == 1) return {std::move(unique), {keys.size()}, {}, {}};
+  if (shards == 1) return {std::move(directory), std::move(unique), {keys.size()}, {}, {}};
 
   // Counting sort by shard.
-  BatchPlan plan{allocate<Key>(keys.size()), RecycledVector<std::size_t>(shards), {}, {}};
+  BatchPlan plan{std::move(directory),
+                 allocate<Key>(keys.size()),
+                 RecycledVector<std::size_t>(shards),
+                 {},
+                 {}};
   const View<std::uint32_t> memory = allocate<std::uint32_t>(keys.size());
   const std::span<std::uint32_t> targets = memory.span();  // Each key's shard, then its new index.
-  const Partitioner partitioner(routing, partitions);
+  const Partitioner partitioner(routing, map.partitions());
   auto& next = plan.shard_ends;
   for_each_interruptibly(keys.size(), sizeof(Key), [&](std::size_t i) {
-    ++next[targets[i] = partitioner.shard_of(keys[i], shards)];
+    ++next[targets[i] = map.shard_of(partitioner, keys[i])];
   });
   std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});
   for_each_interruptibly(keys.size(), sizeof(Key), [&, sorted = plan.keys.data()](std::size_t i) {
@@ -136,18 +141,20 @@ BatchPlan plan_unique(std::span<const std::span<const Key>> lists, const Routing
   return plan;
 }
 
-BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
-                     std::uint32_t shards) {
+BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, Shards directory) {
+  const ShardMap& map = directory->map;
+  const std::uint32_t shards = map.shards();
   View<Repeat> repeats = find_repeats(keys);
-  if (shards == 1 && repeats.empty()) return plan_verbatim(keys);
+  if (shards == 1 && repeats.empty()) return plan_verbatim(keys, std::move(directory));
   BatchPlan plan;
+  plan.shards = std::move(directory);
   const std::size_t unique_keys = keys.size() - repeats.size();
   plan.repeats = std::move(repeats);
 
   // Counting sort by shard. Repeats are sorted into an extra shard, which is then dropped.
   const View<std::uint32_t> memory = allocate<std::uint32_t>(keys.size());
   const std::span<std::uint32_t> targets = memory.span();  // By slot: shard, then unique index.
-  const Partitioner partitioner(routing, partitions);
+  const Partitioner partitioner(routing, map.partitions());
   const auto for_each_slot = [&](const auto& work) {
     for_each_interruptibly(keys.size(), sizeof(Key), work);
   };
@@ -155,7 +162,7 @@ BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uin
     for_each_interruptibly(all.size(), sizeof(Repeat), [&](std::size_t i) { work(all[i]); });
   };
   for_each_slot([&](std::size_t slot) {
-    targets[slot] = shards == 1 ? 0 : partitioner.shard_of(keys[slot], shards);
+    targets[slot] = shards == 1 ? 0 : map.shard_of(partitioner, keys[slot]);
   });
   for_each_repeat([&](const Repeat& repeat) { targets[repeat.slot] = shards; });
   auto& next = plan.shard_ends;

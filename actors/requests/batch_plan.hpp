@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "actors/call/shard_directory.hpp"
 #include "storage/memory/recycler.hpp"
 
 namespace shardwire {
@@ -21,6 +22,7 @@ struct BatchPlan {
     std::uint32_t unique_index;
   };
 
+  Shards shards;
   View<Key> keys;
   RecycledVector<std::size_t> shard_ends;  ///< The end of each shard's range in `keys`.
   /// The first slot of each key in `keys`. Empty if every slot equals its unique index.
@@ -44,17 +46,15 @@ struct BatchPlan {
   }
 };
 
-/// Both functions throw std::bad_alloc, or `Error` if interrupted.
-BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, std::uint32_t partitions,
-                     std::uint32_t shards);
+/// Throws std::bad_alloc, or `Error` if interrupted.
+BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, Shards directory);
 
 /// Plans the keys of several lists together. The plan has no slots. Instead `unique_indices`, with
 /// room for all lists' keys, gets each one's unique index. Throws as `plan_batch` does.
 BatchPlan plan_unique(std::span<const std::span<const Key>> lists, const Routing& routing,
-                      std::uint32_t partitions, std::uint32_t shards,
-                      std::span<std::uint32_t> unique_indices);
+                      Shards directory, std::span<std::uint32_t> unique_indices);
 
 /// A plan for a single shard that keeps the keys as they are, including repeats.
-BatchPlan plan_verbatim(std::span<const Key> keys);
+BatchPlan plan_verbatim(std::span<const Key> keys, Shards directory);
 
 }  // namespace shardwire

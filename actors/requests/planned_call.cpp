@@ -40,7 +40,7 @@ Status PlannedCall::check() {
 
 void PlannedCall::make_parts() {
   const std::size_t dim = table_->definition.dim;
-  const wire::Batch batch = make_batch(*table_, operation_, narrow_, plan_.keys.size());
+  const wire::Batch batch = make_batch(*table_, operation_, narrow_, plan_);
   const std::size_t chunk_rows = rows_per_chunk(dim * sizeof(float));
   plan_.for_each_chunk(chunk_rows, [&](std::size_t shard, std::size_t first, std::size_t count) {
     const View<float> rows = rows_.slice(first * dim, count * dim);

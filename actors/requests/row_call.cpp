@@ -1,6 +1,5 @@
 #include "actors/requests/row_call.hpp"
 
-#include "actors/requests/batch_plan.hpp"
 #include "actors/runtime/waiting.hpp"
 #include "actors/worker/session.hpp"
 
@@ -59,10 +58,11 @@ void RowCall::warn_if_over_limit(OpenTable& table, std::size_t keys) const {
 }
 
 Batch RowCall::make_batch(OpenTable& table, Batch::Operation operation, bool narrow,
-                          std::size_t keys) {
+                          const BatchPlan& plan) {
+  const std::size_t keys = plan.keys.size();
   Batch batch;
   batch.set_operation(operation);
-  batch.set_routing_epoch(session_of(*this).roster().routing_epoch());
+  batch.set_routing_epoch(plan.shards->epoch);
   batch.set_narrow(narrow);
   if (operation == Batch::PULL && table.definition.evict) {  // For the steps that `Idle` counts.
     batch.set_rank(session_of(*this).roster().rank());

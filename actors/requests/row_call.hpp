@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/call/call.hpp"
+#include "actors/requests/batch_plan.hpp"
 #include "actors/worker/open_tables.hpp"
 
 namespace shardwire {
@@ -33,9 +34,8 @@ class RowCall : public Call {
   Status check_operation(const OpenTable& table, wire::Batch::Operation operation,
                          std::size_t keys) const;
   /// Builds the header that all chunks share. Assigns the step number of a non-empty update.
-  /// For a write, `keys` counts the distinct ones.
   wire::Batch make_batch(OpenTable& table, wire::Batch::Operation operation, bool narrow,
-                         std::size_t keys);
+                         const BatchPlan& plan);
 
  private:
   void warn_if_over_limit(OpenTable& table, std::size_t keys) const;

@@ -38,6 +38,7 @@ class NodeStatus {
  public:
   /// Set while the actor is constructed.
   Address address;
+  std::atomic<int> rank = -1;  ///< A server's, once it has joined.
   NodeList joined;
   NodeList departed;
   NodeList died;

@@ -35,8 +35,9 @@ void Admission::join(const Request& request, bool may_postpone) {
   if (state_.is_ending) return state_.endpoint.reply(request.from, too_late());
   if (state_.endpoint.is_gone(request.from)) return;
 
-  const Status status = header.has_join_shard() ? join_shard(request.from, header.join_shard())
-                                                : join_worker(request);
+  const Status status = header.has_join_shard()
+                            ? join_shard(request.from, header.join_shard(), may_postpone)
+                            : join_worker(request);
   if (status.ok()) return;
   if (!may_postpone || !state_.endpoint.awaits_reconnect())
     return state_.endpoint.reply(request.from, status);
@@ -51,15 +52,14 @@ void Admission::forget(PeerId peer) {
   if (const auto worker = waiting_.extract(peer)) reserved_ranks_.erase(worker.mapped().rank);
 }
 
-Status Admission::join_shard(const ReturnAddress& from, wire::JoinShard join) {
+Status Admission::join_shard(const ReturnAddress& from, wire::JoinShard join, bool may_postpone) {
   ClusterMembership& members = state_.members;
-  if (members.has_started() && members.has_all_servers()) return too_late();
   PeerInfo server = state_.endpoint.describe(from.peer);
   server.name = "this server";
   if (Status status = check_is_up_to_date(server); !status.ok()) return status;
   if (Status status = complete_addresses(from.peer, *join.mutable_offer()); !status.ok())
     return status;
-  const Result<std::uint32_t> rank = rank_for_shard(join);
+  const Result<std::uint32_t> rank = rank_for_shard(join, may_postpone);
   if (!rank.ok()) return rank.status();
 
   const NodeId node{Role::server, static_cast<int>(rank.value()), static_cast<int>(join.index())};
@@ -67,6 +67,7 @@ Status Admission::join_shard(const ReturnAddress& from, wire::JoinShard join) {
   state_.context.log.info("{} joined, at {}", to_string(node), *join.offer().addresses().rbegin());
   admit({.node = node,
          .peer = from.peer,
+         .has_services = join.has_services(),
          .addresses = join.offer(),
          .server_id = join.server(),
          .server_shards = join.shard_count()},
@@ -75,16 +76,19 @@ Status Admission::join_shard(const ReturnAddress& from, wire::JoinShard join) {
   wire::Roster& roster = *welcome.header.mutable_roster() = members.describe(false);
   roster.set_rank(rank.value());
   roster.mutable_fenced()->Add(members.fenced().begin(), members.fenced().end());
+  if (members.routing_epoch() != first_routing_epoch)
+    *roster.mutable_own_units() = members.units_of(node);
   state_.endpoint.reply(from, std::move(welcome));
   return {};
 }
 
 // The first shard of a server to arrive gets a rank for all of them.
-Result<std::uint32_t> Admission::rank_for_shard(const wire::JoinShard& join) const {
+Result<std::uint32_t> Admission::rank_for_shard(const wire::JoinShard& join,
+                                                bool may_postpone) const {
   ClusterMembership& members = state_.members;
   const Status malformed(Code::protocol_error, "that shard cannot join");
   if (join.index() >= join.shard_count()) return malformed;
-  std::set<std::uint32_t> taken;
+  std::set<int> taken;
   std::size_t all_shards = join.shard_count();
   for (const PeerId peer : members.peers(Role::server)) {
     const Member& shard = *members.find(peer);
@@ -98,11 +102,11 @@ Result<std::uint32_t> Admission::rank_for_shard(const wire::JoinShard& join) con
     if (taken.insert(shard.node.rank).second) all_shards += shard.server_shards;
   }
 
-  auto rank = pick_rank("server", join, taken.size(), members.shape().servers,
-                        [&](std::uint32_t candidate) { return taken.contains(candidate); });
+  auto rank = rank_for_server(join, taken, may_postpone);
   if (!rank.ok()) return rank;
   const Member* dead = members.find({Role::server, static_cast<int>(rank.value())});
-  if (members.has_started() && dead->server_shards != join.shard_count()) {
+  if (members.has_started() && members.needed_servers().contains(static_cast<int>(rank.value())) &&
+      dead->server_shards != join.shard_count()) {
     return failure(Code::refused, "server {} had {} shards, so its replacement cannot have {}",
                    rank.value(), dead->server_shards, join.shard_count());
   }
@@ -113,11 +117,49 @@ Result<std::uint32_t> Admission::rank_for_shard(const wire::JoinShard& join) con
   return rank;
 }
 
+// A server fills a vacancy if it can. Otherwise it is added, either because it asks for that, or
+// because drains have left the job with fewer servers than it began with.
+Result<std::uint32_t> Admission::rank_for_server(const wire::JoinShard& join,
+                                                 const std::set<int>& taken,
+                                                 bool may_postpone) const {
+  const ClusterMembership& members = state_.members;
+  for (const int rank : members.needed_servers()) {
+    if (!taken.contains(rank) && (!join.has_rank() || std::cmp_equal(join.rank(), rank)))
+      return static_cast<std::uint32_t>(rank);
+  }
+  const std::uint32_t count = join.adds() ? max_workers : members.shape().servers;
+  auto rank = pick_rank("server", join, taken.size(), count, [&](std::uint32_t candidate) {
+    return taken.contains(static_cast<int>(candidate));
+  });
+  if (!rank.ok() && !join.adds() && members.has_started() && members.has_all_servers())
+    return failure(Code::refused, "{}; to give it another server, pass --add",
+                   too_late().message());
+  if (!rank.ok()) return rank;
+  // It may have come to replace a server whose death is about to be declared.
+  if (may_postpone && state_.endpoint.awaits_reconnect()) return too_late();
+  const Status resizable = join.has_services()
+                               ? Status(Code::refused, "it has services, whose state cannot move")
+                               : members.check_resizable(state_.endpoint);
+  return resizable.ok() ? rank : within("cannot add a server", resizable);
+}
+
+Status Admission::check_can_follow_moves(PeerId worker) const {
+  const ClusterMembership& members = state_.members;
+  if (state_.endpoint.describe(worker).revision >= protocol_revision) return {};
+  if (members.routing_epoch() == first_routing_epoch && !members.has_added_servers() &&
+      state_.resize.draining.empty())
+    return {};
+  return {Code::refused,
+          "servers have been added or drained, and this worker's Shardwire is too old to find the "
+          "rows"};
+}
+
 Status Admission::join_worker(const Request& request) {
   const PeerId peer = request.from.peer;
   const wire::JoinWorker& join = request.frame.header.join_worker();
   const Result<std::uint32_t> rank = rank_for_worker(join);
   if (!rank.ok()) return rank.status();
+  if (Status status = check_can_follow_moves(peer); !status.ok()) return status;
   if (Status status = check_namespace(join.name_space()); !status.ok()) return status;
   if (Status status = check_reach(state_.endpoint.describe(peer).origin, std::nullopt);
       !status.ok())
@@ -195,8 +237,8 @@ void Admission::advance() {
   for (const auto& [peer, worker] : std::exchange(waiting_, {})) {
     registry_.on_change(admit({.node = worker_id(worker.rank),
                                .peer = peer,
-                               .name_space = worker.join.name_space(),
-                               .has_services = worker.join.has_services()},
+                               .has_services = worker.join.has_services(),
+                               .name_space = worker.join.name_space()},
                               worker.join.wanted_events()));
     roster.set_rank(worker.rank);
     *roster.mutable_replacements() = members.restart_counts();

@@ -6,7 +6,8 @@
 
 namespace shardwire {
 
-/// Lets nodes into the job, at its start and in place of dead ones, and gives them their ranks.
+/// Lets nodes into the job, at its start, in place of dead ones and as further servers, and gives
+/// them their ranks.
 ///
 /// A shard is admitted at once. A worker waits until all nodes have come. A replacement worker
 /// waits until no server is missing, and every shard has fenced the worker that it replaces.
@@ -36,9 +37,12 @@ class Admission {
   };
 
   void join(const Request& request, bool may_postpone);
-  Status join_shard(const ReturnAddress& from, wire::JoinShard join);
-  Result<std::uint32_t> rank_for_shard(const wire::JoinShard& join) const;
+  Status join_shard(const ReturnAddress& from, wire::JoinShard join, bool may_postpone);
+  Result<std::uint32_t> rank_for_shard(const wire::JoinShard& join, bool may_postpone) const;
+  Result<std::uint32_t> rank_for_server(const wire::JoinShard& join, const std::set<int>& taken,
+                                        bool may_postpone) const;
   Status join_worker(const Request& request);
+  Status check_can_follow_moves(PeerId worker) const;
   Status check_namespace(const std::string& name_space) const;
   Result<std::uint32_t> rank_for_worker(wire::JoinWorker join) const;
   const Member& admit(Member member, EventKinds wanted_events);

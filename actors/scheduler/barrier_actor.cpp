@@ -69,6 +69,9 @@ Result<Barrier*> BarrierActor::round_for(const NodeId& node, const BarrierName& 
   if (participants.count == 0 && participants.includes(Role::worker) && shape.is_standing())
     return Status(Code::invalid_argument,
                   "a standing cluster has no fixed workers, so give a count");
+  if (participants.count == 0 && participants.includes(Role::server) &&
+      state_.members.has_added_servers())
+    return Status(Code::invalid_argument, "servers have been added to the job, so give a count");
   if (!stopped_.ok()) return stopped_;
 
   Rounds& rounds = barriers_[name];

@@ -43,7 +43,7 @@ wire::TableEntry Catalog::Table::entry() const {
 
 void Catalog::add(const std::string& name_space, Request&& request) {
   auto held = state_.held.hold(request, [](HeldRequest& late) {
-    late.answer({Code::timed_out, "a load did not end in time"});
+    late.answer({Code::timed_out, "a load, or a move of rows, did not end in time"});
   });
   queue_.push_back({name_space, std::move(request), std::move(held)});
 }
@@ -89,7 +89,7 @@ void Catalog::list(const Queued& queued) {
 
 Catalog::Table Catalog::table_with_new_id(const std::string& name_space,
                                           const TableDefinition& definition) {
-  const auto shards = static_cast<std::uint32_t>(state_.members.peers(Role::server).size());
+  const auto shards = state_.members.map().shards();
   validate_shares(definition, shards, state_.members.shape().partitions).value();
   return {next_id_++, name_space, definition, shards};
 }
@@ -241,8 +241,8 @@ std::uint64_t Catalog::start_drop(std::uint64_t id) {
 
 void Catalog::ask_shards(std::uint64_t change, const wire::Header& request,
                          std::function<void(const Status&)> then) {
-  changes_[change].shards = state_.ask_all(
-      Role::server, request,
+  changes_[change].shards = state_.ask_owners(
+      request,
       [then = std::move(then)](FanOut::Answers& answers) { then(first_failure(answers)); });
 }
 

@@ -26,7 +26,8 @@ class Catalog {
 
   /// Takes a worker's request about tables or namespaces. `advance` serves it.
   void add(const std::string& name_space, Request&& request);
-  /// Serves the requests that were added. Do not call it while a load is replacing tables.
+  /// Serves the requests that were added. Do not call it while a load is replacing tables, or rows
+  /// are moving.
   void advance();
 
   // The next three functions include the tables that are still being created.
@@ -37,6 +38,7 @@ class Catalog {
   std::vector<wire::TableEntry> all_entries() const;
   /// Whether the shards have confirmed every change.
   bool is_settled() const { return changes_.empty(); }
+  bool is_idle() const { return is_settled() && queue_.empty(); }
 
   /// For a load. Returns the table of that name if it exists. Otherwise reserves an id for `adopt`,
   /// and increments `new_tables`. Throws `Error` if there would be too many tables.

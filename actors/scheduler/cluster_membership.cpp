@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
+#include "proto/failure.hpp"
+#include "transport/delivery/handshake.hpp"
+
 namespace shardwire {
-namespace {
-
-// Shards never move between servers, so there is only one routing.
-constexpr std::uint64_t routing_epoch = 1;
-
-}  // namespace
 
 Member& ClusterMembership::admit(Member member) {
   const NodeId node = member.node;
@@ -22,7 +19,8 @@ Member& ClusterMembership::admit(Member member) {
       count_restart(member);
     }
   } else {
-    // Before the job starts, a server may replace one that had more shards.
+    ++server_changes_;
+    // A server may have fewer shards than the last one of its rank, unless it replaces that.
     const auto first =
         members_.lower_bound({Role::server, node.rank, static_cast<int>(member.server_shards)});
     const auto end = members_.lower_bound({Role::server, node.rank + 1});
@@ -47,9 +45,35 @@ void ClusterMembership::remove(Member& member, const Status& cause) {
   member.cause =
       cause.ok() ? Status(Code::unreachable, node_name(node) + " has left the job") : cause;
   if (node.role == Role::worker) --active_workers_;
+  if (node.role == Role::server) ++server_changes_;
   if (cause.ok() || !has_started_) return;
   if (node.role == Role::worker) fenced_.add(member.incarnation);
   if (std::ranges::count(deaths_, node, &Death::node) == 0) deaths_.push_back({node, cause});
+}
+
+void ClusterMembership::start() {
+  for (const auto& [node, member] : members_) {
+    if (node.role == Role::server && std::cmp_less(node.rank, shape_.servers))
+      owners_.push_back(node);
+  }
+  map_ = ShardMap(shape_.partitions, static_cast<std::uint32_t>(owners_.size()));
+  has_started_ = true;
+}
+
+void ClusterMembership::move(std::span<const std::uint32_t> units, const NodeId& target) {
+  std::vector<NodeId> by_unit;
+  by_unit.reserve(map_.owners().size());
+  for (const std::uint32_t shard : map_.owners()) by_unit.push_back(owners_[shard]);
+  for (const std::uint32_t unit : units) by_unit.at(unit) = target;
+  const std::set<NodeId> shards(by_unit.begin(), by_unit.end());
+  owners_.assign(shards.begin(), shards.end());
+  std::vector<std::uint32_t> numbers;
+  numbers.reserve(by_unit.size());
+  for (const NodeId& shard : by_unit)
+    numbers.push_back(
+        static_cast<std::uint32_t>(std::ranges::lower_bound(owners_, shard) - owners_.begin()));
+  map_ = ShardMap(shape_.partitions, static_cast<std::uint32_t>(owners_.size()), numbers);
+  ++routing_epoch_;
 }
 
 void ClusterMembership::end_outage() {
@@ -86,11 +110,53 @@ bool ClusterMembership::has_server(int rank) const {
   return !shards.empty() && shards.size() == by_peer_.at(shards.front())->server_shards;
 }
 
+std::set<int> ClusterMembership::needed_servers() const {
+  std::set<int> ranks;
+  for (int rank = 0; !has_started_ && std::cmp_less(rank, shape_.servers); ++rank)
+    ranks.insert(rank);
+  for (const NodeId& shard : owners_) ranks.insert(shard.rank);
+  return ranks;
+}
+
 bool ClusterMembership::has_all_servers() const {
-  for (int rank = 0; std::cmp_less(rank, shape_.servers); ++rank) {
-    if (!has_server(rank)) return false;
+  return std::ranges::all_of(needed_servers(), [this](int rank) { return has_server(rank); });
+}
+
+bool ClusterMembership::has_added_servers() const {
+  const std::vector<PeerId> shards = peers(Role::server);
+  return !shards.empty() &&
+         std::cmp_greater_equal(by_peer_.at(shards.back())->node.rank, shape_.servers);
+}
+
+Status ClusterMembership::check_resizable(const Endpoint& endpoint) const {
+  if (shape_.servers == 0) return {Code::refused, "the job was started without servers"};
+  for (const auto& [node, member] : members_) {
+    if (!member.is_active()) continue;
+    if (node.role == Role::server && member.has_services)
+      return failure(Code::refused, "{} has services, whose state cannot move", node_name(node));
+    if (endpoint.describe(member.peer).revision < protocol_revision)
+      return failure(Code::refused,
+                     "{} runs an older Shardwire, which cannot follow rows that move",
+                     node_name(node));
   }
-  return true;
+  return {};
+}
+
+std::vector<PeerId> ClusterMembership::owner_peers() const {
+  std::vector<PeerId> found;
+  for (const NodeId& shard : owners_) {
+    if (const Member& member = members_.at(shard); member.is_active()) found.push_back(member.peer);
+  }
+  return found;
+}
+
+wire::Units ClusterMembership::units_of(const NodeId& shard) const {
+  wire::Units units;
+  const auto number = std::ranges::find(owners_, shard) - owners_.begin();
+  for (std::uint32_t unit = 0; !owners_.empty() && unit < map_.owners().size(); ++unit) {
+    if (std::cmp_equal(map_.owners()[unit], number)) units.add_units(unit);
+  }
+  return units;
 }
 
 Status ClusterMembership::first_death(Role role) const {
@@ -103,18 +169,22 @@ wire::Roster ClusterMembership::describe(bool with_shards) const {
   wire::Roster roster;
   roster.set_workers(shape_.workers);
   roster.set_partitions(shape_.partitions);
-  roster.set_routing_epoch(routing_epoch);
+  roster.set_routing_epoch(routing_epoch_);
   if (!with_shards) return roster;
-  for (const PeerId peer : peers(Role::server)) {
-    const Member& shard = *by_peer_.at(peer);
-    wire::Roster::Shard& entry = *roster.add_shards();
-    entry.set_name(to_string(shard.node));
-    *entry.mutable_offer() = shard.addresses;
-    entry.set_server(shard.node.rank);
-    entry.set_server_id(shard.server_id);
-    entry.set_index(shard.node.shard);
-  }
+  for (const NodeId& shard : owners_) *roster.add_shards() = describe(members_.at(shard));
+  const std::span<const std::uint32_t> owners = map_.listed_owners();
+  roster.mutable_owners()->Add(owners.begin(), owners.end());
   return roster;
+}
+
+wire::Roster::Shard ClusterMembership::describe(const Member& shard) {
+  wire::Roster::Shard entry;
+  entry.set_name(to_string(shard.node));
+  *entry.mutable_offer() = shard.addresses;
+  entry.set_server(shard.node.rank);
+  entry.set_server_id(shard.server_id);
+  entry.set_index(shard.node.shard);
+  return entry;
 }
 
 }  // namespace shardwire

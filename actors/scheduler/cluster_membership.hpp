@@ -5,6 +5,8 @@
 
 #include "actors/monitor/monitor.hpp"
 #include "actors/protocol/job_shape.hpp"
+#include "actors/protocol/table_requests.hpp"
+#include "storage/schema/shard_map.hpp"
 
 namespace shardwire {
 
@@ -19,6 +21,7 @@ struct Member {
   State state = State::active;
   Status cause{};  ///< Once it has left or died: the error for calls that need it.
   std::uint64_t incarnation = 0;
+  bool has_services = false;
   wire::Addresses addresses{};  ///< Where it listens. A worker has none until it announces them.
 
   // Shards only.
@@ -27,14 +30,14 @@ struct Member {
 
   // Workers only.
   std::string name_space{};
-  bool has_services = false;
   std::uint32_t restarts = 0;   ///< How many workers had this rank before it.
   wire::Leave leave{};          ///< What it reported when it left.
   Status collective_failure{};  ///< Set if it is alive but can no longer run collectives.
 };
 
-/// The one record of who is in the job, who has left, who is dead and who is fenced. The scheduler
-/// actor changes it, and everything else on the scheduler's loop reads it.
+/// The one record of who is in the job, who has left, who is dead, who is fenced, and which shard
+/// owns which rows. The scheduler actor changes it, and everything else on the scheduler's loop
+/// reads it.
 ///
 /// A member that has gone stays in the table until another takes its rank.
 class ClusterMembership {
@@ -51,9 +54,11 @@ class ClusterMembership {
   /// With an ok cause the member has left. Otherwise it is dead and, if a worker, also fenced.
   void remove(Member& member, const Status& cause);
   /// Call when the first set of nodes is complete. Before that, a death only frees a rank.
-  void start() { has_started_ = true; }
+  void start();
   /// Call when the dead servers' replacements are ready, and all workers know them.
   void end_outage();
+  /// Gives units to a shard, and begins the next routing epoch.
+  void move(std::span<const std::uint32_t> units, const NodeId& target);
 
   const JobShape& shape() const { return shape_; }
   bool has_started() const { return has_started_; }
@@ -65,12 +70,30 @@ class ClusterMembership {
   Member* active(PeerId peer);
   const std::map<NodeId, Member>& all() const { return members_; }
 
-  /// The active shards, in routing order, or the active workers. `rank` selects one node's.
+  /// The active shards or the active workers, in order of rank. `rank` selects one node's.
   std::vector<PeerId> peers(Role role, std::optional<int> rank = std::nullopt) const;
   std::size_t active_workers() const { return active_workers_; }
   /// Whether all shards of the server with this rank are active.
   bool has_server(int rank) const;
+  /// The servers that own rows or, before the start, the first `shape().servers`.
+  std::set<int> needed_servers() const;
   bool has_all_servers() const;
+  /// Whether an active server has a rank beyond those that the job began with.
+  bool has_added_servers() const;
+  /// Rises whenever a shard comes or goes.
+  std::uint64_t server_changes() const { return server_changes_; }
+  /// Ok unless a member rules out that rows move.
+  Status check_resizable(const Endpoint& endpoint) const;
+
+  // The shard map, which has no shards before the start.
+  const ShardMap& map() const { return map_; }
+  std::uint64_t routing_epoch() const { return routing_epoch_; }
+  /// The shards that own rows, by their numbers in the map.
+  const std::vector<NodeId>& owners() const { return owners_; }
+  /// Those of them that are active.
+  std::vector<PeerId> owner_peers() const;
+  bool owns_rows(const NodeId& shard) const { return std::ranges::binary_search(owners_, shard); }
+  wire::Units units_of(const NodeId& shard) const;
 
   /// The dead nodes that have not been replaced, in the order of their deaths.
   const std::vector<Death>& deaths() const { return deaths_; }
@@ -84,12 +107,17 @@ class ClusterMembership {
 
   /// What a node needs to know of the job. Only workers need the list of shards.
   wire::Roster describe(bool with_shards) const;
+  static wire::Roster::Shard describe(const Member& shard);
 
  private:
   void count_restart(const Member& worker);
 
   JobShape shape_;
   bool has_started_ = false;
+  std::uint64_t routing_epoch_ = first_routing_epoch;
+  std::vector<NodeId> owners_;  // Sorted.
+  ShardMap map_{shape_.partitions, 0};
+  std::uint64_t server_changes_ = 0;
   std::map<NodeId, Member> members_;
   // The rest are indexes and summaries of `members_`, kept by `admit` and `remove`.
   std::map<PeerId, Member*> by_peer_;

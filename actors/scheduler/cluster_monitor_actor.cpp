@@ -46,6 +46,7 @@ NodeMetrics& ClusterMonitorActor::latest(const Member& member) {
   if (std::exchange(peer, member.peer) != member.peer) metrics.Clear();  // It is a replacement.
   if (member.is_active()) return metrics;
   metrics.set_state(member.state == Member::State::left ? NodeMetrics::LEFT : NodeMetrics::DEAD);
+  if (member.state == Member::State::left) metrics.clear_tables();  // Other shards have its rows.
   metrics.clear_waiting();
   metrics.clear_under_way();
   metrics.clear_unanswered();
@@ -68,8 +69,21 @@ MetricsSnapshot ClusterMonitorActor::snapshot() {
   add({Role::scheduler}, own);
   for (const auto& [node, member] : state_.members.all()) {
     latest(member).set_name_space(printable(member.name_space));
-    add(node, latest(member));
+    latest(member).set_partitions(0);
+    latest(member).set_is_draining(node.role == Role::server &&
+                                   state_.resize.draining.contains(node.rank));
   }
+  const ShardMap& map = state_.members.map();
+  for (std::uint32_t partition = 0; map.shards() != 0 && partition < map.partitions();
+       ++partition) {
+    NodeMetrics& owner =
+        latest(*state_.members.find(state_.members.owners()[map.owners()[partition]]));
+    owner.set_partitions(owner.partitions() + 1);
+  }
+  for (const auto& [node, member] : state_.members.all()) add(node, latest(member));
+  all.set_routing_epoch(state_.members.routing_epoch());
+  all.set_partitions_to_move(state_.resize.partitions_to_move);
+  all.set_moved_rows(state_.resize.moved_rows);
   add_barriers(all);
   add_troubles(all);
   return all;
@@ -93,6 +107,8 @@ void ClusterMonitorActor::add_troubles(MetricsSnapshot& snapshot) {
   const auto absent = members.shape().absent_from(
       all_servers_and_workers, [&](const NodeId& node) { return members.all().contains(node); });
   if (!absent.empty()) snapshot.add_troubles("waiting for " + list_nodes(absent));
+  if (const Status& obstacle = state_.resize.obstacle; !obstacle.ok())
+    snapshot.add_troubles("rows cannot move: " + printable(obstacle.message()));
   for (const auto& [node, member] : members.all()) {
     if (node.role == Role::worker && members.shape().is_standing())
       continue;  // Clients come and go.

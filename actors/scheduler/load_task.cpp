@@ -96,6 +96,8 @@ class LoadTask final : public JobTask {
   void prepare() {
     plan_.set_folder(request_.folder());
     plan_.set_shards(static_cast<std::uint32_t>(shard_count()));
+    const auto owners = state().members.map().listed_owners();
+    plan_.mutable_owners()->Add(owners.begin(), owners.end());
     plan_.set_merges(request_.merges());
     std::vector<wire::Header> requests(shard_count());
     for (std::uint32_t shard = 0; shard < requests.size(); ++shard) {

@@ -47,7 +47,7 @@ void NormCoordinator::measure() {
   wire::Header request;
   request.mutable_measure_staged()->mutable_numbers()->Add(tables_.begin(), tables_.end());
   tables_.clear();
-  shards_ = state_.ask_all(Role::server, request, [this](FanOut::Answers& answers) {
+  shards_ = state_.ask_owners(request, [this](FanOut::Answers& answers) {
     Frame reply;
     auto& totals = *reply.header.mutable_squared_norms()->mutable_by_table();
     for (const FanOut::Answer& answer : answers) {

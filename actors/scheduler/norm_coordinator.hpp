@@ -15,6 +15,7 @@ class NormCoordinator {
   void enter(const NodeId& worker, const Request& request);
   /// Starts or fails the measurement, if it is time to.
   void advance();
+  bool is_measuring() const { return shards_.is_open(); }
 
  private:
   std::vector<NodeId> absent() const;

@@ -24,6 +24,7 @@ void Recovery::advance() {
   for (const auto& [node, cause] : members.deaths()) {
     if (node.role != Role::server) continue;
     for (const PeerId shard : members.peers(Role::server, node.rank)) {
+      if (!members.owns_rows(state_.members.find(shard)->node)) continue;
       for (const wire::TableEntry& table : catalog_.all_entries()) {
         wire::Header request;
         *request.mutable_create_table() = table;
@@ -36,7 +37,7 @@ void Recovery::advance() {
 
 void Recovery::tell_workers() {
   wire::Header news;
-  *news.mutable_servers_replaced() = state_.members.describe(true);
+  *news.mutable_new_roster() = state_.members.describe(true);
   fan_out_ = state_.ask_all(Role::worker, news, [this](FanOut::Answers&) {
     state_.members.end_outage();
     state_.context.log.info("every dead server has been replaced");

@@ -31,6 +31,8 @@ class SaveTask final : public JobTask {
       generation_.set_number(earlier.empty() ? 1 : earlier.rbegin()->number() + 1);
       generation_.set_blob(request_.blob());
       generation_.set_partitions(state().members.shape().partitions);
+      const auto owners = state().members.map().listed_owners();
+      generation_.mutable_owners()->Add(owners.begin(), owners.end());
       if (!request_.tag().empty()) generation_.add_tags(request_.tag());
       request_.state().empty() ? write_layers() : write_state();
     });

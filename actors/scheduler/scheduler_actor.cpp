@@ -36,6 +36,7 @@ SchedulerActor::SchedulerActor(const Context& context, Runtime& runtime, const A
 void SchedulerActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_join_shard() || header.has_join_worker()) return admission_.join(request);
+  if (header.has_drain_server()) return resizer_.drain(request);
   Member* sender = state_.members.active(request.from.peer);
   // Barrier requests pass through here, so that the barrier actor gets them in order with NodeGone.
   if (sender != nullptr && sender->node.shard == 0 &&
@@ -132,12 +133,19 @@ void SchedulerActor::advance() {
   }
   // Steps come first. One that a worker's death has interrupted must fail even if a replacement for
   // that worker is already waiting.
-  steps_.advance();
-  norms_.advance();
+  if (!resizer_.pauses_steps()) {
+    steps_.advance();
+    norms_.advance();
+  }
   recovery_.advance();
   admission_.advance();
-  tasks_.advance();
-  if (!tasks_.locks_catalog()) catalog_.advance();
+  // Tasks and changes of the catalog run between moves.
+  if (!resizer_.is_moving()) {
+    tasks_.advance();
+    if (!tasks_.locks_catalog()) catalog_.advance();
+  }
+  resizer_.advance(tasks_.is_empty() && catalog_.is_idle(),
+                   !steps_.is_applying() && !norms_.is_measuring());
 
   const ClusterMembership& members = state_.members;
   if (members.has_started() && !members.shape().is_standing() && members.active_workers() == 0 &&
@@ -180,20 +188,45 @@ void SchedulerActor::remove_worker(Member& worker, const Status& cause, Time sin
   tasks_.on_worker_gone(worker.peer);
   steps_.on_worker_gone(worker);
   registry_.on_change(worker);
-  if (!cause.ok()) admission_.fence_worker(worker);
+  if (cause.ok()) return;
+  resizer_.on_worker_death();
+  admission_.fence_worker(worker);
 }
 
 // A server dies as a whole, so its other shards are expelled too.
 void SchedulerActor::remove_server(PeerId shard, const Status& cause, Time since) {
   const int rank = state_.members.find(shard)->node.rank;
+  if (!state_.members.needed_servers().contains(rank)) return release_server(rank, cause);
   for (const PeerId peer : state_.members.peers(Role::server, rank)) {
     state_.endpoint.expel(peer, cause);
     remove_member(*state_.members.find(peer), cause);
   }
+  resizer_.on_server_gone(rank, cause, true);
   if (!state_.members.has_started()) return;
   record_departure({Role::server, rank}, cause, since, true);
   recovery_.on_server_death(rank, cause);
   tasks_.on_server_death(cause);
+}
+
+void SchedulerActor::release_server(int rank, const Status& cause) {
+  const NodeId node{Role::server, rank};
+  const Status departure = failure(Code::unreachable, "{} has left the job", node_name(node));
+  for (const PeerId peer : state_.members.peers(Role::server, rank)) {
+    Member& shard = *state_.members.find(peer);
+    state_.endpoint.expel(peer, cause.ok() ? departure : cause);
+    state_.members.remove(shard, {});
+    if (shard.node.shard != 0) continue;
+    state_.publish(NodeLeft{node, cause});
+    if (std::cmp_less(rank, state_.members.shape().servers))
+      barriers_.send(NodeGone{node, peer, departure});
+  }
+  cause.ok() ? log().info("server {} is drained, and has left", rank)
+             : log().warn("{}", cause.message());
+  wire::Header news;
+  news.mutable_server_died()->set_rank(rank);
+  *news.mutable_server_died()->mutable_cause() = to_wire(departure);
+  state_.tell_all(Role::worker, news);
+  resizer_.on_server_gone(rank, cause, false);
 }
 
 void SchedulerActor::remove_member(Member& member, const Status& cause) {
@@ -216,6 +249,7 @@ void SchedulerActor::record_departure(const NodeId& node, const Status& cause, T
 void SchedulerActor::shut_down(const Status& cause) {
   state_.is_ending = true;
   outcome_ = cause;
+  resizer_.stop();
   cluster_monitor_.send(Stop{job_has_ended()});
   barriers_.send(Stop{job_has_ended()});
   wire::Header request;

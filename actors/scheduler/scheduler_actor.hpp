@@ -5,6 +5,7 @@
 #include "actors/scheduler/cluster_monitor_actor.hpp"
 #include "actors/scheduler/norm_coordinator.hpp"
 #include "actors/scheduler/recovery.hpp"
+#include "actors/scheduler/resizer.hpp"
 #include "actors/scheduler/task_queue.hpp"
 #include "actors/service/service_actor.hpp"
 
@@ -37,6 +38,8 @@ class SchedulerActor final : public Actor {
   /// An ok cause means that the worker has left.
   void remove_worker(Member& worker, const Status& cause, Time since);
   void remove_server(PeerId shard, const Status& cause, Time since);
+  /// Removes a server that owns no rows, which the job does not miss.
+  void release_server(int rank, const Status& cause);
   void remove_member(Member& member, const Status& cause);
   void record_departure(const NodeId& node, const Status& cause, Time since, bool has_crashed);
   void shut_down(const Status& cause);
@@ -53,6 +56,7 @@ class SchedulerActor final : public Actor {
   NormCoordinator norms_{state_, steps_};
   TaskQueue tasks_{state_.members, catalog_};
   Recovery recovery_;
+  Resizer resizer_{state_, catalog_, std::bind_front(&SchedulerActor::release_server, this)};
 
   /// Workers that have left but are still connected, and so may not have got our reply yet.
   std::set<PeerId> leaving_;

@@ -14,6 +14,12 @@ FanOut SchedulerState::ask_all(Role role, const wire::Header& request, FanOut::T
   return fan_out;
 }
 
+FanOut SchedulerState::ask_owners(const wire::Header& request, FanOut::Then then) {
+  FanOut fan_out = gather(std::move(then));
+  for (const PeerId peer : members.owner_peers()) fan_out.send(endpoint, peer, request);
+  return fan_out;
+}
+
 void SchedulerState::tell_all(Role role, const wire::Header& request) {
   for (const PeerId peer : members.peers(role)) endpoint.request(peer, {{request}});
 }

@@ -18,6 +18,14 @@ struct SaveHistory {
   std::set<std::string> saved_names;
 };
 
+/// How far the moves have got that added and drained servers call for.
+struct ResizeProgress {
+  std::set<int> draining;  ///< Servers' ranks.
+  std::uint32_t partitions_to_move = 0;
+  std::uint64_t moved_rows = 0;
+  Status obstacle;  ///< Why the last move failed, while there are partitions to move.
+};
+
 /// What the scheduler actor shares with its parts, and with the other actors on its loop.
 struct SchedulerState {
   SchedulerState(const Context& scheduler, JobShape shape, Monitor& own_monitor)
@@ -28,6 +36,8 @@ struct SchedulerState {
   [[nodiscard]] FanOut gather(FanOut::Then then) const;
   /// Sends a request to all active nodes of a role, and gathers their answers.
   [[nodiscard]] FanOut ask_all(Role role, const wire::Header& request, FanOut::Then then);
+  /// As `ask_all`, for the shards that own rows. Only those have tables.
+  [[nodiscard]] FanOut ask_owners(const wire::Header& request, FanOut::Then then);
   /// Sends a request to all active nodes of a role, and ignores their replies.
   void tell_all(Role role, const wire::Header& request);
   /// Logs a warning on a worker. It appears before the reply to any request that is still open.
@@ -47,6 +57,7 @@ struct SchedulerState {
   HeldRequests held{context, endpoint};
   ClusterMembership members;
   StragglerTracker stragglers;
+  ResizeProgress resize;
   bool is_ending = false;
   std::map<std::string, SaveHistory> histories;  ///< By namespace.
 

@@ -8,7 +8,8 @@ void StepCoordinator::enter(const NodeId& worker, const Request& request) {
                                            state_.context.loop, state_.stragglers);
     timed_out_.clear();
     for (const auto& [node, member] : state_.members.all()) {
-      if (member.state == Member::State::left) gathering_->excuse(node);
+      if (node.role == Role::worker && member.state == Member::State::left)
+        gathering_->excuse(node);
     }
   }
   const auto on_deadline = [this, worker](HeldRequest&) { time_out(worker); };
@@ -78,7 +79,7 @@ void StepCoordinator::apply() {
     table.set_number(catalog_.next_step_number(id));
   }
   if (!request.has_step()) return std::exchange(applying_, nullptr)->release({});
-  shards_ = state_.ask_all(Role::server, request, [this](FanOut::Answers& answers) {
+  shards_ = state_.ask_owners(request, [this](FanOut::Answers& answers) {
     Status outcome = first_failure(answers);
     if (!outcome.ok())
       outcome = {outcome.code(), outcome.message(), true};  // Other shards applied it.

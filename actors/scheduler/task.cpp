@@ -40,13 +40,14 @@ Status JobTask::timeout() const {
   if (has_started())
     return failure(Code::timed_out, "{} did not finish in time", state_.first_awaited(fan_out_));
   const Status outage = state_.members.outage();
-  if (outage.ok()) return {Code::timed_out, "an earlier save or load did not end in time"};
+  if (outage.ok())
+    return {Code::timed_out, "an earlier save, load or move of rows did not end in time"};
   return failure(Code::timed_out, "no server replaced a dead one in time: {}", outage.message());
 }
 
 void JobTask::start() {
   if (const Status outage = state_.members.outage(); !outage.ok()) return give_up(outage);
-  shards_ = state_.members.peers(Role::server);
+  shards_ = state_.members.owner_peers();
   if (shards_.empty()) return give_up({Code::invalid_argument, "the job has no servers"});
   begin();
 }

@@ -11,6 +11,7 @@ class TaskQueue {
       : members_(members), catalog_(catalog) {}
 
   void add(std::unique_ptr<JobTask> task) { queue_.push_back(std::move(task)); }
+  bool is_empty() const { return queue_.empty(); }
   void on_worker_gone(PeerId worker) {
     for (const auto& task : queue_) {
       if (task->caller() == worker) task->give_up({Code::cancelled, "its caller has gone"});

@@ -80,7 +80,7 @@ void WorkerRegistry::report_death(const Member& worker) {
   for (const PeerId peer : service_callers_) state_.endpoint.post(peer, host_news_stream, header);
   header.mutable_fence_worker()->set_incarnation(worker.incarnation);
   for (const auto& [node, member] : state_.members.all()) {
-    if (member.has_services && member.is_active())
+    if (node.role == Role::worker && member.has_services && member.is_active())
       state_.endpoint.post(member.peer, registry_stream, header);
   }
 }

@@ -10,13 +10,12 @@ namespace {
 /// A lower bound on the memory that a load's rows take on all shards together.
 std::uint64_t least_bytes_for(const wire::PrepareLoad& request, const TableDefinition& table,
                               const std::string& saved_name) {
-  constexpr std::size_t least_index_bytes = 16;
   const auto& all = request.generation().tables();
   const auto saved = std::ranges::find(all, saved_name,
                                        [](const auto& entry) { return entry.definition().name(); });
   if (saved == all.end()) return 0;
   return std::min(saved->rows(), row_limit_of(table).value_or(UINT64_MAX)) *
-         (least_index_bytes + (table.storage == Storage::memory ? layout_of(table).bytes() : 0));
+         least_bytes_per_row(table);
 }
 
 }  // namespace
@@ -108,11 +107,13 @@ void Loader::check_memory(const wire::PrepareLoad& request,
 
 void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request) {
   if (loading_) fail(Code::protocol_error, "an earlier load has not ended");
-  if (request.shard() >= request.shards() || request.shards() > state_.partitions)
+  if (request.shard() >= request.shards() ||
+      !ShardMap::is_valid(state_.partitions, request.shards(), request.owners()))
     fail(Code::protocol_error, "the load has an invalid number of shards");
-  const auto loading = std::make_shared<Loading>(
-      ShardState{state_.data_dir, state_.extensions, state_.memory, state_.partitions},
-      request.merges());
+  const auto loading =
+      std::make_shared<Loading>(ShardState{state_.data_dir, state_.extensions, state_.memory,
+                                           state_.partitions, state_.owned},
+                                request.merges());
   std::set<std::string> sources;
   for (const wire::PrepareLoad::Table& wanted : request.tables()) {
     loading->tables.push_back(plan(wanted, request.merges()));
@@ -120,10 +121,14 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
   }
   check_memory(request, loading->tables);
   const bool is_partial = std::cmp_less(sources.size(), request.generation().tables_size());
-  loading->restore.emplace(
-      *context_.platform.disk, Generation(request.folder(), request.generation()),
-      ShardRestore::Target{request.shard(), request.shards(), state_.partitions, is_partial},
-      loading->stop);
+  loading->restore.emplace(*context_.platform.disk,
+                           Generation(request.folder(), request.generation()),
+                           ShardRestore::Target{request.shard(),
+                                                request.shards(),
+                                                state_.partitions,
+                                                is_partial,
+                                                {request.owners().begin(), request.owners().end()}},
+                           loading->stop);
   loading_ = loading;
   stage_ = Stage::preparing;
   executor_.run([loading] { loading->restore->open_own_files(); },

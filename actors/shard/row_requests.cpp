@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "actors/config/settings.hpp"
-#include "storage/kernels/bag_kernels.hpp"
+#include "actors/protocol/table_requests.hpp"
 #include "storage/kernels/element_kernels.hpp"
 #include "storage/schema/definition.hpp"
 
@@ -32,12 +32,6 @@ std::optional<Write::Kind> write_kind(Batch::Operation operation) {
     default:
       return std::nullopt;
   }
-}
-
-/// How many floats the batch carries for each key.
-std::size_t width_of(const Batch& batch, const TableDefinition& table) {
-  return table.dim +
-         (batch.operation() == Batch::PUT_WITH_STATE ? optimizer_state_width(table) : 0);
 }
 
 /// The number of rows from the first slot to the last, or 0 unless the slots strictly increase.
@@ -96,7 +90,7 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
   const std::size_t window_bytes = slots.empty() ? row_bytes : rows_spanned(slots) * one_row;
   const std::optional<Write::Kind> kind = write_kind(batch.operation());
   const bool takes_rows = kind && kind != Write::Kind::erase;
-  const bool gives_rows = !kind || batch.operation() == Batch::UPDATE_AND_PULL;
+  const bool gives_rows = returns_rows(batch.operation());
   const auto fits = [&](std::size_t size) { return size == row_bytes || size == window_bytes; };
   if (!Batch::Operation_IsValid(batch.operation()) ||
       (!slots.empty() && (slots.size() != keys.size() || window_bytes == 0)) ||
@@ -129,23 +123,6 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
     reply.parts[1] = std::move(found);
   }
   return table.pull(keys, batch.operation() == Batch::PULL, read);
-}
-
-/// Parses a request's bags. Nothing unless every entry is in a bag and refers to one of the keys.
-std::optional<Bagging> read_bags(const wire::Bags& header, const Bytes& part, std::size_t keys) {
-  const auto numbers = part.span_of<const std::uint32_t>();
-  if (header.count() == 0 || numbers.size() < header.count()) return std::nullopt;
-  const auto ends = numbers.first(header.count());
-  const std::size_t indices = header.has_indices() ? ends.back() : 0;
-  const std::size_t weights = header.has_weights() ? ends.back() : 0;
-  if (numbers.size() != ends.size() + indices + weights) return std::nullopt;
-  const Bagging bags{ends, numbers.subspan(ends.size(), indices),
-                     part.span_of<const float>().last(weights)};
-  const bool fits =
-      header.has_indices()
-          ? std::ranges::all_of(bags.rows, [=](std::size_t row) { return row < keys; })
-          : ends.back() == keys;
-  return fits && std::ranges::is_sorted(ends) ? std::optional(bags) : std::nullopt;
 }
 
 Status run_bags(TableShard& table, const Request& request, Frame& reply) {
@@ -203,9 +180,10 @@ Status run_narrow_batch(TableShard& table, const Request& request, Frame& reply)
   return status;
 }
 
-Status run_scan(RowTable& table, ScanPosition position, bool with_state, Frame& reply) {
+Status run_scan(RowTable& table, ScanPosition position, bool with_state, const PartitionSet* scope,
+                Frame& reply) {
   if (position >= table.partitioner().end()) return malformed_request();
-  RowBatch batch = table.scan(position, with_state);
+  RowBatch batch = table.scan(position, with_state, scope);
   reply.parts[0] = std::move(batch.rows).as<const std::byte>();
   reply.parts[1] = std::move(batch.keys).as<const std::byte>();
   reply.header.set_scan_next(position == table.partitioner().end() ? 0 : position);
@@ -222,15 +200,16 @@ std::size_t bytes_of(const Batch& batch, std::size_t keys, const TableDefinition
          (rows * width_of(batch, table) * (batch.narrow() ? sizeof(BFloat16) : sizeof(float)));
 }
 
-Status serve_rows(TableShard& table, const Request& request, Frame& reply) {
+Status serve_rows(TableShard& table, const Request& request, const PartitionSet* scope,
+                  Frame& reply) {
   const wire::Header& header = request.frame.header;
   if (header.has_count_rows()) {
-    reply.header.set_row_count(table.rows->size());
+    reply.header.set_row_count(scope == nullptr ? table.rows->size() : table.rows->size_of(*scope));
     return {};
   }
-  if (header.has_scan_from()) return run_scan(*table.rows, header.scan_from(), false, reply);
+  if (header.has_scan_from()) return run_scan(*table.rows, header.scan_from(), false, scope, reply);
   if (header.has_scan_with_state_from())
-    return run_scan(*table.rows, header.scan_with_state_from(), true, reply);
+    return run_scan(*table.rows, header.scan_with_state_from(), true, scope, reply);
   const Batch& batch = header.batch();
   if (!header.has_batch() || batch.rank() >= max_workers) return malformed_request();
   if (batch.step() != 0 && counts_steps(table.definition)) {

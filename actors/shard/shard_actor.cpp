@@ -16,6 +16,10 @@ bool never_waits(const wire::Header& request) {
          request.has_survey();
 }
 
+bool replaces_tables(const wire::Header& request) {
+  return request.has_create_table() || request.has_drop_table() || request.has_commit_load();
+}
+
 }  // namespace
 
 ShardActor::ShardActor(const Context& context, Runtime& runtime, const ShardOptions& options,
@@ -37,6 +41,8 @@ ShardActor::ShardActor(const Context& context, Runtime& runtime, const ShardOpti
   shard.set_index(options.index);
   shard.set_shard_count(*settings().shards);
   *shard.mutable_offer() = to_wire(addresses);
+  shard.set_adds(*settings().add);
+  shard.set_has_services(!services_.empty());
   if (is_first_) shard.set_wanted_events(monitor_.listen_on(endpoint_));
   join(options.scheduler, request, after(loop().now(), *settings().timeout));
 }
@@ -57,7 +63,8 @@ void ShardActor::join(const Address& scheduler, const wire::Header& request, Tim
 
 void ShardActor::on_joined(const wire::Roster& roster) {
   state_.partitions = std::min(roster.partitions(), max_partitions);
-  routing_epoch_ = roster.routing_epoch();
+  mover_.on_joined(roster);
+  status_->rank = static_cast<int>(roster.rank());
   for (const std::uint64_t incarnation : roster.fenced()) endpoint_.fence(incarnation);
   log().info("joined as server {}, with a shard at {}", roster.rank(), to_string(status_->address));
   parked_.resume();
@@ -89,15 +96,16 @@ void ShardActor::on(EnterBarrier& entry) {
   endpoint_.request(scheduler_, std::move(request));
 }
 
-// Logs an exception, because propagating it would stop the shard and lose its rows. The step, save
-// or load will time out.
+// Logs an exception, because propagating it would stop the shard and lose its rows. The step, save,
+// load or move will time out.
 void ShardActor::on(RunTask& run) try { run.task(); } catch (const std::exception& error) {
-  log().error("a step, a save or a load cannot go on: {}", failure_from(error).message());
+  log().error("a step, a save, a load or a move cannot go on: {}", failure_from(error).message());
 }
 
 bool ShardActor::must_wait(const Request& request) const {
   // After a reconnect, a request of the scheduler's can arrive before its reply to our join.
   if (is_from_scheduler(request)) return state_.partitions == 0 || step_.has_value();
+  if (mover_.holds_back(request)) return true;
   const auto table = state_.tables.find(request.from.stream);
   return table != state_.tables.end() && table->second.is_busy();
 }
@@ -112,6 +120,7 @@ void ShardActor::serve(const Request& request) try {
 void ShardActor::serve_scheduler(const Request& request) {
   const ReturnAddress& from = request.from;
   const wire::Header& header = request.frame.header;
+  if (mover_.is_moving() && replaces_tables(header)) fail(Code::protocol_error, "rows are moving");
   switch (header.body_case()) {
     case Body::kShutdown:
       // Do not stop yet. Wait for the scheduler to disconnect, which shows that it got our reply.
@@ -145,6 +154,13 @@ void ShardActor::serve_scheduler(const Request& request) {
       *reply.header.mutable_node_survey() = metrics();
       return endpoint_.reply(from, std::move(reply));
     }
+    case Body::kMeasureTables:
+    case Body::kCheckRoom:
+    case Body::kExpectRows:
+    case Body::kSendRows:
+    case Body::kSealMove:
+    case Body::kEndMove:
+      return mover_.serve(request);
     case Body::kLockFolder:
       return saver_.lock_folder(from, header.lock_folder());
     case Body::kOpenState:
@@ -218,44 +234,69 @@ void ShardActor::answer_ping(const ReturnAddress& from) {
 }
 
 // Later requests wait until the old rows are freed, since they may need that memory.
-void ShardActor::clear_table(const ReturnAddress& from, TableShard& table) {
+void ShardActor::clear_table(const ReturnAddress& from, TableShard& table,
+                             const PartitionSet* scope) {
   const MemoryReserve::Access access;
-  table.row_counts();
-  std::unique_ptr<RowTable> old = std::exchange(table.rows, state_.new_rows(table));
-  table.is_being_cleared = true;
-  disposal_.free(std::move(old), std::exchange(table.staged, {}), [this, from] {
+  const Task then = [this, from] {
     if (const auto cleared = state_.tables.find(from.stream); cleared != state_.tables.end())
       cleared->second.is_being_cleared = false;
     endpoint_.reply(from);
     parked_.resume();
-  });
+  };
+  if (scope != nullptr) {
+    if (!table.rows) rows_lost().value();
+    eraser_.erase(from.stream, *scope, then);
+    table.is_being_cleared = true;
+    return;
+  }
+  table.row_counts();
+  std::unique_ptr<RowTable> old = std::exchange(table.rows, state_.new_rows(table));
+  table.is_being_cleared = true;
+  disposal_.free(std::move(old), std::exchange(table.staged, {}), then);
+}
+
+void ShardActor::discard_staged(TableShard& table, std::uint32_t rank, const PartitionSet* scope) {
+  if (scope == nullptr || !table.rows) return disposal_.free(nullptr, table.staged.take(rank));
+  table.staged.erase_if([&](Key key) { return table.is_in(*scope, key); }, rank);
 }
 
 void ShardActor::serve_worker(const Request& request) {
   const wire::Header& header = request.frame.header;
-  if (header.has_ping()) return answer_ping(request.from);
   if (header.has_service_call()) return refuse(request, HostedServices::no_such_service());
   if (header.has_write_state()) return saver_.write_state(request);
   if (header.has_read_state()) return loader_.read_state(request);
+  if (header.has_moved_rows()) return mover_.receive(request);
+  if (header.has_ping() && header.stream() == 0) return endpoint_.reply(request.from);
+  if (header.batch().rereads() && !request.earlier_reply)
+    return serve({request.from, request.frame, std::make_shared<const Frame>()});
+  if (const Status routed = mover_.check_routing(header); !routed.ok())
+    return refuse(request, routed);
+  if (header.has_ping()) return answer_ping(request.from);
   const auto found = state_.tables.find(header.stream());
   if (found == state_.tables.end())
     return refuse(request, {Code::not_found, "the table was dropped"});
-  TableShard& table = found->second;
-  if (header.has_clear_rows()) return clear_table(request.from, table);
+  serve_table(request, found->second);
+}
+
+void ShardActor::serve_table(const Request& request, TableShard& table) {
+  const wire::Header& header = request.frame.header;
+  PartitionSet listed;
+  const PartitionSet* scope = table.own_partitions;  // Null stands for all of the shard's rows.
+  if (!header.scope().partitions().empty()) {
+    listed.resize(state_.partitions);
+    for (const std::uint32_t partition : header.scope().partitions()) listed.at(partition) = true;
+    if (!state_.owned || listed != state_.owned->of(table.definition)) scope = &listed;
+  }
+  if (header.has_clear_rows()) return clear_table(request.from, table, scope);
   if (header.has_discard_staged()) {
-    disposal_.free(nullptr, table.staged.take(header.discard_staged()));
+    discard_staged(table, header.discard_staged(), scope);
     return endpoint_.reply(request.from);
   }
   if (!table.rows) return refuse(request, rows_lost());
-  if (header.has_batch() && header.batch().routing_epoch() != routing_epoch_) {
-    return refuse(request, failure(Code::wrong_shard,
-                                   "the request has routing epoch {}, but the job is at {}",
-                                   header.batch().routing_epoch(), routing_epoch_));
-  }
   Frame reply;
   evictions_.set_time(table);
   if (header.has_count_rows()) table.evict(EvictionScheduler::slice_visits);
-  const Status status = serve_rows(table, request, reply);
+  const Status status = serve_rows(table, request, scope, reply);
   const std::size_t keys = request.frame.parts[0].size() / sizeof(Key);
   const bool is_new_batch = header.has_batch() && !request.earlier_reply;
   if (is_new_batch) {
@@ -276,7 +317,7 @@ NodeMetrics ShardActor::metrics() {
     NodeMetrics::Table& entry = *all.add_tables();
     entry.set_name(printable(table.definition.name));
     entry.set_name_space(printable(table.name_space));
-    entry.set_rows(table.rows ? table.rows->size() : 0);
+    entry.set_rows(table.own_rows());
     entry.set_stored_bytes(entry.rows() * layout_of(table.definition).bytes());
     *entry.mutable_counts() = to_wire(table.row_counts());
     entry.set_requests(table.served.requests);
@@ -287,9 +328,13 @@ NodeMetrics ShardActor::metrics() {
 }
 
 void ShardActor::refuse(const Request& request, const Status& cause) {
-  endpoint_.reply(request.from,
-                  Status(cause.code(), cause.message(),
-                         cause.may_have_applied() || request.earlier_reply != nullptr));
+  Frame reply;
+  *reply.header.mutable_failure() = to_wire(Status(
+      cause.code(), cause.message(), cause.may_have_applied() || request.earlier_reply != nullptr));
+  // The rows' new owner cannot tell any more which of them the first attempt found.
+  if (request.earlier_reply && request.frame.header.batch().report_found())
+    reply.parts[1] = request.earlier_reply->parts[1];
+  endpoint_.reply(request.from, std::move(reply));
 }
 
 void ShardActor::end(const Status& outcome) {
@@ -297,6 +342,8 @@ void ShardActor::end(const Status& outcome) {
   loader_.stop();
   next_slice_ = {};
   evictions_.stop();
+  eraser_.stop();
+  mover_.stop();
   endpoint_.close({Code::closed, "the shard has stopped"});
   status_->end(outcome);
   for (EnterBarrier& entry : std::exchange(entries_before_joining_, {})) on(entry);

@@ -4,6 +4,7 @@
 #include "actors/service/service_actor.hpp"
 #include "actors/shard/eviction_scheduler.hpp"
 #include "actors/shard/loader.hpp"
+#include "actors/shard/mover.hpp"
 #include "actors/shard/saver.hpp"
 #include "actors/shard/sliced_step.hpp"
 #include "storage/memory/memory_reserve.hpp"
@@ -53,7 +54,9 @@ class ShardActor final : public Actor {
 
   void serve_worker(const Request& request);
   void answer_ping(const ReturnAddress& from);
-  void clear_table(const ReturnAddress& from, TableShard& table);
+  void serve_table(const Request& request, TableShard& table);
+  void clear_table(const ReturnAddress& from, TableShard& table, const PartitionSet* scope);
+  void discard_staged(TableShard& table, std::uint32_t rank, const PartitionSet* scope);
 
   NodeMetrics metrics();
   void refuse(const Request& request, const Status& cause);
@@ -64,7 +67,6 @@ class ShardActor final : public Actor {
   bool is_first_;  // The first shard speaks for its server in events, barriers and link metrics.
   Endpoint endpoint_{loop(), *settings().token, context().self};
   PeerId scheduler_ = 0;
-  std::uint64_t routing_epoch_ = 0;
   MemoryReserve reserve_;
   ShardState state_;
   BlockingExecutor executor_{context()};
@@ -74,8 +76,12 @@ class ShardActor final : public Actor {
   EvictionScheduler evictions_{context(), state_};
   Saver saver_{context(), endpoint_, executor_, state_};
   Loader loader_{context(), endpoint_, executor_, state_};
+  Eraser eraser_{context(), state_};
+  Mover mover_{
+      context(), endpoint_, state_, evictions_, eraser_, disposal_, [this] { parked_.resume(); }};
   HostedServices services_;
-  /// By stream: requests for a busy table, and the scheduler's during a step.
+  /// By stream: requests for a table that is busy or changing owners, and the scheduler's during a
+  /// step.
   ParkedRequests parked_{context(), std::bind_front(&ShardActor::must_wait, this),
                          std::bind_front(&ShardActor::serve, this)};
   std::vector<EnterBarrier> entries_before_joining_;

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "actors/shard/unit_set.hpp"
 #include "actors/shard/write_clock.hpp"
 #include "proto/failure.hpp"
 #include "storage/checkpoint/layer_writer.hpp"
@@ -25,8 +26,20 @@ struct TableShard {
 
   /// Evicts what is due, within the `budget` of `RowTable::evict`. Returns whether it has finished.
   bool evict(std::size_t budget) {
-    if (staged.is_empty()) return rows->evict(budget);
-    return rows->evict(budget, [this](Key key) { return staged.has_gradient_for(key); });
+    if (staged.is_empty() && own_partitions == nullptr) return rows->evict(budget);
+    return rows->evict(budget,
+                       [this](Key key) { return staged.has_gradient_for(key) || !owns(key); });
+  }
+
+  // These two need `rows`.
+  bool owns(Key key) const { return own_partitions == nullptr || is_in(*own_partitions, key); }
+  bool is_in(const PartitionSet& partitions, Key key) const {
+    return partitions[rows->partitioner().partition_of(key)];
+  }
+
+  std::uint64_t own_rows() const {
+    if (!rows) return 0;
+    return own_partitions == nullptr ? rows->size() : rows->size_of(*own_partitions);
   }
 
   /// Returns `served.rows`, brought up to date.
@@ -51,6 +64,8 @@ struct TableShard {
   bool is_being_cleared = false;
   LastSave last_save{};
   WriteClock write_clock{};
+  /// Set during a move, when `rows` may also have other shards' partitions. No call sees those.
+  const PartitionSet* own_partitions = nullptr;
 };
 
 /// All that a shard holds.
@@ -59,13 +74,16 @@ struct ShardState {
   const detail::Additions& extensions;
   std::shared_ptr<MemoryLimit> memory;  ///< The whole server's.
   std::uint32_t partitions = 0;
+  std::optional<UnitSet> owned{};  ///< Unknown until rows move.
   std::map<std::uint64_t, TableShard> tables{};
 
   /// Throws std::bad_alloc or `Error`.
   std::unique_ptr<RowTable> new_rows(const TableShard& table) const {
-    return std::make_unique<RowTable>(
+    auto rows = std::make_unique<RowTable>(
         table.definition, partitions,
         TableHost{data_dir, rule_of(table.definition), std::max(table.shards, 1U), memory});
+    if (owned) rows->set_share(owned->of(table.definition));
+    return rows;
   }
 
   UpdateRule rule_of(const TableDefinition& definition) const {
@@ -77,6 +95,12 @@ struct ShardState {
     return found->second;
   }
 };
+
+/// A lower bound on the memory that a row takes, with its entry in the index.
+inline std::uint64_t least_bytes_per_row(const TableDefinition& table) {
+  constexpr std::size_t least_index_bytes = 16;
+  return least_index_bytes + (table.storage == Storage::memory ? layout_of(table).bytes() : 0);
+}
 
 inline Status rows_lost() {
   return {

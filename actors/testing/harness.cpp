@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <variant>
 
+#include "actors/api/drain.hpp"
 #include "actors/node/node.hpp"
 #include "actors/testing/simulated_disk.hpp"
 #include "actors/testing/simulated_pool.hpp"
@@ -76,7 +77,9 @@ struct Harness::State {
     for (auto& [name, entry] : nodes) {
       if (entry.process) entry.process->dead = true;
     }
+    operator_process->dead = true;
     simulation.network().reset("", "");
+    drains.clear();
     for (auto& [name, entry] : nodes) end(entry);
   }
 
@@ -116,12 +119,12 @@ struct Harness::State {
     while (!unseen.empty() && unseen.front()->sent < simulation.now()) unseen.pop_front();
   }
 
-  void start(const std::string& name) {
-    SimulatedNode& entry = node_called(name);
-    entry.process = std::make_shared<SimNode>(SimNode{name});
-    const Platform platform{
-        [this, process = entry.process] { return simulation.make_loop(process); },
-        make_simulated_pool, disk, options.extensions};
+  Platform platform_of(const std::shared_ptr<SimNode>& process) {
+    return {[this, process] { return simulation.make_loop(process); }, make_simulated_pool, disk,
+            options.extensions};
+  }
+
+  Settings common_settings() const {
     Settings settings = options.settings;
     settings.scheduler = fmt::format("sim://scheduler:{}", scheduler_port);
     settings.advertise = "";
@@ -129,8 +132,17 @@ struct Harness::State {
     settings.servers = options.servers;
     settings.workers = options.workers;
     settings.shards = settings.shards.value_or(1);
-    settings.rank = entry.rank;
     settings.log_level = settings.log_level.value_or("off");
+    return settings;
+  }
+
+  void start(const std::string& name) {
+    SimulatedNode& entry = node_called(name);
+    entry.process = std::make_shared<SimNode>(SimNode{name});
+    const Platform platform = platform_of(entry.process);
+    Settings settings = common_settings();
+    settings.rank = entry.rank;
+    settings.add = has_added_servers;
     if (entry.role == Role::scheduler) {
       settings.listen = settings.scheduler;
       entry.node = start_scheduler(platform, settings);
@@ -164,6 +176,9 @@ struct Harness::State {
   std::deque<std::shared_ptr<SimMessage>> unseen;
   std::deque<Worker> workers;
   std::map<std::string, SimulatedNode> nodes;
+  bool has_added_servers = false;
+  std::shared_ptr<SimNode> operator_process = std::make_shared<SimNode>(SimNode{"operator"});
+  std::deque<DrainRequest> drains;
 };
 
 Harness::Harness(const HarnessOptions& options) : state_(std::make_unique<State>(options)) {
@@ -289,6 +304,27 @@ Status Harness::restart(const std::string& node) {
   state_->start(node);
   SimulatedNode& entry = state_->node_called(node);
   return entry.role == Role::worker ? state_->finish_joining(entry) : Status();
+}
+
+std::string Harness::add_server() {
+  int rank = 0;
+  while (state_->nodes.contains(fmt::format("server {}", rank))) ++rank;
+  std::string name = fmt::format("server {}", rank);
+  state_->nodes.emplace(name, SimulatedNode{Role::server, rank});
+  state_->has_added_servers = true;
+  state_->note("add", name);
+  state_->start(name);
+  return name;
+}
+
+Rpc Harness::drain(const std::string& server) {
+  state_->note("drain", server);
+  const SimulatedNode& entry = state_->node_called(server);
+  if (entry.role != Role::server) misuse("{} is not a server", server);
+  return state_->drains
+      .emplace_back(state_->platform_of(state_->operator_process), state_->common_settings(),
+                    entry.rank)
+      .rpc();
 }
 
 Traffic Harness::traffic() const { return state_->traffic; }

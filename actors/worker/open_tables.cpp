@@ -31,6 +31,12 @@ std::shared_ptr<OpenTable> OpenTables::open(std::uint64_t id, const TableDefinit
   return tables_[id] = table;
 }
 
+std::shared_ptr<OpenTable> OpenTables::find(std::uint64_t id) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = tables_.find(id);
+  return found == tables_.end() ? nullptr : found->second;
+}
+
 void OpenTables::forget(std::uint64_t id) {
   const std::scoped_lock lock(mutex_);
   tables_.erase(id);

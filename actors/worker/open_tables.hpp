@@ -40,6 +40,8 @@ class OpenTables {
  public:
   void enter_job(const wire::Roster& roster, std::uint64_t random);
   std::shared_ptr<OpenTable> open(std::uint64_t id, const TableDefinition& definition);
+  /// Null if the table is not open, or was dropped.
+  std::shared_ptr<OpenTable> find(std::uint64_t id);
   /// Call when the table was dropped. Existing handles keep their `OpenTable`.
   void forget(std::uint64_t id);
 

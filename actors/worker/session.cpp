@@ -53,7 +53,7 @@ Status Session::check_fixed_workers() const {
 }
 
 bool Session::shares_memory() const {
-  return std::ranges::any_of(shared_.sharing, [](Sharing link) { return link != Sharing::none; });
+  return std::ranges::any_of(shards()->sharing, [](Sharing link) { return link != Sharing::none; });
 }
 
 void Session::warn_of_private_slots() {

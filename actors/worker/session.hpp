@@ -22,7 +22,7 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
 
   Loop& loop() const override { return loop_; }
   const Settings& settings() const override { return runtime_.settings(); }
-  std::size_t shard_count() const override { return roster_.shards_size(); }
+  std::size_t shard_count() const override { return shared_.shards.count(); }
   const Log& log() const { return runtime_.log(); }
   /// The job as the scheduler described it when this worker joined.
   const wire::Roster& roster() const { return roster_; }
@@ -38,13 +38,14 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   /// Fails in a standing cluster.
   Status check_fixed_workers() const;
 
-  Sharing sharing_with(std::size_t shard) const { return shared_.sharing[shard]; }
+  /// The shards as they are now.
+  Shards shards() const { return shared_.shards.get(); }
   /// Whether the link to any shard can use shared segments.
   bool shares_memory() const;
   /// Whether there is only one shard, and it can write straight into the caller's memory.
-  bool has_one_local_shard() const {
-    return shared_.sharing.size() == 1 &&
-           (shared_.sharing[0] == Sharing::mapped || settings().scheduler->empty());
+  bool is_one_local_shard(const ShardDirectory& directory) const {
+    return directory.sharing.size() == 1 &&
+           (directory.sharing[0] == Sharing::mapped || settings().scheduler->empty());
   }
   void warn_of_private_slots();
   const SegmentPool& pool() const { return pool_; }

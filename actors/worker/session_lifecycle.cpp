@@ -42,7 +42,7 @@ Status Session::finish_joining() {
                                                     CallOptions{left});
     wire::Header request;
     request.mutable_ping();
-    ping->ask_shards(request, roster_.shards_size());
+    ping->ask_shards(request, shards());
     status = run(ping);
   }
   if (status.ok()) return status;

@@ -7,6 +7,7 @@
 #include "actors/actor/addresses.hpp"
 #include "actors/protocol/revisions.hpp"
 #include "actors/protocol/streams.hpp"
+#include "actors/protocol/table_requests.hpp"
 #include "actors/worker/state_transfer.hpp"
 #include "proto/failure.hpp"
 
@@ -15,6 +16,7 @@ namespace {
 
 constexpr std::size_t large_backlog_calls = 4096;
 constexpr Duration value_warning_interval = std::chrono::minutes(1);
+constexpr Duration meeting_time = std::chrono::seconds(20);
 constexpr Duration trim_interval = std::chrono::seconds(10);
 
 }  // namespace
@@ -66,6 +68,9 @@ void WorkerActor::on_reply(std::uint64_t id, std::size_t part, Reply& reply) {
   OpenCall* open = find(id);
   if (open == nullptr) return;
   open->tickets[part] = {};
+  if (open->is_routed && reply.request)
+    return router_.resend({id, part}, reply, continuation_of(id, part), *open->call);
+  if (open->is_routed) router_.on_reply({id, part});
   Status status = std::move(reply.status);
   if (!status.ok()) {
     const bool may_have_applied = open->call->has_effects() &&
@@ -127,20 +132,19 @@ void WorkerActor::on(Request& request) {
   if (request.from.peer == scheduler_ && news.has_survey())
     return endpoint_.reply(request.from, Frame{metrics()});
   if (request.from.peer == scheduler_ && news.has_move_state()) return move_state(request);
+  if (request.from.peer == scheduler_ && news.has_new_roster()) return adopt_roster(request);
+  if (request.from.peer == scheduler_ && news.has_meet_shards()) return meet_shards(request);
   Status status;
   if (request.from.peer != scheduler_) {
     status = unknown_request();
   } else if (news.has_warning()) {
     log().warn("{}", news.warning());
   } else if (news.has_server_died()) {
-    forget_server(news.server_died());
+    links_.forget_server(news.server_died());
   } else if (news.has_resume_steps()) {
     shared_.tables.resume(news.resume_steps());
   } else if (news.has_drop_table()) {
     shared_.tables.forget(news.drop_table());
-  } else if (news.has_servers_replaced() && !shards_.empty()) {
-    status = connect_to_shards(news.servers_replaced());
-    if (!status.ok()) log().warn("cannot use a replacement server: {}", status.message());
   }
   endpoint_.reply(request.from, status);
 }
@@ -151,7 +155,7 @@ void WorkerActor::move_state(const Request& request) {
     const OpenCall* open = find(id);
     return open == nullptr ? nullptr : dynamic_cast<TaskCall*>(open->call.get());
   };
-  if (find_task() == nullptr || shards_.empty())
+  if (find_task() == nullptr || shared_.shards.count() == 0)
     return endpoint_.reply(request.from, Status(Code::cancelled, "its caller gave up"));
   const auto then = [this, find_task, from = request.from](const Status& status,
                                                            std::shared_ptr<UserState> state) {
@@ -159,7 +163,7 @@ void WorkerActor::move_state(const Request& request) {
       call->state = std::move(state);
     endpoint_.reply(from, status);
   };
-  std::make_shared<StateTransfer>(context(), endpoint_, shards_.front().peer, order, *find_task(),
+  std::make_shared<StateTransfer>(context(), endpoint_, links_.peer_for(0), order, *find_task(),
                                   then)
       ->start();
 }
@@ -171,10 +175,7 @@ void WorkerActor::on(PeerLost& lost) {
 
 void WorkerActor::on(LinkChanged& change) {
   monitor_.note(change);
-  const auto shard = std::ranges::find(shards_, change.peer, &Shard::peer);
-  if (!change.new_route || shard == shards_.end()) return;
-  shared_.sharing[shard - shards_.begin()] = endpoint_.describe(change.peer).sharing;
-  log_route(change, log());
+  if (change.new_route) links_.on_new_route(change);
 }
 
 void WorkerActor::on(Stop& stop) {
@@ -219,14 +220,23 @@ void WorkerActor::start(OpenCall& open) {
       endpoint_.post(scheduler_, metrics_stream, metrics());
     if (open.call->priority != 0) request.frame.header.set_priority(open.call->priority);
     request.deadline = open.call->deadline();
-    request.then = context().then([this, id, index](Reply& reply) { on_reply(id, index, reply); });
-    if (part.shard >= Part::first_worker && part.shard != Part::scheduler) {
+    request.then = continuation_of(id, index);
+    if (part.shard == Part::scheduler) {
+      open.tickets[index] = endpoint_.request(scheduler_, std::move(request));
+    } else if (part.shard >= Part::first_worker) {
       send_to_worker(static_cast<int>(part.shard - Part::first_worker), id, index,
                      std::move(request));
+    } else if (routing_epoch_of(request.frame.header) != 0) {
+      open.is_routed = true;
+      open.tickets[index] = router_.send({id, index}, std::move(part), *open.call);
     } else {
-      open.tickets[index] = endpoint_.request(peer_for(part), std::move(request));
+      open.tickets[index] = endpoint_.request(links_.peer_for(part.shard), std::move(request));
     }
   }
+}
+
+Continuation WorkerActor::continuation_of(std::uint64_t id, std::size_t part) {
+  return context().then([this, id, part](Reply& reply) { on_reply(id, part, reply); });
 }
 
 void WorkerActor::send_to_worker(int rank, std::uint64_t id, std::size_t part, Outgoing&& request) {
@@ -265,6 +275,11 @@ void WorkerActor::give_up(std::uint64_t id, const Status& cause) {
   if (auto cancellation = open->call->cancellation(cause, !parked_.contains(id)))
     cancellations_.emplace(id, std::move(*cancellation));
   for (const Ticket& ticket : open->tickets) open->may_have_applied |= ticket.withdraw();
+  if (open->is_routed) {
+    const auto sent = std::ranges::count_if(
+        open->tickets, [](const Ticket& ticket) { return ticket.endpoint != nullptr; });
+    open->may_have_applied |= router_.withdraw(id, sent);
+  }
   if (open->status.ok()) open->status = cause;
   end(*open);
   start_parked();
@@ -321,20 +336,8 @@ void WorkerActor::end(OpenCall& open) {
   call->end(std::move(status));
 }
 
-// A request that was prepared for shared memory must fail if its shard has died since, and the
-// replacement's link has no shared memory.
-PeerId WorkerActor::peer_for(const Part& part) const {
-  if (part.shard == Part::scheduler) return scheduler_;
-  const Shard& shard = shards_[part.shard];
-  const bool suits =
-      part.sharing != Sharing::mapped || shared_.sharing[part.shard] == Sharing::mapped;
-  return suits ? shard.peer : shard.dead_peer;
-}
-
 Status WorkerActor::enter_job(const wire::Roster& roster) {
-  if (!shards_.empty() || roster.partitions() < std::max<std::uint32_t>(roster.shards_size(), 1)) {
-    return {Code::protocol_error, "the scheduler sent an invalid list of shards"};
-  }
+  if (links_.has_roster()) return {Code::protocol_error, "the scheduler sent a second welcome"};
   if (Status status = check_is_up_to_date(endpoint_.describe(scheduler_)); !status.ok())
     return status;
   reports_metrics_ = roster.is_surveyed();
@@ -342,23 +345,37 @@ Status WorkerActor::enter_job(const wire::Roster& roster) {
   if (shared_.has_services) shared_.collectives.send(StartListening{});
   shared_.tables.enter_job(roster, loop().random());
   endpoint_.redial_stalled_links(endpoint_.describe(scheduler_).silence_limit);
-  shared_.sharing = std::vector<std::atomic<Sharing>>(roster.shards_size());
-  shards_.resize(roster.shards_size());
-  return connect_to_shards(roster);
+  const bool is_outdated =
+      early_roster_ && early_roster_->routing_epoch() >= roster.routing_epoch();
+  Status status = links_.adopt(is_outdated ? *early_roster_ : roster);
+  if (links_.has_roster()) router_.on_roster([] {});
+  return status;
 }
 
-Status WorkerActor::connect_to_shards(const wire::Roster& roster) {
-  if (std::cmp_not_equal(roster.shards_size(), shards_.size()))
-    return {Code::protocol_error, "the number of shards has changed"};
-  Status status;
-  for (std::size_t i = 0; i < shards_.size(); ++i) {
-    const wire::Roster::Shard& entry = roster.shards(static_cast<int>(i));
-    if (shards_[i].peer != 0 && shards_[i].server_id == entry.server_id()) continue;
-    const auto peer = connect_for_rows(endpoint_, entry.name(), entry.offer(), context());
-    if (peer.ok()) shards_[i] = {peer.value(), entry.server(), entry.server_id(), shards_[i].peer};
-    if (status.ok()) status = peer.status();
+void WorkerActor::adopt_roster(const Request& request) {
+  const wire::Roster& roster = request.frame.header.new_roster();
+  if (!links_.has_roster()) {
+    early_roster_ = roster;
+    return endpoint_.reply(request.from);
   }
-  return status;
+  const Status status = links_.adopt(roster);
+  if (!status.ok()) log().warn("cannot use a new server: {}", status.message());
+  router_.on_roster([this, from = request.from, status] { endpoint_.reply(from, status); });
+}
+
+void WorkerActor::meet_shards(const Request& request) {
+  const auto meeting = meetings_.emplace(meetings_.end());
+  *meeting = FanOut(context(), [this, meeting, from = request.from](FanOut::Answers& answers) {
+    endpoint_.reply(from, first_failure(answers));
+    meetings_.erase(meeting);
+  });
+  wire::Header ping;
+  ping.mutable_ping();
+  for (const wire::Roster::Shard& shard : request.frame.header.meet_shards().shards()) {
+    const Result<PeerId> peer = links_.connect(shard);
+    if (!peer.ok()) return meeting->add(0).fail(Reply::Fate::unsent, peer.status());
+    meeting->send(endpoint_, peer.value(), ping, loop().now() + meeting_time);
+  }
 }
 
 wire::Header WorkerActor::metrics() {
@@ -368,15 +385,6 @@ wire::Header WorkerActor::metrics() {
   monitor_.add_to(all);
   shared_.calls.add_to(all);
   return header;
-}
-
-void WorkerActor::forget_server(const wire::ServerDied& news) {
-  for (std::size_t i = 0; i < shards_.size(); ++i) {
-    if (shards_[i].server != news.rank()) continue;
-    endpoint_.expel(shards_[i].peer, from_wire(news.cause()));
-    shards_[i].dead_peer = shards_[i].peer;
-    shared_.sharing[i] = Sharing::none;
-  }
 }
 
 }  // namespace shardwire

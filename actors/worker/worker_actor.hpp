@@ -1,8 +1,9 @@
 #pragma once
 
+#include "actors/actor/fan_out.hpp"
 #include "actors/collective/collective_actor.hpp"
 #include "actors/service/service_actor.hpp"
-#include "actors/worker/open_tables.hpp"
+#include "actors/worker/shard_router.hpp"
 
 namespace shardwire {
 
@@ -15,8 +16,7 @@ class WorkerActor final : public Actor {
   /// State that the actor shares with the `Session`, and so with users' threads.
   struct Shared {
     CollectiveActor::Handle collectives;
-    /// What each shard's link can do. Sized on joining, and set before that shard's first reply.
-    std::vector<std::atomic<Sharing>> sharing;
+    CurrentShards shards;
     OpenTables tables;
     CallTally calls;
     EventKinds wanted_events = 0;
@@ -35,18 +35,13 @@ class WorkerActor final : public Actor {
   void on(Stop& stop) override;
 
  private:
-  struct Shard {
-    PeerId peer;
-    std::uint32_t server;
-    std::uint64_t server_id;
-    PeerId dead_peer;  // This shard's last dead predecessor. Requests to it fail with the reason.
-  };
   struct OpenCall {
     std::shared_ptr<Call> call;
     RecycledVector<Ticket> tickets{};  // By part. Empty for a part that has its reply.
     std::size_t open_parts = 0;
     Status status{};
     bool may_have_applied = false;
+    bool is_routed = false;  // Its parts go through the router.
     Alarm deadline{};  // Only while it is parked. Once it starts, its requests have their own.
   };
 
@@ -54,6 +49,7 @@ class WorkerActor final : public Actor {
   /// An earlier call that this one must wait for, or null.
   const Call* blocker_of(const Call& call) const;
   void start(OpenCall& open);
+  Continuation continuation_of(std::uint64_t id, std::size_t part);
   void send_to_worker(int rank, std::uint64_t id, std::size_t part, Outgoing&& request);
   void on_reply(std::uint64_t id, std::size_t part, Reply& reply);
   void warn_of_values(const wire::Header& reply);
@@ -63,10 +59,9 @@ class WorkerActor final : public Actor {
   void end(OpenCall& open);
   void trim_heap();
 
-  PeerId peer_for(const Part& part) const;
   Status enter_job(const wire::Roster& roster);
-  Status connect_to_shards(const wire::Roster& roster);
-  void forget_server(const wire::ServerDied& news);
+  void adopt_roster(const Request& request);
+  void meet_shards(const Request& request);
   void move_state(const Request& request);
   wire::Header metrics();
 
@@ -76,7 +71,13 @@ class WorkerActor final : public Actor {
   PeerId scheduler_;
   PeerConnections peers_{context(), endpoint_, scheduler_};
   HostedServices services_;
-  std::vector<Shard> shards_;
+  ShardLinks links_{context(), endpoint_, shared_.shards};
+  ShardRouter router_{context(), endpoint_, links_, shared_.tables,
+                      [this](ShardRouter::PartId id, const Ticket& ticket) {
+                        calls_.at(id.first).tickets[id.second] = ticket;
+                      }};
+  std::optional<wire::Roster> early_roster_;  // It has overtaken the reply to our join.
+  std::list<FanOut> meetings_;
   bool reports_metrics_ = false;
 
   // All of these hold call ids, which rise in the order of submission.

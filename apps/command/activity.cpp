@@ -22,6 +22,7 @@ double counter_delta(std::uint64_t before, std::uint64_t now) {
 }
 
 std::string state_of(const NodeSurvey& node) {
+  if (node.state() == NodeSurvey::UP && node.is_draining()) return "drain";
   constexpr std::array names{"up", "silent", "left", "dead"};
   return NodeSurvey::State_IsValid(node.state()) ? names.at(node.state()) : "unknown";
 }
@@ -94,6 +95,7 @@ WorkerActivity activity_of(const NodeSurvey& before, const NodeSurvey& now, doub
 Load load_of(const NodeSurvey& before, const NodeSurvey& now, double seconds,
              std::map<FullName, Load>& tables) {
   Load shard{fmt::format("{} (shard {})", now.node(), now.shard()), state_of(now)};
+  shard.partitions = now.partitions();
   for (const NodeSurvey::Table& later : now.tables()) {
     const NodeSurvey::Table& earlier = find_by_name(before.tables(), later);
     const Load first{.name = later.name(), .name_space = later.name_space()};

@@ -39,6 +39,7 @@ struct Load {
   double admissions = 0;
   double refusals = 0;
   double evictions = 0;
+  std::uint32_t partitions = 0;  ///< A shard's.
 
   double work_rate() const { return requests + keys; }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <shardwire/checkpoint.hpp>
+#include <shardwire/node_id.hpp>
 
 #include <cstdint>
 #include <filesystem>
@@ -13,9 +14,14 @@ namespace shardwire::command {
 
 /// Runs a job on this host: the scheduler in this process, and servers and workers as child
 /// processes, which take their settings from the environment. Returns the exit status of the first
-/// child to fail, or 0. Throws if the job cannot be started.
-int launch(int servers, int workers, const std::vector<std::string>& program,
+/// child to fail, or 0. The first `restarts` servers to fail are started again instead. Throws if
+/// the job cannot be started.
+int launch(int servers, int workers, int restarts, const std::vector<std::string>& program,
            const std::string& server_program);
+
+/// Runs a scheduler or a server until it ends by itself, or on SIGINT or SIGTERM. With
+/// `drains_on_term`, the first SIGTERM drains the server instead.
+int serve(Role role, bool drains_on_term);
 
 /// Returns a random authentication token for one job.
 std::string make_token();

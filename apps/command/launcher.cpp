@@ -51,11 +51,13 @@ int reserve_master_port() {
 
 void set_variable(const char* name, int number) { setenv(name, std::to_string(number).c_str(), 1); }
 
+constexpr std::array rank_variables{"RANK", "LOCAL_RANK", "ROLE_RANK"};
+constexpr std::array size_variables{"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"};
+
 /// Sets what torchrun gives its workers, so that `init_process_group` works in the next child.
 void set_torchrun_variables(int rank, int workers, int master_port) {
-  for (const char* name : {"RANK", "LOCAL_RANK", "ROLE_RANK"}) set_variable(name, rank);
-  for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"})
-    set_variable(name, workers);
+  for (const char* name : rank_variables) set_variable(name, rank);
+  for (const char* name : size_variables) set_variable(name, workers);
   set_variable("GROUP_RANK", 0);
   set_variable("GROUP_WORLD_SIZE", 1);
   set_variable("MASTER_PORT", master_port);
@@ -75,13 +77,27 @@ bool contains(const std::vector<std::string>& nodes, const std::string& node) {
   return std::ranges::find(nodes, node) != nodes.end();
 }
 
+/// The scheduler's record of who has come and gone, without the deaths of restarted servers.
+struct Roll {
+  Attendance attendance() const {
+    Attendance all(scheduler);
+    for (const std::string& name : restarted) {
+      for (std::vector<std::string>* nodes : {&all.departed, &all.died})
+        nodes->erase(std::ranges::find(*nodes, name));
+    }
+    return all;
+  }
+
+  const Node& scheduler;
+  std::vector<std::string> restarted{};
+};
+
 /// Finds the node that failed first. A failing node leaves the job before its process exits, and
 /// nodes that fail as a result may exit sooner, so this uses the order of leaving, not of exits.
-Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen,
-                 Clock::time_point end) {
+Exit first_cause(ProcessGroup& group, const Roll& roll, Exit first_seen, Clock::time_point end) {
   Exit cause = std::move(first_seen);
   pump_until(group, end, [&] {
-    const std::vector<std::string> departed = Attendance(scheduler).departed;
+    const std::vector<std::string> departed = roll.attendance().departed;
     // The scheduler takes a moment to notice a node that was killed.
     bool certain = std::ranges::all_of(group.exits(), [&](const Exit& exit) {
       return exit.code == 0 || contains(departed, exit.name);
@@ -101,11 +117,11 @@ Exit first_cause(ProcessGroup& group, const Node& scheduler, Exit first_seen,
 }
 
 /// Returns the first process exit that makes the job fail, if any.
-std::optional<Exit> first_failure(const ProcessGroup& group, const Node& scheduler, int workers) {
-  const std::vector<std::string> joined = Attendance(scheduler).joined;
+std::optional<Exit> first_failure(const ProcessGroup& group, const Roll& roll, int workers) {
+  const std::vector<std::string> joined = roll.attendance().joined;
   // Workers that have all left need no servers, and may still be saving their results.
   const bool servers_needed =
-      std::ranges::count_if(Attendance(scheduler).departed, is_worker) < workers;
+      std::ranges::count_if(roll.attendance().departed, is_worker) < workers;
   for (const Exit& exit : group.exits()) {
     if (exit.code != 0 && (servers_needed || is_worker(exit.name))) return exit;
     if (is_worker(exit.name) && !contains(joined, exit.name) &&
@@ -117,14 +133,29 @@ std::optional<Exit> first_failure(const ProcessGroup& group, const Node& schedul
 }
 
 /// Returns a node that the scheduler declared dead but whose process has not exited by `end`.
-std::optional<Exit> first_frozen(ProcessGroup& group, const Node& scheduler,
-                                 Clock::time_point end) {
-  for (const std::string& name : Attendance(scheduler).died) {
+std::optional<Exit> first_frozen(ProcessGroup& group, const Roll& roll, Clock::time_point end) {
+  for (const std::string& name : roll.attendance().died) {
     const auto exited = [&] { return std::ranges::count(group.exits(), name, &Exit::name) != 0; };
     pump_until(group, end, exited);
     if (!exited()) return Exit{name, 1, "stopped answering, and was declared dead"};
   }
   return std::nullopt;
+}
+
+std::optional<Exit> find_cause(ProcessGroup& group, const Roll& roll, int workers) {
+  const Clock::time_point end = Clock::now() + time_to_find_cause;
+  if (std::optional<Exit> frozen = first_frozen(group, roll, end)) return frozen;
+  const std::optional<Exit> failure = first_failure(group, roll, workers);
+  return failure ? std::optional(first_cause(group, roll, *failure, end)) : std::nullopt;
+}
+
+/// Ends what is left of a dead server, so that another can take its name.
+void remove_child(ProcessGroup& group, const std::string& name) {
+  group.kill_child(name);
+  pump_until(group, Clock::time_point::max(), [&] {
+    return group.interruption() || std::ranges::count(group.exits(), name, &Exit::name) != 0;
+  });
+  group.forget_exit(name);
 }
 
 void stop_all(ProcessGroup& group, int signal) {
@@ -141,7 +172,7 @@ std::string make_token() {
   return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
-int launch(int servers, int workers, const std::vector<std::string>& program,
+int launch(int servers, int workers, int restarts, const std::vector<std::string>& program,
            const std::string& server_program) {
   ProcessGroup group;
   const char* token = std::getenv("SHARDWIRE_TOKEN");
@@ -164,17 +195,18 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
     set_variable("SHARDWIRE_RANK", rank);
     group.spawn(fmt::format("{} {}", role, rank), command);
   };
-  const std::vector<std::string> stock_server{std::filesystem::read_symlink("/proc/self/exe"),
-                                              "server"};
+  std::vector<std::string> server{std::filesystem::read_symlink("/proc/self/exe"), "server"};
+  if (!server_program.empty()) server = {server_program};
   // Start the servers first, so that they do not inherit the workers' torchrun variables.
-  for (int rank = 0; rank < servers; ++rank)
-    spawn("server", rank, server_program.empty() ? stock_server : std::vector{server_program});
+  for (int rank = 0; rank < servers; ++rank) spawn("server", rank, server);
   const int master_port = reserve_master_port();
   for (int rank = 0; rank < workers; ++rank) {
     set_torchrun_variables(rank, workers, master_port);
     spawn("worker", rank, program);
   }
+  for (const auto& names : {rank_variables, size_variables}) std::ranges::for_each(names, unsetenv);
 
+  Roll roll{scheduler};
   while (true) {
     group.pump();
     if (const auto signal = group.interruption()) {
@@ -182,10 +214,15 @@ int launch(int servers, int workers, const std::vector<std::string>& program,
       stop_all(group, *signal);
       return 128 + *signal;
     }
-    const Clock::time_point cause_deadline = Clock::now() + time_to_find_cause;
-    std::optional<Exit> cause = first_frozen(group, scheduler, cause_deadline);
-    if (const auto failure = cause ? std::nullopt : first_failure(group, scheduler, workers)) {
-      cause = first_cause(group, scheduler, *failure, cause_deadline);
+    const std::optional<Exit> cause = find_cause(group, roll, workers);
+    if (cause && !is_worker(cause->name) && contains(roll.attendance().died, cause->name) &&
+        std::cmp_less(roll.restarted.size(), restarts)) {
+      remove_child(group, cause->name);
+      roll.restarted.push_back(cause->name);
+      fmt::print(stderr, "shardwire: {} {}; starting it again, without its rows ({} of {})\n",
+                 cause->name, cause->description, roll.restarted.size(), restarts);
+      spawn("server", std::stoi(cause->name.substr(cause->name.find(' '))), server);
+      continue;
     }
     if (cause) {
       group.set_final_message(fmt::format("shardwire: {} {}", cause->name, cause->description));

@@ -5,10 +5,8 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstdlib>
 #include <system_error>
-#include <thread>
 
 #include "../bench/bench.hpp"
 #include "commands.hpp"
@@ -50,32 +48,6 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-/// Runs a node until it ends by itself or on SIGINT or SIGTERM.
-int serve(sw::Result<sw::Node> (*start)(const sw::Settings&, const sw::Extensions&)) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  setenv("SHARDWIRE_LOG_LEVEL", "info", 0);
-
-  const sw::Node node = start({}, {}).value();
-  if (std::getenv("SHARDWIRE_LOG_LEVEL") == std::string_view("info"))
-    fmt::print("listening on {}\n", node.address());
-  std::fflush(stdout);
-
-  std::thread listener([&] {
-    int signal = 0;
-    sigwait(&signals, &signal);
-    node.stop();
-  });
-  const sw::Status outcome = node.wait();
-  pthread_kill(listener.native_handle(), SIGINT);
-  listener.join();
-  outcome.value();
-  return 0;
-}
-
 int run(int argc, char** argv) {
   CLI::App app("Shardwire: sharded embedding tables and collectives for distributed training",
                "shardwire");
@@ -84,6 +56,7 @@ int run(int argc, char** argv) {
 
   int servers = 1;
   int workers = 1;
+  int restarts = 0;
   std::string server_program;
   std::vector<std::string> program;
   CLI::App& run = *app.add_subcommand("run", "Run a program as a job's workers, on this host");
@@ -96,6 +69,9 @@ int run(int argc, char** argv) {
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
   run.add_option("--server-program", server_program, "A custom program to run as each server");
+  run.add_option("--restarts", restarts, "How many times in all to start a dead server again")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
   add_settings(run, {"shards", "partitions", "data-dir", "memory-limit", "transport", "rdma-device",
                      "rdma-traffic-class", "timeout", "dead-after", "chunk-bytes",
                      "in-flight-bytes", "wire", "log-level", "metrics", "insecure"});
@@ -106,7 +82,18 @@ int run(int argc, char** argv) {
   add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after", "metrics"});
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
   add_settings(server, {"scheduler", "shards", "data-dir", "memory-limit", "listen", "advertise",
-                        "rank", "timeout", "transport", "chunk-bytes"});
+                        "rank", "timeout", "transport", "chunk-bytes", "add"});
+  bool drains_on_term = false;
+  server
+      .add_flag("--drain-on-term", drains_on_term,
+                "On SIGTERM, hand the rows to the other servers before exiting")
+      ->envname("SHARDWIRE_DRAIN_ON_TERM");
+  int drained_rank = 0;
+  CLI::App& drain = *app.add_subcommand("drain", "Hand a server's rows to the others, and stop it");
+  drain.add_option("rank", drained_rank, "The server's rank")
+      ->check(CLI::NonNegativeNumber)
+      ->required();
+  add_settings(drain, {"scheduler", "token", "timeout"});
   for (CLI::App* node : {&scheduler, &server}) {
     add_settings(*node, {"token", "insecure", "rdma-device", "rdma-traffic-class", "log-level"});
   }
@@ -165,9 +152,13 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : usage_error;
   }
   if (!doctor.parsed()) raise_descriptor_limit();  // `doctor` reports the original limit.
-  if (run.parsed()) return sw::command::launch(servers, workers, program, server_program);
-  if (scheduler.parsed()) return serve(sw::start_scheduler);
-  if (server.parsed()) return serve(sw::start_server);
+  if (run.parsed()) return sw::command::launch(servers, workers, restarts, program, server_program);
+  if (scheduler.parsed()) return sw::command::serve(sw::Role::scheduler, false);
+  if (server.parsed()) return sw::command::serve(sw::Role::server, drains_on_term);
+  if (drain.parsed()) {
+    sw::drain(drained_rank).value();
+    return 0;
+  }
   if (top.parsed()) return sw::command::top(view);
   if (doctor.parsed()) return sw::command::doctor();
   if (inspect.parsed()) return sw::command::inspect(choice, !quick);

@@ -163,6 +163,12 @@ void ProcessGroup::reap(int options) {
   });
 }
 
+void ProcessGroup::kill_child(const std::string& name) const {
+  for (const auto& [child, its_name] : running_) {
+    if (its_name == name) signal_with_group(child, SIGKILL);
+  }
+}
+
 void ProcessGroup::signal_all(int number) const {
   kill(-guard_, number);
   for (const auto& [child, name] : running_) {

@@ -39,6 +39,12 @@ class ProcessGroup {
   void pump();
 
   void signal_all(int number) const;
+  /// Sends SIGKILL to the child with this name, if it is running.
+  void kill_child(const std::string& name) const;
+  /// Removes a child from `exits`, so that another can take its name.
+  void forget_exit(const std::string& name) {
+    std::erase_if(exits_, [&](const Exit& exit) { return exit.name == name; });
+  }
 
   /// Sets a line for the destructor to print to standard error, after all the children's output.
   void set_final_message(std::string line) { final_message_ = std::move(line); }

@@ -89,12 +89,12 @@ class Screen {
                                                                                      : plain);
         });
     std::ranges::stable_sort(activity.shards, std::greater(), &Load::work_rate);
-    list("SHARD                 STATE    REQS/S  KEYS/S BYTES/S    ROWS  STORED", activity.shards,
-         [&](const Load& shard) {
+    list("SHARD                 STATE    REQS/S  KEYS/S BYTES/S    ROWS  STORED PARTITIONS",
+         activity.shards, [&](const Load& shard) {
            const bool is_hottest =
                activity.hottest && activity.shards.size() > 1 && &shard == activity.shards.data();
-           line(fmt::format("{:<22}{:<7}{}{}", shard.name, shard.state, columns(shard),
-                            is_hottest ? "  hottest" : ""),
+           line(fmt::format("{:<22}{:<7}{}{:>11}{}", shard.name, shard.state, columns(shard),
+                            shard.partitions, is_hottest ? "  hottest" : ""),
                 is_hottest || shard.state != "up" ? warning : plain);
          });
     std::ranges::stable_sort(activity.tables, std::greater(), &Load::work_rate);
@@ -136,6 +136,10 @@ class Screen {
                      now.troubles().empty() ? "healthy" : "unhealthy"),
          bold);
     for (const std::string& trouble : now.troubles()) line(trouble, warning);
+    if (now.partitions_to_move() != 0) {
+      line(fmt::format("Moving rows: {} partitions are left, and {} rows have moved in all",
+                       now.partitions_to_move(), brief(now.moved_rows())));
+    }
     if (activity.hottest) {
       line(fmt::format("Hottest shard: {}, with {:.0f}% of the load",
                        activity.shards[*activity.hottest].name, 100 * activity.hottest_share));
@@ -176,7 +180,7 @@ Json json_of(const Load& load) {
             {"admissions_per_second", load.admissions},
             {"refusals_per_second", load.refusals},
             {"evictions_per_second", load.evictions}};
-  if (!load.state.empty()) json["state"] = load.state;
+  if (!load.state.empty()) json.update({{"state", load.state}, {"partitions", load.partitions}});
   if (load.state.empty()) json["namespace"] = load.name_space;
   return json;
 }
@@ -187,7 +191,10 @@ Json json_of(const Activity& activity) {
       {"uptime_seconds", static_cast<double>(now.uptime_ns()) / 1e9},
       {"troubles", now.troubles()},
       {"hottest_shard", activity.hottest ? Json(activity.shards[*activity.hottest].name) : Json()},
-      {"late", activity.late}};
+      {"late", activity.late},
+      {"routing_epoch", now.routing_epoch()},
+      {"partitions_to_move", now.partitions_to_move()},
+      {"moved_rows", now.moved_rows()}};
   for (const char* list : {"barriers", "workers", "shards", "tables"}) json[list] = Json::array();
   for (const wire::Survey::Barrier& barrier : now.barriers()) {
     json["barriers"].push_back({{"name", barrier.name()},

@@ -11,8 +11,9 @@ Generation::Generation(Disk::Path folder, wire::Generation entry)
   const auto refuse = [&](Code code, const std::string& why) {
     throw Error(about_file(manifest_path(folder_), {code, why}));
   };
-  if (shards() == 0 || shards() > entry_.partitions() || entry_.partitions() > max_partitions)
+  if (shards() == 0 || !ShardMap::is_valid(entry_.partitions(), shards(), entry_.owners()))
     refuse(Code::damaged, "its shard or partition count is invalid");
+  map_ = std::make_shared<const ShardMap>(entry_.partitions(), shards(), entry_.owners());
   for (const wire::Generation::Table& table : entry_.tables()) {
     Result<TableDefinition> definition = from_wire(table.definition());
     if (!definition.ok()) refuse(Code::unsupported, definition.status().message());

@@ -4,6 +4,7 @@
 
 #include "storage/checkpoint/layer.hpp"
 #include "storage/checkpoint/state_file.hpp"
+#include "storage/schema/shard_map.hpp"
 
 namespace shardwire {
 
@@ -16,6 +17,7 @@ class Generation {
   const wire::Generation& entry() const { return entry_; }
   const std::vector<TableDefinition>& definitions() const { return definitions_; }
   std::uint32_t shards() const { return static_cast<std::uint32_t>(layers_.size()); }
+  const ShardMap& map() const { return *map_; }
 
   /// Maps a shard's layers, unless they are mapped already.
   void open(Disk& disk, std::size_t shard, ReadAhead read_ahead = ReadAhead::on);
@@ -32,6 +34,7 @@ class Generation {
   Disk::Path folder_;
   wire::Generation entry_;
   std::vector<TableDefinition> definitions_;
+  std::shared_ptr<const ShardMap> map_;
   std::vector<std::vector<Layer>> layers_;
   std::optional<StateFile> state_;
 };

@@ -71,7 +71,7 @@ void LayeredTable::pull(std::span<const Key> keys, std::span<float> rows,
   const std::size_t dim = definition().dim;
   std::vector<std::vector<Search>> by_shard(parts_.size());
   for (std::size_t i = 0; i < keys.size(); ++i)
-    by_shard[partitioner_.shard_of(keys[i], generation_->shards())].push_back(
+    by_shard[generation_->map().shard_of(partitioner_, keys[i])].push_back(
         {i, keys[i], hash_key(keys[i])});
   std::vector<Entry> entries(keys.size());
   for (std::size_t shard = 0; shard < parts_.size(); ++shard)

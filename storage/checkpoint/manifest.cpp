@@ -12,6 +12,7 @@ namespace {
 
 bool needs_format_2(const wire::Generation& generation) {
   return generation.has_state() || !generation.tags().empty() || generation.skips_layers() ||
+         !generation.owners().empty() ||
          std::ranges::any_of(generation.tables(), [](const wire::Generation::Table& table) {
            return table.lacks_optimizer_state() || !fits_format_1(table.definition());
          });

@@ -60,7 +60,7 @@ bool ShardRestore::is_routed_alike(const TableDefinition& definition, const Save
 std::vector<std::vector<const Layer*>> ShardRestore::open_layers(const TableDefinition& definition,
                                                                  const SavedAs& source) {
   const bool needs_only_own_files =
-      is_routed_alike(definition, source) && generation_.shards() == target_.shards;
+      is_routed_alike(definition, source) && generation_.map() == map_;
   std::vector<std::vector<const Layer*>> chains;
   for (std::uint32_t shard = 0; shard < generation_.shards(); ++shard) {
     if (needs_only_own_files && shard != target_.shard) continue;
@@ -87,8 +87,7 @@ void ShardRestore::each_block(const TableDefinition& definition, const SavedAs& 
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       const Block& block = blocks[i];
       if (stop_) fail(Code::cancelled, "the load was stopped");
-      if (routed_alike && ours.owner_of(block.partition(), target_.shards) != target_.shard)
-        continue;
+      if (routed_alike && map_.owner_of(ours, block.partition()) != target_.shard) continue;
       const auto keys = layer.array<Key>(block.keys_at, block.keys());
       layer.array<std::uint32_t>(block.index_at, block.index_size());  // Only to verify the index.
       RowRecords records{layout, keys.subspan(block.rows), keys.first(block.rows),
@@ -123,7 +122,7 @@ void ShardRestore::each_sketch_block(const TableDefinition& definition, const Sa
       if (block.partition >= target_.partitions || block.first > slots ||
           block.count > slots - block.first)
         throw Error(about_file(layer.path(), {Code::damaged, "a block of its sketch is invalid"}));
-      if (ours.owner_of(block.partition, target_.shards) == target_.shard)
+      if (map_.owner_of(ours, block.partition) == target_.shard)
         visit(block, layer.array<AdmissionSketch::Slot>(block.slots_at, block.count));
     }
   }
@@ -197,7 +196,7 @@ void ShardRestore::restore_some(RowTable& table, const Arrays& block, bool are_n
   std::vector<std::uint32_t> slots;
   for (std::uint32_t i = 0; i < block.records.keys.size(); ++i) {
     const Key key = block.records.keys[i];
-    if (table.partitioner().shard_of(key, target_.shards) != target_.shard) continue;
+    if (map_.shard_of(table.partitioner(), key) != target_.shard) continue;
     if (is_wanted && !is_wanted(key)) continue;
     keys.push_back(key);
     slots.push_back(i);

@@ -18,11 +18,12 @@ class ShardRestore {
     std::uint32_t partitions;
     /// Some saved tables are not wanted, so only the pages of the others are read and verified.
     bool is_partial = false;
+    std::vector<std::uint32_t> owners{};  ///< As `ShardMap::listed_owners` gives them.
   };
 
   /// Once another thread sets `stop`, methods soon throw `cancelled`.
   ShardRestore(Disk& disk, Generation generation, Target target, const std::atomic<bool>& stop)
-      : disk_(disk), generation_(std::move(generation)), target_(target), stop_(stop) {}
+      : disk_(disk), generation_(std::move(generation)), target_(std::move(target)), stop_(stop) {}
 
   /// Verifies all that `fill` or `merge` would read for a table of this definition.
   void verify(const TableDefinition& definition, const SavedAs& source);
@@ -71,6 +72,7 @@ class ShardRestore {
   Disk& disk_;
   Generation generation_;
   Target target_;
+  ShardMap map_{target_.partitions, target_.shards, target_.owners};
   const std::atomic<bool>& stop_;
 };
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -29,6 +30,9 @@ inline std::uint32_t reverse_position_bits(std::uint64_t bits) {
   word = ((word & 0xAAAAAAAAU) >> 1U) | ((word & 0x55555555U) << 1U);
   return word >> position_shift;
 }
+
+/// Has a flag for each partition.
+using PartitionSet = std::vector<bool>;
 
 class Partitioner {
  public:
@@ -58,7 +62,13 @@ class Partitioner {
   }
   ScanPosition end() const { return ScanPosition{partitions_} << position_bits; }
 
-  /// `shards` must not exceed the number of partitions, here and in `shard_of`.
+  /// The partition's index in a `ShardMap`.
+  std::uint32_t unit_of(std::uint32_t partition) const {
+    return std::holds_alternative<ByRange>(routing_) ? partitions_ + partition : partition;
+  }
+
+  /// The owner before any rows have moved. `shards` must not exceed the number of partitions, here
+  /// and in `shard_of`.
   std::uint32_t owner_of(std::uint32_t partition, std::uint32_t shards) const {
     return std::holds_alternative<ByRange>(routing_) ? partition * shards / partitions_
                                                      : partition % shards;

@@ -80,9 +80,19 @@ std::span<const Slot> AdmissionSketch::slots(std::uint32_t partition) const {
 
 std::span<Slot> AdmissionSketch::make_slots(std::uint32_t partition) {
   Slot*& slots = partitions_[partition];
-  if (slots == nullptr)
+  if (slots == nullptr && spare_.empty()) {
     slots = reinterpret_cast<Slot*>(arena_.take(buckets_ * sketch_bucket_bytes));
+  } else if (slots == nullptr) {
+    slots = spare_.back();
+    spare_.pop_back();
+  }
   return {slots, buckets_ * bucket_slots};
+}
+
+void AdmissionSketch::drop(std::uint32_t partition) {
+  if (partitions_[partition] == nullptr) return;
+  spare_.push_back(partitions_[partition]);
+  std::fill_n(std::exchange(partitions_[partition], nullptr), buckets_ * bucket_slots, 0);
 }
 
 }  // namespace shardwire

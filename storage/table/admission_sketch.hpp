@@ -41,6 +41,8 @@ class AdmissionSketch {
   std::span<const Slot> slots(std::uint32_t partition) const;
   /// Throws as `Arena` does.
   std::span<Slot> make_slots(std::uint32_t partition);
+  /// Forgets a partition's counts, and keeps their memory for reuse. Throws std::bad_alloc.
+  void drop(std::uint32_t partition);
 
  private:
   Probe probe_in(Slot* slots, std::uint64_t hash) const;
@@ -49,6 +51,7 @@ class AdmissionSketch {
   Partitioner partitioner_;
   std::size_t buckets_;  // In each partition.
   std::vector<Slot*> partitions_;
+  std::vector<Slot*> spare_;  // Zeroed slots of dropped partitions.
   Arena arena_;
 };
 

@@ -27,6 +27,7 @@ class Evictor {
 
   RowUsage& usage() { return usage_; }
   std::uint64_t limit() const { return limit_; }
+  void set_limit(std::uint64_t rows) { limit_ = rows; }
 
   /// Makes room for rows up to `row`. Throws as `Arena` does.
   void extend_to(RowId row);

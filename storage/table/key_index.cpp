@@ -172,6 +172,17 @@ RowId KeyIndex::erase(Key key) {
   return row;
 }
 
+// A segment is listed under every entry that has its low `depth` bits, and counts at the first.
+std::size_t KeyIndex::size_of(std::uint32_t partition) const {
+  const Directory directory = directories_[partition];
+  std::size_t size = 0;
+  for (std::uint32_t i = 0; i <= directory.mask; ++i) {
+    const Segment& segment = entries_[directory.first + i];
+    if (i >> segment.depth == 0) size += segment.buckets->segment_size;
+  }
+  return size;
+}
+
 ScanRange KeyIndex::range_from(ScanPosition first, std::size_t keys) const {
   const Directory directory = directories_[first >> position_bits];
   const Segment& segment =

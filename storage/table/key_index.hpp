@@ -43,6 +43,9 @@ class KeyIndex {
   /// Returns the row that the key had, or 0.
   RowId erase(Key key);
 
+  /// How many keys a partition has.
+  std::size_t size_of(std::uint32_t partition) const;
+
   /// About `keys` keys, and at most 1.5 times as many. `first` must be below `partitioner().end()`.
   ScanRange range_from(ScanPosition first, std::size_t keys) const;
 

@@ -70,6 +70,29 @@ void RowTable::start_policies() {
   evictor_ = std::make_unique<Evictor>(definition_, host_.shards, host_.memory);
   evictor_->extend_to(last_row_);
   erased_.reserve(Evictor::max_chosen);
+  if (own_partitions_) limit_to_share(0);
+}
+
+void RowTable::set_share(const PartitionSet& owned) {
+  if (!evictor_) return;
+  own_partitions_ = static_cast<std::uint32_t>(std::count(owned.begin(), owned.end(), true));
+  limit_to_share(size_ - size_of(owned));
+}
+
+void RowTable::limit_to_share(std::uint64_t foreign_rows) {
+  const std::uint32_t all = partitioner().partitions();
+  const std::uint32_t own = own_partitions_.value_or(all);
+  evictor_->usage().set_shards((all + (own / 2)) / std::max(own, 1U));
+  const std::optional<std::uint64_t> limit = row_limit_of(definition_);
+  if (!limit) return;
+  const auto share = static_cast<std::uint64_t>(__uint128_t{*limit} * own / all);
+  evictor_->set_limit(std::max<std::uint64_t>(share, 1) + foreign_rows);
+}
+
+std::uint64_t RowTable::size_of(const PartitionSet& partitions) const {
+  std::uint64_t rows = 0;
+  for (std::uint32_t i = 0; i < partitions.size(); ++i) rows += partitions[i] ? size_of(i) : 0;
+  return rows;
 }
 
 void RowTable::forget_rows() {

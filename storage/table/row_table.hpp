@@ -57,7 +57,11 @@ class RowTable {
   const RowLayout& layout() const { return layout_; }
   const Partitioner& partitioner() const { return index_.partitioner(); }
   std::uint64_t size() const { return size_; }
+  std::uint64_t size_of(std::uint32_t partition) const { return index_.size_of(partition); }
+  std::uint64_t size_of(const PartitionSet& partitions) const;
   bool contains(Key key) const { return index_.find(key) != 0; }
+  /// Sets each key's row id, or 0.
+  void find(std::span<const Key> keys, std::span<RowId> ids) const { index_.find(keys, ids); }
   /// Roughly what destroying it would free. Erased rows still count.
   std::size_t held_bytes() const;
 
@@ -82,13 +86,18 @@ class RowTable {
   /// Evicts what is due, for about as long as it takes to visit `budget` usage words. Returns
   /// whether it has finished.
   bool evict(std::size_t budget, const Evictor::IsPinned& is_pinned = nullptr);
+  /// Gives this shard the share of the eviction limit that goes with `owned`. Rows in other
+  /// partitions do not count against it. Call it again when their number has changed.
+  void set_share(const PartitionSet& owned);
   /// Null without an admission policy.
   AdmissionSketch* sketch() { return sketch_ ? &*sketch_ : nullptr; }
 
   // Scans and records, in row_table_records.cpp. These throw as the constructor does.
 
   /// Returns a batch, possibly empty, and advances `position`, which must be below the end.
-  RowBatch scan(ScanPosition& position, bool with_state = false);
+  /// Skips the partitions that are not in `only`, if that is given.
+  RowBatch scan(ScanPosition& position, bool with_state = false,
+                const PartitionSet* only = nullptr);
   /// A range whose rows and optimizer state total about `bytes`, or less.
   ScanRange range_from(ScanPosition first, std::size_t bytes) const;
 
@@ -139,6 +148,7 @@ class RowTable {
   void assign_stored(ScatteredRows to, RowFormat format, std::span<const std::byte> from,
                      std::span<const std::uint32_t> indices);
   void start_policies();
+  void limit_to_share(std::uint64_t foreign_rows);
   void stop_tracking_changes();
 
   std::size_t lane_of(Key key) const;
@@ -148,6 +158,7 @@ class RowTable {
 
   TableDefinition definition_;
   TableHost host_;
+  std::optional<std::uint32_t> own_partitions_;  // If set, it replaces `host_.shards`.
   RowLayout layout_;
   std::uint64_t seed_;
   KeyIndex index_;

@@ -12,7 +12,7 @@ constexpr std::size_t max_scanned_ranges = 1024;
 
 }  // namespace
 
-RowBatch RowTable::scan(ScanPosition& position, bool with_state) {
+RowBatch RowTable::scan(ScanPosition& position, bool with_state, const PartitionSet* only) {
   const std::size_t dim = layout_.row.width;
   const std::size_t state_width = with_state ? layout_.state.width : 0;
   const std::size_t wanted =
@@ -22,6 +22,11 @@ RowBatch RowTable::scan(ScanPosition& position, bool with_state) {
   for (std::size_t ranges = 0;
        position < partitioner().end() && keys.size() < wanted && ranges < max_scanned_ranges;
        ++ranges) {
+    if (const ScanPosition partition = position >> position_bits;
+        only != nullptr && !(*only)[partition]) {
+      position = (partition + 1) << position_bits;
+      continue;
+    }
     const ScanRange range = index_.range_from(position, wanted);
     keys.insert(keys.end(), range.keys.begin(), range.keys.end());
     ids.insert(ids.end(), range.rows.begin(), range.rows.end());

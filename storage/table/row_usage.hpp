@@ -48,6 +48,9 @@ class RowUsage {
   /// Advances the clock under `Idle`.
   void pass(std::uint32_t steps, std::uint32_t ticks);
 
+  /// Each key that this shard sees stands for so many on all shards.
+  void set_shards(std::uint32_t shards) { shards_ = shards; }
+
   /// Call only while there are no rows. Taking over a saved clock makes the counts halve when they
   /// would have.
   void set_clock(Word clock) { clock_ = is_idle_ ? clock : clock & ~count_mask; }

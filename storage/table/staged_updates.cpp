@@ -42,6 +42,38 @@ std::size_t StagedUpdates::held_bytes() const {
   return bytes;
 }
 
+void StagedUpdates::copy_if(
+    const KeyFilter& is_wanted,
+    const std::function<void(std::uint32_t, std::span<const Key>, std::span<const float>)>& visit) {
+  for (auto& [rank, table] : by_rank_) {
+    const std::size_t dim = table.definition().dim;
+    for (ScanPosition position = 0; position < table.partitioner().end();) {
+      const RowBatch batch = table.scan(position);
+      std::vector<Key> keys;
+      std::vector<float> sums;
+      for (std::size_t i = 0; i < batch.keys.size(); ++i) {
+        if (!is_wanted(batch.keys.data()[i])) continue;
+        keys.push_back(batch.keys.data()[i]);
+        const auto row = batch.rows.span().subspan(i * dim, dim);
+        sums.insert(sums.end(), row.begin(), row.end());
+      }
+      if (!keys.empty()) visit(rank, keys, sums);
+    }
+  }
+}
+
+void StagedUpdates::erase_if(const KeyFilter& is_unwanted, std::optional<std::uint32_t> rank) {
+  for (auto& [its_rank, table] : by_rank_) {
+    if (its_rank != rank.value_or(its_rank)) continue;
+    for (ScanPosition position = 0; position < table.partitioner().end();) {
+      ScanRange range = table.range_from(position, max_kept_bytes_per_rank);
+      position = range.next;
+      std::erase_if(range.keys, std::not_fn(is_unwanted));
+      table.apply({Write::Kind::erase, range.keys}).value();
+    }
+  }
+}
+
 RowTable& StagedUpdates::sum() {
   auto& [lowest_rank, lowest] = *by_rank_.begin();
   if ((progress_->only_measures && by_rank_.size() > 1) || !progress_->scale_by_rank.empty()) {

@@ -26,6 +26,16 @@ class StagedUpdates {
   StagedUpdates take(std::uint32_t rank);
   std::size_t held_bytes() const;
 
+  // These two are for moving rows, and must not be called during a step. They throw std::bad_alloc.
+
+  using KeyFilter = std::function<bool(Key)>;
+  /// Calls `visit(rank, keys, sums)` with batches of the gradients whose keys `is_wanted` accepts.
+  void copy_if(const KeyFilter& is_wanted,
+               const std::function<void(std::uint32_t, std::span<const Key>,
+                                        std::span<const float>)>& visit);
+  /// Forgets one rank's gradients, or else all ranks', for the keys that `is_unwanted` accepts.
+  void erase_if(const KeyFilter& is_unwanted, std::optional<std::uint32_t> rank = std::nullopt);
+
   // A step sums the gradients in the order of the ranks, and then updates each row once. Nothing
   // may be added between `begin_step` and `end_step`.
 

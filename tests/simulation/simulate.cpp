@@ -11,6 +11,7 @@
 #include "history.hpp"
 #include "outages.hpp"
 #include "own_rows.hpp"
+#include "resizes.hpp"
 
 namespace simulation {
 namespace {
@@ -39,6 +40,7 @@ class Run {
       : random_(seed),
         // In a mild run nothing dies or times out, so every call must succeed.
         mild_(seed % 2 == 0),
+        resizes_(seed % 4 >= 2),
         servers_(1 + pick(3)),
         workers_(1 + pick(3)),
         shards_(1 + pick(2)),
@@ -48,7 +50,8 @@ class Run {
               .settings = {.shards = shards_,
                            .partitions = 8,
                            .timeout = 30s,
-                           .chunk_bytes = (1 + pick(4)) * dim * sizeof(float)}}) {
+                           .chunk_bytes = (1 + pick(4)) * dim * sizeof(float)}}),
+        operator_(job_, servers_) {
     for (int rank = 0; rank < workers_; ++rank) {
       tables_.push_back(open(rank).value());
       own_rows_.emplace_back(job_.worker(rank));
@@ -61,6 +64,7 @@ class Run {
 
   void run() {
     for (int step = 0; step < steps_per_run; ++step) {
+      if (resizes_ && pick(8) == 0) operator_.resize(random_());
       pick(4) == 0 ? cause_fault() : make_call(pick(workers_));
       if (pick(2) == 0) run_for(Duration(pick(400'000)));
     }
@@ -69,6 +73,7 @@ class Run {
     run_until_calls_end();
     for (int rank = 0; rank < workers_; ++rank) read(rank, {0, 1, 2, 3, 4, 5, 6, 7}, {});
     run_until_calls_end();
+    operator_.finish(had_fatal_fault_);
     run_for(1s);
 
     for (const OpenCall& call : calls_) {
@@ -80,7 +85,7 @@ class Run {
     for (int rank = 0; rank < workers_ && !had_fatal_fault_; ++rank) {
       guarantee(job_.worker(rank).dead_nodes().value().empty(), "a short fault kills nobody");
       own_rows_[rank].check();
-      if (mild_) bounded_rows_[rank].check_across_a_load(random_);
+      if (mild_ && !resizes_) bounded_rows_[rank].check_across_a_load(random_);
     }
     if (!replaced_) check_barriers(history_, workers_);
   }
@@ -90,9 +95,10 @@ class Run {
   static std::string worker(int rank) { return fmt::format("worker {}", rank); }
 
   std::string pick_node() {
-    const int which = pick(1 + (2 * (servers_ + workers_))) / 2;
+    const int servers = operator_.servers();
+    const int which = pick(1 + (2 * (servers + workers_))) / 2;
     if (which < workers_) return worker(which);
-    return which < workers_ + servers_ ? fmt::format("server {}", which - workers_) : "scheduler";
+    return which < workers_ + servers ? fmt::format("server {}", which - workers_) : "scheduler";
   }
 
   sw::Result<sw::Table> open(int rank) {
@@ -293,10 +299,12 @@ class Run {
 
   std::mt19937_64 random_;
   bool mild_;
+  bool resizes_;  // That changes the shares of a limit, which `BoundedRows` does not model.
   int servers_;
   int workers_;
   int shards_;
   sw::Harness job_;
+  Operator operator_;
   std::vector<sw::Table> tables_;
   std::vector<OwnRows> own_rows_;
   std::vector<BoundedRows> bounded_rows_;
@@ -330,7 +338,10 @@ int main(int argc, char** argv) try {
   for (std::uint64_t seed = std::stoull(argv[1]); seed <= std::stoull(argv[2]); ++seed) {
     simulation::Run run(seed);
     simulation::Outages outages(seed);
-    if (!simulation::holds(run, seed) || !simulation::holds(outages, seed)) return 1;
+    simulation::Resizes resizes(seed);
+    if (!simulation::holds(run, seed) || !simulation::holds(outages, seed) ||
+        !simulation::holds(resizes, seed))
+      return 1;
     for (const auto& [code, count] : run.outcomes()) outcomes[code] += count;
   }
   fmt::print("no violation. Calls by outcome:\n");

@@ -46,6 +46,8 @@ struct Reply {
   Fate fate = Fate::answered;
   Status status;  ///< A failure names the peer.
   Frame frame{};
+  /// If the answer is `wrong_shard`, the request comes back, so that it can be sent elsewhere.
+  std::shared_ptr<Frame> request{};
 };
 
 /// A peer is gone for good. Its open requests have already failed.
@@ -95,10 +97,12 @@ struct Continuation {
   std::function<void(Reply&)> run{};
 
   /// Queues the reply in the actor's mailbox. Later calls do nothing.
-  void deliver(Reply::Fate fate, Status status, Frame&& frame) {
+  void deliver(Reply::Fate fate, Status status, Frame&& frame,
+               std::shared_ptr<Frame> request = nullptr) {
     if (actor == nullptr) return;
     std::exchange(actor, nullptr)
-        ->deliver(Reply{std::move(run), fate, std::move(status), std::move(frame)});
+        ->deliver(
+            Reply{std::move(run), fate, std::move(status), std::move(frame), std::move(request)});
   }
   void fail(Reply::Fate fate, const Status& cause) {
     if (actor != nullptr) deliver(fate, cause, {});

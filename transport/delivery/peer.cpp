@@ -348,7 +348,11 @@ void Peer::receive_reply(Frame&& frame) {
   stream.credit_used -= pending.cost;
   Status status;
   if (frame.header.has_failure()) status = within(name_, from_wire(frame.header.failure()));
-  pending.request.then.deliver(Reply::Fate::answered, std::move(status), std::move(frame));
+  auto refused = status.code() == Code::wrong_shard
+                     ? std::make_shared<Frame>(std::move(pending.request.frame))
+                     : nullptr;
+  pending.request.then.deliver(Reply::Fate::answered, std::move(status), std::move(frame),
+                               std::move(refused));
   send_waiting(stream);
   // Acknowledge large replies at once. The answered request has freed the credit for this.
   if (stream.answered_bytes >= acknowledged_reply_bytes)

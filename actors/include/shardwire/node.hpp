@@ -56,6 +56,10 @@ class Node {
 
   Statistics statistics() const;
 
+  /// For a server: hands its rows to the other servers, and blocks until it has stopped. See
+  /// `drain`.
+  Status drain(std::optional<std::chrono::milliseconds> timeout = std::nullopt) const;
+
   /// Asks the node to stop, without waiting. A scheduler first stops its servers.
   void stop() const;
 
@@ -71,6 +75,12 @@ class Node {
 Result<Node> start_scheduler(const Settings& settings, const Extensions& extensions = {});
 
 /// Starts a server of `settings.shards` shards, which joins `settings.scheduler` in the background.
+/// With `settings.add`, it joins a running job and takes a share of the rows.
 Result<Node> start_server(const Settings& settings, const Extensions& extensions = {});
+
+/// Has a server of the job at `settings.scheduler` hand its rows to the others while calls go on,
+/// and blocks until it has left. After a timeout the drain goes on. After any other failure the
+/// server stays in the job.
+Status drain(int server, const Settings& settings = {});
 
 }  // namespace shardwire

@@ -25,6 +25,7 @@ class Cursor {
   friend class Table;
   friend class SavedTable;
 
+  std::shared_ptr<const void> shards_;  // A job's, as they were when the scan began.
   std::size_t shard_ = 0;
   std::size_t layer_ = 0;
   std::uint64_t position_ = 0;

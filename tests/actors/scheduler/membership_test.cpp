@@ -146,7 +146,7 @@ TEST(Membership, AStaleRoutingEpochGetsWrongShard) {
   stale.set_stream(first_table_stream);
   stale.mutable_batch()->set_routing_epoch(0);
   const auto call = std::make_shared<ControlCall>(session, Call::Kind::read, "pull", CallOptions());
-  call->ask_shards(stale, 1);
+  call->ask_shards(stale, session->shards());
   EXPECT_TRUE(fails(session->run(call), Code::wrong_shard));
 }
 

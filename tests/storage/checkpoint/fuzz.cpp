@@ -68,7 +68,7 @@ void serve(Disk& disk) {
   checkpoint.verify().value();
 }
 
-void load(Disk& disk, ShardRestore::Target taker) {
+void load(Disk& disk, const ShardRestore::Target& taker) {
   const std::atomic<bool> stop = false;
   const wire::Manifest manifest = read_manifest(disk, SavedByHand::folder);
   const Generation generation(SavedByHand::folder, choose_generation(manifest, "", {}));

@@ -109,6 +109,11 @@ class Harness {
   /// worker, waits for it to join and returns the result.
   Status restart(const std::string& node);
 
+  /// Starts a further server, as `shardwire server --add` does, and returns its name.
+  std::string add_server();
+  /// As `shardwire drain`. `restart` brings a drained server back.
+  Rpc drain(const std::string& server);
+
   Traffic traffic() const;
 
   /// The seed and the most recent messages and faults, one per line.

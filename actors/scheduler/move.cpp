@@ -1,0 +1,89 @@
+#include "actors/scheduler/move.hpp"
+
+namespace shardwire {
+
+Move::Move(SchedulerState& state, const Catalog& catalog, std::uint64_t id, Rebalance plan)
+    : state_(state),
+      id_(id),
+      plan_(std::move(plan)),
+      source_(state.members.find(plan_.source)->peer),
+      target_(state.members.find(plan_.target)->peer) {
+  fan_out_ = state_.gather([this](FanOut::Answers& answers) {
+    const Status created = first_failure(answers);
+    was_target_unfit_ = !created.ok();
+    created.ok() ? copy() : end(created);
+  });
+  if (state_.members.owns_rows(plan_.target)) return;
+  for (const wire::TableEntry& table : catalog.all_entries()) {
+    wire::Header request;
+    *request.mutable_create_table() = table;
+    fan_out_.send(state_.endpoint, target_, std::move(request));
+  }
+}
+
+wire::Move Move::order_for(const NodeId& shard) const {
+  wire::Move order;
+  order.set_id(id_);
+  order.set_routing_epoch(state_.members.routing_epoch() + 1);
+  *order.mutable_own_units() = state_.members.units_of(shard);
+  order.mutable_units()->mutable_units()->Add(plan_.units.begin(), plan_.units.end());
+  *order.mutable_target() = ClusterMembership::describe(*state_.members.find(target_));
+  return order;
+}
+
+void Move::ask(PeerId shard, wire::Header request, std::function<void(const wire::Header&)> then) {
+  fan_out_ = state_.gather([this, then = std::move(then)](FanOut::Answers& answers) {
+    answers.front().status.ok() ? then(answers.front().header) : end(answers.front().status);
+  });
+  fan_out_.send(state_.endpoint, shard, std::move(request));
+}
+
+void Move::copy() {
+  wire::Header expect;
+  *expect.mutable_expect_rows() = order_for(plan_.target);
+  ask(target_, std::move(expect), [this](const wire::Header&) {
+    wire::Header send;
+    *send.mutable_send_rows() = order_for(plan_.source);
+    ask(source_, std::move(send), [this](const wire::Header& reply) {
+      plan_.units.resize(std::min<std::size_t>(plan_.units.size(), reply.units_taken()));
+      stage_ = Stage::caught_up;
+    });
+  });
+}
+
+void Move::on_no_step() {
+  if (stage_ != Stage::caught_up) return;
+  stage_ = Stage::sealing;
+  wire::Header seal;
+  seal.mutable_seal_move();
+  ask(source_, std::move(seal), [this](const wire::Header& reply) {
+    state_.resize.moved_rows += reply.row_count();
+    end({});
+  });
+}
+
+void Move::abort(const Status& cause) {
+  if (stage_ != Stage::ending) end(cause);
+}
+
+// After a success all shards are told, since all of their shares of eviction limits may change.
+void Move::end(const Status& outcome) {
+  stage_ = Stage::ending;
+  ClusterMembership& members = state_.members;
+  if (outcome.ok()) members.move(plan_.units, plan_.target);
+  fan_out_ = state_.gather([this, outcome](FanOut::Answers&) { outcome_ = outcome; });
+  for (const PeerId peer : members.peers(Role::server)) {
+    const NodeId& shard = members.find(peer)->node;
+    if (peer != source_ && peer != target_ && !(outcome.ok() && members.owns_rows(shard))) continue;
+    wire::Header request;
+    request.mutable_end_move()->set_routing_epoch(outcome.ok() ? members.routing_epoch() : 0);
+    *request.mutable_end_move()->mutable_own_units() = members.units_of(shard);
+    fan_out_.send(state_.endpoint, peer, std::move(request));
+  }
+  if (!outcome.ok()) return;
+  wire::Header news;
+  *news.mutable_new_roster() = members.describe(true);
+  state_.tell_all(Role::worker, news);
+}
+
+}  // namespace shardwire

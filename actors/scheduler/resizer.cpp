@@ -1,0 +1,206 @@
+#include "actors/scheduler/resizer.hpp"
+
+#include "proto/failure.hpp"
+
+namespace shardwire {
+namespace {
+
+constexpr Duration first_retry_time = std::chrono::milliseconds(50);
+constexpr int max_retry_doublings = 7;
+// A drain is given up after so many failed moves in a row. Other moves are retried for ever.
+constexpr int max_failures_of_drain = 8;
+
+}  // namespace
+
+void Resizer::drain(const Request& request) {
+  const auto rank = static_cast<int>(request.frame.header.drain_server());
+  if (!drains_.contains(rank)) {
+    if (const Status refusal = check_drain(rank); !refusal.ok())
+      return state_.endpoint.reply(request.from, refusal);
+    state_.context.log.info("draining server {}", rank);
+    state_.resize.draining.insert(rank);
+    replan();
+  }
+  drains_[rank].waiting.add(
+      state_.held.hold(request, [this](HeldRequest& late) { late.answer(drain_timeout()); }));
+}
+
+Status Resizer::check_drain(int rank) {
+  const ClusterMembership& members = state_.members;
+  if (state_.is_ending) return job_has_ended();
+  if (rank < 0 || !members.has_server(rank))
+    return failure(Code::not_found, "the job has no server {}", rank);
+  if (!members.has_started() && !(members.shape().is_standing() && members.has_all_servers()))
+    return {Code::busy, "the job has not started"};
+  if (Status status = members.check_resizable(state_.endpoint); !status.ok()) return status;
+  if (std::ranges::all_of(wanted_shards(),
+                          [rank](const NodeId& shard) { return shard.rank == rank; }))
+    return {Code::refused, "no other server would be left to take its rows; add one first"};
+  return {};
+}
+
+Status Resizer::drain_timeout() const {
+  const Status obstacle =
+      state_.members.outage().ok() ? state_.resize.obstacle : state_.members.outage();
+  return failure(Code::timed_out, "the drain goes on, with {} partitions left to move{}{}",
+                 state_.resize.partitions_to_move, obstacle.ok() ? "" : ": ", obstacle.message());
+}
+
+void Resizer::end_drain(int rank, const Status& outcome) {
+  state_.resize.draining.erase(rank);
+  if (const auto drain = drains_.extract(rank)) drain.mapped().waiting.answer(outcome, {});
+}
+
+// A server that has given up all its rows is let go in any case.
+void Resizer::fail_drains(const Status& cause, bool only_unchecked) {
+  for (const int rank : state_.members.needed_servers()) {
+    const auto drain = drains_.find(rank);
+    if (drain == drains_.end() || (only_unchecked && drain->second.is_checked)) continue;
+    state_.context.log.warn("server {} stays, since it cannot be drained: {}", rank,
+                            cause.message());
+    end_drain(rank, cause);
+    replan();
+  }
+}
+
+void Resizer::on_server_gone(int rank, const Status& cause, bool has_lost_rows) {
+  if (move_ && !cause.ok()) move_->abort(cause);
+  checked_newcomers_.erase(rank);
+  end_drain(rank, has_lost_rows ? cause : Status());
+  replan();
+}
+
+// The dead worker's staged gradients might reach the target after it has been told to drop them.
+void Resizer::on_worker_death() {
+  if (pauses_steps()) move_->abort({Code::cancelled, "a worker died"});
+}
+
+void Resizer::stop() {
+  while (!drains_.empty()) end_drain(drains_.begin()->first, job_has_ended());
+}
+
+void Resizer::replan() {
+  has_work_ = true;
+  check_.reset();
+  retry_ = {};
+}
+
+void Resizer::advance(bool are_tasks_idle, bool are_steps_idle) {
+  ClusterMembership& members = state_.members;
+  if (server_changes_ != members.server_changes()) replan();
+  server_changes_ = members.server_changes();
+  if (move_ && are_steps_idle) move_->on_no_step();
+  if (is_moving()) return;
+  if (move_) conclude_move();
+  if (!has_work_ || !members.outage().ok()) return;
+  if (!members.has_started()) {
+    // A standing cluster otherwise starts with its first worker.
+    if (!members.shape().is_standing() || (drains_.empty() && !members.has_added_servers()) ||
+        !members.has_all_servers())
+      return;
+    members.start();
+  }
+  dismiss_drained();
+  const std::vector<NodeId> wanted = wanted_shards();
+  if (wanted.empty()) {
+    fail_drains({Code::refused, "no other server is left to take its rows"}, false);
+    state_.context.defer([] {});  // So that `advance` runs again, with those servers.
+    has_work_ = !wanted_shards().empty();
+  } else if (pass_check(wanted) && are_tasks_idle) {
+    start_move(wanted);
+  }
+}
+
+std::vector<NodeId> Resizer::wanted_shards() const {
+  std::vector<NodeId> wanted;
+  for (const auto& [node, member] : state_.members.all()) {
+    if (node.role == Role::server && member.is_active() && !drains_.contains(node.rank) &&
+        state_.members.has_server(node.rank))
+      wanted.push_back(node);
+  }
+  return wanted;
+}
+
+// Workers may still have requests on their way to the server, so they are asked first.
+void Resizer::dismiss_drained() {
+  const std::set<int> needed = state_.members.needed_servers();
+  for (auto& [rank, drain] : drains_) {
+    if (needed.contains(rank) || drain.dismissal.is_open()) continue;
+    wire::Header news;
+    *news.mutable_new_roster() = state_.members.describe(true);
+    drain.dismissal = state_.ask_all(Role::worker, news, [this, leaver = rank](FanOut::Answers&) {
+      FanOut& shutdown = drains_.at(leaver).dismissal =
+          state_.gather([this, leaver](FanOut::Answers&) { release_(leaver, {}); });
+      wire::Header request;
+      request.mutable_shutdown();
+      for (const PeerId shard : state_.members.peers(Role::server, leaver))
+        shutdown.send(state_.endpoint, shard, request);
+    });
+  }
+}
+
+// Returns true once there is nothing left to check.
+bool Resizer::pass_check(const std::vector<NodeId>& wanted) {
+  const std::set<int> needed = state_.members.needed_servers();
+  std::set<int> newcomers;
+  for (const NodeId& shard : wanted) {
+    if (!needed.contains(shard.rank) && !checked_newcomers_.contains(shard.rank))
+      newcomers.insert(shard.rank);
+  }
+  if (newcomers.empty() &&
+      std::ranges::all_of(drains_, [](const auto& entry) { return entry.second.is_checked; }))
+    return true;
+  if (!check_) check_.emplace(state_, wanted, newcomers);
+  const std::optional<ResizeCheck::Objections> objections = check_->outcome();
+  if (!objections) return false;
+
+  check_.reset();
+  state_.context.defer([] {});  // So that `advance` runs again, on what is decided here.
+  for (const auto& [rank, objection] : *objections) {
+    if (!newcomers.contains(rank)) continue;
+    release_(rank, within(fmt::format("cannot add server {}", rank), objection));
+    return false;
+  }
+  if (!objections->empty()) fail_drains(objections->begin()->second, true);
+  checked_newcomers_.merge(newcomers);
+  for (auto& [rank, drain] : drains_) drain.is_checked = true;
+  return false;
+}
+
+void Resizer::start_move(const std::vector<NodeId>& wanted) {
+  Rebalance plan(state_.members.map(), state_.members.owners(), wanted);
+  if (plan.units.empty() && state_.resize.partitions_to_move != 0)
+    state_.context.log.info("the rows are balanced over {} shards", wanted.size());
+  state_.resize.partitions_to_move = plan.partitions_to_move;
+  has_work_ = !plan.units.empty();
+  if (has_work_) {
+    move_.emplace(state_, catalog_, ++last_move_, std::move(plan));
+  } else {
+    state_.resize.obstacle = {};
+    failures_in_a_row_ = 0;
+  }
+}
+
+void Resizer::conclude_move() {
+  const Status outcome = state_.resize.obstacle = move_->outcome().value_or(Status());
+  const int target = move_->target().rank;
+  const bool is_unfit = move_->was_target_unfit();
+  move_.reset();
+  failures_in_a_row_ = outcome.ok() ? 0 : failures_in_a_row_ + 1;
+  if (outcome.ok()) return;
+  state_.context.log.warn("rows could not move to server {}: {}", target, outcome.message());
+  const bool is_full = outcome.code() == Code::out_of_memory;
+  if ((is_unfit || is_full) && checked_newcomers_.contains(target) &&
+      !state_.members.needed_servers().contains(target))
+    return release_(target, within(fmt::format("cannot add server {}", target), outcome));
+  if (is_full || failures_in_a_row_ >= max_failures_of_drain) fail_drains(outcome, false);
+  if (state_.members.outage().ok()) dismiss_drained();
+  has_work_ = false;
+  // Trying again would only fill the target again, and so fail the workers' calls on it.
+  if (is_full) return;
+  const Duration pause =
+      first_retry_time * (1 << std::min(failures_in_a_row_ - 1, max_retry_doublings));
+  retry_ = state_.context.at(state_.context.loop.now() + pause, [this] { has_work_ = true; });
+}
+
+}  // namespace shardwire

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "actors/scheduler/move.hpp"
+#include "actors/scheduler/resize_check.hpp"
+
+namespace shardwire {
+
+/// Moves rows until all servers that are not being drained have equal shares, and lets the drained
+/// ones go. It plans only the next move, so servers may be added and drained at any time.
+class Resizer {
+ public:
+  using Release = std::function<void(int rank, const Status& cause)>;
+
+  /// `release` must remove a server that owns no rows. Its `cause` is ok if the server was drained.
+  Resizer(SchedulerState& state, const Catalog& catalog, Release release)
+      : state_(state), catalog_(catalog), release_(std::move(release)) {}
+
+  /// Takes a request to drain a server, and answers it when that server has left.
+  void drain(const Request& request);
+  /// `has_lost_rows` is false if the server owned none.
+  void on_server_gone(int rank, const Status& cause, bool has_lost_rows);
+  void on_worker_death();
+  void stop();
+
+  /// `are_tasks_idle`: no task and no change of the catalog is running or waiting.
+  /// `are_steps_idle`: as for `Move::on_no_step`.
+  void advance(bool are_tasks_idle, bool are_steps_idle);
+  bool is_moving() const { return move_ && !move_->outcome(); }
+  bool pauses_steps() const { return move_ && move_->pauses_steps(); }
+
+ private:
+  struct Drain {
+    Waiters waiting;
+    bool is_checked = false;
+    FanOut dismissal;
+  };
+
+  Status check_drain(int rank);
+  Status drain_timeout() const;
+  void end_drain(int rank, const Status& outcome);
+  void fail_drains(const Status& cause, bool only_unchecked);
+  void dismiss_drained();
+  void replan();
+
+  std::vector<NodeId> wanted_shards() const;
+  bool pass_check(const std::vector<NodeId>& wanted);
+  void start_move(const std::vector<NodeId>& wanted);
+  void conclude_move();
+
+  SchedulerState& state_;
+  const Catalog& catalog_;
+  Release release_;
+  std::map<int, Drain> drains_;
+  std::set<int> checked_newcomers_;
+
+  std::uint64_t server_changes_ = 0;  // As many as it has planned for.
+  bool has_work_ = false;
+  std::optional<ResizeCheck> check_;
+  std::optional<Move> move_;
+  std::uint64_t last_move_ = 0;
+  int failures_in_a_row_ = 0;
+  Alarm retry_;
+};
+
+}  // namespace shardwire

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <mutex>
+
+#include "actors/actor/actor.hpp"
+#include "actors/call/call.hpp"
+
+namespace shardwire {
+
+/// Gives any thread a worker's newest `ShardDirectory`.
+class CurrentShards {
+ public:
+  /// Null until the worker has joined.
+  Shards get() const {
+    const std::scoped_lock lock(mutex_);
+    return shards_;
+  }
+  std::size_t count() const { return count_; }
+
+  void set(Shards shards) {
+    const std::scoped_lock lock(mutex_);
+    count_ = shards->map.shards();
+    shards_ = std::move(shards);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  Shards shards_;
+  std::atomic<std::size_t> count_ = 0;
+};
+
+/// A worker's links to the shards.
+class ShardLinks {
+ public:
+  ShardLinks(const Context& context, Endpoint& endpoint, CurrentShards& published)
+      : context_(context), endpoint_(endpoint), published_(published) {}
+
+  /// Dials the roster's new shards, and routes by it from now on, unless it is outdated.
+  Status adopt(const wire::Roster& roster);
+  /// Dials a shard, unless that was done before.
+  Result<PeerId> connect(const wire::Roster::Shard& shard);
+  /// Fails the open and later requests to a server that has died or left.
+  void forget_server(const wire::ServerDied& news);
+  void on_new_route(const LinkChanged& change);
+
+  bool has_roster() const { return directory_ != nullptr; }
+  /// These two need a roster. `sharing` is what the request assumes of the link.
+  const ShardDirectory& directory() const { return *directory_; }
+  PeerId peer_for(std::size_t shard, Sharing sharing = Sharing::none) const;
+
+ private:
+  struct ShardLink {
+    PeerId peer = 0;
+    std::uint64_t server_id = 0;
+    PeerId dead_peer =
+        0;  // This shard's last dead predecessor. Requests to it fail with the reason.
+    Sharing sharing = Sharing::none;
+  };
+
+  void publish_sharing();
+
+  const Context& context_;
+  Endpoint& endpoint_;
+  CurrentShards& published_;
+  /// By rank and index. A shard's link stays even while it has no partitions, because a shard that
+  /// is dialed anew would still remember our old sequence numbers.
+  std::map<std::pair<std::uint32_t, std::uint32_t>, ShardLink> links_;
+  std::vector<ShardLink*> in_map_;
+  std::shared_ptr<ShardDirectory> directory_;
+};
+
+}  // namespace shardwire

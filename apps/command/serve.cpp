@@ -1,0 +1,61 @@
+#include <shardwire/shardwire.hpp>
+
+#include <fmt/core.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <future>
+#include <thread>
+
+#include "commands.hpp"
+
+namespace shardwire::command {
+namespace {
+
+/// Goes on for as long as the drain does. If that fails, the server stops with its rows.
+Status drain_and_stop(const Node& server) {
+  Status status = server.drain();
+  for (; status.code() == Code::timed_out; status = server.drain())
+    fmt::print(stderr, "shardwire: {}\n", status.message());
+  server.stop();
+  return status.code() == Code::closed ? Status() : status;  // No rows outlast their job.
+}
+
+}  // namespace
+
+int serve(Role role, bool drains_on_term) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  setenv("SHARDWIRE_LOG_LEVEL", "info", 0);
+
+  const Node node = (role == Role::server ? start_server({}) : start_scheduler({})).value();
+  if (std::getenv("SHARDWIRE_LOG_LEVEL") == std::string_view("info"))
+    fmt::print("listening on {}\n", node.address());
+  std::fflush(stdout);
+
+  std::future<Status> drained;
+  bool was_cut_short = false;
+  std::thread listener([&] {
+    int signal = 0;
+    sigwait(&signals, &signal);
+    if (signal == SIGTERM && drains_on_term) {
+      drained = std::async(std::launch::async, drain_and_stop, std::cref(node));
+      sigwait(&signals, &signal);
+      was_cut_short = !node.ended();
+    }
+    node.stop();
+  });
+  const Status outcome = node.wait();
+  pthread_kill(listener.native_handle(), SIGINT);
+  listener.join();
+  if (was_cut_short)
+    throw std::runtime_error("a second signal stopped the server before it was drained");
+  if (drained.valid()) drained.get().value();
+  outcome.value();
+  return 0;
+}
+
+}  // namespace shardwire::command
