@@ -137,6 +137,11 @@ Result<std::uint32_t> Admission::rank_for_server(const wire::JoinShard& join,
   if (!rank.ok()) return rank;
   // It may have come to replace a server whose death is about to be declared.
   if (may_postpone && state_.endpoint.awaits_reconnect()) return too_late();
+  for (const auto& [peer, worker] : waiting_) {
+    if (state_.endpoint.describe(peer).revision < protocol_revision)
+      return failure(Code::refused, "cannot add a server: worker {} runs an older Shardwire",
+                     worker.rank);
+  }
   const Status resizable = join.has_services()
                                ? Status(Code::refused, "it has services, whose state cannot move")
                                : members.check_resizable(state_.endpoint);

@@ -19,6 +19,7 @@ void Resizer::drain(const Request& request) {
       return state_.endpoint.reply(request.from, refusal);
     state_.context.log.info("draining server {}", rank);
     state_.resize.draining.insert(rank);
+    failures_in_a_row_ = 0;
     replan();
   }
   drains_[rank].waiting.add(
@@ -51,8 +52,8 @@ void Resizer::end_drain(int rank, const Status& outcome) {
   if (const auto drain = drains_.extract(rank)) drain.mapped().waiting.answer(outcome, {});
 }
 
-// A server that has given up all its rows is let go in any case.
 void Resizer::fail_drains(const Status& cause, bool only_unchecked) {
+  // The drain of a server that owns no rows any more cannot fail.
   for (const int rank : state_.members.needed_servers()) {
     const auto drain = drains_.find(rank);
     if (drain == drains_.end() || (only_unchecked && drain->second.is_checked)) continue;
@@ -80,7 +81,7 @@ void Resizer::stop() {
 }
 
 void Resizer::replan() {
-  has_work_ = true;
+  has_work_ = was_replanned_ = true;
   check_.reset();
   retry_ = {};
 }
@@ -91,7 +92,10 @@ void Resizer::advance(bool are_tasks_idle, bool are_steps_idle) {
   server_changes_ = members.server_changes();
   if (move_ && are_steps_idle) move_->on_no_step();
   if (is_moving()) return;
-  if (move_) conclude_move();
+  if (move_) {
+    conclude_move();
+    if (members.outage().ok()) dismiss_drained();
+  }
   if (!has_work_ || !members.outage().ok()) return;
   if (!members.has_started()) {
     // A standing cluster otherwise starts with its first worker.
@@ -174,6 +178,7 @@ void Resizer::start_move(const std::vector<NodeId>& wanted) {
   state_.resize.partitions_to_move = plan.partitions_to_move;
   has_work_ = !plan.units.empty();
   if (has_work_) {
+    was_replanned_ = false;
     move_.emplace(state_, catalog_, ++last_move_, std::move(plan));
   } else {
     state_.resize.obstacle = {};
@@ -186,20 +191,27 @@ void Resizer::conclude_move() {
   const int target = move_->target().rank;
   const bool is_unfit = move_->was_target_unfit();
   move_.reset();
-  failures_in_a_row_ = outcome.ok() ? 0 : failures_in_a_row_ + 1;
+  if (outcome.ok()) failures_in_a_row_ = 0;
   if (outcome.ok()) return;
+  // A table was being cleared or loaded, which ends by itself.
+  if (outcome.code() == Code::busy) return retry_after(first_retry_time);
+  ++failures_in_a_row_;
+  const bool has_new_plan = was_replanned_;
   state_.context.log.warn("rows could not move to server {}: {}", target, outcome.message());
   const bool is_full = outcome.code() == Code::out_of_memory;
   if ((is_unfit || is_full) && checked_newcomers_.contains(target) &&
       !state_.members.needed_servers().contains(target))
     return release_(target, within(fmt::format("cannot add server {}", target), outcome));
   if (is_full || failures_in_a_row_ >= max_failures_of_drain) fail_drains(outcome, false);
-  if (state_.members.outage().ok()) dismiss_drained();
+  if (!is_full)
+    return retry_after(first_retry_time *
+                       (1 << std::min(failures_in_a_row_ - 1, max_retry_doublings)));
+  // The same plan would only fill the target again, and so fail the workers' calls on it.
+  has_work_ = has_new_plan;
+}
+
+void Resizer::retry_after(Duration pause) {
   has_work_ = false;
-  // Trying again would only fill the target again, and so fail the workers' calls on it.
-  if (is_full) return;
-  const Duration pause =
-      first_retry_time * (1 << std::min(failures_in_a_row_ - 1, max_retry_doublings));
   retry_ = state_.context.at(state_.context.loop.now() + pause, [this] { has_work_ = true; });
 }
 

@@ -46,6 +46,7 @@ class Resizer {
   bool pass_check(const std::vector<NodeId>& wanted);
   void start_move(const std::vector<NodeId>& wanted);
   void conclude_move();
+  void retry_after(Duration pause);
 
   SchedulerState& state_;
   const Catalog& catalog_;
@@ -55,6 +56,7 @@ class Resizer {
 
   std::uint64_t server_changes_ = 0;  // As many as it has planned for.
   bool has_work_ = false;
+  bool was_replanned_ = false;  // Servers or drains have changed since the last move began.
   std::optional<ResizeCheck> check_;
   std::optional<Move> move_;
   std::uint64_t last_move_ = 0;

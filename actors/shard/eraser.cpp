@@ -31,7 +31,7 @@ bool Eraser::erase_some(Job& job) {
   const auto found = state_.tables.find(job.table);
   if (found == state_.tables.end()) return true;
   TableShard& table = found->second;
-  // Neither holds if a load has replaced the rows that were being cleared.
+  // A load may have replaced the rows that were being cleared. The new ones must stay.
   if (!table.rows || !(table.is_being_cleared || table.own_partitions != nullptr)) return true;
   const std::size_t slice_bytes = slice_keys * (sizeof(Key) + table.rows->layout().bytes());
   const ScanPosition end = table.rows->partitioner().end();

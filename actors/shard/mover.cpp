@@ -69,7 +69,7 @@ void Mover::begin(const wire::Move& move) {
 PeerId Mover::peer_for(const wire::Roster::Shard& target) {
   if (targets_.empty()) endpoint_.redial_stalled_links(target_stall_limit);
   PeerId& peer = targets_[{target.server_id(), target.index()}];
-  // A peer has no revision until its link has come up, so this one knows nothing of us.
+  // Revision 0 means that the link never came up. No request was sent, so it is safe to dial anew.
   if (peer != 0 && endpoint_.describe(peer).revision == 0)
     endpoint_.expel(std::exchange(peer, 0), move_has_ended());
   if (peer == 0)

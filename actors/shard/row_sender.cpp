@@ -15,12 +15,18 @@ constexpr int sealed_frames_in_flight = 16;
 constexpr Duration frame_time = std::chrono::seconds(10);
 constexpr Duration sealed_frame_time = std::chrono::seconds(1);
 
+/// Never `out_of_memory`, which the scheduler takes to mean that the target is full.
+Status own_failure(const std::exception& error) {
+  return {Code::system_error, failure_from(error).message()};
+}
+
 void remove_repeats(std::vector<Key>& keys) {
   std::ranges::sort(keys);
   keys.erase(std::ranges::unique(keys).begin(), keys.end());
 }
 
-/// A sketch counts four times, since it is sent while calls wait.
+/// What a unit adds to the size of a move. A sketch's bytes count four times, which keeps the seal
+/// short: the sketch is sent while calls wait.
 std::size_t weight_of_unit(RowTable& rows, std::uint32_t unit) {
   const std::uint32_t partition = unit % rows.partitioner().partitions();
   if (rows.partitioner().unit_of(partition) != unit) return 0;
@@ -110,16 +116,17 @@ void RowSender::copy(Then then) {
   send_more();
 }
 
-void RowSender::seal(Then then) {
-  stage_ = Stage::failed;  // In case this throws.
+void RowSender::seal(Then then) try {
+  then_ = std::move(then);
   start_round();
   for (Source& source : sources_)
     append_extras(source.id, source.table, source.partitions, extras_);
   // Even with nothing else to send, the target must show that it is still there.
   extras_.emplace_back().header.mutable_moved_rows();
   stage_ = Stage::sealed;
-  then_ = std::move(then);
   send_more();
+} catch (const std::exception& error) {
+  stop(own_failure(error));
 }
 
 void RowSender::stop(const Status& cause) {
@@ -160,7 +167,7 @@ void RowSender::send_more() try {
     }
   }
 } catch (const std::exception& error) {
-  stop(failure_from(error));
+  stop(own_failure(error));
 }
 
 // While it copies, it waits as long as each frame took, so that neither shard gives it more than

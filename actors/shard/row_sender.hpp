@@ -23,7 +23,7 @@ class RowSender : public std::enable_shared_from_this<RowSender> {
   /// `then` runs when the target lacks only a few recent changes.
   void copy(Then then);
   /// Call after `copy` has succeeded. No row may change from now on. `then` runs when the target
-  /// has everything. Throws std::bad_alloc.
+  /// has everything.
   void seal(Then then);
   /// Ends `copy` or `seal` with `cause`, if one is running.
   void stop(const Status& cause);

@@ -53,7 +53,8 @@ class ShardRouter {
     Part part;
     Shards scope_shards;
     std::unique_ptr<SplitRequest> split{};
-    std::array<Items, 2> unsent{};  // The second are those that were executed already.
+    // The items to execute, and those that their last owner executed, which are only read again.
+    std::array<Items, 2> unsent{};
     std::map<std::uint64_t, Piece> pieces{};
     Status status{};
     bool may_have_applied = false;

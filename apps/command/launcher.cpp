@@ -152,9 +152,8 @@ std::optional<Exit> find_cause(ProcessGroup& group, const Roll& roll, int worker
 /// Ends what is left of a dead server, so that another can take its name.
 void remove_child(ProcessGroup& group, const std::string& name) {
   group.kill_child(name);
-  pump_until(group, Clock::time_point::max(), [&] {
-    return group.interruption() || std::ranges::count(group.exits(), name, &Exit::name) != 0;
-  });
+  pump_until(group, Clock::time_point::max(),
+             [&] { return group.interruption() || !group.is_running(name); });
   group.forget_exit(name);
 }
 
@@ -215,13 +214,16 @@ int launch(int servers, int workers, int restarts, const std::vector<std::string
       return 128 + *signal;
     }
     const std::optional<Exit> cause = find_cause(group, roll, workers);
-    if (cause && !is_worker(cause->name) && contains(roll.attendance().died, cause->name) &&
+    const std::vector<std::string> died = roll.attendance().died;
+    const auto dead = std::ranges::find_if_not(died, is_worker);
+    if (dead != died.end() && !(cause && is_worker(cause->name)) &&
         std::cmp_less(roll.restarted.size(), restarts)) {
-      remove_child(group, cause->name);
-      roll.restarted.push_back(cause->name);
+      remove_child(group, *dead);
+      roll.restarted.push_back(*dead);
       fmt::print(stderr, "shardwire: {} {}; starting it again, without its rows ({} of {})\n",
-                 cause->name, cause->description, roll.restarted.size(), restarts);
-      spawn("server", std::stoi(cause->name.substr(cause->name.find(' '))), server);
+                 *dead, cause && cause->name == *dead ? cause->description : "has stopped",
+                 roll.restarted.size(), restarts);
+      spawn("server", std::stoi(dead->substr(dead->find(' '))), server);
       continue;
     }
     if (cause) {

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <optional>
@@ -50,6 +51,9 @@ class ProcessGroup {
   void set_final_message(std::string line) { final_message_ = std::move(line); }
 
   bool any_running() const { return !running_.empty(); }
+  bool is_running(const std::string& name) const {
+    return std::ranges::any_of(running_, [&](const auto& child) { return child.second == name; });
+  }
   /// The children that have exited, in the order they were reaped.
   const std::vector<Exit>& exits() const { return exits_; }
   /// The first signal that asked this process to end.

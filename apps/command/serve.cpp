@@ -15,10 +15,13 @@ namespace {
 /// Goes on for as long as the drain does. If that fails, the server stops with its rows.
 Status drain_and_stop(const Node& server) {
   Status status = server.drain();
-  for (; status.code() == Code::timed_out; status = server.drain())
+  for (; status.code() == Code::timed_out && !server.ended(); status = server.drain())
     fmt::print(stderr, "shardwire: {}\n", status.message());
+  // Then the server has left between two attempts, or its job has ended. Its own outcome says how.
+  if (status.code() == Code::not_found || status.code() == Code::closed || server.ended())
+    return {};
   server.stop();
-  return status.code() == Code::closed ? Status() : status;  // No rows outlast their job.
+  return status;
 }
 
 }  // namespace

@@ -80,7 +80,7 @@ SURVIVOR = """
         table = worker.table("t", 1)
         table.put([1], [[5]])
         worker.save(sys.argv[1] + "/saved")
-        for death in (signal.SIGKILL, signal.SIGSTOP):
+        for death in (signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP):
             os.kill(int(pathlib.Path(sys.argv[1], "pid").read_text()), death)
             while True:
                 try:
@@ -94,8 +94,10 @@ SURVIVOR = """
 """
 
 
-@pytest.mark.parametrize(("restarts", "status"), [(2, 0), (1, 1)])
-def test_run_restarts_a_killed_and_a_frozen_server_as_often_as_it_may(tmp_path, restarts, status):
+@pytest.mark.parametrize(("restarts", "status"), [(3, 0), (2, 1)])
+def test_run_restarts_a_stopped_a_killed_and_a_frozen_server_as_often_as_it_may(
+    tmp_path, restarts, status
+):
     server = tmp_path / "server"
     server.write_text(f"#!/bin/sh\necho $$ > {tmp_path}/pid\nexec shardwire server\n")
     server.chmod(0o755)

@@ -102,6 +102,27 @@ TEST_F(Resizing, ASourceThatDiesFailsItsDrain) {
   EXPECT_EQ(pull(table, {1, 3}), (Floats{1, 3}));
 }
 
+TEST_F(Resizing, ADrainOutlastsAnyNumberOfClears) {
+  const Rpc drain = job.drain("server 0");
+  for (int clears = 0; clears < 12; ++clears) {
+    const Message seal = job.expect("scheduler", "server 0", &wire::Header::has_seal_move);
+    Harness::hold(seal);
+    const Rpc clear = table.clear();
+    const Message request = job.expect("worker 0", "server 0", &wire::Header::has_clear_rows);
+    // Both wait at the frozen server, so that the seal comes while the table is being cleared.
+    job.freeze("server 0");
+    job.release(request);
+    job.run_for(1ms);
+    job.release(seal);
+    job.run_for(1ms);
+    job.thaw("server 0");
+    clear.wait().value();
+  }
+  table.put(keys, numbers_of(keys)).wait().value();
+  drain.wait().value();
+  expect_every_row();
+}
+
 TEST_F(Resizing, AServerThatAWorkerCannotReachIsTurnedAway) {
   const std::string server = job.add_server();
   job.partition(server, "worker 0");
