@@ -32,7 +32,7 @@ bool Eraser::erase_some(Job& job) {
   if (found == state_.tables.end()) return true;
   TableShard& table = found->second;
   // A load may have replaced the rows that were being cleared. The new ones must stay.
-  if (!table.rows || !(table.is_being_cleared || table.own_partitions != nullptr)) return true;
+  if (!table.rows || (!table.is_being_cleared && table.own_partitions == nullptr)) return true;
   const std::size_t slice_bytes = slice_keys * (sizeof(Key) + table.rows->layout().bytes());
   const ScanPosition end = table.rows->partitioner().end();
   for (std::size_t erased = 0; job.position < end && erased < slice_keys;) {

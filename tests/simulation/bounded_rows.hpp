@@ -30,9 +30,10 @@ class BoundedRows {
     const std::array<sw::Key, 1> key{random % keys * spacing};
     const auto row = std::make_shared<std::array<float, 1>>(std::array{1.0F});
     const std::uint64_t kind = (random >> 8U) % 4;
-    const sw::Rpc call = kind == 0   ? table_.pull(key, *row)
-                         : kind == 1 ? table_.update(key, *row)
-                                     : table_.update_and_pull(key, *row, *row);
+    sw::Rpc call;
+    if (kind == 0) call = table_.pull(key, *row);
+    if (kind == 1) call = table_.update(key, *row);
+    if (kind > 1) call = table_.update_and_pull(key, *row, *row);
     call.then([row](const sw::Status&) {});
     use(key[0], kind != 0);
   }

@@ -185,22 +185,27 @@ TEST(Resize, AJobWhoseServersHaveServicesRefusesIt) {
       fails(job.outcome(added).value_or(Status()), Code::refused, "whose state cannot move"));
 }
 
+/// Makes all moves that spread `owners` over the first `wanted` of 8 shards. Returns the units
+/// moved.
+std::size_t rebalance(std::vector<std::uint32_t>& owners, int wanted) {
+  std::vector<NodeId> shards(8, {Role::server});
+  for (int rank = 0; rank < 8; ++rank) shards[rank].rank = rank;
+  for (std::size_t moved = 0;;) {
+    const ShardMap map(static_cast<std::uint32_t>(owners.size() / 2), 8, owners);
+    const Rebalance plan(map, shards, {shards.begin(), shards.begin() + wanted});
+    if (plan.units.empty()) return moved;
+    for (const std::uint32_t unit : plan.units) owners[unit] = plan.target.rank;
+    moved += plan.units.size();
+  }
+}
+
 TEST(Resize, GoingFromAnyNumberOfShardsToAnyOtherMovesNoMoreThanItMust) {
   constexpr std::uint32_t partitions = 61;
   for (int before = 1; before <= 8; ++before) {
     for (int after = 1; after <= 8; ++after) {
-      std::vector<NodeId> shards;
-      for (int rank = 0; rank < 8; ++rank) shards.push_back({Role::server, rank});
       const ShardMap start(partitions, before);
       std::vector<std::uint32_t> owners(start.owners().begin(), start.owners().end());
-      std::size_t moved = 0;
-      while (true) {
-        const Rebalance plan({partitions, 8, owners}, shards,
-                             {shards.begin(), shards.begin() + after});
-        if (plan.units.empty()) break;
-        for (const std::uint32_t unit : plan.units) owners[unit] = plan.target.rank;
-        moved += plan.units.size();
-      }
+      const std::size_t moved = rebalance(owners, after);
       std::size_t changed = 0;
       for (std::size_t unit = 0; unit < owners.size(); ++unit)
         changed += owners[unit] != start.owners()[unit] ? 1 : 0;
