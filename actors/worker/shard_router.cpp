@@ -60,8 +60,8 @@ void ShardRouter::take_refusal(PartId id, Detour& detour, const Items& items,
   detour.may_have_applied |= was_executed;
   detour.split->absorb_refusal(items, refusal.frame);
   Items& unsent = detour.unsent[was_executed ? 1 : 0];
-  std::inplace_merge(unsent.begin(), unsent.insert(unsent.end(), items.begin(), items.end()),
-                     unsent.end());
+  const auto added = unsent.insert(unsent.end(), items.begin(), items.end());
+  std::ranges::inplace_merge(unsent, added);
   queue_.insert(id);
 }
 
