@@ -43,7 +43,7 @@ endforeach()
 
 # Programs that run long are optimised.
 add_executable(simulate simulation/simulate.cpp simulation/history.cpp simulation/outages.cpp
-                        simulation/resizes.cpp)
+                        simulation/resizes.cpp simulation/server_faults.cpp)
 target_compile_options(simulate PRIVATE -O1)
 target_link_libraries(simulate PRIVATE shardwire::testing fmt::fmt)
 if(CMAKE_BUILD_TYPE STREQUAL Debug) # The sanitizers' builds are slow.

@@ -23,6 +23,7 @@ class ParkedRequests {
       throw;
     }
   }
+  void clear() { queues_.clear(); }
   /// Call when `must_wait` may have become false for some request.
   void resume() {
     if (!queues_.empty()) context_.defer([this] { serve_one(); });

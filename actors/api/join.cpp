@@ -51,6 +51,11 @@ Result<Worker> join_as_worker(const Platform& platform, const Launch& launch) {
         "--scheduler {}`",
         *session->settings().servers, *launch.settings.scheduler);
   }
+  if (launch.hosts_scheduler && launch.hosts_server && *session->settings().replicas > 1) {
+    session->log().warn(
+        "replicas do not help here: the ranks host the servers, and their launcher ends them all "
+        "if one dies. Set `servers`, and start those with `shardwire server`");
+  }
   session->host(std::move(hosted));
   if (Status status = session->finish_joining(); !status.ok()) return status;
   warn_of_other_rank(*session, launch);

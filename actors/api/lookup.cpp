@@ -31,11 +31,10 @@ View<float> rows_for(const Table& table, const BatchPlan& plan) {
                                     plan.keys.size() * table.definition().dim);
 }
 
-Rpc start_planned(const Table& table, wire::Batch::Operation operation, const BatchPlan& plan,
-                  View<float> rows) {
-  return RowCall::start(
-      make_recycled<PlannedCall>(Training::session_of(table), Training::state_of(table),
-                                 Training::priority_of(table), operation, plan, std::move(rows)));
+std::shared_ptr<PlannedCall> planned_call(const Table& table, wire::Batch::Operation operation,
+                                          const BatchPlan& plan, View<float> rows) {
+  return make_recycled<PlannedCall>(Training::session_of(table), Training::state_of(table),
+                                    Training::priority_of(table), operation, plan, std::move(rows));
 }
 
 /// A feature's bags, in the form that the kernels take, without their keys.
@@ -89,9 +88,11 @@ struct Lookup::Planned {
   void start(Fetch fetch) {
     plan_if_needed();
     pull = {};
-    rows = rows_for(table, plan);
-    pull = start_planned(
-        table, fetch == Fetch::creating_rows ? wire::Batch::PULL : wire::Batch::PEEK, plan, rows);
+    call = nullptr;
+    call =
+        planned_call(table, fetch == Fetch::creating_rows ? wire::Batch::PULL : wire::Batch::PEEK,
+                     plan, rows_for(table, plan));
+    pull = RowCall::start(call);
     is_started = true;
   }
 
@@ -110,10 +111,14 @@ struct Lookup::Planned {
   void finish(std::span<float> vectors) {
     is_started = false;
     std::exchange(pull, {}).wait().value();
+    const View<float> rows = std::exchange(call, nullptr)->take_rows();
     for_each_feature(vectors.size(), 1, [&](const Bagging& bags, std::size_t position) {
       pool_rows(bags, table.definition().dim, rows.data(), vectors.data() + position);
     });
-    rows = {};
+  }
+
+  std::size_t row_bytes() const {
+    return plan.keys.size() * table.definition().dim * sizeof(float);
   }
 
   Table table;
@@ -124,7 +129,7 @@ struct Lookup::Planned {
   BatchPlan plan{};
   View<std::uint32_t> unique_indices{};  // Of all features' entries, in order.
   bool is_started = false;
-  View<float> rows{};
+  std::shared_ptr<PlannedCall> call{};
   Rpc pull{};
 };
 
@@ -171,10 +176,10 @@ void Lookup::read(std::span<const Fetch> fetches, std::span<float> vectors) {
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < tables_.size(); ++i) {
     if (!tables_[i].is_started) tables_[i].start(fetches[i]);
-    bytes += tables_[i].rows.span().size_bytes();
+    bytes += tables_[i].row_bytes();
     for (; finished + 1 < i && (bytes > bytes_ahead || tables_[finished].pull.ready());
          ++finished) {
-      bytes -= tables_[finished].rows.span().size_bytes();
+      bytes -= tables_[finished].row_bytes();
       tables_[finished].finish(vectors);
     }
   }
@@ -237,7 +242,8 @@ Rpc Gradient::send(float learning_rate) {
   sums_.clear();
   std::atomic<float>& rate = Training::state_of(table_)->learning_rate;
   const float usual_rate = rate.exchange(learning_rate);
-  Rpc update = start_planned(table_, wire::Batch::UPDATE, sum.plan, std::move(sum.rows));
+  Rpc update =
+      RowCall::start(planned_call(table_, wire::Batch::UPDATE, sum.plan, std::move(sum.rows)));
   rate = usual_rate;
   return update;
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "actors/monitor/monitor.hpp"
@@ -25,22 +26,30 @@ wire::Event to_wire(const Event& event) {
         write({}, e.folder, {});
         message.set_generation(e.generation);
       },
+      [&](const ShardFailedOver& e) {
+        write(e.shard, "", e.cause);
+        message.set_shard(e.shard.shard);
+        message.set_new_server(e.new_server);
+      },
       [](const auto& /*node_local*/) {});
   return message;
 }
 
 std::optional<Event> from_wire(const wire::Event& message) {
-  const NodeId node{static_cast<Role>(message.role()), static_cast<int>(message.rank())};
+  const NodeId node{static_cast<Role>(message.role()), static_cast<int>(message.rank()),
+                    static_cast<int>(message.shard())};
   const Status status = message.has_status() ? from_wire(message.status()) : Status();
   const std::string& name = message.name();
-  const std::array<Event, 6> kinds{NodeJoined{node},
-                                   NodeLeft{node, status},
-                                   NodeSuspected{node, status},
-                                   BarrierEntered{name, node},
-                                   BarrierReleased{name, status},
-                                   CheckpointSaved{name, message.generation()}};
-  if (message.kind() >= kinds.size()) return std::nullopt;
-  return kinds.at(message.kind());
+  const std::array<Event, 7> kinds{
+      NodeJoined{node},
+      NodeLeft{node, status},
+      NodeSuspected{node, status},
+      BarrierEntered{name, node},
+      BarrierReleased{name, status},
+      CheckpointSaved{name, message.generation()},
+      ShardFailedOver{node, static_cast<int>(message.new_server()), status}};
+  const auto* found = std::ranges::find(kinds, message.kind(), &Event::index);
+  return found == kinds.end() ? std::nullopt : std::optional(*found);
 }
 
 }  // namespace shardwire

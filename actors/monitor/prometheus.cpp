@@ -122,6 +122,10 @@ void add_node(Page& page, const NodeMetrics& node) {
   add_shard_state(page, node_labels, node);
   if (node.has_shard()) {
     page.add("partitions", "Partitions that a shard owns.", node_labels, node.partitions());
+    page.add("primaries", "With replicas, the shards that it serves.", node_labels,
+             node.primaries_size());
+    page.add("backups", "With replicas, the shards that it backs up.", node_labels,
+             node.backups_size());
     page.add("draining", "Whether a shard's server is being drained.", node_labels,
              node.is_draining() ? 1 : 0);
   }
@@ -147,6 +151,10 @@ std::string to_prometheus_text(const MetricsSnapshot& snapshot) {
   page.add("partitions_to_move", "Partitions that have yet to change owners.", "",
            snapshot.partitions_to_move());
   page.add("moved_rows_total", "Rows that have changed owners.", "", snapshot.moved_rows());
+  page.add("missing_copies", "Copies that shards lack.", "", snapshot.missing_copies());
+  page.add("copies_in_progress", "Shards that are being copied or handed over.", "",
+           snapshot.copies_in_progress());
+  page.add("failovers_total", "Times that a shard's primary has failed.", "", snapshot.failovers());
   for (const NodeMetrics& node : snapshot.nodes()) add_node(page, node);
   return page.text();
 }

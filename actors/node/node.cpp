@@ -147,7 +147,11 @@ Node start_scheduler(Platform platform, const Settings& settings) {
   const Settings& all = state->runtime.settings();
   const JobShape shape{static_cast<std::uint32_t>(*all.servers),
                        static_cast<std::uint32_t>(*all.workers),
-                       static_cast<std::uint32_t>(*all.partitions), *all.dead_after};
+                       static_cast<std::uint32_t>(*all.partitions), *all.dead_after,
+                       static_cast<std::uint32_t>(*all.replicas)};
+  if (shape.replicas > std::max(shape.servers, 1U))
+    fail(Code::invalid_argument, "{} replicas need as many servers, but the job has {}",
+         shape.replicas, shape.servers);
   state->actors.push_back(add_scheduler(state->runtime, state->runtime.add_loop(),
                                         parse_address(*all.listen).value(), shape));
   return Node(std::move(state));
@@ -191,6 +195,11 @@ Address embed_job(Runtime& runtime, Loop& worker_loop) {
     fail(Code::invalid_argument, "{} shards need as many partitions, not {}", *settings.shards,
          *settings.partitions);
   }
+  if (*settings.replicas > 1)
+    runtime.log().warn(
+        "`replicas` has no effect, since the rows are in this process. Start the program with "
+        "`shardwire run --servers {0} --replicas {0}`",
+        *settings.replicas);
   const Address inside{"local", "embedded", 0};
   // All nodes are in one process and die together, so they need no heartbeats.
   const JobShape shape{1, 1, static_cast<std::uint32_t>(*settings.partitions), {}};

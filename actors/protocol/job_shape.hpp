@@ -12,6 +12,7 @@ namespace shardwire {
 struct JobShape {
   /// Whether this is a standing cluster, where workers come and go as clients.
   bool is_standing() const { return workers == 0; }
+  bool is_replicated() const { return replicas > 1; }
   std::uint32_t size_of(Role role) const {
     if (role == Role::scheduler) return 1;
     return role == Role::server ? servers : workers;
@@ -26,6 +27,7 @@ struct JobShape {
   std::uint32_t workers = 0;
   std::uint32_t partitions = 0;
   Duration dead_after{};  ///< Zero for no heartbeats.
+  std::uint32_t replicas = 1;
 };
 
 inline NodeId worker_id(std::uint32_t rank) { return {Role::worker, static_cast<int>(rank)}; }

@@ -24,8 +24,12 @@ inline constexpr std::uint64_t event_stream = 6;
 // 7 is `delivery_stream`.
 /// Between a worker and shard 0: the user's state, during a save or a load.
 inline constexpr std::uint64_t state_stream = 8;
+/// The scheduler's pings in a job with replicas, and the servers' reports about copies.
+inline constexpr std::uint64_t replication_stream = 9;
 /// A table's id is its stream.
 inline constexpr std::uint64_t first_table_stream = 16;
+/// The stream of a link in a chain of copies is this bit plus the link's term.
+inline constexpr std::uint64_t first_record_stream = std::uint64_t{1} << 60U;
 /// A move's stream is this bit plus the move's id.
 inline constexpr std::uint64_t first_move_stream = std::uint64_t{1} << 61U;
 /// A service's stream is this bit plus 62 bits of the hash of its name.

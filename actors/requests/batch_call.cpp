@@ -130,8 +130,11 @@ BatchPlan BatchCall::make_plan() const {
 
 void BatchCall::make_parts() {
   if (plan_.shard_ends.empty()) plan_ = make_plan();
-  BatchInput input(layout(), input_.values_, lendable(input_.slots_.get()),
-                   !partially_overlaps(input_.values_, output_.values_),
+  // A primary that dies may have overwritten the input, which its backup then needs.
+  const bool needs_own_input =
+      partially_overlaps(input_.values_, output_.values_) ||
+      (input_.values_.data() == output_.values_.data() && session_of(*this).is_replicated());
+  BatchInput input(layout(), input_.values_, lendable(input_.slots_.get()), !needs_own_input,
                    operation_ == Batch::PUT || operation_ == Batch::PUT_WITH_STATE);
   BatchOutput output(layout(), output_.values_, lendable(output_.slots_.get()));
   Batch batch = make_batch(*table_, operation_, narrow_, plan_);
@@ -166,7 +169,9 @@ Status BatchCall::absorb(std::size_t part, Frame& reply) {
       narrow_ ? widened.span() : reply.parts[0].span_of<const float>();
   const std::span<const std::uint8_t> found = reply.parts[1].span_of<const std::uint8_t>();
   const BatchLayout batch = layout();
-  const bool in_place = !rows.empty() && rows.data() == chunk.in_place;
+  if (claimed_output_) has_new_pages_ |= claimed_output_->leave_unreusable_pages();
+  const bool in_place = !rows.empty() && rows.data() == chunk.in_place &&
+                        !(has_new_pages_ && Segment::of(reply.parts[0]) != nullptr);
   if (found.size() != (found_.empty() ? 0 : chunk.count) ||
       !(in_place || scatter(batch, chunk, rows, output_.values_))) {
     return {Code::protocol_error, "a shard's reply has the wrong size"};

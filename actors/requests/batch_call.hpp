@@ -68,6 +68,7 @@ class BatchCall final : public RowCall {
   RecycledVector<SentChunk> chunks_;
   std::size_t chunks_copied_ = 0;
   std::size_t repeats_filled_ = 0;
+  bool has_new_pages_ = false;  // The slots have left the pages that were lent to the shards.
 };
 
 }  // namespace shardwire

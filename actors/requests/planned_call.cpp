@@ -44,7 +44,7 @@ void PlannedCall::make_parts() {
   const std::size_t chunk_rows = rows_per_chunk(dim * sizeof(float));
   plan_.for_each_chunk(chunk_rows, [&](std::size_t shard, std::size_t first, std::size_t count) {
     const View<float> rows = rows_.slice(first * dim, count * dim);
-    chunks_.push_back(rows.span());
+    chunks_.emplace_back(first * dim, count * dim);
     Outgoing& request = add_part(shard);
     request.bytes = count * (sizeof(Key) + (dim * sizeof(float)));
     request.frame.header.set_stream(table_->id);
@@ -61,7 +61,13 @@ void PlannedCall::make_parts() {
 
 Status PlannedCall::absorb(std::size_t part, Frame& reply) {
   if (writes()) return {};
-  const std::span<float> rows = chunks_[part];
+  // A former primary may still write to the memory that it was lent.
+  if (const Segment* lent = Segment::of(rows_); lent != nullptr && lent->is_unreusable()) {
+    const Status copied =
+        status_of_running([&] { rows_ = copy_of(std::as_bytes(rows_.span())).as<float>(); });
+    if (!copied.ok()) return copied;
+  }
+  const std::span<float> rows = rows_.span().subspan(chunks_[part].first, chunks_[part].second);
   const Bytes& received = reply.parts[0];
   if (received.size() != rows.size() * (narrow_ ? sizeof(BFloat16) : sizeof(float)))
     return {Code::protocol_error, "a shard's reply has the wrong size"};
@@ -73,9 +79,9 @@ Status PlannedCall::absorb(std::size_t part, Frame& reply) {
   return {};
 }
 
-void PlannedCall::conclude(const Status& /*status*/) {
+void PlannedCall::conclude(const Status& status) {
   plan_ = {};
-  rows_ = {};
+  if (writes() || !status.ok()) rows_ = {};
 }
 
 }  // namespace shardwire

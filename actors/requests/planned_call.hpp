@@ -23,6 +23,9 @@ class PlannedCall final : public RowCall {
   void make_parts() override;
   void on_submit() override {}
   Status absorb(std::size_t part, Frame& reply) override;
+  /// A pull's result, once it has succeeded. After a failover it is not in the memory that was
+  /// given.
+  View<float> take_rows() { return std::exchange(rows_, {}); }
 
  private:
   std::string subject() const override;
@@ -33,7 +36,8 @@ class PlannedCall final : public RowCall {
   bool narrow_;
   BatchPlan plan_;
   View<float> rows_;
-  RecycledVector<std::span<float>> chunks_;  // Each part's range of `rows_`.
+  RecycledVector<std::pair<std::size_t, std::size_t>>
+      chunks_;  // Each part's offset and size in `rows_`.
 };
 
 }  // namespace shardwire

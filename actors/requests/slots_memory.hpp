@@ -34,6 +34,9 @@ class SlotsMemory {
     return !had_cancelled_write_ && floats >= floats_ / 4;
   }
 
+  /// Moves to new pages if a former primary may still write to these. Returns whether it has.
+  bool leave_unreusable_pages() { return pages_.is_unreusable() && pages_.take_back(); }
+
   /// Publishes `code`. After a failure or a broken link, first takes the pages back from the shard,
   /// which may still be using them.
   void release(Code code, bool of_write) {

@@ -70,8 +70,15 @@ Status Admission::join_shard(const ReturnAddress& from, wire::JoinShard join, bo
          .has_services = join.has_services(),
          .addresses = join.offer(),
          .server_id = join.server(),
-         .server_shards = join.shard_count()},
+         .server_shards = join.shard_count(),
+         .machine = server.origin.is_another_host ? server.origin.host : ""},
         join.wanted_events());
+  // With replicas, workers otherwise hear of a replacement only when it becomes a primary.
+  if (members.shape().is_replicated() && join.has_services() && members.has_server(node.rank)) {
+    wire::Header news;
+    *news.mutable_new_roster() = members.describe(true);
+    state_.tell_all(Role::worker, news);
+  }
   Frame welcome;
   wire::Roster& roster = *welcome.header.mutable_roster() = members.describe(false);
   roster.set_rank(rank.value());
@@ -151,6 +158,8 @@ Result<std::uint32_t> Admission::rank_for_server(const wire::JoinShard& join,
 Status Admission::check_can_follow_moves(PeerId worker) const {
   const ClusterMembership& members = state_.members;
   if (state_.endpoint.describe(worker).revision >= protocol_revision) return {};
+  if (members.shape().is_replicated())
+    return {Code::refused, "the job has replicas, and this worker's Shardwire is too old for them"};
   if (members.routing_epoch() == first_routing_epoch && !members.has_added_servers() &&
       state_.resize.draining.empty())
     return {};
@@ -221,6 +230,8 @@ void Admission::fence_worker(const Member& worker) {
   const auto fence = fences_.emplace(fences_.end());
   *fence = state_.ask_all(Role::server, request,
                           [this, fence](FanOut::Answers&) { fences_.erase(fence); });
+  for (const auto& [shard, copies] : state_.members.copies())
+    state_.ask(*fence, state_.members.address_of(shard), request);
 }
 
 void Admission::advance() {

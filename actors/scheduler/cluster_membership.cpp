@@ -20,6 +20,8 @@ Member& ClusterMembership::admit(Member member) {
     }
   } else {
     ++server_changes_;
+    if (shape_.is_replicated())
+      std::erase_if(deaths_, [&](const Death& death) { return death.node == node; });
     // A server may have fewer shards than the last one of its rank, unless it replaces that.
     const auto first =
         members_.lower_bound({Role::server, node.rank, static_cast<int>(member.server_shards)});
@@ -142,12 +144,37 @@ Status ClusterMembership::check_resizable(const Endpoint& endpoint) const {
   return {};
 }
 
-std::vector<PeerId> ClusterMembership::owner_peers() const {
-  std::vector<PeerId> found;
+std::vector<ShardAddress> ClusterMembership::owner_addresses() const {
+  std::vector<ShardAddress> found;
   for (const NodeId& shard : owners_) {
-    if (const Member& member = members_.at(shard); member.is_active()) found.push_back(member.peer);
+    if (shape_.is_replicated() || members_.at(shard).is_active())
+      found.push_back(address_of(shard));
   }
   return found;
+}
+
+ShardAddress ClusterMembership::address_of(const NodeId& shard) const {
+  const Member* host = host_of(shard);
+  return {shape_.is_replicated() ? shard_id(shard) : 0, host == nullptr ? 0 : host->peer};
+}
+
+const Member* ClusterMembership::host_of(const NodeId& shard) const {
+  if (!shape_.is_replicated()) return &members_.at(shard);
+  const auto found = copies_.find(shard);
+  if (found == copies_.end() || found->second.chain.empty()) return nullptr;
+  return &members_.at(found->second.chain.front().host);
+}
+
+void ClusterMembership::update_outage() {
+  outage_ = {};
+  for (const auto& [shard, copies] : copies_) {
+    if (outage_.ok() && copies.chain.empty() && owns_rows(shard)) outage_ = copies.outage;
+  }
+}
+
+Status ClusterMembership::first_failure() const {
+  if (!shape_.is_replicated()) return deaths_.empty() ? Status() : deaths_.front().cause;
+  return outage_.ok() ? first_death(Role::worker) : outage_;
 }
 
 wire::Units ClusterMembership::units_of(const NodeId& shard) const {
@@ -174,7 +201,27 @@ wire::Roster ClusterMembership::describe(bool with_shards) const {
   for (const NodeId& shard : owners_) *roster.add_shards() = describe(members_.at(shard));
   const std::span<const std::uint32_t> owners = map_.listed_owners();
   roster.mutable_owners()->Add(owners.begin(), owners.end());
+  if (!shape_.is_replicated()) return roster;
+  wire::Primaries& primaries = *roster.mutable_primaries();
+  for (const auto& [shard, copies] : copies_) *primaries.add_primaries() = describe_primary(shard);
+  for (int i = 0; i < roster.shards_size(); ++i) {
+    if (!members_.at(owners_[i]).is_active()) roster.mutable_shards(i)->clear_offer();
+  }
   return roster;
+}
+
+wire::Primaries::Primary ClusterMembership::describe_primary(const NodeId& shard) const {
+  const ShardCopies& copies = copies_.at(shard);
+  wire::Primaries::Primary primary;
+  primary.set_shard(shard_id(shard));
+  primary.set_term(copies.primary_term);
+  primary.set_born(copies.born);
+  if (const Member* host = host_of(shard)) {
+    *primary.mutable_host() = describe(*host);
+  } else {
+    *primary.mutable_outage() = to_wire(copies.outage);
+  }
+  return primary;
 }
 
 wire::Roster::Shard ClusterMembership::describe(const Member& shard) {

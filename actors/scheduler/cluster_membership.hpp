@@ -6,6 +6,7 @@
 #include "actors/monitor/monitor.hpp"
 #include "actors/protocol/job_shape.hpp"
 #include "actors/protocol/table_requests.hpp"
+#include "actors/scheduler/shard_copies.hpp"
 #include "storage/schema/shard_map.hpp"
 
 namespace shardwire {
@@ -27,12 +28,19 @@ struct Member {
   // Shards only.
   std::uint64_t server_id = 0;  ///< Random, and the same for all shards of one server process.
   std::uint32_t server_shards = 0;
+  std::string machine{};  ///< Its host's address, or empty for the scheduler's host.
 
   // Workers only.
   std::string name_space{};
   std::uint32_t restarts = 0;   ///< How many workers had this rank before it.
   wire::Leave leave{};          ///< What it reported when it left.
   Status collective_failure{};  ///< Set if it is alive but can no longer run collectives.
+};
+
+/// Where the scheduler sends its requests for a shard.
+struct ShardAddress {
+  ShardId id = 0;
+  PeerId peer = 0;  ///< With replicas, its primary of the moment, which only names it in errors.
 };
 
 /// The one record of who is in the job, who has left, who is dead, who is fenced, and which shard
@@ -90,17 +98,29 @@ class ClusterMembership {
   std::uint64_t routing_epoch() const { return routing_epoch_; }
   /// The shards that own rows, by their numbers in the map.
   const std::vector<NodeId>& owners() const { return owners_; }
-  /// Those of them that are active.
-  std::vector<PeerId> owner_peers() const;
+  /// Those of them that are active or, with replicas, all.
+  std::vector<ShardAddress> owner_addresses() const;
+  ShardAddress address_of(const NodeId& shard) const;
   bool owns_rows(const NodeId& shard) const { return std::ranges::binary_search(owners_, shard); }
   wire::Units units_of(const NodeId& shard) const;
+
+  /// With replicas, the copies of each shard, by its home. Only the `Replicator` changes them.
+  std::map<NodeId, ShardCopies>& copies() { return copies_; }
+  const std::map<NodeId, ShardCopies>& copies() const { return copies_; }
+  /// The shard actor that serves a shard: its home or its primary's host. Null if there is none.
+  const Member* host_of(const NodeId& shard) const;
+  /// Call after `copies` has changed.
+  void update_outage();
 
   /// The dead nodes that have not been replaced, in the order of their deaths.
   const std::vector<Death>& deaths() const { return deaths_; }
   /// The cause of the first such death in a role, or ok.
   Status first_death(Role role) const;
-  /// A failure from a server's death until `end_outage`.
-  Status outage() const { return first_death(Role::server); }
+  /// A failure from a server's death until `end_outage` or, with replicas, while some rows have no
+  /// server.
+  Status outage() const { return shape_.is_replicated() ? outage_ : first_death(Role::server); }
+  /// The cause of the first death that the job has not got over, or ok.
+  Status first_failure() const;
   const FenceList& fenced() const { return fenced_; }
   /// The workers that are replacements, each with its number of restarts.
   const wire::Directory& restart_counts() const { return restart_counts_; }
@@ -108,6 +128,7 @@ class ClusterMembership {
   /// What a node needs to know of the job. Only workers need the list of shards.
   wire::Roster describe(bool with_shards) const;
   static wire::Roster::Shard describe(const Member& shard);
+  wire::Primaries::Primary describe_primary(const NodeId& shard) const;
 
  private:
   void count_restart(const Member& worker);
@@ -117,6 +138,8 @@ class ClusterMembership {
   std::uint64_t routing_epoch_ = first_routing_epoch;
   std::vector<NodeId> owners_;  // Sorted.
   ShardMap map_{shape_.partitions, 0};
+  std::map<NodeId, ShardCopies> copies_;
+  Status outage_;
   std::uint64_t server_changes_ = 0;
   std::map<NodeId, Member> members_;
   // The rest are indexes and summaries of `members_`, kept by `admit` and `remove`.

@@ -46,7 +46,8 @@ NodeMetrics& ClusterMonitorActor::latest(const Member& member) {
   if (std::exchange(peer, member.peer) != member.peer) metrics.Clear();  // It is a replacement.
   if (member.is_active()) return metrics;
   metrics.set_state(member.state == Member::State::left ? NodeMetrics::LEFT : NodeMetrics::DEAD);
-  if (member.state == Member::State::left) metrics.clear_tables();  // Other shards have its rows.
+  if (member.state == Member::State::left || state_.members.shape().is_replicated())
+    metrics.clear_tables();  // Other shards have its rows.
   metrics.clear_waiting();
   metrics.clear_under_way();
   metrics.clear_unanswered();
@@ -70,16 +71,19 @@ MetricsSnapshot ClusterMonitorActor::snapshot() {
   for (const auto& [node, member] : state_.members.all()) {
     latest(member).set_name_space(printable(member.name_space));
     latest(member).set_partitions(0);
+    latest(member).clear_primaries();
+    latest(member).clear_backups();
     latest(member).set_is_draining(node.role == Role::server &&
                                    state_.resize.draining.contains(node.rank));
   }
   const ShardMap& map = state_.members.map();
   for (std::uint32_t partition = 0; map.shards() != 0 && partition < map.partitions();
        ++partition) {
-    NodeMetrics& owner =
-        latest(*state_.members.find(state_.members.owners()[map.owners()[partition]]));
-    owner.set_partitions(owner.partitions() + 1);
+    if (const Member* host =
+            state_.members.host_of(state_.members.owners()[map.owners()[partition]]))
+      latest(*host).set_partitions(latest(*host).partitions() + 1);
   }
+  add_copies(all);
   for (const auto& [node, member] : state_.members.all()) add(node, latest(member));
   all.set_routing_epoch(state_.members.routing_epoch());
   all.set_partitions_to_move(state_.resize.partitions_to_move);
@@ -87,6 +91,28 @@ MetricsSnapshot ClusterMonitorActor::snapshot() {
   add_barriers(all);
   add_troubles(all);
   return all;
+}
+
+void ClusterMonitorActor::add_copies(MetricsSnapshot& snapshot) {
+  const std::uint32_t replicas = state_.members.shape().replicas;
+  snapshot.set_replicas(replicas);
+  snapshot.set_failovers(state_.failovers);
+  for (const auto& [shard, copies] : state_.members.copies()) {
+    if (!state_.members.owns_rows(shard)) continue;
+    for (const ShardCopies::Copy& copy : copies.chain) {
+      NodeMetrics& host = latest(*state_.members.find(copy.peer));
+      if (copy.is_current)
+        *(copy.link == 0 ? host.add_primaries() : host.add_backups()) = to_string(shard);
+    }
+    const auto current = static_cast<std::uint32_t>(copies.current());
+    if (copies.is_building() || copies.is_handing_over)
+      snapshot.set_copies_in_progress(snapshot.copies_in_progress() + 1);
+    if (current >= replicas) continue;
+    snapshot.set_missing_copies(snapshot.missing_copies() + replicas - current);
+    const Status& why = current == 0 ? copies.outage : copies.obstacle;
+    snapshot.add_troubles(fmt::format("{} has {} of {} copies{}{}", to_string(shard), current,
+                                      replicas, why.ok() ? "" : ": ", printable(why.message())));
+  }
 }
 
 void ClusterMonitorActor::add_barriers(MetricsSnapshot& snapshot) const {

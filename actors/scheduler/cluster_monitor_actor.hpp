@@ -36,6 +36,7 @@ class ClusterMonitorActor final : public Actor {
   /// What the member reported last.
   NodeMetrics& latest(const Member& member);
   MetricsSnapshot snapshot();
+  void add_copies(MetricsSnapshot& snapshot);
   void add_barriers(MetricsSnapshot& snapshot) const;
   void add_troubles(MetricsSnapshot& snapshot);
 

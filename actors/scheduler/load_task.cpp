@@ -137,9 +137,13 @@ class LoadTask final : public JobTask {
   }
 
   void replace_rows() {
-    wire::Header request;
-    request.mutable_commit_load();
-    ask(std::vector(shard_count(), request), [this](FanOut::Answers& answers) {
+    std::vector<wire::Header> requests(shard_count());
+    for (std::uint32_t shard = 0; shard < requests.size(); ++shard) {
+      wire::CommitLoad& request = *requests[shard].mutable_commit_load();
+      plan_.set_shard(shard);
+      if (state().members.shape().is_replicated()) *request.mutable_plan() = plan_;
+    }
+    ask(std::move(requests), [this](FanOut::Answers& answers) {
       warn_of_clamping(answers);
       state().context.log.info("loaded generation {} of {:?}", result_.generation(),
                                request_.folder());

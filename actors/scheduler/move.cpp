@@ -6,8 +6,9 @@ Move::Move(SchedulerState& state, const Catalog& catalog, std::uint64_t id, Reba
     : state_(state),
       id_(id),
       plan_(std::move(plan)),
-      source_(state.members.find(plan_.source)->peer),
-      target_(state.members.find(plan_.target)->peer) {
+      source_(state.members.address_of(plan_.source)),
+      target_(state.members.address_of(plan_.target)) {
+  state_.resize.has_begun_a_move = true;
   fan_out_ = state_.gather([this](FanOut::Answers& answers) {
     const Status created = first_failure(answers);
     was_target_unfit_ = !created.ok();
@@ -17,7 +18,7 @@ Move::Move(SchedulerState& state, const Catalog& catalog, std::uint64_t id, Reba
   for (const wire::TableEntry& table : catalog.all_entries()) {
     wire::Header request;
     *request.mutable_create_table() = table;
-    fan_out_.send(state_.endpoint, target_, std::move(request));
+    state_.ask(fan_out_, target_, std::move(request));
   }
 }
 
@@ -27,15 +28,19 @@ wire::Move Move::order_for(const NodeId& shard) const {
   order.set_routing_epoch(state_.members.routing_epoch() + 1);
   *order.mutable_own_units() = state_.members.units_of(shard);
   order.mutable_units()->mutable_units()->Add(plan_.units.begin(), plan_.units.end());
-  *order.mutable_target() = ClusterMembership::describe(*state_.members.find(target_));
+  *order.mutable_target() = ClusterMembership::describe(*state_.members.find(target_.peer));
+  if (target_.id == 0) return order;
+  order.mutable_target_copy()->set_shard(target_.id);
+  order.mutable_target_copy()->set_term(state_.members.copies().at(plan_.target).primary_term);
   return order;
 }
 
-void Move::ask(PeerId shard, wire::Header request, std::function<void(const wire::Header&)> then) {
+void Move::ask(const ShardAddress& shard, wire::Header request,
+               std::function<void(const wire::Header&)> then) {
   fan_out_ = state_.gather([this, then = std::move(then)](FanOut::Answers& answers) {
     answers.front().status.ok() ? then(answers.front().header) : end(answers.front().status);
   });
-  fan_out_.send(state_.endpoint, shard, std::move(request));
+  state_.ask(fan_out_, shard, std::move(request));
 }
 
 void Move::copy() {
@@ -72,13 +77,14 @@ void Move::end(const Status& outcome) {
   ClusterMembership& members = state_.members;
   if (outcome.ok()) members.move(plan_.units, plan_.target);
   fan_out_ = state_.gather([this, outcome](FanOut::Answers&) { outcome_ = outcome; });
-  for (const PeerId peer : members.peers(Role::server)) {
-    const NodeId& shard = members.find(peer)->node;
-    if (peer != source_ && peer != target_ && !(outcome.ok() && members.owns_rows(shard))) continue;
+  std::map<NodeId, ShardAddress> told{{plan_.source, source_}, {plan_.target, target_}};
+  for (std::size_t i = 0; outcome.ok() && i < members.owners().size(); ++i)
+    told.emplace(members.owners()[i], members.address_of(members.owners()[i]));
+  for (const auto& [shard, address] : told) {
     wire::Header request;
     request.mutable_end_move()->set_routing_epoch(outcome.ok() ? members.routing_epoch() : 0);
     *request.mutable_end_move()->mutable_own_units() = members.units_of(shard);
-    fan_out_.send(state_.endpoint, peer, std::move(request));
+    state_.ask(fan_out_, address, std::move(request));
   }
   if (!outcome.ok()) return;
   wire::Header news;

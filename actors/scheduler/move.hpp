@@ -9,7 +9,7 @@ namespace shardwire {
 /// no table may be created or dropped until it has an outcome.
 class Move {
  public:
-  /// Both shards must be active.
+  /// Both shards must have a host.
   Move(SchedulerState& state, const Catalog& catalog, std::uint64_t id, Rebalance plan);
 
   /// Call whenever the shards are applying no step, and measuring no norm.
@@ -19,6 +19,9 @@ class Move {
 
   /// Whether the shards must not be sent a step or a measurement now.
   bool pauses_steps() const { return stage_ == Stage::sealing; }
+  bool involves(const NodeId& shard) const {
+    return shard == plan_.source || shard == plan_.target;
+  }
   const NodeId& target() const { return plan_.target; }
   /// Whether it failed because the target, which had no tables yet, cannot create them.
   bool was_target_unfit() const { return was_target_unfit_; }
@@ -30,15 +33,16 @@ class Move {
 
   wire::Move order_for(const NodeId& shard) const;
   /// `then` runs if the request succeeds. Otherwise the move fails.
-  void ask(PeerId shard, wire::Header request, std::function<void(const wire::Header&)> then);
+  void ask(const ShardAddress& shard, wire::Header request,
+           std::function<void(const wire::Header&)> then);
   void copy();
   void end(const Status& outcome);
 
   SchedulerState& state_;
   std::uint64_t id_;
   Rebalance plan_;
-  PeerId source_;
-  PeerId target_;
+  ShardAddress source_;
+  ShardAddress target_;
   Stage stage_ = Stage::copying;
   FanOut fan_out_;
   bool was_target_unfit_ = false;

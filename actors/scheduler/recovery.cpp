@@ -4,14 +4,6 @@
 
 namespace shardwire {
 
-void Recovery::on_server_death(int rank, const Status& cause) {
-  fan_out_ = {};
-  wire::Header news;
-  news.mutable_server_died()->set_rank(rank);
-  *news.mutable_server_died()->mutable_cause() = to_wire(cause);
-  state_.tell_all(Role::worker, news);
-}
-
 void Recovery::advance() {
   const ClusterMembership& members = state_.members;
   if (fan_out_.is_open() || members.outage().ok() || !members.has_all_servers()) return;

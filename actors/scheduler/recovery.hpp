@@ -4,9 +4,9 @@
 
 namespace shardwire {
 
-/// Ends an outage once every dead server has a replacement. First the replacements create all
-/// tables, marked as lost. Only then do the workers get their addresses, so no worker can read a
-/// newly initialised row in place of a lost one without an error.
+/// Without replicas, ends an outage once every dead server has a replacement. First the
+/// replacements create all tables, marked as lost. Only then do the workers get their addresses, so
+/// no worker can read a newly initialised row in place of a lost one without an error.
 class Recovery {
  public:
   using Reject = std::function<void(PeerId shard, const Status& cause)>;
@@ -15,7 +15,7 @@ class Recovery {
   Recovery(SchedulerState& state, const Catalog& catalog, Reject reject)
       : state_(state), catalog_(catalog), reject_(std::move(reject)) {}
 
-  void on_server_death(int rank, const Status& cause);
+  void on_server_death() { fan_out_ = {}; }
   /// Starts to recover, if there is an outage and all replacements have joined.
   void advance();
 

@@ -31,10 +31,11 @@ void ResizeCheck::ask_servers(std::uint64_t table_bytes) {
     state_.endpoint.request(peer, {.frame = {request}, .then = fan_out_.add(rank)});
   };
   for (const NodeId& shard : wanted_) {
-    if (shard.shard != 0) continue;
     const Member& first = *members.find(shard);
+    if (shard.shard != 0 || !first.is_active()) continue;
     wire::Header request;
-    request.set_check_room(table_bytes / wanted_.size() * first.server_shards);
+    request.set_check_room(table_bytes / wanted_.size() * first.server_shards *
+                           members.shape().replicas);
     ask(first.peer, request, shard.rank);
     if (!newcomers_.contains(shard.rank)) continue;
     for (const PeerId peer : members.peers(Role::server, shard.rank))

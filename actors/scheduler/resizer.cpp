@@ -34,15 +34,22 @@ Status Resizer::check_drain(int rank) {
   if (!members.has_started() && !(members.shape().is_standing() && members.has_all_servers()))
     return {Code::busy, "the job has not started"};
   if (Status status = members.check_resizable(state_.endpoint); !status.ok()) return status;
-  if (std::ranges::all_of(wanted_shards(),
-                          [rank](const NodeId& shard) { return shard.rank == rank; }))
+  std::set<int> others = remaining_servers();
+  others.erase(rank);
+  if (others.empty())
     return {Code::refused, "no other server would be left to take its rows; add one first"};
+  if (others.size() < members.shape().replicas)
+    return failure(Code::refused,
+                   "{} replicas need as many servers, and {} would be left; add one first",
+                   members.shape().replicas, others.size());
   return {};
 }
 
 Status Resizer::drain_timeout() const {
-  const Status obstacle =
-      state_.members.outage().ok() ? state_.resize.obstacle : state_.members.outage();
+  Status obstacle = state_.members.outage().ok() ? state_.resize.obstacle : state_.members.outage();
+  for (const auto& [shard, copies] : state_.members.copies()) {
+    if (obstacle.ok()) obstacle = copies.obstacle;
+  }
   return failure(Code::timed_out, "the drain goes on, with {} partitions left to move{}{}",
                  state_.resize.partitions_to_move, obstacle.ok() ? "" : ": ", obstacle.message());
 }
@@ -64,16 +71,21 @@ void Resizer::fail_drains(const Status& cause, bool only_unchecked) {
   }
 }
 
-void Resizer::on_server_gone(int rank, const Status& cause, bool has_lost_rows) {
+void Resizer::on_server_gone(int rank, const Status& cause, bool owned_rows) {
   if (move_ && !cause.ok()) move_->abort(cause);
   checked_newcomers_.erase(rank);
-  end_drain(rank, has_lost_rows ? cause : Status());
+  end_drain(rank, owned_rows ? cause : Status());
   replan();
 }
 
 // The dead worker's staged gradients might reach the target after it has been told to drop them.
 void Resizer::on_worker_death() {
   if (pauses_steps()) move_->abort({Code::cancelled, "a worker died"});
+}
+
+void Resizer::on_new_primary(const NodeId& shard) {
+  if (move_ && move_->involves(shard))
+    move_->abort(failure(Code::busy, "{} has a new primary", to_string(shard)));
 }
 
 void Resizer::stop() {
@@ -92,24 +104,23 @@ void Resizer::advance(bool are_tasks_idle, bool are_steps_idle) {
   server_changes_ = members.server_changes();
   if (move_ && are_steps_idle) move_->on_no_step();
   if (is_moving()) return;
-  if (move_) {
-    conclude_move();
-    if (members.outage().ok()) dismiss_drained();
-  }
-  if (!has_work_ || !members.outage().ok()) return;
+  if (move_) conclude_move();
+  if (!members.outage().ok()) return;
+  if (!drains_.empty() && members.has_started()) dismiss_drained();
+  if (!has_work_) return;
   if (!members.has_started()) {
     // A standing cluster otherwise starts with its first worker.
     if (!members.shape().is_standing() || (drains_.empty() && !members.has_added_servers()) ||
         !members.has_all_servers())
       return;
     members.start();
+    return state_.context.defer([] {});  // So that `advance` runs again, on a job that has started.
   }
-  dismiss_drained();
   const std::vector<NodeId> wanted = wanted_shards();
-  if (wanted.empty()) {
+  if (remaining_servers().empty()) {
     fail_drains({Code::refused, "no other server is left to take its rows"}, false);
     state_.context.defer([] {});  // So that `advance` runs again, with those servers.
-    has_work_ = !wanted_shards().empty();
+    has_work_ = !remaining_servers().empty();
   } else if (pass_check(wanted) && are_tasks_idle) {
     start_move(wanted);
   }
@@ -118,21 +129,48 @@ void Resizer::advance(bool are_tasks_idle, bool are_steps_idle) {
 std::vector<NodeId> Resizer::wanted_shards() const {
   std::vector<NodeId> wanted;
   for (const auto& [node, member] : state_.members.all()) {
-    if (node.role == Role::server && member.is_active() && !drains_.contains(node.rank) &&
-        state_.members.has_server(node.rank))
+    if (node.role != Role::server || drains_.contains(node.rank)) continue;
+    // With replicas, a dead server's shards keep their rows, for its replacement.
+    if (state_.members.has_server(node.rank) || state_.members.owns_rows(node))
       wanted.push_back(node);
   }
   return wanted;
+}
+
+std::set<int> Resizer::remaining_servers() const {
+  std::set<int> ranks;
+  for (const NodeId& shard : wanted_shards()) {
+    if (state_.members.has_server(shard.rank)) ranks.insert(shard.rank);
+  }
+  return ranks;
+}
+
+bool Resizer::has_copies_for_others(int rank) const {
+  return std::ranges::any_of(state_.members.copies(), [rank](const auto& entry) {
+    return entry.first.rank != rank &&
+           std::ranges::any_of(entry.second.chain,
+                               [rank](const auto& copy) { return copy.host.rank == rank; });
+  });
+}
+
+// Rows must not move to a shard that would have fewer copies of them.
+bool Resizer::are_copies_ready(const Rebalance& plan) const {
+  if (!state_.members.shape().is_replicated()) return true;
+  const auto& all = state_.members.copies();
+  const auto target = all.find(plan.target);
+  return target != all.end() && target->second.is_complete && !target->second.is_handing_over &&
+         !all.at(plan.source).is_handing_over;
 }
 
 // Workers may still have requests on their way to the server, so they are asked first.
 void Resizer::dismiss_drained() {
   const std::set<int> needed = state_.members.needed_servers();
   for (auto& [rank, drain] : drains_) {
-    if (needed.contains(rank) || drain.dismissal.is_open()) continue;
+    if (needed.contains(rank) || drain.dismissal.is_open() || has_copies_for_others(rank)) continue;
     wire::Header news;
     *news.mutable_new_roster() = state_.members.describe(true);
     drain.dismissal = state_.ask_all(Role::worker, news, [this, leaver = rank](FanOut::Answers&) {
+      if (has_copies_for_others(leaver)) return;
       FanOut& shutdown = drains_.at(leaver).dismissal =
           state_.gather([this, leaver](FanOut::Answers&) { release_(leaver, {}); });
       wire::Header request;
@@ -178,6 +216,7 @@ void Resizer::start_move(const std::vector<NodeId>& wanted) {
   state_.resize.partitions_to_move = plan.partitions_to_move;
   has_work_ = !plan.units.empty();
   if (has_work_) {
+    if (!are_copies_ready(plan)) return;
     was_replanned_ = false;
     move_.emplace(state_, catalog_, ++last_move_, std::move(plan));
   } else {
@@ -193,7 +232,7 @@ void Resizer::conclude_move() {
   move_.reset();
   if (outcome.ok()) failures_in_a_row_ = 0;
   if (outcome.ok()) return;
-  // A table was being cleared or loaded, which ends by itself.
+  // A table was being cleared or loaded, or a shard has failed over.
   if (outcome.code() == Code::busy) return retry_after(first_retry_time);
   ++failures_in_a_row_;
   const bool has_new_plan = was_replanned_;

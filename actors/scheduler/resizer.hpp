@@ -17,9 +17,9 @@ class Resizer {
 
   /// Takes a request to drain a server, and answers it when that server has left.
   void drain(const Request& request);
-  /// `has_lost_rows` is false if the server owned none.
-  void on_server_gone(int rank, const Status& cause, bool has_lost_rows);
+  void on_server_gone(int rank, const Status& cause, bool owned_rows);
   void on_worker_death();
+  void on_new_primary(const NodeId& shard);
   void stop();
 
   /// `are_tasks_idle`: no task and no change of the catalog is running or waiting.
@@ -43,6 +43,9 @@ class Resizer {
   void replan();
 
   std::vector<NodeId> wanted_shards() const;
+  std::set<int> remaining_servers() const;
+  bool has_copies_for_others(int rank) const;
+  bool are_copies_ready(const Rebalance& plan) const;
   bool pass_check(const std::vector<NodeId>& wanted);
   void start_move(const std::vector<NodeId>& wanted);
   void conclude_move();

@@ -22,6 +22,8 @@ class SaveTask final : public JobTask {
   };
 
   void begin() override {
+    tables_.clear();
+    generation_.Clear();
     if (const Status chosen = choose_tables(); !chosen.ok()) return finish(chosen);
     wire::Header lock;
     lock.set_lock_folder(request_.folder());

@@ -38,6 +38,11 @@ void SchedulerActor::on(Request& request) {
   if (header.has_join_shard() || header.has_join_worker()) return admission_.join(request);
   if (header.has_drain_server()) return resizer_.drain(request);
   Member* sender = state_.members.active(request.from.peer);
+  if (header.has_copy_report()) {  // A post, which needs no reply.
+    if (sender != nullptr && !state_.is_ending)
+      replicator_.on_report(sender->peer, header.copy_report());
+    return;
+  }
   // Barrier requests pass through here, so that the barrier actor gets them in order with NodeGone.
   if (sender != nullptr && sender->node.shard == 0 &&
       (header.has_enter_barrier() || header.has_abort_barrier()))
@@ -109,6 +114,7 @@ void SchedulerActor::on(PeerLost& lost) {
 
 void SchedulerActor::on(LinkChanged& change) {
   state_.monitor.note(change);
+  replicator_.on(change);
   const Member* member = state_.members.active(change.peer);
   if (member == nullptr || member->node.shard != 0 || state_.is_ending) return;
   if (change.state == LinkChanged::State::silent || change.state == LinkChanged::State::broken)
@@ -137,8 +143,9 @@ void SchedulerActor::advance() {
     steps_.advance();
     norms_.advance();
   }
-  recovery_.advance();
+  if (!state_.members.shape().is_replicated()) recovery_.advance();
   admission_.advance();
+  replicator_.advance(tasks_.is_empty() && !resizer_.is_moving());
   // Tasks and changes of the catalog run between moves.
   if (!resizer_.is_moving()) {
     tasks_.advance();
@@ -150,7 +157,7 @@ void SchedulerActor::advance() {
   const ClusterMembership& members = state_.members;
   if (members.has_started() && !members.shape().is_standing() && members.active_workers() == 0 &&
       !admission_.has_applicants())
-    shut_down(members.deaths().empty() ? Status() : members.deaths().front().cause);
+    shut_down(members.first_failure());
 }
 
 void SchedulerActor::announce(Member& worker, const Request& request) {
@@ -201,11 +208,20 @@ void SchedulerActor::remove_server(PeerId shard, const Status& cause, Time since
     state_.endpoint.expel(peer, cause);
     remove_member(*state_.members.find(peer), cause);
   }
+  replicator_.on_server_gone(rank, cause);
   resizer_.on_server_gone(rank, cause, true);
   if (!state_.members.has_started()) return;
   record_departure({Role::server, rank}, cause, since, true);
-  recovery_.on_server_death(rank, cause);
+  state_.tell_of_departure(rank, cause);
+  if (state_.members.shape().is_replicated()) return;
+  recovery_.on_server_death();
   tasks_.on_server_death(cause);
+}
+
+void SchedulerActor::on_new_primary(const NodeId& shard, const Status& loss) {
+  resizer_.on_new_primary(shard);
+  if (!state_.members.owns_rows(shard)) return;
+  loss.ok() ? tasks_.on_new_primary(shard_id(shard)) : tasks_.on_server_death(loss);
 }
 
 void SchedulerActor::release_server(int rank, const Status& cause) {
@@ -222,10 +238,8 @@ void SchedulerActor::release_server(int rank, const Status& cause) {
   }
   cause.ok() ? log().info("server {} is drained, and has left", rank)
              : log().warn("{}", cause.message());
-  wire::Header news;
-  news.mutable_server_died()->set_rank(rank);
-  *news.mutable_server_died()->mutable_cause() = to_wire(departure);
-  state_.tell_all(Role::worker, news);
+  replicator_.on_server_gone(rank, cause);
+  state_.tell_of_departure(rank, departure);
   resizer_.on_server_gone(rank, cause, false);
 }
 
@@ -250,13 +264,14 @@ void SchedulerActor::shut_down(const Status& cause) {
   state_.is_ending = true;
   outcome_ = cause;
   resizer_.stop();
+  replicator_.stop();
   cluster_monitor_.send(Stop{job_has_ended()});
   barriers_.send(Stop{job_has_ended()});
   wire::Header request;
   wire::Shutdown& shutdown = *request.mutable_shutdown();
   if (!cause.ok()) *shutdown.mutable_cause() = to_wire(cause);
   shutdown_ = FanOut(context(), [this](FanOut::Answers& answers) {
-    if (outcome_.ok()) outcome_ = first_failure(answers);
+    if (outcome_.ok() && !state_.members.shape().is_replicated()) outcome_ = first_failure(answers);
   });
   for (const PeerId shard : state_.members.peers(Role::server))
     shutdown_.send(state_.endpoint, shard, request, loop().now() + shutdown_time);

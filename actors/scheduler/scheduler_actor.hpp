@@ -5,6 +5,7 @@
 #include "actors/scheduler/cluster_monitor_actor.hpp"
 #include "actors/scheduler/norm_coordinator.hpp"
 #include "actors/scheduler/recovery.hpp"
+#include "actors/scheduler/replicator.hpp"
 #include "actors/scheduler/resizer.hpp"
 #include "actors/scheduler/task_queue.hpp"
 #include "actors/service/service_actor.hpp"
@@ -40,6 +41,7 @@ class SchedulerActor final : public Actor {
   void remove_server(PeerId shard, const Status& cause, Time since);
   /// Removes a server that owns no rows, which the job does not miss.
   void release_server(int rank, const Status& cause);
+  void on_new_primary(const NodeId& shard, const Status& loss);
   void remove_member(Member& member, const Status& cause);
   void record_departure(const NodeId& node, const Status& cause, Time since, bool has_crashed);
   void shut_down(const Status& cause);
@@ -57,6 +59,7 @@ class SchedulerActor final : public Actor {
   TaskQueue tasks_{state_.members, catalog_};
   Recovery recovery_;
   Resizer resizer_{state_, catalog_, std::bind_front(&SchedulerActor::release_server, this)};
+  Replicator replicator_{state_, catalog_, std::bind_front(&SchedulerActor::on_new_primary, this)};
 
   /// Workers that have left but are still connected, and so may not have got our reply yet.
   std::set<PeerId> leaving_;

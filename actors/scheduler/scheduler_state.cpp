@@ -16,8 +16,20 @@ FanOut SchedulerState::ask_all(Role role, const wire::Header& request, FanOut::T
 
 FanOut SchedulerState::ask_owners(const wire::Header& request, FanOut::Then then) {
   FanOut fan_out = gather(std::move(then));
-  for (const PeerId peer : members.owner_peers()) fan_out.send(endpoint, peer, request);
+  for (const ShardAddress& shard : members.owner_addresses()) ask(fan_out, shard, request);
   return fan_out;
+}
+
+void SchedulerState::send(const ShardAddress& shard, Outgoing&& request) {
+  shard.id == 0 ? endpoint.request(shard.peer, std::move(request))
+                : primaries.request(shard.id, std::move(request));
+}
+
+void SchedulerState::tell_of_departure(int server, const Status& cause) {
+  wire::Header news;
+  news.mutable_server_died()->set_rank(server);
+  *news.mutable_server_died()->mutable_cause() = to_wire(cause);
+  tell_all(Role::worker, news);
 }
 
 void SchedulerState::tell_all(Role role, const wire::Header& request) {
@@ -32,7 +44,8 @@ void SchedulerState::warn(PeerId worker, const std::string& text) {
 
 std::string SchedulerState::first_awaited(const FanOut& fan_out) const {
   const std::vector<PeerId> awaited = fan_out.awaited();
-  return awaited.empty() ? "a node" : endpoint.describe(awaited.front()).name;
+  const std::string name = awaited.empty() ? "" : endpoint.describe(awaited.front()).name;
+  return name.empty() ? "a node" : name;
 }
 
 void SchedulerState::publish(const Event& event, const std::optional<std::string>& name_space) {

@@ -2,6 +2,7 @@
 
 #include "actors/actor/fan_out.hpp"
 #include "actors/actor/held_request.hpp"
+#include "actors/actor/primary_links.hpp"
 #include "actors/scheduler/barrier.hpp"
 #include "actors/scheduler/cluster_membership.hpp"
 
@@ -21,6 +22,7 @@ struct SaveHistory {
 /// How far the moves have got that added and drained servers call for.
 struct ResizeProgress {
   std::set<int> draining;  ///< Servers' ranks.
+  bool has_begun_a_move = false;
   std::uint32_t partitions_to_move = 0;
   std::uint64_t moved_rows = 0;
   Status obstacle;  ///< Why the last move failed, while there are partitions to move.
@@ -38,6 +40,13 @@ struct SchedulerState {
   [[nodiscard]] FanOut ask_all(Role role, const wire::Header& request, FanOut::Then then);
   /// As `ask_all`, for the shards that own rows. Only those have tables.
   [[nodiscard]] FanOut ask_owners(const wire::Header& request, FanOut::Then then);
+  /// Adds a request for a shard to a fan-out. With replicas it follows the shard through failovers.
+  void ask(FanOut& fan_out, const ShardAddress& shard, wire::Header request) {
+    send(shard, {.frame = {std::move(request)}, .then = fan_out.add(shard.peer)});
+  }
+  void send(const ShardAddress& shard, Outgoing&& request);
+  /// Tells the workers that a server has died or left.
+  void tell_of_departure(int server, const Status& cause);
   /// Sends a request to all active nodes of a role, and ignores their replies.
   void tell_all(Role role, const wire::Header& request);
   /// Logs a warning on a worker. It appears before the reply to any request that is still open.
@@ -54,10 +63,12 @@ struct SchedulerState {
   const Context& context;
   Monitor& monitor;
   Endpoint endpoint{context.loop, *context.settings.token, context.self};
+  PrimaryLinks primaries{context, endpoint};
   HeldRequests held{context, endpoint};
   ClusterMembership members;
   StragglerTracker stragglers;
   ResizeProgress resize;
+  std::uint64_t failovers = 0;
   bool is_ending = false;
   std::map<std::string, SaveHistory> histories;  ///< By namespace.
 

@@ -37,6 +37,7 @@ JobTask::JobTask(SchedulerState& state, Catalog& catalog, const Request& request
           [this](HeldRequest&, const Status& cause) { give_up(cause); })) {}
 
 Status JobTask::timeout() const {
+  if (is_pausing_) return {Code::timed_out, last_obstacle_.message()};
   if (has_started())
     return failure(Code::timed_out, "{} did not finish in time", state_.first_awaited(fan_out_));
   const Status outage = state_.members.outage();
@@ -47,7 +48,7 @@ Status JobTask::timeout() const {
 
 void JobTask::start() {
   if (const Status outage = state_.members.outage(); !outage.ok()) return give_up(outage);
-  shards_ = state_.members.owner_peers();
+  shards_ = state_.members.owner_addresses();
   if (shards_.empty()) return give_up({Code::invalid_argument, "the job has no servers"});
   begin();
 }
@@ -64,12 +65,28 @@ void JobTask::on_server_death(const Status& cause) {
   if (has_started() && !is_committed_ && !outcome_) stop_attempt();
 }
 
+// Shard 0 publishes a save, and needs the folder's lock for that.
+void JobTask::on_new_primary(ShardId shard) {
+  if (!has_started() || outcome_) return;
+  if (is_committed_ && (repairs_loss() || shard != shards_.front().id)) return;
+  has_seen_failover_ = true;
+  stop_attempt();
+}
+
+void JobTask::retry_later(const Status& obstacle) {
+  stop_attempt();
+  last_obstacle_ = obstacle;
+  is_pausing_ = true;
+  end_of_pause_ = state_.context.at(state_.context.loop.now() + std::chrono::milliseconds(100),
+                                    [this] { is_pausing_ = false; });
+}
+
 // The queue starts the task again, unless its caller has been answered.
 void JobTask::stop_attempt() {
   fan_out_ = {};
   // A shard serves requests in order, so the next task need not wait for these replies.
-  for (const PeerId shard : std::exchange(shards_, {}))
-    state_.endpoint.request(shard, {{end_of_task()}});
+  for (const ShardAddress& shard : std::exchange(shards_, {}))
+    state_.send(shard, {{end_of_task()}});
   is_committed_ = false;
   is_done_ = caller_->is_answered();
 }
@@ -80,6 +97,9 @@ void JobTask::await_answers(FanOut::Then then) {
     if (repairs_loss() && std::ranges::any_of(answers, is_lost)) return stop_attempt();
     for (const FanOut::Answer& answer : answers) {
       if (answer.status.ok()) continue;
+      // The former primary may still hold the folder's lock.
+      if (has_seen_failover_ && answer.status.code() == Code::busy)
+        return retry_later(answer.status);
       // A save is published by a single shard, which knows whether it took effect.
       if (!repairs_loss() && !is_lost(answer)) may_have_applied_ = answer.status.may_have_applied();
       return finish(answer.status);
@@ -98,7 +118,7 @@ void JobTask::move_state(wire::MoveState request, FanOut::Then then) {
 void JobTask::ask(std::vector<wire::Header> requests, FanOut::Then then) {
   await_answers(std::move(then));
   for (std::size_t shard = 0; shard < requests.size(); ++shard)
-    fan_out_.send(state_.endpoint, shards_.at(shard), std::move(requests[shard]));
+    state_.ask(fan_out_, shards_.at(shard), std::move(requests[shard]));
 }
 
 void JobTask::tell_workers(const wire::Header& news, Task then) {
@@ -115,7 +135,7 @@ void JobTask::finish(const Status& outcome, wire::Header reply) {
     answer(outcome_->first, outcome_->second);
     is_done_ = true;
   });
-  for (const PeerId shard : shards_) fan_out_.send(state_.endpoint, shard, end_of_task());
+  for (const ShardAddress& shard : shards_) state_.ask(fan_out_, shard, end_of_task());
 }
 
 void JobTask::answer(const Status& outcome, const wire::Header& reply) {

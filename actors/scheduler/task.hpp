@@ -15,6 +15,7 @@ class JobTask {
 
   PeerId caller() const { return caller_->sender(); }
   bool has_started() const { return !shards_.empty(); }
+  bool is_pausing() const { return is_pausing_; }
   bool is_done() const { return is_done_; }
 
   /// Whether the task repairs lost rows. If so, it waits until dead servers are replaced, and
@@ -26,7 +27,10 @@ class JobTask {
   void start();
   /// Answers the caller now. A task that has committed still runs to its end.
   void give_up(const Status& cause);
+  /// Call when some shard's rows are lost.
   void on_server_death(const Status& cause);
+  /// Starts over, unless the new primary can finish what the old one began.
+  void on_new_primary(ShardId shard);
 
  protected:
   virtual void begin() = 0;
@@ -49,6 +53,7 @@ class JobTask {
  private:
   Status timeout() const;
   void stop_attempt();
+  void retry_later(const Status& obstacle);
   void await_answers(FanOut::Then then);
   void answer(const Status& outcome, const wire::Header& reply);
 
@@ -56,11 +61,15 @@ class JobTask {
   Catalog& catalog_;
   std::string name_space_;
   std::unique_ptr<HeldRequest> caller_;
-  std::vector<PeerId> shards_;  // Those of the current attempt.
+  std::vector<ShardAddress> shards_;  // Those of the current attempt.
   FanOut fan_out_;
   bool is_committed_ = false;
   bool may_have_applied_ = false;  // In this attempt or an earlier one.
   bool is_done_ = false;
+  bool has_seen_failover_ = false;
+  bool is_pausing_ = false;
+  Alarm end_of_pause_;
+  Status last_obstacle_;
   std::optional<std::pair<Status, wire::Header>> outcome_;  // Set while the shards clean up.
 };
 

@@ -21,6 +21,10 @@ class TaskQueue {
     for (const auto& task : queue_) task->on_server_death(cause);
   }
 
+  void on_new_primary(ShardId shard) {
+    for (const auto& task : queue_) task->on_new_primary(shard);
+  }
+
   /// Removes finished tasks, and starts the next.
   void advance() {
     for (auto it = queue_.begin(); it != queue_.end();) {
@@ -40,7 +44,8 @@ class TaskQueue {
  private:
   bool is_due(const JobTask& task) const {
     if (!members_.outage().ok()) return !task.repairs_loss();  // Starting it makes it fail at once.
-    return &task == queue_.front().get() && (!task.locks_catalog() || catalog_.is_settled());
+    return &task == queue_.front().get() && !task.is_pausing() &&
+           (!task.locks_catalog() || catalog_.is_settled());
   }
 
   const ClusterMembership& members_;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/actor/blocking_executor.hpp"
-#include "storage/table/staged_updates.hpp"
+#include "actors/shard/shard_state.hpp"
 
 namespace shardwire {
 
@@ -27,6 +27,14 @@ class Disposal {
     staged = {};
     then();
   }
+
+  /// Drops a rank's staged gradients, in all partitions if `scope` is null.
+  void discard_staged(TableShard& table, std::uint32_t rank, const PartitionSet* scope) {
+    if (scope == nullptr || !table.rows) return free(nullptr, table.staged.take(rank));
+    table.staged.erase_if([&](Key key) { return table.is_in(*scope, key); }, rank);
+  }
+
+  bool is_idle() const { return executor_.is_idle(); }
 
  private:
   struct Garbage {

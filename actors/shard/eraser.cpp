@@ -3,11 +3,8 @@
 namespace shardwire {
 
 void Eraser::erase(std::uint64_t table, PartitionSet partitions, Task then) {
-  TableShard& shard = state_.tables.at(table);
-  shard.staged.erase_if([&](Key key) { return shard.is_in(partitions, key); });
-  for (std::uint32_t i = 0; shard.rows->sketch() != nullptr && i < partitions.size(); ++i) {
-    if (partitions[i]) shard.rows->sketch()->drop(i);
-  }
+  state_.tables.at(table).erase_extras(partitions);
+  recorder_.note_erased_extras(table, &partitions, std::nullopt);
   if (jobs_.empty()) next_slice_ = context_.at(context_.loop.now(), [this] { run_slice(); });
   jobs_.push_back({table, std::move(partitions), std::move(then)});
 }
@@ -34,20 +31,12 @@ bool Eraser::erase_some(Job& job) {
   // A load may have replaced the rows that were being cleared. The new ones must stay.
   if (!table.rows || (!table.is_being_cleared && table.own_partitions == nullptr)) return true;
   const std::size_t slice_bytes = slice_keys * (sizeof(Key) + table.rows->layout().bytes());
-  const ScanPosition end = table.rows->partitioner().end();
-  for (std::size_t erased = 0; job.position < end && erased < slice_keys;) {
-    const auto partition = static_cast<std::uint32_t>(job.position >> position_bits);
-    if (!job.partitions[partition] || table.rows->size_of(partition) == 0) {
-      job.position = ScanPosition{partition + 1} << position_bits;
-      continue;
-    }
-    const ScanRange range = table.rows->range_from(job.position, slice_bytes);
-    table.rows->apply({Write::Kind::erase, range.keys}).value();
-    job.position = range.next;
-    erased += range.keys.size() + 1;
-  }
+  ScanPosition next = job.position;
+  const std::vector<Key> keys = table.rows->next_keys(next, slice_bytes, &job.partitions);
+  table.rows->apply({Write::Kind::erase, keys}).value();
+  job.position = next;
   if (table.own_partitions != nullptr) table.rows->set_share(*table.own_partitions);
-  return job.position == end;
+  return job.position == table.rows->partitioner().end();
 }
 
 }  // namespace shardwire

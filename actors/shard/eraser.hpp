@@ -2,15 +2,15 @@
 
 #include <deque>
 
-#include "actors/actor/actor.hpp"
-#include "actors/shard/shard_state.hpp"
+#include "actors/shard/recorder.hpp"
 
 namespace shardwire {
 
 /// Erases whole partitions of a shard's tables, in slices that take at most half of its time.
 class Eraser {
  public:
-  Eraser(const Context& context, ShardState& state) : context_(context), state_(state) {}
+  Eraser(const Context& context, ShardState& state, Recorder& recorder)
+      : context_(context), state_(state), recorder_(recorder) {}
 
   /// Erases the staged gradients and admission counts at once, and then the rows. `then` runs in a
   /// later message. The table must have rows, and must not be in a step. Throws std::bad_alloc.
@@ -34,6 +34,7 @@ class Eraser {
 
   const Context& context_;
   ShardState& state_;
+  Recorder& recorder_;
   std::deque<Job> jobs_;
   Alarm next_slice_;
 };

@@ -21,7 +21,10 @@ class EvictionScheduler {
   void after_request(TableShard& table, std::size_t keys);
   /// Call when tables were created or loaded.
   void wake();
-  void stop() { alarm_ = {}; }
+  void stop() {
+    alarm_ = {};
+    is_awake_ = false;
+  }
 
  private:
   void run_slice();

@@ -57,7 +57,7 @@ void Loader::Loading::build_the_rest() {
 }
 
 void Loader::read_manifest(const ReturnAddress& from, const wire::Load& request) {
-  executor_.answer(endpoint_, from, [disk = context_.platform.disk, request](Frame& reply) {
+  executor_.answer(replies_, from, [disk = context_.platform.disk, request](Frame& reply) {
     const wire::Manifest manifest = shardwire::read_manifest(*disk, request.folder());
     wire::ChosenGeneration& chosen = *reply.header.mutable_chosen_generation();
     if (manifest.generations().empty() && request.allows_empty_folder()) return;
@@ -105,7 +105,7 @@ void Loader::check_memory(const wire::PrepareLoad& request,
   within(fmt::format("table{} {}", names.size() == 1 ? "" : "s", list_names(names)), room).value();
 }
 
-void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request) {
+void Loader::prepare(const wire::PrepareLoad& request, Then then) {
   if (loading_) fail(Code::protocol_error, "an earlier load has not ended");
   if (request.shard() >= request.shards() ||
       !ShardMap::is_valid(state_.partitions, request.shards(), request.owners()))
@@ -131,15 +131,16 @@ void Loader::prepare(const ReturnAddress& from, const wire::PrepareLoad& request
                            loading->stop);
   loading_ = loading;
   stage_ = Stage::preparing;
-  executor_.run([loading] { loading->restore->open_own_files(); },
-                [this, from, weak = std::weak_ptr(loading)](const Status& status) {
-                  if (!status.ok()) return endpoint_.reply(from, status);
-                  if (loading_ && loading_ == weak.lock()) return verify(from);
-                  endpoint_.reply(from, Status(Code::cancelled, "the load was stopped"));
-                });
+  executor_.run(
+      [loading] { loading->restore->open_own_files(); },
+      [this, then = std::move(then), weak = std::weak_ptr(loading)](const Status& status) {
+        if (!status.ok()) return then(status, {});
+        if (loading_ && loading_ == weak.lock()) return verify(then);
+        then({Code::cancelled, "the load was stopped"}, {});
+      });
 }
 
-void Loader::verify(const ReturnAddress& from) {
+void Loader::verify(Then then) {
   try {
     prefetcher_->run([loading = loading_] { std::ignore = loading->restore->verify_own_layers(); });
   } catch (const std::system_error& error) {
@@ -152,17 +153,17 @@ void Loader::verify(const ReturnAddress& from) {
                              : loading->restore->verify(table.shard.definition, table.source);
         loading->restore->verify_own_layers().value();
       },
-      [this, from, weak = std::weak_ptr(loading_)](const Status& status) {
+      [this, then = std::move(then), weak = std::weak_ptr(loading_)](const Status& status) {
         if (status.ok() && loading_ && loading_ == weak.lock()) stage_ = Stage::prepared;
-        endpoint_.reply(from, status);
+        then(status, {});
       });
 }
 
 void Loader::read_state(const Request& request) {
   const wire::StateChunk& chunk = request.frame.header.read_state();
-  if (!loading_ || stage_ != Stage::prepared || chunk.size() > max_part_bytes)
+  if (!is_prepared() || chunk.size() > max_part_bytes)
     fail(Code::cancelled, "the load was stopped");
-  executor_.answer(endpoint_, request.from, [loading = loading_, chunk](Frame& reply) {
+  executor_.answer(replies_, request.from, [loading = loading_, chunk](Frame& reply) {
     const std::optional<StateFile>& file = loading->restore->state();
     if (!file || file->id() != chunk.file()) fail(Code::cancelled, "the load was stopped");
     reply.parts[0] = copy_of(file->read(chunk.part(), chunk.offset(), chunk.size()));
@@ -191,17 +192,15 @@ void Loader::swap_in(NewTable& table) {
   table.dropped = std::move(old.staged);
 }
 
-void Loader::commit(const ReturnAddress& from, Task then) {
-  if (!loading_ || stage_ != Stage::prepared) fail(Code::protocol_error, "no load is prepared");
+void Loader::commit(Then then) {
+  if (!is_prepared()) fail(Code::protocol_error, "no load is prepared");
   stage_ = Stage::committing;
   try {
     for (NewTable& table : loading_->tables) swap_in(table);
     executor_.run([loading = loading_] { loading->build_the_rest(); },
-                  [this, from, then = std::move(then)](const Status& status) {
+                  [this, then = std::move(then)](const Status& status) {
                     conclude();
-                    status.ok() ? endpoint_.reply(from, commit_reply())
-                                : endpoint_.reply(from, status);
-                    then();
+                    then(status, commit_reply());
                   });
   } catch (...) {
     conclude();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/actor/blocking_executor.hpp"
-#include "actors/shard/shard_state.hpp"
+#include "actors/shard/replies.hpp"
 #include "storage/checkpoint/shard_restore.hpp"
 
 namespace shardwire {
@@ -12,9 +12,11 @@ namespace shardwire {
 /// tables are built in `commit`, after their old rows are dropped, so a load never holds both.
 class Loader {
  public:
-  Loader(const Context& context, Endpoint& endpoint, BlockingExecutor& executor, ShardState& state)
+  using Then = std::function<void(const Status&, Frame&& reply)>;
+
+  Loader(const Context& context, Replies& replies, BlockingExecutor& executor, ShardState& state)
       : context_(context),
-        endpoint_(endpoint),
+        replies_(replies),
         executor_(executor),
         state_(state),
         prefetcher_(context.platform.make_pool(context.loop)) {}
@@ -24,11 +26,12 @@ class Loader {
 
   void read_manifest(const ReturnAddress& from, const wire::Load& request);
   /// Throws `Error`.
-  void prepare(const ReturnAddress& from, const wire::PrepareLoad& request);
+  void prepare(const wire::PrepareLoad& request, Then then);
+  bool is_prepared() const { return loading_ && stage_ == Stage::prepared; }
   /// Gives the worker that is loading a chunk of the user's state. Throws `Error`.
   void read_state(const Request& request);
   /// `then` runs once no table is loading any more.
-  void commit(const ReturnAddress& from, Task then);
+  void commit(Then then);
   /// Forgets a load that was not committed.
   void end();
   /// Interrupts the executor's work on the load, even during a commit.
@@ -61,13 +64,13 @@ class Loader {
 
   NewTable plan(const wire::PrepareLoad::Table& wanted, bool merges) const;
   void check_memory(const wire::PrepareLoad& request, const std::vector<NewTable>& tables) const;
-  void verify(const ReturnAddress& from);
+  void verify(Then then);
   void swap_in(NewTable& table);
   void conclude();
   Frame commit_reply();
 
   const Context& context_;
-  Endpoint& endpoint_;
+  Replies& replies_;
   BlockingExecutor& executor_;
   ShardState& state_;
   std::shared_ptr<Loading> loading_;

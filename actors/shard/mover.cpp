@@ -1,6 +1,5 @@
 #include "actors/shard/mover.hpp"
 
-#include "actors/actor/addresses.hpp"
 #include "actors/protocol/streams.hpp"
 #include "actors/protocol/table_requests.hpp"
 #include "actors/shard/moved_rows.hpp"
@@ -8,20 +7,25 @@
 namespace shardwire {
 namespace {
 
-constexpr Duration target_stall_limit = std::chrono::seconds(5);
-
 Status move_has_ended() { return {Code::cancelled, "the move has ended"}; }
 
 }  // namespace
 
-void Mover::on_joined(const wire::Roster& roster) {
-  owned_since_ = roster.routing_epoch();
-  if (roster.has_own_units()) state_.owned.emplace(state_.partitions, roster.own_units());
+void Mover::start(std::uint64_t routing_epoch, const wire::Units* own_units) {
+  owned_since_ = routing_epoch;
+  if (own_units == nullptr) return;
+  const UnitSet& owned = state_.owned.emplace(state_.partitions, *own_units);
+  for (auto& [id, table] : state_.tables) {
+    if (!table.rows) continue;
+    table.own_partitions = &owned.of(table.definition);
+    table.rows->set_share(*table.own_partitions);
+  }
+  erase_foreign_rows([] {});
 }
 
 bool Mover::holds_back(const Request& request) const {
   const std::uint64_t stream = request.from.stream;
-  if (move_ == 0 || stream < first_table_stream || stream >= first_move_stream) return false;
+  if (move_ == 0 || stream < first_table_stream || stream >= first_record_stream) return false;
   return (sender_ && sender_->is_sealed()) || routing_epoch_of(request.frame.header) >= next_epoch_;
 }
 
@@ -43,7 +47,7 @@ void Mover::serve(const Request& request) {
   if (header.has_expect_rows()) begin(header.expect_rows());
   if (header.has_measure_tables()) reply.header.set_table_bytes(table_bytes());
   if (header.has_check_room()) state_.memory->check_capacity(header.check_room());
-  endpoint_.reply(request.from, std::move(reply));
+  replies_.reply(request.from, std::move(reply));
 }
 
 std::uint64_t Mover::table_bytes() const {
@@ -57,7 +61,7 @@ void Mover::begin(const wire::Move& move) {
   if (is_moving() || move.id() == 0 || move.id() >= first_move_stream)
     fail(Code::protocol_error, "that move cannot begin");
   for (const auto& [id, table] : state_.tables) {
-    if (table.is_loading) fail(Code::busy, "a load has not ended");
+    if (table.is_loading || table.has_partial_load) fail(Code::busy, "a load has not ended");
     if (!table.rows) within(fmt::format("table {:?}", table.definition.name), rows_lost()).value();
   }
   const UnitSet& owned = *(state_.owned = UnitSet(state_.partitions, move.own_units()));
@@ -66,25 +70,14 @@ void Mover::begin(const wire::Move& move) {
   next_epoch_ = move.routing_epoch();
 }
 
-PeerId Mover::peer_for(const wire::Roster::Shard& target) {
-  if (targets_.empty()) endpoint_.redial_stalled_links(target_stall_limit);
-  PeerId& peer = targets_[{target.server_id(), target.index()}];
-  // Revision 0 means that the link never came up. No request was sent, so it is safe to dial anew.
-  if (peer != 0 && endpoint_.describe(peer).revision == 0)
-    endpoint_.expel(std::exchange(peer, 0), move_has_ended());
-  if (peer == 0)
-    peer = connect_for_rows(endpoint_, target.name(), target.offer(), context_).value();
-  return peer;
-}
-
 void Mover::send_rows(const ReturnAddress& from, const wire::Move& move) {
   begin(move);
-  sender_ = std::make_shared<RowSender>(context_, endpoint_, state_, evictions_,
-                                        peer_for(move.target()), move);
+  sender_ = std::make_shared<RowSender>(host_.context, host_.endpoint, state_, evictions_,
+                                        host_.peer_for(move.target()), move);
   sender_->copy([this, from](const Status& status) {
     Frame reply;
     reply.header.set_units_taken(sender_->units_taken());
-    status.ok() ? endpoint_.reply(from, std::move(reply)) : endpoint_.reply(from, status);
+    replies_.reply(from, status, std::move(reply));
   });
 }
 
@@ -96,7 +89,7 @@ void Mover::seal(const ReturnAddress& from) {
   sender_->seal([this, from](const Status& status) {
     Frame reply;
     reply.header.set_row_count(sender_->rows());
-    status.ok() ? endpoint_.reply(from, std::move(reply)) : endpoint_.reply(from, status);
+    replies_.reply(from, status, std::move(reply));
     if (!status.ok()) resume_();
   });
 }
@@ -110,14 +103,14 @@ void Mover::receive(const Request& request) {
     const Status status = status_of_running([&] { take_moved_rows(table, request.frame); });
     table.rows->set_share(*table.own_partitions);
     within(fmt::format("table {:?}", table.definition.name), status).value();
+    recorder_.note_moved(request.frame);
   } else if (request.frame.header.moved_rows().table() != 0) {
     fail(Code::protocol_error, "a shard received rows of an unknown table");
   }
-  endpoint_.reply(request.from);
+  replies_.reply(request.from);
 }
 
 void Mover::end(const ReturnAddress& from, const wire::EndMove& outcome) {
-  if (tables_to_clean_ != 0) fail(Code::protocol_error, "the move has ended already");
   if (sender_) sender_->stop(move_has_ended());
   sender_ = nullptr;
   const UnitSet& owned = *(state_.owned = UnitSet(state_.partitions, outcome.own_units()));
@@ -126,28 +119,34 @@ void Mover::end(const ReturnAddress& from, const wire::EndMove& outcome) {
   resume_();
   // A shard without partitions is told of no more changes to the tables, so it keeps none.
   if (outcome.own_units().units().empty()) {
-    for (auto& [id, table] : std::exchange(state_.tables, {}))
-      disposal_.free(std::move(table.rows), std::move(table.staged));
+    while (!state_.tables.empty()) {
+      auto entry = state_.tables.extract(state_.tables.begin());
+      recorder_.note_table(entry.key());
+      disposal_.free(std::move(entry.mapped().rows), std::move(entry.mapped().staged));
+    }
   }
   for (auto& [id, table] : state_.tables) {
     if (table.rows) table.rows->set_share(owned.of(table.definition));
   }
   evictions_.wake();
-  took_part && !state_.tables.empty() ? erase_foreign_rows(from) : endpoint_.reply(from);
+  erase_foreign_rows([this, from] { replies_.reply(from); });
 }
 
-void Mover::erase_foreign_rows(const ReturnAddress& from) {
+void Mover::erase_foreign_rows(const Task& then) {
   for (auto& [id, table] : state_.tables) {
+    if (table.own_partitions == nullptr) continue;
     table.last_save = {};  // Its layers have other partitions, so the next save is a full one.
     PartitionSet foreign = *table.own_partitions;
     foreign.flip();
-    eraser_.erase(id, std::move(foreign), [this, from] {
+    eraser_.erase(id, std::move(foreign), [this, then] {
       if (--tables_to_clean_ != 0) return;
       for (auto& [cleaned_id, cleaned] : state_.tables) cleaned.own_partitions = nullptr;
-      endpoint_.reply(from);
+      then();
+      resume_();
     });
     ++tables_to_clean_;
   }
+  if (tables_to_clean_ == 0) then();
 }
 
 }  // namespace shardwire

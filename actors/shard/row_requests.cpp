@@ -106,9 +106,16 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
   if (gives_rows) rows = fits(loan.size()) ? loan : allocate_bytes(row_bytes);
   Read read{rows.span_of<float>(), {}, slots_in(rows.size())};
   reply.parts[0] = std::move(rows);
+  const auto make_room_for_flags = [&] {
+    if (!batch.report_found()) return;
+    MutableBytes found = allocate_bytes(keys.size());
+    read.found = found.span_of<std::uint8_t>();
+    reply.parts[1] = std::move(found);
+  };
   // A repeated request may reread rows, but not change or create them. A peek does neither anyway.
   if (request.earlier_reply && gives_rows && batch.operation() != Batch::PEEK) {
     reply.parts[1] = request.earlier_reply->parts[1];
+    if (reply.parts[1].empty() && !batch.rereads()) make_room_for_flags();
     return table.preview(keys, read);
   }
   if (kind) {
@@ -117,11 +124,7 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
     const Write write{*kind, keys, values, step, slots_in(parts[1].size())};
     return run_write(shard, write, read, reply);
   }
-  if (batch.report_found()) {
-    MutableBytes found = allocate_bytes(keys.size());
-    read.found = found.span_of<std::uint8_t>();
-    reply.parts[1] = std::move(found);
-  }
+  make_room_for_flags();
   return table.pull(keys, batch.operation() == Batch::PULL, read);
 }
 

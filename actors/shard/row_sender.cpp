@@ -54,17 +54,7 @@ void RowSender::Source::note(std::span<const Key> keys) noexcept try {
 
 std::vector<Key> RowSender::Source::next_keys(std::size_t bytes) {
   const std::size_t wanted = std::max<std::size_t>(bytes / row_bytes(), 1);
-  std::vector<Key> keys;
-  while (position_ < table.rows->partitioner().end() && keys.size() < wanted) {
-    const auto partition = static_cast<std::uint32_t>(position_ >> position_bits);
-    if (!partitions[partition] || table.rows->size_of(partition) == 0) {
-      position_ = ScanPosition{partition + 1} << position_bits;
-      continue;
-    }
-    const ScanRange range = table.rows->range_from(position_, bytes);
-    keys.insert(keys.end(), range.keys.begin(), range.keys.end());
-    position_ = range.next;
-  }
+  std::vector<Key> keys = table.rows->next_keys(position_, bytes, &partitions);
   if (!keys.empty()) return keys;
   const auto last = std::span(round_).last(std::min(wanted, round_.size()));
   keys.assign(last.begin(), last.end());
@@ -87,6 +77,7 @@ RowSender::RowSender(const Context& context, Endpoint& endpoint, ShardState& sta
       endpoint_(endpoint),
       evictions_(evictions),
       target_(target),
+      target_copy_(move.target_copy()),
       stream_(first_move_stream | move.id()),
       units_(state.partitions, {}) {
   take_units(state, move.units());
@@ -183,6 +174,7 @@ void RowSender::send(Frame frame) {
     next_frame_ = context_.at(now + (now - sent), [this] { send_more(); });
   };
   frame.header.set_stream(stream_);
+  if (target_copy_.shard() != 0) *frame.header.mutable_addressee() = target_copy_;
   const std::size_t bytes = frame.payload_bytes() + 1;  // Never 0, so that it can be withdrawn.
   endpoint_.request(target_, {.frame = std::move(frame),
                               .bytes = bytes,

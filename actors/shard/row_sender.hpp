@@ -85,6 +85,7 @@ class RowSender : public std::enable_shared_from_this<RowSender> {
   Endpoint& endpoint_;
   const EvictionScheduler& evictions_;
   PeerId target_;
+  wire::Addressee target_copy_;
   std::uint64_t stream_;
   UnitSet units_;
   std::uint32_t units_taken_ = 0;

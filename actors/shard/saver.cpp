@@ -37,7 +37,7 @@ wire::Pruned difference(const wire::Manifest& before, const wire::Manifest& afte
 
 void Saver::lock_folder(const ReturnAddress& from, const std::string& folder) {
   holds_folder_ = true;
-  executor_.answer(endpoint_, from,
+  executor_.answer(replies_, from,
                    [output = output_, disk = context_.platform.disk, folder](Frame& reply) {
                      output->folder.emplace(*disk, folder).sweep();
                      *reply.header.mutable_folder_summary() = summary_of(*output->folder);
@@ -45,7 +45,7 @@ void Saver::lock_folder(const ReturnAddress& from, const std::string& folder) {
 }
 
 void Saver::open_state(const ReturnAddress& from, const wire::Generation::State& state) {
-  executor_.answer(endpoint_, from,
+  executor_.answer(replies_, from,
                    [output = output_, disk = context_.platform.disk, state](Frame& /*reply*/) {
                      output->state.emplace(*disk, output->locked_folder().path(), state);
                    });
@@ -53,7 +53,7 @@ void Saver::open_state(const ReturnAddress& from, const wire::Generation::State&
 
 // The bytes are copied, because a link's buffers may only be used on its loop.
 void Saver::write_state(const Request& request) {
-  executor_.answer(endpoint_, request.from,
+  executor_.answer(replies_, request.from,
                    [output = output_, chunk = request.frame.header.write_state(),
                     bytes = copy_of(request.frame.parts[0].span())](Frame& /*reply*/) {
                      if (!output->state || output->state->id() != chunk.file())
@@ -67,7 +67,7 @@ void Saver::write_layer(const ReturnAddress& from, const wire::WriteLayer& reque
   for (const wire::WriteLayer::Table& wanted : request.tables()) {
     const auto table = state_.tables.find(wanted.id());
     if (table == state_.tables.end() || table->second.rows) continue;
-    return endpoint_.reply(
+    return replies_.reply(
         from, within(fmt::format("table {:?}", table->second.definition.name), rows_lost()));
   }
   const Disk::Path path = layer_path(request.folder(), request.shard(), request.layer());
@@ -182,13 +182,13 @@ void Saver::write(Task work) {
     if (--writing_->pending_io != 0 || !writing_->is_copied) return schedule_piece();
     Frame reply;
     *reply.header.mutable_layer_written() = std::move(writing_->written);
-    endpoint_.reply(std::exchange(writing_, nullptr)->from, std::move(reply));
+    replies_.reply(std::exchange(writing_, nullptr)->from, std::move(reply));
   });
 }
 
 void Saver::give_up(const Status& cause) {
   const std::shared_ptr<Writing> failed = std::move(writing_);
-  endpoint_.reply(failed->from, cause);
+  replies_.reply(failed->from, cause);
   executor_.run([output = output_, disk = context_.platform.disk, path = failed->path] {
     output->file = nullptr;
     disk->remove(path);
@@ -197,7 +197,7 @@ void Saver::give_up(const Status& cause) {
 
 void Saver::publish(const ReturnAddress& from, const wire::Publish& request) {
   executor_.answer(
-      endpoint_, from, [output = output_, disk = context_.platform.disk, request](Frame& reply) {
+      replies_, from, [output = output_, disk = context_.platform.disk, request](Frame& reply) {
         LockedFolder& folder = output->locked_folder();
         wire::Generation generation = request.generation();
         if (output->state) {

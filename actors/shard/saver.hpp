@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/actor/blocking_executor.hpp"
-#include "actors/shard/shard_state.hpp"
+#include "actors/shard/replies.hpp"
 #include "storage/checkpoint/folder.hpp"
 #include "storage/checkpoint/layer_writer.hpp"
 #include "storage/checkpoint/state_file.hpp"
@@ -13,8 +13,8 @@ namespace shardwire {
 /// state and the manifest.
 class Saver {
  public:
-  Saver(const Context& context, Endpoint& endpoint, BlockingExecutor& executor, ShardState& state)
-      : context_(context), endpoint_(endpoint), executor_(executor), state_(state) {}
+  Saver(const Context& context, Replies& replies, BlockingExecutor& executor, ShardState& state)
+      : context_(context), replies_(replies), executor_(executor), state_(state) {}
 
   void lock_folder(const ReturnAddress& from, const std::string& folder);
   void open_state(const ReturnAddress& from, const wire::Generation::State& state);
@@ -73,7 +73,7 @@ class Saver {
   void give_up(const Status& cause);
 
   const Context& context_;
-  Endpoint& endpoint_;
+  Replies& replies_;
   BlockingExecutor& executor_;
   ShardState& state_;
   std::shared_ptr<Output> output_ = std::make_shared<Output>();

@@ -4,10 +4,12 @@
 
 #include <map>
 
+#include "actors/shard/outcomes.hpp"
 #include "actors/shard/unit_set.hpp"
 #include "actors/shard/write_clock.hpp"
 #include "proto/failure.hpp"
 #include "storage/checkpoint/layer_writer.hpp"
+#include "storage/schema/definition.hpp"
 #include "storage/table/staged_updates.hpp"
 #include "transport/delivery/mail.hpp"
 
@@ -22,7 +24,10 @@ struct LastSave {
 /// A shard's part of one table.
 struct TableShard {
   /// Workers' requests wait while this holds.
-  bool is_busy() const { return is_loading || is_being_cleared || staged.is_stepping(); }
+  bool is_busy() const {
+    return is_loading || is_being_cleared || staged.is_stepping() || has_partial_step ||
+           has_partial_load;
+  }
 
   /// Evicts what is due, within the `budget` of `RowTable::evict`. Returns whether it has finished.
   bool evict(std::size_t budget) {
@@ -31,10 +36,18 @@ struct TableShard {
                        [this](Key key) { return staged.has_gradient_for(key) || !owns(key); });
   }
 
-  // These two need `rows`.
+  // These three need `rows`.
   bool owns(Key key) const { return own_partitions == nullptr || is_in(*own_partitions, key); }
   bool is_in(const PartitionSet& partitions, Key key) const {
     return partitions[rows->partitioner().partition_of(key)];
+  }
+
+  /// Drops all that these partitions have besides their rows. Throws std::bad_alloc.
+  void erase_extras(const PartitionSet& partitions) {
+    staged.erase_if([&](Key key) { return is_in(partitions, key); });
+    for (std::uint32_t i = 0; rows->sketch() != nullptr && i < partitions.size(); ++i) {
+      if (partitions[i]) rows->sketch()->drop(i);
+    }
   }
 
   std::uint64_t own_rows() const {
@@ -66,7 +79,15 @@ struct TableShard {
   WriteClock write_clock{};
   /// Set during a move, when `rows` may also have other shards' partitions. No call sees those.
   const PartitionSet* own_partitions = nullptr;
+  /// With replicas, these hold on every copy from the first record of a step or a load to its last.
+  bool has_partial_step = false;
+  bool has_partial_load = false;
 };
+
+/// A table without rows. Throws `Error`.
+inline TableShard table_from(const wire::TableEntry& entry) {
+  return {from_wire(entry.definition()).value(), entry.name_space(), entry.shards()};
+}
 
 /// All that a shard holds.
 struct ShardState {
@@ -76,6 +97,11 @@ struct ShardState {
   std::uint32_t partitions = 0;
   std::optional<UnitSet> owned{};  ///< Unknown until rows move.
   std::map<std::uint64_t, TableShard> tables{};
+  Outcomes outcomes{};  ///< Only with replicas.
+
+  bool has_busy_table() const {
+    return std::ranges::any_of(tables, [](const auto& entry) { return entry.second.is_busy(); });
+  }
 
   /// Throws std::bad_alloc or `Error`.
   std::unique_ptr<RowTable> new_rows(const TableShard& table) const {
@@ -84,6 +110,13 @@ struct ShardState {
         TableHost{data_dir, rule_of(table.definition), std::max(table.shards, 1U), memory});
     if (owned) rows->set_share(owned->of(table.definition));
     return rows;
+  }
+
+  /// Throws if a partition does not exist.
+  PartitionSet partitions_in(const wire::Scope& scope) const {
+    PartitionSet listed(partitions);
+    for (const std::uint32_t partition : scope.partitions()) listed.at(partition) = true;
+    return listed;
   }
 
   UpdateRule rule_of(const TableDefinition& definition) const {

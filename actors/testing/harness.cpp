@@ -7,6 +7,7 @@
 
 #include "actors/api/drain.hpp"
 #include "actors/node/node.hpp"
+#include "actors/protocol/streams.hpp"
 #include "actors/testing/simulated_disk.hpp"
 #include "actors/testing/simulated_pool.hpp"
 #include "actors/worker/session.hpp"
@@ -110,7 +111,10 @@ struct Harness::State {
       ++traffic.scheduler_messages;
       traffic.scheduler_bytes += sizeof(FramePrefix) + message->frame.header.ByteSizeLong();
     }
-    if (message->frame.header.has_heartbeat()) return;
+    // Pings are like heartbeats: they never stop, so `step` and the trace leave them out.
+    const wire::Header& header = message->frame.header;
+    if (header.has_heartbeat() || (header.stream() == replication_stream && !header.is_post()))
+      return;
     unseen.push_back(message);
     add_to_trace(message);
   }
@@ -268,6 +272,11 @@ void Harness::reset(const std::string& a, const std::string& b) {
 void Harness::partition(const std::string& a, const std::string& b) {
   state_->note("partition", a, b);
   state_->simulation.network().partition(a, b);
+}
+
+void Harness::block(const std::string& from, const std::string& to) {
+  state_->note("block one way between", from, to);
+  state_->simulation.network().block(from, to);
 }
 
 void Harness::heal() {

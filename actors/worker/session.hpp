@@ -26,6 +26,7 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   const Log& log() const { return runtime_.log(); }
   /// The job as the scheduler described it when this worker joined.
   const wire::Roster& roster() const { return roster_; }
+  bool is_replicated() const { return roster_.has_primaries(); }
   Statistics statistics() const;
   std::string metrics_address() const;
   /// Keeps nodes that run in this process alive until the session closes. A scheduler comes first.

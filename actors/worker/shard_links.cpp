@@ -15,18 +15,36 @@ Status ShardLinks::adopt(const wire::Roster& roster) {
     return {Code::protocol_error, "the scheduler sent an invalid list of shards"};
 
   Status status;
+  is_replicated_ = roster.has_primaries();
   in_map_.clear();
   for (const wire::Roster::Shard& shard : roster.shards()) {
+    in_map_.push_back({shard_id(shard), &links_[{shard.server(), shard.index()}]});
+    if (is_replicated_ && !shard.has_offer()) continue;
     const Result<PeerId> peer = connect(shard);
     if (status.ok()) status = peer.status();
-    in_map_.push_back(&links_[{shard.server(), shard.index()}]);
   }
-  if (!is_new_epoch) return status;
-  directory_ = std::make_shared<ShardDirectory>(
-      roster.routing_epoch(), ShardMap(roster.partitions(), shards, roster.owners()));
-  publish_sharing();
+  if (is_new_epoch)
+    directory_ = std::make_shared<ShardDirectory>(
+        roster.routing_epoch(), ShardMap(roster.partitions(), shards, roster.owners()));
+  adopt(roster.primaries());
   published_.set(directory_);
   return status;
+}
+
+void ShardLinks::adopt(const wire::Primaries& primaries) {
+  for (wire::Primaries::Primary primary : primaries.primaries()) {
+    if (!primaries_.is_news(primary)) continue;
+    primary_hosts_.erase(primary.shard());
+    PeerId peer = 0;
+    if (primary.has_host()) {
+      const Result<PeerId> dialed = connect(primary.host());
+      if (!dialed.ok()) *primary.mutable_outage() = to_wire(dialed.status());
+      peer = dialed.ok() ? dialed.value() : 0;
+      primary_hosts_[primary.shard()] = &links_[{primary.host().server(), primary.host().index()}];
+    }
+    primaries_.adopt(primary, peer);
+  }
+  publish_sharing();
 }
 
 Result<PeerId> ShardLinks::connect(const wire::Roster::Shard& shard) {
@@ -56,16 +74,28 @@ void ShardLinks::on_new_route(const LinkChanged& change) {
   }
 }
 
-void ShardLinks::publish_sharing() {
-  for (std::size_t i = 0; i < in_map_.size(); ++i) directory_->sharing[i] = in_map_[i]->sharing;
+Sharing ShardLinks::sharing_of(const Shard& shard) const {
+  if (!is_replicated_) return shard.home->sharing;
+  const auto host = primary_hosts_.find(shard.id);
+  return host == primary_hosts_.end() ? Sharing::none : host->second->sharing;
 }
 
-// A request that was prepared for shared memory must fail if its shard has died since, and the
-// replacement's link has no shared memory.
-PeerId ShardLinks::peer_for(std::size_t shard, Sharing sharing) const {
+void ShardLinks::publish_sharing() {
+  for (std::size_t i = 0; i < in_map_.size(); ++i) directory_->sharing[i] = sharing_of(in_map_[i]);
+}
+
+Ticket ShardLinks::send(std::size_t shard, Outgoing&& request, Sharing sharing) {
   // A service call goes by the roster of the join. If that is outdated, no server has services.
-  const ShardLink& link = *in_map_[std::min(shard, in_map_.size() - 1)];
-  return sharing != Sharing::mapped || link.sharing == Sharing::mapped ? link.peer : link.dead_peer;
+  const Shard& target = in_map_[std::min(shard, in_map_.size() - 1)];
+  if (is_replicated_ && !request.frame.header.has_service_call()) {
+    if (sharing == Sharing::mapped && sharing_of(target) != sharing) request.frame.loan = {};
+    return primaries_.request(target.id, std::move(request));
+  }
+  // A request that was prepared for shared memory must fail if its shard has died since, and the
+  // replacement's link has no shared memory.
+  const ShardLink& link = *target.home;
+  const bool suits_link = sharing != Sharing::mapped || link.sharing == Sharing::mapped;
+  return endpoint_.request(suits_link ? link.peer : link.dead_peer, std::move(request));
 }
 
 }  // namespace shardwire

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "actors/actor/actor.hpp"
+#include "actors/actor/primary_links.hpp"
 #include "actors/call/call.hpp"
 
 namespace shardwire {
@@ -37,16 +37,20 @@ class ShardLinks {
 
   /// Dials the roster's new shards, and routes by it from now on, unless it is outdated.
   Status adopt(const wire::Roster& roster);
+  /// Sends the open and later requests for these shards to their new primaries.
+  void adopt(const wire::Primaries& primaries);
   /// Dials a shard, unless that was done before.
   Result<PeerId> connect(const wire::Roster::Shard& shard);
   /// Fails the open and later requests to a server that has died or left.
   void forget_server(const wire::ServerDied& news);
   void on_new_route(const LinkChanged& change);
 
+  void set_rank(std::uint32_t rank) { primaries_.set_rank(rank); }
   bool has_roster() const { return directory_ != nullptr; }
-  /// These two need a roster. `sharing` is what the request assumes of the link.
+  /// These need a roster.
   const ShardDirectory& directory() const { return *directory_; }
-  PeerId peer_for(std::size_t shard, Sharing sharing = Sharing::none) const;
+  /// Sends a request to whoever serves that shard. `sharing` is what it assumes of the link.
+  Ticket send(std::size_t shard, Outgoing&& request, Sharing sharing = Sharing::none);
 
  private:
   struct ShardLink {
@@ -57,6 +61,12 @@ class ShardLinks {
     Sharing sharing = Sharing::none;
   };
 
+  struct Shard {
+    ShardId id;
+    ShardLink* home;
+  };
+
+  Sharing sharing_of(const Shard& shard) const;
   void publish_sharing();
 
   const Context& context_;
@@ -65,7 +75,10 @@ class ShardLinks {
   /// By rank and index. A shard's link stays even while it has no partitions, because a shard that
   /// is dialed anew would still remember our old sequence numbers.
   std::map<std::pair<std::uint32_t, std::uint32_t>, ShardLink> links_;
-  std::vector<ShardLink*> in_map_;
+  std::vector<Shard> in_map_;
+  bool is_replicated_ = false;
+  PrimaryLinks primaries_{context_, endpoint_};
+  std::map<ShardId, const ShardLink*> primary_hosts_;
   std::shared_ptr<ShardDirectory> directory_;
 };
 

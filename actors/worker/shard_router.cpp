@@ -12,14 +12,17 @@ constexpr std::size_t max_piece_bytes = std::size_t{16} << 20U;
 }  // namespace
 
 Ticket ShardRouter::send(PartId id, Part&& part, const Call& call) {
-  if (!is_holding() && routing_epoch_of(part.request.frame.header) == epoch_) {
-    ++open_requests_;
-    return endpoint_.request(links_.peer_for(part.shard, part.sharing), std::move(part.request));
-  }
+  if (!is_holding() && routing_epoch_of(part.request.frame.header) == epoch_)
+    return send_whole(std::move(part));
   const bool was_holding = is_holding();
   hold(id, std::move(part), call);
   if (!was_holding) context_.defer([this] { advance(); });
   return {};
+}
+
+Ticket ShardRouter::send_whole(Part&& part) {
+  ++open_requests_;
+  return links_.send(part.shard, std::move(part.request), part.sharing);
 }
 
 ShardRouter::Detour& ShardRouter::hold(PartId id, Part&& part, const Call& call) {
@@ -97,9 +100,7 @@ void ShardRouter::advance() {
     if (!detour.split && routing_epoch_of(detour.part.request.frame.header) == epoch_) {
       Part part = std::move(detour.part);
       detours_.erase(id);
-      ++open_requests_;
-      on_sent_(id, endpoint_.request(links_.peer_for(part.shard, part.sharing),
-                                     std::move(part.request)));
+      on_sent_(id, send_whole(std::move(part)));
       continue;
     }
     const Status status = status_of_running([&] { dispatch(id, detour); });
@@ -139,7 +140,7 @@ void ShardRouter::dispatch(PartId id, Detour& detour) {
       Piece& piece = detour.pieces[number] = {std::move(items), {}, request.bytes};
       ++open_requests_;
       piece_bytes_ += piece.bytes;
-      piece.ticket = endpoint_.request(links_.peer_for(shard), std::move(request));
+      piece.ticket = links_.send(shard, std::move(request));
     }
   }
 }

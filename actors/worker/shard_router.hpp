@@ -18,10 +18,9 @@ class ShardRouter {
   using OnSent = std::function<void(PartId, const Ticket&)>;
 
   /// `on_sent` gets the ticket of a request that was held, and then sent as it was.
-  ShardRouter(const Context& context, Endpoint& endpoint, const ShardLinks& links,
-              OpenTables& tables, OnSent on_sent)
+  ShardRouter(const Context& context, ShardLinks& links, OpenTables& tables, OnSent on_sent)
       : context_(context),
-        endpoint_(endpoint),
+
         links_(links),
         tables_(tables),
         on_sent_(std::move(on_sent)) {}
@@ -62,6 +61,7 @@ class ShardRouter {
   };
 
   bool is_holding() const { return must_settle_ || !queue_.empty(); }
+  Ticket send_whole(Part&& part);
   Detour& hold(PartId id, Part&& part, const Call& call);
   void split(Detour& detour);
   void take_refusal(PartId id, Detour& detour, const Items& items, const Reply& refusal);
@@ -73,8 +73,7 @@ class ShardRouter {
   void finish(PartId id, Detour& detour, Reply::Fate fate);
 
   const Context& context_;
-  Endpoint& endpoint_;
-  const ShardLinks& links_;
+  ShardLinks& links_;
   OpenTables& tables_;
   OnSent on_sent_;
 

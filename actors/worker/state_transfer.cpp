@@ -20,11 +20,10 @@ class StatePart final : public Resource {
 
 }  // namespace
 
-StateTransfer::StateTransfer(const Context& context, Endpoint& endpoint, PeerId shard,
-                             wire::MoveState request, const TaskCall& call, Then then)
+StateTransfer::StateTransfer(const Context& context, ShardLinks& links, wire::MoveState request,
+                             const TaskCall& call, Then then)
     : context_(context),
-      endpoint_(endpoint),
-      shard_(shard),
+      links_(links),
       request_(std::move(request)),
       deadline_(call.deadline()),
       state_(request_.is_for_load() ? std::make_shared<UserState>() : call.state),
@@ -73,7 +72,7 @@ void StateTransfer::send_chunk() {
       self->advance(reply.status.ok() ? self->absorb(chunk, reply.frame) : reply.status);
   });
   ++under_way_;
-  endpoint_.request(shard_, std::move(request));
+  links_.send(0, std::move(request));
 }
 
 Status StateTransfer::absorb(const wire::StateChunk& chunk, const Frame& reply) {

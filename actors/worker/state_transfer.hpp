@@ -1,7 +1,7 @@
 #pragma once
 
-#include "actors/actor/actor.hpp"
 #include "actors/call/task_call.hpp"
+#include "actors/worker/shard_links.hpp"
 
 namespace shardwire {
 
@@ -12,7 +12,7 @@ class StateTransfer : public std::enable_shared_from_this<StateTransfer> {
   /// Runs once, with the first failure or with the whole state.
   using Then = std::function<void(const Status&, std::shared_ptr<UserState>)>;
 
-  StateTransfer(const Context& context, Endpoint& endpoint, PeerId shard, wire::MoveState request,
+  StateTransfer(const Context& context, ShardLinks& links, wire::MoveState request,
                 const TaskCall& call, Then then);
 
   /// Call once, on an object that a `shared_ptr` owns.
@@ -24,8 +24,7 @@ class StateTransfer : public std::enable_shared_from_this<StateTransfer> {
   Status absorb(const wire::StateChunk& chunk, const Frame& reply);
 
   const Context& context_;
-  Endpoint& endpoint_;
-  PeerId shard_;
+  ShardLinks& links_;
   wire::MoveState request_;
   Time deadline_;
   std::shared_ptr<UserState> state_;

@@ -141,6 +141,8 @@ void WorkerActor::on(Request& request) {
     log().warn("{}", news.warning());
   } else if (news.has_server_died()) {
     links_.forget_server(news.server_died());
+  } else if (news.has_new_primaries()) {
+    adopt_primaries(news.new_primaries());
   } else if (news.has_resume_steps()) {
     shared_.tables.resume(news.resume_steps());
   } else if (news.has_drop_table()) {
@@ -163,9 +165,7 @@ void WorkerActor::move_state(const Request& request) {
       call->state = std::move(state);
     endpoint_.reply(from, status);
   };
-  std::make_shared<StateTransfer>(context(), endpoint_, links_.peer_for(0), order, *find_task(),
-                                  then)
-      ->start();
+  std::make_shared<StateTransfer>(context(), links_, order, *find_task(), then)->start();
 }
 
 void WorkerActor::on(PeerLost& lost) {
@@ -230,7 +230,7 @@ void WorkerActor::start(OpenCall& open) {
       open.is_routed = true;
       open.tickets[index] = router_.send({id, index}, std::move(part), *open.call);
     } else {
-      open.tickets[index] = endpoint_.request(links_.peer_for(part.shard), std::move(request));
+      open.tickets[index] = links_.send(part.shard, std::move(request));
     }
   }
 }
@@ -277,7 +277,7 @@ void WorkerActor::give_up(std::uint64_t id, const Status& cause) {
   for (const Ticket& ticket : open->tickets) open->may_have_applied |= ticket.withdraw();
   if (open->is_routed) {
     const auto sent = std::ranges::count_if(
-        open->tickets, [](const Ticket& ticket) { return ticket.endpoint != nullptr; });
+        open->tickets, [](const Ticket& ticket) { return ticket.issuer != nullptr; });
     open->may_have_applied |= router_.withdraw(id, sent);
   }
   if (open->status.ok()) open->status = cause;
@@ -347,7 +347,11 @@ Status WorkerActor::enter_job(const wire::Roster& roster) {
   endpoint_.redial_stalled_links(endpoint_.describe(scheduler_).silence_limit);
   const bool is_outdated =
       early_roster_ && early_roster_->routing_epoch() >= roster.routing_epoch();
-  Status status = links_.adopt(is_outdated ? *early_roster_ : roster);
+  wire::Roster newest = is_outdated ? *early_roster_ : roster;
+  for (const auto& [shard, primary] : std::exchange(early_primaries_, {}))
+    *newest.mutable_primaries()->add_primaries() = primary;
+  links_.set_rank(roster.rank());
+  Status status = links_.adopt(newest);
   if (links_.has_roster()) router_.on_roster([] {});
   return status;
 }
@@ -361,6 +365,11 @@ void WorkerActor::adopt_roster(const Request& request) {
   const Status status = links_.adopt(roster);
   if (!status.ok()) log().warn("cannot use a new server: {}", status.message());
   router_.on_roster([this, from = request.from, status] { endpoint_.reply(from, status); });
+}
+
+void WorkerActor::adopt_primaries(const wire::Primaries& primaries) {
+  if (links_.has_roster()) return links_.adopt(primaries);
+  for (const auto& primary : primaries.primaries()) early_primaries_[primary.shard()] = primary;
 }
 
 void WorkerActor::meet_shards(const Request& request) {

@@ -61,6 +61,7 @@ class WorkerActor final : public Actor {
 
   Status enter_job(const wire::Roster& roster);
   void adopt_roster(const Request& request);
+  void adopt_primaries(const wire::Primaries& primaries);
   void meet_shards(const Request& request);
   void move_state(const Request& request);
   wire::Header metrics();
@@ -72,11 +73,12 @@ class WorkerActor final : public Actor {
   PeerConnections peers_{context(), endpoint_, scheduler_};
   HostedServices services_;
   ShardLinks links_{context(), endpoint_, shared_.shards};
-  ShardRouter router_{context(), endpoint_, links_, shared_.tables,
+  ShardRouter router_{context(), links_, shared_.tables,
                       [this](ShardRouter::PartId id, const Ticket& ticket) {
                         calls_.at(id.first).tickets[id.second] = ticket;
                       }};
-  std::optional<wire::Roster> early_roster_;  // It has overtaken the reply to our join.
+  std::optional<wire::Roster> early_roster_;  // These two have overtaken the reply to our join.
+  std::map<ShardId, wire::Primaries::Primary> early_primaries_;
   std::list<FanOut> meetings_;
   bool reports_metrics_ = false;
 

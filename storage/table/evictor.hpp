@@ -42,6 +42,12 @@ class Evictor {
   void pass_steps(std::uint64_t steps);
   void set_time(std::chrono::nanoseconds now);
 
+  /// For a backup, whose words are its primary's. Time then passes only through this.
+  void follow_clock(RowUsage::Word clock) {
+    usage_.set_clock(clock);
+    last_tick_.reset();
+  }
+
   /// `rows` is the table's size, here and below.
   bool has_work(std::uint64_t rows) const { return rows > limit_ || owed_visits_ >= 1; }
 

@@ -18,6 +18,7 @@ struct RowRecords {
   std::uint64_t usage_clock = 0;           ///< The clock that those words refer to.
   /// Each key's index in the three arrays, in rising order. If empty, key `i` has index `i`.
   std::span<const std::uint32_t> indices{};
+  bool admits = false;  ///< New rows leave the admission sketch, as they did in the other table.
 };
 
 /// Is told of every change to a table's rows, whatever its cause, once the change is complete. It
@@ -31,6 +32,9 @@ class RowListener {
   /// Only the rows' usage words have changed. A row id of 0 stands for a key that has no row.
   virtual void on_used(std::span<const Key> keys, std::span<const RowId> rows) noexcept = 0;
   virtual void on_erased(std::span<const Key> keys) noexcept = 0;
+  /// The keys whose row id is 0 were counted in the admission sketch.
+  virtual void on_refused(std::span<const Key> /*keys*/, std::span<const RowId> /*rows*/) noexcept {
+  }
 };
 
 }  // namespace shardwire

@@ -167,7 +167,10 @@ Status RowTable::apply(const Write& write, Read after) {
   Status status = change(kept, rows, states);
   if (status.ok() && !after.rows.empty())
     gather_rows(has_all_rows ? rows : rows_at(ids_), {after.rows.data(), after.slots});
-  for (RowListener* listener : listeners_) listener->on_written(kept.keys, ids);
+  for (RowListener* listener : listeners_) {
+    listener->on_written(kept.keys, ids);
+    if (!refused_.empty()) listener->on_refused(write.keys, ids_);
+  }
   return status;
 }
 

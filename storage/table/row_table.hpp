@@ -101,6 +101,11 @@ class RowTable {
   /// A range whose rows and optimizer state total about `bytes`, or less.
   ScanRange range_from(ScanPosition first, std::size_t bytes) const;
 
+  /// The keys of about `bytes` of rows from `position` on, which it advances. Empty only at the
+  /// end. Skips the partitions that are not in `only`, if that is given.
+  std::vector<Key> next_keys(ScanPosition& position, std::size_t bytes,
+                             const PartitionSet* only = nullptr) const;
+
   /// Fills those of the arrays of `RowRecords` that are not empty.
   void copy_out(std::span<const RowId> ids, std::span<std::byte> rows, std::span<std::byte> states,
                 std::span<std::uint64_t> usage);
@@ -108,6 +113,8 @@ class RowTable {
   /// the table has none of their keys. After an exception only the erasures have been applied or,
   /// with `are_new`, the table may only be destroyed.
   void restore(const RowRecords& records, bool are_new = false);
+  /// Takes over another copy's usage words, for those keys that have rows.
+  void restore_usage(std::span<const Key> keys, std::span<const std::uint64_t> usage);
   /// Hints that about `keys` keys will be restored to `partition`.
   void expect(std::uint32_t partition, std::size_t keys) { index_.expect(partition, keys); }
   /// Removes all rows, counts and listeners, but keeps the rows' memory for reuse.

@@ -48,6 +48,23 @@ ScanRange RowTable::range_from(ScanPosition first, std::size_t bytes) const {
   return index_.range_from(first, std::max<std::size_t>(bytes / row_bytes, 1));
 }
 
+std::vector<Key> RowTable::next_keys(ScanPosition& position, std::size_t bytes,
+                                     const PartitionSet* only) const {
+  const std::size_t wanted = std::max<std::size_t>(bytes / (sizeof(Key) + layout_.bytes()), 1);
+  std::vector<Key> keys;
+  while (position < partitioner().end() && keys.size() < wanted) {
+    const auto partition = static_cast<std::uint32_t>(position >> position_bits);
+    if ((only != nullptr && !(*only)[partition]) || size_of(partition) == 0) {
+      position = ScanPosition{partition + 1} << position_bits;
+      continue;
+    }
+    const ScanRange range = range_from(position, bytes);
+    keys.insert(keys.end(), range.keys.begin(), range.keys.end());
+    position = range.next;
+  }
+  return keys;
+}
+
 void RowTable::copy_out(std::span<const RowId> ids, std::span<std::byte> rows,
                         std::span<std::byte> states, std::span<std::uint64_t> usage) {
   const ScatteredRows rows_from = rows.empty() ? ScatteredRows() : rows_at(ids);
@@ -77,6 +94,8 @@ void RowTable::restore(const RowRecords& records, bool are_new) {
   } else {
     locate(keys, Create::nothing, {}).value();
     insert_missing(keys, 0);
+    for (std::size_t i = 0; records.admits && sketch_ && i < created_.keys.size(); ++i)
+      sketch_->forget(created_.keys[i]);
   }
 
   assign_stored(rows_at(ids_), records.layout.row, records.rows, records.indices);
@@ -93,6 +112,14 @@ void RowTable::restore(const RowRecords& records, bool are_new) {
                                         : usage.adopt(records.usage[index], records.usage_clock));
   }
   for (RowListener* listener : listeners_) listener->on_written(keys, ids_);
+}
+
+void RowTable::restore_usage(std::span<const Key> keys, std::span<const std::uint64_t> usage) {
+  ids_.resize(keys.size());
+  index_.find(keys, ids_);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (ids_[i] != 0) evictor_->usage()[ids_[i]] = RowUsage::not_free(usage[i]);
+  }
 }
 
 void RowTable::assign_stored(ScatteredRows to, RowFormat format, std::span<const std::byte> from,

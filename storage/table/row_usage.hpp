@@ -51,8 +51,8 @@ class RowUsage {
   /// Each key that this shard sees stands for so many on all shards.
   void set_shards(std::uint32_t shards) { shards_ = shards; }
 
-  /// Call only while there are no rows. Taking over a saved clock makes the counts halve when they
-  /// would have.
+  /// The present words must refer to `clock`, if there are any. Taking over a saved clock makes the
+  /// counts halve when they would have.
   void set_clock(Word clock) { clock_ = is_idle_ ? clock : clock & ~count_mask; }
   /// Translates a word from another clock to ours, so that the row keeps its age.
   Word adopt(Word word, Word their_clock) const;

@@ -21,7 +21,25 @@ std::span<const float> scaled_by(float scale, std::span<const float> values, Vie
 
 Status StagedUpdates::add(std::uint32_t rank, std::size_t dim, Write update) {
   update.kind = Write::Kind::add;
-  return by_rank_.try_emplace(rank, TableDefinition{"staged", dim}, 1).first->second.apply(update);
+  return sums_of(rank, dim).apply(update);
+}
+
+RowTable& StagedUpdates::sums_of(std::uint32_t rank, std::size_t dim) {
+  return by_rank_.try_emplace(rank, TableDefinition{"staged", dim}, 1).first->second;
+}
+
+void StagedUpdates::get(std::uint32_t rank, std::span<const Key> keys, std::span<float> sums) {
+  by_rank_.at(rank).pull(keys, false, {sums}).value();
+}
+
+void StagedUpdates::put(std::uint32_t rank, std::size_t dim, std::span<const Key> keys,
+                        std::span<const float> sums) {
+  RowTable& table = sums_of(rank, dim);
+  table.restore({table.layout(), {}, keys, std::as_bytes(sums)});
+}
+
+void StagedUpdates::erase(std::span<const Key> keys) {
+  for (auto& [rank, table] : by_rank_) table.apply({Write::Kind::erase, keys}).value();
 }
 
 bool StagedUpdates::has_gradient_for(Key key) const {

@@ -26,7 +26,15 @@ class StagedUpdates {
   StagedUpdates take(std::uint32_t rank);
   std::size_t held_bytes() const;
 
-  // These two are for moving rows, and must not be called during a step. They throw std::bad_alloc.
+  // These are for moving and copying rows, and must not be called during a step. They throw
+  // std::bad_alloc or `Error`.
+
+  /// Reads the sums of a rank that has staged something.
+  void get(std::uint32_t rank, std::span<const Key> keys, std::span<float> sums);
+  void put(std::uint32_t rank, std::size_t dim, std::span<const Key> keys,
+           std::span<const float> sums);
+  /// Forgets all ranks' gradients for these keys.
+  void erase(std::span<const Key> keys);
 
   using KeyFilter = std::function<bool(Key)>;
   /// Calls `visit(rank, keys, sums)` with batches of the gradients whose keys `is_wanted` accepts.
@@ -72,6 +80,7 @@ class StagedUpdates {
     std::size_t rows_done = 0;  // How many rows of `batch` have been applied.
   };
 
+  RowTable& sums_of(std::uint32_t rank, std::size_t dim);
   RowTable& sum();
   void add_to_sum(std::uint32_t rank, std::span<const Key> keys, std::span<const float> rows);
   void finish_rows(RowTable& table, std::span<const Key> keys, std::span<const float> sums);

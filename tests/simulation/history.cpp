@@ -53,6 +53,13 @@ void check_order(const History& history, const std::vector<const Event*>& writes
   }
 }
 
+void check_nothing_is_taken_back(const History& history, const Event& read, sw::Key key, Row row) {
+  each_row_read(history, [&](const Event& later, sw::Key other_key, Row other) {
+    if (other_key != key || !ended_before(read, later)) return;
+    guarantee(std::ranges::equal(row, other, std::less_equal()), "what a read has seen stays");
+  });
+}
+
 }  // namespace
 
 void guarantee(bool holds, const char* which) {
@@ -72,6 +79,7 @@ void check_rows(const History& history) {
     std::erase_if(to_this_row,
                   [&](const Event* write) { return std::ranges::count(write->keys, key) == 0; });
     check_order(history, to_this_row, key, row);
+    check_nothing_is_taken_back(history, read, key, row);
   });
 }
 

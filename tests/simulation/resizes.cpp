@@ -44,20 +44,21 @@ void Operator::finish(bool had_deaths) {
   }
 }
 
-Resizes::Resizes(std::uint64_t seed, bool is_disturbed)
-    : seed_(seed),
+Resizes::Resizes(std::uint64_t seed, int replicas, bool is_disturbed)
+    : seed_(seed), replicas_(replicas),
       is_disturbed_(is_disturbed),
       script_(seed),
       faults_(~seed),
-      job_({.servers = is_disturbed ? 2 : 1,
+      job_({.servers = is_disturbed ? std::max(replicas, 2) : 1,
             .workers = workers,
             .seed = seed,
             .settings = {.shards = is_disturbed ? 1 + static_cast<int>(seed % 2) : 1,
                          .partitions = 11,
                          .timeout = 30s,
                          .chunk_bytes =
-                             (is_disturbed ? 1 + (seed / 2 % 4) : 100) * width * sizeof(float)}}),
-      operator_(job_, 2) {
+                             (is_disturbed ? 1 + (seed / 2 % 4) : 100) * width * sizeof(float),
+.replicas = replicas}}),
+      operator_(job_, std::max(replicas, 2)) {
   for (int rank = 0; rank < workers; ++rank) {
     const sw::Worker& worker = job_.worker(rank);
     counted_.push_back(worker
@@ -89,14 +90,15 @@ Resizes::Resizes(std::uint64_t seed, bool is_disturbed)
 
 void Resizes::run() {
   play();
-  operator_.finish(false);
-  Resizes twin(seed_, false);
+  if (replicas_ > 1) server_faults_.settle();
+  operator_.finish(replicas_ > 1);
+  Resizes twin(seed_, 1, false);
   twin.play();
   const auto [ours, theirs] = std::ranges::mismatch(outputs_, twin.outputs_);
   if (ours != outputs_.end())
-    throw std::runtime_error(fmt::format("broken: moves change no result, but number {} differs",
+    throw std::runtime_error(fmt::format("broken: moves and failovers change no result, but number {} differs",
                                          ours - outputs_.begin()));
-  guarantee(job_.worker(0).dead_nodes().value().empty(), "a drained server does not count as dead");
+  guarantee(replicas_ > 1 || job_.worker(0).dead_nodes().value().empty(), "a drained server does not count as dead");
 }
 
 Resizes::Keys Resizes::pick_keys() {
@@ -142,7 +144,8 @@ void Resizes::disturb() {
   };
   const auto short_time = [this] { return sw::Harness::Duration(faults_() % 400'000); };
   const std::uint64_t kind = faults_() % 16;
-  if (kind < 2) operator_.resize(faults_());
+  if (kind < (replicas_ > 1 ? 1U : 2U)) operator_.resize(faults_());
+  if (kind == 15 && replicas_ > 1) server_faults_.strike(faults_(), operator_.servers(), false);
   const std::string node = any_node();
   if (kind == 2 || kind == 3) job_.reset(node, any_node());
   if (kind == 4) job_.freeze(node);
@@ -159,8 +162,13 @@ void Resizes::disturb() {
   }
 }
 
-void Resizes::await_calls() {
+void Resizes::await_calls(bool may_need_all_servers) {
   for (int i = 0; i < 3 && !std::ranges::all_of(calls_, &sw::Rpc::ready); ++i) disturb();
+  const auto have_ended = [this] { return std::ranges::all_of(calls_, &sw::Rpc::ready); };
+  if (replicas_ > 1 && !job_.run_until(have_ended, 3s)) {
+    guarantee(may_need_all_servers, "a failover ends by itself");
+    server_faults_.relent();
+  }
   sw::wait_all(std::exchange(calls_, {})).value();
 }
 
@@ -247,7 +255,7 @@ void Resizes::save_or_load() {
     job_.worker(0).load("resized").value();
   } else {
     calls_.push_back(job_.worker(0).save("resized", {.incremental = true}));
-    await_calls();
+    await_calls(true);  // A frozen server may hold the folder's lock.
     has_saved_ = true;
   }
 }

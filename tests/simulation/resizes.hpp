@@ -5,7 +5,7 @@
 #include <deque>
 #include <random>
 
-#include "history.hpp"
+#include "server_faults.hpp"
 
 namespace simulation {
 
@@ -29,7 +29,8 @@ class Operator {
 /// results must have the same bits as those of the same calls in an undisturbed job.
 class Resizes {
  public:
-  explicit Resizes(std::uint64_t seed) : Resizes(seed, true) {}
+  /// With replicas, servers also die.
+  Resizes(std::uint64_t seed, int replicas) : Resizes(seed, replicas, true) {}
 
   sw::Harness& job() { return job_; }
   /// Throws if a guarantee is broken.
@@ -41,7 +42,7 @@ class Resizes {
 
   static constexpr int workers = 2;
 
-  Resizes(std::uint64_t seed, bool is_disturbed);
+  Resizes(std::uint64_t seed, int replicas, bool is_disturbed);
 
   int pick(int count) { return static_cast<int>(script_() % count); }
   Keys pick_keys();
@@ -51,7 +52,7 @@ class Resizes {
 
   void play();
   void disturb();
-  void await_calls();
+  void await_calls(bool may_need_all_servers = false);
   void write(const sw::Table& table, bool is_exact);
   void read(const sw::Table& table, bool is_exact);
   void scan(const sw::Table& table);
@@ -59,11 +60,13 @@ class Resizes {
   void save_or_load();
 
   std::uint64_t seed_;
+  int replicas_;
   bool is_disturbed_;
   std::mt19937_64 script_;
   std::mt19937_64 faults_;
   sw::Harness job_;
   Operator operator_;
+  ServerFaults server_faults_{job_, replicas_, workers};
   std::vector<sw::Table> counted_;  // By rank. Each worker has its own, so that its order decides.
   std::vector<sw::Table> exact_;    // Likewise. They hold small integers, whose sums are exact.
   std::vector<sw::Table> synchronous_;

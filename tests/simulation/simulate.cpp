@@ -1,4 +1,8 @@
-// Runs random calls under random faults, and checks the guarantees: simulate FIRST_SEED LAST_SEED
+// Runs random calls under random faults, and checks the guarantees:
+//
+//     simulate FIRST_SEED LAST_SEED [replicas]
+//
+// With `replicas`, it runs jobs that have them, and kills, freezes and cuts off their servers.
 #include <shardwire/testing/harness.hpp>
 
 #include <fmt/core.h>
@@ -36,12 +40,12 @@ struct OpenCall {
 
 class Run {
  public:
-  explicit Run(std::uint64_t seed)
-      : random_(seed),
+  Run(std::uint64_t seed, int replicas)
+      : random_(seed), replicas_(replicas),
         // In a mild run nothing dies or times out, so every call must succeed.
-        mild_(seed % 2 == 0),
+        mild_(seed % 2 == 0 || (replicas > 1 && seed % 8 != 1)),
         resizes_(seed % 4 >= 2),
-        servers_(1 + pick(3)),
+        servers_(replicas + pick(replicas == 1 ? 3 : 2)),
         workers_(1 + pick(3)),
         shards_(1 + pick(2)),
         job_({.servers = servers_,
@@ -50,7 +54,7 @@ class Run {
               .settings = {.shards = shards_,
                            .partitions = 8,
                            .timeout = 30s,
-                           .chunk_bytes = (1 + pick(4)) * dim * sizeof(float)}}),
+                           .chunk_bytes = (1 + pick(4)) * dim * sizeof(float), .replicas = replicas}}),
         operator_(job_, servers_) {
     for (int rank = 0; rank < workers_; ++rank) {
       tables_.push_back(open(rank).value());
@@ -65,15 +69,17 @@ class Run {
   void run() {
     for (int step = 0; step < steps_per_run; ++step) {
       if (resizes_ && pick(8) == 0) operator_.resize(random_());
+      if (replicas_ > 1 && pick(10) == 0) fail_a_server();
       pick(4) == 0 ? cause_fault() : make_call(pick(workers_));
       if (pick(2) == 0) run_for(Duration(pick(400'000)));
     }
     recover();
+    server_faults_.relent();
     even_out_barriers();
     run_until_calls_end();
     for (int rank = 0; rank < workers_; ++rank) read(rank, {0, 1, 2, 3, 4, 5, 6, 7}, {});
     run_until_calls_end();
-    operator_.finish(had_fatal_fault_);
+    operator_.finish(had_fatal_fault_ || replicas_ > 1);
     run_for(1s);
 
     for (const OpenCall& call : calls_) {
@@ -83,9 +89,10 @@ class Run {
     }
     check_rows(history_);
     for (int rank = 0; rank < workers_ && !had_fatal_fault_; ++rank) {
-      guarantee(job_.worker(rank).dead_nodes().value().empty(), "a short fault kills nobody");
+      guarantee(replicas_ > 1 || job_.worker(rank).dead_nodes().value().empty(), "a short fault kills nobody");
       own_rows_[rank].check();
-      if (mild_ && !resizes_) bounded_rows_[rank].check_across_a_load(random_);
+      // A failover may lose the latest uses of rows.
+ if (mild_ && !resizes_ && replicas_ == 1) bounded_rows_[rank].check_across_a_load(random_);
     }
     if (!replaced_) check_barriers(history_, workers_);
   }
@@ -210,6 +217,21 @@ class Run {
       tables_[rank] = table.value();
   }
 
+  void fail_a_server() {
+    if (had_fatal_fault_) return;
+    for (int calls = pick(3); calls > 0; --calls) make_call(pick(workers_));
+    run_for(Duration(pick(300'000)));
+    server_faults_.strike(random_(), operator_.servers(), true);
+    if (pick(3) == 0 && !server_faults_.has_cut_worker()) return;
+    // Calls go on through the failover, and while the old primary may think that it still is one.
+    run_for(Duration(1ms) * pick(1000));
+    for (int calls = 0; calls < 6; ++calls) {
+      make_call(pick(workers_));
+      run_for(Duration(1ms) * pick(30));
+    }
+    if (pick(2) == 0 || server_faults_.has_cut_worker()) server_faults_.relent();
+  }
+
   void disturb_message() {
     const auto message = job_.step(1ms);
     if (!message || message->header().has_goodbye() || message->header().has_failure()) return;
@@ -298,6 +320,7 @@ class Run {
   }
 
   std::mt19937_64 random_;
+  int replicas_;
   bool mild_;
   bool resizes_;  // That changes the shares of a limit, which `BoundedRows` does not model.
   int servers_;
@@ -305,6 +328,7 @@ class Run {
   int shards_;
   sw::Harness job_;
   Operator operator_;
+  ServerFaults server_faults_{job_, replicas_, workers_};
   std::vector<sw::Table> tables_;
   std::vector<OwnRows> own_rows_;
   std::vector<BoundedRows> bounded_rows_;
@@ -329,20 +353,40 @@ bool holds(auto& run, std::uint64_t seed) try {
   return false;
 }
 
+using Outcomes = std::map<sw::Code, std::uint64_t>;
+
+bool history_holds(std::uint64_t seed, int replicas, Outcomes& outcomes) {
+  Run run(seed, replicas);
+  const bool held = holds(run, seed);
+  for (const auto& [code, count] : run.outcomes()) outcomes[code] += count;
+  return held;
+}
+
+bool holds_without_replicas(std::uint64_t seed, Outcomes& outcomes) {
+  Outages outages(seed);
+  Resizes resizes(seed, 1);
+  return history_holds(seed, 1, outcomes) && holds(outages, seed) && holds(resizes, seed);
+}
+
+bool holds_with_replicas(std::uint64_t seed, Outcomes& outcomes) {
+  const int replicas = seed % 5 < 3 ? 2 : 3;
+  if (seed % 3 != 0) return history_holds(seed, replicas, outcomes);
+  Resizes resizes(seed, replicas);
+  return holds(resizes, seed);
+}
+
 }  // namespace
 }  // namespace simulation
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::runtime_error("usage: simulate FIRST_SEED LAST_SEED");
-  std::map<shardwire::Code, std::uint64_t> outcomes;
+  const bool has_replicas = argc == 4 && argv[3] == std::string_view("replicas");
+  if (argc != 3 && !has_replicas)
+    throw std::runtime_error("usage: simulate FIRST_SEED LAST_SEED [replicas]");
+  simulation::Outcomes outcomes;
   for (std::uint64_t seed = std::stoull(argv[1]); seed <= std::stoull(argv[2]); ++seed) {
-    simulation::Run run(seed);
-    simulation::Outages outages(seed);
-    simulation::Resizes resizes(seed);
-    if (!simulation::holds(run, seed) || !simulation::holds(outages, seed) ||
-        !simulation::holds(resizes, seed))
-      return 1;
-    for (const auto& [code, count] : run.outcomes()) outcomes[code] += count;
+    const bool holds = has_replicas ? simulation::holds_with_replicas(seed, outcomes)
+                                    : simulation::holds_without_replicas(seed, outcomes);
+    if (!holds) return 1;
   }
   fmt::print("no violation. Calls by outcome:\n");
   for (const auto& [code, count] : outcomes) fmt::print("{:>12} {}\n", count, to_string(code));

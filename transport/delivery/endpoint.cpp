@@ -127,7 +127,8 @@ PeerInfo Endpoint::describe(PeerId peer) const {
           found->channel().origin(),
           found->channel().sharing(),
           found->channel().silence_limit(),
-          found->channel().peer_revision()};
+          found->channel().peer_revision(),
+          found->has_ended()};
 }
 
 bool Endpoint::awaits_reconnect() const {
@@ -152,15 +153,13 @@ void Endpoint::post(PeerId peer, std::uint64_t stream, wire::Header header) {
   request(peer, {{std::move(header)}});
 }
 
-bool Ticket::withdraw() const {
-  if (endpoint == nullptr) return false;
-  Peer* found = endpoint->find(peer);
+bool Endpoint::withdraw(PeerId peer, std::uint64_t number) {
+  Peer* found = find(peer);
   return found == nullptr || found->withdraw(number);
 }
 
-void Ticket::revoke_loan() const {
-  if (Peer* found = endpoint != nullptr ? endpoint->find(peer) : nullptr)
-    found->revoke_loan(number);
+void Endpoint::revoke_loan(PeerId peer, std::uint64_t number) {
+  if (Peer* found = find(peer)) found->revoke_loan(number);
 }
 
 Link* Endpoint::link_to(PeerId peer) const {

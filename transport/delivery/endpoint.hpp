@@ -24,16 +24,26 @@ struct Outgoing {
   std::function<void(Frame&)> finish{};
 };
 
+/// Keeps open requests, which it finds by the two numbers in their tickets.
+class TicketIssuer {
+ public:
+  virtual ~TicketIssuer() = default;
+  virtual bool withdraw(std::uint64_t target, std::uint64_t number) = 0;
+  virtual void revoke_loan(std::uint64_t target, std::uint64_t number) = 0;
+};
+
 /// Lets the sender of a request take it back. An empty ticket does nothing.
 struct Ticket {
   /// Drops the request's continuation, unless the reply is in the mailbox already, and revokes its
   /// loan. Returns whether the peer may still execute it. A request with no payload is always sent.
-  bool withdraw() const;
+  bool withdraw() const { return issuer != nullptr && issuer->withdraw(target, number); }
   /// Takes back the buffer that was lent for the reply. The request goes on.
-  void revoke_loan() const;
+  void revoke_loan() const {
+    if (issuer != nullptr) issuer->revoke_loan(target, number);
+  }
 
-  const Endpoint* endpoint = nullptr;
-  PeerId peer = 0;
+  TicketIssuer* issuer = nullptr;
+  std::uint64_t target = 0;
   std::uint64_t number = 0;
 };
 
@@ -44,6 +54,7 @@ struct PeerInfo {
   Sharing sharing = Sharing::none;
   Duration silence_limit{};    ///< Zero unless the link has heartbeats.
   std::uint32_t revision = 0;  ///< Of the protocol. Known once a link has come up.
+  bool has_ended = false;      ///< All requests to it fail.
 };
 
 /// How many requests are open, not counting posts, on the streams below `end_stream`.
@@ -61,7 +72,7 @@ inline constexpr std::size_t max_accepted_peers = std::size_t{1} << 17U;
 /// One node's side of the delivery layer: requests and replies to and from its peers. The requests
 /// of a stream arrive exactly once and in order, and each stream has its own flow control (credit).
 /// Use it only on its loop.
-class Endpoint {
+class Endpoint final : TicketIssuer {
  public:
   /// `recipient` gets requests and link events. All recipients must outlive the endpoint. Give an
   /// `incarnation` if the node has another endpoint, so that fencing the node covers both.
@@ -69,7 +80,7 @@ class Endpoint {
            std::optional<std::uint64_t> incarnation = std::nullopt);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
-  ~Endpoint();
+  ~Endpoint() override;
 
   std::uint64_t incarnation() const { return credentials_.incarnation; }
   void set_recipient(const Recipient& recipient) { recipient_ = &recipient; }
@@ -128,8 +139,10 @@ class Endpoint {
 
  private:
   friend class Peer;
-  friend struct Ticket;
   class PendingHandshake;
+
+  bool withdraw(PeerId peer, std::uint64_t number) override;
+  void revoke_loan(PeerId peer, std::uint64_t number) override;
 
   Peer* find(PeerId peer) const;
   Link* link_to(PeerId peer) const;

@@ -19,6 +19,8 @@ class Peer final : Channel::Owner {
   void rename(std::string name) { name_ = std::move(name); }
   std::optional<std::uint64_t> incarnation() const { return incarnation_; }
 
+  bool has_ended() const { return !ended_.ok(); }
+
   /// Returns the number of the request's ticket, or 0 if it failed at once.
   std::uint64_t request(Outgoing&& request);
   bool withdraw(std::uint64_t number);

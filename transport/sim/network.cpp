@@ -68,8 +68,8 @@ std::vector<std::shared_ptr<SimLink>> Network::links() {
   return alive;
 }
 
-bool Network::separates(const std::string& a, const std::string& b) const {
-  return !partitions_.empty() && partitions_.contains(std::minmax(a, b));
+bool Network::separates(const std::string& from, const std::string& to) const {
+  return !partitions_.empty() && partitions_.contains({from, to});
 }
 
 }  // namespace shardwire

@@ -52,8 +52,11 @@ class Network {
   void reset(const std::string& a, const std::string& b);
   /// Nothing passes between the two, and nothing is lost, until `heal`.
   void partition(const std::string& a, const std::string& b) {
-    partitions_.insert(std::minmax(a, b));
+    block(a, b);
+    block(b, a);
   }
+  /// As `partition`, in one direction.
+  void block(const std::string& from, const std::string& to) { partitions_.emplace(from, to); }
   void heal();
   /// The existing links between the two nodes silently drop all packets for good. New links work.
   void blackhole(const std::string& a, const std::string& b);
@@ -65,7 +68,7 @@ class Network {
 
   void add(const std::shared_ptr<SimLink>& link);
   std::vector<std::shared_ptr<SimLink>> links();
-  bool separates(const std::string& a, const std::string& b) const;
+  bool separates(const std::string& from, const std::string& to) const;
 
   Simulation& simulation_;
   InProcessListeners listeners_;

@@ -42,6 +42,13 @@ struct CheckpointSaved {
   std::uint64_t generation;
 };
 
+/// In a job with replicas, a backup has taken over a shard from a primary that failed.
+struct ShardFailedOver {
+  NodeId shard;    ///< The server and shard that it is named after.
+  int new_server;  ///< The rank of the server that serves it now.
+  Status cause;    ///< `data_lost` if all copies had died, so that the new primary has no rows.
+};
+
 // Events on the node that runs the hook.
 
 struct LinkUp {
@@ -64,6 +71,6 @@ struct CallFinished {
 
 /// Later versions may add alternatives at the end.
 using Event = std::variant<NodeJoined, NodeLeft, NodeSuspected, BarrierEntered, BarrierReleased,
-                           CheckpointSaved, LinkUp, LinkDown, CallFinished>;
+                           CheckpointSaved, LinkUp, LinkDown, CallFinished, ShardFailedOver>;
 
 }  // namespace shardwire

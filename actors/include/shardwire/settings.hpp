@@ -39,7 +39,9 @@ struct Settings {
   std::optional<int> rdma_traffic_class{};    ///< For outgoing RDMA links.
   std::optional<std::string> name_space{};    ///< The setting `namespace`, whose name C++ reserves.
   std::optional<std::size_t> memory_limit{};  ///< Bytes for all tables of one server.
-  std::optional<bool> add{};  ///< Lets a server join a job that has all its servers.
+  std::optional<bool> add{};      ///< Lets a server join a job that has all its servers.
+  std::optional<int> replicas{};  ///< How many copies each row has, on different servers.
+  std::optional<std::chrono::milliseconds> failover_after{};  ///< Silence that causes a failover.
 
   /// Parses `text` into the field whose flag is `name`: `set("chunk-bytes", "65536")`.
   Status set(std::string_view name, std::string_view text);

@@ -44,6 +44,7 @@ from ._monitoring import (
     NodeJoined,
     NodeLeft,
     NodeSuspected,
+    ShardFailedOver,
     Statistics,
 )
 from ._rpc import Rpc
@@ -84,6 +85,7 @@ __all__ = [
     "NodeJoined",
     "NodeLeft",
     "NodeSuspected",
+    "ShardFailedOver",
     "Normal",
     "RowWiseAdagrad",
     "RowWiseAdam",

@@ -68,6 +68,15 @@ class CheckpointSaved:
 
 
 @dataclass(frozen=True)
+class ShardFailedOver:
+    """Another server has taken over a shard. `cause` is `data_lost` if all its copies had died."""
+
+    shard: NodeId
+    new_server: int
+    cause: Error
+
+
+@dataclass(frozen=True)
 class LinkUp:
     """This node has a new link to `peer`."""
 

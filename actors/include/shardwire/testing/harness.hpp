@@ -95,6 +95,8 @@ class Harness {
   void reset(const std::string& a, const std::string& b);
   /// Blocks all traffic between two nodes until `heal`.
   void partition(const std::string& a, const std::string& b);
+  /// As `partition`, in one direction.
+  void block(const std::string& from, const std::string& to);
   void heal();
   /// Makes the current links between two nodes silently lose every packet, as after a route change.
   /// The links do not break, and new links work.
