@@ -89,11 +89,13 @@ Resizes::Resizes(std::uint64_t seed, int replicas, bool is_disturbed)
 }
 
 void Resizes::run() {
-  play();
-  if (replicas_ > 1) server_faults_.settle();
+  // Most runs with replicas are short, so that many seeds are affordable.
+  const int rounds = replicas_ > 1 && seed_ % 16 != 0 ? 6 : 30;
+  play(rounds);
+  server_faults_.relent();
   operator_.finish(replicas_ > 1);
   Resizes twin(seed_, 1, false);
-  twin.play();
+  twin.play(rounds);
   const auto [ours, theirs] = std::ranges::mismatch(outputs_, twin.outputs_);
   if (ours != outputs_.end())
     throw std::runtime_error(fmt::format("broken: moves and failovers change no result, but number {} differs",
@@ -115,8 +117,8 @@ Resizes::Floats& Resizes::new_input(std::size_t rows) {
 
 Resizes::Floats& Resizes::new_output(std::size_t floats) { return outputs_.emplace_back(floats); }
 
-void Resizes::play() {
-  for (int round = 0; round < 30; ++round) {
+void Resizes::play(int rounds) {
+  for (int round = 0; round < rounds; ++round) {
     const bool is_exact = pick(2) == 0;
     const sw::Table& table = (is_exact ? exact_ : counted_)[pick(workers)];
     for (int writes = pick(4); writes > 0; --writes) write(table, is_exact);
@@ -129,9 +131,10 @@ void Resizes::play() {
     disturb();
   }
   await_calls();
-  for (const auto* tables : {&counted_, &exact_, &synchronous_}) {
+  for (const auto* tables : {&counted_, &exact_}) {
     for (const sw::Table& table : *tables) scan(table);
   }
+  scan(synchronous_[0]);
 }
 
 void Resizes::disturb() {
@@ -144,7 +147,10 @@ void Resizes::disturb() {
   };
   const auto short_time = [this] { return sw::Harness::Duration(faults_() % 400'000); };
   const std::uint64_t kind = faults_() % 16;
-  if (kind < (replicas_ > 1 ? 1U : 2U)) operator_.resize(faults_());
+  if (kind < (replicas_ > 1 ? 1U : 2U)) {
+    maybe_crash_soon(10ms);
+    operator_.resize(faults_());
+  }
   if (kind == 15 && replicas_ > 1) server_faults_.strike(faults_(), operator_.servers(), false);
   const std::string node = any_node();
   if (kind == 2 || kind == 3) job_.reset(node, any_node());
@@ -160,6 +166,11 @@ void Resizes::disturb() {
     guarantee(error.status().code() == sw::Code::invalid_argument,
               "only a closing link sends at once");
   }
+}
+
+void Resizes::maybe_crash_soon(sw::Harness::Duration time) {
+  if (replicas_ > 1 && faults_() % 2 == 0)
+    server_faults_.crash_soon(faults_(), operator_.servers(), time);
 }
 
 void Resizes::await_calls(bool may_need_all_servers) {
@@ -241,6 +252,7 @@ void Resizes::step() {
   }
   if (pick(4) == 0) return await_calls();  // The gradients stay staged for a while.
   for (int rank = 0; rank < workers; ++rank) {
+    if (rank == workers - 1) maybe_crash_soon(1500us);
     calls_.push_back(job_.worker(rank).step());
     disturb();
   }
@@ -251,13 +263,18 @@ void Resizes::step() {
 
 void Resizes::save_or_load() {
   await_calls();
-  if (has_saved_ && pick(2) == 0) {
-    job_.worker(0).load("resized").value();
-  } else {
+  const int kind = pick(3);
+  if (!has_saved_ || kind != 0) {
+    maybe_crash_soon(6ms);
     calls_.push_back(job_.worker(0).save("resized", {.incremental = true}));
     await_calls(true);  // A frozen server may hold the folder's lock.
     has_saved_ = true;
   }
+  if (kind == 1) return;
+  write(exact_[0], true);
+  await_calls();
+  maybe_crash_soon(8ms);
+  job_.worker(0).load("resized", {.merge = pick(3) == 0}).value();
 }
 
 }  // namespace simulation

@@ -50,7 +50,8 @@ class Resizes {
   Floats& new_input(std::size_t rows);
   Floats& new_output(std::size_t floats);
 
-  void play();
+  void play(int rounds);
+  void maybe_crash_soon(sw::Harness::Duration time);
   void disturb();
   void await_calls(bool may_need_all_servers = false);
   void write(const sw::Table& table, bool is_exact);

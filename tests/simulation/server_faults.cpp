@@ -56,6 +56,14 @@ void ServerFaults::strike(std::uint64_t random, int servers, bool may_cut_worker
   }
 }
 
+void ServerFaults::crash_soon(std::uint64_t random, int servers, sw::Harness::Duration time) {
+  random_ = random;
+  const std::string victim = pick_victim(servers);
+  job_.crash_after(victim, time * pick(1000) / 1000);
+  frozen_.erase(victim);
+  killed_.insert(victim);
+}
+
 void ServerFaults::cut_off(const std::string& victim, int servers, const std::string& companion) {
   if (!companion.empty()) job_.run_for(10ms);  // It may be dialing the scheduler again.
   std::vector<std::string> others{"scheduler"};
@@ -79,7 +87,7 @@ void ServerFaults::settle() {
   relent();
   // A server may have been declared dead, or refused while its predecessor still counted as alive.
   for (bool has_restarted = true; std::exchange(has_restarted, false);) {
-    job_.run_for(has_split_servers_ ? 5s : 2s);
+    job_.run_for(has_split_servers_ ? 5s : 1500ms);
     for (const std::string& victim : victims_) {
       const std::optional<sw::Status> outcome = job_.outcome(victim);
       if (!outcome || outcome->ok()) continue;

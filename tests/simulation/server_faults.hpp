@@ -18,6 +18,8 @@ class ServerFaults {
   /// Starts a fault among the first `servers`, or ends the earlier ones. Calls can go on without
   /// `relent`, unless `may_cut_workers` is set.
   void strike(std::uint64_t random, int servers, bool may_cut_workers);
+  /// Has a server crash within `time`, in the middle of whatever the job does next.
+  void crash_soon(std::uint64_t random, int servers, sw::Harness::Duration time);
   /// Such a worker would be declared dead if its link also broke.
   bool has_cut_worker() const { return has_cut_worker_; }
   /// Ends all faults, and starts the dead servers again.

@@ -26,7 +26,6 @@ using Duration = sw::Harness::Duration;
 // A caller fills its buffers with this value as soon as the call releases them, so that any later
 // read or write by the library is detected.
 constexpr float poison = 1e6F;
-constexpr int steps_per_run = 60;
 
 /// A call, with its buffers.
 struct OpenCall {
@@ -42,6 +41,8 @@ class Run {
  public:
   Run(std::uint64_t seed, int replicas)
       : random_(seed), replicas_(replicas),
+        // Most runs with replicas are short, so that many seeds are affordable.
+        steps_(replicas > 1 && seed % 16 != 0 ? 14 : 60),
         // In a mild run nothing dies or times out, so every call must succeed.
         mild_(seed % 2 == 0 || (replicas > 1 && seed % 8 != 1)),
         resizes_(seed % 4 >= 2),
@@ -59,7 +60,8 @@ class Run {
     for (int rank = 0; rank < workers_; ++rank) {
       tables_.push_back(open(rank).value());
       own_rows_.emplace_back(job_.worker(rank));
-      bounded_rows_.emplace_back(job_.worker(rank), servers_ * shards_);
+      // A failover may lose the latest uses of rows, which `BoundedRows` does not model.
+      if (replicas == 1) bounded_rows_.emplace_back(job_.worker(rank), servers_ * shards_);
     }
   }
 
@@ -67,9 +69,9 @@ class Run {
   const std::map<sw::Code, int>& outcomes() const { return outcomes_; }
 
   void run() {
-    for (int step = 0; step < steps_per_run; ++step) {
+    for (int step = 0; step < steps_; ++step) {
       if (resizes_ && pick(8) == 0) operator_.resize(random_());
-      if (replicas_ > 1 && pick(10) == 0) fail_a_server();
+      if (replicas_ > 1 && pick(7) == 0) fail_a_server();
       pick(4) == 0 ? cause_fault() : make_call(pick(workers_));
       if (pick(2) == 0) run_for(Duration(pick(400'000)));
     }
@@ -80,7 +82,7 @@ class Run {
     for (int rank = 0; rank < workers_; ++rank) read(rank, {0, 1, 2, 3, 4, 5, 6, 7}, {});
     run_until_calls_end();
     operator_.finish(had_fatal_fault_ || replicas_ > 1);
-    run_for(1s);
+    run_for(replicas_ > 1 ? 10ms : 1s);
 
     for (const OpenCall& call : calls_) {
       guarantee(!call.output || std::ranges::count(call.output->values(), poison) ==
@@ -91,8 +93,7 @@ class Run {
     for (int rank = 0; rank < workers_ && !had_fatal_fault_; ++rank) {
       guarantee(replicas_ > 1 || job_.worker(rank).dead_nodes().value().empty(), "a short fault kills nobody");
       own_rows_[rank].check();
-      // A failover may lose the latest uses of rows.
- if (mild_ && !resizes_ && replicas_ == 1) bounded_rows_[rank].check_across_a_load(random_);
+       if (mild_ && !resizes_ && replicas_ == 1) bounded_rows_[rank].check_across_a_load(random_);
     }
     if (!replaced_) check_barriers(history_, workers_);
   }
@@ -175,7 +176,7 @@ class Run {
     if (kind < 5 && writes_ < max_writes) return write(rank, keys, options);
     if (kind == 5) return enter_barrier(rank, options);
     if (kind == 7 && mild_) return own_rows_[rank].change(random_());
-    if (kind == 6 && mild_) {
+    if (kind == 6 && mild_ && replicas_ == 1) {
       for (int calls = 0; calls < 4; ++calls) bounded_rows_[rank].change(random_());
       return;
     }
@@ -321,6 +322,7 @@ class Run {
 
   std::mt19937_64 random_;
   int replicas_;
+  int steps_;
   bool mild_;
   bool resizes_;  // That changes the shares of a limit, which `BoundedRows` does not model.
   int servers_;

@@ -107,6 +107,9 @@ class Harness {
   void thaw(const std::string& node);
   /// Like SIGKILL. A killed worker's calls fail with `closed`.
   void kill(const std::string& node);
+  /// Has a server's process stop and its links break after `time`, which may be in the middle of a
+  /// blocking call. It keeps its file locks until `kill` or `restart`.
+  void crash_after(const std::string& server, Duration time);
   /// Kills the node if it is running, and starts a new one with the same name and address. For a
   /// worker, waits for it to join and returns the result.
   Status restart(const std::string& node);
