@@ -49,8 +49,10 @@ target_link_libraries(simulate PRIVATE shardwire::testing fmt::fmt)
 if(CMAKE_BUILD_TYPE STREQUAL Debug) # The sanitizers' builds are slow.
   add_test(NAME Simulation.GuaranteesHoldFor100Seeds COMMAND simulate 1 100)
   set_tests_properties(Simulation.GuaranteesHoldFor100Seeds PROPERTIES COST 20)
+  add_test(NAME Simulation.ReplicasHoldFor60Seeds COMMAND simulate 1 60 replicas)
 else()
   add_test(NAME Simulation.GuaranteesHoldFor500Seeds COMMAND simulate 1 500)
+  add_test(NAME Simulation.ReplicasHoldFor1000Seeds COMMAND simulate 1 1000 replicas)
 endif()
 
 function(shardwire_fuzzer name source)
@@ -75,6 +77,7 @@ if(SHARDWIRE_APPS)
   add_test(NAME Simulation.AThousandWorkersTrainOnAHundredShards COMMAND scale 1000 100)
   set_tests_properties(Simulation.AThousandWorkersTrainOnAHundredShards PROPERTIES COST 60
                        ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.hugetlb=1) # Fewer TLB misses.
+  add_test(NAME Simulation.AHundredWorkersOutliveAFailover COMMAND scale 100 20 2)
   add_test(NAME Endurance.ATableInFilesTrainsRight
            COMMAND shardwire_command run --data-dir ${CMAKE_CURRENT_BINARY_DIR}/data
                    -- $<TARGET_FILE:probe> outgrow 256)

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "actors/monitor/monitor.hpp"
+#include "actors/protocol/replication.hpp"
 #include "proto/failure.hpp"
 #include "storage/schema/overloaded.hpp"
 
@@ -27,8 +28,8 @@ wire::Event to_wire(const Event& event) {
         message.set_generation(e.generation);
       },
       [&](const ShardFailedOver& e) {
-        write(e.shard, "", e.cause);
-        message.set_shard(e.shard.shard);
+        write(e.node, "", e.cause);
+        message.set_shard(shard_id(e.shard));
         message.set_new_server(e.new_server);
       },
       [](const auto& /*node_local*/) {});
@@ -36,8 +37,7 @@ wire::Event to_wire(const Event& event) {
 }
 
 std::optional<Event> from_wire(const wire::Event& message) {
-  const NodeId node{static_cast<Role>(message.role()), static_cast<int>(message.rank()),
-                    static_cast<int>(message.shard())};
+  const NodeId node{static_cast<Role>(message.role()), static_cast<int>(message.rank())};
   const Status status = message.has_status() ? from_wire(message.status()) : Status();
   const std::string& name = message.name();
   const std::array<Event, 7> kinds{
@@ -47,7 +47,8 @@ std::optional<Event> from_wire(const wire::Event& message) {
       BarrierEntered{name, node},
       BarrierReleased{name, status},
       CheckpointSaved{name, message.generation()},
-      ShardFailedOver{node, static_cast<int>(message.new_server()), status}};
+      ShardFailedOver{
+          {node, status}, home_of(message.shard()), static_cast<int>(message.new_server())}};
   const auto* found = std::ranges::find(kinds, message.kind(), &Event::index);
   return found == kinds.end() ? std::nullopt : std::optional(*found);
 }

@@ -140,7 +140,8 @@ void Node::stop() const {
 detail::Attendance::Attendance(const Node& scheduler)
     : joined(scheduler.state_->actors.front().status->joined.read()),
       departed(scheduler.state_->actors.front().status->departed.read()),
-      died(scheduler.state_->actors.front().status->died.read()) {}
+      died(scheduler.state_->actors.front().status->died.read()),
+      has_replicas(*scheduler.state_->runtime.settings().replicas > 1) {}
 
 Node start_scheduler(Platform platform, const Settings& settings) {
   auto state = std::make_unique<Node::State>(Role::scheduler, std::move(platform), settings);

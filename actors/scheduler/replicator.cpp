@@ -64,6 +64,7 @@ void Replicator::remove_copies(const NodeId& shard,
   ChainEditor::Chain chain = copies.chain;
   if (std::erase_if(chain, is_removed) == 0) return;
   has_work_ = true;
+  copies.failed_server = copies.chain.front().host.rank;
   const bool is_lost = chain.empty() || !chain.front().is_current;
   if (is_lost) {
     chain.clear();
@@ -75,6 +76,7 @@ void Replicator::remove_copies(const NodeId& shard,
   }
   if (!editor_.edit(shard, std::move(chain)))
     return state_.context.log.warn("{} has lost a backup: {}", to_string(shard), cause.message());
+  state_.last_failover = state_.context.loop.now();
   if (!is_lost) announce_failover(shard, cause);
   on_new_primary_(shard, is_lost ? copies.outage : Status());
 }
@@ -85,7 +87,8 @@ void Replicator::announce_failover(const NodeId& shard, const Status& cause) {
   ++state_.failovers;
   state_.context.log.warn("{} has failed over to {}: {}", to_string(shard), node_name(host),
                           cause.message());
-  state_.publish(ShardFailedOver{shard, host.rank, cause});
+  state_.publish(
+      ShardFailedOver{{{Role::server, all_.at(shard).failed_server}, cause}, shard, host.rank});
 }
 
 // If no other copy answers either, the fault may be the scheduler's own.

@@ -69,6 +69,7 @@ struct SchedulerState {
   StragglerTracker stragglers;
   ResizeProgress resize;
   std::uint64_t failovers = 0;
+  Time last_failover = Time::min();
   bool is_ending = false;
   std::map<std::string, SaveHistory> histories;  ///< By namespace.
 

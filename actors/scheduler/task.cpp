@@ -73,6 +73,12 @@ void JobTask::on_new_primary(ShardId shard) {
   stop_attempt();
 }
 
+// A former primary keeps the folder's lock until it hears of the failover, or its process ends.
+bool JobTask::may_wait_for_former_primary() const {
+  const Duration dead_after = state_.members.shape().dead_after;
+  return has_seen_failover_ || state_.context.loop.now() < state_.last_failover + (2 * dead_after);
+}
+
 void JobTask::retry_later(const Status& obstacle) {
   stop_attempt();
   last_obstacle_ = obstacle;
@@ -97,8 +103,7 @@ void JobTask::await_answers(FanOut::Then then) {
     if (repairs_loss() && std::ranges::any_of(answers, is_lost)) return stop_attempt();
     for (const FanOut::Answer& answer : answers) {
       if (answer.status.ok()) continue;
-      // The former primary may still hold the folder's lock.
-      if (has_seen_failover_ && answer.status.code() == Code::busy)
+      if (answer.status.code() == Code::busy && may_wait_for_former_primary())
         return retry_later(answer.status);
       // A save is published by a single shard, which knows whether it took effect.
       if (!repairs_loss() && !is_lost(answer)) may_have_applied_ = answer.status.may_have_applied();

@@ -53,6 +53,7 @@ class JobTask {
  private:
   Status timeout() const;
   void stop_attempt();
+  bool may_wait_for_former_primary() const;
   void retry_later(const Status& obstacle);
   void await_answers(FanOut::Then then);
   void answer(const Status& outcome, const wire::Header& reply);

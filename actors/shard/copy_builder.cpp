@@ -6,6 +6,8 @@ namespace shardwire {
 namespace {
 
 constexpr int pause_per_work = 3;
+// A chunk that takes longer has met a stall, and not used that time.
+constexpr Duration longest_pause = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -54,7 +56,8 @@ void CopyBuilder::send_next() {
   for (; frames.size() > 1; frames.pop_front()) chain_.send_to_new_copy(std::move(frames.front()));
   chain_.send_to_new_copy(std::move(frames.front()), [this, started] {
     const Time now = context_.loop.now();
-    pause_ = context_.at(now + (pause_per_work * (now - started)), [this] { is_due_ = true; });
+    pause_ = context_.at(now + std::min(pause_per_work * (now - started), longest_pause),
+                         [this] { is_due_ = true; });
   });
 }
 

@@ -4,71 +4,32 @@ It prints what each phase cost, and fails unless every row ends with its exact t
 """
 
 import argparse
-import contextlib
 import json
-import socket
 import subprocess
 import time
-import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import shardwire as sw
+from local_cluster import LocalCluster
 
 DIM, BATCH = 64, 4096
 
 
-def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+class Cluster(LocalCluster):
+    """A standing cluster that starts with 2 servers."""
 
-
-class Cluster(contextlib.ExitStack):
-    """A standing cluster of 2 servers, in processes that end with the `with` block."""
-
-    def __init__(self, transport: str) -> None:
-        super().__init__()
-        self.address, self.metrics_address, self.transport = (
-            free_address(),
-            free_address(),
-            transport,
-        )
-        self.start(
-            "scheduler",
-            "--listen",
-            self.address,
-            "--metrics",
-            self.metrics_address,
-            "--servers",
-            "2",
-        )
-        self.servers = [self.start_server(rank) for rank in range(2)]
-
-    def start(self, *words: str) -> "subprocess.Popen[bytes]":
-        process = self.enter_context(subprocess.Popen(["shardwire", *words, "--log-level", "warn"]))
-        self.callback(process.kill)
-        return process
-
-    def start_server(self, rank: int) -> "subprocess.Popen[bytes]":
-        flags = ["--scheduler", self.address, "--rank", str(rank), "--transport", self.transport]
-        return self.start("server", *flags, "--add", "--drain-on-term")
-
-    def metric(self, name: str) -> list[float]:
-        with urllib.request.urlopen(f"http://{self.metrics_address}/metrics") as page:
-            lines = page.read().decode().splitlines()
-        return [float(line.split()[-1]) for line in lines if line.startswith(f"shardwire_{name}{{")]
+    def __init__(self, transport: str, replicas: int = 1) -> None:
+        super().__init__(2, transport, "--replicas", str(replicas))
 
     def await_balance(self, servers: int) -> None:
-        deadline = time.monotonic() + 120
-        while True:
-            shares = [share for share in self.metric("partitions") if share]
-            if len(shares) == servers and max(shares) - min(shares) <= 1:
-                return
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"the shards have {shares} partitions")
-            time.sleep(0.05)
+        def is_balanced(now: dict[str, list[float]]) -> bool:
+            shares = [share for share in now["partitions"] if share]
+            return len(shares) == servers and max(shares) - min(shares) <= 1
+
+        self.await_metrics(f"{servers} equal shares", is_balanced)
 
     def grow(self) -> None:
         self.servers += [self.start_server(rank) for rank in range(2, 8)]
@@ -88,7 +49,7 @@ def measure(
     cluster: Cluster, table: sw.Table, totals: np.ndarray, change: Callable[[], None]
 ) -> dict[str, float]:
     """Makes calls until `change` has returned. `totals` counts each key's updates."""
-    moved_before, started = cluster.metric("moved_rows_total")[0], time.perf_counter()
+    moved_before, started = cluster.metrics()["moved_rows_total"][0], time.perf_counter()
     random, gradients = np.random.default_rng(0), np.full((BATCH, DIM), -1, np.float32)
     times = []
     with ThreadPoolExecutor(1) as pool:
@@ -100,14 +61,14 @@ def measure(
             times.append(time.perf_counter() - start)
             totals[keys] += 1
         changed.result()
-    rows = [count for count in cluster.metric("table_rows") if count]
+    rows = [count for count in cluster.metrics()["table_rows"] if count]
     return {
         "seconds": time.perf_counter() - started,
         "calls": len(times),
         "median_ms": 1e3 * float(np.median(times)),
         "longest_ms": 1e3 * max(times),
         "imbalance": max(rows) / min(rows) - 1,
-        "moved_share": (cluster.metric("moved_rows_total")[0] - moved_before) / len(totals),
+        "moved_share": (cluster.metrics()["moved_rows_total"][0] - moved_before) / len(totals),
     }
 
 
@@ -115,8 +76,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2**21, help="A power of two, at least 4096")
     parser.add_argument("--transport", default="auto")
+    parser.add_argument("--replicas", type=int, default=1, choices=[1, 2])
     options = parser.parse_args()
-    with Cluster(options.transport) as cluster, sw.join(scheduler=cluster.address) as worker:
+    with (
+        Cluster(options.transport, options.replicas) as cluster,
+        sw.join(scheduler=cluster.address) as worker,
+    ):
         table = worker.table("rows", DIM, optimizer=sw.Sgd(lr=1))
         totals = np.zeros(options.rows, np.float32)
         batches = np.arange(options.rows).reshape(-1, BATCH)

@@ -96,6 +96,8 @@ Load load_of(const NodeSurvey& before, const NodeSurvey& now, double seconds,
              std::map<FullName, Load>& tables) {
   Load shard{fmt::format("{} (shard {})", now.node(), now.shard()), state_of(now)};
   shard.partitions = now.partitions();
+  shard.primaries.assign(now.primaries().begin(), now.primaries().end());
+  shard.backups.assign(now.backups().begin(), now.backups().end());
   for (const NodeSurvey::Table& later : now.tables()) {
     const NodeSurvey::Table& earlier = find_by_name(before.tables(), later);
     const Load first{.name = later.name(), .name_space = later.name_space()};

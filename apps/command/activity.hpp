@@ -39,7 +39,10 @@ struct Load {
   double admissions = 0;
   double refusals = 0;
   double evictions = 0;
-  std::uint32_t partitions = 0;  ///< A shard's.
+  // A shard's. With replicas, the lists name the shards of which it has a copy.
+  std::uint32_t partitions = 0;
+  std::vector<std::string> primaries{};
+  std::vector<std::string> backups{};
 
   double work_rate() const { return requests + keys; }
 };

@@ -77,11 +77,11 @@ bool contains(const std::vector<std::string>& nodes, const std::string& node) {
   return std::ranges::find(nodes, node) != nodes.end();
 }
 
-/// The scheduler's record of who has come and gone, without the deaths of restarted servers.
+/// The scheduler's record of who has come and gone, without the deaths that the job has got over.
 struct Roll {
   Attendance attendance() const {
     Attendance all(scheduler);
-    for (const std::string& name : restarted) {
+    for (const std::string& name : survived) {
       for (std::vector<std::string>* nodes : {&all.departed, &all.died})
         nodes->erase(std::ranges::find(*nodes, name));
     }
@@ -89,7 +89,7 @@ struct Roll {
   }
 
   const Node& scheduler;
-  std::vector<std::string> restarted{};
+  std::vector<std::string> survived{};
 };
 
 /// Finds the node that failed first. A failing node leaves the job before its process exits, and
@@ -157,6 +157,12 @@ void remove_child(ProcessGroup& group, const std::string& name) {
   group.forget_exit(name);
 }
 
+std::string next_after_death(std::size_t deaths, int restarts, bool has_replicas) {
+  if (std::cmp_greater(deaths, restarts)) return "the job goes on without it";
+  return fmt::format("starting it again{} ({} of {})", has_replicas ? "" : ", without its rows",
+                     deaths, restarts);
+}
+
 void stop_all(ProcessGroup& group, int signal) {
   group.signal_all(signal);
   pump_until(group, Clock::now() + time_to_stop, [&] { return !group.any_running(); });
@@ -206,6 +212,7 @@ int launch(int servers, int workers, int restarts, const std::vector<std::string
   for (const auto& names : {rank_variables, size_variables}) std::ranges::for_each(names, unsetenv);
 
   Roll roll{scheduler};
+  const bool has_replicas = roll.attendance().has_replicas;
   while (true) {
     group.pump();
     if (const auto signal = group.interruption()) {
@@ -216,17 +223,19 @@ int launch(int servers, int workers, int restarts, const std::vector<std::string
     const std::optional<Exit> cause = find_cause(group, roll, workers);
     const std::vector<std::string> died = roll.attendance().died;
     const auto dead = std::ranges::find_if_not(died, is_worker);
-    if (dead != died.end() && !(cause && is_worker(cause->name)) &&
-        std::cmp_less(roll.restarted.size(), restarts)) {
+    const bool is_servers_fault = !cause || !is_worker(cause->name);
+    const bool may_restart = std::cmp_less(roll.survived.size(), restarts);
+    if (dead != died.end() && is_servers_fault && (may_restart || has_replicas)) {
       remove_child(group, *dead);
-      roll.restarted.push_back(*dead);
-      fmt::print(stderr, "shardwire: {} {}; starting it again, without its rows ({} of {})\n",
-                 *dead, cause && cause->name == *dead ? cause->description : "has stopped",
-                 roll.restarted.size(), restarts);
-      spawn("server", std::stoi(dead->substr(dead->find(' '))), server);
+      roll.survived.push_back(*dead);
+      fmt::print(stderr, "shardwire: {} {}; {}\n", *dead,
+                 cause && cause->name == *dead ? cause->description : "has stopped",
+                 next_after_death(roll.survived.size(), restarts, has_replicas));
+      if (may_restart) spawn("server", std::stoi(dead->substr(dead->find(' '))), server);
       continue;
     }
-    if (cause) {
+    // With replicas, the workers may have finished before the scheduler noticed a server's death.
+    if (cause && !(has_replicas && is_servers_fault && !first_failure(group, roll, workers))) {
       group.set_final_message(fmt::format("shardwire: {} {}", cause->name, cause->description));
       stop_all(group, SIGTERM);
       return cause->code;

@@ -72,14 +72,16 @@ int run(int argc, char** argv) {
   run.add_option("--restarts", restarts, "How many times in all to start a dead server again")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
-  add_settings(run, {"shards", "partitions", "data-dir", "memory-limit", "transport", "rdma-device",
-                     "rdma-traffic-class", "timeout", "dead-after", "chunk-bytes",
-                     "in-flight-bytes", "wire", "log-level", "metrics", "insecure"});
+  add_settings(run,
+               {"replicas", "failover-after", "shards", "partitions", "data-dir", "memory-limit",
+                "transport", "rdma-device", "rdma-traffic-class", "timeout", "dead-after",
+                "chunk-bytes", "in-flight-bytes", "wire", "log-level", "metrics", "insecure"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 
   CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
-  add_settings(scheduler, {"listen", "servers", "workers", "partitions", "dead-after", "metrics"});
+  add_settings(scheduler, {"listen", "servers", "workers", "replicas", "partitions", "dead-after",
+                           "failover-after", "metrics"});
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
   add_settings(server, {"scheduler", "shards", "data-dir", "memory-limit", "listen", "advertise",
                         "rank", "timeout", "transport", "chunk-bytes", "add"});

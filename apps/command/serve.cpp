@@ -18,8 +18,11 @@ Status drain_and_stop(const Node& server) {
   for (; status.code() == Code::timed_out && !server.ended(); status = server.drain())
     fmt::print(stderr, "shardwire: {}\n", status.message());
   // Then the server has left between two attempts, or its job has ended. Its own outcome says how.
-  if (status.code() == Code::not_found || status.code() == Code::closed || server.ended())
-    return {};
+  const bool may_be_ending = status.code() == Code::not_found || status.code() == Code::closed;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  const InterruptCheck limit([&] { return std::chrono::steady_clock::now() > deadline; });
+  if (may_be_ending) std::ignore = server.wait();
+  if (server.ended()) return {};
   server.stop();
   return status;
 }

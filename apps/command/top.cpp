@@ -93,8 +93,8 @@ class Screen {
          activity.shards, [&](const Load& shard) {
            const bool is_hottest =
                activity.hottest && activity.shards.size() > 1 && &shard == activity.shards.data();
-           line(fmt::format("{:<22}{:<7}{}{:>11}{}", shard.name, shard.state, columns(shard),
-                            shard.partitions, is_hottest ? "  hottest" : ""),
+           line(fmt::format("{:<22}{:<7}{}{:>11}{}{}", shard.name, shard.state, columns(shard),
+                            shard.partitions, copies_on(shard), is_hottest ? "  hottest" : ""),
                 is_hottest || shard.state != "up" ? warning : plain);
          });
     std::ranges::stable_sort(activity.tables, std::greater(), &Load::work_rate);
@@ -120,6 +120,14 @@ class Screen {
     return name.empty() ? "" : "  in " + name;
   }
 
+  static std::string copies_on(const Load& shard) {
+    const auto others = [&](std::string_view role, std::vector<std::string> names) {
+      if (role == "serves") std::erase(names, shard.name);
+      return names.empty() ? "" : fmt::format("  {} {}", role, fmt::join(names, ", "));
+    };
+    return others("serves", shard.primaries) + others("backs up", shard.backups);
+  }
+
   static std::string columns(const Load& load) {
     return fmt::format("{:>8}{:>8}{:>8}{:>8}{:>8}", brief(load.requests), brief(load.keys),
                        brief(load.bytes), brief(load.rows), brief(load.stored_bytes));
@@ -136,6 +144,11 @@ class Screen {
                      now.troubles().empty() ? "healthy" : "unhealthy"),
          bold);
     for (const std::string& trouble : now.troubles()) line(trouble, warning);
+    if (now.replicas() > 1) {
+      line(fmt::format("Replicas: {}. Copies missing: {}, in progress: {}. Failovers so far: {}",
+                       now.replicas(), now.missing_copies(), now.copies_in_progress(),
+                       now.failovers()));
+    }
     if (now.partitions_to_move() != 0) {
       line(fmt::format("Moving rows: {} partitions are left, and {} rows have moved in all",
                        now.partitions_to_move(), brief(now.moved_rows())));
@@ -180,7 +193,11 @@ Json json_of(const Load& load) {
             {"admissions_per_second", load.admissions},
             {"refusals_per_second", load.refusals},
             {"evictions_per_second", load.evictions}};
-  if (!load.state.empty()) json.update({{"state", load.state}, {"partitions", load.partitions}});
+  if (!load.state.empty())
+    json.update({{"state", load.state},
+                 {"partitions", load.partitions},
+                 {"primaries", load.primaries},
+                 {"backups", load.backups}});
   if (load.state.empty()) json["namespace"] = load.name_space;
   return json;
 }
@@ -194,7 +211,11 @@ Json json_of(const Activity& activity) {
       {"late", activity.late},
       {"routing_epoch", now.routing_epoch()},
       {"partitions_to_move", now.partitions_to_move()},
-      {"moved_rows", now.moved_rows()}};
+      {"moved_rows", now.moved_rows()},
+      {"replicas", now.replicas()},
+      {"missing_copies", now.missing_copies()},
+      {"copies_in_progress", now.copies_in_progress()},
+      {"failovers", now.failovers()}};
   for (const char* list : {"barriers", "workers", "shards", "tables"}) json[list] = Json::array();
   for (const wire::Survey::Barrier& barrier : now.barriers()) {
     json["barriers"].push_back({{"name", barrier.name()},

@@ -11,10 +11,9 @@ import torch
 import shardwire as sw
 import shardwire.torch
 from programs import output_of, python
+from resize import Cluster
 
 BENCH = Path(__file__).parents[2] / "apps/bench"
-sys.path.append(str(BENCH))
-from resize import Cluster  # noqa: E402
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-// Simulates a large job, and counts the messages of each phase: scale WORKERS SHARDS
+// Simulates a large job, and counts the messages of each phase: scale WORKERS SHARDS [REPLICAS]
 #include <shardwire/testing/harness.hpp>
 
 #include <fmt/core.h>
@@ -12,8 +12,8 @@ namespace {
 constexpr int rounds = 3;
 constexpr std::size_t batch = 16;
 
-void simulate(int workers, int shards) {
-  sw::Harness job({.servers = shards, .workers = workers});
+void simulate(int workers, int shards, int replicas) {
+  sw::Harness job({.servers = shards, .workers = workers, .settings = {.replicas = replicas}});
   sw::Traffic counted;
   const auto report = [&](const char* phase) {
     const sw::Traffic now = job.traffic();
@@ -46,6 +46,13 @@ void simulate(int workers, int shards) {
   report("3 steps with barriers");
   job.run_for(std::chrono::seconds(10));
   report("10 s idle");
+  if (replicas > 1) {
+    job.kill("server 0");
+    job.run_for(std::chrono::milliseconds(500));
+    report("0.5 s with a failover");
+    job.run_for(std::chrono::milliseconds(500));
+    report("0.5 s with its death");
+  }
 
   keys.resize(workers + batch);
   std::iota(keys.begin(), keys.end(), 0);
@@ -59,8 +66,8 @@ void simulate(int workers, int shards) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::runtime_error("usage: scale WORKERS SHARDS");
-  simulate(std::stoi(argv[1]), std::stoi(argv[2]));
+  if (argc != 3 && argc != 4) throw std::runtime_error("usage: scale WORKERS SHARDS [REPLICAS]");
+  simulate(std::stoi(argv[1]), std::stoi(argv[2]), argc == 4 ? std::stoi(argv[3]) : 1);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -42,11 +42,11 @@ struct CheckpointSaved {
   std::uint64_t generation;
 };
 
-/// In a job with replicas, a backup has taken over a shard from a primary that failed.
-struct ShardFailedOver {
+/// In a job with replicas, another server has taken over a shard from `node`. The cause is
+/// `data_lost` if all copies had died. A visitor without a case for it takes it as its base.
+struct ShardFailedOver : NodeSuspected {
   NodeId shard;    ///< The server and shard that it is named after.
-  int new_server;  ///< The rank of the server that serves it now.
-  Status cause;    ///< `data_lost` if all copies had died, so that the new primary has no rows.
+  int new_server;  ///< A rank.
 };
 
 // Events on the node that runs the hook.

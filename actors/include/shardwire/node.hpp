@@ -22,6 +22,7 @@ struct Attendance {
   std::vector<std::string> joined;    ///< Workers that have asked to join.
   std::vector<std::string> departed;  ///< Left or died, in order. The first is the likely cause.
   std::vector<std::string> died;      ///< The departed nodes that did not leave cleanly.
+  bool has_replicas;
 };
 
 }  // namespace detail

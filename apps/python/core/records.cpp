@@ -57,8 +57,8 @@ SHARDWIRE_RECORD(NodeSuspected, &NodeSuspected::node, &NodeSuspected::cause);
 SHARDWIRE_RECORD(BarrierEntered, &BarrierEntered::name, &BarrierEntered::node);
 SHARDWIRE_RECORD(BarrierReleased, &BarrierReleased::name, &BarrierReleased::status);
 SHARDWIRE_RECORD(CheckpointSaved, &CheckpointSaved::folder, &CheckpointSaved::generation);
-SHARDWIRE_RECORD(ShardFailedOver, &ShardFailedOver::shard, &ShardFailedOver::new_server,
-                 &ShardFailedOver::cause);
+SHARDWIRE_RECORD(ShardFailedOver, &ShardFailedOver::node, &ShardFailedOver::cause,
+                 &ShardFailedOver::shard, &ShardFailedOver::new_server);
 SHARDWIRE_RECORD(LinkUp, &LinkUp::peer);
 SHARDWIRE_RECORD(LinkDown, &LinkDown::peer, &LinkDown::cause);
 SHARDWIRE_RECORD(CallFinished, &CallFinished::id, &CallFinished::call, &CallFinished::target,

@@ -69,11 +69,12 @@ class CheckpointSaved:
 
 @dataclass(frozen=True)
 class ShardFailedOver:
-    """Another server has taken over a shard. `cause` is `data_lost` if all its copies had died."""
+    """A server has taken over a shard from `node`. `cause` is `data_lost` if all copies died."""
 
+    node: NodeId
+    cause: Error
     shard: NodeId
     new_server: int
-    cause: Error
 
 
 @dataclass(frozen=True)
