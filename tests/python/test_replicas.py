@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -13,8 +14,8 @@ import torch
 
 import shardwire as sw
 import shardwire.torch
-from local_cluster import LocalCluster
-from programs import output_of, python, torchrun
+from local_cluster import LocalCluster, free_address
+from programs import MPIRUN, output_of, python, torchrun
 
 BENCH = Path(__file__).parents[2] / "apps/bench"
 
@@ -78,11 +79,10 @@ def test_a_table_in_files_fails_over_and_top_and_hooks_tell_of_it(cluster):
     events, has_come = [], threading.Event()
 
     def hook(event):
-        if isinstance(event, sw.ShardFailedOver):
-            events.append(event)
-            has_come.set()
+        events.append(event)
+        has_come.set()
 
-    with sw.join(scheduler=cluster.address, hooks=[hook]) as worker:
+    with sw.join(scheduler=cluster.address, hooks={sw.ShardFailedOver: hook}) as worker:
         table = worker.table("t", 8, optimizer=sw.Adagrad(), init=sw.Normal(), storage="files")
         rows = table.update_and_pull(range(5000), np.ones((5000, 8)))
         cluster.servers[0].kill()
@@ -144,3 +144,36 @@ def test_ranks_that_host_the_servers_are_warned(tmp_path):
     script = tmp_path / "train.py"
     script.write_text("import shardwire as sw\nsw.join().close()\n")
     assert "replicas do not help here" in output_of(torchrun(script), SHARDWIRE_REPLICAS="2")
+
+
+UNDER_LAUNCHER = """
+import os, signal, sys
+import shardwire as sw
+
+with sw.join() as worker:
+    table = worker.table("t", 1)
+    table.add(range(100), [[1]] * 100)
+    worker.barrier("added")
+    if worker.rank == 0:
+        os.kill(int(sys.argv[1]), signal.SIGKILL)
+    worker.barrier("killed")
+    print("total", table.pull(range(100)).sum())
+"""
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "mpirun"])
+def test_separate_servers_fail_over_under_a_launcher(tmp_path, monkeypatch, launcher):
+    script, address = tmp_path / "train.py", free_address()
+    script.write_text(UNDER_LAUNCHER)
+    monkeypatch.setenv("SHARDWIRE_TOKEN", "secret")
+    job = {"SERVERS": "2", "REPLICAS": "2", "PORT": address.split(":")[1]}
+    ranks = {"torchrun": torchrun(script), "mpirun": [*MPIRUN, "-n", 2, sys.executable, script]}
+    servers = [subprocess.Popen(["shardwire", "server", "--scheduler", address]) for _ in range(2)]
+    try:
+        variables = {f"SHARDWIRE_{name}": value for name, value in job.items()}
+        output = output_of([*ranks[launcher], servers[0].pid], **variables)
+        assert output.count("total 200.0") == 2
+        assert [server.wait(60) for server in servers] == [-signal.SIGKILL, 0]
+    finally:
+        for server in servers:
+            server.kill()

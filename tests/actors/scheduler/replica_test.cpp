@@ -255,10 +255,11 @@ TEST_F(ThreeReplicas, TheNewPrimaryMayDieDuringTheFailover) {
 TEST(ReplicatedJob, NeedsAsManyServersAsReplicas) {
   EXPECT_TRUE(fails(start_scheduler(Settings{.servers = 2, .replicas = 3}).status(),
                     Code::invalid_argument, "3 replicas need as many servers"));
-  EXPECT_NE(warnings_during([] {
-              join({.scheduler = "", .log_level = "warn", .replicas = 2}).value();
-            }).find("`replicas` has no effect"),
-            std::string::npos);
+  EXPECT_NE(
+      warnings_during([] {
+        shardwire::join(Settings{.scheduler = "", .log_level = "warn", .replicas = 2}).value();
+      }).find("`replicas` has no effect"),
+      std::string::npos);
 }
 
 }  // namespace
