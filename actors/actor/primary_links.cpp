@@ -10,12 +10,16 @@ bool PrimaryLinks::is_news(const wire::Primaries::Primary& primary) const {
 }
 
 void PrimaryLinks::adopt(const wire::Primaries::Primary& primary, PeerId peer) {
-  const ShardId id = primary.shard();
-  Shard& shard = shards_[id];
-  const bool has_lost_write_ids = std::exchange(shard.born, primary.born()) != primary.born();
-  shard.peer = peer;
+  Shard& shard = shards_[primary.shard()];
   shard.term = primary.term();
   shard.outage = primary.has_outage() ? from_wire(primary.outage()) : Status();
+  resend(primary.shard(), peer, std::exchange(shard.born, primary.born()) != primary.born());
+}
+
+void PrimaryLinks::resend(ShardId id, PeerId peer, bool has_lost_write_ids) {
+  Shard& shard = shards_.at(id);
+  shard.peer = peer;
+  ++shard.resends;
   for (auto& [number, open] : shard.open) recall(open);
   for (auto it = shard.open.begin(); it != shard.open.end();) {
     auto& [number, open] = *it;
@@ -66,8 +70,8 @@ void PrimaryLinks::send(ShardId id, Shard& shard, std::uint64_t number, Open& op
   Outgoing attempt{{frame.header, frame.parts, std::exchange(frame.loan, {})},
                    open.request.bytes,
                    open.request.deadline,
-                   context_.then([this, id, term = shard.term, number](Reply& reply) {
-                     on_reply(id, term, number, reply);
+                   context_.then([this, id, resends = shard.resends, number](Reply& reply) {
+                     on_reply(id, resends, number, reply);
                    })};
   wire::Addressee& addressee = *attempt.frame.header.mutable_addressee();
   addressee.set_shard(id);
@@ -94,10 +98,10 @@ void PrimaryLinks::await_primary(ShardId id, std::uint64_t number, Open& open) {
   });
 }
 
-void PrimaryLinks::on_reply(ShardId id, std::uint64_t term, std::uint64_t number, Reply& reply) {
+void PrimaryLinks::on_reply(ShardId id, std::uint64_t resends, std::uint64_t number, Reply& reply) {
   Shard& shard = shards_.at(id);
   const auto found = shard.open.find(number);
-  if (term != shard.term || found == shard.open.end()) return;
+  if (resends != shard.resends || found == shard.open.end()) return;
   Open& open = found->second;
   const bool is_answered = reply.fate == Reply::Fate::answered;
   const Code code = reply.status.code();

@@ -17,6 +17,8 @@ class PrimaryLinks final : TicketIssuer {
   bool is_news(const wire::Primaries::Primary& primary) const;
   /// `peer` is the link to the primary's host, unless the shard has an outage.
   void adopt(const wire::Primaries::Primary& primary, PeerId peer);
+  /// Call when the same primary is on another link.
+  void redirect(ShardId id, PeerId peer) { resend(id, peer, false); }
 
   /// The continuation must be the context's actor's. The request waits if the shard is unknown.
   Ticket request(ShardId id, Outgoing&& request);
@@ -35,6 +37,7 @@ class PrimaryLinks final : TicketIssuer {
     PeerId peer = 0;
     std::uint64_t term = 0;
     std::uint64_t born = 0;
+    std::uint64_t resends = 0;  // Tells the replies to earlier attempts apart.
     Status outage;
     RecycledMap<std::uint64_t, Open> open;  // By write id.
   };
@@ -42,9 +45,10 @@ class PrimaryLinks final : TicketIssuer {
   bool withdraw(std::uint64_t id, std::uint64_t number) override;
   void revoke_loan(std::uint64_t id, std::uint64_t number) override;
 
+  void resend(ShardId id, PeerId peer, bool has_lost_write_ids);
   void send(ShardId id, Shard& shard, std::uint64_t number, Open& open);
   void await_primary(ShardId id, std::uint64_t number, Open& open);
-  void on_reply(ShardId id, std::uint64_t term, std::uint64_t number, Reply& reply);
+  void on_reply(ShardId id, std::uint64_t resends, std::uint64_t number, Reply& reply);
   static void recall(Open& open);
   static void give_up(Open& open, const Status& cause);
 

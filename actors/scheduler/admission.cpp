@@ -228,8 +228,14 @@ void Admission::fence_worker(const Member& worker) {
   request.mutable_fence_worker()->set_incarnation(worker.incarnation);
   request.mutable_fence_worker()->set_rank(worker.node.rank);
   const auto fence = fences_.emplace(fences_.end());
-  *fence = state_.ask_all(Role::server, request,
-                          [this, fence](FanOut::Answers&) { fences_.erase(fence); });
+  *fence = state_.gather([this, fence](FanOut::Answers&) { fences_.erase(fence); });
+  for (const PeerId peer : state_.members.peers(Role::server)) {
+    // With replicas only the primaries must answer. Any other gets this before it becomes one.
+    const bool is_awaited =
+        !state_.members.shape().is_replicated() || state_.members.find(peer)->has_services;
+    state_.endpoint.request(
+        peer, {.frame = {request}, .then = is_awaited ? fence->add(peer) : Continuation()});
+  }
   for (const auto& [shard, copies] : state_.members.copies())
     state_.ask(*fence, state_.members.address_of(shard), request);
 }

@@ -99,6 +99,7 @@ class LoadTask final : public JobTask {
     const auto owners = state().members.map().listed_owners();
     plan_.mutable_owners()->Add(owners.begin(), owners.end());
     plan_.set_merges(request_.merges());
+    plan_.set_has_backups(state().members.shape().is_replicated());
     std::vector<wire::Header> requests(shard_count());
     for (std::uint32_t shard = 0; shard < requests.size(); ++shard) {
       plan_.set_shard(shard);
@@ -141,7 +142,7 @@ class LoadTask final : public JobTask {
     for (std::uint32_t shard = 0; shard < requests.size(); ++shard) {
       wire::CommitLoad& request = *requests[shard].mutable_commit_load();
       plan_.set_shard(shard);
-      if (state().members.shape().is_replicated()) *request.mutable_plan() = plan_;
+      if (plan_.has_backups()) *request.mutable_plan() = plan_;
     }
     ask(std::move(requests), [this](FanOut::Answers& answers) {
       warn_of_clamping(answers);

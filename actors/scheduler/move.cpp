@@ -68,7 +68,7 @@ void Move::on_no_step() {
 }
 
 void Move::abort(const Status& cause) {
-  if (stage_ != Stage::ending) end(cause);
+  if (can_abort()) end(cause);
 }
 
 // After a success all shards are told, since all of their shares of eviction limits may change.

@@ -19,9 +19,8 @@ class Move {
 
   /// Whether the shards must not be sent a step or a measurement now.
   bool pauses_steps() const { return stage_ == Stage::sealing; }
-  bool involves(const NodeId& shard) const {
-    return shard == plan_.source || shard == plan_.target;
-  }
+  bool can_abort() const { return stage_ != Stage::ending; }
+  const NodeId& source() const { return plan_.source; }
   const NodeId& target() const { return plan_.target; }
   /// Whether it failed because the target, which had no tables yet, cannot create them.
   bool was_target_unfit() const { return was_target_unfit_; }

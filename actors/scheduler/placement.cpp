@@ -18,6 +18,7 @@ Placement::Placement(const SchedulerState& state, const ServerWatch& watch)
         members.has_server(rank) && std::ranges::all_of(server.shards, [&](const Member* shard) {
           return watch.suspicion_of(shard->peer).ok();
         });
+    live_servers_ += members.has_server(rank) ? 1 : 0;
     server.is_draining = state.resize.draining.contains(rank);
     server.owns_rows = needed.contains(rank);
     const std::size_t turn = servers_on[server.shards.front()->machine]++;

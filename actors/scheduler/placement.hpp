@@ -14,6 +14,10 @@ class Placement {
   /// The hosts, with the primary's first. Fewer than the job's replicas if servers are lacking.
   std::vector<const Member*> hosts_for(const NodeId& home,
                                        const std::function<bool(PeerId)>& is_avoided) const;
+  /// The job's replicas, or the number of live servers if that is lower, but at least 1.
+  std::size_t possible_copies() const {
+    return std::clamp<std::size_t>(live_servers_, 1, replicas_);
+  }
 
  private:
   struct Server {
@@ -24,6 +28,7 @@ class Placement {
   };
 
   std::size_t replicas_;
+  std::size_t live_servers_ = 0;
   std::vector<Server> ring_;
   std::map<int, std::size_t> position_;  // By rank.
 };

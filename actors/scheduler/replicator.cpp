@@ -119,7 +119,7 @@ void Replicator::advance(bool may_hand_over) {
     if (!all_.contains(home) && members.has_server(home.rank)) all_[home];
   }
   for (const NodeId& owner : members.owners()) all_[owner];
-  for (const auto& [shard, copies] : all_) {
+  for (auto& [shard, copies] : all_) {
     remove_suspected(shard);
     const auto& avoided = avoided_[shard].hosts;
     const bool is_empty = copies.chain.empty();
@@ -127,6 +127,7 @@ void Replicator::advance(bool may_hand_over) {
         shard, [&](PeerId host) { return !is_empty && avoided.contains(host); });
     if (is_empty) create(shard, hosts);
     is_unused(shard) ? retire(shard) : reconcile(shard, hosts, may_hand_over);
+    copies.is_complete = copies.current() >= placement.possible_copies();
   }
   members.update_outage();
   editor_.tell_workers();
@@ -150,7 +151,6 @@ void Replicator::create(const NodeId& shard, const std::vector<const Member*>& h
 void Replicator::reconcile(const NodeId& shard, const std::vector<const Member*>& hosts,
                            bool may_hand_over) {
   ShardCopies& copies = all_.at(shard);
-  copies.is_complete = !hosts.empty() && copies.current() >= hosts.size();
   if (copies.chain.empty() || hosts.empty() || copies.is_handing_over) return;
   ChainEditor::Chain chain = copies.chain;
   const auto is_surplus = [&](const Copy& copy) {
@@ -166,13 +166,14 @@ void Replicator::reconcile(const NodeId& shard, const std::vector<const Member*>
   } else if (missing != hosts.end()) {
     chain.push_back({(*missing)->node, (*missing)->peer});
   } else if (!std::ranges::all_of(chain, is_answering)) {
-    has_work_ = true;
-    return;
+    return watch_.report_next_round();
   } else if (chain.front().peer != hosts.front()->peer) {
     next_primaries_[shard] = hosts.front()->peer;
     if (may_hand_over) editor_.begin_handover(shard);
     return;
-  } else if (std::erase_if(chain, is_surplus) == 0) {
+  } else if (chain.size() > state_.members.shape().replicas) {
+    chain.erase(std::ranges::find_if(chain, is_surplus));
+  } else {
     if (!avoided_[shard].hosts.empty()) return;
     copies.obstacle = {};
     avoided_[shard].failures_in_a_row = 0;

@@ -46,6 +46,11 @@ Status Resizer::check_drain(int rank) {
 }
 
 Status Resizer::drain_timeout() const {
+  if (const std::size_t left = remaining_servers().size();
+      state_.members.shape().is_replicated() && left < state_.members.shape().replicas)
+    return failure(Code::timed_out,
+                   "the drain goes on, but {} other servers are too few for {} replicas; add one",
+                   left, state_.members.shape().replicas);
   Status obstacle = state_.members.outage().ok() ? state_.resize.obstacle : state_.members.outage();
   for (const auto& [shard, copies] : state_.members.copies()) {
     if (obstacle.ok()) obstacle = copies.obstacle;
@@ -84,7 +89,7 @@ void Resizer::on_worker_death() {
 }
 
 void Resizer::on_new_primary(const NodeId& shard) {
-  if (move_ && move_->involves(shard))
+  if (move_ && (shard == move_->source() || shard == move_->target()))
     move_->abort(failure(Code::busy, "{} has a new primary", to_string(shard)));
 }
 
@@ -102,6 +107,8 @@ void Resizer::advance(bool are_tasks_idle, bool are_steps_idle) {
   ClusterMembership& members = state_.members;
   if (server_changes_ != members.server_changes()) replan();
   server_changes_ = members.server_changes();
+  if (move_ && move_->can_abort() && !are_copies_ready(move_->source(), move_->target()))
+    move_->abort({Code::busy, "its target has lost a backup"});
   if (move_ && are_steps_idle) move_->on_no_step();
   if (is_moving()) return;
   if (move_) conclude_move();
@@ -154,12 +161,12 @@ bool Resizer::has_copies_for_others(int rank) const {
 }
 
 // Rows must not move to a shard that would have fewer copies of them.
-bool Resizer::are_copies_ready(const Rebalance& plan) const {
+bool Resizer::are_copies_ready(const NodeId& source, const NodeId& target) const {
   if (!state_.members.shape().is_replicated()) return true;
   const auto& all = state_.members.copies();
-  const auto target = all.find(plan.target);
-  return target != all.end() && target->second.is_complete && !target->second.is_handing_over &&
-         !all.at(plan.source).is_handing_over;
+  const auto found = all.find(target);
+  return found != all.end() && found->second.is_complete && !found->second.is_handing_over &&
+         !all.at(source).is_handing_over;
 }
 
 // Workers may still have requests on their way to the server, so they are asked first.
@@ -200,7 +207,7 @@ bool Resizer::pass_check(const std::vector<NodeId>& wanted) {
   state_.context.defer([] {});  // So that `advance` runs again, on what is decided here.
   for (const auto& [rank, objection] : *objections) {
     if (!newcomers.contains(rank)) continue;
-    release_(rank, within(fmt::format("cannot add server {}", rank), objection));
+    turn_away(rank, objection);
     return false;
   }
   if (!objections->empty()) fail_drains(objections->begin()->second, true);
@@ -216,7 +223,11 @@ void Resizer::start_move(const std::vector<NodeId>& wanted) {
   state_.resize.partitions_to_move = plan.partitions_to_move;
   has_work_ = !plan.units.empty();
   if (has_work_) {
-    if (!are_copies_ready(plan)) return;
+    if (!are_copies_ready(plan.source, plan.target)) {
+      const auto target = state_.members.copies().find(plan.target);
+      if (target != state_.members.copies().end()) state_.resize.obstacle = target->second.obstacle;
+      return retry_after(first_retry_time);
+    }
     was_replanned_ = false;
     move_.emplace(state_, catalog_, ++last_move_, std::move(plan));
   } else {
@@ -240,13 +251,26 @@ void Resizer::conclude_move() {
   const bool is_full = outcome.code() == Code::out_of_memory;
   if ((is_unfit || is_full) && checked_newcomers_.contains(target) &&
       !state_.members.needed_servers().contains(target))
-    return release_(target, within(fmt::format("cannot add server {}", target), outcome));
+    return turn_away(target, outcome);
   if (is_full || failures_in_a_row_ >= max_failures_of_drain) fail_drains(outcome, false);
   if (!is_full)
     return retry_after(first_retry_time *
                        (1 << std::min(failures_in_a_row_ - 1, max_retry_doublings)));
   // The same plan would only fill the target again, and so fail the workers' calls on it.
   has_work_ = has_new_plan;
+}
+
+// After deaths, a server that owns no rows may hold the last copy of some. It must stay for now.
+void Resizer::turn_away(int rank, const Status& objection) {
+  const Status cause = within(fmt::format("cannot add server {}", rank), objection);
+  const auto has_last_copy = [&](const auto& entry) {
+    const auto& [shard, copies] = entry;
+    return copies.current() == 1 && copies.chain.front().host.rank == rank &&
+           state_.members.owns_rows(shard);
+  };
+  if (std::ranges::none_of(state_.members.copies(), has_last_copy)) return release_(rank, cause);
+  state_.resize.obstacle = cause;
+  retry_after(first_retry_time * (1 << max_retry_doublings));
 }
 
 void Resizer::retry_after(Duration pause) {

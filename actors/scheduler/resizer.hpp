@@ -45,10 +45,11 @@ class Resizer {
   std::vector<NodeId> wanted_shards() const;
   std::set<int> remaining_servers() const;
   bool has_copies_for_others(int rank) const;
-  bool are_copies_ready(const Rebalance& plan) const;
+  bool are_copies_ready(const NodeId& source, const NodeId& target) const;
   bool pass_check(const std::vector<NodeId>& wanted);
   void start_move(const std::vector<NodeId>& wanted);
   void conclude_move();
+  void turn_away(int rank, const Status& objection);
   void retry_after(Duration pause);
 
   SchedulerState& state_;

@@ -21,6 +21,7 @@ void ServerWatch::run_round() {
   next_round_ =
       state_.context.at(state_.context.loop.now() + (Duration(limit) / rounds_until_suspected),
                         [this] { run_round(); });
+  if (std::exchange(is_report_due_, false)) on_change_();
   std::erase_if(
       hosts_, [this](const auto& entry) { return state_.members.active(entry.first) == nullptr; });
   for (const PeerId peer : state_.members.peers(Role::server)) {

@@ -12,6 +12,8 @@ class ServerWatch {
   ServerWatch(SchedulerState& state, Task on_change);
 
   void on(const LinkChanged& change);
+  /// Has `on_change` run after the next round of pings.
+  void report_next_round() { is_report_due_ = true; }
   void stop() { next_round_ = {}; }
 
   /// Why a shard actor is suspected, or ok.
@@ -34,6 +36,7 @@ class ServerWatch {
   SchedulerState& state_;
   Task on_change_;
   std::map<PeerId, Host> hosts_;
+  bool is_report_due_ = false;
   Alarm next_round_;
 };
 

@@ -28,7 +28,7 @@ struct ShardCopies {
   std::uint64_t born = 0;
   int failed_server = 0;  ///< That of the primary before the last failover.
   bool is_handing_over = false;
-  bool is_complete = false;  ///< It has as many current copies as there are servers for.
+  bool is_complete = false;  ///< It has as many current copies as there are live servers for.
   Status outage;             ///< Why `chain` is empty.
   Status obstacle;           ///< Why a copy last failed, until all are where they should be.
 };

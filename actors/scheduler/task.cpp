@@ -93,7 +93,7 @@ void JobTask::stop_attempt() {
   // A shard serves requests in order, so the next task need not wait for these replies.
   for (const ShardAddress& shard : std::exchange(shards_, {}))
     state_.send(shard, {{end_of_task()}});
-  is_committed_ = false;
+  was_committed_before_ |= std::exchange(is_committed_, false);
   is_done_ = caller_->is_answered();
 }
 
@@ -106,7 +106,8 @@ void JobTask::await_answers(FanOut::Then then) {
       if (answer.status.code() == Code::busy && may_wait_for_former_primary())
         return retry_later(answer.status);
       // A save is published by a single shard, which knows whether it took effect.
-      if (!repairs_loss() && !is_lost(answer)) may_have_applied_ = answer.status.may_have_applied();
+      if (!repairs_loss() && !is_lost(answer))
+        may_have_applied_ = answer.status.may_have_applied() || was_committed_before_;
       return finish(answer.status);
     }
     then(answers);

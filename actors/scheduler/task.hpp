@@ -65,7 +65,8 @@ class JobTask {
   std::vector<ShardAddress> shards_;  // Those of the current attempt.
   FanOut fan_out_;
   bool is_committed_ = false;
-  bool may_have_applied_ = false;  // In this attempt or an earlier one.
+  bool was_committed_before_ = false;  // In an earlier attempt.
+  bool may_have_applied_ = false;      // In this attempt or an earlier one.
   bool is_done_ = false;
   bool has_seen_failover_ = false;
   bool is_pausing_ = false;

@@ -2,6 +2,7 @@
 
 #include "actors/protocol/streams.hpp"
 #include "actors/shard/moved_rows.hpp"
+#include "storage/memory/memory_reserve.hpp"
 
 namespace shardwire {
 
@@ -17,11 +18,6 @@ void Backup::take(const Request& request) {
     if (failure_.ok() && sequence != 0) chain_.forward(request.frame);
   }
   failure_.ok() ? chain_.reply(request.from, {}) : host_.endpoint.reply(request.from, failure_);
-}
-
-Time Backup::prepare_to_take_over() {
-  for (const auto& [id, keys] : std::exchange(stepped_, {})) table_with(id).staged.erase(keys);
-  return leased_until_;
 }
 
 TableShard& Backup::table_with(std::uint64_t id) const {
@@ -40,7 +36,6 @@ void Backup::apply(const Frame& record) {
       replace_table(header);
       break;
     case Body::kDropTable:
-      stepped_.erase(header.drop_table());
       if (auto entry = state_.tables.extract(header.drop_table()))
         disposal_.free(std::move(entry.mapped().rows), std::move(entry.mapped().staged));
       break;
@@ -64,18 +59,21 @@ void Backup::take_rows(const Frame& record) {
   const wire::MovedRows& moved = record.header.moved_rows();
   TableShard& table = table_with(moved.table());
   if (!table.rows) rows_lost().value();
+  std::optional<MemoryLimit::Leeway> as_on_the_primary;
+  if (table.has_partial_load) as_on_the_primary.emplace();
   within(fmt::format("table {:?}", table.definition.name),
          status_of_running([&] { take_moved_rows(table, record); }))
       .value();
   if (!record.header.record().is_of_step()) return;
   table.has_partial_step = true;
   const auto words = record.parts[0].span_of<const Key>();
-  std::vector<Key>& stepped = stepped_[moved.table()];
+  std::vector<Key>& stepped = table.stepped_keys;
   for (const auto keys : {words.first(moved.rows() + moved.erased()), words.last(moved.refused())})
     stepped.insert(stepped.end(), keys.begin(), keys.end());
 }
 
 void Backup::replace_table(const wire::Header& header) {
+  const MemoryReserve::Access access;  // A clear must work when memory is full.
   const wire::TableEntry& entry = header.create_table();
   const wire::Record& record = header.record();
   const auto old = state_.tables.find(entry.id());
@@ -100,13 +98,13 @@ void Backup::erase_extras(const wire::Header& header) {
 }
 
 void Backup::end_step(const wire::Step& step) {
-  stepped_.clear();
   for (const wire::Step::Table& entry : step.tables()) {
     const auto found = state_.tables.find(entry.id());
     if (found == state_.tables.end()) continue;
     TableShard& table = found->second;
     if (counts_steps(table.definition)) table.steps = {entry.number()};
     table.has_partial_step = false;
+    table.stepped_keys.clear();
     disposal_.free(nullptr, table.staged.end_step());
   }
 }

@@ -12,8 +12,8 @@ class Backup {
       : host_(host), state_(state), chain_(chain), disposal_(disposal) {}
 
   void take(const Request& request);
-  /// Call before this copy becomes primary. Returns when its predecessors' leases end.
-  Time prepare_to_take_over();
+  /// When its predecessors' leases end.
+  Time leased_until() const { return leased_until_; }
 
  private:
   void apply(const Frame& record);
@@ -29,9 +29,6 @@ class Backup {
   Disposal& disposal_;
   Status failure_;  // Once a record has failed, no later one may be applied.
   Time leased_until_ = Time::min();
-  /// By table: the keys that have taken the running step. Their gradients are only erased if this
-  /// copy has to finish that step.
-  std::map<std::uint64_t, std::vector<Key>> stepped_;
 };
 
 }  // namespace shardwire

@@ -34,14 +34,13 @@ void CopyBuilder::begin() {
   for (auto& [id, table] : state_.tables) {
     ids.push_back(id);
     frames.push_back(record_of_table(id, table));
-    if (table.rows) append_staged(id, table, nullptr, frames);
   }
   for (const auto& [rank, writer] : state_.outcomes.by_rank()) {
     wire::Record& record = *frames.emplace_back().header.mutable_record();
     for (const auto& [number, outcome] : writer.by_number) *record.add_outcomes() = outcome;
   }
   for (Frame& frame : frames) chain_.send_to_new_copy(std::move(frame));
-  walk_.emplace(std::move(ids));
+  walk_.emplace(std::move(ids), true);
 }
 
 void CopyBuilder::send_next() {

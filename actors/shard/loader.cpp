@@ -25,7 +25,7 @@ void Loader::Loading::build(NewTable& table) try {
   std::unique_ptr<RowTable> rows = std::move(table.replaced);
   if (rows && merges) {
     table.shard.rows = std::move(rows);  // Even if the merge fails, the table keeps its own rows.
-    return restore->merge(*table.shard.rows, table.source);
+    return restore->merge(*table.shard.rows, table.source, !has_backups);
   }
   if (rows && rows->definition().storage == Storage::memory) {
     // Reusing the old table's memory avoids page faults. A file's pages would have to be read
@@ -113,7 +113,7 @@ void Loader::prepare(const wire::PrepareLoad& request, Then then) {
   const auto loading =
       std::make_shared<Loading>(ShardState{state_.data_dir, state_.extensions, state_.memory,
                                            state_.partitions, state_.owned},
-                                request.merges());
+                                request.merges(), request.has_backups());
   std::set<std::string> sources;
   for (const wire::PrepareLoad::Table& wanted : request.tables()) {
     loading->tables.push_back(plan(wanted, request.merges()));

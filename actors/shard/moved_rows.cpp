@@ -137,16 +137,6 @@ Frame staged_of(std::uint64_t id, TableShard& table, std::uint32_t rank, std::sp
   return frame;
 }
 
-void append_staged(std::uint64_t id, TableShard& table, const PartitionSet* partitions,
-                   std::deque<Frame>& frames) {
-  table.staged.copy_if(
-      [&](Key key) { return partitions == nullptr || table.is_in(*partitions, key); },
-      [&](std::uint32_t rank, std::span<const Key> keys, std::span<const float> sums) {
-        add_frame(frames, id).set_rank(rank);
-        frames.back().parts = {copy_of(std::as_bytes(keys)), copy_of(std::as_bytes(sums))};
-      });
-}
-
 void append_sketch(std::uint64_t id, TableShard& table, std::uint32_t partition,
                    std::deque<Frame>& frames) {
   if (table.rows->sketch() == nullptr) return;
@@ -164,7 +154,12 @@ void append_extras(std::uint64_t id, TableShard& table, const PartitionSet& part
                    std::deque<Frame>& frames) {
   if (!table.steps.empty())
     add_frame(frames, id).mutable_steps()->Add(table.steps.begin(), table.steps.end());
-  append_staged(id, table, &partitions, frames);
+  table.staged.copy_if(
+      [&](Key key) { return table.is_in(partitions, key); },
+      [&](std::uint32_t rank, std::span<const Key> keys, std::span<const float> sums) {
+        add_frame(frames, id).set_rank(rank);
+        frames.back().parts = {copy_of(std::as_bytes(keys)), copy_of(std::as_bytes(sums))};
+      });
   for (std::uint32_t partition = 0; partition < partitions.size(); ++partition) {
     if (partitions[partition]) append_sketch(id, table, partition, frames);
   }

@@ -19,9 +19,6 @@ Frame usage_of(std::uint64_t id, TableShard& table, std::span<const Key> keys);
 Frame staged_of(std::uint64_t id, TableShard& table, std::uint32_t rank, std::span<const Key> keys,
                 const SegmentPool* pool);
 
-/// Appends the staged gradients of some partitions, or of all if `partitions` is null.
-void append_staged(std::uint64_t id, TableShard& table, const PartitionSet* partitions,
-                   std::deque<Frame>& frames);
 /// Appends one partition's admission counts, if it has any.
 void append_sketch(std::uint64_t id, TableShard& table, std::uint32_t partition,
                    std::deque<Frame>& frames);

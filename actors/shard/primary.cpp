@@ -129,6 +129,11 @@ void Primary::stop() {
   mover_.stop();
 }
 
+bool Primary::wind_down() {
+  if (is_idle()) loader_.end();  // Frees the rows that it has built, off the loop.
+  return is_idle();
+}
+
 void Primary::add_tables_to(std::map<std::uint64_t, NodeMetrics::Table>& tables) {
   for (auto& [id, table] : state_.tables) {
     NodeMetrics::Table& entry = tables[id];

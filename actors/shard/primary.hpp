@@ -30,8 +30,9 @@ class Primary {
   bool has_come_to_rest();
   /// It changes nothing from now on. With replicas, its open requests get `wrong_term`.
   void stop();
-  /// Whether it can be destroyed without blocking, and with none of its messages still to come.
-  bool is_idle() const { return executor_.is_idle() && disposal_.is_idle(); }
+  /// Call after `stop`, until it returns true. It can then be destroyed without blocking, and with
+  /// none of its messages still to come.
+  bool wind_down();
 
   void add_tables_to(std::map<std::uint64_t, NodeMetrics::Table>& tables);
 
@@ -39,6 +40,7 @@ class Primary {
   bool is_from_scheduler(const Request& request) const {
     return request.from.peer == host_.scheduler;
   }
+  bool is_idle() const { return executor_.is_idle() && disposal_.is_idle(); }
   bool never_waits(const wire::Header& request) const;
   bool must_wait(const Request& request) const;
   void serve(const Request& request);
@@ -53,6 +55,7 @@ class Primary {
   void reset_lost_tables(const std::string& name_space);
   void begin_step(const ReturnAddress& from, const wire::Step& step);
   void continue_step();
+  bool forget_stepped_gradients();
   void commit_load(const ReturnAddress& from, const wire::CommitLoad& request);
 
   void serve_worker(const Request& request);
@@ -80,7 +83,7 @@ class Primary {
   EvictionScheduler evictions_{context_, state_};
   Saver saver_{context_, replies_, executor_, state_};
   Loader loader_{context_, replies_, executor_, state_};
-  ReplicatedLoad replicated_load_{context_, state_, loader_, recorder_};
+  ReplicatedLoad replicated_load_{context_, state_, loader_, recorder_, disposal_};
   Eraser eraser_{context_, state_, recorder_};
   Mover mover_{host_,      replies_, recorder_, state_,
                evictions_, eraser_,  disposal_, [this] { parked_.resume(); }};

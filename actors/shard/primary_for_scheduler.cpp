@@ -122,6 +122,7 @@ void Primary::continue_step() {
   // An alarm, unlike a message, lets the loop poll its links between slices. It is set first, so
   // that the step goes on even if this slice throws.
   next_slice_ = context_.at(context_.loop.now(), [this] { continue_step(); });
+  if (replicated_step_ && !forget_stepped_gradients()) return;
   const bool has_ended = step_->apply_slice(*context_.settings.chunk_bytes);
   if (replicated_step_) recorder_.note_step_slice();
   if (!has_ended) return;
@@ -138,6 +139,20 @@ void Primary::continue_step() {
   }
   parked_.resume();
   replies_.reply(step.from(), step.outcome(), step.reply());
+}
+
+// Does one slice of that, and returns whether none was left.
+bool Primary::forget_stepped_gradients() {
+  constexpr std::size_t slice_keys = 1024;
+  for (auto& [id, table] : state_.tables) {
+    std::vector<Key>& keys = table.stepped_keys;
+    if (keys.empty()) continue;
+    const std::size_t count = std::min(keys.size(), slice_keys);
+    table.staged.erase(std::span(keys).last(count));
+    keys.resize(keys.size() - count);
+    return false;
+  }
+  return true;
 }
 
 void Primary::commit_load(const ReturnAddress& from, const wire::CommitLoad& request) {

@@ -52,11 +52,12 @@ void Primary::serve_rows_of(const Request& request, TableShard& table, const Par
   const wire::Header& header = request.frame.header;
   const std::size_t keys = request.frame.parts[0].size() / sizeof(Key);
   const bool is_new_batch = header.has_batch() && !request.earlier_reply;
-  if (recorder_.is_on() && header.batch().step() != 0 &&
+  if (recorder_.is_on() &&
+      (header.batch().step() != 0 || header.batch().operation() == wire::Batch::ADD) &&
       keys * table.rows->layout().state.bytes() > max_part_bytes)
     fail(Code::limit_reached,
-         "the optimizer state of {} rows is too large to send to a backup at once; update fewer "
-         "rows in a call, or lower chunk-bytes",
+         "the optimizer state of {} rows is too large to send to a backup at once; change fewer "
+         "rows in a call",
          keys);
   Frame reply;
   evictions_.set_time(table);

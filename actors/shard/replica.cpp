@@ -32,8 +32,7 @@ void Replica::create(const wire::Chain& order) {
 
 void Replica::become_primary(const wire::Chain& order) {
   if (backup_) {
-    const Time leased_until = backup_->prepare_to_take_over();
-    if (!order.follows_handover()) chain_->hold_replies_until(leased_until);
+    if (!order.follows_handover()) chain_->hold_replies_until(backup_->leased_until());
     backup_.reset();
   }
   primary_ = std::make_unique<Primary>(host_, state_, &*chain_);
@@ -44,14 +43,18 @@ void Replica::retire_primary() {
   if (!primary_) return;
   primary_->stop();
   retired_.push_back(std::move(primary_));
-  for (auto& [id, table] : state_->tables) table.last_save = {};
+  // Both would be outdated by the time that this copy is primary again.
+  for (auto& [id, table] : state_->tables) {
+    table.last_save = {};
+    table.write_clock = {};
+  }
   free_retired();
 }
 
 // The alarm comes after the messages that a primary has sent itself.
 void Replica::free_retired() {
   next_sweep_ = host_.context.at(host_.context.loop.now() + std::chrono::milliseconds(100), [this] {
-    std::erase_if(retired_, [](const auto& primary) { return primary->is_idle(); });
+    std::erase_if(retired_, [](const auto& primary) { return primary->wind_down(); });
     if (!retired_.empty()) free_retired();
   });
 }

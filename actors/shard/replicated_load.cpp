@@ -16,7 +16,7 @@ void ReplicatedLoad::commit(const wire::PrepareLoad& plan, Loader::Then then) {
     for (auto& [id, table] : state_.tables) {
       if (!table.has_partial_load || merges_) continue;
       recorder_.stop_listening(id);
-      table.rows = nullptr;  // It has only some of the checkpoint's rows.
+      disposal_.free(std::move(table.rows), {});  // It has only some of the checkpoint's rows.
       recorder_.note_table(id);
     }
     finish();
@@ -40,7 +40,7 @@ void ReplicatedLoad::replace_rows() {
 
 void ReplicatedLoad::start_walk() {
   for (const std::uint64_t id : tables_) recorder_.note_table(id, merges_);
-  walk_.emplace(tables_);
+  walk_.emplace(tables_, false);
 }
 
 // An alarm, unlike a message, lets the loop poll its links between pieces.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "actors/shard/disposal.hpp"
 #include "actors/shard/loader.hpp"
 #include "actors/shard/table_walk.hpp"
 
@@ -9,8 +10,13 @@ namespace shardwire {
 /// been sent their rows. A primary that has taken over meanwhile prepares the load first.
 class ReplicatedLoad {
  public:
-  ReplicatedLoad(const Context& context, ShardState& state, Loader& loader, Recorder& recorder)
-      : context_(context), state_(state), loader_(loader), recorder_(recorder) {}
+  ReplicatedLoad(const Context& context, ShardState& state, Loader& loader, Recorder& recorder,
+                 Disposal& disposal)
+      : context_(context),
+        state_(state),
+        loader_(loader),
+        recorder_(recorder),
+        disposal_(disposal) {}
 
   /// `then` runs once no table is busy with the load. Its reply must be sent at once.
   void commit(const wire::PrepareLoad& plan, Loader::Then then);
@@ -29,6 +35,7 @@ class ReplicatedLoad {
   ShardState& state_;
   Loader& loader_;
   Recorder& recorder_;
+  Disposal& disposal_;
   std::deque<std::uint64_t> tables_;
   bool merges_ = false;
   Loader::Then then_;

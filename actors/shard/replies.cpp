@@ -22,7 +22,9 @@ void Replies::reply(const ReturnAddress& to, const Status& status) {
 
 // A refused write is recorded too. If it were executed again, it might land after a later one.
 void Replies::record(const Open& open, const Frame& reply) try {
-  if (!open.id || (open.is_pull && !recorder_.has_changes())) return recorder_.flush();
+  // A dead worker's outcome would displace those of its replacement.
+  if (!open.id || (open.is_pull && !recorder_.has_changes()) || endpoint_.is_gone(open.from))
+    return recorder_.flush();
   wire::Outcome outcome;
   *outcome.mutable_id() = *open.id;
   outcome.set_stream(open.from.stream);

@@ -82,6 +82,9 @@ struct TableShard {
   /// With replicas, these hold on every copy from the first record of a step or a load to its last.
   bool has_partial_step = false;
   bool has_partial_load = false;
+  /// The keys that have taken the partial step on an earlier primary. Their gradients are only
+  /// erased if this copy has to finish that step.
+  std::vector<Key> stepped_keys{};
 };
 
 /// A table without rows. Throws `Error`.

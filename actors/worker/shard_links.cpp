@@ -51,7 +51,7 @@ Result<PeerId> ShardLinks::connect(const wire::Roster::Shard& shard) {
   ShardLink& link = links_[{shard.server(), shard.index()}];
   if (link.peer != 0 && link.server_id == shard.server_id()) return link.peer;
   Result<PeerId> peer = connect_for_rows(endpoint_, shard.name(), shard.offer(), context_);
-  if (peer.ok()) link = {peer.value(), shard.server_id(), link.peer};
+  if (peer.ok()) link = {peer.value(), shard.server_id(), link.peer, Sharing::none, shard};
   return peer;
 }
 
@@ -60,9 +60,29 @@ void ShardLinks::forget_server(const wire::ServerDied& news) {
     if (shard.first != news.rank()) continue;
     endpoint_.expel(link.peer, from_wire(news.cause()));
     link.dead_peer = link.peer;
+    link.redial = {};
     link.sharing = Sharing::none;
   }
   publish_sharing();
+}
+
+void ShardLinks::on_lost(PeerId peer) {
+  if (!is_replicated_ || endpoint_.describe(peer).revision != 0) return;
+  for (auto& [shard, link] : links_) {
+    if (link.peer != peer || link.dead_peer == peer) continue;
+    link.redial = context_.at(context_.loop.now() + std::chrono::seconds(1),
+                              [this, &lost = link] { redial(lost); });
+  }
+}
+
+void ShardLinks::redial(ShardLink& link) {
+  const Result<PeerId> peer =
+      connect_for_rows(endpoint_, link.where.name(), link.where.offer(), context_);
+  if (!peer.ok()) return;
+  link.peer = peer.value();
+  for (const auto& [shard, host] : primary_hosts_) {
+    if (host == &link) primaries_.redirect(shard, link.peer);
+  }
 }
 
 void ShardLinks::on_new_route(const LinkChanged& change) {

@@ -43,6 +43,8 @@ class ShardLinks {
   Result<PeerId> connect(const wire::Roster::Shard& shard);
   /// Fails the open and later requests to a server that has died or left.
   void forget_server(const wire::ServerDied& news);
+  /// With replicas, goes on dialing a server that never answered. It may only have been frozen.
+  void on_lost(PeerId peer);
   void on_new_route(const LinkChanged& change);
 
   void set_rank(std::uint32_t rank) { primaries_.set_rank(rank); }
@@ -59,6 +61,8 @@ class ShardLinks {
     PeerId dead_peer =
         0;  // This shard's last dead predecessor. Requests to it fail with the reason.
     Sharing sharing = Sharing::none;
+    wire::Roster::Shard where{};
+    Alarm redial{};
   };
 
   struct Shard {
@@ -68,6 +72,7 @@ class ShardLinks {
 
   Sharing sharing_of(const Shard& shard) const;
   void publish_sharing();
+  void redial(ShardLink& link);
 
   const Context& context_;
   Endpoint& endpoint_;

@@ -170,7 +170,9 @@ void WorkerActor::move_state(const Request& request) {
 
 void WorkerActor::on(PeerLost& lost) {
   // The calls that need a lost shard fail by themselves.
-  if (Stop stop{lost.cause}; lost.peer == scheduler_) on(stop);
+  if (lost.peer != scheduler_) return links_.on_lost(lost.peer);
+  Stop stop{lost.cause};
+  on(stop);
 }
 
 void WorkerActor::on(LinkChanged& change) {

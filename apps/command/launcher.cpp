@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <system_error>
 
 #include "commands.hpp"
@@ -157,10 +158,54 @@ void remove_child(ProcessGroup& group, const std::string& name) {
   group.forget_exit(name);
 }
 
-std::string next_after_death(std::size_t deaths, int restarts, bool has_replicas) {
-  if (std::cmp_greater(deaths, restarts)) return "the job goes on without it";
-  return fmt::format("starting it again{} ({} of {})", has_replicas ? "" : ", without its rows",
-                     deaths, restarts);
+/// Replaces dead servers as often as it may. With replicas, the job also goes on without them.
+class ServerDeaths {
+ public:
+  ServerDeaths(ProcessGroup& group, Roll& roll, int restarts, std::function<void(int)> start)
+      : group_(group), roll_(roll), restarts_(restarts), start_(std::move(start)) {}
+
+  /// Returns whether it has got over a death, so that `cause` is outdated.
+  bool handle(const std::optional<Exit>& cause) {
+    if (cause && is_worker(cause->name)) return false;
+    const Attendance all = roll_.attendance();
+    const auto declared = std::ranges::find_if_not(all.died, is_worker);
+    // The scheduler does not know of a replacement that ends before it has joined.
+    const bool is_unknown = declared == all.died.end();
+    if (is_unknown && !(all.has_replicas && cause && contains(roll_.survived, cause->name)))
+      return false;
+    const bool may_restart = deaths_ < restarts_;
+    if (!may_restart && !all.has_replicas) return false;
+
+    const std::string name = is_unknown ? cause->name : *declared;
+    remove_child(group_, name);
+    if (!is_unknown) roll_.survived.push_back(name);
+    const std::string next = may_restart ? fmt::format("starting it again{} ({} of {})",
+                                                       all.has_replicas ? "" : ", without its rows",
+                                                       ++deaths_, restarts_)
+                                         : "the job goes on without it";
+    fmt::print(stderr, "shardwire: {} {}; {}\n", name,
+               cause && cause->name == name ? cause->description : "has stopped", next);
+    if (may_restart) start_(std::stoi(name.substr(name.find(' '))));
+    return true;
+  }
+
+ private:
+  ProcessGroup& group_;
+  Roll& roll_;
+  int restarts_;
+  std::function<void(int)> start_;
+  int deaths_ = 0;
+};
+
+/// With replicas, the workers may fail or finish before the scheduler notices a server's death.
+/// That death is then not the cause.
+std::optional<Exit> without_harmless_death(const ProcessGroup& group, const Roll& roll, int workers,
+                                           std::optional<Exit> cause) {
+  if (!cause || is_worker(cause->name) || !roll.attendance().has_replicas) return cause;
+  const auto failed = std::ranges::find_if(
+      group.exits(), [](const Exit& exit) { return is_worker(exit.name) && exit.code != 0; });
+  if (failed != group.exits().end()) return *failed;
+  return first_failure(group, roll, workers) ? cause : std::nullopt;
 }
 
 void stop_all(ProcessGroup& group, int signal) {
@@ -212,7 +257,7 @@ int launch(int servers, int workers, int restarts, const std::vector<std::string
   for (const auto& names : {rank_variables, size_variables}) std::ranges::for_each(names, unsetenv);
 
   Roll roll{scheduler};
-  const bool has_replicas = roll.attendance().has_replicas;
+  ServerDeaths deaths(group, roll, restarts, [&](int rank) { spawn("server", rank, server); });
   while (true) {
     group.pump();
     if (const auto signal = group.interruption()) {
@@ -220,22 +265,9 @@ int launch(int servers, int workers, int restarts, const std::vector<std::string
       stop_all(group, *signal);
       return 128 + *signal;
     }
-    const std::optional<Exit> cause = find_cause(group, roll, workers);
-    const std::vector<std::string> died = roll.attendance().died;
-    const auto dead = std::ranges::find_if_not(died, is_worker);
-    const bool is_servers_fault = !cause || !is_worker(cause->name);
-    const bool may_restart = std::cmp_less(roll.survived.size(), restarts);
-    if (dead != died.end() && is_servers_fault && (may_restart || has_replicas)) {
-      remove_child(group, *dead);
-      roll.survived.push_back(*dead);
-      fmt::print(stderr, "shardwire: {} {}; {}\n", *dead,
-                 cause && cause->name == *dead ? cause->description : "has stopped",
-                 next_after_death(roll.survived.size(), restarts, has_replicas));
-      if (may_restart) spawn("server", std::stoi(dead->substr(dead->find(' '))), server);
-      continue;
-    }
-    // With replicas, the workers may have finished before the scheduler noticed a server's death.
-    if (cause && !(has_replicas && is_servers_fault && !first_failure(group, roll, workers))) {
+    const std::optional<Exit> found = find_cause(group, roll, workers);
+    if (deaths.handle(found)) continue;
+    if (const std::optional<Exit> cause = without_harmless_death(group, roll, workers, found)) {
       group.set_final_message(fmt::format("shardwire: {} {}", cause->name, cause->description));
       stop_all(group, SIGTERM);
       return cause->code;

@@ -175,7 +175,7 @@ void ShardRestore::restore_sketch(RowTable& table, const SavedAs& source) {
 }
 
 // Erasing a key would remove the table's own row. So rows that a later layer erases are skipped.
-void ShardRestore::merge(RowTable& table, const SavedAs& source) {
+void ShardRestore::merge(RowTable& table, const SavedAs& source, bool may_evict) {
   std::unordered_map<Key, std::size_t> last_erased_at;
   each_block(table.definition(), source, [&](const Arrays& block) {
     for (const Key key : block.records.erased) last_erased_at[key] = block.depth;
@@ -185,7 +185,7 @@ void ShardRestore::merge(RowTable& table, const SavedAs& source) {
       const auto erased = last_erased_at.find(key);
       return erased == last_erased_at.end() || erased->second <= block.depth;
     });
-    evict_if_far_over_limit(table);
+    if (may_evict) evict_if_far_over_limit(table);
   });
   restore_sketch(table, source);
 }

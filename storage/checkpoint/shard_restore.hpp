@@ -31,7 +31,8 @@ class ShardRestore {
   /// Fills an empty table with this shard's rows from the saved table `source`.
   void fill(RowTable& table, const SavedAs& source);
   /// As `fill`, but the table's rows under keys that `source` lacks stay as they are.
-  void merge(RowTable& table, const SavedAs& source);
+  /// Without `may_evict`, it removes none of the table's rows.
+  void merge(RowTable& table, const SavedAs& source, bool may_evict = true);
 
   /// Opens the state file on shard 0, and the layers that this shard must verify in full. Unless
   /// the load is partial, each layer is assigned to one shard.

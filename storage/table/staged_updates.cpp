@@ -63,21 +63,30 @@ std::size_t StagedUpdates::held_bytes() const {
 void StagedUpdates::copy_if(
     const KeyFilter& is_wanted,
     const std::function<void(std::uint32_t, std::span<const Key>, std::span<const float>)>& visit) {
-  for (auto& [rank, table] : by_rank_) {
-    const std::size_t dim = table.definition().dim;
-    for (ScanPosition position = 0; position < table.partitioner().end();) {
-      const RowBatch batch = table.scan(position);
-      std::vector<Key> keys;
-      std::vector<float> sums;
-      for (std::size_t i = 0; i < batch.keys.size(); ++i) {
-        if (!is_wanted(batch.keys.data()[i])) continue;
-        keys.push_back(batch.keys.data()[i]);
-        const auto row = batch.rows.span().subspan(i * dim, dim);
-        sums.insert(sums.end(), row.begin(), row.end());
-      }
-      if (!keys.empty()) visit(rank, keys, sums);
+  Cursor cursor;
+  for (RowBatch batch = scan(cursor); !batch.keys.empty(); batch = scan(cursor)) {
+    const std::size_t dim = batch.rows.size() / batch.keys.size();
+    std::vector<Key> keys;
+    std::vector<float> sums;
+    for (std::size_t i = 0; i < batch.keys.size(); ++i) {
+      if (!is_wanted(batch.keys.data()[i])) continue;
+      keys.push_back(batch.keys.data()[i]);
+      const auto row = batch.rows.span().subspan(i * dim, dim);
+      sums.insert(sums.end(), row.begin(), row.end());
+    }
+    if (!keys.empty()) visit(cursor.rank, keys, sums);
+  }
+}
+
+RowBatch StagedUpdates::scan(Cursor& cursor) {
+  for (auto it = by_rank_.lower_bound(cursor.rank); it != by_rank_.end(); ++it) {
+    auto& [rank, table] = *it;
+    if (rank != cursor.rank) cursor = {rank};
+    while (cursor.position < table.partitioner().end()) {
+      if (RowBatch batch = table.scan(cursor.position); !batch.keys.empty()) return batch;
     }
   }
+  return {};
 }
 
 void StagedUpdates::erase_if(const KeyFilter& is_unwanted, std::optional<std::uint32_t> rank) {

@@ -26,13 +26,19 @@ class StagedUpdates {
   StagedUpdates take(std::uint32_t rank);
   std::size_t held_bytes() const;
 
-  // These are for moving and copying rows, and must not be called during a step. They throw
-  // std::bad_alloc or `Error`.
+  // These are for moving and copying rows, and must not be called once a step has had a slice. They
+  // throw std::bad_alloc or `Error`.
 
   /// Reads the sums of a rank that has staged something.
   void get(std::uint32_t rank, std::span<const Key> keys, std::span<float> sums);
   void put(std::uint32_t rank, std::size_t dim, std::span<const Key> keys,
            std::span<const float> sums);
+  struct Cursor {
+    std::uint32_t rank = 0;
+    ScanPosition position = 0;
+  };
+  /// The next batch of gradients, which are those of `cursor.rank` as it is then. Empty at the end.
+  RowBatch scan(Cursor& cursor);
   /// Forgets all ranks' gradients for these keys.
   void erase(std::span<const Key> keys);
 

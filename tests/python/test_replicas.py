@@ -140,6 +140,25 @@ def test_a_servers_death_does_not_end_a_run(tmp_path, pace, restarts):
     assert output.count("starting it again (1 of 1)") == restarts
 
 
+def test_a_replacement_that_cannot_start_does_not_end_a_run(tmp_path):
+    server, pid = tmp_path / "server", f"{tmp_path}/pid$SHARDWIRE_RANK"
+    server.write_text(
+        f"#!/bin/sh\necho >> {tmp_path}/starts\n[ -e {pid} ] && exit 3\n"
+        f"echo $$ > {pid}\nexec shardwire server\n"
+    )
+    server.chmod(0o755)
+    program = python("""
+        import os, pathlib, signal, sys, time
+        with sw.join() as worker:
+            os.kill(int(pathlib.Path(sys.argv[1], "pid0").read_text()), signal.SIGKILL)
+            while len(pathlib.Path(sys.argv[1], "starts").read_text()) < 4:
+                time.sleep(0.01)
+            print("rows", worker.table("t", 1).count())
+    """)
+    flags = ["--servers", 2, "--replicas", 2, "--restarts", 2, "--server-program", server]
+    assert "rows 0" in output_of(["shardwire", "run", *flags, "--", *program, tmp_path])
+
+
 def test_ranks_that_host_the_servers_are_warned(tmp_path):
     script = tmp_path / "train.py"
     script.write_text("import shardwire as sw\nsw.join().close()\n")

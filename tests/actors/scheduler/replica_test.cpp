@@ -16,11 +16,10 @@ bool is_answer(const wire::Header& header) { return header.is_reply(); }
 
 /// A table in which each key's row holds that key. Server s is the home of the keys s modulo 3.
 struct Replicas : testing::Test {
-  explicit Replicas(int replicas = 2, const Extensions& extensions = {}, int servers = 3)
-      : job({.servers = servers,
-             .settings =
-                 {.partitions = 12, .timeout = 30s, .chunk_bytes = 64, .replicas = replicas},
-             .extensions = extensions}) {
+  explicit Replicas(int replicas = 2)
+      : job({.servers = 3,
+             .settings = {
+                 .partitions = 12, .timeout = 30s, .chunk_bytes = 64, .replicas = replicas}}) {
     table.put(keys, expected).wait().value();
   }
 
@@ -40,6 +39,16 @@ struct Replicas : testing::Test {
     add_one().wait().value();
     expect_every_row();
     job.run_for(2s);
+  }
+
+  Table synchronous_table() const {
+    return worker
+        .table({.name = "stepped",
+                .dim = 1,
+                .optimizer = Sgd{.lr = 1},
+                .routing = ByModulo{},
+                .consistency = Consistency::synchronous})
+        .value();
   }
 
   TestJob job;
@@ -168,13 +177,7 @@ TEST_F(Replicas, AnAcceptedLossHasBackupsToo) {
 }
 
 TEST_F(Replicas, AStepThatIsCutShortIsAppliedOnce) {
-  const Table stepped = worker
-                            .table({.name = "stepped",
-                                    .dim = 1,
-                                    .optimizer = Sgd{.lr = 1},
-                                    .routing = ByModulo{},
-                                    .consistency = Consistency::synchronous})
-                            .value();
+  const Table stepped = synchronous_table();
   stepped.update(keys, ones).wait().value();
   const Rpc step = worker.step();
   const auto is_of_step = [](const wire::Header& header) { return header.record().is_of_step(); };
@@ -218,6 +221,47 @@ TEST_F(Replicas, RowsThatWereOnlyPulledStayRecent) {
   EXPECT_EQ(pull(cache, {0}), Floats{1});
 }
 
+TEST_F(Replicas, APrimaryForTheSecondTimeCountsNoIdleStepTwice) {
+  const Table idle =
+      worker.table({.name = "idle", .dim = 1, .routing = ByModulo{}, .evict = Idle{.steps = 20}})
+          .value();
+  const auto write = [&](Key key) { idle.add(Keys{key}, Floats{1}).wait().value(); };
+  for (int round = 0; round < 2; ++round) {
+    for (int step = 0; step < 50; ++step) write(0);
+    write(3);
+    job.restart("server 0").value();
+    write(0);
+    job.run_for(2s);
+    EXPECT_EQ(idle.count().value(), 2);
+  }
+}
+
+TEST_F(Replicas, ANewCopyGetsTheStagedGradients) {
+  const Table stepped = synchronous_table();
+  stepped.update(keys, ones).wait().value();
+  expect_to_survive("server 0");
+  expect_to_survive("server 1");
+  worker.step().wait().value();
+  EXPECT_EQ(pull(stepped, keys), Floats(keys.size(), -1));
+}
+
+TEST_F(Replicas, ADrainThatLacksAServerSaysSo) {
+  const Rpc drain = job.drain("server 0");
+  job.expect("scheduler", "server 0", &wire::Header::has_send_rows);
+  job.kill("server 1");
+  EXPECT_TRUE(fails(drain.wait(), Code::timed_out, "too few for 2 replicas"));
+  job.kill("server 2");
+  expect_every_row();
+}
+
+TEST_F(Replicas, NoRowsMoveToAServerThatCannotHaveBackups) {
+  const std::string added = job.add_server();
+  for (const char* server : {"server 0", "server 1", "server 2"}) job.partition(added, server);
+  const Harness::Duration end = job.now() + 8s;
+  while (const auto message = job.step(end - job.now()))
+    ASSERT_FALSE(message->header().has_seal_move());
+}
+
 TEST_F(Replicas, ATargetThatDiesJustBeforeOrAfterItTakesOverCostsNothing) {
   for (const auto request : {&wire::Header::has_expect_rows, &wire::Header::has_end_move}) {
     const std::string target = job.add_server();
@@ -250,6 +294,38 @@ TEST_F(ThreeReplicas, TheNewPrimaryMayDieDuringTheFailover) {
   job.kill("server 1");
   write.wait().value();
   expect_every_row();
+}
+
+TEST(ReplicatedJob, ACustomOptimizerRunsOnceForEachUpdate) {
+  float calls = 0;
+  Extensions extensions;
+  extensions.add_optimizer("counting",
+                           [&](const RowUpdate& update) { update.row[0] = ++calls; });
+  TestJob job({.servers = 2, .settings = {.replicas = 2}, .extensions = extensions});
+  const Table table = job.worker(0)
+                          .table({.name = "t",
+                                  .dim = 1,
+                                  .optimizer = CustomOptimizer{"counting"},
+                                  .routing = ByModulo{}})
+                          .value();
+  for (const char* server : {"server 0", "server 1", "server 0"}) {
+    table.update(Keys{0}, Floats{0}).wait().value();
+    job.restart(server).value();
+    job.run_for(2s);
+  }
+  EXPECT_EQ(pull(table, {0}), Floats{3});
+}
+
+TEST(ReplicatedJob, AWorkerThatJoinsWhileAServerIsCutOffReachesItLater) {
+  TestJob job({.servers = 2, .workers = 2, .settings = {.dead_after = 60s, .replicas = 2}});
+  job.freeze("server 0");
+  job.run_for(1s);
+  job.restart("worker 1").value();
+  job.run_for(15s);
+  job.thaw("server 0");
+  job.run_for(1s);
+  const Table table = job.worker(1).table({.name = "t", .dim = 1}).value();
+  EXPECT_TRUE(succeeds(table.put(first_keys(20), Floats(20), {2s}).wait()));
 }
 
 TEST(ReplicatedJob, NeedsAsManyServersAsReplicas) {
