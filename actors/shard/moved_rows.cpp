@@ -84,10 +84,13 @@ void take_steps(TableShard& table, const wire::Header& request) {
   }
 }
 
-Frame frame_of(std::uint64_t id, RowTable& rows, std::span<const Key> keys,
-               std::span<const Key> refused, const SegmentPool* pool, bool with_rows) {
-  std::vector<RowId> ids(keys.size());
-  rows.find(keys, ids);
+Frame frame_of(std::uint64_t id, RowTable& rows, const ChangedRows& changed, const SegmentPool* pool, bool with_rows) {
+  const auto& [keys, known_ids, refused] = changed;
+  std::vector<RowId> ids(known_ids.begin(), known_ids.end());
+  if (ids.empty()) {
+    ids.resize(keys.size());
+    rows.find(keys, ids);
+  }
   const std::size_t count = keys.size() - std::ranges::count(ids, 0U);
   const std::size_t usage_words = rows.evictor() != nullptr ? count : 0;
   const std::size_t stored = with_rows ? count : 0;
@@ -118,13 +121,12 @@ Frame frame_of(std::uint64_t id, RowTable& rows, std::span<const Key> keys,
 
 }  // namespace
 
-Frame records_of(std::uint64_t id, TableShard& table, std::span<const Key> keys,
-                 std::span<const Key> refused, const SegmentPool* pool) {
-  return frame_of(id, *table.rows, keys, refused, pool, true);
+Frame records_of(std::uint64_t id, TableShard& table, const ChangedRows& changed, const SegmentPool* pool) {
+  return frame_of(id, *table.rows, changed, pool, true);
 }
 
 Frame usage_of(std::uint64_t id, TableShard& table, std::span<const Key> keys) {
-  return frame_of(id, *table.rows, keys, {}, nullptr, false);
+  return frame_of(id, *table.rows, {keys}, nullptr, false);
 }
 
 Frame staged_of(std::uint64_t id, TableShard& table, std::uint32_t rank, std::span<const Key> keys,

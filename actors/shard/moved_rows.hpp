@@ -9,10 +9,16 @@
 
 namespace shardwire {
 
-/// The present state of `keys`. A key that has no row is listed as erased. `refused` are keys that
-/// the sketch has counted. Large parts come from `pool`, if one is given and has room.
-Frame records_of(std::uint64_t id, TableShard& table, std::span<const Key> keys,
-                 std::span<const Key> refused = {}, const SegmentPool* pool = nullptr);
+struct ChangedRows {
+  std::span<const Key> keys;
+  std::span<const RowId> ids{};    ///< Their rows, if those are known.
+  std::span<const Key> refused{};  ///< Other keys, which the admission sketch has counted.
+};
+
+/// The present state of the keys. One that has no row is listed as erased. Large parts come from
+/// `pool`, if one is given and has room.
+Frame records_of(std::uint64_t id, TableShard& table, const ChangedRows& changed,
+                 const SegmentPool* pool = nullptr);
 /// Only the usage words of those keys that have rows.
 Frame usage_of(std::uint64_t id, TableShard& table, std::span<const Key> keys);
 /// A rank's staged gradients for `keys`.

@@ -37,10 +37,12 @@ void Recorder::Listener::mark_changed() {
   if (std::ranges::count(recorder_.changed_, id) == 0) recorder_.changed_.push_back(id);
 }
 
-void Recorder::Listener::on_erased(std::span<const Key> keys) noexcept {
+void Recorder::Listener::on_written(std::span<const Key> keys, std::span<const RowId> rows) noexcept {
   recorder_.guard([&] {
     mark_changed();
-    if (recorder_.is_recording()) changed.insert(changed.end(), keys.begin(), keys.end());
+    if (!recorder_.is_recording()) return;
+    changed.insert(changed.end(), keys.begin(), keys.end());
+    ids.insert(ids.end(), rows.begin(), rows.end());
   });
 }
 
@@ -189,21 +191,20 @@ void Recorder::collect(Listener& listener, TableShard& table, bool is_of_step) {
       max_part_bytes / std::max({layout.row.bytes(), layout.state.bytes(), 4 * sizeof(Key)});
   for (bool is_last = !is_recording() || !table.rows; !is_last;) {
     is_last = keys.size() <= most_keys;
-    const auto some = keys.first(std::min(keys.size(), most_keys));
-    keys = keys.subspan(some.size());
+    ChangedRows some{keys.first(std::min(keys.size(), most_keys))};
+    keys = keys.subspan(some.keys.size());
+    if (some.keys.size() == listener.changed.size() && some.keys.size() == listener.ids.size())
+      some.ids = listener.ids;
+    if (is_last) some.refused = listener.refused;
     wire::Header& header =
-        pending_
-            .emplace_back(
-                records_of(listener.id, table, some,
-                           std::span(listener.refused).first(is_last ? listener.refused.size() : 0),
-                           chain_->pool()))
-            .header;
+        pending_.emplace_back(records_of(listener.id, table, some, chain_->pool())).header;
     header.mutable_record()->set_is_of_step(is_of_step);
     if (!listener.stepped_rank) continue;
     header.mutable_moved_rows()->set_first_rank(*listener.stepped_rank);
     header.mutable_moved_rows()->add_steps(table.steps.at(*listener.stepped_rank));
   }
   listener.changed.clear();
+  listener.ids.clear();
   listener.refused.clear();
   listener.stepped_rank.reset();
 }

@@ -53,16 +53,15 @@ class Recorder {
    public:
     Listener(Recorder& recorder, std::uint64_t table) : id(table), recorder_(recorder) {}
 
-    void on_written(std::span<const Key> keys, std::span<const RowId> /*rows*/) noexcept override {
-      on_erased(keys);
-    }
-    void on_erased(std::span<const Key> keys) noexcept override;
+    void on_written(std::span<const Key> keys, std::span<const RowId> rows) noexcept override;
+    void on_erased(std::span<const Key> keys) noexcept override { on_written(keys, {}); }
     void on_used(std::span<const Key> keys, std::span<const RowId> rows) noexcept override;
     void on_refused(std::span<const Key> keys, std::span<const RowId> rows) noexcept override;
     void mark_changed();
 
     std::uint64_t id;
     std::vector<Key> changed;
+    std::vector<RowId> ids;  // Those of `changed`, or fewer if any of them was erased.
     std::vector<Key> refused;
     std::vector<Key> used;
     std::optional<std::uint32_t> stepped_rank;

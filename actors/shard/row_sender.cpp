@@ -137,7 +137,7 @@ std::optional<Frame> RowSender::next_frame() {
     const std::vector<Key> keys = next_source_->next_keys(*context_.settings.chunk_bytes);
     if (keys.empty()) continue;
     evictions_.set_time(next_source_->table);
-    return records_of(next_source_->id, next_source_->table, keys);
+    return records_of(next_source_->id, next_source_->table, {keys});
   }
   if (extras_.empty()) return std::nullopt;
   Frame frame = std::move(extras_.front());

@@ -13,7 +13,7 @@ std::deque<Frame> TableWalk::next(ShardState& state, std::size_t bytes, const Se
     if (!table.rows) continue;
 
     if (const std::vector<Key> keys = table.rows->next_keys(position_.rows, bytes); !keys.empty())
-      frames.push_back(records_of(id, table, keys, {}, pool));
+      frames.push_back(records_of(id, table, {keys}, pool));
     while (frames.empty() && position_.sketch_partition < state.partitions)
       append_sketch(id, table, position_.sketch_partition++, frames);
     if (!frames.empty() || (with_staged_ && table.is_busy())) break;
