@@ -25,7 +25,8 @@ Result<std::uint32_t> pick_rank(std::string_view role, const auto& join, std::si
 
 }  // namespace
 
-void Admission::join(const Request& request, bool may_postpone) {
+void Admission::join(const Request& request, int postponements_left) {
+  const bool may_postpone = postponements_left > 0;
   const PeerId peer = request.from.peer;
   const wire::Header& header = request.frame.header;
   if (waiting_.contains(peer) || postponed_.contains(peer) ||
@@ -41,10 +42,11 @@ void Admission::join(const Request& request, bool may_postpone) {
   if (status.ok()) return;
   if (!may_postpone || !state_.endpoint.awaits_reconnect())
     return state_.endpoint.reply(request.from, status);
-  postponed_[peer] = state_.context.at(state_.context.loop.now() + reconnect_time, [this, request] {
-    postponed_.erase(request.from.peer);
-    join(request, false);
-  });
+  postponed_[peer] = state_.context.at(state_.context.loop.now() + postponement,
+                                       [this, request, postponements_left] {
+                                         postponed_.erase(request.from.peer);
+                                         join(request, postponements_left - 1);
+                                       });
 }
 
 void Admission::forget(PeerId peer) {

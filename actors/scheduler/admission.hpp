@@ -17,7 +17,7 @@ class Admission {
             NodeStatus& status)
       : state_(state), catalog_(catalog), registry_(registry), status_(status) {}
 
-  void join(const Request& request) { join(request, true); }
+  void join(const Request& request) { join(request, max_postponements); }
   /// Forgets a node that was lost before it was admitted.
   void forget(PeerId peer);
   /// Tells the shards to refuse a dead worker's writes.
@@ -36,7 +36,11 @@ class Admission {
     std::unique_ptr<HeldRequest> request;
   };
 
-  void join(const Request& request, bool may_postpone);
+  // Together they far outlast `reconnect_time`, whose timers run late on a busy host.
+  static constexpr int max_postponements = 100;
+  static constexpr Duration postponement = reconnect_time / 25;
+
+  void join(const Request& request, int postponements_left);
   Status join_shard(const ReturnAddress& from, wire::JoinShard join, bool may_postpone);
   Result<std::uint32_t> rank_for_shard(const wire::JoinShard& join, bool may_postpone) const;
   Result<std::uint32_t> rank_for_server(const wire::JoinShard& join, const std::set<int>& taken,

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import shardwire as sw
-from local_cluster import free_address
+from programs import free_address
 
 # Under Python 3.11, the torchrun of PyTorch 1.13 fails on its own defaults for these.
 os.environ.update(PET_REDIRECTS="1", PET_TEE="1")

@@ -1,13 +1,17 @@
 """Running other programs from a test."""
 
 import os
+import socket
 import subprocess
 import sys
 import textwrap
 
-from local_cluster import free_address
-
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def torchrun(script):

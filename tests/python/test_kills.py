@@ -10,8 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from local_cluster import free_address
-from programs import output_of
+from programs import free_address, output_of
 
 KILLS = int(os.environ.get("KILLS", "6"))
 MEGABYTES = os.environ.get("KILLS_MEGABYTES", "8")

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from local_cluster import free_address
-from programs import output_of, python
+from programs import free_address, output_of, python
 
 # Uses every rank's server, and the links between workers.
 SUMS = """

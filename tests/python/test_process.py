@@ -7,8 +7,7 @@ import subprocess
 import pytest
 
 import shardwire as sw
-from local_cluster import free_address
-from programs import output_of, python
+from programs import free_address, output_of, python
 
 # Each would block for far longer than the test may take.
 INTERRUPTED = """

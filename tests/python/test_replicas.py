@@ -14,8 +14,8 @@ import torch
 
 import shardwire as sw
 import shardwire.torch
-from local_cluster import LocalCluster, free_address
-from programs import MPIRUN, output_of, python, torchrun
+from local_cluster import LocalCluster
+from programs import MPIRUN, free_address, output_of, python, torchrun
 
 BENCH = Path(__file__).parents[2] / "apps/bench"
 

@@ -236,6 +236,16 @@ TEST_F(Replicas, APrimaryForTheSecondTimeCountsNoIdleStepTwice) {
   }
 }
 
+TEST_F(Replicas, AReplacementWaitsUntilALateSchedulerHasGivenUpItsPredecessor) {
+  job.restart("server 0").value();
+  job.run_for(100ms);
+  job.freeze("scheduler");
+  job.run_for(700ms);
+  job.thaw("scheduler");
+  job.run_for(2s);
+  EXPECT_FALSE(job.outcome("server 0").has_value());
+}
+
 TEST_F(Replicas, ANewCopyGetsTheStagedGradients) {
   const Table stepped = synchronous_table();
   stepped.update(keys, ones).wait().value();
@@ -299,8 +309,7 @@ TEST_F(ThreeReplicas, TheNewPrimaryMayDieDuringTheFailover) {
 TEST(ReplicatedJob, ACustomOptimizerRunsOnceForEachUpdate) {
   float calls = 0;
   Extensions extensions;
-  extensions.add_optimizer("counting",
-                           [&](const RowUpdate& update) { update.row[0] = ++calls; });
+  extensions.add_optimizer("counting", [&](const RowUpdate& update) { update.row[0] = ++calls; });
   TestJob job({.servers = 2, .settings = {.replicas = 2}, .extensions = extensions});
   const Table table = job.worker(0)
                           .table({.name = "t",
