@@ -69,7 +69,9 @@ void Primary::serve_resent(const Request& request) {
   const bool gives_rows = header.has_batch() && returns_rows(header.batch().operation());
   Frame earlier;
   if (const wire::Outcome* outcome = state_.outcomes.find(id)) {
-    earlier = {outcome->reply(), {Bytes(), copy_of(std::as_bytes(std::span(outcome->found())))}};
+    if (!earlier.header.ParseFromString(outcome->reply()))
+      fail(Code::protocol_error, "a write's recorded outcome is malformed");
+    earlier.parts[1] = copy_of(std::as_bytes(std::span(outcome->found())));
     if (!gives_rows || earlier.header.has_failure())
       return replies_.reply(request.from, std::move(earlier));
   } else if (!gives_rows || !state_.outcomes.is_overtaken(id, header.stream()) ||

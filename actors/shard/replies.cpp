@@ -28,8 +28,7 @@ void Replies::record(const Open& open, const Frame& reply) try {
   wire::Outcome outcome;
   *outcome.mutable_id() = *open.id;
   outcome.set_stream(open.from.stream);
-  if (reply.header.has_failure() || reply.header.body_case() != wire::Header::BODY_NOT_SET)
-    *outcome.mutable_reply() = reply.header;
+  reply.header.SerializeToString(outcome.mutable_reply());
   const auto found = reply.parts[1].span_of<const char>();
   if (!found.empty()) outcome.set_found(found.data(), found.size());
   recorder_.flush(&outcome);
