@@ -84,7 +84,8 @@ void take_steps(TableShard& table, const wire::Header& request) {
   }
 }
 
-Frame frame_of(std::uint64_t id, RowTable& rows, const ChangedRows& changed, const SegmentPool* pool, bool with_rows) {
+Frame frame_of(std::uint64_t id, RowTable& rows, const ChangedRows& changed,
+               const SegmentPool* pool, bool with_rows) {
   const auto& [keys, known_ids, refused] = changed;
   std::vector<RowId> ids(known_ids.begin(), known_ids.end());
   if (ids.empty()) {
@@ -121,7 +122,8 @@ Frame frame_of(std::uint64_t id, RowTable& rows, const ChangedRows& changed, con
 
 }  // namespace
 
-Frame records_of(std::uint64_t id, TableShard& table, const ChangedRows& changed, const SegmentPool* pool) {
+Frame records_of(std::uint64_t id, TableShard& table, const ChangedRows& changed,
+                 const SegmentPool* pool) {
   return frame_of(id, *table.rows, changed, pool, true);
 }
 

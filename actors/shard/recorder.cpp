@@ -37,7 +37,8 @@ void Recorder::Listener::mark_changed() {
   if (std::ranges::count(recorder_.changed_, id) == 0) recorder_.changed_.push_back(id);
 }
 
-void Recorder::Listener::on_written(std::span<const Key> keys, std::span<const RowId> rows) noexcept {
+void Recorder::Listener::on_written(std::span<const Key> keys,
+                                    std::span<const RowId> rows) noexcept {
   recorder_.guard([&] {
     mark_changed();
     if (!recorder_.is_recording()) return;

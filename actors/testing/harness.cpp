@@ -310,12 +310,13 @@ void Harness::kill(const std::string& node) {
 void Harness::crash_after(const std::string& server, Duration time) {
   const SimulatedNode& entry = state_->node_called(server);
   if (entry.role != Role::server) misuse("{} is not a server", server);
-  state_->simulation.at(state_->simulation.now() + time, [&state = *state_, process = entry.process] {
-    if (process->dead) return;
-    state.note("crash", process->name);
-    process->dead = process->frozen = true;
-    state.simulation.network().reset(process->name, "");
-  });
+  state_->simulation.at(state_->simulation.now() + time,
+                        [&state = *state_, process = entry.process] {
+                          if (process->dead) return;
+                          state.note("crash", process->name);
+                          process->dead = process->frozen = true;
+                          state.simulation.network().reset(process->name, "");
+                        });
 }
 
 Status Harness::restart(const std::string& node) {

@@ -45,7 +45,8 @@ void Operator::finish(bool had_deaths) {
 }
 
 Resizes::Resizes(std::uint64_t seed, int replicas, bool is_disturbed)
-    : seed_(seed), replicas_(replicas),
+    : seed_(seed),
+      replicas_(replicas),
       is_disturbed_(is_disturbed),
       script_(seed),
       faults_(~seed),
@@ -57,7 +58,7 @@ Resizes::Resizes(std::uint64_t seed, int replicas, bool is_disturbed)
                          .timeout = 30s,
                          .chunk_bytes =
                              (is_disturbed ? 1 + (seed / 2 % 4) : 100) * width * sizeof(float),
-.replicas = replicas}}),
+                         .replicas = replicas}}),
       operator_(job_, std::max(replicas, 2)) {
   for (int rank = 0; rank < workers; ++rank) {
     const sw::Worker& worker = job_.worker(rank);
@@ -98,9 +99,11 @@ void Resizes::run() {
   twin.play(rounds);
   const auto [ours, theirs] = std::ranges::mismatch(outputs_, twin.outputs_);
   if (ours != outputs_.end())
-    throw std::runtime_error(fmt::format("broken: moves and failovers change no result, but number {} differs",
-                                         ours - outputs_.begin()));
-  guarantee(replicas_ > 1 || job_.worker(0).dead_nodes().value().empty(), "a drained server does not count as dead");
+    throw std::runtime_error(
+        fmt::format("broken: moves and failovers change no result, but number {} differs",
+                    ours - outputs_.begin()));
+  guarantee(replicas_ > 1 || job_.worker(0).dead_nodes().value().empty(),
+            "a drained server does not count as dead");
 }
 
 Resizes::Keys Resizes::pick_keys() {

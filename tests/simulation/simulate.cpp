@@ -40,7 +40,8 @@ struct OpenCall {
 class Run {
  public:
   Run(std::uint64_t seed, int replicas)
-      : random_(seed), replicas_(replicas),
+      : random_(seed),
+        replicas_(replicas),
         // Most runs with replicas are short, so that many seeds are affordable.
         steps_(replicas > 1 && seed % 16 != 0 ? 14 : 60),
         // In a mild run nothing dies or times out, so every call must succeed.
@@ -55,7 +56,8 @@ class Run {
               .settings = {.shards = shards_,
                            .partitions = 8,
                            .timeout = 30s,
-                           .chunk_bytes = (1 + pick(4)) * dim * sizeof(float), .replicas = replicas}}),
+                           .chunk_bytes = (1 + pick(4)) * dim * sizeof(float),
+                           .replicas = replicas}}),
         operator_(job_, servers_) {
     for (int rank = 0; rank < workers_; ++rank) {
       tables_.push_back(open(rank).value());
@@ -91,9 +93,10 @@ class Run {
     }
     check_rows(history_);
     for (int rank = 0; rank < workers_ && !had_fatal_fault_; ++rank) {
-      guarantee(replicas_ > 1 || job_.worker(rank).dead_nodes().value().empty(), "a short fault kills nobody");
+      guarantee(replicas_ > 1 || job_.worker(rank).dead_nodes().value().empty(),
+                "a short fault kills nobody");
       own_rows_[rank].check();
-       if (mild_ && !resizes_ && replicas_ == 1) bounded_rows_[rank].check_across_a_load(random_);
+      if (mild_ && !resizes_ && replicas_ == 1) bounded_rows_[rank].check_across_a_load(random_);
     }
     if (!replaced_) check_barriers(history_, workers_);
   }
