@@ -171,7 +171,7 @@ Status BatchCall::absorb(std::size_t part, Frame& reply) {
   const BatchLayout batch = layout();
   if (claimed_output_) has_new_pages_ |= claimed_output_->leave_unreusable_pages();
   const bool in_place = !rows.empty() && rows.data() == chunk.in_place &&
-                        !(has_new_pages_ && Segment::of(reply.parts[0]) != nullptr);
+                        (!has_new_pages_ || Segment::of(reply.parts[0]) == nullptr);
   if (found.size() != (found_.empty() ? 0 : chunk.count) ||
       !(in_place || scatter(batch, chunk, rows, output_.values_))) {
     return {Code::protocol_error, "a shard's reply has the wrong size"};

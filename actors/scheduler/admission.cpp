@@ -40,13 +40,20 @@ void Admission::join(const Request& request, int postponements_left) {
                             ? join_shard(request.from, header.join_shard(), may_postpone)
                             : join_worker(request);
   if (status.ok()) return;
-  if (!may_postpone || !state_.endpoint.awaits_reconnect())
-    return state_.endpoint.reply(request.from, status);
+  if (!may_postpone || !is_death_pending()) return state_.endpoint.reply(request.from, status);
   postponed_[peer] = state_.context.at(state_.context.loop.now() + postponement,
                                        [this, request, postponements_left] {
                                          postponed_.erase(request.from.peer);
                                          join(request, postponements_left - 1);
                                        });
+}
+
+// A peer that has just been given up stays a member until its `PeerLost` is handled.
+bool Admission::is_death_pending() const {
+  return state_.endpoint.awaits_reconnect() ||
+         std::ranges::any_of(state_.members.all(), [this](const auto& entry) {
+           return entry.second.is_active() && state_.endpoint.is_gone({entry.second.peer});
+         });
 }
 
 void Admission::forget(PeerId peer) {
@@ -145,7 +152,7 @@ Result<std::uint32_t> Admission::rank_for_server(const wire::JoinShard& join,
                    too_late().message());
   if (!rank.ok()) return rank;
   // It may have come to replace a server whose death is about to be declared.
-  if (may_postpone && state_.endpoint.awaits_reconnect()) return too_late();
+  if (may_postpone && is_death_pending()) return too_late();
   for (const auto& [peer, worker] : waiting_) {
     if (state_.endpoint.describe(peer).revision < protocol_revision)
       return failure(Code::refused, "cannot add a server: worker {} runs an older Shardwire",

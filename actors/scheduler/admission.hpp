@@ -41,6 +41,7 @@ class Admission {
   static constexpr Duration postponement = reconnect_time / 25;
 
   void join(const Request& request, int postponements_left);
+  bool is_death_pending() const;
   Status join_shard(const ReturnAddress& from, wire::JoinShard join, bool may_postpone);
   Result<std::uint32_t> rank_for_shard(const wire::JoinShard& join, bool may_postpone) const;
   Result<std::uint32_t> rank_for_server(const wire::JoinShard& join, const std::set<int>& taken,

@@ -95,7 +95,8 @@ def work(address: str, rank: int, trains: bool, steps: int | None, folder: Path)
                 break
         if not (counts.pull(np.arange(ROWS) * WORKERS + rank) == totals[:, None]).all():
             raise RuntimeError(f"worker {rank}'s rows have wrong totals")
-        report.digest = hashlib.sha256(weights.pull(np.arange(ROWS), create=False)).hexdigest()
+        trained = weights.pull(np.arange(ROWS), create=False)
+        report.digest = hashlib.sha256(trained.tobytes()).hexdigest()
     return report
 
 
