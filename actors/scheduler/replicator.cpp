@@ -34,6 +34,7 @@ void Replicator::on_report(PeerId host, const wire::CopyReport& report) {
 }
 
 void Replicator::avoid(const NodeId& shard, PeerId host, const Status& cause) {
+  has_work_ = true;
   all_.at(shard).obstacle = cause;
   Avoided& avoided = avoided_[shard];
   const int doublings = std::min(avoided.failures_in_a_row++, max_avoidance_doublings);
@@ -168,11 +169,14 @@ void Replicator::reconcile(const NodeId& shard, const std::vector<const Member*>
   } else if (!std::ranges::all_of(chain, is_answering)) {
     return watch_.report_next_round();
   } else if (chain.front().peer != hosts.front()->peer) {
-    next_primaries_[shard] = hosts.front()->peer;
-    if (may_hand_over) editor_.begin_handover(shard);
-    return;
+    const auto next = std::ranges::find(chain, hosts.front()->peer, &Copy::peer);
+    std::rotate(chain.begin(), next, next + 1);
+    if (!may_hand_over || !passes_check(shard, chain)) return;
+    after_handover_[shard] = std::move(chain);
+    return editor_.begin_handover(shard);
   } else if (chain.size() > state_.members.shape().replicas) {
     chain.erase(std::ranges::find_if(chain, is_surplus));
+    if (!passes_check(shard, chain)) return;
   } else {
     if (!avoided_[shard].hosts.empty()) return;
     copies.obstacle = {};
@@ -184,11 +188,28 @@ void Replicator::reconcile(const NodeId& shard, const std::vector<const Member*>
   state_.context.defer([] {});  // So that `advance` runs again.
 }
 
+bool Replicator::passes_check(const NodeId& shard, const ChainEditor::Chain& wanted) {
+  const ShardCopies& copies = all_.at(shard);
+  if (const auto old = checks_.find(shard);
+      old != checks_.end() && !old->second.is_for(copies, wanted))
+    checks_.erase(old);
+  const ChainCheck& check =
+      checks_.try_emplace(shard, state_, copies, wanted, [this] { has_work_ = true; })
+          .first->second;
+  if (!check.has_ended()) return false;
+  const std::optional<ChainCheck::Objection> objection = check.objection();
+  checks_.erase(shard);
+  if (!objection) return true;
+  state_.context.log.warn("the copies of {} stay where they are: {}", to_string(shard),
+                          objection->cause.message());
+  avoid(shard, objection->host, objection->cause);
+  return false;
+}
+
 void Replicator::finish_handover(const NodeId& shard) {
-  ChainEditor::Chain chain = all_.at(shard).chain;
-  const auto next = std::ranges::find(chain, next_primaries_.at(shard), &Copy::peer);
-  state_.context.log.info("{} is handed over to {}", to_string(shard), node_name(next->host));
-  std::rotate(chain.begin(), next, next + 1);
+  ChainEditor::Chain chain = std::move(after_handover_.extract(shard).mapped());
+  state_.context.log.info("{} is handed over to {}", to_string(shard),
+                          node_name(chain.front().host));
   editor_.edit(shard, std::move(chain), true);
   on_new_primary_(shard, {});
 }
@@ -213,7 +234,8 @@ void Replicator::erase(NodeId shard) {
   editor_.edit(shard, {});
   all_.erase(shard);
   avoided_.erase(shard);
-  next_primaries_.erase(shard);
+  checks_.erase(shard);
+  after_handover_.erase(shard);
   retiring_.erase(shard);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/scheduler/chain_editor.hpp"
+#include "actors/scheduler/chain_check.hpp"
 #include "actors/scheduler/placement.hpp"
 
 namespace shardwire {
@@ -49,6 +49,7 @@ class Replicator {
   void avoid(const NodeId& shard, PeerId host, const Status& cause);
   void create(const NodeId& shard, const std::vector<const Member*>& hosts);
   void reconcile(const NodeId& shard, const std::vector<const Member*>& hosts, bool may_hand_over);
+  bool passes_check(const NodeId& shard, const ChainEditor::Chain& wanted);
   void finish_handover(const NodeId& shard);
   bool is_unused(const NodeId& shard) const;
   void retire(const NodeId& shard);
@@ -63,7 +64,8 @@ class Replicator {
   Inputs inputs_;
   ServerWatch watch_{state_, [this] { has_work_ = true; }};
   std::map<NodeId, Avoided> avoided_;
-  std::map<NodeId, PeerId> next_primaries_;  // Of the shards that are being handed over.
+  std::map<NodeId, ChainCheck> checks_;
+  std::map<NodeId, ChainEditor::Chain> after_handover_;
   std::map<NodeId, FanOut> retiring_;
 };
 

@@ -91,6 +91,10 @@ bool ShardActor::serve_as_host(const Request& request) {
       replica_of(header.chain().shard()).configure(header.chain());
       early_.resume();
       break;
+    case Body::kMeetShards:
+      if (header.meet_shards().shards_size() != 1) return false;
+      meet(request.from, header.meet_shards().shards(0));
+      return true;
     case Body::kFenceWorker:
       endpoint_.fence(header.fence_worker().incarnation());
       return false;
@@ -99,6 +103,16 @@ bool ShardActor::serve_as_host(const Request& request) {
   }
   endpoint_.reply(request.from, std::move(reply));
   return true;
+}
+
+void ShardActor::meet(const ReturnAddress& from, const wire::Roster::Shard& host) try {
+  Outgoing ping{.deadline = loop().now() + std::chrono::seconds(2),
+                .then = context().then(
+                    [this, from](const Reply& reply) { endpoint_.reply(from, reply.status); })};
+  ping.frame.header.mutable_ping();
+  endpoint_.request(host_.peer_for(host), std::move(ping));
+} catch (const Error& error) {
+  endpoint_.reply(from, error.status());
 }
 
 Replica& ShardActor::replica_of(ShardId shard) {

@@ -42,6 +42,7 @@ class ShardActor final : public Actor {
 
   /// Returns false if the request is for a shard.
   bool serve_as_host(const Request& request);
+  void meet(const ReturnAddress& from, const wire::Roster::Shard& host);
   Replica& replica_of(ShardId shard);
   bool is_early(const Request& request);
   void pass_to_replica(Request request);

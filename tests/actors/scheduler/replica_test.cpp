@@ -137,6 +137,22 @@ TEST_F(Replicas, ABackupThatItsPrimaryCannotReachIsRebuiltElsewhere) {
   expect_every_row();
 }
 
+TEST_F(Replicas, ALastingPartitionBetweenServersStallsCallsOnlyOnce) {
+  job.partition("server 0", "server 1");
+  add_one().wait().value();
+  for (int calls = 0; calls < 200; ++calls) {
+    job.run_for(100ms);
+    ASSERT_TRUE(succeeds(table.put(keys, expected, {100ms}).wait()));
+  }
+}
+
+TEST_F(Replicas, AShardIsNotHandedToAServerThatAWorkerCannotReach) {
+  job.partition("server 0", "worker 0");
+  job.restart("server 0").value();
+  job.run_for(3s);
+  expect_every_row();
+}
+
 TEST_F(Replicas, ABackupThatIsCatchingUpIsNeverPromoted) {
   worker.save("/saved").wait().value();
   job.kill("server 0");
