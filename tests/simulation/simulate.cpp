@@ -55,7 +55,7 @@ class Run {
               .seed = seed,
               .settings = {.shards = shards_,
                            .partitions = 8,
-                           .timeout = 30s,
+                           .timeout = timeout_,
                            .chunk_bytes = (1 + pick(4)) * dim * sizeof(float),
                            .replicas = replicas}}),
         operator_(job_, servers_) {
@@ -120,7 +120,7 @@ class Run {
     poll_calls();
     Event& event = history_.emplace_back(
         Event{.rank = rank, .started = ++logical_time_, .keys = std::move(keys)});
-    return calls_.emplace_back(OpenCall{&event, job_.now() + options.timeout.value_or(30s)});
+    return calls_.emplace_back(OpenCall{&event, job_.now() + options.timeout.value_or(timeout_)});
   }
 
   sw::Slots& make_output(OpenCall& call) {
@@ -327,6 +327,8 @@ class Run {
   int replicas_;
   int steps_;
   bool mild_;
+  // A barrier may stay open through many waits for copies to be rebuilt.
+  std::chrono::milliseconds timeout_ = replicas_ > 1 && mild_ ? 120s : 30s;
   bool resizes_;  // That changes the shares of a limit, which `BoundedRows` does not model.
   int servers_;
   int workers_;
