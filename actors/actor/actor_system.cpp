@@ -104,8 +104,11 @@ class AnyHotMessage : public caf::mailbox_element {
 template <class Message>
 class HotMessage final : public AnyHotMessage {
  public:
-  HotMessage(Message&& message, QueuedPriorities& priorities)
-      : message_(std::move(message)), priorities_(priorities), priority_(precedence().priority) {
+  template <class... Fields>
+  explicit HotMessage(QueuedPriorities& priorities, Fields&&... fields)
+      : message_{std::forward<Fields>(fields)...},
+        priorities_(priorities),
+        priority_(precedence().priority) {
     if (priority_ != 0) priorities_.insert(priority_);
   }
   ~HotMessage() override {
@@ -142,9 +145,15 @@ class CafActor final : public caf::event_based_actor, public Mailbox {
   }
   void await_done() { unit_.await_done(); }
 
-  void deliver(Submit&& submit) const override { send_hot(std::move(submit)); }
-  void deliver(Request&& request) const override { send_hot(std::move(request)); }
-  void deliver(Reply&& reply) const override { send_hot(std::move(reply)); }
+  void deliver(Submit&& submit) const override { send_hot<Submit>(std::move(submit.call)); }
+  void deliver(const ReturnAddress& from, Frame&& frame,
+               std::shared_ptr<const Frame> earlier_reply) const override {
+    send_hot<Request>(from, std::move(frame), std::move(earlier_reply));
+  }
+  void deliver(std::function<void(Reply&)>&& then, Reply::Fate fate, Status&& status, Frame&& frame,
+               std::shared_ptr<Frame> request) const override {
+    send_hot<Reply>(std::move(then), fate, std::move(status), std::move(frame), std::move(request));
+  }
   void deliver(RunTask&& task) const override { send_cold(std::move(task)); }
   void deliver(PeerLost&& lost) const override { send_cold(std::move(lost)); }
   void deliver(LinkChanged&& change) const override { send_cold(std::move(change)); }
@@ -184,10 +193,10 @@ class CafActor final : public caf::event_based_actor, public Mailbox {
     Precedence precedence;
   };
 
-  template <class Message>
-  void send_hot(Message&& message) const {
+  template <class Message, class... Fields>
+  void send_hot(Fields&&... fields) const {
     self_->enqueue(caf::mailbox_element_ptr(
-                       new HotMessage<Message>(std::forward<Message>(message), priorities_)),
+                       new HotMessage<Message>(priorities_, std::forward<Fields>(fields)...)),
                    nullptr);
   }
   template <class Message>

@@ -163,8 +163,11 @@ void BatchCall::make_parts() {
 Status BatchCall::absorb(std::size_t part, Frame& reply) {
   if (output_.values_.empty()) return {};
   const SentChunk& chunk = chunks_[part];
-  const View<float> widened = allocate<float>(narrow_ ? reply.parts[0].size() / 2 : 0);
-  if (narrow_) widen(Type::bfloat16, reply.parts[0].data(), widened.data(), widened.size());
+  View<float> widened;
+  if (narrow_) {
+    widened = allocate<float>(reply.parts[0].size() / 2);
+    widen(Type::bfloat16, reply.parts[0].data(), widened.data(), widened.size());
+  }
   const std::span<const float> rows =
       narrow_ ? widened.span() : reply.parts[0].span_of<const float>();
   const std::span<const std::uint8_t> found = reply.parts[1].span_of<const std::uint8_t>();

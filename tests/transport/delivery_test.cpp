@@ -12,8 +12,15 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Inbox : Recipient {
-  void deliver(Request&& request) const override { requests.push_back(std::move(request)); }
-  void deliver(Reply&& reply) const override { replies.push_back(std::move(reply)); }
+  void deliver(const ReturnAddress& from, Frame&& frame,
+               std::shared_ptr<const Frame> earlier_reply) const override {
+    requests.push_back({from, std::move(frame), std::move(earlier_reply)});
+  }
+  void deliver(std::function<void(Reply&)>&& then, Reply::Fate fate, Status&& status, Frame&& frame,
+               std::shared_ptr<Frame> request) const override {
+    replies.push_back(
+        {std::move(then), fate, std::move(status), std::move(frame), std::move(request)});
+  }
   void deliver(PeerLost&& lost) const override { losses.push_back(std::move(lost)); }
   void deliver(LinkChanged&& change) const override {
     if (change.new_route) choices.push_back(*change.new_route);

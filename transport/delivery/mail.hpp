@@ -85,8 +85,12 @@ struct LinkChanged {
 class Recipient {
  public:
   virtual ~Recipient() = default;
-  virtual void deliver(Request&& request) const = 0;
-  virtual void deliver(Reply&& reply) const = 0;
+  /// These two take the fields of a `Request` and of a `Reply`, which they build in the queue. Each
+  /// move of a frame costs about 1% of a small call.
+  virtual void deliver(const ReturnAddress& from, Frame&& frame,
+                       std::shared_ptr<const Frame> earlier_reply) const = 0;
+  virtual void deliver(std::function<void(Reply&)>&& then, Reply::Fate fate, Status&& status,
+                       Frame&& frame, std::shared_ptr<Frame> request) const = 0;
   virtual void deliver(PeerLost&& lost) const = 0;
   virtual void deliver(LinkChanged&& change) const = 0;
 };
@@ -101,8 +105,7 @@ struct Continuation {
                std::shared_ptr<Frame> request = nullptr) {
     if (actor == nullptr) return;
     std::exchange(actor, nullptr)
-        ->deliver(
-            Reply{std::move(run), fate, std::move(status), std::move(frame), std::move(request)});
+        ->deliver(std::move(run), fate, std::move(status), std::move(frame), std::move(request));
   }
   void fail(Reply::Fate fate, const Status& cause) {
     if (actor != nullptr) deliver(fate, cause, {});

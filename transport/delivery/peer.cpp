@@ -295,7 +295,7 @@ void Peer::receive_request(Frame&& frame) {
   if (header.has_withdrawn() || header.has_idle_streams()) return reply(from, {});
   if (answer != nullptr && !answer->had_rows) return channel_.link()->send(answer->reply);
   auto earlier = answer != nullptr ? std::make_shared<const Frame>(answer->reply) : nullptr;
-  endpoint_.recipient_of(from.stream).deliver(Request{from, std::move(frame), std::move(earlier)});
+  endpoint_.recipient_of(from.stream).deliver(from, std::move(frame), std::move(earlier));
 }
 
 void Peer::count_post(const Frame& post) {

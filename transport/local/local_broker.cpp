@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "storage/memory/recycler.hpp"
 #include "transport/loans.hpp"
 
 namespace shardwire {
@@ -39,15 +40,17 @@ class LocalLink final : public Link, public std::enable_shared_from_this<LocalLi
 
   void send(const Frame& frame) override {
     if (!peer_) return;
-    Frame sent{frame.header, frame.parts, {}};
+    auto sent = make_recycled<Frame>();
+    sent->header.MergeFrom(frame.header);
+    sent->parts = frame.parts;
     if (&peer_->loop_ != &loop_) {
       // Copy borrowed parts, because their owner could not take them back from another thread.
-      for (const Bytes& part : sent.parts) part.detach();
+      for (const Bytes& part : sent->parts) part.detach();
     } else if (!frame.header.is_reply()) {
-      sent.loan = loans_.find(frame.header.loan());
+      sent->loan = loans_.find(frame.header.loan());
     }
     peer_->loop_.post(
-        [peer = peer_, sent = std::move(sent)]() mutable { peer->receive(std::move(sent)); });
+        [peer = peer_, sent = std::move(sent)]() { peer->receive(std::move(*sent)); });
   }
 
   void close() override {
