@@ -1,6 +1,6 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
-set(schemas shardwire/checkpoint.proto shardwire/survey.proto shardwire/table.proto
-            shardwire/wire.proto)
+set(schemas shardwire/checkpoint.proto shardwire/scheduler_state.proto shardwire/survey.proto
+            shardwire/table.proto shardwire/wire.proto)
 list(TRANSFORM schemas REPLACE "(.*)\\.proto" "${generated}/\\1.pb.cc" OUTPUT_VARIABLE sources)
 list(TRANSFORM sources REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE headers)
 list(TRANSFORM schemas PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/include/)

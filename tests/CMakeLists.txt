@@ -43,16 +43,19 @@ endforeach()
 
 # Programs that run long are optimised.
 add_executable(simulate simulation/simulate.cpp simulation/history.cpp simulation/outages.cpp
-                        simulation/resizes.cpp simulation/server_faults.cpp)
+                        simulation/resizes.cpp simulation/restarts.cpp
+                        simulation/server_faults.cpp)
 target_compile_options(simulate PRIVATE -O1)
 target_link_libraries(simulate PRIVATE shardwire::testing fmt::fmt)
 if(CMAKE_BUILD_TYPE STREQUAL Debug) # The sanitizers' builds are slow.
   add_test(NAME Simulation.GuaranteesHoldFor100Seeds COMMAND simulate 1 100)
   set_tests_properties(Simulation.GuaranteesHoldFor100Seeds PROPERTIES COST 20)
   add_test(NAME Simulation.ReplicasHoldFor60Seeds COMMAND simulate 1 60 replicas)
+  add_test(NAME Simulation.RestartsHoldFor40Seeds COMMAND simulate 1 40 restarts)
 else()
   add_test(NAME Simulation.GuaranteesHoldFor500Seeds COMMAND simulate 1 500)
   add_test(NAME Simulation.ReplicasHoldFor1000Seeds COMMAND simulate 1 1000 replicas)
+  add_test(NAME Simulation.RestartsHoldFor1000Seeds COMMAND simulate 1 1000 restarts)
 endif()
 
 function(shardwire_fuzzer name source)

@@ -43,6 +43,7 @@ class HeldRequest {
   HeldRequest& operator=(const HeldRequest&) = delete;
   ~HeldRequest() { commit(); }
 
+  const ReturnAddress& from() const { return from_; }
   PeerId sender() const { return from_.peer; }
   bool is_answered() const { return is_answered_; }
 

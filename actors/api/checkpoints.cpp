@@ -116,8 +116,8 @@ std::pair<Rpc, std::shared_ptr<TaskCall>> start_load(const std::shared_ptr<Sessi
 Loaded loaded_from(const wire::LoadResult& result, UserState state) {
   if (result.state().empty()) state.clear();  // An earlier attempt may have fetched another's.
   const auto list = [](const auto& names) { return std::vector(names.begin(), names.end()); };
-  return {result.generation(),    result.blob(),    list(result.tables()),
-          list(result.skipped()), std::move(state), list(result.tags())};
+  return {result.generation(), result.blob(),       list(result.tables()), list(result.skipped()),
+          std::move(state),    list(result.tags()), result.steps(),        result.lag()};
 }
 
 }  // namespace

@@ -32,9 +32,12 @@ void warn_of_other_rank(const Session& session, const Launch& launch) {
   session.log().warn(
       "the launcher's rank {0} is worker {1}, because {2} gives ranks in order of arrival, so none "
       "of the launcher's processes may be worker 0. Use the launcher's rank, such as RANK, in "
-      "place of the worker's, or give them a scheduler of their own with `--workers {3}`",
+      "place of the worker's, or {3}",
       launch.rank, roster.rank(),
-      roster.workers() == 0 ? "a standing cluster" : "a job of another size", launch.size);
+      roster.workers() == 0 ? "a standing cluster" : "a job of another size",
+      roster.workers() == 0
+          ? "join as a team with SHARDWIRE_TEAM"
+          : fmt::format("give them a scheduler of their own with `--workers {}`", launch.size));
 }
 
 Result<Worker> join_as_worker(const Platform& platform, const Launch& launch) {

@@ -20,6 +20,11 @@ class StepCall final : public ControlCall {
     ask_scheduler(request);
   }
 
+  Status absorb(std::size_t /*part*/, Frame& reply) override {
+    session_of(*this).tables().team_steps = reply.header.team_steps();
+    return {};
+  }
+
  private:
   // After a failure, the next step must list these tables again.
   void conclude(const Status& status) override {
@@ -30,6 +35,8 @@ class StepCall final : public ControlCall {
 };
 
 }  // namespace
+
+std::uint64_t Worker::steps() const { return session_->tables().team_steps; }
 
 Rpc Worker::step(CallOptions options) const {
   return session_->submit(std::make_shared<StepCall>(session_, options),

@@ -53,7 +53,7 @@ std::vector<double> Training::squared_norms(const Worker& worker, std::span<cons
 
 void Training::discard_staged(const Table& table) {
   wire::Header request;
-  request.set_discard_staged(table.session_->roster().rank());
+  request.set_discard_staged(table.session_->cluster_rank());
   ask_shards(table, Call::Kind::write, "discarding the gradient of", request);
 }
 

@@ -140,6 +140,7 @@ void rendezvous_at_rank_zero(const LaunchedRank& own, Launch& launch) {
 void follow(const LaunchedRank& own, Launch& launch) {
   launch.size = own.size;
   launch.rank = own.rank;
+  launch.attempt = job_id(own);
   Settings& settings = launch.settings;
   if (names_scheduler(settings)) return;
   refuse_late_start(own);
@@ -180,6 +181,9 @@ Launch find_launch(const Settings& given) {
     refuse_unreadable_launcher();
     note_joining_alone();
   }
+  if (const Settings all = resolve(launch.settings).value();
+      !own && !all.team->empty() && *all.workers == 0)
+    refuse_unreadable_launcher();  // Each process would be a team of one, and replace the others.
   return launch;
 }
 

@@ -12,6 +12,7 @@ struct Launch {
   /// The launcher's rank for this process, and its number of processes (0 if unknown).
   std::uint32_t rank = 0;
   std::uint32_t size = 0;
+  std::string attempt{};         ///< The same for the processes that were started together.
   bool hosts_scheduler = false;  ///< In addition to the worker.
   bool hosts_server = false;
   Settings settings{};  ///< For a worker or a server.

@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "actors/config/variables.hpp"
+#include "storage/checkpoint/folder.hpp"
 #include "storage/schema/definition.hpp"
 #include "storage/schema/overloaded.hpp"
 #include "storage/schema/partitioner.hpp"
@@ -88,6 +89,21 @@ constexpr std::array declarations{
         "namespace", &Settings::name_space, "",
         "Keeps a worker's tables, barriers and saves apart from other clients' of a cluster", 0,
         max_name_bytes},
+    Declaration{"team", &Settings::team, "",
+                "Joins a standing cluster as one of a launcher's workers, in place of the last "
+                "team of this name",
+                0, max_name_bytes},
+    Declaration{
+        "state-dir", &Settings::state_dir, "",
+        "The folder in which the scheduler keeps its state, so that it can be started again"},
+    Declaration{"save-to", &Settings::save_to, "",
+                "The folder or s3:// URL for a standing cluster's automatic checkpoints"},
+    Declaration{"save-every", &Settings::save_every, "0",
+                "Seconds between automatic checkpoints. 0 for no limit", 0, year_seconds},
+    Declaration{"save-every-steps", &Settings::save_every_steps, "0",
+                "Steps between automatic checkpoints. 0 for no limit", 0, 0x1p50},
+    Declaration{"save-keep", &Settings::save_keep, "3", "How many automatic checkpoints to keep", 1,
+                max_kept_generations},
     Declaration{"timeout", &Settings::timeout, "300", "Seconds that joining, or a call, may take",
                 0.001, year_seconds},
     Declaration{"dead-after", &Settings::dead_after, "10",
@@ -106,6 +122,8 @@ constexpr std::array declarations{
                 "The lowest level to log: info, warn, error or off", 0, 0, "|info|warn|error|off|"},
     address_setting("metrics", &Settings::metrics, "",
                     "The HOST:PORT at which the scheduler serves Prometheus and `shardwire top`"),
+    address_setting("health", &Settings::health, "",
+                    "The HOST:PORT at which a scheduler or a server answers /live and /ready"),
 };
 
 Result<const Declaration*> find(std::string_view name) {

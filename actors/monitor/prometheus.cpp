@@ -155,6 +155,16 @@ std::string to_prometheus_text(const MetricsSnapshot& snapshot) {
   page.add("copies_in_progress", "Shards that are being copied or handed over.", "",
            snapshot.copies_in_progress());
   page.add("failovers_total", "Times that a shard's primary has failed.", "", snapshot.failovers());
+  page.add("scheduler_restarts_total",
+           "Times that the scheduler has gone on from its state folder.", "",
+           snapshot.scheduler_restarts());
+  if (snapshot.has_unsaved_ns())
+    page.add("automatic_save_age_seconds",
+             "Age of the oldest change that the automatic checkpoints may lack.", "",
+             in_seconds(snapshot.unsaved_ns()));
+  for (const MetricsSnapshot::Team& team : snapshot.teams())
+    page.add("steps_total", "Steps that a team has taken.",
+             and_namespace(label("team", team.name()), team.name_space()), team.steps());
   for (const NodeMetrics& node : snapshot.nodes()) add_node(page, node);
   return page.text();
 }

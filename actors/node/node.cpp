@@ -143,6 +143,17 @@ detail::Attendance::Attendance(const Node& scheduler)
       died(scheduler.state_->actors.front().status->died.read()),
       has_replicas(*scheduler.state_->runtime.settings().replicas > 1) {}
 
+void detail::Attendance::observe(const Node& scheduler, const Observer& observer) {
+  NodeStatus& status = *scheduler.state_->actors.front().status;
+  for (const auto& [name, list] :
+       {std::pair("joined", &status.joined), std::pair("departed", &status.departed),
+        std::pair("died", &status.died)}) {
+    list->observe([observer, list_name = name](Time time, const std::string& node) {
+      observer(list_name, time.time_since_epoch().count(), node);
+    });
+  }
+}
+
 Node start_scheduler(Platform platform, const Settings& settings) {
   auto state = std::make_unique<Node::State>(Role::scheduler, std::move(platform), settings);
   const Settings& all = state->runtime.settings();
@@ -155,6 +166,7 @@ Node start_scheduler(Platform platform, const Settings& settings) {
          shape.replicas, shape.servers);
   state->actors.push_back(add_scheduler(state->runtime, state->runtime.add_loop(),
                                         parse_address(*all.listen).value(), shape));
+  state->runtime.serve_health([status = state->actors.front().status] { return !status->ended(); });
   return Node(std::move(state));
 }
 
@@ -169,6 +181,11 @@ Node start_server(Platform platform, const Settings& settings) {
                               .listen = parse_address(*all.listen).value(),
                               .advertise = parse_advertised(*all.advertise),
                               .rank = all.rank});
+  state->runtime.serve_health([shards = state->actors] {
+    return std::ranges::all_of(shards, [](const NodeActor& shard) {
+      return shard.status->rank >= 0 && !shard.status->ended();
+    });
+  });
   return Node(std::move(state));
 }
 

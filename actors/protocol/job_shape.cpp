@@ -33,11 +33,34 @@ std::vector<NodeId> JobShape::absent_from(
   std::vector<NodeId> absent;
   for (const Role role : all_roles) {
     if (!participants.includes(role)) continue;
-    for (NodeId node{role}; std::cmp_less(node.rank, size_of(role)); ++node.rank) {
+    for (std::uint32_t rank = 0; rank < size_of(role); ++rank) {
+      const NodeId node =
+          role == Role::worker ? worker(rank) : NodeId{role, static_cast<int>(rank)};
       if (!is_present(node)) absent.push_back(node);
     }
   }
   return absent;
+}
+
+std::string JobShape::list(std::vector<NodeId> nodes) const {
+  for (NodeId& node : nodes) {
+    if (node.role == Role::worker) node.rank -= static_cast<int>(first_worker);
+  }
+  return list_nodes(nodes);
+}
+
+JobShape JobShape::for_team(const wire::TeamRanks& team) const {
+  JobShape shape = *this;
+  if (team.size() != 0) shape.workers = team.size();
+  shape.first_worker = team.first_rank();
+  return shape;
+}
+
+wire::TeamRanks JobShape::team_ranks() const {
+  wire::TeamRanks ranks;
+  ranks.set_first_rank(first_worker);
+  ranks.set_size(workers);
+  return ranks;
 }
 
 std::string to_string(const NodeId& node) {

@@ -65,19 +65,21 @@ Batch RowCall::make_batch(OpenTable& table, Batch::Operation operation, bool nar
   batch.set_routing_epoch(plan.shards->epoch);
   batch.set_narrow(narrow);
   if (operation == Batch::PULL && table.definition.evict) {  // For the steps that `Idle` counts.
-    batch.set_rank(session_of(*this).roster().rank());
+    batch.set_rank(session_of(*this).cluster_rank());
     batch.set_write_number(table.write_number);
   }
   if (kind() == Kind::write && operation != Batch::ERASE && table.definition.evict)
     warn_if_over_limit(table, keys);
   // An empty update reaches no shard, so it must not advance the step count, which the shards save.
   if ((!optimizes(operation) && operation != Batch::ADD) || keys == 0) return batch;
-  batch.set_rank(session_of(*this).roster().rank());
+  batch.set_rank(session_of(*this).cluster_rank());
   if (table.definition.evict || table.definition.dtype != Dtype::float32)
     batch.set_write_number(++table.write_number);
   if (operation == Batch::ADD) return batch;
   if (table.is_synchronous()) {
     staged_in_ = &table;
+    if (const wire::Roster& roster = session_of(*this).roster(); roster.has_team())
+      *batch.mutable_team() = roster.team();
   } else {
     batch.set_learning_rate(table.learning_rate);
     batch.set_step(++table.updates);

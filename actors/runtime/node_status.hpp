@@ -6,6 +6,7 @@
 #include <shardwire/wire.pb.h>
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -18,7 +19,14 @@ class NodeList {
  public:
   void add(Time time, std::string node) {
     const std::scoped_lock lock(mutex_);
+    if (observer_) observer_(time, node);
     nodes_.emplace(time, std::move(node));
+  }
+  /// Passes on the earlier names, and each later one.
+  void observe(std::function<void(Time, const std::string&)> observer) {
+    const std::scoped_lock lock(mutex_);
+    observer_ = std::move(observer);
+    for (const auto& [time, node] : nodes_) observer_(time, node);
   }
   std::vector<std::string> read() const {
     const std::scoped_lock lock(mutex_);
@@ -31,6 +39,7 @@ class NodeList {
  private:
   mutable std::mutex mutex_;
   std::multimap<Time, std::string> nodes_;
+  std::function<void(Time, const std::string&)> observer_;
 };
 
 /// The state of a scheduler or shard actor that other threads may read.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "actors/monitor/monitor_actor.hpp"
+#include "proto/failure.hpp"
 
 namespace shardwire {
 
@@ -25,6 +26,26 @@ void Runtime::serve_metrics(const MetricsSource& source) {
   metrics_ = start_metrics_server(settings_, source);
   metrics_address_ = to_string(metrics_->address());
   log_.info("serving metrics at {}", metrics_address_);
+}
+
+// A loop that is stuck makes the probe time out.
+void Runtime::serve_health(Condition is_ready) {
+  if (settings_.health->empty()) return;
+  const auto answer = [this,
+                       is_ready = std::move(is_ready)](const HttpRequest& request) -> HttpResponse {
+    if (request.path != "/live" && request.path != "/ready")
+      return {404, "ask for /live or /ready\n"};
+    for (const auto& loop : loops_) loop->run([] {});
+    if (request.path == "/live") return {200, "live\n"};
+    return is_ready() ? HttpResponse{200, "ready\n"} : HttpResponse{503, "not ready\n"};
+  };
+  within("cannot serve health probes on " + *settings_.health, status_of_running([&] {
+           health_ = std::make_unique<HttpServer>(
+               parse_address(*settings_.health).value(), [](std::string_view) { return true; },
+               answer);
+         }))
+      .value();
+  log_.info("serving health probes at {}", to_string(health_->address()));
 }
 
 Statistics Runtime::statistics(Role role) const {
@@ -60,6 +81,7 @@ void Runtime::log_counters() const {
 void Runtime::stop() {
   if (std::exchange(is_stopped_, true)) return;
   metrics_.reset();
+  health_.reset();
   if (!actors_.empty() && log_.shows_info()) log_counters();
   std::for_each(actors_.rbegin(), actors_.rend(), std::mem_fn(&ActorHost::quit));
   for (auto& [role, monitor] : monitors_) monitor.finish();

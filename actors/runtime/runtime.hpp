@@ -40,6 +40,9 @@ class Runtime {
   bool is_in_hook() const;
   /// Throws `Error` if it cannot listen.
   void serve_metrics(const MetricsSource& source);
+  /// Does nothing without the `health` setting. `is_ready` is called on another thread. Add all
+  /// loops first. Throws `Error` if it cannot listen.
+  void serve_health(Condition is_ready);
   std::string metrics_address() const { return metrics_address_; }
   /// Leaves the statistics of calls empty.
   Statistics statistics(Role role) const;
@@ -72,6 +75,7 @@ class Runtime {
   std::deque<ActorHost> monitor_actors_;  // These quit last, to see the events of the others.
   bool is_stopped_ = false;
   std::unique_ptr<HttpServer> metrics_;
+  std::unique_ptr<HttpServer> health_;
   std::string metrics_address_;
 };
 

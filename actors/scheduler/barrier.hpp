@@ -20,6 +20,7 @@ struct BarrierName {
   std::string name;
   /// Set for a barrier among a standing cluster's workers. Other barriers are job-wide.
   std::optional<std::string> name_space{};
+  std::optional<std::uint32_t> team{};  ///< The first rank of the team that it waits for.
 
   auto operator<=>(const BarrierName&) const = default;
 };
@@ -46,6 +47,7 @@ class Barrier {
 
   const BarrierName& name() const { return name_; }
   const BarrierParticipants& participants() const { return participants_; }
+  const JobShape& shape() const { return shape_; }
   const Status& failure() const { return failure_; }
   Time opened() const { return opened_; }
   bool has(const NodeId& node) const { return arrivals_.contains(node); }
@@ -55,6 +57,9 @@ class Barrier {
     return participants_.count != 0 ? participants_.count : shape_.size_of(participants_);
   }
   bool is_full() const { return arrived() >= expected(); }
+  void for_each_arrival(const auto& visit) const {
+    for (const auto& [node, request] : arrivals_) visit(node, request.get());
+  }
   /// The nodes that it waits for. Empty if any nodes will do, because it has a count.
   std::vector<NodeId> absent() const;
 

@@ -11,6 +11,7 @@ struct BarrierRequest {
   Request request;
   std::shared_ptr<NodeStatus> outcome{};  ///< Takes the answer if the node is the scheduler itself.
   std::string name_space{};
+  wire::TeamRanks team{};
 };
 
 /// To the barrier actor: a worker or a server has left or died.
@@ -28,22 +29,24 @@ class BarrierActor final : public Actor {
  public:
   using Handle = shardwire::Handle<BarrierRequest, NodeGone>;
 
-  BarrierActor(const Context& context, SchedulerState& state)
-      : Actor(context), state_(state), held_(this->context(), state.endpoint) {}
+  BarrierActor(const Context& context, SchedulerState& state);
 
   using Actor::on;
   void on(BarrierRequest& message);
   void on(NodeGone& gone);
   void on(Stop& stop) override;
 
+  void store(stored::Barriers& stored) const;
+  void restore(const stored::Barriers& stored);
+
  private:
   using Rounds = std::list<Barrier>;  // The open rounds of one name, oldest first.
 
-  Result<Barrier*> round_for(const NodeId& node, const BarrierName& name,
+  Result<Barrier*> round_for(const NodeId& node, const BarrierName& name, const JobShape& shape,
                              const wire::EnterBarrier& entry);
   void enter(Barrier& round, const BarrierRequest& message);
   Status fail_on_conflict(Rounds& rounds, const BarrierParticipants& participants);
-  Status check_can_fill(const BarrierParticipants& participants) const;
+  Status check_can_fill(const BarrierParticipants& participants, const JobShape& shape) const;
   void release(Barrier& round, const Status& status);
   void drop_finished_rounds(const BarrierName& name);
 

@@ -41,6 +41,11 @@ wire::TableEntry Catalog::Table::entry() const {
   return entry;
 }
 
+Catalog::Catalog(SchedulerState& state) : state_(state) {
+  state.decisions.keep<stored::Catalog>("catalog", *this);
+  state.decisions.keep<stored::StepCounts>("steps", *this);
+}
+
 void Catalog::add(const std::string& name_space, Request&& request) {
   auto held = state_.held.hold(request, [](HeldRequest& late) {
     late.answer({Code::timed_out, "a load, or a move of rows, did not end in time"});
@@ -104,6 +109,13 @@ Catalog::Table Catalog::new_table(const std::string& name_space,
 }
 
 // If any shard fails to create a table, it is dropped from all of them.
+void Catalog::start_creation(const Table& table) {
+  ask_shards(table.creation, creation_of(table), [this, table](const Status& status) {
+    if (!status.ok()) start_drop(table.id, table.name_space);
+    end_change(table.creation, status, reply_with(table));
+  });
+}
+
 void Catalog::open(const Queued& queued) {
   const TableDefinition definition = from_wire(queued.request.frame.header.open_table()).value();
   auto found = tables_.find({queued.name_space, definition.name});
@@ -112,10 +124,7 @@ void Catalog::open(const Queued& queued) {
     warn_if_renamed(queued.request.from.peer, table);
     warn_of_uneven_shares(queued.request.from.peer, table);
     found = tables_.emplace(full_name(table), table).first;
-    ask_shards(table.creation, creation_of(table), [this, table](const Status& status) {
-      if (!status.ok()) start_drop(table.id);
-      end_change(table.creation, status, reply_with(table));
-    });
+    start_creation(table);
   } else if (found->second.definition != definition) {
     fail(Code::conflict, "the table exists as {}, not as {}; {}",
          to_string(found->second.definition), to_string(definition),
@@ -166,6 +175,7 @@ void Catalog::replace(const Queued& queued) {
       forget(unwanted);
       adopt(table);
     }
+    changes_.at(table.creation).dropped.emplace().set_id(unwanted);
     ask_shards(table.creation, drop_of(unwanted), [this, table, created](const Status&) {
       end_change(table.creation, created, reply_with(table));
     });
@@ -190,25 +200,32 @@ void Catalog::drop(const Request& request) {
   const std::uint64_t id = request.frame.header.drop_table();
   const auto found =
       std::ranges::find(tables_, id, [](const auto& table) { return table.second.id; });
+  if (std::erase_if(interrupted_drops_, [id](const auto& table) { return table.id() == id; }) != 0)
+    return await_change(start_drop(id, ""), request);
   if (found == tables_.end() || changes_.contains(found->second.creation))
     fail(Code::not_found, "the table was dropped");
-  await_change(start_drop(id), request);
+  await_change(start_drop(id, found->second.name_space), request);
 }
 
 void Catalog::drop_namespace(const Queued& queued) {
   const std::string& name = queued.request.frame.header.drop_namespace();
   const std::vector<const Table*> doomed = tables_in(name);
+  const bool was_interrupted = std::erase_if(interrupted_drops_, [&](const auto& table) {
+                                 return table.name_space() == name;
+                               }) != 0;
   if (name != queued.name_space) {
-    if (doomed.empty()) fail(Code::not_found, "that namespace has no tables");
+    if (doomed.empty() && !was_interrupted) fail(Code::not_found, "that namespace has no tables");
     for (const auto& [node, member] : state_.members.all()) {
       if (node.role == Role::worker && member.is_active() && member.name_space == name)
         fail(Code::busy, "{} is still using it", to_string(node));
     }
   }
   state_.histories.erase(name);
+  std::erase_if(state_.team_steps,
+                [&](const auto& entry) { return entry.first.name_space == name; });
   if (doomed.empty()) return state_.endpoint.reply(queued.request.from);
   std::uint64_t last_drop = 0;
-  for (const Table* table : doomed) last_drop = start_drop(table->id);
+  for (const Table* table : doomed) last_drop = start_drop(table->id, name);
   await_change(last_drop, queued.request);  // Shards serve the drops in order.
 }
 
@@ -231,9 +248,16 @@ void Catalog::forget(std::uint64_t id) {
   state_.tell_all(Role::worker, drop_of(id));
 }
 
-std::uint64_t Catalog::start_drop(std::uint64_t id) {
+void Catalog::drop_all() {
+  for (const Table* table : all_tables()) start_drop(table->id, table->name_space);
+}
+
+std::uint64_t Catalog::start_drop(std::uint64_t id, std::string name_space) {
   forget(id);
   const std::uint64_t change = ++last_change_;
+  wire::TableEntry& dropped = changes_[change].dropped.emplace();
+  dropped.set_id(id);
+  dropped.set_name_space(std::move(name_space));
   ask_shards(change, drop_of(id),
              [this, change](const Status& status) { end_change(change, status, {}); });
   return change;
@@ -269,6 +293,13 @@ std::vector<const Catalog::Table*> Catalog::tables_in(const std::string& name_sp
        it != tables_.end() && it->second.name_space == name_space; ++it)
     found.push_back(&it->second);
   return found;
+}
+
+std::vector<const Catalog::Table*> Catalog::all_tables() const {
+  std::vector<const Table*> all;
+  all.reserve(tables_.size());
+  for (const auto& [key, table] : tables_) all.push_back(&table);
+  return all;
 }
 
 std::vector<wire::TableEntry> Catalog::all_entries() const {

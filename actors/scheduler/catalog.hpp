@@ -22,7 +22,7 @@ class Catalog {
     wire::TableEntry entry() const;
   };
 
-  explicit Catalog(SchedulerState& state) : state_(state) {}
+  explicit Catalog(SchedulerState& state);
 
   /// Takes a worker's request about tables or namespaces. `advance` serves it.
   void add(const std::string& name_space, Request&& request);
@@ -35,10 +35,13 @@ class Catalog {
   const Table* find(const std::string& name_space, const std::string& name) const;
   /// In order of name.
   std::vector<const Table*> tables_in(const std::string& name_space) const;
+  std::vector<const Table*> all_tables() const;
   std::vector<wire::TableEntry> all_entries() const;
   /// Whether the shards have confirmed every change.
   bool is_settled() const { return changes_.empty(); }
   bool is_idle() const { return is_settled() && queue_.empty(); }
+
+  void drop_all();
 
   /// For a load. Returns the table of that name if it exists. Otherwise reserves an id for `adopt`,
   /// and increments `new_tables`. Throws `Error` if there would be too many tables.
@@ -54,6 +57,14 @@ class Catalog {
   void set_next_step_number(std::uint64_t id, std::uint64_t number) {
     step_numbers_[id] = number - 1;
   }
+  /// Tells the job's steps apart, whichever team takes them.
+  std::uint64_t next_step_id() { return ++last_step_id_; }
+
+  void store(stored::Catalog& stored) const;
+  void store(stored::StepCounts& stored) const;
+  /// Sends the changes again that the shards had not confirmed. A replacement starts over instead.
+  void restore(const stored::Catalog& stored);
+  void restore(const stored::StepCounts& stored);
 
  private:
   /// A creation, a replacement or a drop that some shard has not confirmed.
@@ -61,6 +72,7 @@ class Catalog {
     FanOut shards;
     Waiters waiting;
     std::optional<Table> replacement;  // It is not in `tables_` until all shards have created it.
+    std::optional<wire::TableEntry> dropped;  // Its id and namespace.
   };
   struct Queued {
     std::string name_space;
@@ -89,7 +101,8 @@ class Catalog {
   void answer_with(Table& table, const Request& request);
   /// Forgets a table, and tells the workers. The shards must still drop it.
   void forget(std::uint64_t id);
-  std::uint64_t start_drop(std::uint64_t id);
+  void start_creation(const Table& table);
+  std::uint64_t start_drop(std::uint64_t id, std::string name_space);
   void ask_shards(std::uint64_t change, const wire::Header& request,
                   std::function<void(const Status&)> then);
   void end_change(std::uint64_t change, const Status& status, const Frame& reply);
@@ -101,6 +114,9 @@ class Catalog {
   std::map<std::uint64_t, Change> changes_;
   std::uint64_t next_id_ = first_table_stream;
   std::uint64_t last_change_ = 0;
+  std::uint64_t last_step_id_ = 0;
+  /// The drops that a restart has interrupted, whose requests will come again.
+  std::vector<wire::TableEntry> interrupted_drops_;
   // By table id.
   std::map<std::uint64_t, wire::Steps::Table> loaded_steps_;
   std::map<std::uint64_t, std::uint64_t> step_numbers_;

@@ -6,7 +6,7 @@ using Copy = ShardCopies::Copy;
 
 bool ChainEditor::edit(const NodeId& shard, Chain chain, bool is_handover) {
   ShardCopies& copies = state_.members.copies().at(shard);
-  const std::uint64_t term = copies.term = ++last_term_;
+  const std::uint64_t term = copies.term = ++state_.last_term;
   for (std::size_t i = 0; i < chain.size(); ++i) {
     Copy& copy = chain[i];
     const PeerId predecessor = i == 0 ? 0 : chain[i - 1].peer;
@@ -42,7 +42,7 @@ bool ChainEditor::edit(const NodeId& shard, Chain chain, bool is_handover) {
 
 void ChainEditor::begin_handover(const NodeId& shard) {
   ShardCopies& copies = state_.members.copies().at(shard);
-  copies.term = ++last_term_;
+  copies.term = ++state_.last_term;
   copies.is_handing_over = true;
   send(copies.chain.front().peer, order_for(shard, 0));
 }

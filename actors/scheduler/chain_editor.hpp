@@ -26,7 +26,6 @@ class ChainEditor {
 
   SchedulerState& state_;
   const Catalog& catalog_;
-  std::uint64_t last_term_ = 0;
   wire::Header news_;
 };
 

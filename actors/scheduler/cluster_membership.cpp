@@ -7,6 +7,11 @@
 
 namespace shardwire {
 
+std::string Member::name() const {
+  if (team.empty()) return node_name(node);
+  return fmt::format("worker {} of team {:?}", node.rank - team_ranks.first_rank(), team);
+}
+
 Member& ClusterMembership::admit(Member member) {
   const NodeId node = member.node;
   const Member* previous = find(node);
@@ -45,7 +50,7 @@ void ClusterMembership::remove(Member& member, const Status& cause) {
   const NodeId node{member.node.role, member.node.rank};
   member.state = cause.ok() ? Member::State::left : Member::State::dead;
   member.cause =
-      cause.ok() ? Status(Code::unreachable, node_name(node) + " has left the job") : cause;
+      cause.ok() ? Status(Code::unreachable, member.name() + " has left the job") : cause;
   if (node.role == Role::worker) --active_workers_;
   if (node.role == Role::server) ++server_changes_;
   if (cause.ok() || !has_started_) return;
@@ -186,9 +191,9 @@ wire::Units ClusterMembership::units_of(const NodeId& shard) const {
   return units;
 }
 
-Status ClusterMembership::first_death(Role role) const {
-  const auto found =
-      std::ranges::find(deaths_, role, [](const Death& death) { return death.node.role; });
+Status ClusterMembership::first_death(Role role, const JobShape& team) const {
+  const auto found = std::ranges::find_if(
+      deaths_, [&](const Death& death) { return death.node.role == role && team.has(death.node); });
   return found == deaths_.end() ? Status() : found->cause;
 }
 

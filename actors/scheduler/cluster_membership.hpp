@@ -1,5 +1,7 @@
 #pragma once
 
+#include <shardwire/scheduler_state.pb.h>
+
 #include <map>
 #include <set>
 
@@ -11,11 +13,22 @@
 
 namespace shardwire {
 
+/// The workers of a job of a fixed size have an empty `name`.
+struct TeamName {
+  std::string name_space;
+  std::string name;
+
+  auto operator<=>(const TeamName&) const = default;
+};
+
 /// A worker, or one shard of a server, that has been admitted to the job.
 struct Member {
   enum class State : std::uint8_t { active, left, dead };
 
   bool is_active() const { return state == State::active; }
+  TeamName team_name() const { return {name_space, team}; }
+  /// Such as `server 1`, or `worker 0 of team "train"`.
+  std::string name() const;
 
   NodeId node;
   PeerId peer = 0;
@@ -32,9 +45,11 @@ struct Member {
 
   // Workers only.
   std::string name_space{};
-  std::uint32_t restarts = 0;   ///< How many workers had this rank before it.
-  wire::Leave leave{};          ///< What it reported when it left.
-  Status collective_failure{};  ///< Set if it is alive but can no longer run collectives.
+  std::string team{};
+  wire::TeamRanks team_ranks{};  ///< Empty outside a team.
+  std::uint32_t restarts = 0;    ///< How many workers had this rank before it.
+  wire::Leave leave{};           ///< What it reported when it left.
+  Status collective_failure{};   ///< Set if it is alive but can no longer run collectives.
 };
 
 /// Where the scheduler sends its requests for a shard.
@@ -69,6 +84,7 @@ class ClusterMembership {
   void move(std::span<const std::uint32_t> units, const NodeId& target);
 
   const JobShape& shape() const { return shape_; }
+  JobShape shape_for(const Member& member) const { return shape_.for_team(member.team_ranks); }
   bool has_started() const { return has_started_; }
 
   /// These also find members that have gone. They return null for unknown ones.
@@ -115,7 +131,8 @@ class ClusterMembership {
   /// The dead nodes that have not been replaced, in the order of their deaths.
   const std::vector<Death>& deaths() const { return deaths_; }
   /// The cause of the first such death in a role, or ok.
-  Status first_death(Role role) const;
+  Status first_death(Role role) const { return first_death(role, shape_); }
+  Status first_death(Role role, const JobShape& team) const;
   /// A failure from a server's death until `end_outage` or, with replicas, while some rows have no
   /// server.
   Status outage() const { return shape_.is_replicated() ? outage_ : first_death(Role::server); }
@@ -129,6 +146,14 @@ class ClusterMembership {
   wire::Roster describe(bool with_shards) const;
   static wire::Roster::Shard describe(const Member& shard);
   wire::Primaries::Primary describe_primary(const NodeId& shard) const;
+
+  // For the state folder. The members must be restored before the map.
+  void store(stored::Members& stored) const;
+  void store(stored::ShardMap& stored) const;
+  void store(wire::Numbers& fenced) const;
+  void restore(const stored::Members& stored);
+  void restore(const stored::ShardMap& stored);
+  void restore(const wire::Numbers& fenced);
 
  private:
   void count_restart(const Member& worker);

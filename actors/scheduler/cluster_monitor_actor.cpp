@@ -88,6 +88,16 @@ MetricsSnapshot ClusterMonitorActor::snapshot() {
   all.set_routing_epoch(state_.members.routing_epoch());
   all.set_partitions_to_move(state_.resize.partitions_to_move);
   all.set_moved_rows(state_.resize.moved_rows);
+  all.set_scheduler_restarts(state_.decisions.restarts());
+  if (!settings().save_to->empty())
+    all.set_unsaved_ns(
+        (loop().now() - state_.automatic_saves.unsaved_since.value_or(loop().now())).count());
+  for (const auto& [team, steps] : state_.team_steps) {
+    MetricsSnapshot::Team& entry = *all.add_teams();
+    entry.set_name(printable(team.name));
+    entry.set_name_space(printable(team.name_space));
+    entry.set_steps(steps);
+  }
   add_barriers(all);
   add_troubles(all);
   return all;
@@ -135,6 +145,8 @@ void ClusterMonitorActor::add_troubles(MetricsSnapshot& snapshot) {
   if (!absent.empty()) snapshot.add_troubles("waiting for " + list_nodes(absent));
   if (const Status& obstacle = state_.resize.obstacle; !obstacle.ok())
     snapshot.add_troubles("rows cannot move: " + printable(obstacle.message()));
+  if (const Status& obstacle = state_.automatic_saves.obstacle; !obstacle.ok())
+    snapshot.add_troubles(printable(obstacle.message()));
   for (const auto& [node, member] : members.all()) {
     if (node.role == Role::worker && members.shape().is_standing())
       continue;  // Clients come and go.

@@ -10,12 +10,29 @@ namespace {
 
 class LoadTask final : public JobTask {
  public:
-  LoadTask(SchedulerState& state, Catalog& catalog, const Request& request)
-      : JobTask(state, catalog, request), request_(request.frame.header.load()) {}
+  LoadTask(SchedulerState& state, Catalog& catalog, const TaskOrder& order,
+           bool was_interrupted = false)
+      : JobTask(state, catalog, order), request_(order.request.frame.header.load()) {
+    if (was_interrupted) note_point_of_no_return(request_.generation());
+  }
 
   bool locks_catalog() const override { return true; }
+  std::optional<stored::InterruptedLoad> if_interrupted() const override {
+    return is_finishing() ? std::nullopt : if_interrupted_;
+  }
 
  private:
+  // `AutomaticSaves` starts a load of the whole cluster again by itself.
+  void note_point_of_no_return(std::uint64_t generation) {
+    if (is_for_cluster()) return;
+    wire::Load& again = *if_interrupted_.emplace().mutable_request() = request_;
+    again.clear_tag();
+    again.set_generation(generation);
+    again.set_wants_state(false);
+    if_interrupted_->set_name_space(name_space());
+    if_interrupted_->set_team(team().name);
+  }
+
   void begin() override {
     plan_.Clear();
     result_.Clear();
@@ -34,6 +51,10 @@ class LoadTask final : public JobTask {
       result_.set_blob(std::move(*generation.mutable_blob()));
       *result_.mutable_tags() = generation.tags();
       *result_.mutable_state() = generation.state().parts();
+      result_.set_steps(generation.steps());
+      for (const wire::TeamSteps& entry : generation.teams()) {
+        if (TeamName{entry.name_space(), entry.team()} == team()) result_.set_steps(entry.steps());
+      }
       const Status planned = plan_tables();
       planned.ok() ? prepare() : finish(planned);
     });
@@ -42,23 +63,26 @@ class LoadTask final : public JobTask {
   Status plan_tables() try {
     std::map<std::string, const wire::Generation::Table*> saved;
     std::vector<std::string> saved_names;
-    std::map<std::string, std::string> wanted;  // Each saved name, by the name in the job.
+    // Each saved name, by the namespace and the name in the job.
+    std::map<std::pair<std::string, std::string>, std::string> wanted;
     for (const wire::Generation::Table& table : plan_.generation().tables()) {
       const std::string& name = saved_names.emplace_back(table.definition().name());
       saved[name] = &table;
-      if (!request_.has_tables()) wanted[name] = name;
+      if (request_.has_tables() || !is_in_scope(table)) continue;
+      wanted[{is_for_cluster() ? table.name_space() : name_space(),
+              name.substr(std::min(prefix_of(table.name_space()).size(), name.size()))}] = name;
     }
     for (const wire::TableChoice::Entry& entry : request_.tables().entries()) {
       // This is not `not_found`, which callers take to mean that nothing was saved.
       if (!saved.contains(entry.saved_name()))
         fail(Code::invalid_argument, "generation {} has no table {:?}; its tables are {}",
              result_.generation(), entry.saved_name(), list_names(saved_names));
-      wanted[entry.name()] = entry.saved_name();
+      wanted[{name_space(), entry.name()}] = entry.saved_name();
     }
     std::size_t new_tables = 0;
     std::set<std::string> skipped(saved_names.begin(), saved_names.end());
     for (const auto& [name, saved_name] : wanted) {
-      plan_table(name, *saved.at(saved_name), new_tables);
+      plan_table(name.first, name.second, *saved.at(saved_name), new_tables);
       skipped.erase(saved_name);
     }
     result_.mutable_skipped()->Add(skipped.begin(), skipped.end());
@@ -67,13 +91,18 @@ class LoadTask final : public JobTask {
     return error.status();
   }
 
-  void plan_table(const std::string& name, const wire::Generation::Table& source,
-                  std::size_t& new_tables) {
+  // By default, a worker takes only its own namespace's tables from an automatic checkpoint.
+  bool is_in_scope(const wire::Generation::Table& table) const {
+    return is_for_cluster() || !plan_.generation().is_automatic() ||
+           table.name_space() == name_space();
+  }
+
+  void plan_table(const std::string& space, const std::string& name,
+                  const wire::Generation::Table& source, std::size_t& new_tables) {
     const TableDefinition saved = from_wire(source.definition()).value();
     TableDefinition renamed = saved;
     renamed.name = name;
-    const Catalog::Table& table =
-        tables_.emplace_back(catalog().plan(name_space(), renamed, new_tables));
+    const Catalog::Table& table = tables_.emplace_back(catalog().plan(space, renamed, new_tables));
     const bool with_state = !request_.omits_optimizer_state() && !source.lacks_optimizer_state();
     check_fit(saved, table.definition, with_state).value();
     wire::PrepareLoad::Table& planned = *plan_.add_tables();
@@ -119,22 +148,37 @@ class LoadTask final : public JobTask {
 
   void adopt() {
     commit();
+    note_point_of_no_return(result_.generation());
     if (!request_.has_tables() && !request_.merges()) warn_of_absent_tables();
     warn_of_unknown_targets();
     warn_of_missing_optimizer_state();
     warn_of_unusable_counts();
     warn_of_other_clients();
-    wire::Header news;
+    wire::Steps news;
     for (int i = 0; i < plan_.tables_size(); ++i) {
       catalog().adopt(tables_[i]);
       if (!counts_steps(tables_[i].definition)) continue;
-      wire::Steps::Table& steps = *news.mutable_resume_steps()->add_tables();
+      wire::Steps::Table& steps = *news.add_tables();
       steps.set_id(tables_[i].id);
       *steps.mutable_by_rank() = plan_.tables(i).steps();
       steps.set_only_raises(request_.merges());
       catalog().resume_steps(steps);
     }
-    news.has_resume_steps() ? tell_workers(news, [this] { replace_rows(); }) : replace_rows();
+    if (is_for_cluster()) {
+      state().set_team_steps(plan_.generation().teams());
+    } else if (const auto steps = state().team_steps.find(team());
+               steps != state().team_steps.end()) {
+      if (rolls_back() && steps->second != result_.steps())
+        news.set_team_steps(steps->second = result_.steps());
+      result_.set_lag(steps->second - std::min(steps->second, result_.steps()));
+    }
+    tell_workers(news, [this] { replace_rows(); });
+  }
+
+  // Whether the tables are now as the checkpoint's steps left them.
+  bool rolls_back() const {
+    return !request_.merges() && !tables_.empty() &&
+           (!request_.has_tables() || result_.skipped().empty());
   }
 
   void replace_rows() {
@@ -148,6 +192,7 @@ class LoadTask final : public JobTask {
       warn_of_clamping(answers);
       state().context.log.info("loaded generation {} of {:?}", result_.generation(),
                                request_.folder());
+      if (!tables_.empty()) state().lost_shards.clear();
       if (result_.skipped().empty())
         state().histories[name_space()].own_generations.insert(all_ids_.begin(), all_ids_.end());
       finish({}, answer());
@@ -271,13 +316,26 @@ class LoadTask final : public JobTask {
   std::vector<std::uint64_t> all_ids_;        // Of the generations in the folder.
   std::vector<std::string> unusable_counts_;  // Names of tables.
   wire::LoadResult result_;
+  std::optional<stored::InterruptedLoad> if_interrupted_;
 };
 
 }  // namespace
 
 std::unique_ptr<JobTask> make_load_task(SchedulerState& state, Catalog& catalog,
-                                        const Request& request) {
-  return std::make_unique<LoadTask>(state, catalog, request);
+                                        const TaskOrder& order) {
+  return std::make_unique<LoadTask>(state, catalog, order);
+}
+
+std::unique_ptr<JobTask> make_load_task(SchedulerState& state, Catalog& catalog,
+                                        const stored::InterruptedLoad& load) {
+  TaskOrder order{.team = TeamName{load.name_space(), load.team()},
+                  .then = [&state](const Status& status) {
+                    if (!status.ok())
+                      state.context.log.error("a load that the restart interrupted has failed: {}",
+                                              status.message());
+                  }};
+  *order.request.frame.header.mutable_load() = load.request();
+  return std::make_unique<LoadTask>(state, catalog, order, true);
 }
 
 }  // namespace shardwire

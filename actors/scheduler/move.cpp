@@ -1,5 +1,7 @@
 #include "actors/scheduler/move.hpp"
 
+#include "actors/scheduler/stored_forms.hpp"
+
 namespace shardwire {
 
 Move::Move(SchedulerState& state, const Catalog& catalog, std::uint64_t id, Rebalance plan)
@@ -20,6 +22,28 @@ Move::Move(SchedulerState& state, const Catalog& catalog, std::uint64_t id, Reba
     *request.mutable_create_table() = table;
     state_.ask(fan_out_, target_, std::move(request));
   }
+}
+
+Move::Move(SchedulerState& state, const stored::Move& stored)
+    : state_(state),
+      id_(0),
+      plan_(from_stored(stored.source().node()), from_stored(stored.target().node())),
+      source_{stored.source().id(), stored.source().peer()},
+      target_{stored.target().id(), stored.target().peer()} {
+  tell_shards(stored.has_succeeded() ? Status()
+                                     : Status(Code::busy, "the scheduler has restarted"));
+}
+
+void Move::store(stored::Move& stored) const {
+  const auto store_shard = [](stored::Move::Shard& entry, const NodeId& node,
+                              const ShardAddress& address) {
+    *entry.mutable_node() = to_stored(node);
+    entry.set_id(address.id);
+    entry.set_peer(address.peer);
+  };
+  store_shard(*stored.mutable_source(), plan_.source, source_);
+  store_shard(*stored.mutable_target(), plan_.target, target_);
+  stored.set_has_succeeded(has_succeeded_);
 }
 
 wire::Move Move::order_for(const NodeId& shard) const {
@@ -71,25 +95,28 @@ void Move::abort(const Status& cause) {
   if (can_abort()) end(cause);
 }
 
-// After a success all shards are told, since all of their shares of eviction limits may change.
 void Move::end(const Status& outcome) {
+  if (outcome.ok()) state_.members.move(plan_.units, plan_.target);
+  tell_shards(outcome);
+  if (outcome.ok()) state_.tell_all(Role::worker, state_.new_roster());
+}
+
+// After a success all shards are told, since all of their shares of eviction limits may change.
+void Move::tell_shards(const Status& outcome) {
   stage_ = Stage::ending;
-  ClusterMembership& members = state_.members;
-  if (outcome.ok()) members.move(plan_.units, plan_.target);
+  has_succeeded_ = outcome.ok();
+  const ClusterMembership& members = state_.members;
   fan_out_ = state_.gather([this, outcome](FanOut::Answers&) { outcome_ = outcome; });
   std::map<NodeId, ShardAddress> told{{plan_.source, source_}, {plan_.target, target_}};
   for (std::size_t i = 0; outcome.ok() && i < members.owners().size(); ++i)
     told.emplace(members.owners()[i], members.address_of(members.owners()[i]));
   for (const auto& [shard, address] : told) {
+    if (address.id != 0 && !members.copies().contains(shard)) continue;  // It has left the job.
     wire::Header request;
     request.mutable_end_move()->set_routing_epoch(outcome.ok() ? members.routing_epoch() : 0);
     *request.mutable_end_move()->mutable_own_units() = members.units_of(shard);
     state_.ask(fan_out_, address, std::move(request));
   }
-  if (!outcome.ok()) return;
-  wire::Header news;
-  *news.mutable_new_roster() = members.describe(true);
-  state_.tell_all(Role::worker, news);
 }
 
 }  // namespace shardwire

@@ -11,6 +11,9 @@ class Move {
  public:
   /// Both shards must have a host.
   Move(SchedulerState& state, const Catalog& catalog, std::uint64_t id, Rebalance plan);
+  /// Ends a move that a restart has interrupted.
+  Move(SchedulerState& state, const stored::Move& stored);
+  void store(stored::Move& stored) const;
 
   /// Call whenever the shards are applying no step, and measuring no norm.
   void on_no_step();
@@ -36,6 +39,7 @@ class Move {
            std::function<void(const wire::Header&)> then);
   void copy();
   void end(const Status& outcome);
+  void tell_shards(const Status& outcome);
 
   SchedulerState& state_;
   std::uint64_t id_;
@@ -44,6 +48,7 @@ class Move {
   ShardAddress target_;
   Stage stage_ = Stage::copying;
   FanOut fan_out_;
+  bool has_succeeded_ = false;
   bool was_target_unfit_ = false;
   std::optional<Status> outcome_;
 };

@@ -16,25 +16,25 @@ void NormCoordinator::enter(const NodeId& worker, const Request& request) {
     withdraw(late, {Code::timed_out,
                     missing.empty()
                         ? "the shards were still busy with earlier gradients"
-                        : list_nodes(missing) + " neither read the norm nor stepped in time"});
+                        : team_.list(missing) + " neither read the norm nor stepped in time"});
   };
   held = state_.held.hold(request, on_deadline, withdraw);
 }
 
 std::vector<NodeId> NormCoordinator::absent() const {
-  return state_.members.shape().absent_from(all_workers, [this](const NodeId& worker) {
+  return team_.absent_from(all_workers, [this](const NodeId& worker) {
     return waiting_.contains(worker) || steps_.has_entered(worker) ||
            state_.members.find(worker)->state == Member::State::left;
   });
 }
 
-void NormCoordinator::advance() {
+void NormCoordinator::advance(bool may_measure) {
   if (waiting_.empty()) return;
-  Status obstacle = state_.members.first_death(Role::worker);
+  Status obstacle = state_.members.first_death(Role::worker, team_);
   if (obstacle.ok()) obstacle = state_.members.outage();
   if (!obstacle.ok()) {
     for (const auto& [worker, request] : std::exchange(waiting_, {})) request->answer(obstacle);
-  } else if (!shards_.is_open() && !steps_.is_applying() && absent().empty()) {
+  } else if (may_measure && absent().empty()) {
     measure();
   }
 }

@@ -9,12 +9,12 @@ namespace shardwire {
 /// So a worker that only logs the norm may ask alone.
 class NormCoordinator {
  public:
-  NormCoordinator(SchedulerState& state, const StepCoordinator& steps)
-      : state_(state), steps_(steps) {}
+  NormCoordinator(SchedulerState& state, const StepCoordinator& steps, const JobShape& team)
+      : state_(state), steps_(steps), team_(team) {}
 
   void enter(const NodeId& worker, const Request& request);
-  /// Starts or fails the measurement, if it is time to.
-  void advance();
+  /// Fails the measurement or, if it `may_measure`, starts it, when it is time to.
+  void advance(bool may_measure);
   bool is_measuring() const { return shards_.is_open(); }
 
  private:
@@ -23,6 +23,7 @@ class NormCoordinator {
 
   SchedulerState& state_;
   const StepCoordinator& steps_;
+  JobShape team_;
   std::map<NodeId, std::unique_ptr<HeldRequest>> waiting_;
   std::set<std::uint64_t> tables_;  // Those that `waiting_` ask about.
   Waiters measuring_;

@@ -8,6 +8,7 @@ namespace shardwire {
 
 /// What it takes to give the wanted shards equal shares, with as few units moved as possible.
 struct Rebalance {
+  Rebalance(const NodeId& from, const NodeId& to) : source(from), target(to) {}
   /// `owners` are the shards of `map`, by number. `wanted` must not be empty.
   Rebalance(const ShardMap& map, const std::vector<NodeId>& owners,
             const std::vector<NodeId>& wanted);

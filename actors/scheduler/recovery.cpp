@@ -28,9 +28,7 @@ void Recovery::advance() {
 }
 
 void Recovery::tell_workers() {
-  wire::Header news;
-  *news.mutable_new_roster() = state_.members.describe(true);
-  fan_out_ = state_.ask_all(Role::worker, news, [this](FanOut::Answers&) {
+  fan_out_ = state_.ask_all(Role::worker, state_.new_roster(), [this](FanOut::Answers&) {
     state_.members.end_outage();
     state_.context.log.info("every dead server has been replaced");
   });

@@ -8,6 +8,16 @@ constexpr int max_avoidance_doublings = 7;
 
 }  // namespace
 
+// After a restart it goes on with the stored chains, and calls off their handovers.
+Replicator::Replicator(SchedulerState& state, const Catalog& catalog, OnNewPrimary on_new_primary)
+    : state_(state), editor_(state, catalog), on_new_primary_(std::move(on_new_primary)) {
+  for (const auto& [shard, copies] : all_) {
+    state_.primaries.adopt(state_.members.describe_primary(shard),
+                           state_.members.address_of(shard).peer);
+    if (copies.is_handing_over) editor_.edit(shard, copies.chain);
+  }
+}
+
 void Replicator::on_report(PeerId host, const wire::CopyReport& report) {
   const auto found = all_.find(home_of(report.shard()));
   if (found == all_.end()) return;
@@ -222,11 +232,10 @@ bool Replicator::is_unused(const NodeId& shard) const {
 // Workers may still resend requests to it, from before its last rows moved away.
 void Replicator::retire(const NodeId& shard) {
   if (retiring_[shard].is_open()) return;
-  wire::Header news;
-  *news.mutable_new_roster() = state_.members.describe(true);
-  retiring_[shard] = state_.ask_all(Role::worker, news, [this, shard](FanOut::Answers&) {
-    if (is_unused(shard)) erase(shard);
-  });
+  retiring_[shard] =
+      state_.ask_all(Role::worker, state_.new_roster(), [this, shard](FanOut::Answers&) {
+        if (is_unused(shard)) erase(shard);
+      });
 }
 
 void Replicator::erase(NodeId shard) {

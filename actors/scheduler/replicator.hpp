@@ -13,8 +13,7 @@ class Replicator {
   /// `loss` is ok unless all of the shard's copies have died.
   using OnNewPrimary = std::function<void(const NodeId& shard, const Status& loss)>;
 
-  Replicator(SchedulerState& state, const Catalog& catalog, OnNewPrimary on_new_primary)
-      : state_(state), editor_(state, catalog), on_new_primary_(std::move(on_new_primary)) {}
+  Replicator(SchedulerState& state, const Catalog& catalog, OnNewPrimary on_new_primary);
 
   void on(const LinkChanged& change) { watch_.on(change); }
   void on_report(PeerId host, const wire::CopyReport& report);

@@ -12,6 +12,28 @@ constexpr int max_failures_of_drain = 8;
 
 }  // namespace
 
+Resizer::Resizer(SchedulerState& state, const Catalog& catalog, Release release)
+    : state_(state), catalog_(catalog), release_(std::move(release)) {
+  state.decisions.keep<stored::Resizer>("resizer", *this);
+}
+
+void Resizer::store(stored::Resizer& stored) const {
+  for (const auto& [rank, drain] : drains_) stored.add_draining(rank);
+  stored.set_has_begun_a_move(state_.resize.has_begun_a_move);
+  stored.set_moved_rows(state_.resize.moved_rows);
+  stored.set_last_move(last_move_);
+  if (move_) move_->store(*stored.mutable_move());
+}
+
+void Resizer::restore(const stored::Resizer& stored) {
+  state_.resize.draining.insert(stored.draining().begin(), stored.draining().end());
+  for (const int rank : state_.resize.draining) drains_[rank];
+  state_.resize.has_begun_a_move = stored.has_begun_a_move();
+  state_.resize.moved_rows = stored.moved_rows();
+  last_move_ = stored.last_move();
+  if (stored.has_move()) move_.emplace(state_, stored.move());
+}
+
 void Resizer::drain(const Request& request) {
   const auto rank = static_cast<int>(request.frame.header.drain_server());
   if (!drains_.contains(rank)) {
@@ -174,17 +196,16 @@ void Resizer::dismiss_drained() {
   const std::set<int> needed = state_.members.needed_servers();
   for (auto& [rank, drain] : drains_) {
     if (needed.contains(rank) || drain.dismissal.is_open() || has_copies_for_others(rank)) continue;
-    wire::Header news;
-    *news.mutable_new_roster() = state_.members.describe(true);
-    drain.dismissal = state_.ask_all(Role::worker, news, [this, leaver = rank](FanOut::Answers&) {
-      if (has_copies_for_others(leaver)) return;
-      FanOut& shutdown = drains_.at(leaver).dismissal =
-          state_.gather([this, leaver](FanOut::Answers&) { release_(leaver, {}); });
-      wire::Header request;
-      request.mutable_shutdown();
-      for (const PeerId shard : state_.members.peers(Role::server, leaver))
-        shutdown.send(state_.endpoint, shard, request);
-    });
+    drain.dismissal =
+        state_.ask_all(Role::worker, state_.new_roster(), [this, leaver = rank](FanOut::Answers&) {
+          if (has_copies_for_others(leaver)) return;
+          FanOut& shutdown = drains_.at(leaver).dismissal =
+              state_.gather([this, leaver](FanOut::Answers&) { release_(leaver, {}); });
+          wire::Header request;
+          request.mutable_shutdown();
+          for (const PeerId shard : state_.members.peers(Role::server, leaver))
+            shutdown.send(state_.endpoint, shard, request);
+        });
   }
 }
 

@@ -12,8 +12,7 @@ class Resizer {
   using Release = std::function<void(int rank, const Status& cause)>;
 
   /// `release` must remove a server that owns no rows. Its `cause` is ok if the server was drained.
-  Resizer(SchedulerState& state, const Catalog& catalog, Release release)
-      : state_(state), catalog_(catalog), release_(std::move(release)) {}
+  Resizer(SchedulerState& state, const Catalog& catalog, Release release);
 
   /// Takes a request to drain a server, and answers it when that server has left.
   void drain(const Request& request);
@@ -27,6 +26,9 @@ class Resizer {
   void advance(bool are_tasks_idle, bool are_steps_idle);
   bool is_moving() const { return move_ && !move_->outcome(); }
   bool pauses_steps() const { return move_ && move_->pauses_steps(); }
+
+  void store(stored::Resizer& stored) const;
+  void restore(const stored::Resizer& stored);
 
  private:
   struct Drain {

@@ -9,8 +9,8 @@ namespace {
 
 class SaveTask final : public JobTask {
  public:
-  SaveTask(SchedulerState& state, Catalog& catalog, const Request& request)
-      : JobTask(state, catalog, request), request_(request.frame.header.save()) {}
+  SaveTask(SchedulerState& state, Catalog& catalog, const TaskOrder& order)
+      : JobTask(state, catalog, order), request_(order.request.frame.header.save()) {}
 
   bool repairs_loss() const override { return false; }
 
@@ -19,6 +19,8 @@ class SaveTask final : public JobTask {
     std::uint64_t id;
     TableDefinition definition;  // Under its name in the checkpoint.
     bool with_optimizer_state;
+    std::string name_space;
+    std::string name;
   };
 
   void begin() override {
@@ -44,10 +46,23 @@ class SaveTask final : public JobTask {
     const auto choose = [this](const Catalog::Table& table, const std::string& saved_name) {
       const bool has_state = optimizer_state_width(table.definition) != 0;
       tables_[saved_name] = {table.id, table.definition,
-                             !(has_state && request_.omits_optimizer_state())};
+                             !(has_state && request_.omits_optimizer_state()), table.name_space,
+                             table.definition.name};
       tables_[saved_name].definition.name = saved_name;
-      if (saved_name != table.definition.name) history().saved_names.insert(saved_name);
+      if (saved_name != table.definition.name && !is_for_cluster())
+        history().saved_names.insert(saved_name);
     };
+    if (is_for_cluster()) {
+      for (const Catalog::Table* table : catalog().all_tables()) {
+        const std::string name = prefix_of(table->name_space) + table->definition.name;
+        if (name.size() > max_name_bytes || tables_.contains(name))
+          return failure(Code::invalid_argument,
+                         "a table would be saved as {:?}, which is too long or taken; rename it",
+                         name);
+        choose(*table, name);
+      }
+      return {};
+    }
     if (!request_.has_tables()) {
       for (const Catalog::Table* table : catalog().tables_in(name_space()))
         choose(*table, table->definition.name);
@@ -81,7 +96,10 @@ class SaveTask final : public JobTask {
     });
   }
 
+  // A shard finishes a step before it takes this request. So if no other follows, all tables are
+  // saved as of the same step.
   void write_layers() {
+    pause_steps(is_for_cluster());
     wire::WriteLayer common;
     common.set_folder(request_.folder());
     for (const auto& [name, table] : tables_) {
@@ -102,6 +120,14 @@ class SaveTask final : public JobTask {
   }
 
   void publish(const FanOut::Answers& answers) {
+    pause_steps(false);
+    generation_.set_is_automatic(is_for_cluster());
+    if (is_for_cluster()) {
+      *generation_.mutable_teams() = state().list_team_steps();
+    } else if (const auto steps = state().team_steps.find(team());
+               steps != state().team_steps.end()) {
+      generation_.set_steps(steps->second);
+    }
     for (const FanOut::Answer& answer : answers) {
       *generation_.add_shards() = answer.header.layer_written().shard();
       if (answer.header.layer_written().skips_layers()) generation_.set_skips_layers(true);
@@ -110,7 +136,7 @@ class SaveTask final : public JobTask {
     for (const auto& [name, table] : tables_) {
       if (list_table(table, number++, answers)) continue;
       // Such a generation would look complete, and could take the place of a good one.
-      if (request_.has_tables() || catalog().find(name_space(), name) != nullptr)
+      if (request_.has_tables() || catalog().find(table.name_space, table.name) != nullptr)
         return finish(
             failure(Code::conflict, "table {:?} was dropped or replaced during the save", name));
     }
@@ -149,6 +175,7 @@ class SaveTask final : public JobTask {
         steps[rank] = std::max(steps[rank], part.steps(rank));
     }
     fit_steps(steps, state().members.shape());
+    if (is_for_cluster()) entry.set_name_space(table.name_space);
     entry.set_lacks_optimizer_state(!table.with_optimizer_state);
     *generation_.add_tables() = std::move(entry);
     return true;
@@ -182,7 +209,7 @@ class SaveTask final : public JobTask {
       if (catalog().find(name_space(), name) != nullptr || history().saved_names.contains(name))
         live.push_back(name);
     }
-    if (live.empty()) return;
+    if (live.empty() || is_for_cluster()) return;
     state().warn(caller(),
                  fmt::format("this save has pruned the last generation in {:?} that held these "
                              "tables: {}. Save them again, with a tag or to another folder",
@@ -198,8 +225,8 @@ class SaveTask final : public JobTask {
 }  // namespace
 
 std::unique_ptr<JobTask> make_save_task(SchedulerState& state, Catalog& catalog,
-                                        const Request& request) {
-  return std::make_unique<SaveTask>(state, catalog, request);
+                                        const TaskOrder& order) {
+  return std::make_unique<SaveTask>(state, catalog, order);
 }
 
 }  // namespace shardwire

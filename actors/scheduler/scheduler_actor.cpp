@@ -24,6 +24,11 @@ SchedulerActor::SchedulerActor(const Context& context, Runtime& runtime, const A
   state_.endpoint.route(metrics_stream, cluster_monitor_.recipient());
   state_.endpoint.watch_peers(shape.dead_after);
   status_->address = listen(state_.endpoint, address, settings());
+  if (state_.decisions.is_on() && !services_.empty())
+    log().warn(
+        "the state folder does not hold the state of the scheduler's services, which start afresh "
+        "at a restart");
+  if (state_.decisions.restarts() != 0) resume_job();
   if (settings().metrics->empty()) return;
   runtime.serve_metrics([monitor = cluster_monitor_] {
     auto result = std::make_shared<std::promise<MetricsSnapshot>>();
@@ -33,10 +38,21 @@ SchedulerActor::SchedulerActor(const Context& context, Runtime& runtime, const A
   });
 }
 
+void SchedulerActor::resume_job() {
+  log().info("going on with the job in {:?}", *settings().state_dir);
+  for (const PeerId peer : state_.decisions.restored_peers()) {
+    const Member* member = state_.members.find(peer);
+    if (member != nullptr && !member->is_active()) leaving_.insert(peer);
+  }
+  if (state_.is_ending) shut_down(state_.outcome);
+}
+
 void SchedulerActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
-  if (header.has_join_shard() || header.has_join_worker()) return admission_.join(request);
+  if (header.has_join_shard() || header.has_join_worker()) return absent_.join(request);
   if (header.has_drain_server()) return resizer_.drain(request);
+  if (header.has_save_cluster()) return automatic_saves_.save(request);
+  if (header.has_stop_cluster()) return stop_cluster(request);
   Member* sender = state_.members.active(request.from.peer);
   if (header.has_copy_report()) {  // A post, which needs no reply.
     if (sender != nullptr && !state_.is_ending)
@@ -46,8 +62,8 @@ void SchedulerActor::on(Request& request) {
   // Barrier requests pass through here, so that the barrier actor gets them in order with NodeGone.
   if (sender != nullptr && sender->node.shard == 0 &&
       (header.has_enter_barrier() || header.has_abort_barrier()))
-    return barriers_.send(
-        BarrierRequest{sender->node, std::move(request), nullptr, sender->name_space});
+    return barriers_.send(BarrierRequest{sender->node, std::move(request), nullptr,
+                                         sender->name_space, sender->team_ranks});
   if (sender != nullptr && sender->node.role == Role::worker && !state_.is_ending)
     return serve_worker(*sender, request);
   state_.endpoint.reply(request.from, Status(Code::refused, "this node is not in a running job"));
@@ -55,6 +71,7 @@ void SchedulerActor::on(Request& request) {
 
 void SchedulerActor::serve_worker(Member& worker, Request& request) {
   const wire::Header& header = request.frame.header;
+  Team& team = teams_.of(worker);
   switch (header.body_case()) {
     case Body::kOpenTable:
     case Body::kFindTable:
@@ -65,30 +82,29 @@ void SchedulerActor::serve_worker(Member& worker, Request& request) {
     case Body::kDropNamespace:
       return catalog_.add(worker.name_space, std::move(request));
     case Body::kStep:
-      return steps_.enter(worker.node, request);
+      return team.steps.enter(worker.node, request);
     case Body::kMeasureStaged:
-      return norms_.enter(worker.node, request);
+      return team.norms.enter(worker.node, request);
     case Body::kSave:
-      return tasks_.add(make_save_task(state_, catalog_, request));
+      return tasks_.add(make_save_task(state_, catalog_, {request, worker.team_name()}));
     case Body::kLoad:
-      return tasks_.add(make_load_task(state_, catalog_, request));
+      return tasks_.add(make_load_task(state_, catalog_, {request, worker.team_name()}));
     case Body::kAcceptLoss:
-      return tasks_.add(make_loss_task(state_, catalog_, request));
+      return tasks_.add(make_loss_task(state_, catalog_, {request, worker.team_name()}));
     case Body::kGiveUpStep:
     case Body::kGiveUpTask:
       return state_.held.cancel(request);
     case Body::kAnnounce:
       return announce(worker, request);
     case Body::kFindWorker:
-      return registry_.find(header.find_worker(), request);
+      return team.registry.find(header.find_worker(), request);
     case Body::kFindHost:
-      return registry_.find_host(header.find_host(), request);
+      return team.registry.find_host(header.find_host(), request);
     case Body::kWorkerNews:  // A post, which needs no reply.
-      worker.collective_failure =
-          within(to_string(worker.node), from_wire(header.worker_news().cause()));
-      return registry_.on_change(worker);
+      worker.collective_failure = within(worker.name(), from_wire(header.worker_news().cause()));
+      return team.registry.on_change(worker);
     case Body::kListDead:
-      return list_dead(request.from);
+      return list_dead(worker, request.from);
     case Body::kLeave:
       return leave(worker, request);
     case Body::kServiceCall:
@@ -115,6 +131,7 @@ void SchedulerActor::on(PeerLost& lost) {
 void SchedulerActor::on(LinkChanged& change) {
   state_.monitor.note(change);
   replicator_.on(change);
+  if (change.state == LinkChanged::State::up) absent_.on_link_up(change.peer);
   const Member* member = state_.members.active(change.peer);
   if (member == nullptr || member->node.shard != 0 || state_.is_ending) return;
   if (change.state == LinkChanged::State::silent || change.state == LinkChanged::State::broken)
@@ -128,31 +145,28 @@ void SchedulerActor::on(EnterBarrier& own) {
 }
 
 void SchedulerActor::on(Stop& stop) {
+  if (state_.decisions.is_on() && !stop.cause.ok()) return abandon(stop.cause);
   if (!state_.is_ending) shut_down(stop.cause);
 }
 
 void SchedulerActor::advance() {
-  if (state_.is_ending) {
-    if (shutdown_.is_open() || !leaving_.empty() || status_->ended()) return;
-    state_.endpoint.close(job_has_ended());
-    return status_->end(outcome_);
-  }
+  if (state_.is_ending) return finish_shutdown();
   // Steps come first. One that a worker's death has interrupted must fail even if a replacement for
   // that worker is already waiting.
-  if (!resizer_.pauses_steps()) {
-    steps_.advance();
-    norms_.advance();
-  }
+  teams_.advance(!resizer_.pauses_steps() && !tasks_.pauses_steps());
   if (!state_.members.shape().is_replicated()) recovery_.advance();
-  admission_.advance();
+  admission_.make_way();
+  automatic_saves_.advance(!resizer_.is_moving());
+  const Status absence = absent_.delay_for_workers();
+  admission_.advance(absence.ok() ? automatic_saves_.delay_for_workers(absent_.absent_workers())
+                                  : absence);
   replicator_.advance(tasks_.is_empty() && !resizer_.is_moving());
   // Tasks and changes of the catalog run between moves.
   if (!resizer_.is_moving()) {
     tasks_.advance();
     if (!tasks_.locks_catalog()) catalog_.advance();
   }
-  resizer_.advance(tasks_.is_empty() && catalog_.is_idle(),
-                   !steps_.is_applying() && !norms_.is_measuring());
+  resizer_.advance(tasks_.is_empty() && catalog_.is_idle(), teams_.are_steps_idle());
 
   const ClusterMembership& members = state_.members;
   if (members.has_started() && !members.shape().is_standing() && members.active_workers() == 0 &&
@@ -164,16 +178,18 @@ void SchedulerActor::announce(Member& worker, const Request& request) {
   wire::Addresses addresses = request.frame.header.announce();
   const Status status = admission_.complete_addresses(worker.peer, addresses);
   if (!status.ok()) return state_.endpoint.reply(request.from, status);
-  registry_.announce(worker, request.from, std::move(addresses));
+  teams_.of(worker).registry.announce(worker, request.from, std::move(addresses));
 }
 
-void SchedulerActor::list_dead(const ReturnAddress& from) {
+void SchedulerActor::list_dead(const Member& worker, const ReturnAddress& from) {
+  const JobShape team = state_.members.shape_for(worker);
   Frame reply;
   wire::NodeIds& ids = *reply.header.mutable_dead();
   for (const auto& [node, cause] : state_.members.deaths()) {
+    if (!team.has(node)) continue;
     wire::NodeIds::NodeId& id = *ids.add_nodes();
     id.set_role(static_cast<std::uint32_t>(node.role));
-    id.set_rank(node.rank);
+    id.set_rank(node.rank - (node.role == Role::worker ? team.first_worker : 0));
   }
   state_.endpoint.reply(from, std::move(reply));
 }
@@ -183,9 +199,9 @@ void SchedulerActor::leave(Member& worker, const Request& request) {
   state_.endpoint.reply(request.from);
   leaving_.insert(worker.peer);
   worker.leave = request.frame.header.leave();
-  const Status cause = worker.leave.has_failure() ? within(to_string(worker.node) + " failed",
-                                                           from_wire(worker.leave.failure()))
-                                                  : Status();
+  const Status cause = worker.leave.has_failure()
+                           ? within(worker.name() + " failed", from_wire(worker.leave.failure()))
+                           : Status();
   remove_worker(worker, cause, loop().now());
 }
 
@@ -193,11 +209,16 @@ void SchedulerActor::remove_worker(Member& worker, const Status& cause, Time sin
   record_departure(worker.node, cause, since, !leaving_.contains(worker.peer));
   remove_member(worker, cause);
   tasks_.on_worker_gone(worker.peer);
-  steps_.on_worker_gone(worker);
-  registry_.on_change(worker);
+  teams_.on_worker_gone(worker);
   if (cause.ok()) return;
   resizer_.on_worker_death();
   admission_.fence_worker(worker);
+}
+
+void SchedulerActor::dismiss_worker(Member& worker, const Status& cause) {
+  state_.endpoint.expel(worker.peer, cause);
+  state_.endpoint.fence(worker.incarnation);
+  remove_worker(worker, within(worker.name(), cause), loop().now());
 }
 
 // A server dies as a whole, so its other shards are expelled too.
@@ -214,6 +235,9 @@ void SchedulerActor::remove_server(PeerId shard, const Status& cause, Time since
   record_departure({Role::server, rank}, cause, since, true);
   state_.tell_of_departure(rank, cause);
   if (state_.members.shape().is_replicated()) return;
+  for (const NodeId& owner : state_.members.owners()) {
+    if (owner.rank == rank) state_.lost_shards.insert(owner);
+  }
   recovery_.on_server_death();
   tasks_.on_server_death(cause);
 }
@@ -221,6 +245,7 @@ void SchedulerActor::remove_server(PeerId shard, const Status& cause, Time since
 void SchedulerActor::on_new_primary(const NodeId& shard, const Status& loss) {
   resizer_.on_new_primary(shard);
   if (!state_.members.owns_rows(shard)) return;
+  if (!loss.ok()) state_.lost_shards.insert(shard);
   loss.ok() ? tasks_.on_new_primary(shard_id(shard)) : tasks_.on_server_death(loss);
 }
 
@@ -259,10 +284,21 @@ void SchedulerActor::record_departure(const NodeId& node, const Status& cause, T
   if (has_crashed) status_->died.add(since, name);
 }
 
-// `advance` ends the scheduler once the shards have answered, and the workers have disconnected.
+void SchedulerActor::stop_cluster(const Request& request) {
+  const auto stop = [this, from = request.from](const Status& saved) {
+    state_.endpoint.reply(from, within("the cluster goes on, since its last save failed", saved));
+    if (saved.ok())
+      context().defer([this] {
+        if (!state_.is_ending) shut_down({});
+      });
+  };
+  request.frame.header.stop_cluster() && !state_.is_ending ? automatic_saves_.save_before_stop(stop)
+                                                           : stop({});
+}
+
 void SchedulerActor::shut_down(const Status& cause) {
   state_.is_ending = true;
-  outcome_ = cause;
+  state_.outcome = cause;
   resizer_.stop();
   replicator_.stop();
   cluster_monitor_.send(Stop{job_has_ended()});
@@ -271,10 +307,30 @@ void SchedulerActor::shut_down(const Status& cause) {
   wire::Shutdown& shutdown = *request.mutable_shutdown();
   if (!cause.ok()) *shutdown.mutable_cause() = to_wire(cause);
   shutdown_ = FanOut(context(), [this](FanOut::Answers& answers) {
-    if (outcome_.ok() && !state_.members.shape().is_replicated()) outcome_ = first_failure(answers);
+    if (state_.outcome.ok() && !state_.members.shape().is_replicated())
+      state_.outcome = first_failure(answers);
   });
   for (const PeerId shard : state_.members.peers(Role::server))
     shutdown_.send(state_.endpoint, shard, request, loop().now() + shutdown_time);
+}
+
+// Ends the scheduler once the shards have answered, and the workers have disconnected.
+void SchedulerActor::finish_shutdown() {
+  if (shutdown_.is_open() || !leaving_.empty() || status_->ended() || !state_.decisions.end())
+    return;
+  state_.decisions.close();
+  state_.endpoint.close(job_has_ended());
+  status_->end(state_.outcome);
+}
+
+void SchedulerActor::abandon(const Status& cause) {
+  state_.is_ending = true;
+  state_.decisions.close();
+  state_.endpoint.close(cause, {});
+  replicator_.stop();
+  cluster_monitor_.send(Stop{cause});
+  barriers_.send(Stop{job_has_ended()});
+  status_->end(cause);
 }
 
 }  // namespace shardwire

@@ -5,6 +5,7 @@
 #include "actors/actor/primary_links.hpp"
 #include "actors/scheduler/barrier.hpp"
 #include "actors/scheduler/cluster_membership.hpp"
+#include "actors/scheduler/decision_log.hpp"
 
 namespace shardwire {
 
@@ -28,10 +29,15 @@ struct ResizeProgress {
   Status obstacle;  ///< Why the last move failed, while there are partitions to move.
 };
 
+struct AutomaticSaveProgress {
+  std::optional<Time> unsaved_since;  ///< The tables may have changed from then on.
+  Status obstacle;                    ///< Why the last save or load failed.
+};
+
 /// What the scheduler actor shares with its parts, and with the other actors on its loop.
 struct SchedulerState {
-  SchedulerState(const Context& scheduler, JobShape shape, Monitor& own_monitor)
-      : context(scheduler), monitor(own_monitor), members(shape) {}
+  /// Throws `Error` if it cannot use the state folder.
+  SchedulerState(const Context& scheduler, JobShape shape, Monitor& own_monitor);
 
   /// A fan-out whose `then` is skipped if the job ends first. Its requests need no deadline,
   /// because a node that never answers is declared dead in the end.
@@ -45,11 +51,14 @@ struct SchedulerState {
     send(shard, {.frame = {std::move(request)}, .then = fan_out.add(shard.peer)});
   }
   void send(const ShardAddress& shard, Outgoing&& request);
+  /// The request that gives a worker the shards as they are now.
+  wire::Header new_roster() const;
   /// Tells the workers that a server has died or left.
   void tell_of_departure(int server, const Status& cause);
   /// Sends a request to all active nodes of a role, and ignores their replies.
   void tell_all(Role role, const wire::Header& request);
   /// Logs a warning on a worker. It appears before the reply to any request that is still open.
+  /// For peer 0, logs it here.
   void warn(PeerId worker, const std::string& text);
   /// The name of a node that has not answered yet.
   std::string first_awaited(const FanOut& fan_out) const;
@@ -60,17 +69,32 @@ struct SchedulerState {
   /// Subscribes a node that is about to be admitted, and tells it of the nodes that came before.
   void subscribe(PeerId peer, EventKinds kinds);
 
+  using TeamStepList = google::protobuf::RepeatedPtrField<wire::TeamSteps>;
+  TeamStepList list_team_steps() const;
+  void set_team_steps(const TeamStepList& list);
+
+  void store(stored::SchedulerState& stored) const;
+  void restore(const stored::SchedulerState& stored);
+
   const Context& context;
   Monitor& monitor;
   Endpoint endpoint{context.loop, *context.settings.token, context.self};
   PrimaryLinks primaries{context, endpoint};
   HeldRequests held{context, endpoint};
   ClusterMembership members;
+  DecisionLog decisions{context, endpoint, members.shape()};
   StragglerTracker stragglers;
   ResizeProgress resize;
+  std::uint64_t last_term = 0;  ///< Of any shard's chain.
   std::uint64_t failovers = 0;
   Time last_failover = Time::min();
+  /// The shards that have lost their rows since the last load, or other sign that the tables are
+  /// whole.
+  std::set<NodeId> lost_shards;
+  std::map<TeamName, std::uint64_t> team_steps;  ///< How many each has taken.
+  AutomaticSaveProgress automatic_saves;
   bool is_ending = false;
+  Status outcome;                                ///< Once it is ending.
   std::map<std::string, SaveHistory> histories;  ///< By namespace.
 
  private:

@@ -4,11 +4,11 @@ namespace shardwire {
 
 void StepCoordinator::enter(const NodeId& worker, const Request& request) {
   if (!gathering_) {
-    gathering_ = std::make_unique<Barrier>(BarrierName{"step"}, all_workers, state_.members.shape(),
+    gathering_ = std::make_unique<Barrier>(BarrierName{"step"}, all_workers, team_,
                                            state_.context.loop, state_.stragglers);
     timed_out_.clear();
     for (const auto& [node, member] : state_.members.all()) {
-      if (node.role == Role::worker && member.state == Member::State::left)
+      if (node.role == Role::worker && team_.has(node) && member.state == Member::State::left)
         gathering_->excuse(node);
     }
   }
@@ -29,12 +29,12 @@ void StepCoordinator::time_out(const NodeId& worker) {
   timed_out_.insert(worker);
   gathering_->withdraw(
       worker, {Code::timed_out, absent.empty() ? "the step before did not end in time"
-                                               : list_nodes(absent) + " did not step in time"});
+                                               : team_.list(absent) + " did not step in time"});
 }
 
 // The updates of a worker that left are part of the next step. The shards discard a dead worker's.
 void StepCoordinator::on_worker_gone(const Member& worker) {
-  if (state_.members.shape().is_standing()) return;
+  if (team_.is_standing()) return;
   if (gathering_) gathering_->withdraw(worker.node, worker.cause);
   if (worker.state == Member::State::left) {
     note_staged(worker.node.rank, worker.leave.staged());
@@ -49,24 +49,29 @@ void StepCoordinator::note_staged(int rank, const wire::Step& staged) {
   for (const wire::Step::Table& table : staged.tables()) staged_[table.id()][rank] = table;
 }
 
-void StepCoordinator::advance() {
+void StepCoordinator::advance(bool may_apply) {
   if (!gathering_) return;
-  Status obstacle = state_.members.first_death(Role::worker);
+  Status obstacle = state_.members.first_death(Role::worker, team_);
   if (obstacle.ok()) obstacle = state_.members.outage();
-  if (!obstacle.ok() || !gathering_->has_requests()) {
-    std::exchange(gathering_, nullptr)->release(obstacle);
-  } else if (!applying_ && gathering_->is_full()) {
-    apply();
-  }
+  if (!obstacle.ok() || !gathering_->has_requests())
+    return std::exchange(gathering_, nullptr)->release(obstacle);
+  if (!may_apply || !gathering_->is_full()) return;
+  Applying applying{take_staged(), {}};
+  gathering_->commit();
+  std::exchange(gathering_, nullptr)
+      ->for_each_arrival([&](const NodeId&, const HeldRequest* request) {
+        if (request != nullptr) applying.callers.push_back(request->from());
+      });
+  apply(std::move(applying));
 }
 
-void StepCoordinator::apply() {
-  applying_ = std::move(gathering_);
-  applying_->commit();
-  wire::Header request;
+wire::Step StepCoordinator::take_staged() {
+  wire::Step step;
+  step.set_id(catalog_.next_step_id());
+  if (state_.members.shape().is_standing()) *step.mutable_team() = team_.team_ranks();
   for (const auto& [id, by_rank] : std::exchange(staged_, {})) {
     // The lowest rank decides the rate.
-    wire::Step::Table& table = *request.mutable_step()->add_tables() = by_rank.begin()->second;
+    wire::Step::Table& table = *step.add_tables() = by_rank.begin()->second;
     const auto scale_of = [](const auto& entry) {
       return entry.second.has_scale() ? entry.second.scale() : 1.0F;
     };
@@ -78,13 +83,55 @@ void StepCoordinator::apply() {
     if (table.number() != 0) catalog_.set_next_step_number(id, table.number());
     table.set_number(catalog_.next_step_number(id));
   }
-  if (!request.has_step()) return std::exchange(applying_, nullptr)->release({});
-  shards_ = state_.ask_owners(request, [this](FanOut::Answers& answers) {
-    Status outcome = first_failure(answers);
-    if (!outcome.ok())
-      outcome = {outcome.code(), outcome.message(), true};  // Other shards applied it.
-    std::exchange(applying_, nullptr)->release(outcome);
-  });
+  return step;
+}
+
+void StepCoordinator::apply(Applying applying) {
+  wire::Header request;
+  *request.mutable_step() = applying_.emplace(std::move(applying)).step;
+  if (request.step().tables().empty()) return finish({});
+  shards_ = state_.ask_owners(request,
+                              [this](FanOut::Answers& answers) { finish(first_failure(answers)); });
+}
+
+void StepCoordinator::finish(const Status& outcome) {
+  wire::Header reply;
+  if (outcome.ok()) {
+    reply.set_team_steps(++state_.team_steps[first_worker().team_name()]);
+  } else {  // Other shards have applied it.
+    *reply.mutable_failure() = to_wire({outcome.code(), outcome.message(), true});
+  }
+  for (const ReturnAddress& caller : applying_.value().callers)
+    state_.endpoint.reply(caller, Frame{reply});
+  applying_.reset();
+}
+
+void StepCoordinator::store(stored::StepCoordinator& stored) const {
+  for (const auto& [id, by_rank] : staged_) {
+    for (const auto& [rank, table] : by_rank) {
+      stored::StepCoordinator::Staged& entry = *stored.add_staged();
+      entry.set_rank(rank);
+      *entry.mutable_table() = table;
+    }
+  }
+  if (!applying_) return;
+  *stored.mutable_applying() = applying_->step;
+  for (const ReturnAddress& caller : applying_->callers) {
+    stored::StepCoordinator::Caller& entry = *stored.add_callers();
+    entry.set_peer(caller.peer);
+    entry.set_sequence(caller.sequence);
+  }
+}
+
+void StepCoordinator::restore(const stored::StepCoordinator& stored) {
+  for (const auto& entry : stored.staged())
+    staged_[entry.table().id()][static_cast<int>(entry.rank())] = entry.table();
+  if (!stored.has_applying()) return;
+  Applying applying{stored.applying(), {}};
+  for (const auto& entry : stored.callers())
+    state_.decisions.resume(
+        applying.callers.emplace_back(ReturnAddress{entry.peer(), 0, entry.sequence()}));
+  apply(std::move(applying));
 }
 
 }  // namespace shardwire

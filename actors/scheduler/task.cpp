@@ -22,19 +22,36 @@ class LossTask final : public JobTask {
     commit();
     wire::Header request;
     request.set_reset_lost_tables(name_space());
-    ask(std::vector(shard_count(), request), [this](FanOut::Answers&) { finish({}); });
+    ask(std::vector(shard_count(), request), [this](FanOut::Answers&) {
+      state().lost_shards.clear();
+      finish({});
+    });
+  }
+};
+
+// A shard that is committing a load only waits at the first `end_task`, and `finish` sends another.
+class CleanupTask final : public JobTask {
+ public:
+  using JobTask::JobTask;
+
+ private:
+  void begin() override {
+    ask(std::vector(shard_count(), end_of_task()), [this](FanOut::Answers&) { finish({}); });
   }
 };
 
 }  // namespace
 
-JobTask::JobTask(SchedulerState& state, Catalog& catalog, const Request& request)
+JobTask::JobTask(SchedulerState& state, Catalog& catalog, const TaskOrder& order)
     : state_(state),
       catalog_(catalog),
-      name_space_(state.members.find(request.from.peer)->name_space),
+      is_for_cluster_(!order.team),
+      team_(order.team.value_or(TeamName())),
       caller_(state.held.hold(
-          request, [this](HeldRequest&) { give_up(timeout()); },
-          [this](HeldRequest&, const Status& cause) { give_up(cause); })) {}
+          order.request, [this](HeldRequest&) { give_up(timeout()); },
+          [this](HeldRequest&, const Status& cause) { give_up(cause); })) {
+  caller_->on_answer = order.then;
+}
 
 Status JobTask::timeout() const {
   if (is_pausing_) return {Code::timed_out, last_obstacle_.message()};
@@ -90,6 +107,7 @@ void JobTask::retry_later(const Status& obstacle) {
 // The queue starts the task again, unless its caller has been answered.
 void JobTask::stop_attempt() {
   fan_out_ = {};
+  pauses_steps_ = false;
   // A shard serves requests in order, so the next task need not wait for these replies.
   for (const ShardAddress& shard : std::exchange(shards_, {}))
     state_.send(shard, {{end_of_task()}});
@@ -127,16 +145,21 @@ void JobTask::ask(std::vector<wire::Header> requests, FanOut::Then then) {
     state_.ask(fan_out_, shards_.at(shard), std::move(requests[shard]));
 }
 
-void JobTask::tell_workers(const wire::Header& news, Task then) {
+void JobTask::tell_workers(const wire::Steps& steps, Task then) {
   fan_out_ = state_.gather([then = std::move(then)](FanOut::Answers&) { then(); });
   for (const PeerId worker : state_.members.peers(Role::worker)) {
-    if (state_.members.find(worker)->name_space == name_space_)
-      fan_out_.send(state_.endpoint, worker, news);
+    const TeamName team = state_.members.find(worker)->team_name();
+    wire::Header news;
+    *news.mutable_resume_steps() = steps;
+    if (team != team_) news.mutable_resume_steps()->clear_team_steps();
+    if (team.name_space == name_space() && news.resume_steps().ByteSizeLong() != 0)
+      fan_out_.send(state_.endpoint, worker, std::move(news));
   }
 }
 
 void JobTask::finish(const Status& outcome, wire::Header reply) {
   outcome_.emplace(outcome, std::move(reply));
+  pauses_steps_ = false;
   fan_out_ = state_.gather([this](FanOut::Answers&) {
     answer(outcome_->first, outcome_->second);
     is_done_ = true;
@@ -158,8 +181,12 @@ void fit_steps(google::protobuf::RepeatedField<std::uint64_t>& steps, const JobS
 }
 
 std::unique_ptr<JobTask> make_loss_task(SchedulerState& state, Catalog& catalog,
-                                        const Request& request) {
-  return std::make_unique<LossTask>(state, catalog, request);
+                                        const TaskOrder& order) {
+  return std::make_unique<LossTask>(state, catalog, order);
+}
+
+std::unique_ptr<JobTask> make_cleanup_task(SchedulerState& state, Catalog& catalog) {
+  return std::make_unique<CleanupTask>(state, catalog, TaskOrder{});
 }
 
 }  // namespace shardwire

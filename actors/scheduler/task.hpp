@@ -4,11 +4,19 @@
 
 namespace shardwire {
 
-/// A save, a load or an `accept_loss`: work that one worker asks of all shards together. It runs as
+/// Who asks for a task. The scheduler's own requests come from peer 0.
+struct TaskOrder {
+  Request request{};
+  /// A worker's team and namespace. Without one, the task is about the whole cluster.
+  std::optional<TeamName> team{};
+  std::function<void(const Status&)> then{};  ///< Runs with the answer.
+};
+
+/// A save, a load or an `accept_loss`: work that is asked of all shards together. It runs as
 /// a series of fan-outs. The first failure ends it, and a last fan-out has the shards clean up.
 class JobTask {
  public:
-  JobTask(SchedulerState& state, Catalog& catalog, const Request& request);
+  JobTask(SchedulerState& state, Catalog& catalog, const TaskOrder& order);
   JobTask(const JobTask&) = delete;
   JobTask& operator=(const JobTask&) = delete;
   virtual ~JobTask() = default;
@@ -23,6 +31,10 @@ class JobTask {
   virtual bool repairs_loss() const { return true; }
   /// Whether no table may be created or dropped while it runs.
   virtual bool locks_catalog() const { return false; }
+  /// Whether the shards must not be sent a step now.
+  bool pauses_steps() const { return pauses_steps_; }
+  /// The load that a restarted scheduler must run, if this task has begun to replace rows.
+  virtual std::optional<stored::InterruptedLoad> if_interrupted() const { return std::nullopt; }
 
   void start();
   /// Answers the caller now. A task that has committed still runs to its end.
@@ -39,16 +51,22 @@ class JobTask {
   void ask(std::vector<wire::Header> requests, FanOut::Then then);
   /// Has the caller send or fetch the user's state. `then` is as for `ask`.
   void move_state(wire::MoveState request, FanOut::Then then);
-  /// `then` runs when each worker in the caller's namespace has answered or gone.
-  void tell_workers(const wire::Header& news, Task then);
+  /// `then` runs when each worker in the caller's namespace has answered or gone. Only the caller's
+  /// team gets `team_steps`.
+  void tell_workers(const wire::Steps& steps, Task then);
   /// Marks the point after which the task takes effect, or may have.
   void commit() { is_committed_ = may_have_applied_ = true; }
+  bool is_finishing() const { return outcome_.has_value(); }
+  /// This lasts until the attempt ends, at the latest.
+  void pause_steps(bool pauses) { pauses_steps_ = pauses; }
   void finish(const Status& outcome, wire::Header reply = {});
 
   SchedulerState& state() const { return state_; }
   Catalog& catalog() const { return catalog_; }
   std::size_t shard_count() const { return shards_.size(); }
-  const std::string& name_space() const { return name_space_; }
+  bool is_for_cluster() const { return is_for_cluster_; }
+  const TeamName& team() const { return team_; }
+  const std::string& name_space() const { return team_.name_space; }
 
  private:
   Status timeout() const;
@@ -60,7 +78,8 @@ class JobTask {
 
   SchedulerState& state_;
   Catalog& catalog_;
-  std::string name_space_;
+  bool is_for_cluster_;
+  TeamName team_;
   std::unique_ptr<HeldRequest> caller_;
   std::vector<ShardAddress> shards_;  // Those of the current attempt.
   FanOut fan_out_;
@@ -69,21 +88,31 @@ class JobTask {
   bool may_have_applied_ = false;      // In this attempt or an earlier one.
   bool is_done_ = false;
   bool has_seen_failover_ = false;
+  bool pauses_steps_ = false;
   bool is_pausing_ = false;
   Alarm end_of_pause_;
   Status last_obstacle_;
   std::optional<std::pair<Status, wire::Header>> outcome_;  // Set while the shards clean up.
 };
 
+/// What the names of a namespace's tables begin with in an automatic checkpoint.
+inline std::string prefix_of(const std::string& name_space) {
+  return name_space.empty() ? "" : name_space + "/";
+}
+
 /// Gives a table one Adam step count for each of the job's ranks. Ranks that have none get the
 /// highest. In a standing cluster ranks mean nothing, so only the highest count is kept.
 void fit_steps(google::protobuf::RepeatedField<std::uint64_t>& steps, const JobShape& shape);
 
 std::unique_ptr<JobTask> make_save_task(SchedulerState& state, Catalog& catalog,
-                                        const Request& request);
+                                        const TaskOrder& order);
 std::unique_ptr<JobTask> make_load_task(SchedulerState& state, Catalog& catalog,
-                                        const Request& request);
+                                        const TaskOrder& order);
 std::unique_ptr<JobTask> make_loss_task(SchedulerState& state, Catalog& catalog,
-                                        const Request& request);
+                                        const TaskOrder& order);
+/// Has the shards end what an earlier scheduler's task has left.
+std::unique_ptr<JobTask> make_cleanup_task(SchedulerState& state, Catalog& catalog);
+std::unique_ptr<JobTask> make_load_task(SchedulerState& state, Catalog& catalog,
+                                        const stored::InterruptedLoad& load);
 
 }  // namespace shardwire

@@ -4,11 +4,12 @@
 
 namespace shardwire {
 
-/// Runs workers' tasks one at a time, in order of arrival.
+/// Runs tasks one at a time, in order of arrival.
 class TaskQueue {
  public:
-  TaskQueue(const ClusterMembership& members, const Catalog& catalog)
-      : members_(members), catalog_(catalog) {}
+  TaskQueue(SchedulerState& state, Catalog& catalog) : state_(state), catalog_(catalog) {
+    state.decisions.keep<stored::TaskQueue>("tasks", *this);
+  }
 
   void add(std::unique_ptr<JobTask> task) { queue_.push_back(std::move(task)); }
   bool is_empty() const { return queue_.empty(); }
@@ -40,6 +41,19 @@ class TaskQueue {
     const JobTask& task = *queue_.front();
     return task.locks_catalog() && (task.has_started() || members_.outage().ok());
   }
+  bool pauses_steps() const { return !queue_.empty() && queue_.front()->pauses_steps(); }
+
+  // The callers send their requests again, so the tasks themselves are not stored.
+  void store(stored::TaskQueue& stored) const {
+    stored.set_has_tasks(!queue_.empty() && members_.has_started());
+    for (const auto& task : queue_) {
+      if (const auto load = task->if_interrupted()) *stored.mutable_load() = *load;
+    }
+  }
+  void restore(const stored::TaskQueue& stored) {
+    if (stored.has_tasks()) add(make_cleanup_task(state_, catalog_));
+    if (stored.has_load()) add(make_load_task(state_, catalog_, stored.load()));
+  }
 
  private:
   bool is_due(const JobTask& task) const {
@@ -48,8 +62,9 @@ class TaskQueue {
            (!task.locks_catalog() || catalog_.is_settled());
   }
 
-  const ClusterMembership& members_;
-  const Catalog& catalog_;
+  SchedulerState& state_;
+  const ClusterMembership& members_ = state_.members;
+  Catalog& catalog_;
   std::list<std::unique_ptr<JobTask>> queue_;
 };
 

@@ -78,6 +78,8 @@ class Primary {
   Disposal disposal_{context_};
   std::optional<SlicedStep> step_;
   std::optional<wire::Step> replicated_step_;
+  std::uint64_t last_step_id_ = 0;
+  Status last_step_outcome_;
   bool step_awaits_backups_ = false;
   Alarm next_slice_;
   EvictionScheduler evictions_{context_, state_};

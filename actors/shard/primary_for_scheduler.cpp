@@ -106,9 +106,11 @@ void Primary::reset_lost_tables(const std::string& name_space) {
 }
 
 void Primary::begin_step(const ReturnAddress& from, const wire::Step& step) {
+  if (step.id() != 0 && step.id() == last_step_id_) return replies_.reply(from, last_step_outcome_);
   for (auto& [id, table] : state_.tables) evictions_.set_time(table);
   if (recorder_.is_on()) replicated_step_ = step;
   step_.emplace(from, step, state_, disposal_);
+  last_step_id_ = step.id();
   for (const wire::Step::Table& entry : step.tables()) {
     const auto found = state_.tables.find(entry.id());
     if (found != state_.tables.end()) found->second.has_partial_step = recorder_.is_on();
@@ -137,8 +139,9 @@ void Primary::continue_step() {
       return record;
     });
   }
+  last_step_outcome_ = step.outcome();
   parked_.resume();
-  replies_.reply(step.from(), step.outcome(), step.reply());
+  replies_.reply(step.from(), last_step_outcome_, step.reply());
 }
 
 // Does one slice of that, and returns whether none was left.

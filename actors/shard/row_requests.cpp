@@ -215,6 +215,10 @@ Status serve_rows(TableShard& table, const Request& request, const PartitionSet*
     return run_scan(*table.rows, header.scan_with_state_from(), true, scope, reply);
   const Batch& batch = header.batch();
   if (!header.has_batch() || batch.rank() >= max_workers) return malformed_request();
+  if (batch.has_team() && table.is_staged_by_others(batch.team()))
+    return {Code::conflict,
+            "another team has staged updates of this synchronous table, and only one team at a "
+            "time can train it"};
   if (batch.step() != 0 && counts_steps(table.definition)) {
     if (table.steps.size() <= batch.rank()) table.steps.resize(batch.rank() + 1);
     if (!request.earlier_reply) table.steps[batch.rank()] = batch.step();

@@ -136,6 +136,14 @@ void ShardActor::on(PeerLost& lost) {
   if (lost.peer == host_.scheduler) end(job_outcome_.value_or(lost.cause));
 }
 
+// A scheduler that dies after its shutdown may never be started again.
+void ShardActor::on(LinkChanged& change) {
+  monitor_.note(change);
+  if (change.peer == host_.scheduler && change.state == LinkChanged::State::unreachable &&
+      job_outcome_)
+    end(*job_outcome_);
+}
+
 void ShardActor::on(EnterBarrier& entry) {
   if (own_state_->partitions == 0 && !status_->ended())
     return entries_before_joining_.push_back(std::move(entry));

@@ -30,7 +30,7 @@ class ShardActor final : public Actor {
   using Actor::on;
   void on(Request& request) override;
   void on(PeerLost& lost);
-  void on(LinkChanged& change) { monitor_.note(change); }
+  void on(LinkChanged& change);
   void on(EnterBarrier& entry);
   void on(RunTask& run) override;
   void on(Stop& stop) override { end(stop.cause); }

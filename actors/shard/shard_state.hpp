@@ -36,6 +36,11 @@ struct TableShard {
                        [this](Key key) { return staged.has_gradient_for(key) || !owns(key); });
   }
 
+  /// `team` is empty for a worker that is in none.
+  bool is_staged_by_others(const wire::TeamRanks& team) const {
+    return team.size() != 0 && staged.has_ranks_outside(team.first_rank(), team.size());
+  }
+
   // These three need `rows`.
   bool owns(Key key) const { return own_partitions == nullptr || is_in(*own_partitions, key); }
   bool is_in(const PartitionSet& partitions, Key key) const {

@@ -17,7 +17,9 @@ SlicedStep::SlicedStep(const ReturnAddress& from, const wire::Step& step, ShardS
   // Nothing below throws, so no table can be left stuck in a step.
   for (const wire::Step::Table& entry : step.tables()) {
     const auto found = state.tables.find(entry.id());
-    if (found == state.tables.end() || found->second.staged.is_stepping()) continue;
+    if (found == state.tables.end() || found->second.staged.is_stepping() ||
+        found->second.is_staged_by_others(step.team()))
+      continue;
     found->second.staged.begin_step({entry.learning_rate(), entry.number()},
                                     entry.has_scale() ? entry.scale() : 1,
                                     {entry.scale_by_rank().begin(), entry.scale_by_rank().end()});

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <variant>
 
-#include "actors/api/drain.hpp"
+#include "actors/api/operator_request.hpp"
 #include "actors/node/node.hpp"
 #include "actors/protocol/streams.hpp"
 #include "actors/testing/simulated_disk.hpp"
@@ -74,14 +74,17 @@ struct Harness::State {
   State& operator=(const State&) = delete;
   // Kills all nodes instead of closing them, because a test may have left the network broken.
   ~State() {
+    is_ending = true;
     simulation.network().tap = nullptr;
     for (auto& [name, entry] : nodes) {
       if (entry.process) entry.process->dead = true;
     }
+    for (const SimulatedNode& entry : former_workers) entry.process->dead = true;
     operator_process->dead = true;
     simulation.network().reset("", "");
     drains.clear();
     for (auto& [name, entry] : nodes) end(entry);
+    for (SimulatedNode& entry : former_workers) end(entry);
   }
 
   SimulatedNode& node_called(const std::string& name) {
@@ -132,7 +135,7 @@ struct Harness::State {
     Settings settings = options.settings;
     settings.scheduler = fmt::format("sim://scheduler:{}", scheduler_port);
     settings.advertise = "";
-    settings.metrics = "";
+    settings.metrics = settings.health = "";
     settings.servers = options.servers;
     settings.workers = options.workers;
     settings.shards = settings.shards.value_or(1);
@@ -149,13 +152,14 @@ struct Harness::State {
     settings.add = has_added_servers;
     if (entry.role == Role::scheduler) {
       settings.listen = settings.scheduler;
+      if (!settings.team.value_or("").empty()) settings.workers = 0;
       entry.node = start_scheduler(platform, settings);
     } else if (entry.role == Role::server) {
       settings.listen =
           fmt::format("sim://server:{}", first_server_port + (entry.rank * *settings.shards));
       entry.node = start_server(platform, settings);
     } else {
-      entry.session = Session::start(platform, settings);
+      entry.session = Session::start(platform, settings, {.attempt = std::to_string(teams)});
     }
   }
 
@@ -180,9 +184,12 @@ struct Harness::State {
   std::deque<std::shared_ptr<SimMessage>> unseen;
   std::deque<Worker> workers;
   std::map<std::string, SimulatedNode> nodes;
+  std::deque<SimulatedNode> former_workers;
+  int teams = 0;
+  bool is_ending = false;
   bool has_added_servers = false;
   std::shared_ptr<SimNode> operator_process = std::make_shared<SimNode>(SimNode{"operator"});
-  std::deque<DrainRequest> drains;
+  std::deque<OperatorRequest> drains;
 };
 
 Harness::Harness(const HarnessOptions& options) : state_(std::make_unique<State>(options)) {
@@ -307,9 +314,9 @@ void Harness::kill(const std::string& node) {
   State::end(entry);
 }
 
-void Harness::crash_after(const std::string& server, Duration time) {
-  const SimulatedNode& entry = state_->node_called(server);
-  if (entry.role != Role::server) misuse("{} is not a server", server);
+void Harness::crash_after(const std::string& node, Duration time) {
+  const SimulatedNode& entry = state_->node_called(node);
+  if (entry.role == Role::worker) misuse("{} is a worker", node);
   state_->simulation.at(state_->simulation.now() + time,
                         [&state = *state_, process = entry.process] {
                           if (process->dead) return;
@@ -319,12 +326,41 @@ void Harness::crash_after(const std::string& server, Duration time) {
                         });
 }
 
+void Harness::restart_after(const std::string& node, Duration time) {
+  if (state_->node_called(node).role == Role::worker) misuse("{} is a worker", node);
+  state_->simulation.at(state_->simulation.now() + time, [this, node] {
+    if (!state_->is_ending) std::ignore = restart(node);
+  });
+}
+
 Status Harness::restart(const std::string& node) {
   kill(node);
   state_->note("start", node);
   state_->start(node);
   SimulatedNode& entry = state_->node_called(node);
   return entry.role == Role::worker ? state_->finish_joining(entry) : Status();
+}
+
+Status Harness::replace_team(int size) {
+  if (state_->options.settings.team.value_or("").empty() || size < 1)
+    misuse("a new team needs the `team` setting, and at least one worker");
+  state_->add_to_trace(fmt::format("new team of {}", size));
+  auto& nodes = state_->nodes;
+  const auto name_of = [](int rank) { return fmt::format("worker {}", rank); };
+  for (int rank = 0; rank < state_->options.workers; ++rank)
+    state_->former_workers.push_back(std::move(nodes.extract(name_of(rank)).mapped()));
+  state_->options.workers = size;
+  ++state_->teams;
+  for (int rank = 0; rank < size; ++rank) {
+    nodes.emplace(name_of(rank), SimulatedNode{Role::worker, rank});
+    state_->start(name_of(rank));
+  }
+  Status first;
+  for (int rank = 0; rank < size; ++rank) {
+    const Status status = state_->finish_joining(nodes.at(name_of(rank)));
+    if (first.ok()) first = status;
+  }
+  return first;
 }
 
 std::string Harness::add_server() {
@@ -344,7 +380,7 @@ Rpc Harness::drain(const std::string& server) {
   if (entry.role != Role::server) misuse("{} is not a server", server);
   return state_->drains
       .emplace_back(state_->platform_of(state_->operator_process), state_->common_settings(),
-                    entry.rank)
+                    drain_request(entry.rank))
       .rpc();
 }
 

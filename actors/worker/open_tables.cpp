@@ -12,10 +12,11 @@ void OpenTables::enter_job(const wire::Roster& roster, std::uint64_t random) {
   {
     const std::scoped_lock lock(mutex_);
     rank_ = roster.rank();
-    is_client_ = roster.workers() == 0;
+    is_client_ = roster.workers() == 0 || roster.has_team();
     is_replacement_ = is_replacement;
     first_write_number_ = is_client_ || is_replacement ? random / 2 : 0;
   }
+  team_steps = roster.steps().team_steps();
   // A replacement asks the shards instead, since the others may have trained on since that load.
   if (!is_replacement) resume(roster.steps());
 }
@@ -44,6 +45,7 @@ void OpenTables::forget(std::uint64_t id) {
 }
 
 void OpenTables::resume(const wire::Steps& steps) {
+  if (steps.has_team_steps()) team_steps = steps.team_steps();
   const std::scoped_lock lock(mutex_);
   for (const wire::Steps::Table& table : steps.tables()) {
     const auto& all = table.by_rank();

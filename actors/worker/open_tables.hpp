@@ -10,6 +10,10 @@
 
 namespace shardwire {
 
+inline std::uint32_t cluster_rank_in(const wire::Roster& roster) {
+  return roster.team().first_rank() + roster.rank();
+}
+
 /// What all of a worker's handles to one table share.
 struct OpenTable {
   OpenTable(std::uint64_t table_id, TableDefinition table, std::uint64_t updates_so_far)
@@ -52,6 +56,9 @@ class OpenTables {
   wire::Step take_staged();
   /// Undoes `take_staged`, after a step that failed.
   void put_back(const wire::Step& step);
+
+  /// How many steps this worker's team has taken.
+  std::atomic<std::uint64_t> team_steps = 0;
 
  private:
   std::mutex mutex_;

@@ -49,7 +49,7 @@ std::string Session::metrics_address() const {
 
 Status Session::check_fixed_workers() const {
   if (roster_.workers() != 0) return {};
-  return {Code::invalid_argument, "a standing cluster has no fixed workers"};
+  return {Code::invalid_argument, "a standing cluster has no fixed workers, so join it as a team"};
 }
 
 bool Session::shares_memory() const {

@@ -26,6 +26,8 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   const Log& log() const { return runtime_.log(); }
   /// The job as the scheduler described it when this worker joined.
   const wire::Roster& roster() const { return roster_; }
+  /// How the shards know this worker. It differs from the roster's rank only in a team.
+  std::uint32_t cluster_rank() const { return cluster_rank_in(roster_); }
   bool is_replicated() const { return roster_.has_primaries(); }
   Statistics statistics() const;
   std::string metrics_address() const;
@@ -36,7 +38,7 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   }
   /// Whether this thread is in a continuation or a hook, where `close` would deadlock.
   bool is_inside() const { return loop_.is_current() || runtime_.is_in_hook(); }
-  /// Fails in a standing cluster.
+  /// Fails in a standing cluster, unless this worker is in a team.
   Status check_fixed_workers() const;
 
   /// The shards as they are now.

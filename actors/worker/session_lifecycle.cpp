@@ -21,6 +21,12 @@ std::shared_ptr<Session> Session::start(Platform platform, const Settings& setti
   join.set_name_space(*all.name_space);
   join.set_launched_rank(launch.rank);
   join.set_launched_size(launch.size);
+  if (!all.team->empty()) {
+    join.set_team(*all.team);
+    join.set_attempt(launch.attempt);
+    if (all.rank) join.set_launched_rank(*all.rank);
+    join.set_launched_size(*all.workers != 0 ? *all.workers : std::max(launch.size, 1U));
+  }
   session->joining_ =
       std::make_shared<ControlCall>(session, Call::Kind::read, "join", CallOptions());
   session->joining_->ask_scheduler(request);

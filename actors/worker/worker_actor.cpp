@@ -352,7 +352,7 @@ Status WorkerActor::enter_job(const wire::Roster& roster) {
   wire::Roster newest = is_outdated ? *early_roster_ : roster;
   for (const auto& [shard, primary] : std::exchange(early_primaries_, {}))
     *newest.mutable_primaries()->add_primaries() = primary;
-  links_.set_rank(roster.rank());
+  links_.set_rank(cluster_rank_in(roster));
   Status status = links_.adopt(newest);
   if (links_.has_roster()) router_.on_roster([] {});
   return status;

@@ -12,15 +12,16 @@
 
 namespace shardwire::command {
 
-/// Runs a job on this host: the scheduler in this process, and servers and workers as child
-/// processes, which take their settings from the environment. Returns the exit status of the first
-/// child to fail, or 0. The first `restarts` servers to fail are started again instead. Throws if
-/// the job cannot be started.
+/// Runs a job on this host: a scheduler, and servers and workers as child processes, which
+/// take their settings from the environment. Returns the exit status of the first
+/// child to fail, or 0. The first `restarts` servers or schedulers to fail restart instead. Throws
+/// if the job cannot be started.
 int launch(int servers, int workers, int restarts, const std::vector<std::string>& program,
            const std::string& server_program);
 
 /// Runs a scheduler or a server until it ends by itself, or on SIGINT or SIGTERM. With
-/// `drains_on_term`, the first SIGTERM drains the server instead.
+/// `drains_on_term`, the first SIGTERM drains the server instead. A scheduler that has a state
+/// folder leaves its job running on SIGTERM.
 int serve(Role role, bool drains_on_term);
 
 /// Returns a random authentication token for one job.

@@ -13,7 +13,7 @@
 #include <system_error>
 
 #include "commands.hpp"
-#include "process_group.hpp"
+#include "launched_scheduler.hpp"
 
 namespace shardwire::command {
 namespace {
@@ -26,13 +26,6 @@ using Exit = ProcessGroup::Exit;
 // A failed job must have exited within 5 s, so the sum of these two must stay below that.
 constexpr auto time_to_find_cause = 1500ms;
 constexpr auto time_to_stop = 2500ms;
-
-/// An explicitly chosen transport carries all of the job's frames, including the scheduler's.
-std::string scheduler_address() {
-  const char* variable = std::getenv("SHARDWIRE_TRANSPORT");
-  const std::string transport = variable == nullptr ? "" : variable;
-  return transport == "shm" || transport == "rdma" ? transport + "://localhost:0" : "127.0.0.1:0";
-}
 
 /// Reserves a port until this process exits. The socket is bound but never listens, so the kernel
 /// does not assign its port to anyone else. PyTorch can still listen on the port, because it binds
@@ -81,7 +74,7 @@ bool contains(const std::vector<std::string>& nodes, const std::string& node) {
 /// The scheduler's record of who has come and gone, without the deaths that the job has got over.
 struct Roll {
   Attendance attendance() const {
-    Attendance all(scheduler);
+    Attendance all = scheduler.attendance();
     for (const std::string& name : survived) {
       for (std::vector<std::string>* nodes : {&all.departed, &all.died})
         nodes->erase(std::ranges::find(*nodes, name));
@@ -89,7 +82,7 @@ struct Roll {
     return all;
   }
 
-  const Node& scheduler;
+  const LaunchedScheduler& scheduler;
   std::vector<std::string> survived{};
 };
 
@@ -158,10 +151,20 @@ void remove_child(ProcessGroup& group, const std::string& name) {
   group.forget_exit(name);
 }
 
+struct Restarts {
+  bool is_any_left() const { return used < allowed; }
+  std::string use(std::string_view remark) {
+    return fmt::format("starting it again{} ({} of {})", remark, ++used, allowed);
+  }
+
+  int allowed;
+  int used = 0;
+};
+
 /// Replaces dead servers as often as it may. With replicas, the job also goes on without them.
 class ServerDeaths {
  public:
-  ServerDeaths(ProcessGroup& group, Roll& roll, int restarts, std::function<void(int)> start)
+  ServerDeaths(ProcessGroup& group, Roll& roll, Restarts& restarts, std::function<void(int)> start)
       : group_(group), roll_(roll), restarts_(restarts), start_(std::move(start)) {}
 
   /// Returns whether it has got over a death, so that `cause` is outdated.
@@ -173,16 +176,15 @@ class ServerDeaths {
     const bool is_unknown = declared == all.died.end();
     if (is_unknown && !(all.has_replicas && cause && contains(roll_.survived, cause->name)))
       return false;
-    const bool may_restart = deaths_ < restarts_;
+    const bool may_restart = restarts_.is_any_left();
     if (!may_restart && !all.has_replicas) return false;
 
     const std::string name = is_unknown ? cause->name : *declared;
     remove_child(group_, name);
     if (!is_unknown) roll_.survived.push_back(name);
-    const std::string next = may_restart ? fmt::format("starting it again{} ({} of {})",
-                                                       all.has_replicas ? "" : ", without its rows",
-                                                       ++deaths_, restarts_)
-                                         : "the job goes on without it";
+    const std::string next = may_restart
+                                 ? restarts_.use(all.has_replicas ? "" : ", without its rows")
+                                 : "the job goes on without it";
     fmt::print(stderr, "shardwire: {} {}; {}\n", name,
                cause && cause->name == name ? cause->description : "has stopped", next);
     if (may_restart) start_(std::stoi(name.substr(name.find(' '))));
@@ -192,9 +194,8 @@ class ServerDeaths {
  private:
   ProcessGroup& group_;
   Roll& roll_;
-  int restarts_;
+  Restarts& restarts_;
   std::function<void(int)> start_;
-  int deaths_ = 0;
 };
 
 /// With replicas, the workers may fail or finish before the scheduler notices a server's death.
@@ -229,16 +230,12 @@ int launch(int servers, int workers, int restarts, const std::vector<std::string
   if (token == nullptr || *token == 0) setenv("SHARDWIRE_TOKEN", make_token().c_str(), 1);
   setenv("PYTHONUNBUFFERED", "1", 0);        // Python would buffer output that goes to a pipe.
   setenv("SHARDWIRE_LOG_LEVEL", "warn", 0);  // `shardwire server` would default to "info".
-  unsetenv("SHARDWIRE_LISTEN");
-  unsetenv("SHARDWIRE_ADVERTISE");
-  // The scheduler logs only errors, because the launcher reports failed nodes itself.
-  const Node scheduler = start_scheduler({.listen = scheduler_address(),
-                                          .servers = servers,
-                                          .workers = workers,
-                                          .log_level = "error"})
-                             .value();
+  for (const char* name : {"SHARDWIRE_LISTEN", "SHARDWIRE_ADVERTISE", "SHARDWIRE_HEALTH",
+                           "SHARDWIRE_STATE_DIR", "SHARDWIRE_TEAM"})
+    unsetenv(name);
+  LaunchedScheduler scheduler(group, servers, workers, restarts != 0);
   setenv("SHARDWIRE_SCHEDULER", scheduler.address().c_str(), 1);
-  if (const std::string metrics = scheduler.metrics_address(); !metrics.empty())
+  if (const std::string& metrics = scheduler.metrics_address(); !metrics.empty())
     fmt::print(stderr, "shardwire: serving metrics at {}\n", metrics);
 
   const auto spawn = [&](const char* role, int rank, const std::vector<std::string>& command) {
@@ -257,7 +254,8 @@ int launch(int servers, int workers, int restarts, const std::vector<std::string
   for (const auto& names : {rank_variables, size_variables}) std::ranges::for_each(names, unsetenv);
 
   Roll roll{scheduler};
-  ServerDeaths deaths(group, roll, restarts, [&](int rank) { spawn("server", rank, server); });
+  Restarts budget{restarts};
+  ServerDeaths deaths(group, roll, budget, [&](int rank) { spawn("server", rank, server); });
   while (true) {
     group.pump();
     if (const auto signal = group.interruption()) {
@@ -266,8 +264,15 @@ int launch(int servers, int workers, int restarts, const std::vector<std::string
       return 128 + *signal;
     }
     const std::optional<Exit> found = find_cause(group, roll, workers);
-    if (deaths.handle(found)) continue;
-    if (const std::optional<Exit> cause = without_harmless_death(group, roll, workers, found)) {
+    std::optional<Exit> cause = scheduler.take_death();
+    if (cause && budget.is_any_left()) {
+      fmt::print(stderr, "shardwire: scheduler {}; {}\n", cause->description, budget.use(""));
+      scheduler.spawn();
+      continue;
+    }
+    if (!cause && deaths.handle(found)) continue;
+    if (!cause) cause = without_harmless_death(group, roll, workers, found);
+    if (cause) {
       group.set_final_message(fmt::format("shardwire: {} {}", cause->name, cause->description));
       stop_all(group, SIGTERM);
       return cause->code;

@@ -10,6 +10,7 @@
 
 #include "../bench/bench.hpp"
 #include "commands.hpp"
+#include "launched_scheduler.hpp"
 
 namespace sw = shardwire;
 
@@ -69,7 +70,8 @@ int run(int argc, char** argv) {
       ->envname("SHARDWIRE_WORKERS")
       ->capture_default_str();
   run.add_option("--server-program", server_program, "A custom program to run as each server");
-  run.add_option("--restarts", restarts, "How many times in all to start a dead server again")
+  run.add_option("--restarts", restarts,
+                 "How many times in all to start a dead server or scheduler again")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   add_settings(run,
@@ -81,7 +83,10 @@ int run(int argc, char** argv) {
 
   CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
   add_settings(scheduler, {"listen", "servers", "workers", "replicas", "partitions", "dead-after",
-                           "failover-after", "metrics"});
+                           "failover-after", "metrics", "state-dir", "save-to", "save-every",
+                           "save-every-steps", "save-keep", "timeout"});
+  std::string report;
+  scheduler.add_option("--report", report)->group("");  // Only for `shardwire run`.
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
   add_settings(server, {"scheduler", "shards", "data-dir", "memory-limit", "listen", "advertise",
                         "rank", "timeout", "transport", "chunk-bytes", "add"});
@@ -95,9 +100,19 @@ int run(int argc, char** argv) {
   drain.add_option("rank", drained_rank, "The server's rank")
       ->check(CLI::NonNegativeNumber)
       ->required();
-  add_settings(drain, {"scheduler", "token", "timeout"});
+  std::string save_folder;
+  CLI::App& save = *app.add_subcommand("save", "Make an automatic checkpoint of a running job now");
+  save.add_option("folder", save_folder,
+                  "A folder or an s3:// URL, if not the scheduler's --save-to");
+  bool skips_save = false;
+  CLI::App& stop =
+      *app.add_subcommand("stop", "Stop a running job, after a last save if it has --save-to");
+  stop.add_flag("--no-save", skips_save, "Do not save first");
+  for (CLI::App* request : {&drain, &save, &stop})
+    add_settings(*request, {"scheduler", "token", "timeout"});
   for (CLI::App* node : {&scheduler, &server}) {
-    add_settings(*node, {"token", "insecure", "rdma-device", "rdma-traffic-class", "log-level"});
+    add_settings(*node,
+                 {"token", "insecure", "rdma-device", "rdma-traffic-class", "log-level", "health"});
   }
 
   sw::bench::Options bench_options;
@@ -155,12 +170,13 @@ int run(int argc, char** argv) {
   }
   if (!doctor.parsed()) raise_descriptor_limit();  // `doctor` reports the original limit.
   if (run.parsed()) return sw::command::launch(servers, workers, restarts, program, server_program);
+  if (!report.empty()) return sw::command::serve_for_launcher(report);
   if (scheduler.parsed()) return sw::command::serve(sw::Role::scheduler, false);
   if (server.parsed()) return sw::command::serve(sw::Role::server, drains_on_term);
-  if (drain.parsed()) {
-    sw::drain(drained_rank).value();
-    return 0;
-  }
+  if (drain.parsed()) sw::drain(drained_rank).value();
+  if (save.parsed()) sw::detail::save_cluster(save_folder);
+  if (stop.parsed()) sw::detail::stop_cluster(!skips_save);
+  if (drain.parsed() || save.parsed() || stop.parsed()) return 0;
   if (top.parsed()) return sw::command::top(view);
   if (doctor.parsed()) return sw::command::doctor();
   if (inspect.parsed()) return sw::command::inspect(choice, !quick);

@@ -42,11 +42,15 @@ int serve(Role role, bool drains_on_term) {
     fmt::print("listening on {}\n", node.address());
   std::fflush(stdout);
 
+  const char* state_folder = std::getenv("SHARDWIRE_STATE_DIR");
+  const bool may_restart = role == Role::scheduler && state_folder != nullptr && *state_folder != 0;
   std::future<Status> drained;
   bool was_cut_short = false;
   std::thread listener([&] {
     int signal = 0;
     sigwait(&signals, &signal);
+    // All that the scheduler has announced is in its state folder, so its successor can go on.
+    if (signal == SIGTERM && may_restart) std::_Exit(0);
     if (signal == SIGTERM && drains_on_term) {
       drained = std::async(std::launch::async, drain_and_stop, std::cref(node));
       sigwait(&signals, &signal);

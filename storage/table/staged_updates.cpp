@@ -42,6 +42,12 @@ void StagedUpdates::erase(std::span<const Key> keys) {
   for (auto& [rank, table] : by_rank_) table.apply({Write::Kind::erase, keys}).value();
 }
 
+bool StagedUpdates::has_ranks_outside(std::uint32_t first, std::uint32_t count) const {
+  const auto has_any = [](const auto& entry) { return entry.second.size() != 0; };
+  return std::any_of(by_rank_.begin(), by_rank_.lower_bound(first), has_any) ||
+         std::any_of(by_rank_.lower_bound(first + count), by_rank_.end(), has_any);
+}
+
 bool StagedUpdates::has_gradient_for(Key key) const {
   return std::ranges::any_of(by_rank_,
                              [key](const auto& entry) { return entry.second.contains(key); });

@@ -20,6 +20,8 @@ class StagedUpdates {
   }
   bool is_empty() const { return by_rank_.empty(); }
   bool has_gradient_for(Key key) const;
+  /// Whether any rank other than the `count` from `first` on has a gradient.
+  bool has_ranks_outside(std::uint32_t first, std::uint32_t count) const;
 
   /// Removes and returns a rank's gradients, for the caller to free. During a step it does nothing,
   /// and while measuring it leaves them for `end_step` to remove.

@@ -1,8 +1,9 @@
 // Runs random calls under random faults, and checks the guarantees:
 //
-//     simulate FIRST_SEED LAST_SEED [replicas]
+//     simulate FIRST_SEED LAST_SEED [replicas|restarts]
 //
-// With `replicas`, it runs jobs that have them, and kills, freezes and cuts off their servers.
+// With `replicas`, it runs jobs that have them, and kills, freezes and cuts off their servers. With
+// `restarts`, it kills the scheduler and the workers of a standing cluster too.
 #include <shardwire/testing/harness.hpp>
 
 #include <fmt/core.h>
@@ -16,6 +17,7 @@
 #include "outages.hpp"
 #include "own_rows.hpp"
 #include "resizes.hpp"
+#include "restarts.hpp"
 
 namespace simulation {
 namespace {
@@ -382,20 +384,27 @@ bool holds_with_replicas(std::uint64_t seed, Outcomes& outcomes) {
   return holds(resizes, seed);
 }
 
+bool holds_with_restarts(std::uint64_t seed, Outcomes& /*outcomes*/) {
+  Restarts restarts(seed);
+  return holds(restarts, seed);
+}
+
 }  // namespace
 }  // namespace simulation
 
 int main(int argc, char** argv) try {
-  const bool has_replicas = argc == 4 && argv[3] == std::string_view("replicas");
-  if (argc != 3 && !has_replicas)
-    throw std::runtime_error("usage: simulate FIRST_SEED LAST_SEED [replicas]");
+  const std::map<std::string_view, bool (*)(std::uint64_t, simulation::Outcomes&)> kinds{
+      {"", simulation::holds_without_replicas},
+      {"replicas", simulation::holds_with_replicas},
+      {"restarts", simulation::holds_with_restarts}};
+  const auto kind = kinds.find(argc == 4 ? argv[3] : "");
+  if (argc < 3 || argc > 4 || kind == kinds.end())
+    throw std::runtime_error("usage: simulate FIRST_SEED LAST_SEED [replicas|restarts]");
   simulation::Outcomes outcomes;
   for (std::uint64_t seed = std::stoull(argv[1]); seed <= std::stoull(argv[2]); ++seed) {
-    const bool holds = has_replicas ? simulation::holds_with_replicas(seed, outcomes)
-                                    : simulation::holds_without_replicas(seed, outcomes);
-    if (!holds) return 1;
+    if (!kind->second(seed, outcomes)) return 1;
   }
-  fmt::print("no violation. Calls by outcome:\n");
+  fmt::print("no violation{}\n", outcomes.empty() ? "" : ". Calls by outcome:");
   for (const auto& [code, count] : outcomes) fmt::print("{:>12} {}\n", count, to_string(code));
   return 0;
 } catch (const std::exception& error) {

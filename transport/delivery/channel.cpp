@@ -72,7 +72,10 @@ bool Channel::take_route_from(std::size_t first) {
 
 std::unique_ptr<Connection> Channel::connect(std::size_t route, Connection::Owner& owner) {
   const Address& address = routes_[route].address;
-  Handshake handshake(Handshake::Side::dialer, credentials_, loop_, was_up_);
+  Credentials credentials = credentials_;
+  credentials.job = decision_ != 0 ? job_ : 0;
+  credentials.decision = decision_;
+  Handshake handshake(Handshake::Side::dialer, credentials, loop_, was_up_);
   return std::make_unique<Connection>(loop_, loop_.find_broker(address.scheme)->connect(address),
                                       std::move(handshake), owner);
 }
@@ -149,7 +152,9 @@ void Channel::on_up() {
   sharing_ = link()->sharing();
   probe_timer_ = {};
   if (!probe_) schedule_probe();
-  if (!std::exchange(was_up_, true)) {
+  if (!std::exchange(was_up_, true) || is_listener_durable()) {
+    job_ = dials() ? connection_->peer_hello().job() : 0;
+    has_reported_wait_ = false;
     origin_ = link()->origin();
     peer_revision_ = connection_->peer_hello().revision();
     silence_limit_ = dials()
@@ -163,7 +168,8 @@ void Channel::on_up() {
 void Channel::on_frame(Frame&& frame) {
   silent_beats_ = 0;
   if (frame.header.has_goodbye()) return declare_lost(from_wire(frame.header.goodbye()));
-  if (!frame.header.has_heartbeat()) owner_.on_frame(std::move(frame));
+  if (!frame.header.has_heartbeat()) return owner_.on_frame(std::move(frame));
+  decision_ = std::max(decision_, frame.header.heartbeat().decision());
 }
 
 void Channel::on_broken(const Status& cause) {
@@ -173,17 +179,32 @@ void Channel::on_broken(const Status& cause) {
     break_cause_ = cause;
   }
   connection_.reset();
+  if (was_dialing && is_listener_durable()) return await_restart(cause);
   if (was_dialing && dials() && fall_back(cause)) return;
   last_error_ = was_dialing ? explain(cause) : cause;
   down_since_ = std::min(down_since_, loop_.now());
   if (cause.code() == Code::protocol_error || (dials() && !worth_redialing(cause))) {
     declare_lost(last_error_);
   } else if (dials()) {
-    reconnect_timer_ = loop_.at(loop_.now() + backoff_, [this] { redial(); });
-    backoff_ = std::min<Duration>((2 * backoff_) + 1ms, max_backoff);
+    redial_later();
   } else {
     await_reconnect(reconnect_steps);
   }
+}
+
+void Channel::redial_later() {
+  reconnect_timer_ = loop_.at(loop_.now() + backoff_, [this] { redial(); });
+  backoff_ = std::min<Duration>((2 * backoff_) + 1ms, max_backoff);
+}
+
+// Reports a wait that has lasted a while, and then each new kind of failure.
+void Channel::await_restart(const Status& cause) {
+  if (cause.code() == final_refusal) return declare_lost({Code::refused, cause.message()});
+  const bool is_new = std::exchange(last_error_, cause).code() != cause.code();
+  if (backoff_ == max_backoff && (!std::exchange(has_reported_wait_, true) || is_new))
+    owner_.on_trouble(LinkChanged::State::unreachable,
+                      within("cannot resume with " + to_string(address()), cause));
+  redial_later();
 }
 
 // If a link was up before, why it broke says more than why redialing failed, so report both.
@@ -206,6 +227,7 @@ void Channel::await_reconnect(int steps) {
 }
 
 bool Channel::worth_redialing(const Status& cause) const {
+  if (is_listener_durable()) return true;
   if (cause.code() == Code::refused) return false;
   if (!was_up_ && (cause.code() == Code::system_error || cause.code() == Code::out_of_memory))
     return false;
@@ -228,7 +250,9 @@ void Channel::beat() {
   };
   if (++silent_beats_ == beats_per_limit / 2)
     owner_.on_trouble(LinkChanged::State::silent, silence());
-  if (silent_beats_ >= beats_per_limit) {
+  if (silent_beats_ >= beats_per_limit && is_listener_durable()) {
+    if (link() != nullptr) reset(silence());  // Its name may have another address by now.
+  } else if (silent_beats_ >= beats_per_limit) {
     if (link() != nullptr) owner_.on_trouble(LinkChanged::State::ended, silence());
     close({Code::refused, "it got no heartbeats from this node, and declared the node dead"});
     return declare_lost(silence());

@@ -16,6 +16,8 @@ inline constexpr Duration reconnect_time = std::chrono::milliseconds(750);
 ///
 /// The channel uses the first route that works. Because a network can fail and recover, it may fall
 /// back to a later route at any time, and it periodically probes the earlier routes.
+///
+/// A listener that has a state folder may restart, so its dialers never give it up by themselves.
 class Channel final : Connection::Owner {
  public:
   class Owner {
@@ -60,6 +62,8 @@ class Channel final : Connection::Owner {
   /// Zero unless the two ends exchange heartbeats.
   Duration silence_limit() const { return silence_limit_; }
   std::uint32_t peer_revision() const { return peer_revision_; }
+  /// For a peer that an earlier process knew.
+  void expect_revision(std::uint32_t revision) { peer_revision_ = revision; }
 
  private:
   class Probe;
@@ -75,6 +79,9 @@ class Channel final : Connection::Owner {
   Status explain(const Status& cause) const;
   void schedule_probe();
   void start_probe();
+  bool is_listener_durable() const { return job_ != 0; }
+  void redial_later();
+  void await_restart(const Status& cause);
   bool worth_redialing(const Status& cause) const;
   void await_reconnect(int steps);
   void schedule_beat();
@@ -94,6 +101,9 @@ class Channel final : Connection::Owner {
   Origin origin_;
   Sharing sharing_ = Sharing::none;
   std::uint32_t peer_revision_ = 0;
+  std::uint64_t job_ = 0;       // A durable listener's.
+  std::uint64_t decision_ = 0;  // Its newest that we have heard of.
+  bool has_reported_wait_ = false;
   Status break_cause_;  // Why the last link that was up broke.
   Status last_error_{Code::unreachable, "no answer"};
   Time down_since_ = never;

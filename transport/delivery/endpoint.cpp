@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proto/failure.hpp"
+#include "transport/delivery/durable_links.hpp"
 #include "transport/delivery/peer.hpp"
 
 namespace shardwire {
@@ -12,7 +13,9 @@ Status no_broker(const Address& address) {
   return failure(Code::invalid_argument, "there is no transport called {:?}", address.scheme);
 }
 
-Status declared_dead() { return {Code::refused, "this worker was declared dead"}; }
+Status declared_dead() {
+  return {Code::refused, "this worker was declared dead, or a new team has replaced its team"};
+}
 
 }  // namespace
 
@@ -29,11 +32,19 @@ class Endpoint::PendingHandshake final : Connection::Owner {
 
  private:
   Status admit(const wire::Hello& hello) override {
+    if (hello.job() == 0) return admit_peer(hello);
+    if (endpoint_.durable_ == nullptr) return {Code::conflict, "it has no state folder"};
+    if (Status fit = endpoint_.durable_->check(hello); !fit.ok()) return fit;
+    const Status status = admit_peer(hello);
+    return status.ok() ? status : Status(final_refusal, status.message());
+  }
+
+  Status admit_peer(const wire::Hello& hello) const {
     if (endpoint_.accepted_.contains(hello.incarnation())) return {};
     if (endpoint_.fenced_.contains(hello.incarnation())) return declared_dead();
-    if (hello.resumes()) {
+    // A dialer that has heard of no decision has got nothing from us, and so can start afresh.
+    if (endpoint_.durable_ != nullptr ? hello.job() != 0 : hello.resumes())
       return {Code::refused, "it has restarted, or this node was declared dead and must exit"};
-    }
     if (endpoint_.accepted_.size() < max_accepted_peers) return {};
     return failure(Code::refused, "it has reached its limit of {} links", max_accepted_peers);
   }
@@ -207,11 +218,11 @@ void Endpoint::fence(std::uint64_t incarnation) {
     expel(found->second, declared_dead());
 }
 
-void Endpoint::close(const Status& cause) {
+void Endpoint::close(const Status& cause, const Status& goodbye) {
   listeners_.clear();
   handshakes_.clear();
   next_progress_check_ = {};
-  for (const auto& [id, peer] : peers_) peer->end(cause, {Code::unreachable, "it has stopped"});
+  for (const auto& [id, peer] : peers_) peer->end(cause, goodbye);
 }
 
 Peer* Endpoint::find(PeerId peer) const {
@@ -230,6 +241,7 @@ void Endpoint::forget_if_accepted(PeerId peer) {
   if (const auto incarnation = find(peer)->incarnation()) {
     accepted_.erase(*incarnation);
     peers_.erase(peer);
+    if (durable_ != nullptr) durable_->note_change(peer);
   }
 }
 

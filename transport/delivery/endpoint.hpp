@@ -10,6 +10,7 @@
 
 namespace shardwire {
 
+class DurableLinks;
 class Endpoint;
 class Peer;
 
@@ -135,9 +136,12 @@ class Endpoint final : TicketIssuer {
   /// Closes a peer's link for good, and fails its open requests. No `PeerLost` follows.
   void expel(PeerId peer, const Status& cause);
   /// Stops listening and closes all links. Open and later requests fail with `cause`.
-  void close(const Status& cause);
+  void close(const Status& cause) { close(cause, {Code::unreachable, "it has stopped"}); }
+  /// With an ok `goodbye`, the peers are told nothing, as if the process had died.
+  void close(const Status& cause, const Status& goodbye);
 
  private:
+  friend class DurableLinks;
   friend class Peer;
   class PendingHandshake;
 
@@ -161,6 +165,7 @@ class Endpoint final : TicketIssuer {
   std::map<std::uint64_t, std::unique_ptr<PendingHandshake>> handshakes_;
   std::uint64_t last_id_ = 0;
   FenceList fenced_;
+  DurableLinks* durable_ = nullptr;
 
   Duration stall_limit_{};
   Condition expects_requests_;

@@ -17,6 +17,8 @@ Handshake::Handshake(Side side, const Credentials& credentials, Loop& loop, bool
   ours_.set_resumes(resumes);
   ours_.set_silence_limit_ms(
       static_cast<std::uint32_t>(credentials.silence_limit / std::chrono::milliseconds(1)));
+  ours_.set_job(credentials.job);
+  ours_.set_decision(credentials.decision);
   ours_.set_incarnation(credentials.incarnation);
   ours_.set_challenge(challenge.data(), sizeof challenge);
 }

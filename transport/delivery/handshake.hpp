@@ -11,7 +11,8 @@ namespace shardwire {
 
 inline constexpr std::uint32_t protocol_version = 1;
 /// From revision 1 on, a node acknowledges large replies on its own, and can forget idle streams.
-/// Revision 2 changes how the scheduler and the shards save and load, and adds namespaces.
+/// Revision 2 changes how the scheduler and the shards save and load, and adds namespaces and
+/// teams.
 inline constexpr std::uint32_t protocol_revision = 2;
 inline constexpr Duration handshake_time = std::chrono::seconds(10);
 
@@ -21,7 +22,13 @@ struct Credentials {
   std::string token;
   /// If not zero, a peer that dialed this node is declared dead after this much silence.
   Duration silence_limit{};
+  std::uint64_t job = 0;       ///< As in `wire::Hello`.
+  std::uint64_t decision = 0;  ///< Likewise.
 };
+
+/// The code with which a listener that has a state folder refuses one of its own job's nodes. That
+/// node outwaits any other refusal, which may come from a scheduler that was started wrongly.
+inline constexpr Code final_refusal = Code::cancelled;
 
 /// One side of the four frames that open a link: a hello each way, then a proof each way. The
 /// dialer goes first. A proof shows that its sender has the job's token, and does not reveal it.

@@ -1,6 +1,7 @@
 #include "transport/delivery/peer.hpp"
 
 #include "proto/failure.hpp"
+#include "transport/delivery/durable_links.hpp"
 
 namespace shardwire {
 namespace {
@@ -35,7 +36,21 @@ Peer::Peer(Endpoint& endpoint, PeerId id, std::string name,
       id_(id),
       name_(std::move(name)),
       incarnation_(incarnation),
-      channel_(endpoint.loop_, endpoint.credentials_, *this) {}
+      channel_(endpoint.loop_, endpoint.credentials_, *this) {
+  if (endpoint.durable_ != nullptr) highest_forgotten_sequence_ = endpoint.durable_->first_number_;
+}
+
+void Peer::send(const Frame& frame) {
+  DurableLinks* const durable = endpoint_.durable_;
+  if (durable != nullptr && (frame.header.is_reply() || durable->is_stored(frame.header.stream())))
+    return durable->hold(*this, frame);
+  channel_.link()->send(frame);
+}
+
+void Peer::note_change(std::uint64_t stream) const {
+  if (endpoint_.durable_ != nullptr && endpoint_.durable_->is_stored(stream))
+    endpoint_.durable_->note_change(id_);
+}
 
 std::uint64_t Peer::request(Outgoing&& request) {
   if (!ended_.ok()) {
@@ -45,6 +60,7 @@ std::uint64_t Peer::request(Outgoing&& request) {
   const std::uint64_t number = ++last_number_;
   Pending& pending = pending_.try_emplace(pending_.end(), number, std::move(request))->second;
   SendingEnd& stream = sending_end(pending.request.frame.header.stream());
+  note_change(pending.request.frame.header.stream());
   if (!stream.waiting.empty() || !try_send(stream, number, pending)) stream.waiting.insert(number);
   if (pending.request.deadline != never)
     pending.deadline =
@@ -108,6 +124,7 @@ bool Peer::try_send(SendingEnd& stream, std::uint64_t number, Pending& pending) 
   if (pending.request.finish) std::exchange(pending.request.finish, nullptr)(pending.request.frame);
   stream.enter(number, pending.cost, pending.request.frame.header);
   pending.sent = true;
+  note_change(pending.request.frame.header.stream());
   if (stream_to_acknowledge_) acknowledge_posts();
   transmit(number, pending);
   return true;
@@ -133,7 +150,7 @@ void Peer::transmit(std::uint64_t number, Pending& pending) {
     frame.header.set_loan(number);
     channel_.link()->lend(number, std::exchange(frame.loan, {}));
   }
-  channel_.link()->send(frame);
+  send(frame);
 }
 
 bool Peer::withdraw(std::uint64_t number) {
@@ -183,7 +200,8 @@ void Peer::reply(const ReturnAddress& to, Frame&& frame) {
   frame.header.set_loan(to.loan);
   frame.header.set_priority(to.priority);
   has_unconfirmed_frames_ = true;
-  if (Link* link = channel_.link()) link->send(frame);
+  note_change(to.stream);
+  if (channel_.link() != nullptr) send(frame);
   if (const auto stream = receiving_.find(to.stream); stream != receiving_.end())
     stream->second.keep(std::move(frame));
 }
@@ -227,7 +245,7 @@ void Peer::check_progress(Duration limit, bool expects_requests) {
   const Status cause = failure(
       Code::unreachable, "nothing has come from {} for {} s", name_,
       std::chrono::duration<double>(limit * silent_checks_ / checks_per_stall_limit).count());
-  if (!std::exchange(is_unreachable_, true)) on_trouble(LinkChanged::State::unreachable, cause);
+  if (!is_unreachable_) on_trouble(LinkChanged::State::unreachable, cause);
   if (link == nullptr) return;
   stalls_in_a_row_ = std::min(stalls_in_a_row_ + 1, max_stall_doublings);
   channel_.reset({Code::unreachable, "its link made no progress"});
@@ -239,6 +257,8 @@ void Peer::note_reachable(const Status& cause) {
 
 void Peer::on_up() {
   silent_checks_ = 0;
+  ++links_;
+  note_change(0);
   note_reachable({});
   LinkChanged change{id_, name_, LinkChanged::State::up, {}};
   const std::span<const Route> passed = channel_.skipped_routes();
@@ -253,6 +273,7 @@ void Peer::on_up() {
 }
 
 void Peer::on_trouble(LinkChanged::State state, const Status& cause) {
+  is_unreachable_ |= state == LinkChanged::State::unreachable;
   endpoint_.recipient_->deliver(LinkChanged{id_, name_, state, cause});
 }
 
@@ -278,7 +299,7 @@ void Peer::on_frame(Frame&& frame) {
 void Peer::receive_request(Frame&& frame) {
   using Kind = ReceivingEnd::Arrival::Kind;
   const wire::Header& header = frame.header;
-  const auto [kind, answer] = receiving_[header.stream()].receive(header);
+  const auto [kind, answer] = receiving_[header.stream()].receive(header, is_restored_);
   if (kind == Kind::after_gap) return channel_.reset({Code::unreachable, "a request went missing"});
   if (kind == Kind::past_credit)
     return channel_.reset({Code::protocol_error, "it sent more than its credit"});
@@ -293,7 +314,7 @@ void Peer::receive_request(Frame&& frame) {
                            header.priority()};
   if (header.has_idle_streams()) forget(header.idle_streams());
   if (header.has_withdrawn() || header.has_idle_streams()) return reply(from, {});
-  if (answer != nullptr && !answer->had_rows) return channel_.link()->send(answer->reply);
+  if (answer != nullptr && !answer->had_rows) return send(answer->reply);
   auto earlier = answer != nullptr ? std::make_shared<const Frame>(answer->reply) : nullptr;
   endpoint_.recipient_of(from.stream).deliver(from, std::move(frame), std::move(earlier));
 }
@@ -310,7 +331,7 @@ void Peer::acknowledge_posts() {
   reply.header.set_is_reply(true);
   reply.header.set_stream(*std::exchange(stream_to_acknowledge_, std::nullopt));
   reply.header.set_answered_through(receiving_[reply.header.stream()].acknowledge_posts());
-  channel_.link()->send(reply);
+  send(reply);
 }
 
 void Peer::release_posts(SendingEnd& stream, std::uint64_t through) {

@@ -41,6 +41,8 @@ class Peer final : Channel::Owner {
   void end(const Status& cause, const Status& goodbye);
 
  private:
+  friend class DurableLinks;
+
   /// A request holds its credit until the peer answers, even if it was withdrawn or has timed out.
   struct Pending {
     explicit Pending(Outgoing&& outgoing)
@@ -66,6 +68,8 @@ class Peer final : Channel::Owner {
 
   bool try_send(SendingEnd& stream, std::uint64_t number, Pending& pending);
   void send_waiting(SendingEnd& stream);
+  void send(const Frame& frame);
+  void note_change(std::uint64_t stream) const;
   void transmit(std::uint64_t number, Pending& pending);
   void receive_request(Frame&& frame);
   void receive_reply(Frame&& frame);
@@ -94,6 +98,11 @@ class Peer final : Channel::Owner {
   bool is_unreachable_ = false;
   int silent_checks_ = 0;
   int stalls_in_a_row_ = 0;
+
+  // For `DurableLinks`.
+  bool is_restored_ = false;
+  std::uint64_t links_ = 0;  // How many have come up.
+  std::uint64_t decision_ = 0;
 
   Channel channel_;
 };

@@ -85,7 +85,8 @@ class ReceivingEnd {
     const Answer* answer = nullptr;
   };
 
-  Arrival receive(const wire::Header& request) {
+  /// `is_restored`: an earlier process may have received and answered any of the earlier requests.
+  Arrival receive(const wire::Header& request, bool is_restored = false) {
     while (!kept_.empty() && kept_.begin()->first <= request.answered_through())
       release(kept_.begin());
     for (const std::uint64_t sequence : request.also_answered().numbers())
@@ -93,6 +94,8 @@ class ReceivingEnd {
     if (on_room_ && has_room_for_replies()) std::exchange(on_room_, nullptr)();
     // A sender that had forgotten the stream goes on from a higher number.
     last_received_ = std::max(last_received_, request.answered_through());
+    if (is_restored && request.sequence() > last_received_)
+      last_received_ = request.sequence() - (kept_.contains(request.sequence()) ? 0 : 1);
     if (request.sequence() <= last_received_) {
       const auto kept = kept_.find(request.sequence());
       return {Arrival::Kind::repeat,
@@ -103,7 +106,7 @@ class ReceivingEnd {
       ++last_received_;
       return {Arrival::Kind::fresh};
     }
-    if (kept_.size() >= stream_credit_bytes / request_overhead_bytes)
+    if (kept_.size() >= stream_credit_bytes / request_overhead_bytes && !is_restored)
       return {Arrival::Kind::past_credit};
     kept_.emplace_hint(kept_.end(), ++last_received_, std::nullopt);
     return {Arrival::Kind::fresh};
@@ -133,6 +136,14 @@ class ReceivingEnd {
     if (kept->second) kept_bytes_ -= kept_bytes_of(kept->second->reply);
     kept_bytes_ += kept_bytes_of(reply);
     kept->second.emplace(std::move(reply), had_rows);
+  }
+
+  /// Notes a request that an earlier process has received.
+  void expect_repeat(std::uint64_t sequence) { kept_.try_emplace(sequence); }
+  void for_each_answer(const auto& visit) const {
+    for (const auto& [sequence, answer] : kept_) {
+      if (answer) visit(*answer);
+    }
   }
 
   bool has_room_for_replies() const { return kept_bytes_ < stream_credit_bytes; }

@@ -5,6 +5,7 @@
 #include <shardwire/settings.hpp>
 #include <shardwire/statistics.hpp>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -17,18 +18,28 @@ namespace detail {
 
 /// A snapshot for `shardwire run` of which nodes have come and gone, named as in "worker 2".
 struct Attendance {
+  using Observer =
+      std::function<void(std::string_view list, std::int64_t time, const std::string& node)>;
+
+  Attendance() = default;
   explicit Attendance(const Node& scheduler);
+  /// Has each entry of the three lists passed on, before any node hears of it.
+  static void observe(const Node& scheduler, const Observer& observer);
 
   std::vector<std::string> joined;    ///< Workers that have asked to join.
   std::vector<std::string> departed;  ///< Left or died, in order. The first is the likely cause.
   std::vector<std::string> died;      ///< The departed nodes that did not leave cleanly.
-  bool has_replicas;
+  bool has_replicas = false;
 };
+
+/// `shardwire save` and `shardwire stop`, with the environment's settings. They throw `Error`.
+void save_cluster(const std::string& folder);
+void stop_cluster(bool saves);
 
 }  // namespace detail
 
 /// A scheduler or a server that runs on its own threads. Thread-safe. Destroying a running node
-/// disconnects it, and the job treats it as dead.
+/// disconnects it, and the job treats it as dead, or waits for a scheduler that has a `state_dir`.
 class Node {
  public:
   struct State;

@@ -42,6 +42,13 @@ struct Settings {
   std::optional<bool> add{};      ///< Lets a server join a job that has all its servers.
   std::optional<int> replicas{};  ///< How many copies each row has, on different servers.
   std::optional<std::chrono::milliseconds> failover_after{};  ///< Silence that causes a failover.
+  std::optional<std::string> state_dir{};  ///< Where a scheduler keeps what it needs to restart.
+  std::optional<std::string> team{};       ///< The name of a worker's team on a standing cluster.
+  std::optional<std::string> save_to{};    ///< The folder or URL for automatic checkpoints.
+  std::optional<std::chrono::milliseconds> save_every{};  ///< The time between them.
+  std::optional<std::size_t> save_every_steps{};          ///< The steps between them.
+  std::optional<int> save_keep{};                         ///< How many of them to keep.
+  std::optional<std::string> health{};  ///< The HOST:PORT for liveness and readiness probes.
 
   /// Parses `text` into the field whose flag is `name`: `set("chunk-bytes", "65536")`.
   Status set(std::string_view name, std::string_view text);

@@ -29,10 +29,13 @@ class Worker {
   /// Calls `close` and logs any error. During exception unwinding, calls `Worker::abort` instead.
   ~Worker();
 
-  /// This worker's number, from 0. Unique among the workers currently in the job.
+  /// This worker's number, from 0. Unique among the workers currently in the job, or in its team.
   int rank() const;
-  /// How many workers the job has. 0 in a standing cluster, which has no fixed number.
+  /// How many workers the job or this worker's team has. 0 for other clients of a standing cluster.
   int size() const;
+  /// How many calls of `step` have been applied, including those of earlier teams of this name. A
+  /// load of all tables sets it to the checkpoint's count.
+  std::uint64_t steps() const;
 
   /// Opens a table, creating it if necessary. Fails with `conflict` if a table of that name has a
   /// different definition.
@@ -99,7 +102,7 @@ class Worker {
 
   /// Saves at an exact cut: waits until all workers have called it and their writes have ended, and
   /// then saves as `save` does, with worker 0's `folder` and `options`. All get the same status. In
-  /// a standing cluster it waits for no other worker.
+  /// a standing cluster it waits only for its team.
   ///
   ///     worker.checkpoint("ckpt", {.state = {{"dense", weights}}}).value();
   Status checkpoint(const std::filesystem::path& folder, const SaveOptions& options = {}) const;
@@ -136,7 +139,7 @@ class Worker {
   /// replacements.
   Status accept_loss(CallOptions options = {}) const;
 
-  /// The group of all workers, in rank order. In a standing cluster, every call on it fails.
+  /// The group of all workers, in rank order. In a standing cluster, that needs a team.
   Group world() const;
 
   /// The group of the workers in `ranks`, in that order, which must include this worker. Sends no

@@ -25,6 +25,8 @@ class Loaded:
     """What `Worker.load` or `Worker.resume` loaded, and what was saved with it.
 
     `tables` names the job's tables that were loaded, and `skipped` the checkpoint's that were not.
+    `steps` is `Worker.steps` at the save. If the job's tables were kept and not loaded, `lag` says
+    by how many steps `state` is behind them.
     """
 
     generation: int
@@ -33,6 +35,8 @@ class Loaded:
     skipped: tuple[str, ...] = field(default=(), compare=False)
     tags: tuple[str, ...] = field(default=(), compare=False)
     _parts: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
+    steps: int = field(default=0, compare=False, repr=False)
+    lag: int = field(default=0, compare=False, repr=False)
 
     @functools.cached_property
     def state(self) -> Any:
@@ -165,7 +169,7 @@ class SavingWorker:
         """Saves like `save`, at an exact cut. All workers call it, and worker 0's arguments count.
 
         It waits until every worker has come and its writes have ended, and returns when the
-        generation is complete. In a standing cluster it waits for no other worker.
+        generation is complete. In a standing cluster it waits only for its team.
 
             worker.checkpoint("ckpt", state={"dense": model.state_dict(), "epoch": epoch})
         """

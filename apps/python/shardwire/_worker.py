@@ -108,13 +108,21 @@ class Worker(SavingWorker):
 
     @property
     def rank(self) -> int:
-        """This worker's number, counted from 0 and unique among live workers."""
+        """This worker's number, counted from 0 and unique among live workers, or in its team."""
         return self._core.rank()
 
     @property
     def size(self) -> int:
-        """How many workers the job has. 0 in a standing cluster."""
+        """How many workers the job or the team has. 0 for other clients of a standing cluster."""
         return self._core.size()
+
+    @property
+    def steps(self) -> int:
+        """How many calls of `step` were applied, including those of earlier teams of this name.
+
+        A load of all tables sets it to the checkpoint's count.
+        """
+        return self._core.steps()
 
     @property
     def namespace(self) -> str:

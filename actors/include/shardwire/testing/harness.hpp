@@ -18,7 +18,8 @@ struct HarnessOptions {
   int workers = 1;
   /// Determines every delay and random number. SHARDWIRE_SEED overrides it.
   std::uint64_t seed = 1;
-  /// Applied to every node. The harness sets the addresses, node counts and ranks itself.
+  /// Applied to every node. The harness sets the addresses, node counts and ranks itself. With
+  /// a `team`, the job is a standing cluster, and the workers form that team.
   Settings settings{};
   Extensions extensions{};
 };
@@ -107,12 +108,17 @@ class Harness {
   void thaw(const std::string& node);
   /// Like SIGKILL. A killed worker's calls fail with `closed`.
   void kill(const std::string& node);
-  /// Has a server's process stop and its links break after `time`, which may be in the middle of a
-  /// blocking call. It keeps its file locks until `kill` or `restart`.
-  void crash_after(const std::string& server, Duration time);
+  /// Has a server's or the scheduler's process stop and its links break after `time`, which may be
+  /// in the middle of a blocking call. It keeps its file locks until `kill` or `restart`.
+  void crash_after(const std::string& node, Duration time);
   /// Kills the node if it is running, and starts a new one with the same name and address. For a
   /// worker, waits for it to join and returns the result.
   Status restart(const std::string& node);
+  /// Likewise restarts a server or the scheduler after `time`.
+  void restart_after(const std::string& node, Duration time);
+  /// Starts a new team, whose workers take the old ones' names, and waits for it to join. The old
+  /// workers go on running, unless they were killed.
+  Status replace_team(int size);
 
   /// Starts a further server, as `shardwire server --add` does, and returns its name.
   std::string add_server();
