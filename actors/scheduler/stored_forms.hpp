@@ -21,9 +21,9 @@ inline NodeId from_stored(const stored::NodeId& node) {
           static_cast<int>(node.shard())};
 }
 
-/// Unlike `from_wire`, takes the code 0 as ok.
+/// Unlike `from_wire`, allows an ok status.
 inline Status from_stored(const wire::Failure& status) {
-  return status.code() == 0 ? Status() : from_wire(status);
+  return static_cast<Code>(status.code()) == Code::ok ? Status() : from_wire(status);
 }
 
 }  // namespace shardwire
