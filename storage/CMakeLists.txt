@@ -1,10 +1,16 @@
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(RAPIDXML_INCLUDE_DIR rapidxml/rapidxml.hpp REQUIRED)
+# Only its headers. The library is loaded when an s3:// URL is first used.
+find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)
 
 shardwire_sources(sources *.cpp)
 list(FILTER sources EXCLUDE REGEX "_kernels\\.cpp$")
 shardwire_layer(storage ${sources})
 target_include_directories(shardwire_storage SYSTEM PUBLIC $<BUILD_INTERFACE:${XXHASH_INCLUDE_DIR}>)
-target_link_libraries(shardwire_storage PUBLIC shardwire::proto PRIVATE hwy::hwy)
+target_include_directories(shardwire_storage SYSTEM PRIVATE ${CURL_INCLUDE_DIR} ${RAPIDXML_INCLUDE_DIR})
+target_link_libraries(shardwire_storage
+  PUBLIC shardwire::proto
+  PRIVATE hwy::hwy OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
 # Compiles kernels/NAME.cpp with flags of its own, as a part of the storage library.
 function(shardwire_kernels name)

@@ -14,18 +14,6 @@ namespace {
 
 // The functions that build requests throw `Error` for an invalid argument.
 
-/// A server has its own working directory, so it needs an absolute path.
-std::string absolute_name(const std::filesystem::path& folder) {
-  if (folder.empty() || folder.native().size() > PATH_MAX ||
-      folder.native().find('\0') != std::string::npos) {
-    fail(Code::invalid_argument, "the path is not a valid name of a folder");
-  }
-  std::error_code error;
-  std::string name = std::filesystem::absolute(folder, error);
-  if (error) throw Error(system_failure("cannot find the working directory", error.value()));
-  return name;
-}
-
 /// Several tables may be loaded from one saved table, but not saved as one.
 wire::TableChoice choice_of(const std::vector<TableChoice::Entry>& entries, bool is_for_save) {
   if (entries.size() > max_tables)
@@ -50,7 +38,7 @@ wire::TableChoice choice_of(const std::vector<TableChoice::Entry>& entries, bool
 /// Sets the fields that `wire::Save` and `wire::Load` have in common.
 void set_shared_fields(auto& request, const std::filesystem::path& folder, const auto& options,
                        bool is_for_save) {
-  request.set_folder(absolute_name(folder));
+  request.set_folder(resolve_folder(folder).native());
   if (const auto& entries = options.tables.entries())
     *request.mutable_tables() = choice_of(*entries, is_for_save);
   request.set_omits_optimizer_state(!options.optimizer_state);

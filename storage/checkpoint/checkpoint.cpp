@@ -20,7 +20,7 @@ std::vector<std::uint64_t> numbers_in(const wire::Manifest& manifest) {
 Status set_tag(const Generation& generation, std::string_view tag, bool is_wanted) try {
   validate_name("tag", tag).value();
   const std::shared_ptr<Disk> disk = real_disk();
-  LockedFolder folder(*disk, generation.folder());
+  LockedFolder folder(*disk, generation.folder(), LockedFolder::Purpose::tag);
   wire::Manifest manifest = folder.manifest();
   auto& all = *manifest.mutable_generations();
   const auto found = std::ranges::find(all, id_of(generation.entry()), id_of);

@@ -5,9 +5,12 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdio>
 
 #include "proto/failure.hpp"
+#include "storage/checkpoint/s3/store.hpp"
+#include "storage/checkpoint/s3/url.hpp"
 #include "storage/memory/files.hpp"
 
 namespace shardwire {
@@ -48,7 +51,7 @@ class RealFile final : public Disk::File {
   std::uint64_t size_ = 0;
 };
 
-class RealDisk final : public Disk {
+class LocalDisk final : public Disk {
  public:
   void make_folder(const Path& folder) override {
     const auto exists_now = [&] { return mkdir(folder.c_str(), 0777) == 0 || errno == EEXIST; };
@@ -108,8 +111,43 @@ class RealDisk final : public Disk {
   Bytes map(const Path& file) override { return map_file(file).value(); }
 };
 
+class RealDisk final : public Disk {
+ public:
+  void make_folder(const Path& folder) override { disk_of(folder).make_folder(folder); }
+  void sync_folder(const Path& folder) override { disk_of(folder).sync_folder(folder); }
+  std::map<std::string, std::uint64_t> list(const Path& folder) override {
+    return disk_of(folder).list(folder);
+  }
+  std::shared_ptr<void> lock(const Path& file) override { return disk_of(file).lock(file); }
+  std::unique_ptr<Version> version_of(const Path& file) override {
+    return disk_of(file).version_of(file);
+  }
+  std::unique_ptr<File> create(const Path& file) override { return disk_of(file).create(file); }
+  void rename(const Path& from, const Path& to) override { disk_of(to).rename(from, to); }
+  void remove(const Path& file) override { disk_of(file).remove(file); }
+  Bytes map(const Path& file) override { return disk_of(file).map(file); }
+
+ private:
+  Disk& disk_of(const Path& path) { return s3::parse_url(path) ? *store_ : local_; }
+
+  LocalDisk local_;
+  std::unique_ptr<Disk> store_ = s3::make_store();
+};
+
 }  // namespace
 
 std::shared_ptr<Disk> real_disk() { return std::make_shared<RealDisk>(); }
+
+Disk::Path resolve_folder(const Disk::Path& folder) {
+  if (folder.empty() || folder.native().size() > PATH_MAX ||
+      folder.native().find('\0') != std::string::npos) {
+    fail(Code::invalid_argument, "the path is not a valid name of a folder");
+  }
+  if (const std::optional<s3::Url> url = s3::parse_url(folder)) return url->text();
+  std::error_code error;
+  Disk::Path absolute = std::filesystem::absolute(folder, error);
+  if (error) throw Error(system_failure("cannot find the working directory", error.value()));
+  return absolute;
+}
 
 }  // namespace shardwire

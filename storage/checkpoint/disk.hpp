@@ -21,6 +21,15 @@ class Disk {
     virtual void sync() = 0;
   };
 
+  /// A file of an object store, as it was at one moment. It may have been missing.
+  class Version {
+   public:
+    virtual ~Version() = default;
+    /// Replaces the file atomically and durably, and then stands for the new contents. Throws
+    /// `busy` if the file has changed since this version.
+    virtual void replace(std::span<const std::byte> bytes) = 0;
+  };
+
   virtual ~Disk() = default;
 
   /// Durably creates `folder` and its parents, unless they exist.
@@ -32,6 +41,8 @@ class Disk {
 
   /// Locks `file` until the result is destroyed or the process ends. Throws `busy` if it is locked.
   virtual std::shared_ptr<void> lock(const Path& file) = 0;
+  /// What an object store offers in place of `lock` and `rename`. Null in a file system.
+  virtual std::unique_ptr<Version> version_of(const Path& /*file*/) { return nullptr; }
 
   /// Truncates the file if it exists.
   virtual std::unique_ptr<File> create(const Path& file) = 0;
@@ -42,6 +53,11 @@ class Disk {
   virtual Bytes map(const Path& file) = 0;
 };
 
+/// The file system, and S3 for the paths that are URLs.
 std::shared_ptr<Disk> real_disk();
+
+/// A name for a user's folder that means the same in every process: an absolute path, or
+/// `s3://BUCKET/PREFIX`. Throws `invalid_argument` for a bad name, or for another kind of URL.
+Disk::Path resolve_folder(const Disk::Path& folder);
 
 }  // namespace shardwire

@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <random>
 #include <set>
 
 #include "proto/failure.hpp"
@@ -32,6 +33,24 @@ bool holds(const Sizes& files, std::size_t shard, const wire::Generation::Layer&
   return holds(files, layer_path("", shard, layer), layer.size());
 }
 
+std::pair<wire::Manifest, std::uint64_t> read_manifest_and_id(Disk& disk,
+                                                              const Disk::Path& folder) {
+  // A folder gets a manifest before any layer, so layers without one mean that it was lost.
+  const auto is_ours = [](const auto& file) {
+    return file.first == manifest_name || is_layer_or_state(file.first);
+  };
+  if (std::ranges::none_of(disk.list(folder), is_ours)) return {};
+  const Disk::Path path = manifest_path(folder);
+  ReadStream stream = open_stream(disk, path);
+  const Result<View<const char>> text = stream.read_array<char>();
+  about_file(path, text.status()).value();
+  wire::Manifest manifest;
+  if (!parse_stored(text.value().span(), manifest)) {
+    throw Error(about_file(path, {Code::damaged, "it cannot be parsed"}));
+  }
+  return {std::move(manifest), stream.id()};
+}
+
 }  // namespace
 
 Disk::Path manifest_path(const Disk::Path& folder) { return folder / manifest_name; }
@@ -48,32 +67,40 @@ Disk::Path state_path(const Disk::Path& folder, const wire::Generation::Layer& f
 }
 
 wire::Manifest read_manifest(Disk& disk, const Disk::Path& folder) {
-  // A folder gets a manifest before any layer, so layers without one mean that it was lost.
-  const auto is_ours = [](const auto& file) {
-    return file.first == manifest_name || is_layer_or_state(file.first);
-  };
-  wire::Manifest manifest;
-  if (std::ranges::none_of(disk.list(folder), is_ours)) return manifest;
-  const Disk::Path path = manifest_path(folder);
-  const Result<View<const char>> text = open_stream(disk, path).read_array<char>();
-  about_file(path, text.status()).value();
-  if (!parse_stored(text.value().span(), manifest)) {
-    throw Error(about_file(path, {Code::damaged, "it cannot be parsed"}));
-  }
-  return manifest;
+  return read_manifest_and_id(disk, folder).first;
 }
 
-LockedFolder::LockedFolder(Disk& disk, Disk::Path folder)
+LockedFolder::LockedFolder(Disk& disk, Disk::Path folder, Purpose purpose)
     : disk_(disk), folder_(std::move(folder)) {
   disk_.make_folder(folder_);
-  lock_ = disk_.lock(folder_ / "manifest.lock");
+  version_ = disk_.version_of(manifest_path(folder_));
+  if (!version_) lock_ = disk_.lock(folder_ / "manifest.lock");
   try {
-    manifest_ = read_manifest(disk_, folder_);
+    std::tie(manifest_, manifest_id_) = read_manifest_and_id(disk_, folder_);
   } catch (const Error& error) {
     if (error.status().code() != Code::damaged) throw;
     fail(Code::damaged, "{}; restore it, or save to another folder", error.status().message());
   }
-  if (manifest_.generations().empty()) write_manifest(manifest_);
+  if (version_ && purpose == Purpose::save)
+    take_over();
+  else if (manifest_.generations().empty())
+    replace_manifest(manifest_, false);
+}
+
+void LockedFolder::take_over() {
+  std::random_device random;
+  manifest_id_ = std::uniform_int_distribution<std::uint64_t>(1)(random);
+  replace_manifest(manifest_, false);
+}
+
+// The version is taken first, so that it is never newer than the contents.
+void LockedFolder::reread_manifest() {
+  std::unique_ptr<Disk::Version> version = disk_.version_of(manifest_path(folder_));
+  auto [manifest, id] = read_manifest_and_id(disk_, folder_);
+  if (version && id != manifest_id_)
+    fail(Code::busy, "a later save has taken over {:?}", folder_.native());
+  version_ = std::move(version);
+  manifest_ = std::move(manifest);
 }
 
 std::vector<wire::Generation::Shard> LockedFolder::usable_layers() const {
@@ -100,6 +127,7 @@ std::vector<wire::Generation::Shard> LockedFolder::usable_layers() const {
 void LockedFolder::publish(const wire::Generation& generation, int keep,
                            const std::set<std::uint64_t>& spared) {
   const Sizes files = disk_.list(folder_);
+  if (version_) reread_manifest();
   for (int shard = 0; shard < generation.shards_size(); ++shard) {
     for (const wire::Generation::Layer& layer : generation.shards(shard).layers()) {
       if (holds(files, shard, layer)) continue;
@@ -116,9 +144,13 @@ void LockedFolder::publish(const wire::Generation& generation, int keep,
   write_manifest(std::move(manifest));
 }
 
-// Rereads and syncs the manifest first, because a `publish` that failed may still have replaced it.
+// Rereads and syncs the manifest, because a `publish` that failed may still have replaced it. The
+// files are listed before that, so none of them belongs to a save that takes the folder over.
 void LockedFolder::sweep() {
-  manifest_ = read_manifest(disk_, folder_);
+  const Sizes files = disk_.list(folder_);
+  reread_manifest();
+  // A write that failed may still be on its way to the store, and would list removed files.
+  if (version_ && std::exchange(has_failed_write_, false)) take_over();
   disk_.sync_folder(folder_);
   std::set<std::string> listed;
   for (const wire::Generation& generation : manifest_.generations()) {
@@ -128,25 +160,34 @@ void LockedFolder::sweep() {
         listed.insert(layer_path("", shard, layer));
     }
   }
-  for (const auto& [name, size] : disk_.list(folder_)) {
+  for (const auto& [name, size] : files) {
     if (name == draft_name || (is_layer_or_state(name) && !listed.contains(name)))
       disk_.remove(folder_ / name);
   }
 }
 
 void LockedFolder::write_manifest(wire::Manifest manifest) {
-  WriteStream stream(0, format_of(manifest));
+  replace_manifest(manifest, !manifest.generations().empty());
+  manifest_ = std::move(manifest);
+}
+
+void LockedFolder::replace_manifest(const wire::Manifest& manifest, bool is_a_change) {
+  WriteStream stream(manifest_id_, format_of(manifest));
   stream.write_array<char>(manifest.SerializeAsString());
-  const auto draft = disk_.create(folder_ / draft_name);
-  draft->append(stream.finish().span());
-  draft->sync();
+  const Bytes bytes = stream.finish();
+  if (!version_) {
+    const auto draft = disk_.create(folder_ / draft_name);
+    draft->append(bytes.span());
+    draft->sync();
+  }
   try {
+    if (version_) return version_->replace(bytes.span());
     disk_.rename(folder_ / draft_name, manifest_path(folder_));
     disk_.sync_folder(folder_);
   } catch (const Error& error) {
-    throw Error({error.status().code(), error.status().message(), !manifest.generations().empty()});
+    has_failed_write_ = true;
+    throw Error({error.status().code(), error.status().message(), is_a_change});
   }
-  manifest_ = std::move(manifest);
 }
 
 }  // namespace shardwire

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import shardwire as sw
+from object_store import bucket, relay, store  # noqa: F401
 from programs import free_address
 
 # Under Python 3.11, the torchrun of PyTorch 1.13 fails on its own defaults for these.

@@ -21,6 +21,8 @@ DEPENDENCIES = {
     "boost/": ("transport/", "actors/testing/"),
     "infiniband/": ("transport/rdma/",),
     "rdma/": ("transport/rdma/",),
+    "curl/": ("storage/checkpoint/s3/",),
+    "rapidxml/": ("storage/checkpoint/s3/",),
     "nanobind/": ("apps/python/",),
     "CLI/": ("apps/",),
     "spdlog/": ("actors/", "apps/"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -14,6 +15,11 @@ from . import _arrays, _core, _parquet, _state
 from ._arrays import Array, Bags, Rows
 from ._error import Error
 from ._readable import ReadableTable, Scan, ScanWithState
+
+
+def is_url(folder: str) -> bool:
+    """Whether `folder` must not be made absolute. The library checks the rest of a URL."""
+    return re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*:/", folder) is not None
 
 
 class SavedTable(ReadableTable):
@@ -84,7 +90,8 @@ class Checkpoint:
     ) -> None:
         if generation is not None and tag is not None:
             raise ValueError("give a generation or a tag, not both")
-        self._folder = str(Path(os.fsdecode(folder)).absolute())
+        name = os.fsdecode(folder)
+        self._folder = name if is_url(name) else str(Path(name).absolute())
         if tag is None:
             number = None if generation is None else _arrays.count(generation, "generation")
             self._core = _core.Checkpoint.open(self._folder, number)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from .._checkpoint import is_url
 from .._definitions import (
     Consistency,
     Dtype,
@@ -56,7 +57,8 @@ def configure(
     stand_ins = [each for each in model.parameters() if isinstance(each, StandIn)]
     if not stand_ins:
         raise ValueError("the model has no table among its parameters")
-    absolute = None if folder is None else os.path.abspath(folder)
+    name = None if folder is None else os.fspath(folder)
+    absolute = name if name is None or is_url(name) else os.path.abspath(name)
     given = {"average": average, "folder": absolute, "max_bytes": max_bytes, "copies": copies}
     for stand_in in stand_ins:
         vars(stand_in.options).update(
