@@ -174,7 +174,14 @@ Result<std::optional<Loaded>> Worker::resume(const std::filesystem::path& folder
   });
   all.share(serialized);
   wire::LoadResult result;
-  if (!result.ParseFromString(serialized) || result.generation() == 0) return {std::nullopt};
+  if (!result.ParseFromString(serialized) || result.generation() == 0) {
+    if (session_->roster().has_team() && steps() != 0 && rank() == 0)
+      session_->log().warn(
+          "{:?} has no checkpoint, but this team's tables have taken {} steps, and keep them. To "
+          "resume exactly from the start, make a checkpoint before the first step",
+          folder.native(), steps());
+    return {std::nullopt};
+  }
   for (const wire::Generation::State::Part& part : result.state()) all.share(state[part.name()]);
   return {loaded_from(result, std::move(state))};
 } catch (const std::exception& error) {

@@ -64,7 +64,7 @@ Status drain(int server, const Settings& settings) try {
 
 void detail::save_cluster(const std::string& folder) {
   wire::Header request;
-  request.set_save_cluster(folder.empty() ? "" : std::filesystem::absolute(folder).native());
+  request.set_save_cluster(folder.empty() ? "" : resolve_folder(folder).native());
   ask_with_any_token(real_platform({}, {}), {}, request).value();
 }
 

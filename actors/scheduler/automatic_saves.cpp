@@ -8,7 +8,7 @@ constexpr Duration automatic_retry_time = std::chrono::seconds(5);
 /// A folder of their own keeps them from pruning a trainer's checkpoints, or passing for the
 /// newest.
 std::string automatic_folder(const std::string& folder) {
-  return std::filesystem::absolute(folder) / "automatic";
+  return resolve_folder(folder) / "automatic";
 }
 
 }  // namespace

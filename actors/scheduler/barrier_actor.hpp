@@ -30,6 +30,10 @@ class BarrierActor final : public Actor {
   using Handle = shardwire::Handle<BarrierRequest, NodeGone>;
 
   BarrierActor(const Context& context, SchedulerState& state);
+  BarrierActor(const BarrierActor&) = delete;
+  BarrierActor& operator=(const BarrierActor&) = delete;
+  /// It ends just before the scheduler actor, whose state cannot be stored without it.
+  ~BarrierActor() override { state_.decisions.close(); }
 
   using Actor::on;
   void on(BarrierRequest& message);

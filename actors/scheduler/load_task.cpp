@@ -171,6 +171,7 @@ class LoadTask final : public JobTask {
       if (rolls_back() && steps->second != result_.steps())
         news.set_team_steps(steps->second = result_.steps());
       result_.set_lag(steps->second - std::min(steps->second, result_.steps()));
+      warn_if_state_is_ahead(steps->second);
     }
     tell_workers(news, [this] { replace_rows(); });
   }
@@ -208,6 +209,13 @@ class LoadTask final : public JobTask {
       reply.mutable_generation()->set_blob(result_.blob());
     }
     return reply;
+  }
+
+  void warn_if_state_is_ahead(std::uint64_t steps) const {
+    if (team().name.empty() || !tables_.empty() || steps >= result_.steps()) return;
+    state().warn(caller(), fmt::format("the loaded state is of step {}, but the cluster's tables "
+                                       "are only at step {}. Load the tables too",
+                                       result_.steps(), steps));
   }
 
   void warn_of_absent_tables() const {

@@ -1,13 +1,13 @@
-"""Trains on 3 servers with 2 replicas and 2 workers, and fails one random server after another.
+"""Trains on 3 servers with 2 replicas and 2 workers, and fails one process after another.
 
-It waits for the copies to be rebuilt after each fault, and prints the longest call that the fault
+It waits for the job to be whole again after each fault, and prints the longest call that the fault
 has caused. It fails if a call fails, a read is not exact, or the trained rows differ by a bit from
-those of an undisturbed run.
+those of an undisturbed run. If only servers fail, the job has a fixed size. Otherwise the workers
+are a team on a standing cluster, whose scheduler has a state folder.
 """
 
 import argparse
 import contextlib
-import hashlib
 import multiprocessing
 import os
 import random
@@ -15,89 +15,17 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from dataclasses import dataclass, field
+from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-import shardwire as sw
+from chaos_worker import NOTABLE_SECONDS, WORKERS, Plan, work
 from local_cluster import LocalCluster
 
-SERVERS, WORKERS, DIM, BATCH, ROWS = 3, 2, 64, 4096, 2**15
-NOTABLE_SECONDS = 0.005
-
-
-@dataclass
-class Report:
-    """What one worker has seen. `stalls` has the end and the length of each slow call."""
-
-    steps: int = 0
-    digest: str = ""
-    stalls: list[tuple[float, float]] = field(default_factory=list)
-
-    @contextlib.contextmanager
-    def timing(self) -> Iterator[None]:
-        start = time.monotonic()
-        yield
-        if (end := time.monotonic()) - start > NOTABLE_SECONDS:
-            self.stalls.append((end, end - start))
-
-
-def count(table: sw.Table, totals: np.ndarray, own: np.ndarray, rank: int, report: Report) -> None:
-    """Adds 1 to some of the worker's own rows, and checks what it reads back."""
-    keys, gradients = own * WORKERS + rank, np.full((len(own), DIM), -1, np.float32)
-    totals[own] += 1
-    with report.timing():
-        if report.steps % 2 == 0:
-            rows = table.update_and_pull(keys, gradients)
-        else:
-            table.update(keys, gradients)
-    if report.steps % 2 != 0:
-        with report.timing():
-            rows = table.pull(keys)
-    if not (rows == totals[own, None]).all():
-        raise RuntimeError(f"worker {rank} has read wrong totals in step {report.steps}")
-
-
-def train(worker: sw.Worker, table: sw.Table, keys: np.ndarray, report: Report) -> None:
-    """One synchronous step, whose gradients depend on the rows that it reads."""
-    with report.timing():
-        rows = table.pull(keys)
-    gradients = rows - rows.mean(axis=0) + (keys % 7 - 3)[:, None].astype(np.float32)
-    with report.timing():
-        table.update(keys, gradients)
-    with report.timing():
-        worker.step()
-
-
-def work(address: str, rank: int, trains: bool, steps: int | None, folder: Path) -> Report:
-    """Runs so many steps, or else until `folder` has a file called "stop"."""
-    report, draws, totals = Report(), np.random.default_rng(rank), np.zeros(ROWS, np.float32)
-    with sw.join(scheduler=address, rank=rank, timeout=30) as worker:
-        counts = worker.table("counts", DIM, optimizer=sw.Sgd(lr=1))
-        weights = worker.table(
-            "weights", DIM, optimizer=sw.Adam(), init=sw.Normal(), consistency="synchronous"
-        )
-        (folder / str(rank)).touch()
-        while report.steps != steps:
-            keys = (draws.integers(ROWS) + 61 * np.arange(BATCH)) % ROWS
-            count(counts, totals, keys, rank, report)
-            if trains:
-                train(worker, weights, keys, report)
-            report.steps += 1
-            stops = np.array([steps is None and (folder / "stop").exists()], np.float32)
-            if trains:
-                worker.world.all_reduce(stops)
-            if stops[0]:
-                break
-        if not (counts.pull(np.arange(ROWS) * WORKERS + rank) == totals[:, None]).all():
-            raise RuntimeError(f"worker {rank}'s rows have wrong totals")
-        trained = weights.pull(np.arange(ROWS), create=False)
-        report.digest = hashlib.sha256(trained.tobytes()).hexdigest()
-    return report
+SERVERS = 3
+ROLES = ["server", "scheduler", "worker"]
 
 
 def ip(words: str) -> None:
@@ -107,9 +35,10 @@ def ip(words: str) -> None:
 class Cluster(LocalCluster):
     """With `is_spread`, each server is in a network namespace of its own."""
 
-    def __init__(self, transport: str, is_spread: bool) -> None:
+    def __init__(self, transport: str, is_spread: bool, state: Path | None) -> None:
         self.is_spread = is_spread
-        flags = ["--replicas", "2", "--workers", str(WORKERS)]
+        flags = ["--state-dir", str(state)] if state else ["--workers", str(WORKERS)]
+        flags += ["--replicas", "2"]
         address = "10.2.0.1:7000" if is_spread else ""
         super().__init__(SERVERS, transport, *flags, address=address, log_level="error")
 
@@ -137,6 +66,46 @@ class Cluster(LocalCluster):
             ip(f"link set port{rank} master switch")
         self.await_copies()
 
+    def resident_megabytes(self) -> list[float]:
+        """The scheduler's, and then the largest server's."""
+        statms = [Path(f"/proc/{node.pid}/statm") for node in (self.scheduler, *self.servers)]
+        pages = [int(statm.read_text().split()[1]) for statm in statms]
+        return [count * os.sysconf("SC_PAGE_SIZE") / 2**20 for count in (pages[0], max(pages[1:]))]
+
+
+class Workers(contextlib.ExitStack):
+    """As under torchrun, if one of them is killed, all are started again."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+        self.start()
+
+    def start(self) -> None:
+        pool = ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"))
+        self.enter_context(pool)
+        self.callback((self.plan.folder / "stop").touch)
+        self.results = [pool.submit(work, self.plan, rank) for rank in range(WORKERS)]
+        while len(self.marks()) < WORKERS:
+            self.check_running()
+            time.sleep(0.05)
+
+    def marks(self) -> list[Path]:
+        return list(self.plan.folder.glob("worker *"))
+
+    def check_running(self) -> None:
+        for result in self.results:
+            if result.done():
+                result.result()
+
+    def kill_one(self) -> None:
+        os.kill(int(random.choice(self.marks()).name.split()[1]), signal.SIGKILL)
+        wait(self.results)
+        self.close()
+        for mark in (*self.marks(), self.plan.folder / "stop"):
+            mark.unlink()
+        self.start()
+
 
 def make_network() -> None:
     """Runs this program again in namespaces of its own, where it puts the hosts on a bridge."""
@@ -156,75 +125,104 @@ def make_network() -> None:
         ip(f"-n host{rank} link set eth0 up")
 
 
-def check_running(workers: list[Future[Report]]) -> None:
-    for worker in workers:
-        if worker.done():
-            worker.result()
-
-
-def run(options: argparse.Namespace, steps: int | None) -> tuple[list[Report], list[float]]:
-    """Returns the reports, and when each fault began. A run of given `steps` has no faults."""
-    spawn, starts = multiprocessing.get_context("spawn"), []
-    with (
-        TemporaryDirectory() as name,
-        ProcessPoolExecutor(WORKERS, spawn) as pool,
-        Cluster(options.transport, options.fault == "silence") as cluster,
-    ):
-        folder, trains = Path(name), not options.asynchronous
-        workers = [
-            pool.submit(work, cluster.address, rank, trains, steps, folder)
-            for rank in range(WORKERS)
-        ]
-        while steps is None and len(list(folder.iterdir())) < WORKERS:
-            check_running(workers)
-            time.sleep(0.05)
-        for _ in range(options.faults if steps is None else 0):
-            check_running(workers)
-            time.sleep(random.uniform(0, 0.05))
-            starts.append(time.monotonic())
+def cause_faults(
+    options: argparse.Namespace, cluster: Cluster, workers: Workers
+) -> list[tuple[float, str]]:
+    """Returns when each fault began, and its victim's role."""
+    faults: list[tuple[float, str]] = []
+    memory, end = [], time.monotonic() + 60 * options.minutes
+    while len(faults) < options.faults or time.monotonic() < end:
+        workers.check_running()
+        time.sleep(random.uniform(0, 0.05))
+        role = random.choice(ROLES) if options.victim == "any" else options.victim
+        faults.append((time.monotonic(), role))
+        if role == "server":
             cluster.fail(random.randrange(SERVERS), options.fault)
+        elif role == "worker":
+            workers.kill_one()
+        else:
+            cluster.kill_scheduler()
+            time.sleep(options.downtime)
+            cluster.restart_scheduler()
+            cluster.await_copies()
+        memory.append(cluster.resident_megabytes())
+    time.sleep(options.calm)
+    workers.check_running()
+    failovers = cluster.metrics()["failovers_total"][0]
+    if failovers != (expected := sum(role == "server" for _, role in faults)):
+        raise SystemExit(f"{expected} faults of servers have caused {failovers:.0f} failovers")
+    for third in np.array_split(memory, 3) if len(memory) >= 30 else []:
+        scheduler, server = np.median(third, axis=0)
+        print(f"memory in a third of the run: scheduler {scheduler:.0f}, server {server:.0f} MiB")
+    return faults
+
+
+def run(options: argparse.Namespace, steps: int | None) -> tuple[int, set[str]]:
+    """Returns the steps and the workers' digests. A run of given `steps` has no faults."""
+    team = None if options.victim == "server" else "chaos"
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        state = folder / "state" if team else None
+        with (
+            Cluster(options.transport, options.fault == "silence", state) as cluster,
+            Workers(
+                Plan(cluster.address, folder, team, not options.asynchronous, steps)
+            ) as workers,
+        ):
+            faults = cause_faults(options, cluster, workers) if steps is None else []
+            (folder / "stop").touch()
+            results = [result.result() for result in workers.results]
         if steps is None:
-            time.sleep(options.calm)
-            check_running(workers)
-            failovers = cluster.metrics()["failovers_total"][0]
-            if failovers != options.faults:
-                raise SystemExit(f"{options.faults} faults have caused {failovers:.0f} failovers")
-        (folder / "stop").touch()
-        return [worker.result() for worker in workers], starts
+            print_stalls(folder / "stalls", faults)
+            print(f"{results[0][0]} steps: no call failed, and all totals are exact")
+    return results[0][0], {digest for _, digest in results}
 
 
-def print_stalls(reports: list[Report], starts: list[float], fault: str) -> None:
-    longest = np.full(len(starts) + 1, NOTABLE_SECONDS)
-    for report in reports:
-        for end, seconds in report.stalls:
-            number = np.searchsorted(starts, end)
-            longest[number] = max(longest[number], seconds)
-    for index, seconds in enumerate(longest[1:], 1):
-        print(f"{fault} {index}: the longest call took {1e3 * seconds:.0f} ms")
-    median, p99, worst = 1e3 * np.percentile(longest[1:] if starts else longest, [50, 99, 100])
-    print(
-        f"{len(starts)} faults in {reports[0].steps} steps: no call failed, and all totals are "
-        f"exact. Longest call: median {median:.0f} ms, p99 {p99:.0f} ms, worst {worst:.0f} ms"
-    )
+def print_stalls(stalls: Path, faults: list[tuple[float, str]]) -> None:
+    longest = np.full(len(faults) + 1, NOTABLE_SECONDS)
+    stalls.touch()
+    for end, seconds in (map(float, line.split()) for line in stalls.read_text().splitlines()):
+        number = np.searchsorted([start for start, _ in faults], end)
+        longest[number] = max(longest[number], seconds)
+    by_role: dict[str, list[float]] = {} if faults else {"no": [longest[0]]}
+    for index, (_, role) in enumerate(faults, 1):
+        by_role.setdefault(role, []).append(longest[index])
+        print(f"{role} fault {index}: the longest call took {1e3 * longest[index]:.0f} ms")
+    for role, times in by_role.items():
+        median, p99, worst = 1e3 * np.percentile(times, [50, 99, 100])
+        print(
+            f"{role} faults ({len(times)}), longest call: "
+            f"median {median:.0f} ms, p99 {p99:.0f} ms, worst {worst:.0f} ms"
+        )
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--victim", choices=[*ROLES, "any"], default="any")
     parser.add_argument("--faults", type=int, default=10)
-    parser.add_argument("--fault", choices=["kill", "freeze", "silence"], default="kill")
+    parser.add_argument("--minutes", type=float, default=0, help="Go on with faults for so long")
+    parser.add_argument(
+        "--fault", choices=["kill", "freeze", "silence"], default="kill", help="For servers"
+    )
+    parser.add_argument("--downtime", type=float, default=0, help="Seconds without a scheduler")
     parser.add_argument("--transport", choices=["shm", "tcp"], default="shm")
     parser.add_argument("--calm", type=float, default=0, help="Seconds to go on after the faults")
     parser.add_argument("--asynchronous", action="store_true", help="Only count, and do not train")
     options = parser.parse_args()
+    if options.asynchronous and options.victim in ("worker", "any"):
+        parser.error("--asynchronous takes no steps to go on from, so give another --victim")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
     if options.fault == "silence":
         options.transport = "tcp"
         make_network()
-    reports, starts = run(options, None)
-    print_stalls(reports, starts, options.fault)
+    steps, digests = run(options, None)
     if options.asynchronous:
         return
-    undisturbed, _ = run(options, reports[0].steps)
-    if {report.digest for report in reports} != {undisturbed[0].digest}:
+    if digests != run(options, steps)[1] or len(digests) != 1:
         raise SystemExit("the trained rows differ from an undisturbed run's")
     print("the trained rows have the same bits as an undisturbed run's")
 

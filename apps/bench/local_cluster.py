@@ -24,7 +24,8 @@ class LocalCluster(contextlib.ExitStack):
         self.transport, self.log_level = transport, log_level
         self.replicas = int(flags[flags.index("--replicas") + 1]) if "--replicas" in flags else 1
         places = ["--listen", self.address, "--metrics", self.metrics_address]
-        self.scheduler = self.start("scheduler", *places, "--servers", str(servers), *flags)
+        self.scheduler_words = ["scheduler", *places, "--servers", str(servers), *flags]
+        self.scheduler = self.start(*self.scheduler_words)
         self.servers = [self.start_server(rank) for rank in range(servers)]
 
     def start(self, *words: str, prefix: Sequence[str] = ()) -> "subprocess.Popen[bytes]":
@@ -40,6 +41,14 @@ class LocalCluster(contextlib.ExitStack):
     def start_server(self, rank: int) -> "subprocess.Popen[bytes]":
         return self.start(*self.server_words(rank))
 
+    def kill_scheduler(self) -> None:
+        self.scheduler.kill()
+        self.scheduler.wait()
+
+    def restart_scheduler(self) -> None:
+        self.kill_scheduler()
+        self.scheduler = self.start(*self.scheduler_words)
+
     def metrics(self) -> dict[str, list[float]]:
         """Each metric's samples, by its name without "shardwire_"."""
         with urllib.request.urlopen(f"http://{self.metrics_address}/metrics") as page:
@@ -53,7 +62,10 @@ class LocalCluster(contextlib.ExitStack):
 
     def await_metrics(self, what: str, holds: Callable[[dict[str, list[float]]], bool]) -> None:
         deadline = time.monotonic() + 120
-        while not holds(self.metrics()):
+        while True:
+            with contextlib.suppress(OSError):  # The scheduler may not be listening yet.
+                if holds(self.metrics()):
+                    return
             if time.monotonic() > deadline:
                 raise TimeoutError(f"waited in vain for {what}")
             time.sleep(0.05)

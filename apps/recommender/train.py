@@ -1,12 +1,14 @@
 """Trains a recommender whose embeddings are in Shardwire, and whose small dense part is not.
 
 Run it alone, or under `shardwire run`, torchrun, mpirun or srun. Its tables are synchronous, so
-any number of workers takes the same steps.
+any number of workers takes the same steps. As a team on a standing cluster, it also goes on when
+elastic torchrun starts it again with another number of workers.
 """
 
 import argparse
 import json
 import math
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -96,13 +98,31 @@ def progress_of(loaded: sw.Loaded) -> dict[str, Any]:
     return progress
 
 
+def resume(worker: sw.Worker, options: argparse.Namespace) -> sw.Loaded | None:
+    """Keeps the cluster's tables if asked to, unless they are older than the checkpoint."""
+    if options.keep_tables and worker.steps:
+        loaded = worker.resume(options.checkpoint, tables=[])
+        if loaded is None or loaded.steps <= worker.steps:
+            return loaded
+    return worker.resume(options.checkpoint)
+
+
 def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None:
     model = Model(worker, options.dim, options.lr)
     optimizer = sw.torch.Optimizer(model)
     dense_optimizer = torch.optim.Adam(model.dense.parameters(), lr=DENSE_RATE)
     progress: dict[str, Any] = {"epochs": 0, "hash": "xxh3", "ratings": data.fingerprint()}
 
-    if options.checkpoint and (loaded := worker.resume(options.checkpoint)):
+    def save(epochs: int) -> None:
+        state = {
+            "progress": {**progress, "epochs": epochs},
+            "dense": model.dense.state_dict(),
+            "dense_optimizer": dense_optimizer.state_dict(),
+        }
+        worker.checkpoint(options.checkpoint, state=state)
+
+    steps_to_skip = 0
+    if options.checkpoint and (loaded := resume(worker, options)):
         progress = progress_of(loaded)
         if options.ratings and progress["hash"] != "xxh3":
             data = ratings.read(options.ratings, progress["hash"])
@@ -115,6 +135,10 @@ def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None
             model.dense.load_state_dict(loaded.state["dense"])
             dense_optimizer.load_state_dict(loaded.state["dense_optimizer"])
         report(worker, f"resumed from {options.checkpoint} after epoch {progress['epochs']}")
+        if steps_to_skip := loaded.lag:
+            report(worker, f"kept the tables; the dense weights lag by {loaded.lag} steps")
+    elif options.checkpoint and "SHARDWIRE_TEAM" in os.environ:
+        save(0)  # The tables outlive this team, so the next one needs a start to go back to.
 
     order = np.random.default_rng(0).permutation(len(data))
     cut = len(data) // HELD_OUT
@@ -129,8 +153,9 @@ def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None
         started = reported = time.monotonic()
         shuffled = training[np.random.default_rng(epoch).permutation(len(training))]
         model.train()
-        seen_errors = 0.0
-        for step, batch in enumerate(own_batches(worker, shuffled, options.batch), 1):
+        seen_errors, skipped = 0.0, steps_to_skip
+        shuffled, steps_to_skip = shuffled[skipped * options.batch :], 0
+        for step, batch in enumerate(own_batches(worker, shuffled, options.batch), skipped + 1):
             errors, weights = model(batch)
             (errors + PENALTY * weights).backward()
             sum_gradients(worker, model.dense)
@@ -147,17 +172,13 @@ def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None
             unseen_errors = sum(
                 model(batch)[0].item() for batch in own_batches(worker, held_out, 65536)
             )
+        seen = max(len(shuffled), 1)
         summary = (
-            f"epoch {epoch}: training RMSE {root_mean(worker, seen_errors, len(training)):.4f}, "
+            f"epoch {epoch}: training RMSE {root_mean(worker, seen_errors, seen):.4f}, "
             f"held-out RMSE {root_mean(worker, unseen_errors, len(held_out)):.4f}"
         )
         if options.checkpoint:
-            state = {
-                "progress": {**progress, "epochs": epoch},
-                "dense": model.dense.state_dict(),
-                "dense_optimizer": dense_optimizer.state_dict(),
-            }
-            worker.checkpoint(options.checkpoint, state=state)
+            save(epoch)
         report(worker, f"{summary}, {time.monotonic() - started:.1f} s")
 
 
@@ -180,7 +201,15 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--batch", type=positive, default=1024, help="batch size over all workers")
     parser.add_argument("--lr", type=float, default=0.1, help="Adagrad's learning rate")
     parser.add_argument("--checkpoint", type=Path, help="a folder to save in and to resume from")
-    return parser.parse_args()
+    parser.add_argument(
+        "--keep-tables",
+        action="store_true",
+        help="as a new team, keep the tables' later steps and resume only the dense weights",
+    )
+    options = parser.parse_args()
+    if options.keep_tables and not options.checkpoint:
+        parser.error("--keep-tables needs --checkpoint")
+    return options
 
 
 def main() -> None:
@@ -192,7 +221,7 @@ def main() -> None:
             raise RatingsError(f"it has {len(data)} ratings, and training needs {HELD_OUT}")
         with sw.join() as worker:
             if worker.size == 0:
-                sys.exit("training needs a fixed worker count: start the scheduler with --workers")
+                sys.exit("set SHARDWIRE_TEAM, or start the scheduler with --workers")
             source = f"ratings from {options.ratings}" if options.ratings else "SYNTHETIC ratings"
             users, items = len(np.unique(data.users)), len(np.unique(data.items))
             report(worker, f"{len(data):,} {source}, by {users:,} users of {items:,} items")

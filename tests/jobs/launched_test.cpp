@@ -50,7 +50,7 @@ TEST(Launched, AWorkerWhoseRankIsNotTheLaunchersIsWarned) {
 
   Process surprised(torchrun_rank(0) + client + "sockets");
   expect_ends_with(surprised, "the launcher's rank 0 is worker 1, because a standing cluster");
-  EXPECT_THAT(surprised.output(), HasSubstr("`--workers 2`"));
+  EXPECT_THAT(surprised.output(), HasSubstr("SHARDWIRE_TEAM"));
   for (const std::string& start : {torchrun_rank(1), torchrun_rank(0) + "SHARDWIRE_RANK=5 "}) {
     Process content(start + client + "sockets");
     expect_ends_with(content, "sockets");

@@ -25,7 +25,7 @@ BENCH = Path(__file__).parents[2] / "apps/bench"
     [("kill", "shm"), ("kill", "tcp"), ("freeze", "shm"), ("silence", "tcp")],
 )
 def test_training_through_faults_keeps_its_bits(fault, transport):
-    flags = ["--faults", 2, "--fault", fault, "--transport", transport]
+    flags = ["--victim", "server", "--faults", 2, "--fault", fault, "--transport", transport]
     assert "the same bits" in output_of([sys.executable, BENCH / "chaos.py", *flags])
 
 

@@ -94,8 +94,7 @@ void DurableLinks::note_change(PeerId peer) {
 
 void DurableLinks::hold(const Peer& peer, const Frame& frame) {
   held_.push_back({peer.id_, peer.links_, frame});
-  const bool acknowledges_posts = frame.header.is_reply() && frame.header.sequence() == 0;
-  owner_.on_change(acknowledges_posts);
+  owner_.on_change(false);
 }
 
 DurableLinks::Batch DurableLinks::take_batch() {

@@ -62,6 +62,8 @@ class DurableLinks {
   Status check(const wire::Hello& hello);
   bool is_stored(std::uint64_t stream) const { return !volatile_streams_.contains(stream); }
   void note_change(PeerId peer);
+  /// A post gets no reply, yet what it changes must be stored, and before it is acknowledged.
+  void note_post() { owner_.on_change(true); }
   void hold(const Peer& peer, const Frame& frame);
   stored::Peer describe(Peer& peer) const;
 

@@ -320,6 +320,7 @@ void Peer::receive_request(Frame&& frame) {
 }
 
 void Peer::count_post(const Frame& post) {
+  if (endpoint_.durable_ != nullptr) endpoint_.durable_->note_post();
   const std::size_t cost = receiving_[post.header.stream()].count_post(post.payload_bytes());
   if (cost >= acknowledged_post_bytes) stream_to_acknowledge_ = post.header.stream();
   const bool saves_calls = channel_.sharing() != Sharing::mapped;

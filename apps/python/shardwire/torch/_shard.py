@@ -151,8 +151,9 @@ def _choose_consistency(worker: Worker, given: Consistency | None) -> Consistenc
         raise RuntimeError(_norms.describe_mismatch(replicas))
     if replicas > 1 and worker.size == 0 and given is None:
         raise ValueError(
-            "a standing cluster has no synchronous tables, so the ranks' gradients would not be "
-            "averaged as DDP's are. Pass consistency='asynchronous' to accept that"
+            "on a standing cluster only a team has synchronous tables, so the ranks' gradients "
+            "would not be averaged as DDP's are. Set SHARDWIRE_TEAM, or pass "
+            "consistency='asynchronous' to accept that"
         )
     return given or ("synchronous" if worker.size > 1 else "asynchronous")
 
