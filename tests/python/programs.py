@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import time
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]
 
@@ -35,3 +36,12 @@ def output_of(command, status=0, **variables):
     )
     assert done.returncode == status, done.stdout
     return done.stdout
+
+
+def await_that(what, holds):
+    """Gives the first true value that `holds` returns."""
+    deadline = time.monotonic() + 120
+    while not (value := holds()):
+        assert time.monotonic() < deadline, f"waited in vain until {what}"
+        time.sleep(0.05)
+    return value
