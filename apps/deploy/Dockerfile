@@ -9,7 +9,7 @@ RUN ./run wheel \
 
 FROM debian:12-slim
 RUN apt-get update \
-  && apt-get install -y --no-install-recommends ca-certificates python3 \
+  && apt-get install -y --no-install-recommends ca-certificates libcurl4 python3 \
   && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/shardwire /opt/shardwire
 ENV PATH=/opt/shardwire/bin:$PATH

@@ -110,7 +110,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
-              summary: The last automatic checkpoint of a is over an hour old.
+              summary: Changes in a have not been saved for over an hour.
 
   - interval: 1m
     input_series:

@@ -68,11 +68,11 @@ class Pod:
         assert all(find("PersistentVolumeClaim", claim) for claim in claims.values())
         for template in spec.get("volumeClaimTemplates", ()):
             claims[template["metadata"]["name"]] = f"{template['metadata']['name']}-{name}-{index}"
-        script = ["mount -t tmpfs none /mnt"]
+        script = ["mount -t tmpfs none /var/lib"]
         for mount in self.container["volumeMounts"]:
             source, target = VOLUMES / claims[mount["name"]], mount["mountPath"]
             script.append(f"mkdir -p {source} {target} && mount --bind {source} {target}")
-        script += ["mount -o remount,bind,ro /mnt", 'exec "$@"']
+        script += ["mount -o remount,bind,ro /var/lib", 'exec "$@"']
 
         words = self.container["command"] + self.container["args"]
         alone = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec"]
@@ -186,12 +186,14 @@ def main():
     scheduler, servers = start_scheduler(), start_servers(range(count))
     stage("a stop and a cold start")
 
-    scheduler.execute("save")
-    for pod in (scheduler, *servers):
-        pod.end(signal.SIGKILL)
-    shutil.rmtree(VOLUMES / "state-shardwire-scheduler-0")
-    scheduler, servers = start_scheduler(), start_servers(range(count))
-    stage("deleting all but the checkpoints")
+    for name, keeps_state in ("killing all pods", True), ("deleting all but checkpoints", False):
+        scheduler.execute("save")
+        for pod in (scheduler, *servers):
+            pod.end(signal.SIGKILL)
+        if not keeps_state:
+            shutil.rmtree(VOLUMES / "state-shardwire-scheduler-0")
+        scheduler, servers = start_scheduler(), start_servers(range(count))
+        stage(name)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import ray.cluster_utils
 
 import shardwire as sw
 import shardwire.ray
-from programs import await_that, output_of
+from programs import await_that, output_of, python
 
 KEYS = range(1000)
 METRICS = "127.0.0.1:9400"
@@ -48,10 +48,13 @@ def train(nodes):
     """Ray Train's workers kill a server at step 3, and one of themselves at step 6."""
     import ray.train.torch
 
+    def open_table(worker):
+        return worker.table("t", 1, optimizer=sw.Sgd(lr=1), consistency="synchronous")
+
     def loop():
         with cluster.join(team="clicks") as worker:
             assert (worker.rank, worker.size) == (ray.train.get_context().get_world_rank(), 2)
-            table = worker.table("t", 1, optimizer=sw.Sgd(lr=1), consistency="synchronous")
+            table = open_table(worker)
             first = worker.steps
             for step in range(first, 10):
                 table.update(KEYS, [[-1]] * len(KEYS))
@@ -74,14 +77,15 @@ def train(nodes):
         ).fit()
         await_successor(victim, "server", "1")
         await_health()
-        with cluster.join() as worker:
-            assert (worker.table("t").pull(KEYS) == 20).all()
+        with cluster.join(team="clicks", rank=0, workers=1) as worker:
+            assert worker.steps == 10
+            assert (open_table(worker).pull(KEYS) == 20).all()
     await_that("all processes have ended", lambda: not processes())
 
 
 def actors(nodes):
     """Kills the actors of a server and of the scheduler, and starts again from the last save."""
-    with sw.ray.Cluster(2, replicas=2, metrics=METRICS, save_to=Path("/mnt/saves")) as cluster:
+    with sw.ray.Cluster(2, replicas=2, metrics=METRICS, save_to=Path("/run/saves")) as cluster:
         with cluster.join() as worker:
             table = worker.table("t", 1)
             for words in (["server", "0"], ["scheduler"]):
@@ -94,7 +98,7 @@ def actors(nodes):
         with pytest.raises(RuntimeError, match="only the process that started"):
             ray.get(ray.put(cluster)).close()
     await_that("all processes have ended", lambda: not processes())
-    with sw.ray.Cluster(save_to="/mnt/saves") as cluster, cluster.join() as worker:
+    with sw.ray.Cluster(save_to="/run/saves") as cluster, cluster.join() as worker:
         assert (worker.table("t", 1).pull(KEYS) == 2).all()
 
 
@@ -124,6 +128,16 @@ def node(nodes):
         assert (table.pull(KEYS) == 7).all()
 
 
+def driver(nodes):
+    program = python("""
+        import os, shardwire.ray
+        cluster = sw.ray.Cluster()
+        os.kill(os.getpid(), 9)
+    """)
+    output_of(program, status=-signal.SIGKILL, RAY_ADDRESS=nodes.address)
+    await_that("all processes have ended", lambda: not processes())
+
+
 def manual(nodes):
     nodes.add_node(num_cpus=3)
     page = (Path(__file__).parents[2] / "docs/ray.md").read_text()
@@ -140,3 +154,4 @@ if __name__ == "__main__":
         start = time.monotonic()
         globals()[job](nodes)
         print(f"passed: {job}, in {time.monotonic() - start:.0f} s", flush=True)
+    ray.shutdown()  # A driver whose node ends first exits with an error.

@@ -36,4 +36,4 @@ def test_a_selector_matches_its_pods(kind, name):
 
 def test_the_containers_run_a_cluster_through_updates_and_deaths():
     output = output_of([HERE / "loopback_only.sh", sys.executable, HERE / "pods.py"])
-    assert "passed: deleting all but the checkpoints" in output
+    assert "passed: deleting all but checkpoints" in output

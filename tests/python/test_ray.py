@@ -22,10 +22,11 @@ def test_clusters_on_ray_outlive_deaths(tmp_path):
         "GLOO_SOCKET_IFNAME": "lo",
         "HOME": str(tmp_path),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Take 127.0.0.1, and seek no route to 8.8.8.8.
-        "RAY_TMPDIR": "/mnt",
+        "RAY_TMPDIR": "/run",
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "TMPDIR": "/run",
     }
-    jobs = os.environ.get("RAY_JOBS", "train actors").split()
+    jobs = os.environ.get("RAY_JOBS", "train actors refusals").split()
     command = [HERE / "loopback_only.sh", sys.executable, HERE / "ray_jobs.py", *jobs]
     subprocess.run(command, env=variables, check=True, timeout=500)

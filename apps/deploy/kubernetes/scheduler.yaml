@@ -37,8 +37,8 @@ spec:
             - --health=[$(POD_IP)]:8080
             - --servers=3
             - --replicas=2
-            - --state-dir=/mnt/state
-            - --save-to=/mnt/checkpoints
+            - --state-dir=/var/lib/shardwire/state
+            - --save-to=/var/lib/shardwire/checkpoints
             - --save-every=600
             - --save-keep=3
           env:
@@ -68,8 +68,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: state, mountPath: /mnt/state}
-            - {name: checkpoints, mountPath: /mnt/checkpoints}
+            - {name: state, mountPath: /var/lib/shardwire/state}
+            - {name: checkpoints, mountPath: /var/lib/shardwire/checkpoints}
       volumes:
         - name: checkpoints
           persistentVolumeClaim: {claimName: shardwire-checkpoints}

@@ -82,7 +82,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: checkpoints, mountPath: /mnt/checkpoints}
+            - {name: checkpoints, mountPath: /var/lib/shardwire/checkpoints}
       volumes:
         - name: checkpoints
           persistentVolumeClaim: {claimName: shardwire-checkpoints}

@@ -56,7 +56,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The last automatic checkpoint of {{ $labels.job }} is over an hour old.
+          summary: Changes in {{ $labels.job }} have not been saved for over an hour.
 
       - alert: ShardwireCallsFailing
         expr: sum by (job, namespace, status) (rate(shardwire_calls_total{status!="ok"}[5m])) > 0

@@ -13,6 +13,7 @@ import sysconfig
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -145,8 +146,10 @@ class _Node:
         command = [_program(), *words, "--health", f"127.0.0.1:{self._health_port}"]
         if words[0] == "server":
             command += ["--listen", _address(ray.util.get_node_ip_address(), 0)]
-        # A first start that fails is reported and not repeated, as its settings may be wrong.
-        self._has_run = ray.get_runtime_context().was_current_actor_reconstructed
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # About Ray's own code.
+            # A first start that fails is reported and not repeated, as its settings may be wrong.
+            self._has_run = ray.get_runtime_context().was_current_actor_reconstructed
         self._last_lines: collections.deque[str] = collections.deque(maxlen=5)
         self._watcher = threading.Thread(target=self._run, args=(command, variables), daemon=True)
         self._watcher.start()
