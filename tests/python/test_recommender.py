@@ -1,5 +1,8 @@
+import os
 import re
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -7,6 +10,7 @@ import pytest
 
 import ratings
 import shardwire as sw
+from local_cluster import LocalCluster
 from programs import MPIRUN, output_of, torchrun
 
 SCRIPT = Path(ratings.__file__).with_name("train.py")
@@ -43,6 +47,23 @@ def test_each_launcher_resumes_where_another_stopped(alone, tmp_path):
     other = tmp_path / "other.csv"
     other.write_text("1,2,3\n" * 10)
     assert "other ratings" in output_of([*TRAIN, other, "--checkpoint", tmp_path], status=1)
+
+
+def test_a_team_that_torchrun_restarts_keeps_its_tables(alone, tmp_path):
+    *launcher, script = torchrun(SCRIPT)
+    flags = ["--epochs", "3", "--checkpoint", tmp_path, "--keep-tables"]
+    with LocalCluster(1, "auto") as cluster:
+        env = os.environ | {"SHARDWIRE_SCHEDULER": cluster.address, "SHARDWIRE_TEAM": "train"}
+        command = [*launcher, "--max-restarts", "1", script, *flags]
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as agent:
+            cluster.await_metrics("a step", lambda now: sum(now.get("steps_total", [])) > 0)
+            trainers = Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()
+            os.kill(int(trainers[-1]), signal.SIGKILL)
+            output = agent.communicate(timeout=200)[0]
+        assert agent.returncode == 0
+        assert "kept the tables" in output
+        assert cluster.metrics()["steps_total"] == [3 * 88]
+    assert errors_in(output)[-1] == pytest.approx(alone[-1], rel=0.1)
 
 
 def test_a_checkpoint_of_the_first_release_resumes_with_its_own_text_keys(tmp_path):

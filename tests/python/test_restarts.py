@@ -76,7 +76,7 @@ def test_save_and_stop_by_hand(tmp_path):
             assert "has no tables" in output_of(save, status=1)
             train(worker, 2)
         output_of([*save, tmp_path / "elsewhere"])
-        assert len(sw.Checkpoint(tmp_path / "elsewhere/automatic")["t"]) == 100
+        assert sw.Checkpoint(tmp_path / "elsewhere/automatic").table("t").count() == 100
         (tmp_path / "saves").symlink_to(tmp_path / "file")
         assert "the cluster goes on" in output_of(stop, status=1)
         cluster.await_metrics("the failure to show", lambda now: now["healthy"] == [0])

@@ -1,4 +1,4 @@
-"""The recommender under real elastic torchrun. `./run elastic` trains for longer."""
+"""The recommender under real elastic torchrun, on several agents. `./run elastic` runs these."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ import shardwire as sw
 from local_cluster import LocalCluster
 from programs import free_address
 
-EPOCHS = int(os.environ.get("ELASTIC_EPOCHS", "6"))
+EPOCHS = 40
 STEPS_PER_EPOCH = 88
 TRAIN = [Path(ratings.__file__).with_name("train.py"), "--epochs", str(EPOCHS), "--checkpoint"]
 
@@ -41,7 +41,7 @@ class Job(contextlib.ExitStack):
         with open(self.log, "a") as log:
             agent = subprocess.Popen(
                 [*self.torchrun, f"--rdzv-conf={options}", *self.train],
-                env=os.environ | team | {"GLOO_SOCKET_IFNAME": "lo"},
+                env=os.environ | team | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
                 stdout=log,
                 stderr=log,
             )
@@ -62,7 +62,10 @@ class Job(contextlib.ExitStack):
 
     def await_training(self, teams, size):
         """Waits until a team of that size, later than the first `teams`, has taken some steps."""
-        sizes = lambda: re.findall(r"(\d) worker\(s\)", self.log.read_text())  # noqa: E731
+
+        def sizes():
+            return re.findall(r"(\d) worker\(s\)", self.log.read_text())
+
         self.cluster.await_metrics("a team", lambda _: sizes()[teams:][-1:] == [str(size)])
         goal = self.steps() + 10
         self.cluster.await_metrics("steps", lambda _: self.steps() >= goal)
@@ -73,7 +76,7 @@ class Job(contextlib.ExitStack):
         assert self.agents[0].wait(200) == 0, self.log.read_text()
         assert self.steps() == EPOCHS * STEPS_PER_EPOCH
         error = float(re.findall(r"held-out RMSE (\d\S+),", self.log.read_text())[-1])
-        return error, sw.Checkpoint(self.saves)["items"].pull(np.arange(501))
+        return error, sw.Checkpoint(self.saves).table("items").pull(np.arange(501))
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +97,6 @@ def test_an_exact_resume_ends_with_the_same_bits(undisturbed, tmp_path):
         assert "resumed from" in job.log.read_text()
 
 
-@pytest.mark.skipif("ELASTIC_EPOCHS" not in os.environ, reason="long")
 def test_from_two_trainers_to_three_to_one(undisturbed, tmp_path):
     with Job(tmp_path / "job", "1:3", "--keep-tables") as job:
         job.add_agent()
