@@ -134,6 +134,8 @@ Result<std::vector<TableDefinition>> Worker::tables(CallOptions options) const {
   return definitions;
 }
 
+const std::string& Worker::team() const { return *session_->settings().team; }
+
 const std::string& Worker::name_space() const { return *session_->settings().name_space; }
 
 Result<std::vector<std::string>> Worker::namespaces(CallOptions options) const {

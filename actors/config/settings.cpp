@@ -101,7 +101,7 @@ constexpr std::array declarations{
     Declaration{"save-every", &Settings::save_every, "0",
                 "Seconds between automatic checkpoints. 0 for no limit", 0, year_seconds},
     Declaration{"save-every-steps", &Settings::save_every_steps, "0",
-                "Steps between automatic checkpoints. 0 for no limit", 0, 0x1p50},
+                "Calls of `step` between automatic checkpoints. 0 for no limit", 0, 0x1p50},
     Declaration{"save-keep", &Settings::save_keep, "3", "How many automatic checkpoints to keep", 1,
                 max_kept_generations},
     Declaration{"timeout", &Settings::timeout, "300", "Seconds that joining, or a call, may take",

@@ -78,7 +78,8 @@ Frame& ServiceCall::add_request(const NodeId& host, const std::string& message, 
   request.frame.header.set_stream(stream_of_service(name_));
   wire::ServiceCall& call = *request.frame.header.mutable_service_call();
   call.set_message(message);
-  call.set_caller(session_of(*this).roster().rank());
+  const Session& session = session_of(*this);
+  call.set_caller(host.role == Role::worker ? session.roster().rank() : session.cluster_rank());
   call.set_role(static_cast<std::uint32_t>(host.role));
   call.set_rank(host.rank);
   call.set_shard(host.shard);

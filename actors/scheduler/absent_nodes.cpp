@@ -23,6 +23,10 @@ AbsentNodes::AbsentNodes(SchedulerState& state, Handlers handlers)
   if (!state.decisions.is_on()) return;
   opening_ = after(count(Role::server) == 0 ? Duration() : time_to_dial,
                    [this] { state_.decisions.open(); });
+  for (const PeerId peer : absent_) {
+    if (state.members.find(peer) == nullptr) possible_applicants_.insert(peer);
+  }
+  if (state.is_ending) start_workers_time();
   // A server may only be slow to find our new address, and to give it up is to drop its rows.
   servers_due_ = after(*state.context.settings.timeout, [this] {
     give_up([](const Member*) { return true; }, "did not come back after the scheduler's restart");
@@ -40,17 +44,20 @@ std::size_t AbsentNodes::count(Role role) const {
   });
 }
 
+void AbsentNodes::start_workers_time() {
+  workers_due_ = after(state_.members.shape().dead_after, [this] {
+    possible_applicants_.clear();
+    const std::set<int> needed = state_.members.needed_servers();
+    give_up(
+        [&](const Member* member) {
+          return !is_server(member) || !needed.contains(member->node.rank);
+        },
+        "did not come back after the scheduler's restart");
+  });
+}
+
 void AbsentNodes::on_link_up(PeerId peer) {
-  if (!std::exchange(has_heard_from_anyone_, true) && !absent_.empty()) {
-    workers_due_ = after(state_.members.shape().dead_after, [this] {
-      const std::set<int> needed = state_.members.needed_servers();
-      give_up(
-          [&](const Member* member) {
-            return !is_server(member) || !needed.contains(member->node.rank);
-          },
-          "did not come back after the scheduler's restart");
-    });
-  }
+  if (!std::exchange(has_heard_from_anyone_, true) && !absent_.empty()) start_workers_time();
   if (absent_.erase(peer) == 0 || !is_server(state_.members.active(peer))) return;
   has_heard_from_server_ = true;
   if (count(Role::server) == 0) state_.decisions.open();
@@ -93,6 +100,7 @@ std::optional<int> AbsentNodes::server_replaced_by(const wire::JoinShard& join) 
 }
 
 void AbsentNodes::join(const Request& request) {
+  possible_applicants_.erase(request.from.peer);
   if (absent_.empty() || state_.endpoint.is_gone(request.from)) return handlers_.join(request);
   const ClusterMembership& members = state_.members;
   const wire::JoinShard& shard = request.frame.header.join_shard();
@@ -114,6 +122,12 @@ void AbsentNodes::join(const Request& request) {
         "did not come back after the scheduler's restart, and another server has come in its "
         "place");
   handlers_.join(request);
+}
+
+bool AbsentNodes::may_have_applicants() const {
+  return !delayed_joins_.empty() || std::ranges::any_of(possible_applicants_, [this](PeerId peer) {
+    return !state_.endpoint.is_gone({peer});
+  });
 }
 
 Status AbsentNodes::delay_for_workers() const {

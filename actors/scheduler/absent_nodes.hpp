@@ -21,11 +21,14 @@ class AbsentNodes {
   void join(const Request& request);
 
   std::size_t absent_workers() const { return count(Role::worker); }
+  /// Whether a node may be about to ask to join.
+  bool may_have_applicants() const;
   /// A failure while no server has come back, since all rows may then be lost.
   Status delay_for_workers() const;
 
  private:
   std::size_t count(Role role) const;
+  void start_workers_time();
   bool is_server_absent(int rank) const;
   std::optional<int> server_replaced_by(const wire::JoinShard& join) const;
   void give_up(const std::function<bool(const Member*)>& is_given_up, std::string_view why);
@@ -35,6 +38,7 @@ class AbsentNodes {
   SchedulerState& state_;
   Handlers handlers_;
   std::set<PeerId> absent_;
+  std::set<PeerId> possible_applicants_;  // No members, and no request to join has come again yet.
   bool has_heard_from_anyone_ = false;
   bool has_heard_from_server_ = false;
   Time started_ = state_.context.loop.now();

@@ -376,7 +376,7 @@ void Admission::admit_worker(const Applicant& applicant, std::uint32_t rank, wir
 
 const Member& Admission::admit(Member member, EventKinds wanted_events) {
   member.incarnation = state_.endpoint.describe(member.peer).incarnation;
-  state_.subscribe(member.peer, wanted_events);
+  state_.subscribe(member, wanted_events);
   const Member& admitted = state_.members.admit(std::move(member));
   if (admitted.node.shard == 0) state_.publish(NodeJoined{admitted.node});
   return admitted;

@@ -1,14 +1,14 @@
 #include "actors/scheduler/automatic_saves.hpp"
 
+#include "storage/checkpoint/folder.hpp"
+
 namespace shardwire {
 namespace {
 
 constexpr Duration automatic_retry_time = std::chrono::seconds(5);
 
-/// A folder of their own keeps them from pruning a trainer's checkpoints, or passing for the
-/// newest.
 std::string automatic_folder(const std::string& folder) {
-  return resolve_folder(folder) / "automatic";
+  return automatic_path(resolve_folder(folder));
 }
 
 }  // namespace
@@ -56,8 +56,11 @@ void AutomaticSaves::save(const Request& request) {
 }
 
 void AutomaticSaves::save_before_stop(const std::function<void(const Status&)>& then) {
-  if (!is_on() || !has_loaded_ || catalog_.all_tables().empty()) return then({});
-  start_save(folder_, {}, then);
+  ++stops_;
+  start_save(folder_, {}, [this, then](const Status& status) {
+    --stops_;
+    then(status);
+  });
 }
 
 void AutomaticSaves::start_save(const std::string& folder, const ReturnAddress& from,
@@ -131,9 +134,7 @@ void AutomaticSaves::save_if_due() {
   steps_at_last_save_ = std::min(steps_at_last_save_, steps);  // A load may have taken some back.
   const bool has_enough_steps =
       *settings.save_every_steps != 0 && steps - steps_at_last_save_ >= *settings.save_every_steps;
-  if (!(is_time_up_ || has_enough_steps) || !progress_.unsaved_since ||
-      catalog_.all_tables().empty())
-    return;
+  if (!(is_time_up_ || has_enough_steps) || !progress_.unsaved_since) return;
   is_busy_ = true;
   start_save(folder_, {}, [this, steps](const Status& status) {
     if (!status.ok()) return retry_later();
@@ -166,6 +167,7 @@ std::uint64_t AutomaticSaves::steps_of_all_teams() const {
 }
 
 Status AutomaticSaves::delay_for_workers(std::size_t absent_workers) const {
+  if (stops_ != 0) return {Code::closed, "the cluster is being stopped"};
   const bool will_load =
       !has_loaded_ || (has_lost_all_rows() && state_.members.active_workers() == absent_workers);
   if (!is_on() || !will_load) return {};

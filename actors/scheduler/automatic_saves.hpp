@@ -13,7 +13,10 @@ class AutomaticSaves {
 
   /// Takes a `save_cluster` request.
   void save(const Request& request);
-  /// Saves if there is anything to save. `then` may run at once.
+  bool has_anything_to_save() const {
+    return is_on() && has_loaded_ && (progress_.unsaved_since || !catalog_.all_tables().empty());
+  }
+  /// No worker may join until `then` has run.
   void save_before_stop(const std::function<void(const Status&)>& then);
   /// `may_load`: no rows are moving.
   void advance(bool may_load);
@@ -42,6 +45,7 @@ class AutomaticSaves {
   std::string folder_;
   bool has_loaded_ = false;
   bool is_busy_ = false;  // It is saving or loading, or waits to try that again.
+  int stops_ = 0;
   bool is_time_up_ = false;
   bool has_seen_worker_ = false;  // Since the last save began.
   std::uint64_t steps_at_last_save_ = 0;

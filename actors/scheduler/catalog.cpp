@@ -122,6 +122,7 @@ void Catalog::open(const Queued& queued) {
   if (found == tables_.end()) {
     const Table table = new_table(queued.name_space, definition);
     warn_if_renamed(queued.request.from.peer, table);
+    warn_if_never_saved(queued.request.from.peer, table);
     warn_of_uneven_shares(queued.request.from.peer, table);
     found = tables_.emplace(full_name(table), table).first;
     start_creation(table);
@@ -144,6 +145,18 @@ void Catalog::warn_if_renamed(PeerId creator, const Table& created) const {
                     "{1:?} yet. If it was renamed, load with tables={{{0:?}: {1:?}}}",
                     created.definition.name, table->definition.name));
   }
+}
+
+void Catalog::warn_if_never_saved(PeerId creator, const Table& created) const {
+  const Settings& settings = state_.context.settings;
+  if (*settings.save_every_steps == 0 || settings.save_every->count() != 0 ||
+      created.definition.consistency == Consistency::synchronous)
+    return;
+  state_.warn(
+      creator,
+      fmt::format("table {:?} is asynchronous, but the cluster saves only after calls of `step`. "
+                  "Unless you make those, give the scheduler --save-every",
+                  created.definition.name));
 }
 
 void Catalog::warn_of_uneven_shares(PeerId creator, const Table& created) const {
@@ -293,6 +306,16 @@ std::vector<const Catalog::Table*> Catalog::tables_in(const std::string& name_sp
        it != tables_.end() && it->second.name_space == name_space; ++it)
     found.push_back(&it->second);
   return found;
+}
+
+std::vector<const Catalog::Table*> Catalog::stepped_tables_in(const std::string& name_space) const {
+  std::vector<const Table*> stepped = tables_in(name_space);
+  std::erase_if(stepped, [this](const Table* table) {
+    const auto number = step_numbers_.find(table->id);
+    return table->definition.consistency != Consistency::synchronous ||
+           number == step_numbers_.end() || number->second == 0;
+  });
+  return stepped.empty() ? tables_in(name_space) : stepped;
 }
 
 std::vector<const Catalog::Table*> Catalog::all_tables() const {

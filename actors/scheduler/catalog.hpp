@@ -52,6 +52,8 @@ class Catalog {
   /// Records the workers' step counts from a checkpoint, for workers that join later.
   void resume_steps(const wire::Steps::Table& steps);
   wire::Steps loaded_steps() const;
+  /// The namespace's tables that steps have changed or, if there are none, all its tables.
+  std::vector<const Table*> stepped_tables_in(const std::string& name_space) const;
   /// Counts one more step of a synchronous table.
   std::uint64_t next_step_number(std::uint64_t id) { return ++step_numbers_[id]; }
   void set_next_step_number(std::uint64_t id, std::uint64_t number) {
@@ -96,6 +98,7 @@ class Catalog {
   Table table_with_new_id(const std::string& name_space, const TableDefinition& definition);
   Table new_table(const std::string& name_space, const TableDefinition& definition);
   void warn_if_renamed(PeerId creator, const Table& created) const;
+  void warn_if_never_saved(PeerId creator, const Table& created) const;
   void warn_of_uneven_shares(PeerId creator, const Table& created) const;
   void warn_of_replacement(const Table& old, const Table& replacement) const;
   void answer_with(Table& table, const Request& request);

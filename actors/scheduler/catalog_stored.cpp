@@ -23,7 +23,10 @@ void Catalog::store(stored::Catalog& stored) const {
 
 void Catalog::restore(const stored::Catalog& stored) {
   next_id_ = stored.next_id();
-  interrupted_drops_.assign(stored.interrupted_drops().begin(), stored.interrupted_drops().end());
+  const auto& earlier =
+      stored.interrupted_drops();  // Some have no request, and would stay for good.
+  interrupted_drops_.assign(earlier.end() - std::min<int>(earlier.size(), max_tables),
+                            earlier.end());
   for (const wire::TableEntry& table : stored.dropping()) {
     start_drop(table.id(), table.name_space());
     if (std::ranges::count(interrupted_drops_, table.id(), &wire::TableEntry::id) == 0)

@@ -7,6 +7,7 @@ namespace shardwire {
 namespace {
 
 constexpr std::uint32_t state_format = 1;
+constexpr int max_remembered_runs = 1000;
 constexpr std::string_view peer_prefix = "peer ";
 
 std::string flags_of(const stored::Job& job) {
@@ -24,8 +25,9 @@ DecisionLog::DecisionLog(const Context& context, Endpoint& endpoint, const JobSh
     if (folder.find("://") != std::string::npos)
       fail(Code::invalid_argument, "it must be on a file system");
     journal_ = std::make_shared<Journal>(*context.platform.disk, folder);
-    begin_job(shape);
-    links_.emplace(endpoint, job_, std::set{metrics_stream, replication_stream},
+    stored::Runs runs = begin_job(shape);
+    links_.emplace(endpoint, job_.id(), std::move(runs),
+                   std::set{metrics_stream, replication_stream},
                    static_cast<DurableLinks::Owner&>(*this));
     for (const auto& [name, bytes] : journal_->entries()) {
       stored::Peer peer;
@@ -40,7 +42,7 @@ DecisionLog::DecisionLog(const Context& context, Endpoint& endpoint, const JobSh
       .value();
 }
 
-void DecisionLog::begin_job(const JobShape& shape) {
+stored::Runs DecisionLog::begin_job(const JobShape& shape) {
   job_.set_format(state_format);
   job_.set_id(context_.loop.random() | 1U);
   job_.set_servers(shape.servers);
@@ -62,9 +64,25 @@ void DecisionLog::begin_job(const JobShape& shape) {
          "it is of a job with `{}`, not `{}`. Give the same flags, or another folder for a new job",
          flags_of(earlier), flags_of(job_));
   }
+  stored::Runs runs = begin_run();
+  changes["runs"] = runs.SerializeAsString();
   changes["job"] = job_.SerializeAsString();
   journal_->write(changes);
   entries_["job"] = {[this] { return job_.SerializeAsString(); }, changes["job"]};
+  return runs;
+}
+
+// The numbers begin at random, so that a scheduler on an old copy of the folder does not repeat the
+// decisions of the real one.
+stored::Runs DecisionLog::begin_run() {
+  stored::Runs runs;
+  if (job_.restarts() != 0 && read("runs", runs))
+    runs.mutable_runs()->rbegin()->set_last(job_.decision());
+  entries_.erase("runs");
+  if (runs.runs_size() == max_remembered_runs) runs.mutable_runs()->DeleteSubrange(0, 1);
+  job_.set_decision((job_.restarts() << 40U) + 1 + (context_.loop.random() >> 25U));
+  runs.add_runs()->set_first(job_.decision());
+  return runs;
 }
 
 bool DecisionLog::read(const std::string& name, google::protobuf::MessageLite& message) {

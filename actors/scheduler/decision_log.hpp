@@ -41,6 +41,7 @@ class DecisionLog final : DurableLinks::Owner {
   bool is_on() const { return links_.has_value(); }
   std::uint64_t restarts() const { return job_.restarts(); }
   const std::vector<PeerId>& restored_peers() const { return restored_peers_; }
+  bool is_restored(PeerId peer) const { return std::ranges::count(restored_peers_, peer) != 0; }
 
   std::function<void(const Status&)> when_write_fails;
   std::function<void(const Status&, bool is_of_this_job)> when_stranger_dials;
@@ -54,7 +55,8 @@ class DecisionLog final : DurableLinks::Owner {
   void on_change(bool covers_new_mail) override;
   void on_stranger(const Status& cause, bool is_of_this_job) override;
 
-  void begin_job(const JobShape& shape);
+  stored::Runs begin_job(const JobShape& shape);
+  stored::Runs begin_run();
   bool read(const std::string& name, google::protobuf::MessageLite& message);
   void schedule();
   void flush();

@@ -42,6 +42,10 @@ class LoadTask final : public JobTask {
     *read.mutable_read_manifest() = request_;
     ask({read}, [this](FanOut::Answers& answers) {
       wire::ChosenGeneration& chosen = *answers.front().header.mutable_chosen_generation();
+      if (chosen.has_only_automatic())
+        state().warn(caller(), fmt::format("{:?} has only automatic checkpoints, in its subfolder "
+                                           "\"automatic\". They are not resumed from here",
+                                           request_.folder()));
       if (!chosen.has_generation()) return finish({}, answer());
       all_ids_.assign(chosen.all_ids().begin(), chosen.all_ids().end());
       wire::Generation& generation = *plan_.mutable_generation() =
@@ -51,10 +55,7 @@ class LoadTask final : public JobTask {
       result_.set_blob(std::move(*generation.mutable_blob()));
       *result_.mutable_tags() = generation.tags();
       *result_.mutable_state() = generation.state().parts();
-      result_.set_steps(generation.steps());
-      for (const wire::TeamSteps& entry : generation.teams()) {
-        if (TeamName{entry.name_space(), entry.team()} == team()) result_.set_steps(entry.steps());
-      }
+      result_.set_steps(saved_steps_of(team().name));
       const Status planned = plan_tables();
       planned.ok() ? prepare() : finish(planned);
     });
@@ -164,22 +165,56 @@ class LoadTask final : public JobTask {
       steps.set_only_raises(request_.merges());
       catalog().resume_steps(steps);
     }
-    if (is_for_cluster()) {
-      state().set_team_steps(plan_.generation().teams());
-    } else if (const auto steps = state().team_steps.find(team());
-               steps != state().team_steps.end()) {
-      if (rolls_back() && steps->second != result_.steps())
-        news.set_team_steps(steps->second = result_.steps());
-      result_.set_lag(steps->second - std::min(steps->second, result_.steps()));
-      warn_if_state_is_ahead(steps->second);
-    }
-    tell_workers(news, [this] { replace_rows(); });
+    const auto counts_before = state().team_steps;
+    is_for_cluster() ? state().set_team_steps(plan_.generation().teams()) : settle_team_steps();
+    tell_workers(news, counts_before, [this] { replace_rows(); });
   }
 
-  // Whether the tables are now as the checkpoint's steps left them.
-  bool rolls_back() const {
-    return !request_.merges() && !tables_.empty() &&
-           (!request_.has_tables() || result_.skipped().empty());
+  bool is_of_own_namespace(const wire::TeamSteps& entry) const {
+    return !plan_.generation().is_automatic() || entry.name_space() == name_space();
+  }
+
+  // A team that the checkpoint does not know goes on from the one that had trained longest.
+  std::uint64_t saved_steps_of(const std::string& name) const {
+    std::uint64_t most = 0;
+    for (const wire::TeamSteps& entry : plan_.generation().teams()) {
+      if (!is_of_own_namespace(entry)) continue;
+      if (entry.team() == name) return entry.steps();
+      most = std::max(most, entry.steps());
+    }
+    return most;
+  }
+
+  // The counts go back if the tables do that the steps have changed, whoever loads them.
+  void settle_team_steps() {
+    auto& counts = state().team_steps;
+    const std::vector<const Catalog::Table*> stepped = catalog().stepped_tables_in(name_space());
+    const auto loaded =
+        request_.merges() ? 0 : std::ranges::count_if(stepped, [this](const Catalog::Table* table) {
+          return is_loaded(*table);
+        });
+    const std::uint64_t own = counts.contains(team()) ? counts.at(team()) : 0;
+    if (loaded == 0) {
+      result_.set_lag(own - std::min(own, result_.steps()));
+      return warn_if_state_is_ahead(own);
+    }
+    if (loaded != std::ssize(stepped)) return warn_of_partial_rollback(own);
+    for (const wire::TeamSteps& entry : plan_.generation().teams()) {
+      if (is_of_own_namespace(entry) && !entry.team().empty())
+        counts[{name_space(), entry.team()}] = entry.steps();
+    }
+    for (auto& [other, steps] : counts) {
+      if (other.name_space == name_space() && (steps != 0 || other == team()))
+        steps = saved_steps_of(other.name);
+    }
+  }
+
+  void warn_of_partial_rollback(std::uint64_t steps) const {
+    if (team().name.empty() || steps == 0 || steps == result_.steps()) return;
+    state().warn(
+        caller(),
+        fmt::format("only some of the trained tables go back to step {}, so `steps` stays at {}",
+                    result_.steps(), steps));
   }
 
   void replace_rows() {

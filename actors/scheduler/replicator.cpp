@@ -34,6 +34,15 @@ void Replicator::on_report(PeerId host, const wire::CopyReport& report) {
     return state_.context.log.info("{} has a new copy on {}", to_string(shard),
                                    node_name(next->host));
   }
+  // While the scheduler was away, a silent copy may have made all before it report their
+  // successors. So one in the middle gets a new link, and is removed only if that fails too.
+  if (next->link <= restored_term_ && report.kind() == wire::CopyReport::SUCCESSOR_HAS_FAILED &&
+      next + 1 != copies.chain.end()) {
+    ChainEditor::Chain chain = copies.chain;
+    chain[next - copies.chain.begin()].predecessor = 0;
+    editor_.edit(shard, std::move(chain));
+    return;
+  }
   // A copy that could not record a change has not answered for it. So the later copies lack nothing
   // that counts, and it is the one to go.
   const bool blames_itself = report.kind() == wire::CopyReport::CANNOT_RECORD && next->is_current;

@@ -59,6 +59,7 @@ class Replicator {
   std::map<NodeId, ShardCopies>& all_ = state_.members.copies();
   ChainEditor editor_;
   OnNewPrimary on_new_primary_;
+  std::uint64_t restored_term_ = state_.last_term;
   bool has_work_ = false;
   Inputs inputs_;
   ServerWatch watch_{state_, [this] { has_work_ = true; }};

@@ -36,6 +36,11 @@ void Resizer::restore(const stored::Resizer& stored) {
 
 void Resizer::drain(const Request& request) {
   const auto rank = static_cast<int>(request.frame.header.drain_server());
+  // The drain may have ended between a restart and its caller's return.
+  if (const Member* server = state_.members.find({Role::server, rank});
+      server != nullptr && server->state == Member::State::left &&
+      state_.decisions.is_restored(request.from.peer))
+    return state_.endpoint.reply(request.from);
   if (!drains_.contains(rank)) {
     if (const Status refusal = check_drain(rank); !refusal.ok())
       return state_.endpoint.reply(request.from, refusal);

@@ -122,11 +122,9 @@ class SaveTask final : public JobTask {
   void publish(const FanOut::Answers& answers) {
     pause_steps(false);
     generation_.set_is_automatic(is_for_cluster());
-    if (is_for_cluster()) {
-      *generation_.mutable_teams() = state().list_team_steps();
-    } else if (const auto steps = state().team_steps.find(team());
-               steps != state().team_steps.end()) {
-      generation_.set_steps(steps->second);
+    for (wire::TeamSteps& entry : state().list_team_steps()) {
+      if (entry.steps() != 0 && (is_for_cluster() || entry.name_space() == name_space()))
+        *generation_.add_teams() = std::move(entry);
     }
     for (const FanOut::Answer& answer : answers) {
       *generation_.add_shards() = answer.header.layer_written().shard();

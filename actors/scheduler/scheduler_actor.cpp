@@ -44,7 +44,8 @@ void SchedulerActor::resume_job() {
     const Member* member = state_.members.find(peer);
     if (member != nullptr && !member->is_active()) leaving_.insert(peer);
   }
-  if (state_.is_ending) shut_down(state_.outcome);
+  was_ending_ = state_.is_ending;
+  if (was_ending_) shut_down(state_.outcome);
 }
 
 void SchedulerActor::on(Request& request) {
@@ -146,7 +147,11 @@ void SchedulerActor::on(EnterBarrier& own) {
 
 void SchedulerActor::on(Stop& stop) {
   if (state_.decisions.is_on() && !stop.cause.ok()) return abandon(stop.cause);
-  if (!state_.is_ending) shut_down(stop.cause);
+  if (state_.is_ending) return;
+  if (!stop.cause.ok() || std::exchange(was_told_to_stop_, true)) return shut_down(stop.cause);
+  stop_after_saving([this](const Status& saved) {
+    if (!saved.ok()) log().error("{}. Ask again to stop without it", saved.message());
+  });
 }
 
 void SchedulerActor::advance() {
@@ -170,7 +175,7 @@ void SchedulerActor::advance() {
 
   const ClusterMembership& members = state_.members;
   if (members.has_started() && !members.shape().is_standing() && members.active_workers() == 0 &&
-      !admission_.has_applicants())
+      !admission_.has_applicants() && !absent_.may_have_applicants())
     shut_down(members.first_failure());
 }
 
@@ -285,15 +290,26 @@ void SchedulerActor::record_departure(const NodeId& node, const Status& cause, T
 }
 
 void SchedulerActor::stop_cluster(const Request& request) {
-  const auto stop = [this, from = request.from](const Status& saved) {
-    state_.endpoint.reply(from, within("the cluster goes on, since its last save failed", saved));
-    if (saved.ok())
-      context().defer([this] {
-        if (!state_.is_ending) shut_down({});
-      });
+  const auto answer = [this, from = request.from](const Status& saved) {
+    state_.endpoint.reply(from, saved);
   };
-  request.frame.header.stop_cluster() && !state_.is_ending ? automatic_saves_.save_before_stop(stop)
-                                                           : stop({});
+  if (request.frame.header.stop_cluster() && !state_.is_ending) return stop_after_saving(answer);
+  answer({});
+  if (!state_.is_ending) shut_down({});
+}
+
+// The workers go first, so that the save has every write that was acknowledged.
+void SchedulerActor::stop_after_saving(const std::function<void(const Status&)>& then) {
+  if (!automatic_saves_.has_anything_to_save()) {
+    then({});
+    return shut_down({});
+  }
+  for (const PeerId peer : state_.members.peers(Role::worker))
+    dismiss_worker(*state_.members.find(peer), {Code::closed, "the cluster is being stopped"});
+  automatic_saves_.save_before_stop([this, then](const Status& saved) {
+    then(within("the cluster goes on, since its last save failed", saved));
+    if (saved.ok() && !state_.is_ending) shut_down({});
+  });
 }
 
 void SchedulerActor::shut_down(const Status& cause) {
@@ -307,7 +323,7 @@ void SchedulerActor::shut_down(const Status& cause) {
   wire::Shutdown& shutdown = *request.mutable_shutdown();
   if (!cause.ok()) *shutdown.mutable_cause() = to_wire(cause);
   shutdown_ = FanOut(context(), [this](FanOut::Answers& answers) {
-    if (state_.outcome.ok() && !state_.members.shape().is_replicated())
+    if (state_.outcome.ok() && !state_.members.shape().is_replicated() && !was_ending_)
       state_.outcome = first_failure(answers);
   });
   for (const PeerId shard : state_.members.peers(Role::server))

@@ -38,6 +38,8 @@ class SchedulerActor final : public Actor {
   void announce(Member& worker, const Request& request);
   void list_dead(const Member& worker, const ReturnAddress& from);
   void stop_cluster(const Request& request);
+  /// Saves only with automatic checkpoints. If that fails, the job goes on.
+  void stop_after_saving(const std::function<void(const Status&)>& then);
   void dismiss_worker(Member& worker, const Status& cause);
   void leave(Member& worker, const Request& request);
   /// An ok cause means that the worker has left.
@@ -76,6 +78,8 @@ class SchedulerActor final : public Actor {
   /// Workers that have left but are still connected, and so may not have got our reply yet.
   std::set<PeerId> leaving_;
   FanOut shutdown_;
+  bool was_ending_ = false;  // Before a restart, so the servers may have gone.
+  bool was_told_to_stop_ = false;
 };
 
 }  // namespace shardwire

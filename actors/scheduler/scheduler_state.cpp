@@ -125,23 +125,35 @@ void SchedulerState::publish(const Event& event, const std::optional<std::string
   for (const auto& [peer, kinds] : subscribers_) {
     const Member& member = *members.find(peer);
     if (!name_space || member.node.role != Role::worker || member.name_space == *name_space)
-      post_event(peer, kinds, event);
+      post_event(member, kinds, event);
   }
 }
 
-void SchedulerState::subscribe(PeerId peer, EventKinds kinds) {
+void SchedulerState::subscribe(const Member& newcomer, EventKinds kinds) {
   if (kinds == 0) return;
-  subscribers_[peer] = kinds;
+  subscribers_[newcomer.peer] = kinds;
   for (const auto& [node, member] : members.all()) {
-    if (member.is_active() && node.shard == 0) post_event(peer, kinds, NodeJoined{node});
+    if (member.is_active() && node.shard == 0) post_event(newcomer, kinds, NodeJoined{node});
   }
 }
 
-void SchedulerState::post_event(PeerId peer, EventKinds kinds, const Event& event) {
+// A team hears only of its own workers, and by their ranks in it.
+void SchedulerState::post_event(const Member& to, EventKinds kinds, Event event) {
   if (((kinds >> event.index()) & 1U) == 0) return;
+  NodeId* const node = std::visit(
+      [](auto& any) -> NodeId* {
+        if constexpr (requires { any.node; }) return &any.node;
+        return nullptr;
+      },
+      event);
+  if (node != nullptr && node->role == Role::worker) {
+    const JobShape team = members.shape_for(to);
+    if (!team.has(*node)) return;
+    node->rank -= static_cast<int>(team.first_worker);
+  }
   wire::Header header;
   *header.mutable_event() = to_wire(event);
-  endpoint.post(peer, event_stream, std::move(header));
+  endpoint.post(to.peer, event_stream, std::move(header));
 }
 
 }  // namespace shardwire

@@ -67,7 +67,7 @@ struct SchedulerState {
   /// a namespace, leaves out the workers in other ones.
   void publish(const Event& event, const std::optional<std::string>& name_space = std::nullopt);
   /// Subscribes a node that is about to be admitted, and tells it of the nodes that came before.
-  void subscribe(PeerId peer, EventKinds kinds);
+  void subscribe(const Member& newcomer, EventKinds kinds);
 
   using TeamStepList = google::protobuf::RepeatedPtrField<wire::TeamSteps>;
   TeamStepList list_team_steps() const;
@@ -98,7 +98,7 @@ struct SchedulerState {
   std::map<std::string, SaveHistory> histories;  ///< By namespace.
 
  private:
-  void post_event(PeerId peer, EventKinds kinds, const Event& event);
+  void post_event(const Member& to, EventKinds kinds, Event event);
 
   std::map<PeerId, EventKinds> subscribers_;
 };

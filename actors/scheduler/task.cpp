@@ -145,13 +145,15 @@ void JobTask::ask(std::vector<wire::Header> requests, FanOut::Then then) {
     state_.ask(fan_out_, shards_.at(shard), std::move(requests[shard]));
 }
 
-void JobTask::tell_workers(const wire::Steps& steps, Task then) {
+void JobTask::tell_workers(const wire::Steps& steps,
+                           const std::map<TeamName, std::uint64_t>& counts_before, Task then) {
   fan_out_ = state_.gather([then = std::move(then)](FanOut::Answers&) { then(); });
   for (const PeerId worker : state_.members.peers(Role::worker)) {
     const TeamName team = state_.members.find(worker)->team_name();
     wire::Header news;
     *news.mutable_resume_steps() = steps;
-    if (team != team_) news.mutable_resume_steps()->clear_team_steps();
+    if (counts_before.contains(team) && state_.team_steps[team] != counts_before.at(team))
+      news.mutable_resume_steps()->set_team_steps(state_.team_steps[team]);
     if (team.name_space == name_space() && news.resume_steps().ByteSizeLong() != 0)
       fan_out_.send(state_.endpoint, worker, std::move(news));
   }

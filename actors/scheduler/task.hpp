@@ -51,9 +51,10 @@ class JobTask {
   void ask(std::vector<wire::Header> requests, FanOut::Then then);
   /// Has the caller send or fetch the user's state. `then` is as for `ask`.
   void move_state(wire::MoveState request, FanOut::Then then);
-  /// `then` runs when each worker in the caller's namespace has answered or gone. Only the caller's
-  /// team gets `team_steps`.
-  void tell_workers(const wire::Steps& steps, Task then);
+  /// `then` runs when each worker in the caller's namespace has answered or gone. Each also
+  /// gets its team's count, if that differs from the one in `counts_before`.
+  void tell_workers(const wire::Steps& steps,
+                    const std::map<TeamName, std::uint64_t>& counts_before, Task then);
   /// Marks the point after which the task takes effect, or may have.
   void commit() { is_committed_ = may_have_applied_ = true; }
   bool is_finishing() const { return outcome_.has_value(); }

@@ -60,7 +60,12 @@ void Loader::read_manifest(const ReturnAddress& from, const wire::Load& request)
   executor_.answer(replies_, from, [disk = context_.platform.disk, request](Frame& reply) {
     const wire::Manifest manifest = shardwire::read_manifest(*disk, request.folder());
     wire::ChosenGeneration& chosen = *reply.header.mutable_chosen_generation();
-    if (manifest.generations().empty() && request.allows_empty_folder()) return;
+    if (manifest.generations().empty() && request.allows_empty_folder()) {
+      std::ignore = status_of_running([&] {  // It is only a hint.
+        chosen.set_has_only_automatic(!disk->list(automatic_path(request.folder())).empty());
+      });
+      return;
+    }
     const auto number =
         request.has_generation() ? std::optional(request.generation()) : std::nullopt;
     const Generation checked(request.folder(),

@@ -103,7 +103,8 @@ int run(int argc, char** argv) {
   std::string save_folder;
   CLI::App& save = *app.add_subcommand("save", "Make an automatic checkpoint of a running job now");
   save.add_option("folder", save_folder,
-                  "A folder or an s3:// URL, if not the scheduler's --save-to");
+                  "A folder or an s3:// URL, if not the scheduler's --save-to. The files go to its "
+                  "subfolder `automatic`");
   bool skips_save = false;
   CLI::App& stop =
       *app.add_subcommand("stop", "Stop a running job, after a last save if it has --save-to");
@@ -175,6 +176,7 @@ int run(int argc, char** argv) {
   if (server.parsed()) return sw::command::serve(sw::Role::server, drains_on_term);
   if (drain.parsed()) sw::drain(drained_rank).value();
   if (save.parsed()) sw::detail::save_cluster(save_folder);
+  if (!save_folder.empty()) fmt::print("saved in {}/automatic\n", save_folder);
   if (stop.parsed()) sw::detail::stop_cluster(!skips_save);
   if (drain.parsed() || save.parsed() || stop.parsed()) return 0;
   if (top.parsed()) return sw::command::top(view);

@@ -56,7 +56,8 @@ int serve(Role role, bool drains_on_term) {
       sigwait(&signals, &signal);
       was_cut_short = !node.ended();
     }
-    node.stop();
+    // A scheduler with --save-to saves first, unless it is asked again.
+    for (node.stop(); !node.ended(); node.stop()) sigwait(&signals, &signal);
   });
   const Status outcome = node.wait();
   pthread_kill(listener.native_handle(), SIGINT);

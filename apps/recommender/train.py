@@ -8,7 +8,6 @@ elastic torchrun starts it again with another number of workers.
 import argparse
 import json
 import math
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -137,7 +136,7 @@ def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None
         report(worker, f"resumed from {options.checkpoint} after epoch {progress['epochs']}")
         if steps_to_skip := loaded.lag:
             report(worker, f"kept the tables; the dense weights lag by {loaded.lag} steps")
-    elif options.checkpoint and "SHARDWIRE_TEAM" in os.environ:
+    elif options.checkpoint and worker.team:
         save(0)  # The tables outlive this team, so the next one needs a start to go back to.
 
     order = np.random.default_rng(0).permutation(len(data))

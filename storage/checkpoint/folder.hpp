@@ -19,6 +19,8 @@ inline constexpr int max_layers = 32;
 inline constexpr std::size_t max_blob_bytes = std::size_t{1} << 20U;
 inline constexpr int max_kept_generations = 1000;
 
+/// A folder of their own keeps automatic checkpoints from pruning a trainer's, or passing for them.
+inline Disk::Path automatic_path(const Disk::Path& folder) { return folder / "automatic"; }
 Disk::Path manifest_path(const Disk::Path& folder);
 Disk::Path layer_path(const Disk::Path& folder, std::size_t shard,
                       const wire::Generation::Layer& layer);

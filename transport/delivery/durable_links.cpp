@@ -4,15 +4,15 @@
 
 namespace shardwire {
 
-DurableLinks::DurableLinks(Endpoint& endpoint, const stored::Job& job,
+DurableLinks::DurableLinks(Endpoint& endpoint, std::uint64_t job, stored::Runs runs,
                            std::set<std::uint64_t> volatile_streams, Owner& owner)
     : endpoint_(endpoint),
       owner_(owner),
       volatile_streams_(std::move(volatile_streams)),
-      restored_decision_(job.decision()),
-      first_number_(job.restarts() << 40U) {
+      runs_(std::move(runs)),
+      first_number_(runs_.runs().rbegin()->first()) {
   endpoint_.durable_ = this;
-  endpoint_.credentials_.job = job.id();
+  endpoint_.credentials_.job = job;
   endpoint_.last_id_ = first_number_;
 }
 
@@ -23,6 +23,7 @@ void DurableLinks::restore(const stored::Peer& stored) {
   peer.is_restored_ = true;
   peer.decision_ = stored.decision();
   peer.channel().expect_revision(stored.revision());
+  peer.skip_earlier_sequences();
   for (const auto& [stream, last] : stored.last_sent()) peer.sending_[stream].last_sent = last;
   for (const wire::Header& request : stored.requests()) {
     const std::uint64_t number = ++peer.last_number_;
@@ -70,15 +71,24 @@ stored::Peer DurableLinks::describe(Peer& peer) const {
   return stored;
 }
 
+bool DurableLinks::was_made(std::uint64_t decision) const {
+  return decision < runs_.runs(0).first() ||
+         std::ranges::any_of(
+             runs_.runs(),
+             [&](const stored::Runs::Run& run) {
+               return decision >= run.first() &&
+                      decision <= (run.last() != 0 ? run.last() : decision_);
+             });
+}
+
 Status DurableLinks::check(const wire::Hello& hello) {
   const bool is_of_this_job = hello.job() == endpoint_.credentials_.job;
   const auto known = endpoint_.accepted_.find(hello.incarnation());
   const std::uint64_t heard = hello.decision();
   // A node that we do not know has either been removed, or came later than our state says.
-  const bool has_heard_more =
-      known != endpoint_.accepted_.end()
-          ? heard > endpoint_.find(known->second)->decision_
-          : heard > decision_ || (heard > restored_decision_ && heard < first_number_);
+  const bool has_heard_more = known != endpoint_.accepted_.end()
+                                  ? heard > endpoint_.find(known->second)->decision_
+                                  : !was_made(heard);
   if (is_of_this_job && !has_heard_more) return {};
   Status cause(Code::conflict, is_of_this_job
                                    ? "its state is older than what the job's nodes have heard"
@@ -87,9 +97,9 @@ Status DurableLinks::check(const wire::Hello& hello) {
   return cause;
 }
 
-void DurableLinks::note_change(PeerId peer) {
+void DurableLinks::note_change(PeerId peer, bool covers_new_mail) {
   changed_.insert(peer);
-  owner_.on_change(false);
+  owner_.on_change(covers_new_mail);
 }
 
 void DurableLinks::hold(const Peer& peer, const Frame& frame) {

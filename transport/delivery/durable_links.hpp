@@ -33,9 +33,10 @@ class DurableLinks {
     std::size_t frames;
   };
 
-  /// `job.restarts` must be stored already. Requests on `volatile_streams` are not held or stored.
-  DurableLinks(Endpoint& endpoint, const stored::Job& job, std::set<std::uint64_t> volatile_streams,
-               Owner& owner);
+  /// The last of `runs` is this process's, and must be stored already. Requests on
+  /// `volatile_streams` are not held or stored.
+  DurableLinks(Endpoint& endpoint, std::uint64_t job, stored::Runs runs,
+               std::set<std::uint64_t> volatile_streams, Owner& owner);
   DurableLinks(const DurableLinks&) = delete;
   DurableLinks& operator=(const DurableLinks&) = delete;
   ~DurableLinks() { endpoint_.durable_ = nullptr; }
@@ -59,9 +60,10 @@ class DurableLinks {
     Frame frame;
   };
 
+  bool was_made(std::uint64_t decision) const;
   Status check(const wire::Hello& hello);
   bool is_stored(std::uint64_t stream) const { return !volatile_streams_.contains(stream); }
-  void note_change(PeerId peer);
+  void note_change(PeerId peer, bool covers_new_mail = false);
   /// A post gets no reply, yet what it changes must be stored, and before it is acknowledged.
   void note_post() { owner_.on_change(true); }
   void hold(const Peer& peer, const Frame& frame);
@@ -70,7 +72,7 @@ class DurableLinks {
   Endpoint& endpoint_;
   Owner& owner_;
   std::set<std::uint64_t> volatile_streams_;
-  std::uint64_t restored_decision_;
+  stored::Runs runs_;
   /// This process's decisions, peer ids and new streams count from here, above all earlier ones.
   std::uint64_t first_number_;
   std::uint64_t decision_ = first_number_;

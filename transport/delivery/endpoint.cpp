@@ -241,7 +241,7 @@ void Endpoint::forget_if_accepted(PeerId peer) {
   if (const auto incarnation = find(peer)->incarnation()) {
     accepted_.erase(*incarnation);
     peers_.erase(peer);
-    if (durable_ != nullptr) durable_->note_change(peer);
+    if (durable_ != nullptr) durable_->note_change(peer, true);  // Its `PeerLost` comes first.
   }
 }
 

@@ -36,8 +36,13 @@ Peer::Peer(Endpoint& endpoint, PeerId id, std::string name,
       id_(id),
       name_(std::move(name)),
       incarnation_(incarnation),
-      channel_(endpoint.loop_, endpoint.credentials_, *this) {
-  if (endpoint.durable_ != nullptr) highest_forgotten_sequence_ = endpoint.durable_->first_number_;
+      channel_(endpoint.loop_, endpoint.credentials_, *this) {}
+
+// The peer may remember an earlier process's requests that were not stored. One of revision 0
+// cannot skip numbers, but has not outlived that process either.
+void Peer::skip_earlier_sequences() {
+  if (endpoint_.durable_ != nullptr && channel_.peer_revision() != 0)
+    highest_forgotten_sequence_ = endpoint_.durable_->first_number_;
 }
 
 void Peer::send(const Frame& frame) {
@@ -257,7 +262,7 @@ void Peer::note_reachable(const Status& cause) {
 
 void Peer::on_up() {
   silent_checks_ = 0;
-  ++links_;
+  if (++links_ == 1 && !is_restored_) skip_earlier_sequences();
   note_change(0);
   note_reachable({});
   LinkChanged change{id_, name_, LinkChanged::State::up, {}};

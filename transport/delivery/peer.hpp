@@ -68,6 +68,7 @@ class Peer final : Channel::Owner {
 
   bool try_send(SendingEnd& stream, std::uint64_t number, Pending& pending);
   void send_waiting(SendingEnd& stream);
+  void skip_earlier_sequences();
   void send(const Frame& frame);
   void note_change(std::uint64_t stream) const;
   void transmit(std::uint64_t number, Pending& pending);

@@ -72,7 +72,8 @@ class Node {
   /// `drain`.
   Status drain(std::optional<std::chrono::milliseconds> timeout = std::nullopt) const;
 
-  /// Asks the node to stop, without waiting. A scheduler first stops its servers.
+  /// Asks the node to stop, without waiting. A scheduler first stops its servers. With `save_to`
+  /// it saves before that, and goes on if that fails, unless it is asked a second time.
   void stop() const;
 
  private:

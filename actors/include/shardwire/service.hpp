@@ -57,7 +57,7 @@ class AnyInquiry {
 
   explicit AnyInquiry(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
-  /// The rank of the calling worker.
+  /// The rank of the calling worker: in its team if the host is a worker, and else in the job.
   int caller() const;
   /// The node or shard that this instance of the service runs on.
   NodeId node() const;

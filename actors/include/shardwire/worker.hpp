@@ -33,8 +33,10 @@ class Worker {
   int rank() const;
   /// How many workers the job or this worker's team has. 0 for other clients of a standing cluster.
   int size() const;
+  /// The `team` setting that this worker joined with. Empty if it is in no team.
+  const std::string& team() const;
   /// How many calls of `step` have been applied, including those of earlier teams of this name. A
-  /// load of all tables sets it to the checkpoint's count.
+  /// load of the trained tables sets it to the checkpoint's count.
   std::uint64_t steps() const;
 
   /// Opens a table, creating it if necessary. Fails with `conflict` if a table of that name has a

@@ -87,6 +87,7 @@ void bind_workers(nb::module_& module) {
   worker.def_static("join", join_job)
       .def("rank", [](const WorkerHandle& self) { return self.get().rank(); })
       .def("size", [](const WorkerHandle& self) { return self.get().size(); })
+      .def("team", [](const WorkerHandle& self) { return to_python(self.get().team()); })
       .def("steps", [](const WorkerHandle& self) { return self.get().steps(); })
       .def("table",
            [](const WorkerHandle& self, nb::handle given, Seconds timeout) {

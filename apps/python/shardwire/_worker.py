@@ -117,10 +117,15 @@ class Worker(SavingWorker):
         return self._core.size()
 
     @property
+    def team(self) -> str:
+        """The team that this worker joined as. Empty if it is in none."""
+        return self._core.team()
+
+    @property
     def steps(self) -> int:
         """How many calls of `step` were applied, including those of earlier teams of this name.
 
-        A load of all tables sets it to the checkpoint's count.
+        A load of the trained tables sets it to the checkpoint's count.
         """
         return self._core.steps()
 

@@ -84,6 +84,17 @@ TEST_F(SchedulerRestart, AWorkerThatDiedMeanwhileIsDeclaredDeadAndCanBeReplaced)
   EXPECT_TRUE(succeeds(wait_all(start_step())));
 }
 
+TEST_F(SchedulerRestart, WorkersThatDieTogetherAreBothDeclaredDeadWhereverItIsKilled) {
+  for (int round = 0; round < 40; ++round) {
+    job.kill("worker 0");
+    job.kill("worker 1");
+    job.restart_after("scheduler", 750ms + (100us * round));
+    ASSERT_TRUE(succeeds(job.restart("worker 0"))) << round;
+    ASSERT_TRUE(succeeds(job.restart("worker 1"))) << round;
+    job.run_for(1s);
+  }
+}
+
 TEST_F(SchedulerRestart, AServerThatIsSlowToComeBackKeepsItsRows) {
   table.put(keys, minus_ones).wait().value();
   job.partition("server 1", "scheduler");
@@ -153,6 +164,20 @@ TEST_F(StateFolder, AnOldCopyIsRefusedEveryTime) {
   for (int attempt = 0; attempt < 2; ++attempt) expect_refusal("/old", "older than");
   scheduler = start();
   EXPECT_TRUE(succeeds(step()));
+}
+
+TEST_F(StateFolder, AnOldCopyThatHasRunAloneStillDoesNotDismissALaterServer) {
+  disk->create("/old/journal")->append(disk->map("/state/journal").span());
+  const Node later = cluster.start_server({.scheduler = address, .add = true});
+  cluster.simulation().run_for(5s);
+  scheduler.reset();
+  for (int run = 0; run < 2; ++run) {
+    const Node elsewhere = cluster.start_scheduler(
+        {.listen = "sim://elsewhere:9", .timeout = 1s, .state_dir = "/old"});
+    cluster.simulation().run_for(5s);
+  }
+  expect_refusal("/old", "older than");
+  EXPECT_FALSE(later.ended());
 }
 
 TEST_F(StateFolder, ADamagedOneOrOneOfAnotherShapeIsRefusedAtOnce) {

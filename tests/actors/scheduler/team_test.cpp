@@ -169,6 +169,20 @@ TEST_F(TeamsTest, ANewTeamEitherResumesExactlyOrIsToldItsLag) {
       testing::HasSubstr("only at step 0"));
 }
 
+TEST_F(TeamsTest, TheCountFollowsTheTrainedTablesWhoeverSavesOrLoadsThem) {
+  const Worker client =
+      Cluster::finish_joining(cluster.start_worker({.scheduler = address})).value();
+  const Workers team = form("train", 1);
+  client.table({.name = "frozen", .dim = 1}).value();
+  step(team).value();
+  client.save("/saves").wait().value();
+  step(team).value();
+  team[0].load("/saves", {.tables = {"frozen"}}).value();
+  EXPECT_EQ(team[0].steps(), 2);
+  client.load("/saves", {.tables = {"t"}}).value();
+  EXPECT_EQ(std::tuple(team[0].steps(), row(team[0])), std::tuple(1, 1));
+}
+
 TEST_F(TeamsTest, AJobOfAFixedSizeRefusesATeam) {
   scheduler_settings.workers = 1;
   start_cluster();
@@ -206,6 +220,24 @@ TEST_F(AutomaticSavesTest, AColdStartLoadsEveryNamespaceAndATrainersCheckpointsS
   const Loaded own = second[0].load("/saves/automatic").value();
   EXPECT_EQ(std::tuple(own.steps, own.tables, row(second[0])),
             std::tuple(4, std::vector<std::string>{"t"}, 8));
+}
+
+TEST_F(AutomaticSavesTest, AStopSavesEveryAcknowledgedWriteAndEveryDrop) {
+  const Workers workers = form("train", 1);
+  const Table table = open(workers[0]);
+  scheduler->stop();
+  float acknowledged = 0;
+  while (table.add(Keys{0}, Floats{1}).wait().ok()) ++acknowledged;
+  scheduler->wait().value();
+  start_cluster();
+  const Workers next = form("train", 1);
+  EXPECT_THAT(row(next[0]), testing::AnyOf(acknowledged, acknowledged + 1));
+
+  open(next[0]).drop().value();
+  scheduler->stop();
+  scheduler->wait().value();
+  start_cluster();
+  EXPECT_TRUE(form("train", 1)[0].tables().value().empty());
 }
 
 TEST_F(AutomaticSavesTest, AnIdleClusterSavesNoMore) {

@@ -155,7 +155,8 @@ def _choose_consistency(worker: Worker, given: Consistency | None) -> Consistenc
             "would not be averaged as DDP's are. Set SHARDWIRE_TEAM, or pass "
             "consistency='asynchronous' to accept that"
         )
-    return given or ("synchronous" if worker.size > 1 else "asynchronous")
+    # The next team of that name may be larger, and must find the same definition.
+    return given or ("synchronous" if worker.size > 1 or worker.team else "asynchronous")
 
 
 def _choose_modules(model: torch.nn.Module, include: Filter | None) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """Creates or finds the tables for `shard`, and imports the weights into new ones."""
 
 import dataclasses
+import contextlib
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 
 from .._definitions import Ftrl, Initializer, Normal, Optimizer, Storage
 from .._error import Error
+from .._keys import keys_of
 from .._table import Table
 from .._worker import Worker
 from ._pretrained import import_rows
@@ -36,10 +39,12 @@ def open_tables(worker: Worker, sources: list[Source], wanted: Wanted) -> list[t
     if worker.size <= 1 or worker.rank == 0:
         existing = {definition.name for definition in worker.tables()}
         for index, source in enumerate(sources):
-            if source.name in existing and wanted.replace:
+            replaces = wanted.replace or (bool(worker.team) and _mark_of(source) in existing)
+            if source.name in existing and replaces:
                 worker.find_table(source.name).drop()
-            if source.name not in existing or wanted.replace:
-                _create(worker, source, wanted)
+            if source.name not in existing or replaces:
+                with _marked_as_unfinished(worker, source):
+                    _create(worker, source, wanted)
                 is_new[index] = 1
         _warn_of_kept_rows([each for each, new in zip(sources, is_new, strict=True) if not new])
     if worker.size > 1:
@@ -48,6 +53,19 @@ def open_tables(worker: Worker, sources: list[Source], wanted: Wanted) -> list[t
     return [
         (_open(worker, each, wanted), bool(new)) for each, new in zip(sources, is_new, strict=True)
     ]
+
+
+def _mark_of(source: Source) -> str:
+    return f"shardwire.torch.importing.{keys_of([source.name])[0]}"
+
+
+@contextlib.contextmanager
+def _marked_as_unfinished(worker: Worker, source: Source) -> Iterator[None]:
+    """An empty table tells the next team that this one was killed while it imported the weights."""
+    mark = worker.table(_mark_of(source), 1, consistency="synchronous") if worker.team else None
+    yield
+    if mark is not None:
+        mark.drop()
 
 
 def _init_like(weight: torch.Tensor) -> Initializer:
