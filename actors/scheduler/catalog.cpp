@@ -309,13 +309,16 @@ std::vector<const Catalog::Table*> Catalog::tables_in(const std::string& name_sp
 }
 
 std::vector<const Catalog::Table*> Catalog::stepped_tables_in(const std::string& name_space) const {
-  std::vector<const Table*> stepped = tables_in(name_space);
-  std::erase_if(stepped, [this](const Table* table) {
-    const auto number = step_numbers_.find(table->id);
-    return table->definition.consistency != Consistency::synchronous ||
-           number == step_numbers_.end() || number->second == 0;
+  std::vector<const Table*> tables = tables_in(name_space);
+  const auto narrow_to = [&](const auto& is_wanted) {
+    if (std::ranges::any_of(tables, is_wanted)) std::erase_if(tables, std::not_fn(is_wanted));
+  };
+  narrow_to(
+      [](const Table* table) { return table->definition.consistency == Consistency::synchronous; });
+  narrow_to([this](const Table* table) {
+    return step_numbers_.contains(table->id) && step_numbers_.at(table->id) != 0;
   });
-  return stepped.empty() ? tables_in(name_space) : stepped;
+  return tables;
 }
 
 std::vector<const Catalog::Table*> Catalog::all_tables() const {

@@ -52,7 +52,8 @@ class Catalog {
   /// Records the workers' step counts from a checkpoint, for workers that join later.
   void resume_steps(const wire::Steps::Table& steps);
   wire::Steps loaded_steps() const;
-  /// The namespace's tables that steps have changed or, if there are none, all its tables.
+  /// The namespace's tables that steps have changed. If none is known, its synchronous ones, or
+  /// else all.
   std::vector<const Table*> stepped_tables_in(const std::string& name_space) const;
   /// Counts one more step of a synchronous table.
   std::uint64_t next_step_number(std::uint64_t id) { return ++step_numbers_[id]; }

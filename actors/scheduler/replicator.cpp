@@ -34,10 +34,11 @@ void Replicator::on_report(PeerId host, const wire::CopyReport& report) {
     return state_.context.log.info("{} has a new copy on {}", to_string(shard),
                                    node_name(next->host));
   }
-  // While the scheduler was away, a silent copy may have made all before it report their
-  // successors. So one in the middle gets a new link, and is removed only if that fails too.
-  if (next->link <= restored_term_ && report.kind() == wire::CopyReport::SUCCESSOR_HAS_FAILED &&
-      next + 1 != copies.chain.end()) {
+  // While the scheduler was away, one silent copy may have made all before it report their
+  // successors. So such a successor gets a new link, and is removed only if that fails too.
+  const Status cause = from_wire(report.cause());
+  if (next->link <= restored_term_ && next->is_current && cause.code() == Code::timed_out &&
+      state_.members.shape().replicas > 2) {
     ChainEditor::Chain chain = copies.chain;
     chain[next - copies.chain.begin()].predecessor = 0;
     editor_.edit(shard, std::move(chain));
@@ -47,7 +48,6 @@ void Replicator::on_report(PeerId host, const wire::CopyReport& report) {
   // that counts, and it is the one to go.
   const bool blames_itself = report.kind() == wire::CopyReport::CANNOT_RECORD && next->is_current;
   const PeerId failed = blames_itself ? host : next->peer;
-  const Status cause = from_wire(report.cause());
   avoid(shard, failed, cause);
   remove_copies(shard, [failed](const Copy& copy) { return copy.peer == failed; }, cause);
 }
