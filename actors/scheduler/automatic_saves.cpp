@@ -81,7 +81,7 @@ void AutomaticSaves::start_save(const std::string& folder, const ReturnAddress& 
     }
     then(status);
   };
-  has_seen_worker_ = false;
+  if (folder == folder_) has_seen_worker_ = false;
   tasks_.add(make_save_task(state_, catalog_, order));
 }
 

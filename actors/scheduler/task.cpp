@@ -54,7 +54,7 @@ JobTask::JobTask(SchedulerState& state, Catalog& catalog, const TaskOrder& order
 }
 
 Status JobTask::timeout() const {
-  if (is_pausing_) return {Code::timed_out, last_obstacle_.message()};
+  if (is_pausing()) return {Code::timed_out, obstacle_.message()};
   if (has_started())
     return failure(Code::timed_out, "{} did not finish in time", state_.first_awaited(fan_out_));
   const Status outage = state_.members.outage();
@@ -98,10 +98,9 @@ bool JobTask::may_wait_for_former_primary() const {
 
 void JobTask::retry_later(const Status& obstacle) {
   stop_attempt();
-  last_obstacle_ = obstacle;
-  is_pausing_ = true;
+  obstacle_ = obstacle;
   end_of_pause_ = state_.context.at(state_.context.loop.now() + std::chrono::milliseconds(100),
-                                    [this] { is_pausing_ = false; });
+                                    [this] { obstacle_ = {}; });
 }
 
 // The queue starts the task again, unless its caller has been answered.

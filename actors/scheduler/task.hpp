@@ -23,7 +23,7 @@ class JobTask {
 
   PeerId caller() const { return caller_->sender(); }
   bool has_started() const { return !shards_.empty(); }
-  bool is_pausing() const { return is_pausing_; }
+  bool is_pausing() const { return !obstacle_.ok(); }
   bool is_done() const { return is_done_; }
 
   /// Whether the task repairs lost rows. If so, it waits until dead servers are replaced, and
@@ -90,9 +90,8 @@ class JobTask {
   bool is_done_ = false;
   bool has_seen_failover_ = false;
   bool pauses_steps_ = false;
-  bool is_pausing_ = false;
   Alarm end_of_pause_;
-  Status last_obstacle_;
+  Status obstacle_;                                         // While it pauses.
   std::optional<std::pair<Status, wire::Header>> outcome_;  // Set while the shards clean up.
 };
 

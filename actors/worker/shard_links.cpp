@@ -49,9 +49,9 @@ void ShardLinks::adopt(const wire::Primaries& primaries) {
 
 Result<PeerId> ShardLinks::connect(const wire::Roster::Shard& shard) {
   ShardLink& link = links_[{shard.server(), shard.index()}];
-  if (link.peer != 0 && link.server_id == shard.server_id()) return link.peer;
+  if (link.peer != 0 && link.where.server_id() == shard.server_id()) return link.peer;
   Result<PeerId> peer = connect_for_rows(endpoint_, shard.name(), shard.offer(), context_);
-  if (peer.ok()) link = {peer.value(), shard.server_id(), link.peer, Sharing::none, shard};
+  if (peer.ok()) link = {peer.value(), link.peer, Sharing::none, shard};
   return peer;
 }
 

@@ -57,7 +57,6 @@ class ShardLinks {
  private:
   struct ShardLink {
     PeerId peer = 0;
-    std::uint64_t server_id = 0;
     PeerId dead_peer =
         0;  // This shard's last dead predecessor. Requests to it fail with the reason.
     Sharing sharing = Sharing::none;

@@ -156,12 +156,8 @@ MOVING_NAMES = """
 
 
 def test_nodes_that_come_back_under_their_names_at_other_addresses_are_found(tmp_path):
-    (tmp_path / "hosts").touch()
-    spaces = "unshare --user --map-root-user --net --mount --pid --fork --kill-child sh -c".split()
-    setup = (
-        f'PATH=$PATH:/sbin ip link set lo up && mount --bind {tmp_path}/hosts /etc/hosts && "$@"'
-    )
-    command = [*spaces, setup, "sh", *python(MOVING_NAMES), tmp_path / "state"]
+    alone = Path(__file__).with_name("loopback_only.sh")
+    command = [alone, *python(MOVING_NAMES), tmp_path / "state"]
     assert "steps: 4" in output_of(command, PYTHONPATH=os.pathsep.join(sys.path))
 
 
@@ -173,7 +169,8 @@ KILLS_ITS_SCHEDULER = """
         for step in range(3):
             table.update([0], [[-1]])
             for child in (launcher / "children").read_text().split() if worker.rank == 0 else []:
-                if step and b"\\0scheduler\\0" in pathlib.Path(f"/proc/{child}/cmdline").read_bytes():
+                command = pathlib.Path(f"/proc/{child}/cmdline").read_bytes()
+                if step and b"\\0scheduler\\0" in command:
                     os.kill(int(child), signal.SIGKILL)
             worker.step()
         print("total", table.pull([0]).sum())

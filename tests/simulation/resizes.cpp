@@ -13,6 +13,7 @@ using namespace std::chrono_literals;
 constexpr std::size_t width = 3;
 constexpr int key_range = 24;
 constexpr int most_servers = 4;
+constexpr auto timeout = 30s;
 
 std::string server_name(std::uint64_t rank) { return fmt::format("server {}", rank); }
 
@@ -33,9 +34,9 @@ void Operator::resize(std::uint64_t random) {
   drains_.push_back(job_.drain(server));
 }
 
-void Operator::finish(bool had_deaths) {
+void Operator::finish(bool had_deaths, sw::Harness::Duration job_timeout) {
   const auto have_ended = [this] { return std::ranges::all_of(drains_, &sw::Rpc::ready); };
-  guarantee(job_.run_until(have_ended, 31s), "a drain ends by its deadline");
+  guarantee(job_.run_until(have_ended, job_timeout + 1s), "a drain ends by its deadline");
   for (const sw::Rpc& drain : std::exchange(drains_, {})) {
     const sw::Status status = drain.wait();
     const bool was_refused = status.code() == sw::Code::not_found ||
@@ -55,7 +56,7 @@ Resizes::Resizes(std::uint64_t seed, int replicas, bool is_disturbed)
             .seed = seed,
             .settings = {.shards = is_disturbed ? 1 + static_cast<int>(seed % 2) : 1,
                          .partitions = 11,
-                         .timeout = 30s,
+                         .timeout = timeout,
                          .chunk_bytes =
                              (is_disturbed ? 1 + (seed / 2 % 4) : 100) * width * sizeof(float),
                          .replicas = replicas}}),
@@ -94,7 +95,7 @@ void Resizes::run() {
   const int rounds = replicas_ > 1 && seed_ % 16 != 0 ? 6 : 30;
   play(rounds);
   server_faults_.relent();
-  operator_.finish(replicas_ > 1);
+  operator_.finish(replicas_ > 1, timeout);
   Resizes twin(seed_, 1, false);
   twin.play(rounds);
   const auto [ours, theirs] = std::ranges::mismatch(outputs_, twin.outputs_);

@@ -17,7 +17,7 @@ class Operator {
   int servers() const { return servers_; }
   void resize(std::uint64_t random);
   /// Waits for the drains. Without `had_deaths`, only those that were refused at once may fail.
-  void finish(bool had_deaths);
+  void finish(bool had_deaths, sw::Harness::Duration job_timeout);
 
  private:
   sw::Harness& job_;

@@ -10,6 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr auto long_timeout = 120s;
 constexpr std::array<sw::Key, 8> all_keys{0, 1, 2, 3, 4, 5, 6, 7};
 constexpr std::array<float, 8> minus_ones{-1, -1, -1, -1, -1, -1, -1, -1};
 
@@ -31,7 +32,7 @@ Restarts::Restarts(std::uint64_t seed)
             .seed = seed,
             .settings = {.shards = 1 + pick(2),
                          .partitions = 16,
-                         .timeout = 120s,
+                         .timeout = long_timeout,
                          .chunk_bytes = 8,
                          .replicas = replicas_,
                          .state_dir = "/state",
@@ -58,7 +59,7 @@ void Restarts::run() {
   }
   await_scheduler();
   server_faults_.relent();
-  operator_.finish(replicas_ > 1);
+  operator_.finish(replicas_ > 1, long_timeout);
   train();
   check_rows();
   guarantee(!job_.outcome("scheduler"), "the scheduler goes on");

@@ -85,7 +85,7 @@ class Run {
     run_until_calls_end();
     for (int rank = 0; rank < workers_; ++rank) read(rank, {0, 1, 2, 3, 4, 5, 6, 7}, {});
     run_until_calls_end();
-    operator_.finish(had_fatal_fault_ || replicas_ > 1);
+    operator_.finish(had_fatal_fault_ || replicas_ > 1, timeout_);
     run_for(replicas_ > 1 ? 10ms : 1s);
 
     for (const OpenCall& call : calls_) {

@@ -1,7 +1,7 @@
 """Creates or finds the tables for `shard`, and imports the weights into new ones."""
 
-import dataclasses
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
