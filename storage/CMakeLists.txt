@@ -23,7 +23,7 @@ function(shardwire_kernels name)
 endfunction()
 
 # Rows must get the same bits on every instruction set, so fused multiply-add is off.
-foreach(name IN ITEMS bag_kernels init_kernels optimizer_kernels row_kernels)
+foreach(name IN ITEMS bag_kernels init_kernels optimizer_kernels row_kernels serving_kernels)
   shardwire_kernels(${name} -ffp-contract=off -fno-math-errno)
 endforeach()
 # These flags let the compiler vectorize the loops, and keep it from turning them into memcpy calls.

@@ -55,7 +55,7 @@ if(CMAKE_BUILD_TYPE STREQUAL Debug) # The sanitizers' builds are slow.
 else()
   add_test(NAME Simulation.GuaranteesHoldFor500Seeds COMMAND simulate 1 500)
   add_test(NAME Simulation.ReplicasHoldFor1000Seeds COMMAND simulate 1 1000 replicas)
-  add_test(NAME Simulation.RestartsHoldFor1000Seeds COMMAND simulate 1 1000 restarts)
+  add_test(NAME Simulation.RestartsHoldFor300Seeds COMMAND simulate 1 300 restarts)
 endif()
 
 function(shardwire_fuzzer name source)

@@ -6,5 +6,5 @@ shardwire_sources(sources *.cpp)
 shardwire_layer(transport ${sources})
 target_link_libraries(shardwire_transport
   PUBLIC shardwire::storage
-  PRIVATE $<BUILD_INTERFACE:Boost::headers> OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE $<BUILD_INTERFACE:Boost::headers> OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(shardwire_transport SYSTEM PRIVATE ${RDMA_CORE_INCLUDE_DIR})

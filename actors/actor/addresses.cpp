@@ -54,6 +54,10 @@ bool is_expected_absence(const std::string& scheme, const Context& context) {
 }  // namespace
 
 Address listen(Endpoint& endpoint, const Address& address, const Settings& settings) {
+  if (!settings.read_token->empty() && address.scheme != "local" &&
+      (settings.token->empty() || settings.token == settings.read_token))
+    fail(Code::invalid_argument,
+         "the read-only token needs a job's token that differs from it; set SHARDWIRE_TOKEN");
   const bool open = !settings.token->empty() || *settings.insecure;
   auto bound = endpoint.listen(address, open ? Broker::Reach::any_host : Broker::Reach::this_host);
   if (bound.status().code() != Code::refused) return std::move(bound).value();
@@ -87,7 +91,7 @@ std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
     }
   };
   offer("shm");
-  if (!tcp.is_loopback()) offer("rdma");
+  if (!tcp.is_loopback() && !*settings.encrypt) offer("rdma");
   all.push_back(tcp);
   return all;
 }
@@ -129,6 +133,7 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
   std::vector<Route> routes;
   for (const std::string_view scheme : transports) {
     if (transport != "auto" && transport != scheme) continue;
+    if (scheme == "rdma" && *context.settings.encrypt) continue;
     const std::vector<Address> found = round_robin(addresses, scheme, context.loop);
     const std::string broker(scheme);
     if (found.empty()) {

@@ -185,6 +185,13 @@ Result<RowBatch> Table::next_batch(Cursor& cursor, bool with_state, CallOptions 
   return call->batch();
 }
 
+Result<Mirror> Table::mirror(const MirrorOptions& options) const try {
+  return start_mirror(session_->mirror_client(), session_->settings(), definition().name, options,
+                      true);
+} catch (const std::exception& error) {
+  return within("mirror", failure_from(error));
+}
+
 Rpc detail::Starts::drop(const Table& table, CallOptions options) {
   const auto call = table_call(table.session_, Call::Kind::after_writes, "drop", *table.table_,
                                table.priority_, options);

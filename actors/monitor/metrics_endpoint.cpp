@@ -14,12 +14,13 @@ HttpResponse health_response(const MetricsSnapshot& snapshot, bool shows_reasons
   return response;
 }
 
-HttpResponse route_http_request(const HttpRequest& request, const MetricsSource& take_snapshot) {
+HttpResponse route_http_request(const HttpRequest& request, const std::string& advice,
+                                const MetricsSource& take_snapshot) {
   if (request.path == "/health") return health_response(take_snapshot(), request.is_authorized);
   if (request.path != "/metrics" && request.path != "/survey")
     return {404, "ask for /metrics or /health\n"};
   if (!request.is_authorized) {
-    HttpResponse refusal{401, "give the job's token as a bearer token\n"};
+    HttpResponse refusal{401, advice};
     refusal.headers["WWW-Authenticate"] = "Bearer";
     return refusal;
   }
@@ -31,27 +32,63 @@ HttpResponse route_http_request(const HttpRequest& request, const MetricsSource&
           {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}};
 }
 
+std::optional<HttpCertificate> certificate_in(const Settings& settings) {
+  const std::string& chain = *settings.metrics_cert;
+  const std::string& key = *settings.metrics_key;
+  if (!chain.empty()) return HttpCertificate{chain, key.empty() ? chain : key};
+  if (!key.empty()) fail(Code::invalid_argument, "--metrics-key needs --metrics-cert");
+  return std::nullopt;
+}
+
+struct Access {
+  std::vector<std::string> tokens;  ///< Empty if none is needed.
+  std::string advice;
+};
+
+// The job's token is the key to encrypted links, so no client may be led to send it in the clear.
+Access access_to(const Address& address, const Settings& settings, bool is_https, const Log& log) {
+  if (address.is_loopback() || *settings.insecure) return {};
+  if (settings.token->empty())
+    fail(Code::invalid_argument,
+         "other hosts could reach it, so set SHARDWIRE_TOKEN or pass --insecure");
+  if (is_https || !*settings.encrypt) {
+    Access access{{*settings.token, *settings.read_token},
+                  "give the job's token as a bearer token\n"};
+    std::erase(access.tokens, "");
+    return access;
+  }
+  if (settings.read_token->empty())
+    fail(Code::invalid_argument,
+         "with `encrypt`, the job's token must not be sent over plain HTTP; pass --metrics-cert, "
+         "or set SHARDWIRE_READ_TOKEN for the scrapers");
+  log.warn(
+      "scrapers of the metrics send the read-only token in the clear, and it can read all rows. "
+      "Pass --metrics-cert to encrypt it");
+  return {{*settings.read_token}, "give the read-only token as a bearer token\n"};
+}
+
 }  // namespace
 
-std::unique_ptr<HttpServer> start_metrics_server(const Settings& settings,
+std::unique_ptr<HttpServer> start_metrics_server(const Settings& settings, const Log& log,
                                                  const MetricsSource& take_snapshot) {
   const Address wanted = parse_address(*settings.metrics).value();
   const std::string subject = "cannot serve metrics on " + *settings.metrics;
-  if (wanted.scheme != "tcp") fail(Code::invalid_argument, "{}: give a plain HOST:PORT", subject);
-  const bool is_open = wanted.is_loopback() || *settings.insecure;
-  if (!is_open && settings.token->empty()) {
-    fail(Code::invalid_argument,
-         "{}: other hosts could reach it, so set SHARDWIRE_TOKEN or pass --insecure", subject);
-  }
   try {
+    if (wanted.scheme != "tcp") fail(Code::invalid_argument, "give a plain HOST:PORT");
+    const std::optional<HttpCertificate> certificate = certificate_in(settings);
+    const Access access = access_to(wanted, settings, certificate.has_value(), log);
     return std::make_unique<HttpServer>(
         wanted,
-        [is_open, token = *settings.token](std::string_view authorization) {
-          return is_open || has_bearer_token(authorization, token);
+        [access](std::string_view authorization) {
+          return access.tokens.empty() ||
+                 std::ranges::any_of(access.tokens, [&](const auto& token) {
+                   return has_bearer_token(authorization, token);
+                 });
         },
-        [take_snapshot](const HttpRequest& request) {
-          return route_http_request(request, take_snapshot);
-        });
+        [take_snapshot, advice = access.advice](const HttpRequest& request) {
+          return route_http_request(request, advice, take_snapshot);
+        },
+        certificate);
   } catch (const Error& error) {
     throw Error(within(subject, error.status()));
   }

@@ -9,7 +9,7 @@ namespace shardwire {
 using MetricsSource = std::function<MetricsSnapshot()>;
 
 /// Serves /metrics, /health and /survey at the address in the metrics setting. Throws `Error`.
-std::unique_ptr<HttpServer> start_metrics_server(const Settings& settings,
+std::unique_ptr<HttpServer> start_metrics_server(const Settings& settings, const Log& log,
                                                  const MetricsSource& take_snapshot);
 
 std::string to_prometheus_text(const MetricsSnapshot& snapshot);

@@ -26,6 +26,7 @@ inline constexpr std::uint64_t event_stream = 6;
 inline constexpr std::uint64_t state_stream = 8;
 /// The scheduler's pings in a job with replicas, and the servers' reports about copies.
 inline constexpr std::uint64_t replication_stream = 9;
+inline constexpr std::uint64_t mirror_stream = 10;  ///< From a mirror to the scheduler.
 /// A table's id is its stream.
 inline constexpr std::uint64_t first_table_stream = 16;
 /// The stream of a link in a chain of copies is this bit plus the link's term.

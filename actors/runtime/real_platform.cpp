@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "actors/config/settings.hpp"
+#include "proto/failure.hpp"
 #include "transport/local/local_broker.hpp"
 #include "transport/rdma/rdma_broker.hpp"
 #include "transport/shm/shm_broker.hpp"
@@ -43,24 +44,38 @@ class ThreadPool final : public Pool {
   std::jthread thread_;
 };
 
+/// Null without `encrypt`.
+std::shared_ptr<const TlsKeys> tls_keys_for(const Settings& settings) {
+  if (!*settings.encrypt) return nullptr;
+  if (*settings.transport == "rdma")
+    fail(Code::invalid_argument, "RDMA links cannot be encrypted; choose another transport");
+  std::vector<std::string> tokens{*settings.token, *settings.read_token};
+  std::erase(tokens, "");
+  if (tokens.empty())
+    fail(Code::invalid_argument,
+         "`encrypt` takes its keys from the job's token, so set SHARDWIRE_TOKEN on all nodes");
+  return make_tls_keys(tokens);
+}
+
 }  // namespace
 
 Platform real_platform(const Settings& settings, const Extensions& extensions) {
   const Settings all = resolve(settings).value();
   const RdmaOptions options{*all.rdma_device, static_cast<std::uint8_t>(*all.rdma_traffic_class)};
-  return {.make_loop =
-              [options, listeners = std::make_shared<InProcessListeners>()] {
-                auto loop = std::make_unique<AsioLoop>();
-                loop->add_broker("tcp", make_tcp_broker(*loop));
-                loop->add_broker("shm", make_shm_broker(*loop));
-                loop->add_broker("rdma", make_rdma_broker(*loop, options));
-                loop->add_broker("local", make_local_broker(*loop, listeners));
-                return loop;
-              },
-          .make_pool = [](Loop&) { return std::make_unique<ThreadPool>(); },
-          .disk = real_disk(),
-          .extensions = extensions,
-          .measure_memory = [] { return read_free_memory(); }};
+  return {
+      .make_loop =
+          [options, keys = tls_keys_for(all), listeners = std::make_shared<InProcessListeners>()] {
+            auto loop = std::make_unique<AsioLoop>();
+            loop->add_broker("tcp", make_tcp_broker(*loop, keys));
+            loop->add_broker("shm", make_shm_broker(*loop));
+            loop->add_broker("rdma", make_rdma_broker(*loop, options));
+            loop->add_broker("local", make_local_broker(*loop, listeners));
+            return loop;
+          },
+      .make_pool = [](Loop&) { return std::make_unique<ThreadPool>(); },
+      .disk = real_disk(),
+      .extensions = extensions,
+      .measure_memory = [] { return read_free_memory(); }};
 }
 
 }  // namespace shardwire

@@ -23,7 +23,7 @@ bool Runtime::is_in_hook() const {
 }
 
 void Runtime::serve_metrics(const MetricsSource& source) {
-  metrics_ = start_metrics_server(settings_, source);
+  metrics_ = start_metrics_server(settings_, log_, source);
   metrics_address_ = to_string(metrics_->address());
   log_.info("serving metrics at {}", metrics_address_);
 }

@@ -77,6 +77,29 @@ void Catalog::serve(const Queued& queued) {
   answer_with(found->second, queued.request);
 }
 
+void Catalog::locate(const Request& request) const {
+  const wire::LocateTable& wanted = request.frame.header.locate_table();
+  if (state_.is_ending) return state_.endpoint.reply(request.from, job_has_ended());
+  const Table* table = find(wanted.name_space(), wanted.name());
+  if (table == nullptr) {
+    std::vector<std::string> names;
+    for (const Table* other : tables_in(wanted.name_space()))
+      names.push_back(other->definition.name);
+    return state_.endpoint.reply(
+        request.from,
+        failure(Code::not_found, "there is no such table; the tables are {}", list_names(names)));
+  }
+  Frame reply;
+  wire::TableLocation& location = *reply.header.mutable_table_location();
+  *location.mutable_table() = table->entry();
+  *location.mutable_roster() = state_.members.describe(true);
+  for (const auto& [team, steps] : state_.team_steps) {
+    if (team.name_space == wanted.name_space())
+      location.set_steps(std::max(location.steps(), steps));
+  }
+  state_.endpoint.reply(request.from, std::move(reply));
+}
+
 void Catalog::list(const Queued& queued) {
   Frame reply;
   if (queued.request.frame.header.has_list_tables()) {

@@ -30,6 +30,9 @@ class Catalog {
   /// are moving.
   void advance();
 
+  /// Tells a mirror where a table's rows are.
+  void locate(const Request& request) const;
+
   // The next three functions include the tables that are still being created.
   /// Null if there is no such table.
   const Table* find(const std::string& name_space, const std::string& name) const;

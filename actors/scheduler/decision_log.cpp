@@ -27,7 +27,7 @@ DecisionLog::DecisionLog(const Context& context, Endpoint& endpoint, const JobSh
     journal_ = std::make_shared<Journal>(*context.platform.disk, folder);
     stored::Runs runs = begin_job(shape);
     links_.emplace(endpoint, job_.id(), std::move(runs),
-                   std::set{metrics_stream, replication_stream},
+                   std::set{metrics_stream, replication_stream, mirror_stream},
                    static_cast<DurableLinks::Owner&>(*this));
     for (const auto& [name, bytes] : journal_->entries()) {
       stored::Peer peer;

@@ -1,6 +1,7 @@
 #include "actors/scheduler/scheduler_actor.hpp"
 
 #include "actors/actor/addresses.hpp"
+#include "actors/protocol/mirror_requests.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
@@ -22,6 +23,7 @@ SchedulerActor::SchedulerActor(const Context& context, Runtime& runtime, const A
         remove_server(shard, cause, loop().now());
       }) {
   state_.endpoint.route(metrics_stream, cluster_monitor_.recipient());
+  state_.endpoint.admit_visitors(*settings().read_token, is_mirror_request);
   state_.endpoint.watch_peers(shape.dead_after);
   status_->address = listen(state_.endpoint, address, settings());
   if (state_.decisions.is_on() && !services_.empty())
@@ -51,6 +53,7 @@ void SchedulerActor::resume_job() {
 void SchedulerActor::on(Request& request) {
   const wire::Header& header = request.frame.header;
   if (header.has_join_shard() || header.has_join_worker()) return absent_.join(request);
+  if (header.has_locate_table()) return catalog_.locate(request);
   if (header.has_drain_server()) return resizer_.drain(request);
   if (header.has_save_cluster()) return automatic_saves_.save(request);
   if (header.has_stop_cluster()) return stop_cluster(request);

@@ -26,10 +26,12 @@ void Primary::start(std::uint64_t routing_epoch, const wire::Units* own_units) {
 
 void Primary::on(Request& request) try {
   replies_.expect(request);
-  const std::uint64_t stream = request.from.stream;
-  if (never_waits(request.frame.header) || !(parked_.has_queue(stream) || must_wait(request)))
+  // Mirrors share a queue of their own for each table, so that no worker waits behind one.
+  const std::uint64_t queue =
+      request.frame.header.has_follow() ? ~request.from.stream : request.from.stream;
+  if (never_waits(request.frame.header) || !(parked_.has_queue(queue) || must_wait(request)))
     return serve(request);
-  parked_.park(stream, request);
+  parked_.park(queue, request);
 } catch (const std::bad_alloc& error) {
   host_.endpoint.reply(request.from, failure_from(error));
 }
@@ -128,6 +130,7 @@ void Primary::stop() {
   step_awaits_backups_ = false;
   evictions_.stop();
   eraser_.stop();
+  mirrors_.stop();
   mover_.stop();
 }
 

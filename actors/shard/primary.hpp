@@ -3,6 +3,7 @@
 #include "actors/actor/parked_requests.hpp"
 #include "actors/monitor/monitor.hpp"
 #include "actors/shard/eviction_scheduler.hpp"
+#include "actors/shard/mirror_feeds.hpp"
 #include "actors/shard/mover.hpp"
 #include "actors/shard/replicated_load.hpp"
 #include "actors/shard/saver.hpp"
@@ -83,6 +84,7 @@ class Primary {
   bool step_awaits_backups_ = false;
   Alarm next_slice_;
   EvictionScheduler evictions_{context_, state_};
+  MirrorFeeds mirrors_{context_, state_};
   Saver saver_{context_, replies_, executor_, state_};
   Loader loader_{context_, replies_, executor_, state_};
   ReplicatedLoad replicated_load_{context_, state_, loader_, recorder_, disposal_};

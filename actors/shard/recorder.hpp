@@ -54,7 +54,9 @@ class Recorder {
     Listener(Recorder& recorder, std::uint64_t table) : id(table), recorder_(recorder) {}
 
     void on_written(std::span<const Key> keys, std::span<const RowId> rows) noexcept override;
-    void on_erased(std::span<const Key> keys) noexcept override { on_written(keys, {}); }
+    void on_erased(std::span<const Key> keys, std::span<const RowId> /*rows*/) noexcept override {
+      on_written(keys, {});
+    }
     void on_used(std::span<const Key> keys, std::span<const RowId> rows) noexcept override;
     void on_refused(std::span<const Key> keys, std::span<const RowId> rows) noexcept override;
     void mark_changed();

@@ -51,7 +51,9 @@ class RowSender : public std::enable_shared_from_this<RowSender> {
     void on_used(std::span<const Key> keys, std::span<const RowId> /*rows*/) noexcept override {
       note(keys);
     }
-    void on_erased(std::span<const Key> keys) noexcept override { note(keys); }
+    void on_erased(std::span<const Key> keys, std::span<const RowId> /*rows*/) noexcept override {
+      note(keys);
+    }
 
     /// About `bytes` worth of keys, from the walk or else from this round. Empty at the round's
     /// end.

@@ -2,6 +2,7 @@
 
 #include "actors/actor/addresses.hpp"
 #include "actors/config/user_token.hpp"
+#include "actors/protocol/mirror_requests.hpp"
 #include "actors/protocol/revisions.hpp"
 #include "actors/protocol/streams.hpp"
 
@@ -12,9 +13,11 @@ ShardActor::ShardActor(const Context& context, Runtime& runtime, const ShardOpti
     : Actor(context),
       status_(std::move(status)),
       monitor_(runtime.monitor(Role::server, loop())),
+      server_id_(options.server),
       is_first_(options.index == 0),
       host_(this->context(), runtime.extensions(), options.memory),
       services_(runtime, loop(), endpoint_, Role::server) {
+  endpoint_.admit_visitors(*settings().read_token, is_mirror_request);
   std::vector<Address> addresses = listen_for_rows(endpoint_, options.listen, context);
   status_->address = addresses.back();
   advertise(addresses.back(), options.advertise);
@@ -57,7 +60,9 @@ void ShardActor::on_joined(const wire::Roster& roster) {
 
 void ShardActor::on(Request& request) try {
   const wire::Header& header = request.frame.header;
-  if (!header.has_addressee()) {
+  if (header.has_follow()) {
+    serve_mirror(request);
+  } else if (!header.has_addressee()) {
     if (request.from.peer != host_.scheduler || !serve_as_host(request)) own_shard_.on(request);
   } else if (const ShardId shard = header.addressee().shard();
              early_.has_queue(shard) || is_early(request)) {
@@ -69,6 +74,18 @@ void ShardActor::on(Request& request) try {
   // The other copies would go on waiting for a change that this one has only half made.
   if (request.frame.header.has_chain()) throw;
   endpoint_.reply(request.from, failure_from(error));
+}
+
+// A mirror outlives its job, and may find a later job's server at the same address. It never waits
+// for a term to come, since the workers' requests would wait behind it.
+void ShardActor::serve_mirror(Request& request) {
+  const wire::Header& header = request.frame.header;
+  if (header.follow().server_id() != server_id_)
+    return endpoint_.reply(request.from, Status(Code::unreachable, "it has been replaced"));
+  if (!header.has_addressee()) return own_shard_.on(request);
+  const auto replica = replicas_.find(header.addressee().shard());
+  replica == replicas_.end() ? endpoint_.reply(request.from, wrong_term_reply())
+                             : replica->second.on(request);
 }
 
 bool ShardActor::serve_as_host(const Request& request) {

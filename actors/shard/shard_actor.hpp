@@ -40,6 +40,7 @@ class ShardActor final : public Actor {
   void join(const Address& scheduler, const wire::Header& request, Time deadline);
   void on_joined(const wire::Roster& roster);
 
+  void serve_mirror(Request& request);
   /// Returns false if the request is for a shard.
   bool serve_as_host(const Request& request);
   void meet(const ReturnAddress& from, const wire::Roster::Shard& host);
@@ -52,6 +53,7 @@ class ShardActor final : public Actor {
 
   std::shared_ptr<NodeStatus> status_;
   Monitor& monitor_;
+  std::uint64_t server_id_;
   bool is_first_;  // The first shard speaks for its server in events, barriers and link metrics.
   MemoryReserve reserve_;
   ShardHost host_;

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "actors/api/operator_request.hpp"
+#include "actors/config/settings.hpp"
 #include "actors/node/node.hpp"
 #include "actors/protocol/streams.hpp"
 #include "actors/testing/simulated_disk.hpp"
@@ -309,6 +310,7 @@ void Harness::thaw(const std::string& node) {
 void Harness::kill(const std::string& node) {
   state_->note("kill", node);
   SimulatedNode& entry = state_->node_called(node);
+  if (node == "mirror") misuse("to end a mirror, destroy it");
   entry.process->dead = true;
   state_->simulation.network().reset(node, "");
   State::end(entry);
@@ -382,6 +384,16 @@ Rpc Harness::drain(const std::string& server) {
       .emplace_back(state_->platform_of(state_->operator_process), state_->common_settings(),
                     drain_request(entry.rank))
       .rpc();
+}
+
+Result<Mirror> Harness::mirror(std::string_view table, const MirrorOptions& options) {
+  SimulatedNode& entry =
+      state_->nodes.try_emplace("mirror", SimulatedNode{Role::worker, -1}).first->second;
+  if (!entry.process) entry.process = std::make_shared<SimNode>(SimNode{"mirror"});
+  const Settings settings = resolve(state_->common_settings()).value();
+  return start_mirror(std::make_shared<MirrorClient>(state_->platform_of(entry.process), settings,
+                                                     parse_address(*settings.scheduler).value()),
+                      settings, table, options, false);
 }
 
 Traffic Harness::traffic() const { return state_->traffic; }

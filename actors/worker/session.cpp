@@ -26,8 +26,19 @@ Session::Session(Platform platform, const Settings& settings)
       runtime_(std::move(platform), resolve(settings).value()),
       loop_(runtime_.add_loop()),
       monitor_(runtime_.monitor(Role::worker, loop_)),
-      actor_(
-          runtime_.spawn<WorkerActor>(loop_, runtime_, find_scheduler(runtime_, loop_), shared_)) {}
+      scheduler_(find_scheduler(runtime_, loop_)),
+      actor_(runtime_.spawn<WorkerActor>(loop_, runtime_, scheduler_, shared_)) {}
+
+std::shared_ptr<MirrorClient> Session::mirror_client() {
+  if (loop_.is_current()) would_deadlock().value();
+  if (const std::scoped_lock lock(mutex_); closed_) closed().value();
+  const std::scoped_lock lock(mirrors_mutex_);
+  std::shared_ptr<MirrorClient> client = mirror_client_.lock();
+  if (!client)
+    mirror_client_ = client =
+        std::make_shared<MirrorClient>(runtime_.platform(), settings(), scheduler_);
+  return client;
+}
 
 Statistics Session::statistics() const {
   Statistics statistics = runtime_.statistics(Role::worker);

@@ -4,6 +4,7 @@
 
 #include "actors/call/control_call.hpp"
 #include "actors/config/launch.hpp"
+#include "actors/mirror/mirror_client.hpp"
 #include "actors/worker/worker_actor.hpp"
 #include "storage/memory/segment_pool.hpp"
 
@@ -78,6 +79,9 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   void keep_unseen_failure(const Status& status, bool is_of_save) override;
   Status take_unseen_failure(bool for_save) override;
 
+  /// Starts one, unless a mirror of this worker's still has it. Throws `Error`.
+  std::shared_ptr<MirrorClient> mirror_client();
+
   OpenTables& tables() { return shared_.tables; }
   struct BarrierCounts {
     std::atomic<std::uint64_t> entered = 0;
@@ -109,6 +113,7 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   Runtime runtime_;
   Loop& loop_;
   Monitor& monitor_;
+  Address scheduler_;
   WorkerActor::Handle actor_;
   std::shared_ptr<ControlCall> joining_;
   Rpc joined_;
@@ -119,6 +124,9 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   std::atomic<std::size_t> in_flight_bytes_ = 0;
   BarrierCounts barriers_;
   std::once_flag warned_of_slots_;
+
+  std::mutex mirrors_mutex_;
+  std::weak_ptr<MirrorClient> mirror_client_;
 
   std::mutex closing_mutex_;  // Held throughout `close`, so that a second call waits for the first.
   std::mutex mutex_;          // Guards the rest.

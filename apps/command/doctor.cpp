@@ -41,7 +41,8 @@ Status try_broker(const std::string& transport) try {
                     .shards = 1,
                     .rank = 0,
                     .timeout = std::chrono::seconds(15),
-                    .log_level = "off"};
+                    .log_level = "off",
+                    .encrypt = false};
   const Node scheduler = start_scheduler(settings).value();
   settings.scheduler = scheduler.address();
   const Node server = start_server(settings).value();

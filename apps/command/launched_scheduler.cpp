@@ -100,9 +100,9 @@ detail::Attendance LaunchedScheduler::attendance() const {
 std::optional<ProcessGroup::Exit> LaunchedScheduler::take_death() {
   const auto found = std::ranges::find(group_.exits(), child_name, &ProcessGroup::Exit::name);
   if (found == group_.exits().end()) return std::nullopt;
-  const ProcessGroup::Exit exit = *found;
+  auto death = found->code == 0 ? std::nullopt : std::optional(*found);
   group_.forget_exit(child_name);
-  return exit.code == 0 ? std::nullopt : std::optional(exit);
+  return death;
 }
 
 // A job that has failed is no failure of the scheduler's, if that has seen it to its end.

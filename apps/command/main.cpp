@@ -49,6 +49,22 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+int drain_server(int rank) {
+  sw::drain(rank).value();
+  return 0;
+}
+
+int save_cluster(const std::string& folder) {
+  sw::detail::save_cluster(folder);
+  if (!folder.empty()) fmt::print("saved in {}/automatic\n", folder);
+  return 0;
+}
+
+int stop_cluster(bool saves) {
+  sw::detail::stop_cluster(saves);
+  return 0;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Shardwire: sharded embedding tables and collectives for distributed training",
                "shardwire");
@@ -74,17 +90,18 @@ int run(int argc, char** argv) {
                  "How many times in all to start a dead server or scheduler again")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
-  add_settings(run,
-               {"replicas", "failover-after", "shards", "partitions", "data-dir", "memory-limit",
-                "transport", "rdma-device", "rdma-traffic-class", "timeout", "dead-after",
-                "chunk-bytes", "in-flight-bytes", "wire", "log-level", "metrics", "insecure"});
+  add_settings(run, {"replicas",           "failover-after", "shards",     "partitions",
+                     "data-dir",           "memory-limit",   "transport",  "rdma-device",
+                     "rdma-traffic-class", "timeout",        "dead-after", "chunk-bytes",
+                     "in-flight-bytes",    "wire",           "log-level",  "metrics",
+                     "metrics-cert",       "metrics-key",    "insecure",   "encrypt"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 
   CLI::App& scheduler = *app.add_subcommand("scheduler", "Run a job's scheduler");
   add_settings(scheduler, {"listen", "servers", "workers", "replicas", "partitions", "dead-after",
-                           "failover-after", "metrics", "state-dir", "save-to", "save-every",
-                           "save-every-steps", "save-keep", "timeout"});
+                           "failover-after", "metrics", "metrics-cert", "metrics-key", "state-dir",
+                           "save-to", "save-every", "save-every-steps", "save-keep", "timeout"});
   std::string report;
   scheduler.add_option("--report", report)->group("");  // Only for `shardwire run`.
   CLI::App& server = *app.add_subcommand("server", "Run a server, which holds shards");
@@ -110,10 +127,10 @@ int run(int argc, char** argv) {
       *app.add_subcommand("stop", "Stop a running job, after a last save if it has --save-to");
   stop.add_flag("--no-save", skips_save, "Do not save first");
   for (CLI::App* request : {&drain, &save, &stop})
-    add_settings(*request, {"scheduler", "token", "timeout"});
+    add_settings(*request, {"scheduler", "token", "encrypt", "timeout"});
   for (CLI::App* node : {&scheduler, &server}) {
-    add_settings(*node,
-                 {"token", "insecure", "rdma-device", "rdma-traffic-class", "log-level", "health"});
+    add_settings(*node, {"token", "read-token", "encrypt", "insecure", "rdma-device",
+                         "rdma-traffic-class", "log-level", "health"});
   }
 
   sw::bench::Options bench_options;
@@ -123,7 +140,8 @@ int run(int argc, char** argv) {
 
   sw::command::TopOptions view;
   CLI::App& top = *app.add_subcommand("top", "Watch a job that was started with --metrics");
-  top.add_option("address", view.address, "HOST:PORT of the job's metrics endpoint")
+  top.add_option("address", view.address,
+                 "HOST:PORT or https://HOST:PORT of the job's metrics endpoint")
       ->envname("SHARDWIRE_METRICS")
       ->required();
   top.add_option("--interval", view.interval_seconds, "Seconds between updates")
@@ -174,11 +192,9 @@ int run(int argc, char** argv) {
   if (!report.empty()) return sw::command::serve_for_launcher(report);
   if (scheduler.parsed()) return sw::command::serve(sw::Role::scheduler, false);
   if (server.parsed()) return sw::command::serve(sw::Role::server, drains_on_term);
-  if (drain.parsed()) sw::drain(drained_rank).value();
-  if (save.parsed()) sw::detail::save_cluster(save_folder);
-  if (!save_folder.empty()) fmt::print("saved in {}/automatic\n", save_folder);
-  if (stop.parsed()) sw::detail::stop_cluster(!skips_save);
-  if (drain.parsed() || save.parsed() || stop.parsed()) return 0;
+  if (drain.parsed()) return drain_server(drained_rank);
+  if (save.parsed()) return save_cluster(save_folder);
+  if (stop.parsed()) return stop_cluster(!skips_save);
   if (top.parsed()) return sw::command::top(view);
   if (doctor.parsed()) return sw::command::doctor();
   if (inspect.parsed()) return sw::command::inspect(choice, !quick);

@@ -26,18 +26,42 @@ std::string percent_encoded(std::string_view token) {
   return encoded;
 }
 
+/// The job's token is the key to encrypted links, so it then goes only over HTTPS.
+std::string token_for(bool is_https) {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string(value == nullptr ? "" : value);
+  };
+  if (std::string token = variable("SHARDWIRE_READ_TOKEN"); !token.empty()) return token;
+  Settings given;
+  if (const std::string text = variable("SHARDWIRE_ENCRYPT"); !text.empty())
+    given.set("encrypt", text).value();
+  return is_https || !given.encrypt.value_or(false) ? variable("SHARDWIRE_TOKEN") : "";
+}
+
 Result<wire::Survey> fetch_snapshot(const Address& address) {
-  httplib::Client client(address.host, address.port);
+  const bool is_https = address.scheme == "https";
+  const std::string where = to_string(address);
+  httplib::Client client =
+      is_https ? httplib::Client(where) : httplib::Client(address.host, address.port);
   client.set_connection_timeout(5);
-  if (const char* token = std::getenv("SHARDWIRE_TOKEN"))
+  if (const std::string token = token_for(is_https); !token.empty())
     client.set_bearer_token_auth(percent_encoded(token));
   const httplib::Result response = client.Get("/survey");
-  const std::string where = to_string(address);
+  if (response.error() == httplib::Error::SSLServerVerification)
+    return Status(Code::refused,
+                  "the certificate of " + where +
+                      " is not for that name, or not trusted; SSL_CERT_FILE names those to trust");
   if (!response)
-    return Status(Code::unreachable,
-                  "no job serves metrics at " + where + "; start one with --metrics");
+    return Status(
+        Code::unreachable,
+        "no job serves metrics at " + where +
+            "; start one with --metrics, and write https:// only if it has a certificate");
   if (response->status == 401)
-    return Status(Code::refused, where + " wants the job's token; set SHARDWIRE_TOKEN to it");
+    return Status(Code::refused,
+                  where +
+                      " wants the job's token; set SHARDWIRE_TOKEN to it, or SHARDWIRE_READ_TOKEN. "
+                      "With `encrypt`, only the second is sent over plain HTTP");
   wire::Survey snapshot;
   if (response->status == 200 && snapshot.ParseFromString(response->body) &&
       snapshot.nodes_size() != 0)

@@ -114,9 +114,9 @@ Result<ReadStream> ReadStream::open(Bytes bytes) try {
   return failure_from(error);
 }
 
-bool ReadStream::is_verified(std::uint64_t position) const {
+bool ReadStream::is_verified(std::uint64_t* pages, std::uint64_t position) {
   const std::uint64_t page = position / checksum_page_bytes;
-  const std::atomic_ref bits(verified_.data()[page / 64]);
+  const std::atomic_ref bits(pages[page / 64]);
   return ((bits.load(std::memory_order_relaxed) >> (page % 64)) & 1U) != 0;
 }
 
@@ -130,7 +130,7 @@ Status ReadStream::verify(std::uint64_t position, std::uint64_t count, std::size
   }
   const std::uint64_t end = size == 0 ? 0 : pages_in(position + size);
   for (std::uint64_t page = position / checksum_page_bytes; page < end; ++page) {
-    if (is_verified(page * checksum_page_bytes)) continue;
+    if (is_verified(verified_.data(), page * checksum_page_bytes)) continue;
     Status status = verify_pages(page, std::min(page + awaited_pages, end));
     if (!status.ok()) return status;
   }

@@ -3,13 +3,10 @@
 #include "proto/failure.hpp"
 #include "storage/checkpoint/folder.hpp"
 #include "storage/checkpoint/layered_table.hpp"
-#include "storage/schema/bags.hpp"
 #include "storage/schema/definition.hpp"
 
 namespace shardwire {
 namespace {
-
-constexpr std::size_t max_pooled_keys = std::size_t{1} << 30U;
 
 std::vector<std::uint64_t> numbers_in(const wire::Manifest& manifest) {
   std::vector<std::uint64_t> numbers;
@@ -48,35 +45,12 @@ bool SavedTable::lacks_optimizer_state() const { return table_->lacks_optimizer_
 RowCounts SavedTable::row_counts() const { return from_wire(table_->counts()); }
 
 Status SavedTable::pull(std::span<const Key> keys, std::span<float> rows,
-                        std::span<std::uint8_t> found) const try {
-  const std::size_t dim = definition().dim;
-  if (rows.size() != keys.size() * dim) {
-    return failure(Code::invalid_argument, "{} keys of dim {} need {} floats, not {}", keys.size(),
-                   dim, keys.size() * dim, rows.size());
-  }
-  if (!found.empty() && found.size() != keys.size()) {
-    return failure(Code::invalid_argument, "{} keys need as many found flags, not {}", keys.size(),
-                   found.size());
-  }
-  table_->pull(keys, rows, found);
-  return {};
-} catch (const std::exception& error) {
-  return failure_from(error);
+                        std::span<std::uint8_t> found) const {
+  return table_->pull(keys, rows, found);
 }
 
-Status SavedTable::pull_bags(const Bags& bags, std::span<float> vectors) const try {
-  check_bags(bags).value();
-  const std::size_t dim = definition().dim;
-  if (bags.keys.size() > max_pooled_keys)
-    fail(Code::invalid_argument, "{} keys are more than the {} that a call may have",
-         bags.keys.size(), max_pooled_keys);
-  if (vectors.size() != bags.offsets.size() * dim)
-    fail(Code::invalid_argument, "{} bags of dim {} need {} floats, not {}", bags.offsets.size(),
-         dim, bags.offsets.size() * dim, vectors.size());
-  table_->pull_bags(bags, vectors);
-  return {};
-} catch (const std::exception& error) {
-  return failure_from(error);
+Status SavedTable::pull_bags(const Bags& bags, std::span<float> vectors) const {
+  return table_->pull_bags(bags, vectors);
 }
 
 Result<RowBatch> SavedTable::scan(Cursor& cursor) const { return next_batch(cursor, false); }

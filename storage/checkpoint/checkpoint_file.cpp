@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "proto/failure.hpp"
-#include "storage/checkpoint/block.hpp"
 #include "storage/memory/paging.hpp"
 
 namespace shardwire {
@@ -47,8 +46,7 @@ CheckpointFile::CheckpointFile(Disk& disk, Disk::Path path, const wire::Generati
 std::span<const std::byte> CheckpointFile::if_unverified(std::uint64_t position,
                                                          std::size_t size) const {
   const bool exists = position < stream_.end() && size <= stream_.end() - position;
-  if (!exists || (stream_.is_verified(position) && stream_.is_verified(position + size - 1)))
-    return {};
+  if (!exists || (is_verified(position) && is_verified(position + size - 1))) return {};
   return stream_.bytes_.span().subspan(position, size);
 }
 

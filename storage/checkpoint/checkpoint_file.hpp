@@ -3,6 +3,7 @@
 #include <shardwire/byte_stream.hpp>
 #include <shardwire/checkpoint.pb.h>
 
+#include "storage/checkpoint/block.hpp"
 #include "storage/checkpoint/disk.hpp"
 #include "storage/memory/borrowed.hpp"
 
@@ -29,6 +30,22 @@ class CheckpointFile {
     return {reinterpret_cast<const T*>(stream_.bytes_.data() + position), count};
   }
 
+  /// As `array` for one element, and quicker.
+  template <class T>
+  T value(std::uint64_t position) const {
+    const bool is_ready = position % sizeof(T) == 0 && position + sizeof(T) <= size() &&
+                          position < size() && is_verified(position);
+    return is_ready ? *reinterpret_cast<const T*>(data_ + position) : array<T>(position, 1)[0];
+  }
+
+  /// The range's address if it is verified already, and lies on at most two pages. Else null.
+  const std::byte* if_verified(std::uint64_t position, std::size_t bytes) const {
+    const bool is_ready = position < size() && bytes <= size() - position &&
+                          bytes <= checksum_page_bytes && is_verified(position) &&
+                          is_verified(position + bytes - 1);
+    return is_ready ? data_ + position : nullptr;
+  }
+
   /// Turns a result of `array` into a view that keeps the mapping alive.
   template <class T>
   View<const T> view(std::span<const T> array) const {
@@ -40,12 +57,8 @@ class CheckpointFile {
   /// The range if it exists and is not verified yet, and so is probably not resident. Else empty.
   std::span<const std::byte> if_unverified(std::uint64_t position, std::size_t size) const;
 
-  void prefetch(std::uint64_t position, std::size_t bytes = 1) const {
-    const std::uint64_t end = std::min(position + std::min(bytes, 8 * cache_line_bytes), size());
-    for (; position < end; position += cache_line_bytes) {
-      __builtin_prefetch(stream_.bytes_.data() + position);
-      asm volatile("");  // Or the compiler drops a loop that does nothing.
-    }
+  void prefetch(std::uint64_t position) const {
+    __builtin_prefetch(data_ + std::min(position, size()));
   }
 
   /// Hints that the whole file will be read sequentially.
@@ -62,8 +75,15 @@ class CheckpointFile {
     if (!status.ok()) throw_about_file(status);
   }
 
+  bool is_verified(std::uint64_t position) const {
+    return ReadStream::is_verified(verified_, position);
+  }
+
   Disk::Path path_;
   ReadStream stream_;
+  // The stream's, which never move.
+  const std::byte* data_ = stream_.bytes_.data();
+  std::uint64_t* verified_ = stream_.verified_.data();
 };
 
 /// Maps a file of a checkpoint. Throws `Error` with its name.

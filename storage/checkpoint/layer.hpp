@@ -20,16 +20,14 @@ class Layer : public CheckpointFile {
                               : std::as_bytes(array<float>(position, rows * format.width));
   }
 
-  /// The index of `key` among the block's keys. An index of `block.rows` or more means erased.
-  std::optional<std::uint32_t> find(const Block& block, Key key, std::uint64_t hash) const;
-
-  /// Prefetches for `find`. `prefetch_key` reads the memory that `prefetch_probe` prefetches.
-  void prefetch_probe(const Block& block, std::uint64_t hash) const;
-  void prefetch_key(const Block& block, std::uint64_t hash) const;
+  /// An entry of the block's index: 0, or 1 + the number of one of its keys.
+  std::uint32_t entry_at(const Block& block, std::uint64_t probe) const {
+    const auto entry = value<std::uint32_t>(block.index_at + (probe * sizeof(std::uint32_t)));
+    if (entry > block.keys()) throw_about_file({Code::damaged, "an index points past its keys"});
+    return entry;
+  }
 
  private:
-  std::uint32_t entry_at(const Block& block, std::uint64_t probe) const;
-
   std::map<std::string, wire::Contents::Table> tables_;
 };
 

@@ -1,123 +1,127 @@
 #include "storage/checkpoint/layered_table.hpp"
 
-#include "storage/kernels/bag_kernels.hpp"
-#include "storage/kernels/row_kernels.hpp"
 #include "storage/memory/paging.hpp"
 
 namespace shardwire {
-namespace {
-
-constexpr std::size_t group_keys = 64;
-constexpr std::size_t rows_ahead = 8;
-constexpr std::size_t pooled_floats = std::size_t{1}
-                                      << 18U;  // Rows are pooled in groups this large.
-
-/// The last block that starts at or before `position`, or else the first. A branch-free search.
-const Block& block_of(std::span<const Block> blocks, ScanPosition position) {
-  const Block* first = blocks.data();
-  for (std::size_t count = blocks.size(); count > 1; count -= count / 2)
-    first += first[count / 2].position <= position ? count / 2 : 0;
-  return *first;
-}
-
-}  // namespace
 
 LayeredTable::LayeredTable(std::shared_ptr<const Generation> generation, int number)
-    : generation_(std::move(generation)),
+    : RowReader(ServedFormat::of(layout_of(generation->definitions()[number]).row)),
+      generation_(std::move(generation)),
       number_(number),
       layout_(layout_of(definition())),
       partitioner_(definition().routing, generation_->entry().partitions()),
-      parts_(generation_->shards()) {
+      parts_(generation_->shards()),
+      zero_row_(layout_.row.bytes()) {
   for (std::size_t shard = 0; shard < parts_.size(); ++shard) {
     for (const Layer* layer : generation_->layers_of(definition().name, shard))
       parts_[shard].push_back({layer, &layer->table(definition().name)});
   }
 }
 
-void LayeredTable::find(std::span<const Part> parts, std::span<Search> searches,
-                        std::span<Entry> entries) const {
-  for (std::size_t first = 0; first < searches.size(); first += group_keys)
-    find_group(parts, searches.subspan(first, std::min(group_keys, searches.size() - first)),
-               entries);
-}
-
-// Makes several passes over the keys, so that their cache misses overlap.
-void LayeredTable::find_group(std::span<const Part> parts, std::span<Search> searches,
-                              std::span<Entry> entries) const {
-  const std::size_t row_bytes = layout_.row.bytes();
-  for (auto part = parts.rbegin(); part != parts.rend() && !searches.empty(); ++part) {
-    const Layer& layer = *part->layer;
-    const std::span<const Block> blocks = part->blocks();
-    if (blocks.empty()) continue;
-    for (Search& search : searches) {
-      search.block = &block_of(blocks, partitioner_.position_of(search.key, search.hash));
-      layer.prefetch_probe(*search.block, search.hash);
+void LayeredTable::prepare_finders() const {
+  if (has_finders_) return;
+  const std::scoped_lock lock(finders_mutex_);
+  for (const std::vector<Part>& shard : parts_) {
+    for (const Part& part : shard) {
+      if (!part.finder && !part.blocks().empty())
+        part.finder.emplace(part.blocks(), partitioner_.end());
     }
-    for (const Search& search : searches) layer.prefetch_key(*search.block, search.hash);
-    const auto settled = std::ranges::remove_if(searches, [&](const Search& search) {
-      const std::optional<std::uint32_t> number =
-          layer.find(*search.block, search.key, search.hash);
-      if (number)
-        entries[search.number] = {&layer, *number < search.block->rows,
-                                  search.block->rows_at + (*number * row_bytes)};
-      return number.has_value();
-    });
-    searches = searches.first(searches.size() - settled.size());
   }
+  has_finders_ = true;
 }
 
-void LayeredTable::pull(std::span<const Key> keys, std::span<float> rows,
-                        std::span<std::uint8_t> found) const {
-  const std::size_t dim = definition().dim;
-  std::vector<std::vector<Search>> by_shard(parts_.size());
-  for (std::size_t i = 0; i < keys.size(); ++i)
-    by_shard[generation_->map().shard_of(partitioner_, keys[i])].push_back(
-        {i, keys[i], hash_key(keys[i])});
-  std::vector<Entry> entries(keys.size());
-  for (std::size_t shard = 0; shard < parts_.size(); ++shard)
-    find(parts_[shard], by_shard[shard], entries);
-
-  std::vector<std::span<const std::byte>> cold;
-  for (const Entry& entry : entries) {
-    if (!entry.has_row) continue;
-    const auto bytes = entry.layer->if_unverified(entry.row_at, layout_.row.bytes());
-    if (!bytes.empty()) cold.push_back(bytes);
-  }
-  request_pages(cold);
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (i + rows_ahead < keys.size() && entries[i + rows_ahead].has_row)
-      entries[i + rows_ahead].layer->prefetch(entries[i + rows_ahead].row_at, layout_.row.bytes());
-    if (entries[i].has_row) {
-      from_stored(layout_.row, entries[i].layer->values(entries[i].row_at, layout_.row, 1).data(),
-                  &rows[i * dim]);
-    } else {
-      std::fill_n(&rows[i * dim], dim, 0.0F);
-    }
-    if (!found.empty()) found[i] = entries[i].has_row ? 1 : 0;
-  }
+inline bool LayeredTable::search_older_part(Search& search) const {
+  do {
+    if (search.part == search.oldest) return false;
+  } while (!(--search.part)->finder);
+  const Block& block = search.part->finder->find(partitioner_.position_of(search.key, search.hash));
+  search.block = &block;
+  search.probe = block.first_probe(search.hash);
+  search.probes_left = block.index_size();
+  search.entry = 0;
+  search.part->layer->prefetch(block.index_at + (search.probe * sizeof(std::uint32_t)));
+  return true;
 }
 
-void LayeredTable::pull_bags(const Bags& bags, std::span<float> vectors) const {
-  const std::size_t dim = definition().dim;
-  const auto start_of = [&](std::size_t bag) {
-    return bag < bags.offsets.size() ? bags.offsets[bag] : bags.keys.size();
+// All searches take one probe at a time together, so that their cache misses overlap.
+[[gnu::flatten]] void LayeredTable::find(std::span<const Key> keys, const auto& parts_of,
+                                         std::span<Entry> entries) const {
+  prepare_finders();
+  const View<Search> room = allocate<Search>(keys.size());
+  Search* const searches = room.data();
+  const auto key_at = [](const Search& search) {
+    return search.block->keys_at + ((search.entry - 1) * sizeof(Key));
   };
-  std::vector<std::uint32_t> ends;
-  std::vector<float> rows;
-  for (std::size_t first = 0; first < bags.offsets.size(); first += ends.size()) {
-    const std::size_t start = start_of(first);
-    ends.clear();
-    do {
-      ends.push_back(static_cast<std::uint32_t>(start_of(first + ends.size() + 1) - start));
-    } while (first + ends.size() < bags.offsets.size() && ends.back() * dim < pooled_floats);
-    rows.resize(ends.back() * dim);
-    pull(bags.keys.subspan(start, ends.back()), rows, {});
-    const auto weights =
-        bags.weights.empty() ? bags.weights : bags.weights.subspan(start, ends.back());
-    pool_rows(
-        {.ends = ends, .rows = {}, .weights = weights, .is_mean = bags.pooling == Pooling::mean},
-        dim, rows.data(), &vectors[first * dim]);
+  // Returns whether the search goes on.
+  const auto probe = [&](Search& search) {
+    const Layer& layer = *search.part->layer;
+    search.entry = search.probes_left-- == 0 ? 0 : layer.entry_at(*search.block, search.probe);
+    if (search.entry == 0) return search_older_part(search);
+    layer.prefetch(key_at(search));
+    return true;
+  };
+
+  std::size_t open = 0;
+  for (std::uint32_t i = 0; i < keys.size(); ++i) {
+    const std::uint64_t hash = hash_key(keys[i]);
+    const std::span<const Part> parts = parts_of(keys[i], hash);
+    searches[open] = {keys[i], hash, parts.data(), parts.data() + parts.size(), nullptr, 0, 0,
+                      0,       i};
+    open += search_older_part(searches[open]) ? 1 : 0;
+    entries[i] = {nullptr, erased};
   }
+  const std::size_t row_bytes = layout_.row.bytes();
+  while (open != 0) {
+    std::size_t kept = 0;
+    for (Search& search : std::span(searches, open)) {
+      if (search.entry != 0) {
+        const Block& block = *search.block;
+        if (search.part->layer->value<Key>(key_at(search)) == search.key) {
+          const std::uint64_t row_at = block.rows_at + ((search.entry - 1) * row_bytes);
+          entries[search.number] = {search.part->layer,
+                                    search.entry <= block.rows ? row_at : erased};
+          continue;
+        }
+        search.probe = block.probe_after(search.probe);
+      }
+      if (probe(search)) searches[kept++] = search;
+    }
+    open = kept;
+  }
+}
+
+std::shared_lock<RowLock> LayeredTable::locate(std::span<const Key> keys,
+                                               std::span<std::byte*> rows) const {
+  const ShardMap& map = generation_->map();
+  const auto parts_of = [&](Key key, std::uint64_t hash) {
+    return std::span(parts_[map.owner_of(partitioner_, partitioner_.partition_of(key, hash))]);
+  };
+  const std::size_t row_bytes = layout_.row.bytes();
+  const std::size_t misalignment = layout_.row.is_narrow() ? 1 : 3;
+  std::array<Entry, max_group_keys> room;
+  for (; !keys.empty(); rows = rows.last(keys.size())) {
+    const auto entries = std::span(room).first(std::min(room.size(), keys.size()));
+    find(keys.first(entries.size()), parts_of, entries);
+    keys = keys.subspan(entries.size());
+
+    std::vector<std::size_t> cold;
+    std::vector<std::span<const std::byte>> unverified;
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      const auto [layer, row_at] = entries[i];
+      const std::byte* row = row_at == erased ? zero_row() : layer->if_verified(row_at, row_bytes);
+      rows[i] = const_cast<std::byte*>(row);
+      if (row_at == erased || (row != nullptr && (row_at & misalignment) == 0)) continue;
+      cold.push_back(i);
+      if (const auto bytes = layer->if_unverified(row_at, row_bytes); !bytes.empty())
+        unverified.push_back(bytes);
+    }
+    request_pages(unverified);
+    for (const std::size_t i : cold) {
+      const auto [layer, row_at] = entries[i];
+      rows[i] = const_cast<std::byte*>(layer->values(row_at, layout_.row, 1).data());
+    }
+  }
+  return {};
 }
 
 RowBatch LayeredTable::rows_of(std::span<const Part> parts, const Block& block,
@@ -131,11 +135,13 @@ RowBatch LayeredTable::rows_of(std::span<const Part> parts, const Block& block,
     return {layer.view(keys), layer.view(rows).as<const float>()};
 
   const auto states = layer.values(block.states_at, state, block.rows);
-  std::vector<Search> searches;
-  searches.reserve(keys.size());
-  for (const Key key : keys) searches.push_back({searches.size(), key, hash_key(key)});
   std::vector<Entry> newer(keys.size());
-  find(parts.subspan(1), searches, newer);
+  for (std::size_t first = 0; first < keys.size(); first += max_group_keys) {
+    find(
+        keys.subspan(first, std::min(max_group_keys, keys.size() - first)),
+        [&](Key /*key*/, std::uint64_t /*hash*/) { return parts.subspan(1); },
+        std::span(newer).subspan(first));
+  }
 
   const View<Key> kept_keys = allocate<Key>(keys.size());
   const std::size_t width = dim + state.width;

@@ -2,47 +2,17 @@
 
 #include <algorithm>
 
-#include "storage/kernels/prefetch.hpp"
-
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "storage/kernels/bag_kernels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "storage/kernels/row_vectors.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace shardwire::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-/// Calls `block(tag, count, offset)` over a row, for `count` SIMD vectors at a time: 4, 2 or 1.
-HWY_INLINE void each_block(std::size_t width, auto block) {
-  const hn::ScalableTag<float> whole;
-  const std::size_t lanes = hn::Lanes(whole);
-  std::size_t at = 0;
-  for (; at + (4 * lanes) <= width; at += 4 * lanes) block(whole, hwy::SizeTag<4>(), at);
-  for (; at + (2 * lanes) <= width; at += 2 * lanes) block(whole, hwy::SizeTag<2>(), at);
-  for (; at + lanes <= width; at += lanes) block(whole, hwy::SizeTag<1>(), at);
-  for (; at + 4 <= width && lanes > 4; at += 4)
-    block(hn::CappedTag<float, 4>(), hwy::SizeTag<1>(), at);
-  for (; at < width; ++at) block(hn::CappedTag<float, 1>(), hwy::SizeTag<1>(), at);
-}
-
-/// Calls `visit(vector, offset)` for the first `Count` of four SIMD vectors, which stay in
-/// registers.
-template <std::size_t Count>
-HWY_INLINE void each_of(auto d, hwy::SizeTag<Count> /*count*/, auto& a, auto& b, auto& c, auto& e,
-                        auto visit) {
-  visit(a, 0);
-  if constexpr (Count > 1) visit(b, hn::Lanes(d));
-  if constexpr (Count > 2) visit(c, 2 * hn::Lanes(d));
-  if constexpr (Count > 2) visit(e, 3 * hn::Lanes(d));
-}
-
-HWY_INLINE float factor_for(const Bagging& bags, std::size_t entries) {
-  return bags.is_mean && entries > 1 ? bags.factor / static_cast<float>(entries) : bags.factor;
-}
 
 /// Calls `visit(vector, factor, for_each_entry)` for each bag. In turn, `for_each_entry(work)`
 /// calls `work(row, weight)` for that bag's entries, in order.
@@ -61,7 +31,7 @@ HWY_INLINE void each_bag(const Bagging& bags, std::size_t width, auto* rows, aut
     const std::size_t end = bags.ends.empty() ? bag + 1 : bags.ends[bag];
     if (stride != width && bag + bags_ahead < count)
       prefetch_row(vectors + (bags_ahead * stride), fetched_bytes);
-    visit(vectors, factor_for(bags, end - first), [&](auto work) HWY_ATTR {
+    visit(vectors, bags.factor_for(end - first), [&](auto work) HWY_ATTR {
       for (std::size_t entry = first; entry < end; ++entry) {
         if (entry + entries_ahead < indices.size())
           prefetch_row(rows + (indices[entry + entries_ahead] * width), fetched_bytes);

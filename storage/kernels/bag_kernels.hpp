@@ -16,6 +16,10 @@ struct Bagging {
   std::size_t stride = 0;  ///< Floats from one bag's vector to the next. 0 if they are contiguous.
   bool is_mean = false;    ///< Divides each bag's vector by its number of entries.
   float factor = 1;        ///< Multiplies each bag's vector.
+
+  float factor_for(std::size_t entries) const {
+    return is_mean && entries > 1 ? factor / static_cast<float>(entries) : factor;
+  }
 };
 
 /// Sets each bag's vector to the weighted sum of its rows. `rows` is a contiguous array.

@@ -33,6 +33,30 @@ HWY_INLINE void each_vector(std::size_t width, auto lanes) {
   for (; at < width; ++at) lanes(hn::CappedTag<float, 1>(), at);
 }
 
+/// Calls `block(tag, count, offset)` over a row, for `count` SIMD vectors at a time: 4, 2 or 1.
+HWY_INLINE void each_block(std::size_t width, auto block) {
+  const hn::ScalableTag<float> whole;
+  const std::size_t lanes = hn::Lanes(whole);
+  std::size_t at = 0;
+  for (; at + (4 * lanes) <= width; at += 4 * lanes) block(whole, hwy::SizeTag<4>(), at);
+  for (; at + (2 * lanes) <= width; at += 2 * lanes) block(whole, hwy::SizeTag<2>(), at);
+  for (; at + lanes <= width; at += lanes) block(whole, hwy::SizeTag<1>(), at);
+  for (; at + 4 <= width && lanes > 4; at += 4)
+    block(hn::CappedTag<float, 4>(), hwy::SizeTag<1>(), at);
+  for (; at < width; ++at) block(hn::CappedTag<float, 1>(), hwy::SizeTag<1>(), at);
+}
+
+/// Calls `visit(vector, offset)` for the first `Count` of four SIMD vectors, which stay in
+/// registers.
+template <std::size_t Count>
+HWY_INLINE void each_of(auto d, hwy::SizeTag<Count> /*count*/, auto& a, auto& b, auto& c, auto& e,
+                        auto visit) {
+  visit(a, 0);
+  if constexpr (Count > 1) visit(b, hn::Lanes(d));
+  if constexpr (Count > 2) visit(c, 2 * hn::Lanes(d));
+  if constexpr (Count > 2) visit(e, 3 * hn::Lanes(d));
+}
+
 /// Calls `visit(index)` for each row, while prefetching the next rows and their state.
 ///
 /// A row's first prefetch waits for a page walk. Long visits keep those walks from overlapping, so

@@ -30,7 +30,7 @@ class Changes final : public RowListener {
     on_written(keys, rows);
   }
 
-  void on_erased(std::span<const Key> keys) noexcept override try {
+  void on_erased(std::span<const Key> keys, std::span<const RowId> /*rows*/) noexcept override try {
     for (const Key key : keys) erased_[partitioner_.partition_of(key)].push_back(key);
     erased_count_ += keys.size();
   } catch (const std::bad_alloc&) {

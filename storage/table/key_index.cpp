@@ -152,6 +152,19 @@ void KeyIndex::insert(Key key, RowId row) { insert(key, hash_key(key), row); }
   }
 }
 
+RowId KeyIndex::exchange(Key key, RowId row) {
+  std::uint64_t hash = hash_key(key);
+  const Segment segment = segment_of(key, hash);
+  const RowId old = segment.search(key, hash);
+  if (old == 0) {
+    insert(key, hash, row);
+    return 0;
+  }
+  while (segment.at(hash).match(key) == 0) ++hash;
+  for (RowId& slot : segment.at(hash).rows) slot = slot == old ? row : slot;
+  return old;
+}
+
 RowId KeyIndex::erase(Key key) {
   std::uint64_t hash = hash_key(key);
   const Segment segment = segment_of(key, hash);

@@ -11,6 +11,12 @@
 
 namespace shardwire {
 
+/// The scan positions from `first` to just before `next`.
+struct PositionRange {
+  ScanPosition first;
+  ScanPosition next;
+};
+
 /// The keys with scan positions in [first, next), all of one partition, and their rows.
 struct ScanRange {
   ScanPosition first = 0;
@@ -40,12 +46,15 @@ class KeyIndex {
   /// Faster than single inserts, but after an exception some of the keys may have been inserted.
   void insert(std::span<const Key> keys, std::span<const RowId> rows);
 
-  /// Returns the row that the key had, or 0.
+  /// These two return the row that the key had, or 0. `exchange` throws as `insert` does.
+  RowId exchange(Key key, RowId row);
   RowId erase(Key key);
 
   /// How many keys a partition has.
   std::size_t size_of(std::uint32_t partition) const;
 
+  /// As the `keys` of `range_from`, this reaches the end of a segment.
+  static constexpr std::size_t whole_segment = UINT16_MAX;
   /// About `keys` keys, and at most 1.5 times as many. `first` must be below `partitioner().end()`.
   ScanRange range_from(ScanPosition first, std::size_t keys) const;
 

@@ -31,7 +31,8 @@ class RowListener {
   virtual void on_written(std::span<const Key> keys, std::span<const RowId> rows) noexcept = 0;
   /// Only the rows' usage words have changed. A row id of 0 stands for a key that has no row.
   virtual void on_used(std::span<const Key> keys, std::span<const RowId> rows) noexcept = 0;
-  virtual void on_erased(std::span<const Key> keys) noexcept = 0;
+  /// `rows` are the ids that the keys had.
+  virtual void on_erased(std::span<const Key> keys, std::span<const RowId> rows) noexcept = 0;
   /// The keys whose row id is 0 were counted in the admission sketch.
   virtual void on_refused(std::span<const Key> /*keys*/, std::span<const RowId> /*rows*/) noexcept {
   }

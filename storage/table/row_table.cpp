@@ -69,7 +69,7 @@ void RowTable::start_policies() {
   evictor_ = nullptr;  // Free the old one first.
   evictor_ = std::make_unique<Evictor>(definition_, host_.shards, host_.memory);
   evictor_->extend_to(last_row_);
-  erased_.reserve(Evictor::max_chosen);
+  erased_.reset(Evictor::max_chosen);
   if (own_partitions_) limit_to_share(0);
 }
 
@@ -99,6 +99,7 @@ void RowTable::forget_rows() {
   row_ids_ = ids_for(definition_, partitioner().partitions());
   index_ = KeyIndex(partitioner(), host_.memory);
   listeners_.clear();
+  kept_listeners_.clear();
   changes_ = nullptr;
   size_ = 0;
   start_policies();
@@ -335,27 +336,27 @@ bool RowTable::evict(std::size_t budget, const Evictor::IsPinned& is_pinned) {
 
 // Allocates nothing for as many keys as an `Evictor` chooses at once.
 void RowTable::erase(std::span<const Key> keys) {
-  erased_.clear();
-  erased_.reserve(keys.size());
+  erased_.reset(keys.size());
   for (std::size_t i = 0; i < keys.size() + rows_fetched_ahead; ++i) {
     if (i < keys.size()) index_.prefetch(keys[i]);
-    if (i >= rows_fetched_ahead && remove(keys[i - rows_fetched_ahead]))
-      erased_.push_back(keys[i - rows_fetched_ahead]);
+    if (i < rows_fetched_ahead) continue;
+    const Key key = keys[i - rows_fetched_ahead];
+    if (const RowId row = remove(key); row != 0) erased_.add(key, row);
   }
-  if (erased_.empty()) return;
-  for (RowListener* listener : listeners_) listener->on_erased(erased_);
+  if (erased_.keys.empty()) return;
+  for (RowListener* listener : listeners_) listener->on_erased(erased_.keys, erased_.ids);
   // Dropping the record of changes is safe: the next save then writes all rows.
   if (changes_ && changes_->erased_count() > std::max(size_, always_tracked_erasures))
     stop_tracking_changes();
 }
 
-bool RowTable::remove(Key key) {
+RowId RowTable::remove(Key key) {
   const RowId row = index_.erase(key);
-  if (row == 0) return false;
+  if (row == 0) return 0;
   row_ids_.give(lane_of(key), row, rows_);
   if (evictor_) evictor_->remove(row);
   --size_;
-  return true;
+  return row;
 }
 
 std::size_t RowTable::lane_of(Key key) const {

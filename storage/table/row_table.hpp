@@ -100,6 +100,10 @@ class RowTable {
                 const PartitionSet* only = nullptr);
   /// A range whose rows and optimizer state total about `bytes`, or less.
   ScanRange range_from(ScanPosition first, std::size_t bytes) const;
+  /// The longest range that costs no more to find than a short one.
+  ScanRange segment_from(ScanPosition first) const {
+    return index_.range_from(first, KeyIndex::whole_segment);
+  }
 
   /// The keys of about `bytes` of rows from `position` on, which it advances. Empty only at the
   /// end. Skips the partitions that are not in `only`, if that is given.
@@ -123,6 +127,10 @@ class RowTable {
   /// The listener must stay valid until it is removed.
   void add_listener(RowListener& listener) { listeners_.push_back(&listener); }
   void remove_listener(RowListener& listener) { std::erase(listeners_, &listener); }
+  /// Adds a listener that ends with these rows, unless it is dropped sooner. Throws std::bad_alloc.
+  void keep_listener(std::uint64_t id, std::unique_ptr<RowListener> listener);
+  void drop_listener(std::uint64_t id);
+  const auto& kept_listeners() const { return kept_listeners_; }
   /// Starts recording changes for a save, and discards any recorded so far.
   void track_changes();
   /// Null before `track_changes`, and after the record of erased keys has grown too large to keep.
@@ -148,7 +156,7 @@ class RowTable {
   void initialize(Key key, RowId row);
   void fill_initial_values(Key key, float* values) const;
   void erase(std::span<const Key> keys);
-  bool remove(Key key);
+  RowId remove(Key key);
 
   Write without_missing_rows(const Write& write);
   Status change(const Write& write, ScatteredRows rows, ScatteredRows states);
@@ -179,6 +187,7 @@ class RowTable {
   std::unique_ptr<Evictor> evictor_;
   std::vector<RowListener*> listeners_;
   std::unique_ptr<Changes> changes_;  // One of the listeners.
+  std::map<std::uint64_t, std::unique_ptr<RowListener>> kept_listeners_;
   Pager pager_;
   BadValues bad_values_;
   RowCounts counts_;
@@ -189,7 +198,7 @@ class RowTable {
   std::vector<AdmissionSketch::Probe> refused_;
   KeysAndRows created_;
   KeysAndRows kept_;  // Those of a write's keys that have rows.
-  std::vector<Key> erased_;
+  KeysAndRows erased_;
   std::vector<std::uint32_t> kept_slots_;
   std::vector<std::byte*> row_addresses_;
   std::vector<std::byte*> state_addresses_;

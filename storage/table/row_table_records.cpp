@@ -133,6 +133,16 @@ void RowTable::assign_stored(ScatteredRows to, RowFormat format, std::span<const
   }
 }
 
+void RowTable::keep_listener(std::uint64_t id, std::unique_ptr<RowListener> listener) {
+  drop_listener(id);
+  listeners_.reserve(listeners_.size() + 1);
+  add_listener(*(kept_listeners_[id] = std::move(listener)));
+}
+
+void RowTable::drop_listener(std::uint64_t id) {
+  if (const auto entry = kept_listeners_.extract(id)) remove_listener(*entry.mapped());
+}
+
 void RowTable::track_changes() {
   stop_tracking_changes();
   auto changes = std::make_unique<Changes>(partitioner());

@@ -60,7 +60,8 @@ TEST(FlatMemory, DroppedTablesLeaveNothingOnAnyNode) {
     wait_all(std::array{job.worker(0).step(), job.worker(1).step()}).value();
     tables[0].drop().value();
   };
-  EXPECT_LT(growth_per_run(job, 1024, create_and_drop), 16);
+  // The harness's trace may or may not hold 16 KiB of notices about idle streams.
+  EXPECT_LT(growth_per_run(job, 2048, create_and_drop), 16);
 }
 
 TEST(FlatMemory, AGroupLeavesOnlyItsCountOfCollectives) {

@@ -12,7 +12,7 @@ FOLDERS = {
     "storage": ["memory", "schema", "kernels", "table", "checkpoint"],
     "actors": [
         *("config", "protocol", "actor", "monitor", "runtime", "service", "shard", "scheduler"),
-        *("node", "call", "collective", "worker", "requests", "api", "testing"),
+        *("node", "call", "collective", "mirror", "worker", "requests", "api", "testing"),
     ],
 }
 # How a dependency's headers start, and the folders that may use it.

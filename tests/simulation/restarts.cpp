@@ -48,13 +48,7 @@ void Restarts::run() {
     if (replicas_ > 1 && pick(5) == 0) server_faults_.strike(random_(), operator_.servers(), false);
     if (resizes_ && pick(3) == 0) operator_.resize(random_());
     if (pick(4) != 0) crash_scheduler_soon();
-    const int kind = pick(16);
-    if (kind < 7) train();
-    if (kind == 7 || kind == 8) fail_a_barrier();
-    if (kind == 9 || kind == 10) change_tables();
-    if (kind == 11 || kind == 12) save_or_load();
-    if (kind == 13 || kind == 14) replace_team();
-    if (kind == 15 && !resizes_ && !has_loaded_) kill_everything();
+    act();
     check_rows();
   }
   await_scheduler();
@@ -65,7 +59,17 @@ void Restarts::run() {
   guarantee(!job_.outcome("scheduler"), "the scheduler goes on");
 }
 
-sw::Status Restarts::on_all(const std::function<sw::Rpc(int rank)>& start) {
+void Restarts::act() {
+  const int kind = pick(16);
+  if (kind < 7) train();
+  if (kind == 7 || kind == 8) fail_a_barrier();
+  if (kind == 9 || kind == 10) change_tables();
+  if (kind == 11 || kind == 12) save_or_load();
+  if (kind == 13 || kind == 14) replace_team();
+  if (kind == 15 && !resizes_ && !has_loaded_) kill_everything();
+}
+
+sw::Status Restarts::on_all(const std::function<sw::Rpc(int rank)>& start) const {
   std::vector<sw::Rpc> calls;
   calls.reserve(workers_);
   for (int rank = 0; rank < workers_; ++rank) calls.push_back(start(rank));

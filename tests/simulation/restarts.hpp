@@ -19,7 +19,7 @@ class Restarts {
   using Duration = sw::Harness::Duration;
 
   int pick(int count) { return static_cast<int>(random_() % count); }
-  sw::Status on_all(const std::function<sw::Rpc(int rank)>& start);
+  sw::Status on_all(const std::function<sw::Rpc(int rank)>& start) const;
   static float read(const sw::Table& table);
   void open_tables();
   void check_rows();
@@ -28,6 +28,7 @@ class Restarts {
   void await_scheduler();
   void calm_down();
 
+  void act();
   void train();
   std::vector<sw::Rpc> start_step();
   void fail_a_barrier();

@@ -105,7 +105,9 @@ bool Channel::fall_back(const Status& cause) {
 }
 
 void Channel::schedule_probe() {
-  if (std::ranges::none_of(skipped_routes(), is_network, &Route::address)) return;
+  if (credentials_.is_visitor ||
+      std::ranges::none_of(skipped_routes(), is_network, &Route::address))
+    return;
   probe_backoff_ = std::clamp(2 * probe_backoff_, min_probe_backoff, max_probe_backoff);
   probe_timer_ = loop_.at(loop_.now() + probe_backoff_, [this] { start_probe(); });
 }
@@ -153,7 +155,8 @@ void Channel::on_up() {
   probe_timer_ = {};
   if (!probe_) schedule_probe();
   if (!std::exchange(was_up_, true) || is_listener_durable()) {
-    job_ = dials() ? connection_->peer_hello().job() : 0;
+    is_visit_ = credentials_.is_visitor || connection_->peer_hello().is_visitor();
+    job_ = dials() && !is_visit_ ? connection_->peer_hello().job() : 0;
     has_reported_wait_ = false;
     origin_ = link()->origin();
     peer_revision_ = connection_->peer_hello().revision();
@@ -173,6 +176,10 @@ void Channel::on_frame(Frame&& frame) {
 }
 
 void Channel::on_broken(const Status& cause) {
+  if (is_visit_) {
+    connection_.reset();
+    return declare_lost(cause);
+  }
   const bool was_dialing = link() == nullptr;
   if (!was_dialing) {
     owner_.on_trouble(LinkChanged::State::broken, cause);

@@ -55,6 +55,8 @@ class Channel final : Connection::Owner {
   /// Dialing end only: the address of the route in use, and the routes before that one.
   const Address& address() const { return routes_[route_].address; }
   std::span<const Route> skipped_routes() const { return std::span(routes_).first(route_); }
+  /// Whether either end is a visitor. Known once a link has come up. It ends with its first link.
+  bool is_visit() const { return is_visit_; }
   bool dials() const { return !routes_.empty(); }
   const Origin& origin() const { return origin_; }
   Sharing sharing() const { return sharing_; }
@@ -98,6 +100,7 @@ class Channel final : Connection::Owner {
 
   std::unique_ptr<Connection> connection_;
   bool was_up_ = false;
+  bool is_visit_ = false;
   Origin origin_;
   Sharing sharing_ = Sharing::none;
   std::uint32_t peer_revision_ = 0;

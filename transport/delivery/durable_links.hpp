@@ -42,7 +42,7 @@ class DurableLinks {
   ~DurableLinks() { endpoint_.durable_ = nullptr; }
 
   /// The peer has no link until it dials again, and is never reported lost before that.
-  void restore(const stored::Peer& peer);
+  void restore(const stored::Peer& stored);
   /// Takes a restored peer's request as received, so that it can be answered and is not delivered.
   void resume(const ReturnAddress& request);
 

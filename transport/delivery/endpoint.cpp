@@ -32,11 +32,18 @@ class Endpoint::PendingHandshake final : Connection::Owner {
 
  private:
   Status admit(const wire::Hello& hello) override {
+    if (hello.is_visitor()) return admit_visitor();
     if (hello.job() == 0) return admit_peer(hello);
     if (endpoint_.durable_ == nullptr) return {Code::conflict, "it has no state folder"};
     if (Status fit = endpoint_.durable_->check(hello); !fit.ok()) return fit;
     const Status status = admit_peer(hello);
     return status.ok() ? status : Status(final_refusal, status.message());
+  }
+
+  Status admit_visitor() const {
+    if (endpoint_.visitor_may_ask_ == nullptr) return {Code::refused, "it serves no mirrors"};
+    if (endpoint_.visitors_.size() < max_accepted_peers) return {};
+    return failure(Code::refused, "it has reached its limit of {} links", max_accepted_peers);
   }
 
   Status admit_peer(const wire::Hello& hello) const {
@@ -50,11 +57,18 @@ class Endpoint::PendingHandshake final : Connection::Owner {
   }
 
   void on_up() override {
-    const std::uint64_t incarnation = connection_->peer_hello().incarnation();
-    PeerId& peer = endpoint_.accepted_[incarnation];
-    if (peer == 0) peer = endpoint_.add_peer("a peer", incarnation);
-    endpoint_.find(peer)->channel().adopt(std::move(connection_));
+    Peer& peer = *endpoint_.find(peer_for(connection_->peer_hello()));
+    peer.channel().adopt(std::move(connection_));
     leave();
+  }
+
+  // A visitor's incarnation is ignored, or it could take over a member's peer by giving the same.
+  PeerId peer_for(const wire::Hello& hello) {
+    if (hello.is_visitor())
+      return *endpoint_.visitors_.insert(endpoint_.add_peer("a mirror", std::nullopt)).first;
+    PeerId& peer = endpoint_.accepted_[hello.incarnation()];
+    if (peer == 0) peer = endpoint_.add_peer("a peer", hello.incarnation());
+    return peer;
   }
 
   void on_frame(Frame&& /*frame*/) override {}
@@ -87,11 +101,17 @@ void Endpoint::check_progress() {
       loop_.at(loop_.now() + (stall_limit_ / checks_per_stall_limit), [this] { check_progress(); });
 }
 
+void Endpoint::admit_visitors(std::string read_token, bool (*may_ask)(const wire::Header&)) {
+  credentials_.read_token = std::move(read_token);
+  visitor_may_ask_ = may_ask;
+}
+
 bool Endpoint::change_token(const std::string& token) {
   if (std::exchange(credentials_.token, token) == token) return false;
   handshakes_.clear();
-  while (!accepted_.empty())
-    expel(accepted_.begin()->second, {Code::refused, "it lacks the job's token"});
+  const Status cause(Code::refused, "it lacks the job's token");
+  while (!accepted_.empty()) expel(accepted_.begin()->second, cause);
+  while (!visitors_.empty()) expel(*visitors_.begin(), cause);
   return true;
 }
 
@@ -199,7 +219,7 @@ void Endpoint::reply(const ReturnAddress& to, const Status& status) {
 void Endpoint::expel(PeerId peer, const Status& cause) {
   if (Peer* found = find(peer)) {
     found->end(cause, {Code::refused, "the job goes on without this link: " + cause.message()});
-    forget_if_accepted(peer);
+    forget_if_unneeded(peer);
   }
 }
 
@@ -237,8 +257,10 @@ PeerId Endpoint::add_peer(std::string name, std::optional<std::uint64_t> incarna
 }
 
 // A peer that we dialed is kept, so that later requests to it fail with the original cause.
-void Endpoint::forget_if_accepted(PeerId peer) {
-  if (const auto incarnation = find(peer)->incarnation()) {
+void Endpoint::forget_if_unneeded(PeerId peer) {
+  if (credentials_.is_visitor || visitors_.erase(peer) != 0) {
+    peers_.erase(peer);
+  } else if (const auto incarnation = find(peer)->incarnation()) {
     accepted_.erase(*incarnation);
     peers_.erase(peer);
     if (durable_ != nullptr) durable_->note_change(peer, true);  // Its `PeerLost` comes first.

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "transport/delivery/channel.hpp"
@@ -92,6 +93,11 @@ class Endpoint final : TicketIssuer {
   /// Dials a peer again if its link carries nothing for `limit` while we wait for its replies, or
   /// while `expects_requests` holds. Idle links cost no message. A zero limit turns this off.
   void redial_stalled_links(Duration limit, Condition expects_requests = nullptr);
+  /// Lets visitors in, also with `read_token` unless that is empty. A visitor is forgotten as soon
+  /// as its link breaks, and the recipient gets only those of its requests that it `may_ask`.
+  void admit_visitors(std::string read_token, bool (*may_ask)(const wire::Header&));
+  /// Makes this node a visitor of those that it dials. Lost and expelled peers are then forgotten.
+  void dial_as_visitor() { credentials_.is_visitor = true; }
   /// Drops the peers that connected with the old token. Returns false if the token is the same.
   bool change_token(const std::string& token);
 
@@ -151,7 +157,7 @@ class Endpoint final : TicketIssuer {
   Peer* find(PeerId peer) const;
   Link* link_to(PeerId peer) const;
   PeerId add_peer(std::string name, std::optional<std::uint64_t> incarnation);
-  void forget_if_accepted(PeerId peer);
+  void forget_if_unneeded(PeerId peer);
   void check_progress();
   const Recipient& recipient_of(std::uint64_t stream) const;
 
@@ -162,6 +168,8 @@ class Endpoint final : TicketIssuer {
   std::vector<std::unique_ptr<Listener>> listeners_;
   std::map<PeerId, std::unique_ptr<Peer>> peers_;
   std::map<std::uint64_t, PeerId> accepted_;  // By incarnation.
+  std::set<PeerId> visitors_;
+  bool (*visitor_may_ask_)(const wire::Header&) = nullptr;
   std::map<std::uint64_t, std::unique_ptr<PendingHandshake>> handshakes_;
   std::uint64_t last_id_ = 0;
   FenceList fenced_;

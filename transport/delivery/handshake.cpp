@@ -10,7 +10,7 @@
 namespace shardwire {
 
 Handshake::Handshake(Side side, const Credentials& credentials, Loop& loop, bool resumes)
-    : side_(side), token_(credentials.token) {
+    : side_(side), token_(credentials.token), read_token_(credentials.read_token) {
   const std::array challenge{loop.random(), loop.random()};
   ours_.set_version(protocol_version);
   ours_.set_revision(protocol_revision);
@@ -19,6 +19,7 @@ Handshake::Handshake(Side side, const Credentials& credentials, Loop& loop, bool
       static_cast<std::uint32_t>(credentials.silence_limit / std::chrono::milliseconds(1)));
   ours_.set_job(credentials.job);
   ours_.set_decision(credentials.decision);
+  ours_.set_is_visitor(credentials.is_visitor);
   ours_.set_incarnation(credentials.incarnation);
   ours_.set_challenge(challenge.data(), sizeof challenge);
 }
@@ -31,7 +32,7 @@ wire::Header Handshake::hello() const {
 
 wire::Header Handshake::proof() const {
   wire::Header header;
-  header.set_proof(proof_of(side_));
+  header.set_proof(proof_of(side_, token_));
   return header;
 }
 
@@ -54,16 +55,25 @@ Result<std::optional<wire::Header>> Handshake::answer(const wire::Header& receiv
     return {side_ == Side::listener ? hello() : proof()};
   }
 
-  const std::string expected = proof_of(side_ == Side::dialer ? Side::listener : Side::dialer);
-  if (received.proof().size() != expected.size() ||
-      CRYPTO_memcmp(received.proof().data(), expected.data(), expected.size()) != 0) {
-    return Status(Code::refused, "the job tokens do not match");
+  if (!is_proof_of(token_, received.proof())) {
+    if (side_ == Side::dialer || read_token_.empty() || !is_proof_of(read_token_, received.proof()))
+      return Status(Code::refused, "the job tokens do not match");
+    if (!theirs_->is_visitor())
+      return Status(Code::refused, "that token is read-only, so it admits only mirrors");
+    token_ = read_token_;
   }
   done_ = true;
   return {side_ == Side::listener ? std::optional(proof()) : std::nullopt};
 }
 
-std::string Handshake::proof_of(Side side) const {
+bool Handshake::is_proof_of(const std::string& token, const std::string& proof) const {
+  const std::string expected =
+      proof_of(side_ == Side::dialer ? Side::listener : Side::dialer, token);
+  return proof.size() == expected.size() &&
+         CRYPTO_memcmp(proof.data(), expected.data(), expected.size()) == 0;
+}
+
+std::string Handshake::proof_of(Side side, const std::string& token) const {
   const wire::Hello& dialer = side_ == Side::dialer ? ours_ : *theirs_;
   const wire::Hello& listener = side_ == Side::dialer ? *theirs_ : ours_;
   const std::string text = fmt::format(
@@ -71,7 +81,7 @@ std::string Handshake::proof_of(Side side) const {
       listener.incarnation(), dialer.challenge(), listener.challenge());
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned size = 0;
-  if (HMAC(EVP_sha256(), token_.data(), static_cast<int>(token_.size()),
+  if (HMAC(EVP_sha256(), token.data(), static_cast<int>(token.size()),
            reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data(),
            &size) == nullptr) {
     throw std::bad_alloc();

@@ -11,8 +11,8 @@ namespace shardwire {
 
 inline constexpr std::uint32_t protocol_version = 1;
 /// From revision 1 on, a node acknowledges large replies on its own, and can forget idle streams.
-/// Revision 2 changes how the scheduler and the shards save and load, and adds namespaces and
-/// teams.
+/// Revision 2 changes how the scheduler and the shards save and load, and adds namespaces, teams
+/// and mirrors.
 inline constexpr std::uint32_t protocol_revision = 2;
 inline constexpr Duration handshake_time = std::chrono::seconds(10);
 
@@ -24,6 +24,8 @@ struct Credentials {
   Duration silence_limit{};
   std::uint64_t job = 0;       ///< As in `wire::Hello`.
   std::uint64_t decision = 0;  ///< Likewise.
+  bool is_visitor = false;     ///< Likewise.
+  std::string read_token{};    ///< If not empty, it admits visitors too.
 };
 
 /// The code with which a listener that has a state folder refuses one of its own job's nodes. That
@@ -51,11 +53,13 @@ class Handshake {
   const wire::Hello& theirs() const { return *theirs_; }
 
  private:
-  std::string proof_of(Side side) const;
+  std::string proof_of(Side side, const std::string& token) const;
+  bool is_proof_of(const std::string& token, const std::string& proof) const;
   wire::Header proof() const;
 
   Side side_;
   std::string token_;
+  std::string read_token_;
   wire::Hello ours_;
   std::optional<wire::Hello> theirs_;
   bool done_ = false;

@@ -53,7 +53,7 @@ void Peer::send(const Frame& frame) {
 }
 
 void Peer::note_change(std::uint64_t stream) const {
-  if (endpoint_.durable_ != nullptr && endpoint_.durable_->is_stored(stream))
+  if (endpoint_.durable_ != nullptr && endpoint_.durable_->is_stored(stream) && !is_visitor())
     endpoint_.durable_->note_change(id_);
 }
 
@@ -261,6 +261,7 @@ void Peer::note_reachable(const Status& cause) {
 }
 
 void Peer::on_up() {
+  if (is_visitor()) return;
   silent_checks_ = 0;
   if (++links_ == 1 && !is_restored_) skip_earlier_sequences();
   note_change(0);
@@ -278,6 +279,7 @@ void Peer::on_up() {
 }
 
 void Peer::on_trouble(LinkChanged::State state, const Status& cause) {
+  if (is_visitor()) return;
   is_unreachable_ |= state == LinkChanged::State::unreachable;
   endpoint_.recipient_->deliver(LinkChanged{id_, name_, state, cause});
 }
@@ -304,6 +306,12 @@ void Peer::on_frame(Frame&& frame) {
 void Peer::receive_request(Frame&& frame) {
   using Kind = ReceivingEnd::Arrival::Kind;
   const wire::Header& header = frame.header;
+  if (is_visitor() && !header.has_withdrawn() && !header.has_idle_streams() &&
+      !endpoint_.visitor_may_ask_(header)) {
+    const Status cause(Code::refused, "a mirror's link may only read");
+    channel_.close(cause);
+    return on_lost(cause, {});
+  }
   const auto [kind, answer] = receiving_[header.stream()].receive(header, is_restored_);
   if (kind == Kind::after_gap) return channel_.reset({Code::unreachable, "a request went missing"});
   if (kind == Kind::past_credit)
@@ -390,8 +398,8 @@ void Peer::on_lost(const Status& cause, Time since) {
   end(within(fmt::format("{} {}", channel_.was_up() ? "lost" : "could not connect to", name_),
              cause),
       {});
-  endpoint_.recipient_->deliver(PeerLost{id_, ended_, since});
-  endpoint_.forget_if_accepted(id_);
+  if (!is_visitor()) endpoint_.recipient_->deliver(PeerLost{id_, ended_, since});
+  endpoint_.forget_if_unneeded(id_);
 }
 
 void Peer::end(const Status& cause, const Status& goodbye) {

@@ -9,6 +9,9 @@ namespace {
 
 namespace http = boost::beast::http;
 
+using OnDone = std::function<void(const boost::system::error_code&)>;
+using OnTransfer = std::function<void(const boost::system::error_code&, std::size_t)>;
+
 // Beast throws if one field is longer than 64 KiB.
 constexpr std::uint32_t max_http_header_bytes = 60U << 10U;
 constexpr std::chrono::seconds time_to_send_request(10);
@@ -18,18 +21,30 @@ std::string_view as_std_view(boost::beast::string_view text) { return {text.data
 
 }  // namespace
 
-HttpConnection::HttpConnection(boost::asio::ip::tcp::socket socket)
-    : socket_(std::move(socket)), timer_(socket_.get_executor()) {
+HttpConnection::HttpConnection(boost::asio::ip::tcp::socket socket,
+                               std::shared_ptr<boost::asio::ssl::context> tls)
+    : socket_(std::move(socket)), tls_(std::move(tls)), timer_(socket_.get_executor()) {
   parser_.header_limit(max_http_header_bytes);
 }
 
 void HttpConnection::read_request(OnRequest on_request) {
   wait_for_client(time_to_send_request);
-  http::async_read_header(socket_, buffer_, parser_,
-                          [self = shared_from_this(), on_request = std::move(on_request)](
-                              const boost::system::error_code& error, std::size_t /*bytes*/) {
-                            self->on_header(error, on_request);
-                          });
+  if (!tls_) return read_header(std::move(on_request));
+  tls_stream_.emplace(socket_, *tls_)
+      .async_handshake(boost::asio::ssl::stream_base::server,
+                       OnDone([self = shared_from_this(), on_request = std::move(on_request)](
+                                  const boost::system::error_code& error) {
+                         if (!error && self->is_open()) self->read_header(on_request);
+                       }));
+}
+
+void HttpConnection::read_header(OnRequest on_request) {
+  OnTransfer then = [self = shared_from_this(), on_request = std::move(on_request)](
+                        const boost::system::error_code& error, std::size_t /*bytes*/) {
+    self->on_header(error, on_request);
+  };
+  tls_stream_ ? http::async_read_header(*tls_stream_, buffer_, parser_, std::move(then))
+              : http::async_read_header(socket_, buffer_, parser_, std::move(then));
 }
 
 void HttpConnection::on_header(const boost::system::error_code& error,
@@ -65,10 +80,12 @@ void HttpConnection::respond(const std::shared_ptr<const HttpResponse>& response
   const std::array<boost::asio::const_buffer, 2> parts{
       boost::asio::buffer(response_header_),
       boost::asio::buffer(response->body, has_body ? response->body.size() : 0)};
-  boost::asio::async_write(
-      socket_, parts,
-      [self = shared_from_this(), response](const boost::system::error_code& /*error*/,
-                                            std::size_t /*bytes*/) { self->close(); });
+  OnTransfer then = [self = shared_from_this(), response](
+                        const boost::system::error_code& /*error*/, std::size_t /*bytes*/) {
+    self->close();
+  };
+  tls_stream_ ? boost::asio::async_write(*tls_stream_, parts, std::move(then))
+              : boost::asio::async_write(socket_, parts, std::move(then));
 }
 
 void HttpConnection::close() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/empty_body.hpp>
@@ -17,7 +18,9 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   using OnRequest = std::function<void(std::shared_ptr<HttpConnection>, std::string_view path,
                                        std::string_view authorization)>;
 
-  explicit HttpConnection(boost::asio::ip::tcp::socket socket);
+  /// `tls` is null for plain HTTP.
+  HttpConnection(boost::asio::ip::tcp::socket socket,
+                 std::shared_ptr<boost::asio::ssl::context> tls);
   HttpConnection(const HttpConnection&) = delete;
   HttpConnection& operator=(const HttpConnection&) = delete;
   ~HttpConnection() { close(); }
@@ -34,11 +37,14 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   TimePoint waiting_since() const { return waiting_since_; }
 
  private:
+  void read_header(OnRequest on_request);
   void on_header(const boost::system::error_code& error, const OnRequest& on_request);
   void refuse(unsigned status, std::string reason);
   void wait_for_client(std::chrono::seconds limit);
 
   boost::asio::ip::tcp::socket socket_;
+  std::shared_ptr<boost::asio::ssl::context> tls_;
+  std::optional<boost::asio::ssl::stream<boost::asio::ip::tcp::socket&>> tls_stream_;
   boost::asio::steady_timer timer_;
   boost::beast::flat_buffer buffer_;
   boost::beast::http::request_parser<boost::beast::http::empty_body> parser_;

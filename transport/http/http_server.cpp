@@ -11,6 +11,7 @@
 #include <deque>
 #include <thread>
 
+#include "proto/failure.hpp"
 #include "storage/memory/descriptor.hpp"
 #include "transport/http/http_connection.hpp"
 
@@ -54,13 +55,34 @@ HttpAcceptor listen_for_http(boost::asio::io_context& io, const Address& address
   throw boost::system::system_error(error);
 }
 
+/// Throws `Error`.
+std::shared_ptr<boost::asio::ssl::context> load_certificate(const HttpCertificate& files) {
+  using boost::asio::ssl::context;
+  auto tls = std::make_shared<context>(context::tls_server);
+  SSL_CTX_set_min_proto_version(tls->native_handle(), TLS1_2_VERSION);
+  // Otherwise OpenSSL would ask for the password of an encrypted key on the terminal.
+  tls->set_password_callback([](std::size_t, context::password_purpose) { return std::string(); });
+  boost::system::error_code error;
+  if (tls->use_certificate_chain_file(files.chain, error))
+    fail(Code::invalid_argument, "{:?} is no readable PEM certificate: {}", files.chain,
+         error.message());
+  if (tls->use_private_key_file(files.key, context::pem, error) ||
+      SSL_CTX_check_private_key(tls->native_handle()) != 1)
+    fail(Code::invalid_argument, "{:?} has no readable, unencrypted PEM key that fits {:?}",
+         files.key, files.chain);
+  return tls;
+}
+
 }  // namespace
 
 /// Only the socket thread changes this state. Pool threads call `handler_` and post the result.
 class HttpServer::State {
  public:
-  State(const Address& address, Authorizer authorizer, Handler handler)
-      : authorizer_(std::move(authorizer)),
+  State(const Address& address, Authorizer authorizer, Handler handler,
+        std::optional<HttpCertificate> certificate)
+      : certificate_(std::move(certificate)),
+        tls_(certificate_ ? load_certificate(*certificate_) : nullptr),
+        authorizer_(std::move(authorizer)),
         handler_(std::move(handler)),
         acceptor_(listen_for_http(io_, address)),
         local_(acceptor_.local_endpoint()) {
@@ -130,7 +152,10 @@ class HttpServer::State {
   void serve(Descriptor client) {
     boost::asio::ip::tcp::socket socket(io_, local_.protocol(), client.get());
     client.release();
-    const auto connection = std::make_shared<HttpConnection>(std::move(socket));
+    // While a renewal has replaced only one of the two files, the last certificate stays.
+    if (certificate_)
+      std::ignore = status_of_running([&] { tls_ = load_certificate(*certificate_); });
+    const auto connection = std::make_shared<HttpConnection>(std::move(socket), tls_);
     connections_.push_back(connection);
     connection->read_request([this](std::shared_ptr<HttpConnection> from, std::string_view path,
                                     std::string_view authorization) {
@@ -164,6 +189,8 @@ class HttpServer::State {
     }
   }
 
+  std::optional<HttpCertificate> certificate_;
+  std::shared_ptr<boost::asio::ssl::context> tls_;
   Authorizer authorizer_;
   Handler handler_;
   boost::asio::io_context io_;
@@ -177,11 +204,13 @@ class HttpServer::State {
   std::thread socket_thread_;
 };
 
-HttpServer::HttpServer(const Address& address, Authorizer authorizer, Handler handler)
+HttpServer::HttpServer(const Address& address, Authorizer authorizer, Handler handler,
+                       std::optional<HttpCertificate> certificate)
     : address_(address) {
   const BlockedSignals blocked;
   try {
-    state_ = std::make_unique<State>(address, std::move(authorizer), std::move(handler));
+    state_ = std::make_unique<State>(address, std::move(authorizer), std::move(handler),
+                                     std::move(certificate));
   } catch (const boost::system::system_error& error) {
     throw Error({Code::system_error, error.code().message()});
   }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace shardwire {
@@ -23,6 +24,12 @@ struct HttpResponse {
   std::map<std::string, std::string> headers{{"Content-Type", "text/plain; charset=utf-8"}};
 };
 
+/// PEM files. They are read again for each client, so that a renewed certificate needs no restart.
+struct HttpCertificate {
+  std::string chain;
+  std::string key;
+};
+
 /// Answers one GET or HEAD request on each connection. One thread serves all sockets and never
 /// blocks on any, so an idle or slow client delays nobody.
 class HttpServer {
@@ -37,8 +44,9 @@ class HttpServer {
   /// thread share one call, which starts after the last of them arrived.
   using Handler = std::function<HttpResponse(const HttpRequest&)>;
 
-  /// Throws `Error` if it cannot listen.
-  HttpServer(const Address& address, Authorizer authorizer, Handler handler);
+  /// With a certificate it speaks only HTTPS. Throws `Error` if it cannot use that, or listen.
+  HttpServer(const Address& address, Authorizer authorizer, Handler handler,
+             std::optional<HttpCertificate> certificate = std::nullopt);
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
   /// Waits for the handlers that are running, and drops all connections.

@@ -4,21 +4,30 @@
 #include <fcntl.h>
 
 #include "transport/descriptor_watch.hpp"
-#include "transport/tcp/tcp_link.hpp"
+#include "transport/tcp/tls_link.hpp"
 
 namespace shardwire {
 namespace {
 
 using namespace std::chrono_literals;
 
+/// `end` is an accepted socket, or the address to dial.
+std::shared_ptr<Link> make_tcp_link(AsioLoop& loop, BrokerCounters& counters,
+                                    const std::shared_ptr<const TlsKeys>& keys, auto end) {
+  if (keys) return std::make_shared<TlsLink>(loop, counters, std::move(end), keys);
+  return std::make_shared<TcpLink>(loop, counters, std::move(end));
+}
+
 class TcpListener final : public Listener {
  public:
   /// Throws boost::system::system_error.
   TcpListener(AsioLoop& loop, BrokerCounters& counters, DescriptorWatch& descriptors,
-              const Tcp::endpoint& endpoint, Broker::Accept accept)
+              std::shared_ptr<const TlsKeys> keys, const Tcp::endpoint& endpoint,
+              Broker::Accept accept)
       : loop_(loop),
         counters_(counters),
         descriptors_(descriptors),
+        keys_(std::move(keys)),
         acceptor_(loop.io(), endpoint.protocol()),
         accept_(std::move(accept)) {
     fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
@@ -46,13 +55,14 @@ class TcpListener final : public Listener {
         return;
       }
       await_link();
-      accept_(std::make_shared<TcpLink>(loop_, counters_, std::move(socket)));
+      accept_(make_tcp_link(loop_, counters_, keys_, std::move(socket)));
     });
   }
 
   AsioLoop& loop_;
   BrokerCounters& counters_;
   DescriptorWatch& descriptors_;
+  std::shared_ptr<const TlsKeys> keys_;
   Tcp::acceptor acceptor_;
   Broker::Accept accept_;
   Address address_;
@@ -62,7 +72,8 @@ class TcpListener final : public Listener {
 
 class TcpBroker final : public Broker, public DescriptorWatch {
  public:
-  explicit TcpBroker(AsioLoop& loop) : loop_(loop) {}
+  TcpBroker(AsioLoop& loop, std::shared_ptr<const TlsKeys> keys)
+      : loop_(loop), keys_(std::move(keys)) {}
 
   Result<std::unique_ptr<Listener>> listen(const Address& address, Reach reach,
                                            Accept accept) override try {
@@ -73,24 +84,30 @@ class TcpBroker final : public Broker, public DescriptorWatch {
     if (reach == Reach::this_host && !endpoint.address().is_loopback()) {
       return Status(Code::refused, "other hosts could reach it");
     }
-    return {std::make_unique<TcpListener>(loop_, counters(), *this, endpoint, std::move(accept))};
+    return {std::make_unique<TcpListener>(loop_, counters(), *this, keys_, endpoint,
+                                          std::move(accept))};
   } catch (const boost::system::system_error& error) {
     return with_descriptor_shortage({Code::system_error, error.code().message()});
   }
 
   std::shared_ptr<Link> connect(const Address& address) override {
     check_descriptors(loop_.now(), "cannot dial " + to_string(address));
-    return std::make_shared<TcpLink>(loop_, counters(), address);
+    return make_tcp_link(loop_, counters(), keys_, address);
   }
 
  private:
   AsioLoop& loop_;
+  std::shared_ptr<const TlsKeys> keys_;
 };
 
 }  // namespace
 
-std::unique_ptr<Broker> make_tcp_broker(AsioLoop& loop) {
-  return std::make_unique<TcpBroker>(loop);
+std::shared_ptr<const TlsKeys> make_tls_keys(const std::vector<std::string>& tokens) {
+  return std::make_shared<const TlsKeys>(tokens);
+}
+
+std::unique_ptr<Broker> make_tcp_broker(AsioLoop& loop, std::shared_ptr<const TlsKeys> keys) {
+  return std::make_unique<TcpBroker>(loop, std::move(keys));
 }
 
 }  // namespace shardwire

@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "proto/failure.hpp"
+
 namespace shardwire {
 namespace {
 
@@ -25,6 +27,12 @@ Status status_of(const error_code& error) {
   if (!error) return {};
   return {error == boost::asio::error::connection_refused ? Code::not_found : Code::unreachable,
           error.message()};
+}
+
+/// Whether a stream begins with a TLS handshake record. No frame's prefix begins like one.
+bool opens_tls(std::span<const std::byte> bytes) {
+  constexpr std::array start{std::byte{0x16}, std::byte{3}, std::byte{1}};
+  return bytes.size() >= start.size() && std::ranges::equal(bytes.first(start.size()), start);
 }
 
 }  // namespace
@@ -88,30 +96,57 @@ void TcpLink::await_bytes() {
 // Reads once and then lets the actors run, so that they work on a frame while it is in the cache
 // and while the peer sends the next.
 void TcpLink::read() {
+  if (!read_once()) return;
+  boost::asio::post(loop_.io(), [self = shared_from_this()] {
+    if (!self->closed()) self->read();
+  });
+}
+
+bool TcpLink::read_once() {
   std::array<std::byte, read_ahead_bytes> ahead;
   const std::span<std::byte> room = reader().room();
   std::array<iovec, 2> into{{{room.data(), room.size()}, {ahead.data(), ahead.size()}}};
+  const std::size_t got = receive_some(into);
+  if (got == 0) return false;
+  const std::size_t direct = std::min(got, room.size());
+  if (!std::exchange(has_read_, true) && opens_tls(room.first(direct))) {
+    refuse("it does not encrypt its links; set SHARDWIRE_ENCRYPT alike on all nodes");
+    return false;
+  }
+  return continue_if_ok(reader().advance(direct)) &&
+         continue_if_ok(reader().feed(std::span(ahead).first(got - direct)));
+}
+
+std::size_t TcpLink::receive_some(std::span<iovec> room) {
   msghdr message{};
-  message.msg_iov = into.data();
-  message.msg_iovlen = into.size();
+  message.msg_iov = room.data();
+  message.msg_iovlen = room.size();
   const ssize_t got = recvmsg(socket_.native_handle(), &message, MSG_DONTWAIT);
   const int error = got < 0 ? errno : 0;
   const bool is_bulk = got >= static_cast<ssize_t>(bulk_bytes);
   bulk_reads_ = is_bulk ? (bulk_reads_ + 1) % max_bulk_reads : 0;
   if (bulk_reads_ == 0) flush();
-  if (got > 0) {
-    const std::size_t direct = std::min<std::size_t>(got, room.size());
-    if (!continue_if_ok(reader().advance(direct))) return;
-    if (!continue_if_ok(reader().feed(std::span(ahead).first(got - direct)))) return;
-    boost::asio::post(loop_.io(), [self = shared_from_this()] {
-      if (!self->closed()) self->read();
-    });
-  } else if (error == EAGAIN || error == EINTR) {
+  if (got > 0) return got;
+  if (error == EAGAIN || error == EINTR) {
     await_bytes();
   } else {
-    continue_if_ok({Code::unreachable,
-                    got == 0 ? "it closed the connection" : std::system_category().message(error)});
+    continue_if_ok(got == 0 ? describe_end()
+                            : Status(Code::unreachable, std::system_category().message(error)));
   }
+  return 0;
+}
+
+void TcpLink::sever() { shutdown(socket_.native_handle(), SHUT_RDWR); }
+
+void TcpLink::refuse(const std::string& reason) {
+  const Status cause(Code::refused, reason);
+  Frame frame;
+  *frame.header.mutable_failure() = to_wire(cause);
+  std::array<std::byte, max_untrusted_header_bytes> bytes{};
+  iovec piece{bytes.data(), encode_if_it_fits(frame, bytes)};
+  send_some({&piece, 1});
+  writable_ = false;
+  continue_if_ok(cause);
 }
 
 void TcpLink::send(const Frame& frame) {
@@ -142,22 +177,22 @@ void TcpLink::flush() {
 
 void TcpLink::write() {
   std::array<iovec, max_pieces_per_write> room;
-  while (writable_ && writer().pending_bytes() > 0) {
-    const std::span<iovec> pieces = writer().peek(room);
-    msghdr message{};
-    message.msg_iov = pieces.data();
-    message.msg_iovlen = pieces.size();
-    const ssize_t sent = sendmsg(socket_.native_handle(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (sent >= 0) {
-      writer().consume(sent);
-    } else if (errno == EAGAIN) {
-      writable_ = false;
-    } else if (errno != EINTR) {
-      // The reading side breaks the link, after it has delivered what the peer did send.
-      shutdown(socket_.native_handle(), SHUT_RDWR);
-      writer().clear();
-    }
-  }
+  while (writable_ && writer().pending_bytes() > 0)
+    writer().consume(send_some(writer().peek(room)));
+}
+
+std::size_t TcpLink::send_some(std::span<iovec> pieces) {
+  msghdr message{};
+  message.msg_iov = pieces.data();
+  message.msg_iovlen = pieces.size();
+  const ssize_t sent = sendmsg(socket_.native_handle(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (sent >= 0) return sent;
+  if (errno == EAGAIN) writable_ = false;
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  sever();
+  std::size_t all = 0;
+  for (const iovec& piece : pieces) all += piece.iov_len;
+  return all;
 }
 
 }  // namespace shardwire

@@ -48,7 +48,11 @@ struct Settings {
   std::optional<std::chrono::milliseconds> save_every{};  ///< The time between them.
   std::optional<std::size_t> save_every_steps{};          ///< The steps between them.
   std::optional<int> save_keep{};                         ///< How many of them to keep.
-  std::optional<std::string> health{};  ///< The HOST:PORT for liveness and readiness probes.
+  std::optional<std::string> health{};        ///< The HOST:PORT for liveness and readiness probes.
+  std::optional<bool> encrypt{};              ///< Wrap every TCP link in TLS, keyed by the token.
+  std::optional<std::string> read_token{};    ///< A secret that admits only mirrors and monitoring.
+  std::optional<std::string> metrics_cert{};  ///< A PEM file, to serve the metrics over HTTPS.
+  std::optional<std::string> metrics_key{};   ///< Its private key, if that is in another file.
 
   /// Parses `text` into the field whose flag is `name`: `set("chunk-bytes", "65536")`.
   Status set(std::string_view name, std::string_view text);

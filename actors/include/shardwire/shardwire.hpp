@@ -7,6 +7,7 @@
 #include <shardwire/checkpoint.hpp>
 #include <shardwire/interrupt.hpp>
 #include <shardwire/keys.hpp>
+#include <shardwire/mirror.hpp>
 #include <shardwire/node.hpp>
 #include <shardwire/rpc.hpp>
 #include <shardwire/settings.hpp>

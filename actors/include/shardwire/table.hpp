@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shardwire/bags.hpp>
+#include <shardwire/mirror.hpp>
 #include <shardwire/rpc.hpp>
 #include <shardwire/scan.hpp>
 #include <shardwire/slots.hpp>
@@ -90,6 +91,9 @@ class Table {
   Result<RowBatch> scan(Cursor& cursor, CallOptions options = {}) const;
   /// Like `scan`, but each row is followed by its optimizer state, as `put_with_state` takes it.
   Result<RowBatch> scan_with_state(Cursor& cursor, CallOptions options = {}) const;
+
+  /// Copies the rows into this process, and keeps them fresh. The mirror outlives the worker.
+  Result<Mirror> mirror(const MirrorOptions& options = {}) const;
 
   /// Removes the table from the job. Calls through any handle on any worker then give `not_found`.
   Status drop(CallOptions options = {}) const;

@@ -11,6 +11,7 @@ void bind_calls(nb::module_& module);
 void bind_tables(nb::module_& module);
 void bind_groups(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
+void bind_mirrors(nb::module_& module);
 void bind_keys(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_workers(nb::module_& module);

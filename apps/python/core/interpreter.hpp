@@ -7,6 +7,7 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
+#include <optional>
 
 namespace shardwire::python {
 
@@ -60,6 +61,12 @@ template <class T>
 class Owned {
  public:
   explicit Owned(T value) : value_(std::make_unique<T>(std::move(value))) {}
+  /// For a handle that a forked child can use.
+  static Owned without_threads(T value) {
+    Owned owned(std::move(value));
+    owned.depth_.reset();
+    return owned;
+  }
   Owned(Owned&&) noexcept = default;
   ~Owned() {
     if (is_inherited()) std::ignore = value_.release();
@@ -68,7 +75,7 @@ class Owned {
     value_.reset();
   }
 
-  bool is_inherited() const { return depth_ != fork_depth; }
+  bool is_inherited() const { return depth_.value_or(fork_depth) != fork_depth; }
 
   T& get() const {
     if (!is_inherited()) return *value_;
@@ -77,7 +84,7 @@ class Owned {
 
  private:
   std::unique_ptr<T> value_;
-  std::uint64_t depth_ = fork_depth;
+  std::optional<std::uint64_t> depth_ = fork_depth;
 };
 
 /// Wraps a Python reference so that any thread may copy and drop it without holding the GIL.

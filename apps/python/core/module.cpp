@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_tables(module);
   bind_groups(module);
   bind_checkpoints(module);
+  bind_mirrors(module);
   bind_keys(module);
   bind_workers(module);
   bind_training(module);

@@ -86,6 +86,8 @@ constexpr auto names<Consistency> = std::array{"asynchronous", "synchronous"};
 template <>
 constexpr auto names<Dtype> = std::array{"float32", "bf16", "fp16"};
 template <>
+constexpr auto names<MirrorDtype> = std::array{"float32", "bf16", "fp16", "int8"};
+template <>
 constexpr auto names<Pooling> = std::array{"sum", "mean"};
 template <>
 constexpr auto names<Role> = std::array{"scheduler", "server", "worker"};
@@ -216,6 +218,7 @@ Enum enum_from(nb::handle name) {
           .c_str());
 }
 
+template MirrorDtype enum_from(nb::handle name);
 template Op enum_from(nb::handle name);
 template Pooling enum_from(nb::handle name);
 template Role enum_from(nb::handle name);

@@ -31,6 +31,7 @@ from ._definitions import (
 from ._error import Error
 from ._group import Group
 from ._keys import keys_of
+from ._mirror import Mirror, mirror
 from ._monitoring import (
     BarrierEntered,
     BarrierReleased,
@@ -81,6 +82,7 @@ __all__ = [
     "LinkUp",
     "Loaded",
     "MinCount",
+    "Mirror",
     "NodeId",
     "NodeJoined",
     "NodeLeft",
@@ -100,6 +102,7 @@ __all__ = [
     "Zeros",
     "join",
     "keys_of",
+    "mirror",
 ]
 
 for _name in __all__:  # Make pickles refer to the public module, not the private ones.

@@ -160,3 +160,10 @@ def batch(given: ArrayLike | Bags, dim: int) -> tuple[Batch, Shape]:
         )
     weights = None if given.weights is None else floats(given.weights, keys.shape, "weights")
     return (keys, offsets, weights, given.pooling), (len(offsets), dim)
+
+
+def bags(given: Bags, dim: int) -> tuple[Batch, Shape]:
+    """As `batch`, for a call that takes only bags."""
+    if not isinstance(given, Bags):
+        raise TypeError(f"bags must be shardwire.Bags, not {type(given).__name__}")
+    return batch(given, dim)

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from numpy.typing import ArrayLike
-
 from . import _arrays, _core, _parquet, _state
-from ._arrays import Array, Bags, Rows
+from ._arrays import Array
 from ._error import Error
+from ._local import LocalRows
+from ._mirror import Mirror, MirrorDtype
 from ._readable import ReadableTable, Scan, ScanWithState
 
 
@@ -22,12 +22,14 @@ def is_url(folder: str) -> bool:
     return re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*:/", folder) is not None
 
 
-class SavedTable(ReadableTable):
+class SavedTable(ReadableTable, LocalRows):
     """A table of a `Checkpoint`. It stays readable even after a later save deletes its files.
 
     It can be pickled, as a data loader's workers need. The pickle only refers to the generation, so
     tag that if saves to its folder go on.
     """
+
+    _core: _core.SavedTable
 
     def __init__(self, checkpoint: Checkpoint, core: _core.SavedTable) -> None:
         super().__init__(core.definition())
@@ -43,25 +45,9 @@ class SavedTable(ReadableTable):
             f"generation {self._checkpoint.generation}>"
         )
 
-    def count(self) -> int:
-        """Returns the number of rows."""
-        return self._core.count()
-
-    def pull(
-        self, keys: ArrayLike, *, out: ArrayLike | None = None, found: ArrayLike | None = None
-    ) -> Rows:
-        """Reads rows like `Table.pull`. A key that has no row reads as zeros."""
-        keys = _arrays.integers(keys)
-        rows = _arrays.output(out, (*keys.shape, self._dim), "out", "float32")
-        self._core.pull(keys, rows, _arrays.found_flags(found, keys.shape))
-        return rows
-
-    def pull_bags(self, bags: Bags, *, out: ArrayLike | None = None) -> Rows:
-        """Reads one pooled vector per bag. A key that has no row counts as zeros."""
-        batch, shape = self._bags(bags)
-        vectors = _arrays.output(out, shape, "out", "float32")
-        self._core.pull_bags(batch, vectors)
-        return vectors
+    def mirror(self, dtype: MirrorDtype = "float32") -> Mirror:
+        """Copies the rows into memory, as a `Mirror` that follows no job."""
+        return Mirror(_core.Mirror.of_saved(self._core, dtype), self.name, dtype)
 
     @overload
     def scan(self, *, optimizer_state: Literal[False] = False) -> Scan: ...

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arrays, _core, _parquet
-from ._arrays import Array, Bags, Rows
+from . import _core, _parquet
+from ._arrays import Array, Rows
 from ._definitions import TableDefinition
 
 Scan = Iterator[tuple[NDArray[np.int64], Rows]]
@@ -54,8 +54,3 @@ class ReadableTable:
                 rows = np.frombuffer(batch[1], np.float32).reshape(len(keys), -1)
                 parts = np.hsplit(rows, [self._dim]) if with_state else [rows]
                 yield keys, *map(np.ascontiguousarray, parts)
-
-    def _bags(self, bags: Bags) -> tuple[_arrays.Batch, _arrays.Shape]:
-        if not isinstance(bags, Bags):
-            raise TypeError(f"bags must be shardwire.Bags, not {type(bags).__name__}")
-        return _arrays.batch(bags, self._dim)

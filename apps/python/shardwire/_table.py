@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from . import _arrays, _core, _parquet
 from ._arrays import Array, Bags, Rows, Wire
+from ._mirror import Mirror, MirrorDtype
 from ._readable import ReadableTable, Scan, ScanWithState
 from ._rpc import LazyResultRpc, Rpc, blocking
 
@@ -65,6 +66,10 @@ class Table(ReadableTable):
         if not 0 <= priority <= 255:
             raise ValueError(f"priority must be from 0 to 255, not {priority}")
         return Table(self._worker, self._core.with_priority(priority))
+
+    def mirror(self, dtype: MirrorDtype = "float32", *, timeout: float | None = None) -> Mirror:
+        """Copies the rows into this process, and keeps them fresh. It outlives the worker."""
+        return Mirror(_core.Mirror.of_table(self._core, dtype, timeout), self.name, dtype)
 
     def pull_async(
         self,
@@ -156,7 +161,7 @@ class Table(ReadableTable):
         wire: Wire | None = None,
     ) -> Rpc[Rows]:
         """Reads one pooled vector per bag. The shards do the pooling if that sends fewer bytes."""
-        batch, shape = self._bags(bags)
+        batch, shape = _arrays.bags(bags, self._dim)
         vectors = _arrays.output(out, shape, "out", "float32")
         call = self._core.pull_bags(batch, vectors, bool(create), timeout, wire)
         return Rpc(self._worker, call, vectors)
@@ -170,7 +175,7 @@ class Table(ReadableTable):
         wire: Wire | None = None,
     ) -> Rpc[None]:
         """Takes one optimizer step on each row, given the gradients of the bags' vectors."""
-        batch, shape = self._bags(bags)
+        batch, shape = _arrays.bags(bags, self._dim)
         gradients = _arrays.floats(gradients, shape, "gradients")
         return Rpc(self._worker, self._core.update_bags(batch, gradients, timeout, wire), None)
 

@@ -35,6 +35,7 @@ from ._group import Group
 from ._monitoring import NodeId, Role, Statistics
 from ._rpc import Rpc, blocking
 from ._saves import SavingWorker
+from ._settings import texts_of
 from ._table import Table
 
 os.register_at_fork(
@@ -298,12 +299,6 @@ class Worker(SavingWorker):
         self._core.abort(reason)
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, bytes | os.PathLike):
-        return os.fsdecode(value)
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _weakly(hook: Hook) -> Hook:
     """Wraps `hook` weakly: it may refer to its worker, and gc cannot see cycles through `_core`."""
     reference = weakref.ref(hook)
@@ -345,8 +340,7 @@ def join(
 
         with sw.join(timeout=30, hooks={sw.NodeLeft: print}) as worker: ...
     """
-    given = {name: value for name, value in settings.items() if value is not None}
-    texts = {name.replace("_", "-"): _as_text(value) for name, value in given.items()}
+    texts = texts_of(settings)
     hooks = hooks or {}
     if not isinstance(hooks, Mapping) or not all(map(callable, hooks.values())):
         raise TypeError(f"hooks must map classes of events to functions, not {hooks!r}")

@@ -126,7 +126,7 @@ class ReadStream {
   Status verify(std::uint64_t position, std::uint64_t count, std::size_t element_bytes,
                 std::size_t alignment) const;
   Status verify_pages(std::uint64_t first, std::uint64_t end) const;
-  bool is_verified(std::uint64_t position) const;
+  static bool is_verified(std::uint64_t* pages, std::uint64_t position);
 
   Bytes bytes_;
   std::uint64_t size_;

@@ -183,6 +183,16 @@ enum class Dtype : std::uint8_t {
   fp16,  ///< Finer than bf16, but values beyond 65,504 are clamped, with a warning.
 };
 
+/// How a `Mirror` stores numbers. Callers always get float32.
+enum class MirrorDtype : std::uint8_t {
+  float32,
+  bf16,
+  fp16,
+  /// One byte for each value, and 8 for each row. A value is off by at most 1/500 of the difference
+  /// between its row's largest and smallest, plus float32's rounding.
+  int8,
+};
+
 // For admission and eviction, a key "appears" once in each update or add that has it. On a
 // synchronous table, all the updates of one step count as one. A row is "used" by any write, and
 // by a pull with `create` set.

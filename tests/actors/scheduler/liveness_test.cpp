@@ -49,6 +49,7 @@ TEST_F(Liveness, AnEmptyReplacementServerServesNothing) {
   job.partition("worker 0", "server 1");
   // Worker 0 must learn of the replacement from the server itself.
   job.partition("worker 0", "scheduler");
+  job.freeze("worker 0");  // Or it may dial before the replacement listens.
   job.restart("server 1").value();
   job.heal();
   EXPECT_TRUE(fails(table.pull(keys, rows).wait(), Code::refused, "server 1"));

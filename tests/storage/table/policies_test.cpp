@@ -169,7 +169,7 @@ class Follower final : public RowListener {
         {source_.layout(), {}, keys, rows, states, usage, source_.evictor()->usage().clock()});
   }
   void on_used(std::span<const Key> /*keys*/, std::span<const RowId> /*rows*/) noexcept override {}
-  void on_erased(std::span<const Key> keys) noexcept override {
+  void on_erased(std::span<const Key> keys, std::span<const RowId> /*rows*/) noexcept override {
     restore_twice({source_.layout(), keys});
   }
 

@@ -125,6 +125,9 @@ class Harness {
   /// As `shardwire drain`. `restart` brings a drained server back.
   Rpc drain(const std::string& server);
 
+  /// As `shardwire::mirror`, on a node called "mirror". Destroy the mirror before the harness.
+  Result<Mirror> mirror(std::string_view table, const MirrorOptions& options = {});
+
   Traffic traffic() const;
 
   /// The seed and the most recent messages and faults, one per line.

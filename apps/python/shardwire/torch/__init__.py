@@ -5,7 +5,7 @@ from ._ddp import all_reduce_hook, bf16_all_reduce_hook
 from ._modules import Embedding, EmbeddingBag
 from ._optimizer import Optimizer
 from ._pipeline import pipeline
-from ._shard import configure, shard
+from ._shard import configure, serve, shard
 from ._stand_in import StandIn
 from ._state_dict import without_tables
 
@@ -21,6 +21,7 @@ __all__ = [
     "bf16_all_reduce_hook",
     "configure",
     "pipeline",
+    "serve",
     "shard",
     "without_tables",
 ]

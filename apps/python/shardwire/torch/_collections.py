@@ -14,10 +14,10 @@ import torch
 from .._table import Table
 from . import _features
 from ._features import Batch, Ids
-from ._reader import Feature, Reader
+from ._reader import Feature
 from ._stand_in import StandIn
 from ._table_module import eager
-from ._weights import TableWeights
+from ._weights import AnyTable, TableWeights, check_is_table, reader_of
 
 Mode = Literal["sum", "mean"]
 
@@ -71,7 +71,7 @@ class Pooled:
 
 class _Collection(torch.nn.Module):
     def _set_up(
-        self, attribute: str, tables: Mapping[str, Table], outputs: Sequence[Output]
+        self, attribute: str, tables: Mapping[str, AnyTable], outputs: Sequence[Output]
     ) -> None:
         """Each table becomes the submodule `attribute`.KEY, as in TorchRec."""
         if not outputs:
@@ -81,9 +81,7 @@ class _Collection(torch.nn.Module):
         # Assigning would refuse a name such as "items", which is also a method's.
         modules._modules.update(zip(tables, self._weights, strict=True))
         self.add_module(attribute, modules)
-        self._reader = Reader(
-            [each.stand_in for each in self._weights if each.stand_in is not None]
-        )
+        self._reader = reader_of(self._weights)
         self._outputs = tuple(outputs)
         self._dims = [self._weights[output.table_index].embedding_dim for output in outputs]
         self._wanted = {output.feature for output in outputs}
@@ -103,8 +101,9 @@ class _Collection(torch.nn.Module):
         return batch
 
     def _read(self, batch: Batch, features: list[Feature], shape: Sequence[int]) -> torch.Tensor:
-        first: Any = self._weights[0].stand_in
-        return self._reader.read(features, shape, batch.device or first.device, self.training)
+        first = self._weights[0].stand_in
+        device = batch.device or (torch.device("cpu") if first is None else first.device)
+        return self._reader.read(features, shape, device, self.training)
 
     def _converted(self, vectors: torch.Tensor) -> torch.Tensor:
         return vectors.to(self._weights[0]._dtype)
@@ -126,16 +125,20 @@ class _Collection(torch.nn.Module):
         return [part.view(-1, dim) for part, dim in zip(parts, self._dims, strict=True)]
 
 
-def _by_table(tables: Mapping[str, Table]) -> tuple[dict[str, Table], list[int]]:
+def _by_table(tables: Mapping[str, AnyTable]) -> tuple[dict[str, AnyTable], list[int]]:
     """The distinct tables under their submodules' keys, and each feature's index among them."""
     if not isinstance(tables, Mapping):
         raise TypeError("tables must be a dict from each feature's name to its table")
-    stand_ins = [StandIn.of(table) for table in tables.values()]
-    distinct = {id(stand_in): stand_in.table for stand_in in stand_ins}
+    for table in tables.values():
+        check_is_table(table)
+    shared = [
+        StandIn.of(each).table if isinstance(each, Table) else each for each in tables.values()
+    ]
+    distinct = {id(table): table for table in shared}
     by_key = {table.name.replace(".", "_"): table for table in distinct.values()}
     if len(by_key) != len(distinct):
         raise ValueError("the tables' names must differ in more than dots and underscores")
-    return by_key, [list(distinct).index(id(stand_in)) for stand_in in stand_ins]
+    return by_key, [list(distinct).index(id(table)) for table in shared]
 
 
 class EmbeddingBagCollection(_Collection):
@@ -149,7 +152,7 @@ class EmbeddingBagCollection(_Collection):
     """
 
     def __init__(
-        self, tables: Mapping[str, Table], mode: Mode | Mapping[str, Mode] = "sum"
+        self, tables: Mapping[str, AnyTable], mode: Mode | Mapping[str, Mode] = "sum"
     ) -> None:
         super().__init__()
         by_key, indices = _by_table(tables)
@@ -245,7 +248,7 @@ def _batch_size(batch: Batch) -> int:
 class EmbeddingCollection(_Collection):
     """Looks up the rows of many features, without pooling. See `EmbeddingBagCollection`."""
 
-    def __init__(self, tables: Mapping[str, Table]) -> None:
+    def __init__(self, tables: Mapping[str, AnyTable]) -> None:
         super().__init__()
         by_key, indices = _by_table(tables)
         outputs = [Output(name, name, index) for name, index in zip(tables, indices, strict=True)]

@@ -5,10 +5,10 @@ import torch
 from numpy.typing import NDArray
 
 from .. import _arrays
-from .._table import Table
 from ._lookup import Lookup
 from ._staging import to_device
 from ._table_module import TableModule, eager
+from ._weights import AnyTable
 
 
 def _flat_copy(ids: torch.Tensor, name: str) -> NDArray[np.int64]:
@@ -27,11 +27,13 @@ class Embedding(TableModule):
 
     With `parameter=True` the table is in `state_dict()`, and in `parameters()` as a `StandIn`, so
     that your own optimizer updates it. Otherwise it is in neither, and needs an `Optimizer`.
+
+    For serving, `table` may be a `Mirror` or a `SavedTable`.
     """
 
     def __init__(
         self,
-        table: Table,
+        table: AnyTable,
         *,
         padding_idx: int | None = None,
         freeze: bool = False,
@@ -46,7 +48,7 @@ class Embedding(TableModule):
         vectors = self._vectors(lookup, input.device)
         if lookup.offsets is not None and self.padding_idx is not None:
             is_padding = np.diff(lookup.offsets, append=len(lookup.keys)) == 0
-            row = self.table.pull(self.padding_idx, create=False)
+            row = self._existing_row(self.padding_idx)
             mask, padding = (
                 to_device(torch.from_numpy(each), vectors.device) for each in (is_padding, row)
             )
@@ -70,7 +72,7 @@ class EmbeddingBag(TableModule):
 
     def __init__(
         self,
-        table: Table,
+        table: AnyTable,
         mode: Literal["sum", "mean", "max"] = "mean",
         *,
         include_last_offset: bool = False,

@@ -42,6 +42,11 @@ class _Prefetch:
     age: int = 0
 
 
+def refuse_tracing() -> None:
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
+        raise RuntimeError("a Shardwire module cannot be traced: its rows would become constants")
+
+
 class _Read(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -81,10 +86,7 @@ class Reader:
     def read(
         self, features: list[Feature], shape: Sequence[int], device: torch.device, is_training: bool
     ) -> torch.Tensor:
-        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
-            raise RuntimeError(
-                "a Shardwire module cannot be traced: its rows would become constants"
-            )
+        refuse_tracing()
         self._is_training = is_training
         given: list[Any] = features
         lookup = self._take_prefetched(given) or _core.Lookup.of(self._tables, given)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import os
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, cast
 
 import torch
@@ -22,14 +22,14 @@ from .._definitions import (
     Storage,
     Uniform,
 )
-from .._table import Table
 from .._worker import Worker
 from . import _norms, _steps, _torchrec
+from ._local_reader import ReadOnlyTable
 from ._modules import Embedding, EmbeddingBag
 from ._options import Copies
 from ._sharded_tables import Source, Wanted, open_tables
 from ._stand_in import StandIn
-from ._weights import TableWeights
+from ._weights import AnyTable, TableWeights
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 Filter = Callable[[str, torch.nn.Module], bool] | Collection[str]
@@ -111,7 +111,7 @@ def shard(
     sources: dict[int, Source] = {}  # By the weight's id, so that tied weights get one table.
     for path, module in chosen.items():
         for part, (weight, usual_init) in _weights_of(module).items():
-            name = prefix + (".".join(filter(None, (path, part))) or "embedding")
+            name = _table_name(prefix, path, part)
             sources.setdefault(id(weight), Source(name, weight, init or usual_init))
     wanted = Wanted(
         optimizer,
@@ -137,6 +137,58 @@ def shard(
                 cast(TableWeights, swapped.get_submodule(part)), weight, opened[id(weight)][1]
             )
         configure(swapped, average=average, folder=folder, max_bytes=max_bytes, copies=copies)
+    return _swap(model, replacements)
+
+
+def serve(
+    model: Model,
+    tables: Callable[[str], ReadOnlyTable],
+    *,
+    include: Filter | None = None,
+    prefix: str = "",
+) -> Model:
+    """Swaps the embeddings that `shard` would for read-only ones, and returns the model in `eval()`.
+
+    `tables` gets the name that `shard` gave a table, and returns its `Mirror` or `SavedTable`. The
+    embeddings' own weights are not used, so make them on the meta device.
+
+        model = sw.torch.serve(Model(), sw.mirror)
+        model = sw.torch.serve(Model(), sw.Checkpoint("ckpt").table)
+    """
+    if not callable(tables):
+        raise TypeError(
+            f"tables must be a function such as sw.mirror or a checkpoint's `table`, not {tables!r}"
+        )
+    opened: dict[int, ReadOnlyTable] = {}  # By the weight's id, as in `shard`.
+    replacements = {}
+    for path, module in _choose_modules(model, include).items():
+        weights = {part: weight for part, (weight, _) in _weights_of(module).items()}
+        for part, weight in weights.items():
+            if id(weight) not in opened:
+                opened[id(weight)] = _read_only(tables(_table_name(prefix, path, part)), weight)
+        swapped = replacements[id(module)] = _replacement_for(
+            module, {part: opened[id(weight)] for part, weight in weights.items()}
+        )
+        for part, weight in weights.items():
+            vars(swapped.get_submodule(part)).update(
+                num_embeddings=len(weight), _dtype=weight.dtype
+            )
+    return _swap(model, replacements).eval()
+
+
+def _read_only(table: object, weight: torch.Tensor) -> ReadOnlyTable:
+    if not isinstance(table, ReadOnlyTable):
+        raise TypeError(f"tables must return a Mirror or a SavedTable, not {table!r}")
+    if table.dim != weight.shape[1]:
+        raise ValueError(f"{table} does not fit an embedding of {weight.shape[1]} values")
+    return table
+
+
+def _table_name(prefix: str, path: str, part: str) -> str:
+    return prefix + (".".join(filter(None, (path, part))) or "embedding")
+
+
+def _swap(model: Model, replacements: Mapping[int, torch.nn.Module]) -> Model:
     for parent in list(model.modules()):
         for name, child in parent._modules.items():
             parent._modules[name] = replacements.get(id(child), child)
@@ -223,7 +275,7 @@ def _weights_of(module: Any) -> dict[str, tuple[torch.Tensor, Initializer | None
     }
 
 
-def _replacement_for(module: Any, tables: dict[str, Table]) -> torch.nn.Module:
+def _replacement_for(module: Any, tables: Mapping[str, AnyTable]) -> torch.nn.Module:
     if not isinstance(module, _PLAIN_TYPES):
         return _torchrec.replacement_for(module, tables)
     swapped: Any

@@ -16,8 +16,8 @@ from . import _unsent
 from ._anchor import AnchorGradient
 from ._lookup import Lookup
 from ._pretrained import import_rows
-from ._reader import Feature, Reader
-from ._weights import TableWeights
+from ._reader import Feature
+from ._weights import AnyTable, TableWeights, reader_of
 
 Module = TypeVar("Module", bound="TableModule")
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -68,7 +68,7 @@ class _Pull(torch.autograd.Function):
 
 class TableModule(TableWeights):
     def __init__(
-        self, table: Table, padding_idx: int | None, freeze: bool, parameter: bool
+        self, table: AnyTable, padding_idx: int | None, freeze: bool, parameter: bool
     ) -> None:
         super().__init__(table, parameter)
         self.padding_idx = (
@@ -77,7 +77,7 @@ class TableModule(TableWeights):
         self._is_frozen = False
         if freeze:
             self.freeze = True
-        self._reader = None if self.stand_in is None else Reader([self.stand_in])
+        self._reader = reader_of([self]) if self.stand_in is not None or self.is_read_only else None
 
         # The rest is for a module without a stand-in, whose gradients an `Optimizer` sends.
         self._proxy_weight = torch.zeros(2, requires_grad=True, device="cpu")  # See AnchorGradient.
@@ -141,7 +141,11 @@ class TableModule(TableWeights):
         if self._reader is None:
             return self._tracked(lookup, self._rows(lookup))
         shape = len(lookup.keys if lookup.offsets is None else lookup.offsets), self.embedding_dim
-        return self._reader.read([self._feature(lookup)], shape, device, self.training)
+        is_training = self.training and not (self.is_read_only and self.freeze)
+        return self._reader.read([self._feature(lookup)], shape, device, is_training)
+
+    def _existing_row(self, key: int) -> Rows:
+        return self.table.pull(key) if self.is_read_only else self.table.pull(key, create=False)
 
     def _prefetch(self, lookup: Lookup) -> None:
         if self._reader is None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from .._table import Table
 from ._collections import EmbeddingBagCollection, EmbeddingCollection, Output
 from ._features import Batch
+from ._weights import AnyTable
 
 
 def collection_types() -> tuple[type, ...]:
@@ -31,7 +31,7 @@ def parts_of(original: Any) -> dict[str, tuple[Any, Any]]:
     return {f"{attribute}.{config.name}": (modules[config.name], config) for config in configs}
 
 
-def replacement_for(original: Any, tables: Mapping[str, Table]) -> torch.nn.Module:
+def replacement_for(original: Any, tables: Mapping[str, AnyTable]) -> torch.nn.Module:
     """`tables` has the keys of `parts_of`."""
     parts = parts_of(original)
     features = [feature for _, config in parts.values() for feature in config.feature_names]
@@ -51,7 +51,9 @@ def replacement_for(original: Any, tables: Mapping[str, Table]) -> torch.nn.Modu
 
 
 class TorchRecEmbeddingBagCollection(EmbeddingBagCollection):
-    def __init__(self, original: Any, tables: Mapping[str, Table], outputs: list[Output]) -> None:
+    def __init__(
+        self, original: Any, tables: Mapping[str, AnyTable], outputs: list[Output]
+    ) -> None:
         torch.nn.Module.__init__(self)
         self._set_up("embedding_bags", tables, outputs)
         self._configs: list[Any] = original.embedding_bag_configs()
@@ -65,7 +67,7 @@ class TorchRecEmbeddingBagCollection(EmbeddingBagCollection):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next(self.parameters(), torch.empty(0, device="cpu")).device
 
     def _read_batch(self, features: Any) -> Batch:
         batch = super()._read_batch(features)
@@ -83,7 +85,9 @@ class TorchRecEmbeddingBagCollection(EmbeddingBagCollection):
 
 
 class TorchRecEmbeddingCollection(EmbeddingCollection):
-    def __init__(self, original: Any, tables: Mapping[str, Table], outputs: list[Output]) -> None:
+    def __init__(
+        self, original: Any, tables: Mapping[str, AnyTable], outputs: list[Output]
+    ) -> None:
         torch.nn.Module.__init__(self)
         self._set_up("embeddings", tables, outputs)
         self._configs: list[Any] = original.embedding_configs()
@@ -104,7 +108,7 @@ class TorchRecEmbeddingCollection(EmbeddingCollection):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next(self.parameters(), torch.empty(0, device="cpu")).device
 
     def _weights_for(self, ids: Any) -> torch.Tensor | None:
         return ids.values() if self._need_indices else None

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import torch
 
 from .._table import Table
 from . import _state_dict
+from ._local_reader import LocalReader, ReadOnlyTable
+from ._reader import Reader
 from ._stand_in import StandIn
 
+AnyTable = Table | ReadOnlyTable
 Module = TypeVar("Module", bound="TableWeights")
+
+
+def check_is_table(table: object) -> None:
+    if not isinstance(table, AnyTable):
+        raise TypeError(
+            f"table must be a Table from Worker.table, a Mirror or a SavedTable, not {table!r}"
+        )
 
 
 class TableWeights(torch.nn.Module):
@@ -20,12 +30,13 @@ class TableWeights(torch.nn.Module):
 
     stand_in: StandIn | None
 
-    def __init__(self, table: Table, has_parameter: bool) -> None:
-        if not isinstance(table, Table):
-            raise TypeError(f"table must be a Table from Worker.table, not {table!r}")
+    def __init__(self, table: AnyTable, has_parameter: bool) -> None:
+        check_is_table(table)
         super().__init__()
-        self.stand_in = StandIn.of(table) if has_parameter else None
-        self.table = table if self.stand_in is None else self.stand_in.table
+        self.is_read_only = not isinstance(table, Table)
+        self.stand_in = StandIn.of(table) if has_parameter and isinstance(table, Table) else None
+        # Only code that trains uses more of it than a read-only table has.
+        self.table = cast(Table, table) if self.stand_in is None else self.stand_in.table
         self.embedding_dim = table.dim
         self._dtype = torch.float32
 
@@ -96,3 +107,13 @@ class TableWeights(torch.nn.Module):
                 error_msgs.append(f"cannot restore table {self.table.name!r}: {error}")
         elif not _state_dict.omits_tables.get():
             missing_keys.append(prefix + "weight")
+
+
+def reader_of(weights: Sequence[TableWeights]) -> Reader | LocalReader:
+    """Each must have a stand-in, or be read-only."""
+    stand_ins = [each.stand_in for each in weights if each.stand_in is not None]
+    if not stand_ins:
+        return LocalReader([cast(ReadOnlyTable, each.table) for each in weights])
+    if len(stand_ins) != len(weights):
+        raise TypeError("a collection's tables must all be live, or all be read-only")
+    return Reader(stand_ins)

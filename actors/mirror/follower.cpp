@@ -1,0 +1,225 @@
+// How a follower finds the rows, and fetches their changes.
+#include "actors/mirror/follower.hpp"
+
+#include "actors/protocol/streams.hpp"
+#include "storage/schema/definition.hpp"
+#include "storage/schema/shard_map.hpp"
+
+namespace shardwire {
+namespace {
+
+// A shard that takes longer may have failed over.
+constexpr Duration slow_answer_time = std::chrono::milliseconds(200);
+constexpr Duration max_retry_pause = std::chrono::seconds(1);
+
+}  // namespace
+
+MirrorLinks::Then Follower::then(MirrorLinks::Then handler) {
+  return [weak = weak_from_this(), handler = std::move(handler)](Reply& reply) {
+    if (!weak.expired()) handler(reply);
+  };
+}
+
+// The pause grows with the trouble, so that a long outage costs the job little.
+Time Follower::time_of_retry() const {
+  const Time now = context_.loop.now();
+  return now + std::min((now - trouble_since_.value_or(now)) / 8, max_retry_pause);
+}
+
+void Follower::poll() {
+  const Time now = context_.loop.now();
+  for (auto& [id, shard] : shards_) {
+    if (shard.open == 0 && now >= shard.next_attempt) ask(id, shard);
+    if (shard.open != 0 && now - shard.sent > slow_answer_time) needs_location_ = true;
+  }
+  needs_location_ |= std::ranges::count(waits_, never, &Wait::needs) != 0;
+  locate();
+  report_obstacle();
+}
+
+void Follower::take_leave() {
+  for (const auto& [id, shard] : shards_) {
+    wire::Follow last;
+    last.set_ends(true);
+    if (shard.obstacle.ok()) links_.ask_shard(shard.host, request_for(shard, last), [](Reply&) {});
+  }
+}
+
+void Follower::locate() {
+  const Time now = context_.loop.now();
+  if (!needs_location_ || is_locating_ || now < next_location_) return;
+  needs_location_ = false;
+  is_locating_ = true;
+  wire::Header request;
+  request.set_stream(mirror_stream);
+  request.mutable_locate_table()->set_name_space(table_->name_space);
+  request.mutable_locate_table()->set_name(table_->name);
+  links_.ask_scheduler(std::move(request),
+                       then([this, now](const Reply& reply) { on_location(now, reply); }));
+}
+
+void Follower::on_location(Time asked, const Reply& reply) {
+  is_locating_ = false;
+  next_location_ = time_of_retry();
+  const wire::TableLocation& location = reply.frame.header.table_location();
+  location_obstacle_ = status_of_running([&] {
+    reply.status.value();
+    const wire::Roster& roster = location.roster();
+    if (roster.shards().empty() ||
+        !ShardMap::is_valid(roster.partitions(), roster.shards_size(), roster.owners()))
+      fail(Code::protocol_error, "the scheduler sent an invalid list of shards");
+    adopt_table(location.table(), roster.partitions());
+    adopt_roster(roster);
+  });
+  if (location_obstacle_.ok()) {
+    steps_ = location.steps();
+    for (Wait& wait : waits_) {
+      if (wait.needs == never && wait.since <= asked && steps_ >= wait.user->step)
+        wait.needs = context_.loop.now();
+    }
+    return;
+  }
+  needs_location_ = true;
+  const Code code = location_obstacle_.code();
+  const bool is_answered = reply.fate == Reply::Fate::answered;
+  if (reply.status.ok() || (code == Code::refused && reply.fate == Reply::Fate::unsent))
+    return end_waits(location_obstacle_);
+  for (const Wait& wait : waits_) {
+    if (is_answered && code == Code::not_found && wait.user->needs_table)
+      wait.user->end(location_obstacle_);
+  }
+}
+
+// The table may have been dropped and made again, or be a later job's.
+void Follower::adopt_table(const wire::TableEntry& entry, std::uint32_t partitions) {
+  const TableDefinition definition = from_wire(entry.definition()).value();
+  const Partitioner partitioner(definition.routing, partitions);
+  const RowFormat stored = layout_of(definition).row;
+  if (!table_->rows)
+    table_->rows =
+        std::make_unique<MirrorRows>(ServedFormat{stored.width, table_->dtype}, partitioner);
+  MirrorRows& rows = *table_->rows;
+  if (entry.id() == table_id_ && stored == stored_ && partitioner == rows.partitioner()) return;
+  shards_.clear();
+  table_id_ = 0;
+  if (stored.width != rows.format().width)
+    fail(Code::conflict, "the job's table has the dim {}, but the mirror's rows have {}",
+         stored.width, rows.format().width);
+  if (partitioner != rows.partitioner()) rows.repartition(partitioner);
+  table_id_ = entry.id();
+  stored_ = stored;
+}
+
+void Follower::adopt_roster(const wire::Roster& roster) {
+  const ShardMap map(roster.partitions(), roster.shards_size(), roster.owners());
+  std::vector<PartitionSet> owned(map.shards(), PartitionSet(map.partitions()));
+  for (std::uint32_t i = 0; i < map.partitions(); ++i)
+    owned[map.owner_of(table_->rows->partitioner(), i)][i] = true;
+
+  const bool is_new_epoch = std::exchange(epoch_, roster.routing_epoch()) != epoch_;
+  std::map<ShardId, Shard> earlier = std::exchange(shards_, {});
+  const Time fresh_as_of = table_->fresh_as_of;
+  for (int i = 0; i < roster.shards_size(); ++i) {
+    const ShardId id = shard_id(roster.shards(i));
+    if (auto known = earlier.extract(id)) shards_.insert(std::move(known));
+    Shard& shard =
+        shards_.try_emplace(id, Shard{{map.partitions(), context_.loop.random(), fresh_as_of}})
+            .first->second;
+    shard.source.follow(std::move(owned[i]), fresh_as_of);
+    const std::pair before(shard.host.server_id(), shard.addressee.term());
+    set_primary(shard, id, roster, roster.shards(i));
+    if (before != std::pair(shard.host.server_id(), shard.addressee.term())) shard.open = 0;
+    if (shard.open == 0 && (is_new_epoch || before.first != shard.host.server_id())) ask(id, shard);
+  }
+}
+
+void Follower::set_primary(Shard& shard, ShardId id, const wire::Roster& roster,
+                           const wire::Roster::Shard& home) {
+  shard.host = home;
+  shard.addressee.Clear();
+  for (const wire::Primaries::Primary& primary : roster.primaries().primaries()) {
+    if (primary.shard() != id) continue;
+    shard.host = primary.host();
+    shard.addressee.set_shard(id);
+    shard.addressee.set_term(primary.term());
+    if (primary.has_outage()) shard.obstacle = from_wire(primary.outage());
+  }
+}
+
+wire::Header Follower::request_for(const Shard& shard, wire::Follow follow) const {
+  follow.set_feed(feed_);
+  follow.set_server_id(shard.host.server_id());
+  wire::Header request;
+  request.set_stream(table_id_);
+  request.mutable_scope()->set_routing_epoch(epoch_);
+  if (shard.addressee.shard() != 0) *request.mutable_addressee() = shard.addressee;
+  *request.mutable_follow() = std::move(follow);
+  return request;
+}
+
+void Follower::ask(ShardId id, Shard& shard) {
+  if (!shard.host.has_offer()) {  // All its copies have died.
+    needs_location_ = true;
+    return;
+  }
+  shard.sent = context_.loop.now();
+  shard.open = ++last_request_;
+  links_.ask_shard(
+      shard.host, request_for(shard, shard.source.next_request(shard.sent)),
+      then([this, id, number = shard.open](const Reply& reply) { on_changes(id, number, reply); }));
+}
+
+void Follower::on_changes(ShardId id, std::uint64_t number, const Reply& reply) {
+  const auto found = shards_.find(id);
+  if (found == shards_.end() || found->second.open != number) return;
+  Shard& shard = found->second;
+  shard.open = 0;
+  shard.obstacle = reply.status;
+  if (!reply.status.ok()) {
+    shard.next_attempt = time_of_retry();
+    needs_location_ = true;
+    return locate();
+  }
+  if (!shard.source.accept(reply.frame.header.row_changes())) return start_over(id, {});
+  // The shard makes the next batch while this one is stored.
+  const bool is_in_pass = shard.source.is_in_pass();
+  if (is_in_pass) ask(id, shard);
+  const Status stored = status_of_running([&] { store(reply.frame); });
+  if (!stored.ok()) return start_over(id, stored);
+  shard.source.confirm();
+  publish_freshness();
+  const auto is_awaited = [&](const Wait& wait) {
+    return wait.needs != never && wait.needs > shard.source.fresh_as_of();
+  };
+  if (!is_in_pass && std::ranges::any_of(waits_, is_awaited)) ask(id, shard);
+}
+
+void Follower::store(const Frame& batch) {
+  const wire::RowChanges& changes = batch.header.row_changes();
+  const auto keys = batch.parts[1].span_of<const Key>();
+  MirrorRows& rows = *table_->rows;
+  std::vector<PositionRange> ranges;
+  for (int i = 0; i + 1 < changes.listed_ranges_size(); i += 2)
+    ranges.push_back({changes.listed_ranges(i),
+                      std::min(changes.listed_ranges(i + 1), rows.partitioner().end())});
+  if (!batch.header.has_row_changes() || changes.written() > keys.size() ||
+      batch.parts[0].size() != changes.written() * stored_.bytes())
+    fail(Code::protocol_error, "a shard's reply has the wrong size");
+
+  rows.keep_only(ranges, batch.parts[2].span_of<const Key>());
+  rows.erase(keys.subspan(changes.written()));
+  if (rows.put(keys.first(changes.written()), stored_, batch.parts[0].span()) &&
+      !std::exchange(has_warned_of_clamping_, true))
+    context_.log.warn("{}", describe_clamping(table_->name));
+}
+
+void Follower::start_over(ShardId id, const Status& cause) {
+  Shard& shard = shards_.at(id);
+  shard.source.start_over(context_.loop.random());
+  shard.open = 0;
+  shard.obstacle = cause;
+  shard.next_attempt = time_of_retry();
+  if (!cause.ok()) end_waits(cause);
+}
+
+}  // namespace shardwire

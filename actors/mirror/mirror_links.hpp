@@ -1,0 +1,37 @@
+#pragma once
+
+#include "actors/actor/actor.hpp"
+#include "transport/delivery/endpoint.hpp"
+
+namespace shardwire {
+
+/// The links of a process's mirrors to one job. A link that breaks or stops answering is dropped,
+/// with all its requests, and the next request dials a new one.
+class MirrorLinks {
+ public:
+  using Then = std::function<void(Reply&)>;
+
+  MirrorLinks(const Context& context, Address scheduler);
+
+  /// `then` runs exactly once, in the actor.
+  void ask_scheduler(wire::Header request, Then then);
+  void ask_shard(const wire::Roster::Shard& host, wire::Header request, Then then);
+  void close(const Status& cause) { endpoint_.close(cause); }
+
+ private:
+  struct ShardLink {
+    PeerId peer = 0;
+    std::uint64_t server_id = 0;
+  };
+
+  bool is_usable(PeerId peer) const;
+  void send(PeerId peer, wire::Header request, Then then);
+
+  const Context& context_;
+  Address scheduler_address_;
+  Endpoint endpoint_;
+  PeerId scheduler_ = 0;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, ShardLink> shards_;  // By rank and index.
+};
+
+}  // namespace shardwire

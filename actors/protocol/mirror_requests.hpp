@@ -1,0 +1,35 @@
+// What both ends need of the protocol in docs/serving.md.
+#pragma once
+
+#include "actors/protocol/streams.hpp"
+#include "storage/schema/partitioner.hpp"
+
+namespace shardwire {
+
+/// All that a visitor may ask, and so all that the read-only token allows.
+inline bool is_mirror_request(const wire::Header& request) {
+  if (request.is_post() || request.has_record()) return false;
+  if (request.has_locate_table()) return request.stream() == mirror_stream;
+  return request.has_follow() && request.stream() >= first_table_stream &&
+         request.stream() < first_record_stream;
+}
+
+/// Leaves out the zero bytes at the end.
+inline std::string to_mask(const PartitionSet& partitions) {
+  std::string mask;
+  for (std::size_t i = 0; i < partitions.size(); ++i) {
+    if (!partitions[i]) continue;
+    mask.resize((i / 8) + 1);
+    mask.back() = static_cast<char>(static_cast<unsigned char>(mask.back()) | (1U << (i % 8)));
+  }
+  return mask;
+}
+
+inline PartitionSet from_mask(std::string_view mask, std::size_t partitions) {
+  PartitionSet set(partitions);
+  for (std::size_t i = 0; i < std::min(partitions, 8 * mask.size()); ++i)
+    set[i] = (static_cast<unsigned char>(mask[i / 8]) & (1U << (i % 8))) != 0;
+  return set;
+}
+
+}  // namespace shardwire
