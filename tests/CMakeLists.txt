@@ -43,7 +43,7 @@ endforeach()
 
 # Programs that run long are optimised.
 add_executable(simulate simulation/simulate.cpp simulation/history.cpp simulation/outages.cpp
-                        simulation/resizes.cpp simulation/restarts.cpp
+                        simulation/mirrors.cpp simulation/resizes.cpp simulation/restarts.cpp
                         simulation/server_faults.cpp)
 target_compile_options(simulate PRIVATE -O1)
 target_link_libraries(simulate PRIVATE shardwire::testing fmt::fmt)
@@ -52,10 +52,12 @@ if(CMAKE_BUILD_TYPE STREQUAL Debug) # The sanitizers' builds are slow.
   set_tests_properties(Simulation.GuaranteesHoldFor100Seeds PROPERTIES COST 20)
   add_test(NAME Simulation.ReplicasHoldFor60Seeds COMMAND simulate 1 60 replicas)
   add_test(NAME Simulation.RestartsHoldFor40Seeds COMMAND simulate 1 40 restarts)
+  add_test(NAME Simulation.MirrorsHoldFor20Seeds COMMAND simulate 1 20 mirrors)
 else()
   add_test(NAME Simulation.GuaranteesHoldFor500Seeds COMMAND simulate 1 500)
   add_test(NAME Simulation.ReplicasHoldFor1000Seeds COMMAND simulate 1 1000 replicas)
   add_test(NAME Simulation.RestartsHoldFor300Seeds COMMAND simulate 1 300 restarts)
+  add_test(NAME Simulation.MirrorsHoldFor300Seeds COMMAND simulate 1 300 mirrors)
 endif()
 
 function(shardwire_fuzzer name source)

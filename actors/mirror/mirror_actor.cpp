@@ -13,18 +13,18 @@ constexpr Duration mirror_poll_interval = std::chrono::milliseconds(50);
 MirrorActor::MirrorActor(const Context& context, const Address& scheduler)
     : Actor(context), links_(this->context(), scheduler) {
   if (scheduler.scheme != "local") check_transport(context);
-  poll_later();
 }
 
 void MirrorActor::poll_later() {
   next_poll_ = context().at(loop().now() + mirror_poll_interval, [this] {
-    poll_later();
+    if (!followers_.empty()) poll_later();
     for (const auto& follower : followers_) follower->poll();
   });
 }
 
 void MirrorActor::on(StartFollowing& start) {
   if (!stopped_.ok()) return;
+  if (followers_.empty()) poll_later();
   followers_.emplace_back(std::make_shared<Follower>(context(), links_, start.table))->poll();
 }
 
@@ -47,7 +47,8 @@ void MirrorActor::on(LinkChanged& change) {
 void MirrorActor::on(Stop& stop) {
   if (!stopped_.ok()) return;
   stopped_ = stop.cause;
-  if (!followers_.empty()) log().error("the mirrors have stopped: {}", stopped_.message());
+  if (stopped_.code() != Code::closed)
+    log().error("the mirrors have stopped: {}", stopped_.message());
   next_poll_ = {};
   links_.close(stopped_);
   for (const auto& follower : std::exchange(followers_, {})) follower->end_waits(stopped_);

@@ -8,6 +8,13 @@ MirrorClient::MirrorClient(Platform platform, const Settings& settings, const Ad
     : runtime_(std::move(platform), settings),
       actor_(runtime_.spawn<MirrorActor>(loop_, scheduler)) {}
 
+void MirrorClient::stop(const Status& cause) {
+  std::atomic<bool> has_stopped = false;
+  actor_.send(Stop{cause});
+  actor_.send(RunTask{[&] { has_stopped = true; }});
+  loop_.settle([&] { return has_stopped.load(); });
+}
+
 Status MirrorClient::wait(const MirroredTable& table, const MirrorWaitOptions& options,
                           bool needs_table) {
   if (loop_.is_current()) return {Code::would_deadlock, "a continuation must not block"};

@@ -14,7 +14,10 @@ class MirrorClient {
   MirrorClient(Platform platform, const Settings& settings, const Address& scheduler);
   MirrorClient(const MirrorClient&) = delete;
   MirrorClient& operator=(const MirrorClient&) = delete;
-  ~MirrorClient() { actor_.send(Stop{{Code::closed, "the mirror has ended"}}); }
+  ~MirrorClient() { stop({Code::closed, "the mirror has ended"}); }
+
+  /// Returns when its links are closed for good. The mirrors serve on.
+  void stop(const Status& cause);
 
   const Log& log() const { return runtime_.log(); }
   Time now() const { return loop_.now(); }

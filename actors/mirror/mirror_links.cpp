@@ -31,19 +31,21 @@ void MirrorLinks::ask_scheduler(wire::Header request, Then then) {
   if (!is_usable(scheduler_))
     scheduler_ =
         endpoint_.connect(scheduler_address_, "the scheduler", Channel::DialPolicy::listener_is_up);
-  send(scheduler_, request,
-       [this, request, peer = scheduler_, then = std::move(then)](Reply& reply) {
-         if (reply.fate == Reply::Fate::answered && is_usable(peer)) {
-           if (Status fit = check_is_up_to_date(endpoint_.describe(peer)); !fit.ok()) {
-             reply.status = std::move(fit);
-             reply.fate = Reply::Fate::unsent;
-           }
-         }
-         const auto token = fallback_token(context_.settings, reply.status);
-         if (token && context_.settings.read_token->empty() && endpoint_.change_token(*token))
-           return ask_scheduler(request, then);
-         then(reply);
-       });
+  const auto on_reply = [this, request, peer = scheduler_, may_retry = may_try_user_token_,
+                         then = std::move(then)](Reply& reply) {
+    if (const auto token =
+            may_retry ? fallback_token(context_.settings, reply.status) : std::nullopt) {
+      may_try_user_token_ = false;
+      endpoint_.change_token(*token);
+      return ask_scheduler(request, then);
+    }
+    const Status fit = reply.fate == Reply::Fate::answered && is_usable(peer)
+                           ? check_is_up_to_date(endpoint_.describe(peer))
+                           : Status();
+    Reply refusal{nullptr, Reply::Fate::unsent, fit};
+    then(fit.ok() ? reply : refusal);
+  };
+  send(scheduler_, std::move(request), on_reply);
 }
 
 void MirrorLinks::ask_shard(const wire::Roster::Shard& host, wire::Header request, Then then) {

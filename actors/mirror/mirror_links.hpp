@@ -31,6 +31,7 @@ class MirrorLinks {
   Address scheduler_address_;
   Endpoint endpoint_;
   PeerId scheduler_ = 0;
+  bool may_try_user_token_ = context_.settings.read_token->empty();
   std::map<std::pair<std::uint32_t, std::uint32_t>, ShardLink> shards_;  // By rank and index.
 };
 

@@ -31,12 +31,13 @@ Session::Session(Platform platform, const Settings& settings)
 
 std::shared_ptr<MirrorClient> Session::mirror_client() {
   if (loop_.is_current()) would_deadlock().value();
-  if (const std::scoped_lock lock(mutex_); closed_) closed().value();
   const std::scoped_lock lock(mirrors_mutex_);
+  if (const std::scoped_lock open(mutex_); closed_) closed().value();
   std::shared_ptr<MirrorClient> client = mirror_client_.lock();
   if (!client)
     mirror_client_ = client =
         std::make_shared<MirrorClient>(runtime_.platform(), settings(), scheduler_);
+  if (scheduler_.scheme == "local") embedded_mirror_client_ = client;
   return client;
 }
 

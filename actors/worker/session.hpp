@@ -127,6 +127,8 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
 
   std::mutex mirrors_mutex_;
   std::weak_ptr<MirrorClient> mirror_client_;
+  /// Links within a process need both their loops, so an embedded job keeps and stops its client.
+  std::shared_ptr<MirrorClient> embedded_mirror_client_;
 
   std::mutex closing_mutex_;  // Held throughout `close`, so that a second call waits for the first.
   std::mutex mutex_;          // Guards the rest.

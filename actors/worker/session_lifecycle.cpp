@@ -137,6 +137,8 @@ void Session::shut() {
     shared_.collectives.send(Stop{closed()});
     actor_.send(Stop{closed()});
   }
+  if (const std::scoped_lock lock(mirrors_mutex_); embedded_mirror_client_)
+    embedded_mirror_client_->stop({Code::closed, "its job has ended with its worker"});
   runtime_.stop();
 
   std::atomic<bool> drained = false;

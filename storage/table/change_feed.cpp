@@ -63,6 +63,7 @@ void ChangeFeed::renew(const PartitionSet& partitions) {
 
 // It also takes over what an unfinished pass has left.
 void ChangeFeed::begin_pass() {
+  if (next_walk_ >= Walk::all_keys) changed_.clear();
   if (pending_.empty()) {
     pending_.swap(changed_);
   } else if (has_room_for(pending_.size(), Walk::all_keys)) {

@@ -1,6 +1,6 @@
 // Runs random calls under random faults, and checks the guarantees:
 //
-//     simulate FIRST_SEED LAST_SEED [replicas|restarts]
+//     simulate FIRST_SEED LAST_SEED [mirrors|replicas|restarts]
 //
 // With `replicas`, it runs jobs that have them, and kills, freezes and cuts off their servers. With
 // `restarts`, it kills the scheduler and the workers of a standing cluster too.
@@ -14,6 +14,7 @@
 
 #include "bounded_rows.hpp"
 #include "history.hpp"
+#include "mirrors.hpp"
 #include "outages.hpp"
 #include "own_rows.hpp"
 #include "resizes.hpp"
@@ -389,17 +390,23 @@ bool holds_with_restarts(std::uint64_t seed, Outcomes& /*outcomes*/) {
   return holds(restarts, seed);
 }
 
+bool holds_with_mirrors(std::uint64_t seed, Outcomes& /*outcomes*/) {
+  Mirrors mirrors(seed);
+  return holds(mirrors, seed);
+}
+
 }  // namespace
 }  // namespace simulation
 
 int main(int argc, char** argv) try {
   const std::map<std::string_view, bool (*)(std::uint64_t, simulation::Outcomes&)> kinds{
       {"", simulation::holds_without_replicas},
+      {"mirrors", simulation::holds_with_mirrors},
       {"replicas", simulation::holds_with_replicas},
       {"restarts", simulation::holds_with_restarts}};
   const auto kind = kinds.find(argc == 4 ? argv[3] : "");
   if (argc < 3 || argc > 4 || kind == kinds.end())
-    throw std::runtime_error("usage: simulate FIRST_SEED LAST_SEED [replicas|restarts]");
+    throw std::runtime_error("usage: simulate FIRST_SEED LAST_SEED [mirrors|replicas|restarts]");
   simulation::Outcomes outcomes;
   for (std::uint64_t seed = std::stoull(argv[1]); seed <= std::stoull(argv[2]); ++seed) {
     if (!kind->second(seed, outcomes)) return 1;

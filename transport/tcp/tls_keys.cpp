@@ -55,8 +55,6 @@ TlsKeys::TlsKeys(const std::vector<std::string>& tokens) : context_(SSL_CTX_new(
   SSL_CTX_set_num_tickets(context, 0);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX);
-  // No authority is trusted, so a peer that shows a certificate in place of the key is rejected.
-  SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   SSL_CTX_set_psk_use_session_callback(context, offer);
   SSL_CTX_set_psk_find_session_callback(context, look_up);
 }
@@ -64,6 +62,9 @@ TlsKeys::TlsKeys(const std::vector<std::string>& tokens) : context_(SSL_CTX_new(
 TlsKeys::Session TlsKeys::new_session(bool dials, bool& has_other_token) const {
   Session session(SSL_new(context_.get()));
   if (!session || SSL_set_app_data(session.get(), &has_other_token) != 1) throw std::bad_alloc();
+  // No authority is trusted, so a listener that shows a certificate instead of the key is rejected.
+  // Our own listeners have none to show, and so cannot go on without the key.
+  if (dials) SSL_set_verify(session.get(), SSL_VERIFY_PEER, nullptr);
   dials ? SSL_set_connect_state(session.get()) : SSL_set_accept_state(session.get());
   return session;
 }

@@ -54,7 +54,7 @@ class Mirror(LocalRows):
 
     @property
     def lag(self) -> float:
-        """Seconds. The mirror has every older change. Infinite if it has only a checkpoint's rows."""
+        """Seconds. The mirror has all older changes. Infinite with only a checkpoint's rows."""
         return self._core.lag()
 
     def wait(self, step: int = 0, *, timeout: float | None = None) -> None:

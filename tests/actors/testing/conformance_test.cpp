@@ -17,6 +17,11 @@ TEST_P(Brokers, Tcp) {
       succeeds(check_broker(GetParam(), {real_platform().make_loop, {"tcp", "127.0.0.1", 0}})));
 }
 
+TEST_P(Brokers, Tls) {
+  const Platform platform = real_platform({.token = "secret", .encrypt = true});
+  EXPECT_TRUE(succeeds(check_broker(GetParam(), {platform.make_loop, {"tcp", "127.0.0.1", 0}})));
+}
+
 TEST_P(Brokers, SharedMemoryAcrossProcesses) {
   EXPECT_TRUE(
       succeeds(check_broker(GetParam(), {real_platform().make_loop, {"shm", "here", 0}, true})));

@@ -5,12 +5,14 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 
 #include "storage/kernels/bag_kernels.hpp"
 #include "storage/kernels/element_kernels.hpp"
 #include "storage/kernels/init_kernels.hpp"
 #include "storage/kernels/reduction.hpp"
+#include "storage/table/mirror_rows.hpp"
 #include "storage/table/row_table.hpp"
 
 namespace shardwire {
@@ -171,6 +173,28 @@ TEST(SameBits, FromConversions) {
       widen(half, halves.data(), widened.data(), widened.size());
       return widened;
     });
+  }
+}
+
+TEST(SameBits, AMirrorsRowsAndBags) {
+  using enum MirrorDtype;
+  std::vector<Key> keys(9);
+  std::iota(keys.begin(), keys.end(), 0);
+  const std::vector<std::uint64_t> offsets{0, 0, 1, 4};
+  for (const MirrorDtype dtype : {float32, bf16, fp16, int8}) {
+    for (const std::size_t width : widths_to_compare) {
+      expect_same_bits_everywhere([&] {
+        MirrorRows rows({width, dtype}, Partitioner(ByHash{}, 4));
+        const std::vector<float> values = varied_floats(keys.size() * width, 1);
+        rows.put(keys, {width}, std::as_bytes(std::span(values)));
+        std::vector<float> read((keys.size() + offsets.size()) * width);
+        rows.pull(keys, std::span(read).first(values.size()), {}).value();
+        rows.pull_bags({keys, offsets, varied_floats(keys.size(), 2), Pooling::mean},
+                       std::span(read).subspan(values.size()))
+            .value();
+        return read;
+      });
+    }
   }
 }
 

@@ -147,7 +147,7 @@ def serve(
     include: Filter | None = None,
     prefix: str = "",
 ) -> Model:
-    """Swaps the embeddings that `shard` would for read-only ones, and returns the model in `eval()`.
+    """Like `shard`, but with read-only tables. It returns the model in `eval()`.
 
     `tables` gets the name that `shard` gave a table, and returns its `Mirror` or `SavedTable`. The
     embeddings' own weights are not used, so make them on the meta device.
