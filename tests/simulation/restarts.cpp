@@ -222,6 +222,9 @@ void Restarts::kill_everything() {
   take_over(0, totals_.size() - 1);
   counted_[0].clear().wait().value();  // It may have been saved in the middle of a write.
   count_ = 0;
+  // It may also have been saved during `change_tables`.
+  if (const auto scratch = job_.worker(0).find_table("scratch"); scratch.ok())
+    scratch.value().drop().value();
 }
 
 void Restarts::take_over(std::uint64_t least_steps, std::uint64_t most_steps) {
