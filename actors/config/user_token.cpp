@@ -71,4 +71,10 @@ std::optional<std::string> fallback_token(const Settings& settings, const Status
   return token.ok() ? std::optional(token.value()) : std::nullopt;
 }
 
+std::vector<std::string> tokens_in(const Settings& settings) {
+  std::vector<std::string> tokens{*settings.token, *settings.read_token};
+  std::erase(tokens, "");
+  return tokens;
+}
+
 }  // namespace shardwire

@@ -5,6 +5,7 @@
 #include <shardwire/settings.hpp>
 
 #include <filesystem>
+#include <vector>
 
 namespace shardwire {
 
@@ -17,5 +18,9 @@ Result<std::string> user_token(const std::filesystem::path& folder = user_token_
 /// A node started by hand without a token cannot know whether its scheduler uses the per-user
 /// token. Returns that token for a retry if `refusal` is a token mismatch. Takes resolved settings.
 std::optional<std::string> fallback_token(const Settings& settings, const Status& refusal);
+
+/// The job's token and then the read-only one, without those that are not set. A mirror dials with
+/// the first.
+std::vector<std::string> tokens_in(const Settings& settings);
 
 }  // namespace shardwire

@@ -11,6 +11,9 @@ namespace {
 // A shard that takes longer may have failed over.
 constexpr Duration slow_answer_time = std::chrono::milliseconds(200);
 constexpr Duration max_retry_pause = std::chrono::seconds(1);
+// A server that has been replaced may go on answering, if it is cut off from the scheduler.
+constexpr Duration location_lifetime = std::chrono::seconds(5);
+constexpr Duration pause_after_failed_store = std::chrono::seconds(5);
 
 }  // namespace
 
@@ -29,15 +32,17 @@ Time Follower::time_of_retry() const {
 void Follower::poll() {
   const Time now = context_.loop.now();
   for (auto& [id, shard] : shards_) {
+    shard.is_overdue = shard.open != 0;
     if (shard.open == 0 && now >= shard.next_attempt) ask(id, shard);
     if (shard.open != 0 && now - shard.sent > slow_answer_time) needs_location_ = true;
   }
   needs_location_ |= std::ranges::count(waits_, never, &Wait::needs) != 0;
+  needs_location_ |= now - next_location_ > location_lifetime;
   locate();
   report_obstacle();
 }
 
-void Follower::take_leave() {
+void Follower::unsubscribe() {
   for (const auto& [id, shard] : shards_) {
     wire::Follow last;
     last.set_ends(true);
@@ -82,11 +87,13 @@ void Follower::on_location(Time asked, const Reply& reply) {
   needs_location_ = true;
   const Code code = location_obstacle_.code();
   const bool is_answered = reply.fate == Reply::Fate::answered;
+  if (!is_answered) next_location_ = std::max(next_location_, asked + slow_answer_time);
   if (reply.status.ok() || (code == Code::refused && reply.fate == Reply::Fate::unsent))
     return end_waits(location_obstacle_);
+  if (!is_answered || code != Code::not_found) return;
+  shards_.clear();
   for (const Wait& wait : waits_) {
-    if (is_answered && code == Code::not_found && wait.user->needs_table)
-      wait.user->end(location_obstacle_);
+    if (wait.user->needs_table) wait.user->end(location_obstacle_);
   }
 }
 
@@ -117,6 +124,12 @@ void Follower::adopt_roster(const wire::Roster& roster) {
     owned[map.owner_of(table_->rows->partitioner(), i)][i] = true;
 
   const bool is_new_epoch = std::exchange(epoch_, roster.routing_epoch()) != epoch_;
+  // A later job may give its table the same id, but has none of the same servers.
+  const std::set<std::uint64_t> known_servers = std::exchange(servers_, {});
+  for (const wire::Roster::Shard& home : roster.shards()) servers_.insert(home.server_id());
+  servers_.erase(0);
+  if (std::ranges::find_first_of(servers_, known_servers) == servers_.end()) shards_.clear();
+  if (shards_.empty()) has_former_rows_ = table_->rows->size() != 0;
   std::map<ShardId, Shard> earlier = std::exchange(shards_, {});
   const Time fresh_as_of = table_->fresh_as_of;
   for (int i = 0; i < roster.shards_size(); ++i) {
@@ -178,20 +191,48 @@ void Follower::on_changes(ShardId id, std::uint64_t number, const Reply& reply) 
   if (!reply.status.ok()) {
     shard.next_attempt = time_of_retry();
     needs_location_ = true;
+    if (reply.status.code() == Code::refused && reply.fate == Reply::Fate::unsent)
+      end_waits(reply.status);
     return locate();
   }
   if (!shard.source.accept(reply.frame.header.row_changes())) return start_over(id, {});
+  if (has_former_rows_) return await_first_row(id, shard, reply.frame.header.row_changes());
   // The shard makes the next batch while this one is stored.
   const bool is_in_pass = shard.source.is_in_pass();
   if (is_in_pass) ask(id, shard);
   const Status stored = status_of_running([&] { store(reply.frame); });
-  if (!stored.ok()) return start_over(id, stored);
+  if (!stored.ok()) {
+    context_.log.warn("the mirror of table {:?} cannot store its changes: {}", table_->name,
+                      stored.message());
+    start_over(id, stored);
+    shard.next_attempt = context_.loop.now() + pause_after_failed_store;
+    return;
+  }
   shard.source.confirm();
   publish_freshness();
   const auto is_awaited = [&](const Wait& wait) {
     return wait.needs != never && wait.needs > shard.source.fresh_as_of();
   };
-  if (!is_in_pass && std::ranges::any_of(waits_, is_awaited)) ask(id, shard);
+  if (is_in_pass) return;
+  if (std::exchange(shard.is_overdue, false) || std::ranges::any_of(waits_, is_awaited))
+    ask(id, shard);
+}
+
+// A restarted trainer makes its table anew and then loads it. Serving zeros in between helps
+// nobody.
+void Follower::await_first_row(ShardId id, Shard& shard, const wire::RowChanges& changes) {
+  if (changes.written() == 0) {
+    shard.obstacle = {
+        Code::not_found,
+        "the job's table is new and still empty, so the mirror keeps its former rows"};
+    if (shard.source.is_in_pass()) ask(id, shard);
+    return;
+  }
+  has_former_rows_ = false;
+  for (auto& [other_id, other] : shards_) {
+    start_over(other_id, {});
+    ask(other_id, other);
+  }
 }
 
 void Follower::store(const Frame& batch) {
@@ -203,7 +244,7 @@ void Follower::store(const Frame& batch) {
     ranges.push_back({changes.listed_ranges(i),
                       std::min(changes.listed_ranges(i + 1), rows.partitioner().end())});
   if (!batch.header.has_row_changes() || changes.written() > keys.size() ||
-      batch.parts[0].size() != changes.written() * stored_.bytes())
+      batch.parts[0].size() < changes.written() * stored_.bytes())
     fail(Code::protocol_error, "a shard's reply has the wrong size");
 
   rows.keep_only(ranges, batch.parts[2].span_of<const Key>());

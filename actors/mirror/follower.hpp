@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <set>
 
 #include "actors/mirror/mirror_links.hpp"
 #include "actors/mirror/shard_source.hpp"
@@ -21,7 +22,7 @@ class Follower : public std::enable_shared_from_this<Follower> {
   void add(std::shared_ptr<MirrorWait> wait);
   void end_waits(const Status& cause);
   /// Lets the shards forget the mirror.
-  void take_leave();
+  void unsubscribe();
 
  private:
   struct Shard {
@@ -30,7 +31,8 @@ class Follower : public std::enable_shared_from_this<Follower> {
     wire::Addressee addressee{};  // Only with replicas.
     std::uint64_t open = 0;       // The number of the open request, if there is one.
     Time sent{};
-    Status obstacle{};  // Why the last request failed.
+    bool is_overdue = false;  // The pass was still running when the next was due.
+    Status obstacle{};        // Why the last request failed.
     Time next_attempt{};
   };
 
@@ -55,6 +57,7 @@ class Follower : public std::enable_shared_from_this<Follower> {
   wire::Header request_for(const Shard& shard, wire::Follow follow) const;
   void ask(ShardId id, Shard& shard);
   void on_changes(ShardId id, std::uint64_t number, const Reply& reply);
+  void await_first_row(ShardId id, Shard& shard, const wire::RowChanges& changes);
   void store(const Frame& batch);
   void start_over(ShardId id, const Status& cause);
 
@@ -73,6 +76,8 @@ class Follower : public std::enable_shared_from_this<Follower> {
   std::uint64_t epoch_ = 0;
   std::uint64_t steps_ = 0;
   std::map<ShardId, Shard> shards_;
+  std::set<std::uint64_t> servers_;  // Their ids.
+  bool has_former_rows_ = false;     // The mirror's rows are a checkpoint's, or an earlier table's.
   std::uint64_t last_request_ = 0;
 
   bool needs_location_ = true;

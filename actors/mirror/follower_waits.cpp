@@ -65,7 +65,8 @@ Status Follower::timeout_of(const Wait& wait) const {
   const Status cause = wait.needs == never ? location_obstacle_ : obstacle();
   if (!cause.ok()) return {Code::timed_out, cause.message()};
   if (wait.needs == never)
-    return failure(Code::timed_out, "the job has taken {} steps, and not yet {}", steps_,
+    return failure(Code::timed_out,
+                   "the job has taken {} steps, and not yet {}; only `step` calls count", steps_,
                    wait.user->step);
   return failure(Code::timed_out, "it did not catch up in time, and has {} rows so far",
                  table_->rows ? table_->rows->size() : 0);

@@ -31,7 +31,7 @@ void MirrorActor::on(StartFollowing& start) {
 void MirrorActor::on(StopFollowing& stop) {
   const auto found = std::ranges::find(followers_, stop.table, &Follower::table);
   if (found == followers_.end()) return;
-  (*found)->take_leave();
+  (*found)->unsubscribe();
   followers_.erase(found);
 }
 

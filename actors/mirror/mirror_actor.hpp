@@ -29,7 +29,7 @@ class MirrorActor final : public Actor {
   void on(StartFollowing& start);
   void on(StopFollowing& stop);
   void on(AwaitMirror& await);
-  // Nobody asks a visitor anything, and the requests on a lost link fail by themselves.
+  // No node sends requests to a mirror, and the requests on a lost link fail by themselves.
   void on(Request& /*request*/) override {}
   static void on(PeerLost& /*lost*/) {}
   void on(LinkChanged& change);

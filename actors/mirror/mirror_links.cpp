@@ -2,6 +2,7 @@
 
 #include "actors/actor/addresses.hpp"
 #include "actors/config/user_token.hpp"
+#include "actors/protocol/mirror_requests.hpp"
 #include "actors/protocol/revisions.hpp"
 
 namespace shardwire {
@@ -9,8 +10,9 @@ namespace {
 
 constexpr Duration mirror_request_time = std::chrono::seconds(5);
 
-const std::string& token_of_mirror(const Settings& settings) {
-  return settings.token->empty() ? *settings.read_token : *settings.token;
+std::string token_of_mirror(const Settings& settings) {
+  const std::vector<std::string> tokens = tokens_in(settings);
+  return tokens.empty() ? "" : tokens.front();
 }
 
 }  // namespace
@@ -64,7 +66,10 @@ void MirrorLinks::send(PeerId peer, wire::Header request, Then then) {
     if (reply.fate != Reply::Fate::answered) endpoint_.expel(peer, reply.status);
     then(reply);
   };
-  endpoint_.request(peer, {.frame = {std::move(request)},
+  Frame frame{std::move(request)};
+  if (frame.header.has_follow() && endpoint_.describe(peer).sharing == Sharing::mapped)
+    frame.loan = pool_.take(change_batch_bytes(context_.settings));
+  endpoint_.request(peer, {.frame = std::move(frame),
                            .deadline = context_.loop.now() + mirror_request_time,
                            .then = context_.then(on_reply)});
 }

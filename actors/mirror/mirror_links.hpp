@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/actor/actor.hpp"
+#include "storage/memory/segment_pool.hpp"
 #include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {
@@ -30,6 +31,7 @@ class MirrorLinks {
   const Context& context_;
   Address scheduler_address_;
   Endpoint endpoint_;
+  SegmentPool pool_{std::size_t{64} << 20U};  // Shards on this host write their rows into it.
   PeerId scheduler_ = 0;
   bool may_try_user_token_ = context_.settings.read_token->empty();
   std::map<std::pair<std::uint32_t, std::uint32_t>, ShardLink> shards_;  // By rank and index.

@@ -1,5 +1,6 @@
 #include "actors/monitor/metrics_endpoint.hpp"
 
+#include "actors/config/user_token.hpp"
 #include "proto/failure.hpp"
 #include "transport/http/bearer_token.hpp"
 
@@ -51,17 +52,14 @@ Access access_to(const Address& address, const Settings& settings, bool is_https
   if (settings.token->empty())
     fail(Code::invalid_argument,
          "other hosts could reach it, so set SHARDWIRE_TOKEN or pass --insecure");
-  if (is_https || !*settings.encrypt) {
-    Access access{{*settings.token, *settings.read_token},
-                  "give the job's token as a bearer token\n"};
-    std::erase(access.tokens, "");
-    return access;
-  }
+  // `shardwire top` sends the job's token over plain HTTP only after it has read this advice.
+  if (is_https || !*settings.encrypt)
+    return {tokens_in(settings), "give the job's token as a bearer token\n"};
   if (settings.read_token->empty())
     fail(Code::invalid_argument,
          "with `encrypt`, the job's token must not be sent over plain HTTP; pass --metrics-cert, "
          "or set SHARDWIRE_READ_TOKEN for the scrapers");
-  log.warn(
+  log.error(  // `shardwire run` would hide a warning.
       "scrapers of the metrics send the read-only token in the clear, and it can read all rows. "
       "Pass --metrics-cert to encrypt it");
   return {{*settings.read_token}, "give the read-only token as a bearer token\n"};

@@ -1,17 +1,28 @@
 // What both ends need of the protocol in docs/serving.md.
 #pragma once
 
+#include <shardwire/broker/frame.hpp>
+#include <shardwire/settings.hpp>
+
 #include "actors/protocol/streams.hpp"
 #include "storage/schema/partitioner.hpp"
 
 namespace shardwire {
 
-/// All that a visitor may ask, and so all that the read-only token allows.
-inline bool is_mirror_request(const wire::Header& request) {
-  if (request.is_post() || request.has_record()) return false;
-  if (request.has_locate_table()) return request.stream() == mirror_stream;
-  return request.has_follow() && request.stream() >= first_table_stream &&
-         request.stream() < first_record_stream;
+// These two are all that a visitor may ask, and so all that the read-only token allows.
+
+inline bool is_mirrors_request_to_scheduler(const wire::Header& request) {
+  return request.has_locate_table() && !request.is_post() && request.stream() == mirror_stream;
+}
+
+inline bool is_mirrors_request_to_shard(const wire::Header& request) {
+  return request.has_follow() && !request.is_post() && !request.has_record() &&
+         request.stream() >= first_table_stream && request.stream() < first_record_stream;
+}
+
+/// About how many bytes of changes a shard sends at a time.
+inline std::size_t change_batch_bytes(const Settings& settings) {
+  return std::min(4 * *settings.chunk_bytes, max_part_bytes / 2);
 }
 
 /// Leaves out the zero bytes at the end.

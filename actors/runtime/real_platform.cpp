@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "actors/config/settings.hpp"
+#include "actors/config/user_token.hpp"
 #include "proto/failure.hpp"
 #include "transport/local/local_broker.hpp"
 #include "transport/rdma/rdma_broker.hpp"
@@ -47,10 +48,10 @@ class ThreadPool final : public Pool {
 /// Null without `encrypt`.
 std::shared_ptr<const TlsKeys> tls_keys_for(const Settings& settings) {
   if (!*settings.encrypt) return nullptr;
-  if (*settings.transport == "rdma")
+  if (*settings.transport == "rdma" || settings.listen->starts_with("rdma:") ||
+      settings.scheduler->starts_with("rdma:"))
     fail(Code::invalid_argument, "RDMA links cannot be encrypted; choose another transport");
-  std::vector<std::string> tokens{*settings.token, *settings.read_token};
-  std::erase(tokens, "");
+  const std::vector<std::string> tokens = tokens_in(settings);
   if (tokens.empty())
     fail(Code::invalid_argument,
          "`encrypt` takes its keys from the job's token, so set SHARDWIRE_TOKEN on all nodes");

@@ -93,8 +93,14 @@ void Catalog::locate(const Request& request) const {
   wire::TableLocation& location = *reply.header.mutable_table_location();
   *location.mutable_table() = table->entry();
   *location.mutable_roster() = state_.members.describe(true);
+  std::set<TeamName> running;
+  for (const PeerId peer : state_.members.peers(Role::worker)) {
+    const Member& worker = *state_.members.find(peer);
+    if (worker.is_active() && !worker.team.empty() && worker.name_space == wanted.name_space())
+      running.insert(worker.team_name());
+  }
   for (const auto& [team, steps] : state_.team_steps) {
-    if (team.name_space == wanted.name_space())
+    if (team.name_space == wanted.name_space() && (running.empty() || running.contains(team)))
       location.set_steps(std::max(location.steps(), steps));
   }
   state_.endpoint.reply(request.from, std::move(reply));

@@ -7,18 +7,17 @@ namespace shardwire {
 namespace {
 
 constexpr std::size_t max_feeds_per_table = 1024;
-constexpr std::size_t chunks_per_change_batch = 4;
 // A mirror that has been away for longer gets all rows again.
 constexpr Duration feed_idle_time = std::chrono::seconds(30);
 
-/// A feed, and the last batch that it gave, in case that is lost.
+/// A feed, and what it was last asked and answered, in case that answer is lost.
 struct MirrorFeed final : ChangeFeed {
   using ChangeFeed::ChangeFeed;
 
   Time last_used;
   std::uint64_t last_after = 0;
   std::uint64_t last_epoch = 0;
-  Frame last_reply;
+  std::uint64_t last_number = 0;
 };
 
 MirrorFeed* find_feed(const RowTable& rows, std::uint64_t id) {
@@ -52,34 +51,33 @@ Frame frame_of(const ChangeBatch& batch, std::uint64_t number) {
 
 }  // namespace
 
-Frame MirrorFeeds::serve(const wire::Header& request, RowTable& rows) try {
-  const wire::Follow& follow = request.follow();
+Frame MirrorFeeds::serve(const Frame& request, RowTable& rows) try {
+  const wire::Follow& follow = request.header.follow();
   if (follow.ends()) {
     rows.drop_listener(follow.feed());
     return {};
   }
-  const std::uint64_t epoch = request.scope().routing_epoch();
+  const std::uint64_t epoch = request.header.scope().routing_epoch();
   MirrorFeed* feed = find_feed(rows, follow.feed());
   const bool is_repeat =
       feed != nullptr && follow.after() == feed->last_after && epoch == feed->last_epoch;
   if (!is_repeat) {
-    if (feed == nullptr || follow.after() != feed->last_reply.header.row_changes().number())
+    if (feed == nullptr || follow.after() != feed->last_number)
       feed = start_feed(rows, follow.feed());
-    feed->last_reply = {};
     feed->renew(from_mask(follow.renewed(), state_.partitions));
-    const std::size_t bytes =
-        std::min(chunks_per_change_batch * *context_.settings.chunk_bytes, max_part_bytes / 2);
-    feed->last_reply =
-        frame_of(feed->next(rows, from_mask(follow.followed(), state_.partitions), bytes),
-                 context_.loop.random());
+    feed->last_number = context_.loop.random();
     feed->last_after = follow.after();
     feed->last_epoch = epoch;
   }
   feed->last_used = context_.loop.now();
   if (!next_sweep_) drop_unused_later();
-  return feed->last_reply;
+  const PartitionSet followed = from_mask(follow.followed(), state_.partitions);
+  const std::size_t bytes = change_batch_bytes(context_.settings);
+  return frame_of(is_repeat ? feed->repeat(rows, followed, request.loan)
+                            : feed->next(rows, followed, bytes, request.loan),
+                  feed->last_number);
 } catch (...) {
-  rows.drop_listener(request.follow().feed());
+  rows.drop_listener(request.header.follow().feed());
   throw;
 }
 

@@ -12,7 +12,7 @@ class MirrorFeeds {
   MirrorFeeds(const Context& context, ShardState& state) : context_(context), state_(state) {}
 
   /// Answers a `wire::Follow`. The table must have rows. Throws std::bad_alloc or `Error`.
-  Frame serve(const wire::Header& request, RowTable& rows);
+  Frame serve(const Frame& request, RowTable& rows);
   void stop();
 
  private:

@@ -35,7 +35,7 @@ void Primary::answer_ping(const ReturnAddress& from) {
 void Primary::serve_table(const Request& request, TableShard& table) {
   const wire::Header& header = request.frame.header;
   if (header.has_follow() && table.rows)
-    return replies_.reply(request.from, mirrors_.serve(header, *table.rows));
+    return replies_.reply(request.from, mirrors_.serve(request.frame, *table.rows));
   PartitionSet listed;
   const PartitionSet* scope = table.own_partitions;  // Null stands for all of the shard's rows.
   if (!header.scope().partitions().empty()) {

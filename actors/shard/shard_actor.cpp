@@ -17,7 +17,7 @@ ShardActor::ShardActor(const Context& context, Runtime& runtime, const ShardOpti
       is_first_(options.index == 0),
       host_(this->context(), runtime.extensions(), options.memory),
       services_(runtime, loop(), endpoint_, Role::server) {
-  endpoint_.admit_visitors(*settings().read_token, is_mirror_request);
+  endpoint_.admit_visitors(*settings().read_token, is_mirrors_request_to_shard);
   std::vector<Address> addresses = listen_for_rows(endpoint_, options.listen, context);
   status_->address = addresses.back();
   advertise(addresses.back(), options.advertise);

@@ -26,17 +26,17 @@ std::string percent_encoded(std::string_view token) {
   return encoded;
 }
 
-/// The job's token is the key to encrypted links, so it then goes only over HTTPS.
-std::string token_for(bool is_https) {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string(value == nullptr ? "" : value);
-  };
-  if (std::string token = variable("SHARDWIRE_READ_TOKEN"); !token.empty()) return token;
-  Settings given;
-  if (const std::string text = variable("SHARDWIRE_ENCRYPT"); !text.empty())
-    given.set("encrypt", text).value();
-  return is_https || !given.encrypt.value_or(false) ? variable("SHARDWIRE_TOKEN") : "";
+/// The job's token may be the key to encrypted links, so it is sent only if the endpoint asks for
+/// it.
+httplib::Result get_survey(httplib::Client& client) {
+  httplib::Result response = client.Get("/survey");
+  if (!response || response->status != 401) return response;
+  const char* token = std::getenv("SHARDWIRE_READ_TOKEN");
+  if ((token == nullptr || *token == '\0') && response->body.starts_with("give the job's token"))
+    token = std::getenv("SHARDWIRE_TOKEN");
+  if (token == nullptr) return response;
+  client.set_bearer_token_auth(percent_encoded(token));
+  return client.Get("/survey");
 }
 
 Result<wire::Survey> fetch_snapshot(const Address& address) {
@@ -45,9 +45,7 @@ Result<wire::Survey> fetch_snapshot(const Address& address) {
   httplib::Client client =
       is_https ? httplib::Client(where) : httplib::Client(address.host, address.port);
   client.set_connection_timeout(5);
-  if (const std::string token = token_for(is_https); !token.empty())
-    client.set_bearer_token_auth(percent_encoded(token));
-  const httplib::Result response = client.Get("/survey");
+  const httplib::Result response = get_survey(client);
   if (response.error() == httplib::Error::SSLServerVerification)
     return Status(Code::refused,
                   "the certificate of " + where +
@@ -61,7 +59,7 @@ Result<wire::Survey> fetch_snapshot(const Address& address) {
     return Status(Code::refused,
                   where +
                       " wants the job's token; set SHARDWIRE_TOKEN to it, or SHARDWIRE_READ_TOKEN. "
-                      "With `encrypt`, only the second is sent over plain HTTP");
+                      "With `encrypt`, only the second works over plain HTTP");
   wire::Survey snapshot;
   if (response->status == 200 && snapshot.ParseFromString(response->body) &&
       snapshot.nodes_size() != 0)

@@ -16,7 +16,8 @@ constexpr std::size_t max_walked_keys = 32'768;
 }  // namespace
 
 bool ChangeFeed::has_room_for(std::size_t count, Walk walk) {
-  if (changed_.size() + count <= max_changed_keys) return true;
+  if (changed_.entries.size() + count <= std::max(max_changed_keys, marks_.size() * 64 / 16))
+    return true;
   next_walk_ = std::max(next_walk_, walk);
   return false;
 }
@@ -30,16 +31,16 @@ void ChangeFeed::on_written(std::span<const Key> keys, std::span<const RowId> ro
     for (const RowId row : rows) marks[row / 64] |= std::uint64_t{1} << (row % 64);
     return;
   }
-  std::size_t count = changed_.size();
-  changed_.resize(count + keys.size());
-  Key* const changed = changed_.data();
+  std::size_t count = changed_.entries.size();
+  changed_.entries.resize(count + keys.size());
+  KeyList::Entry* const changed = changed_.entries.data();
   for (std::size_t i = 0; i < keys.size(); ++i) {  // With no branch, since none is predictable.
     const std::uint64_t word = marks[rows[i] / 64];
     marks[rows[i] / 64] = word | (std::uint64_t{1} << (rows[i] % 64));
-    changed[count] = keys[i];
+    changed[count] = {keys[i], rows[i]};
     count += (~word >> (rows[i] % 64)) & 1U;
   }
-  changed_.resize(count);
+  changed_.entries.resize(count);
 } catch (const std::bad_alloc&) {
   next_walk_ = Walk::all_rows;
 }
@@ -47,8 +48,9 @@ void ChangeFeed::on_written(std::span<const Key> keys, std::span<const RowId> ro
 // Another key may get the row's id, and must not seem to be listed already.
 void ChangeFeed::on_erased(std::span<const Key> keys, std::span<const RowId> rows) noexcept try {
   for (const RowId row : rows) clean(row);
-  if (has_room_for(keys.size(), Walk::all_keys))
-    changed_.insert(changed_.end(), keys.begin(), keys.end());
+  changed_.has_stale_rows = pending_.has_stale_rows = true;
+  if (!has_room_for(keys.size(), Walk::all_keys)) return;
+  for (const Key key : keys) changed_.entries.push_back({key, 0});
 } catch (const std::bad_alloc&) {
   next_walk_ = Walk::all_rows;
 }
@@ -58,31 +60,58 @@ void ChangeFeed::renew(const PartitionSet& partitions) {
     if (!partitions[i]) continue;
     walk_[i] = Walk::all_rows;
     is_in_pass_ = false;
+    changed_.has_stale_rows = true;
   }
 }
 
-// It also takes over what an unfinished pass has left.
+// If `renew` has cut the last pass short, its remaining keys become part of this one.
 void ChangeFeed::begin_pass() {
-  if (next_walk_ >= Walk::all_keys) changed_.clear();
-  if (pending_.empty()) {
-    pending_.swap(changed_);
-  } else if (has_room_for(pending_.size(), Walk::all_keys)) {
-    pending_.insert(pending_.end(), changed_.begin(), changed_.end());
+  if (next_walk_ >= Walk::all_keys) changed_.entries.clear();
+  if (pending_.entries.empty()) {
+    std::swap(pending_, changed_);
+  } else {
+    pending_.has_stale_rows = true;
+    if (has_room_for(pending_.entries.size(), Walk::all_keys))
+      std::ranges::copy(changed_.entries, std::back_inserter(pending_.entries));
   }
-  changed_.clear();
+  changed_.entries.clear();
+  changed_.has_stale_rows = false;
   const Walk least = std::exchange(next_walk_, Walk::nothing);
   for (Walk& walk : walk_) walk = std::max(walk, least);
   position_ = 0;
 }
 
-ChangeBatch ChangeFeed::next(RowTable& table, const PartitionSet& followed, std::size_t bytes) {
+ChangeBatch ChangeFeed::next(RowTable& table, const PartitionSet& followed, std::size_t bytes,
+                             const MutableBytes& room) {
   ChangeBatch batch{.begins_pass = !std::exchange(is_in_pass_, true)};
   if (batch.begins_pass) begin_pass();
-  const std::size_t keys = (bytes / (sizeof(Key) + table.layout().row.bytes())) + 1;
-  walk_on(table, followed, keys, batch);
-  take_rows(table, followed, keys, batch);
-  batch.ends_pass = pending_.empty() && position_ == table.partitioner().end();
+  const std::size_t most = (bytes / (sizeof(Key) + table.layout().row.bytes())) + 1;
+  walk_on(table, followed, most, batch);
+
+  // The newest keys go first, since their rows are the likeliest to be in the cache.
+  const auto taken = std::span(pending_.entries).last(std::min(most, pending_.entries.size()));
+  std::vector<Key> keys(taken.size());
+  std::vector<RowId> ids(taken.size());
+  std::ranges::transform(taken, keys.begin(), &KeyList::Entry::key);
+  std::ranges::transform(taken, ids.begin(), &KeyList::Entry::row);
+  pending_.entries.resize(pending_.entries.size() - taken.size());
+  if (pending_.has_stale_rows) table.find(keys, ids);
+  fill(batch, table, followed, keys, ids, room);
+
+  batch.ends_pass = pending_.entries.empty() && position_ == table.partitioner().end();
   is_in_pass_ = !batch.ends_pass;
+  last_ = batch;
+  last_.rows = {};
+  return batch;
+}
+
+ChangeBatch ChangeFeed::repeat(RowTable& table, const PartitionSet& followed,
+                               const MutableBytes& room) {
+  std::vector<Key> keys(last_.keys.span().begin(), last_.keys.span().end());
+  std::vector<RowId> ids(keys.size());
+  table.find(keys, ids);
+  ChangeBatch batch = last_;
+  fill(batch, table, followed, keys, ids, room);
   return batch;
 }
 
@@ -97,13 +126,14 @@ void ChangeFeed::walk_on(const RowTable& table, const PartitionSet& followed, st
     Walk& walk = walk_[partition];
     if (walk == Walk::nothing || !followed[partition]) {
       position_ = end;
-    } else if (pending_.size() >= keys || walked >= max_walked_keys ||
+    } else if (pending_.entries.size() >= keys || walked >= max_walked_keys ||
                ++ranges > max_walked_ranges) {
       break;
     } else {
       const ScanRange range = table.segment_from(position_);
       for (std::size_t i = 0; i < range.keys.size(); ++i) {
-        if (walk == Walk::all_rows || is_dirty(range.rows[i])) pending_.push_back(range.keys[i]);
+        if (walk == Walk::all_rows || is_dirty(range.rows[i]))
+          pending_.entries.push_back({range.keys[i], range.rows[i]});
       }
       if (walk >= Walk::all_keys) {
         batch.listed_ranges.push_back({range.first, range.next});
@@ -117,33 +147,31 @@ void ChangeFeed::walk_on(const RowTable& table, const PartitionSet& followed, st
   batch.listed_keys = copy_of(std::as_bytes(std::span(listed))).as<const Key>();
 }
 
-// It takes the newest keys first, since their rows are the likeliest to be in the cache.
-void ChangeFeed::take_rows(RowTable& table, const PartitionSet& followed, std::size_t keys,
-                           ChangeBatch& batch) {
-  const auto taken = std::span(pending_).last(std::min(keys, pending_.size()));
-  if (taken.empty()) return;
-  std::vector<RowId> ids(taken.size());
-  table.find(taken, ids);
-  const View<Key> sent = allocate<Key>(taken.size());
-  const std::span<Key> written = sent.span();
+void ChangeFeed::fill(ChangeBatch& batch, RowTable& table, const PartitionSet& followed,
+                      std::span<Key> keys, std::span<RowId> ids, const MutableBytes& room) {
+  if (keys.empty()) return;
+  const View<Key> sent = allocate<Key>(keys.size());
+  const std::span<Key> sent_keys = sent.span();
   const Partitioner partitioner = table.partitioner();
+  std::size_t written = 0;
   std::size_t erased = 0;
-  for (std::size_t i = 0; i < taken.size(); ++i) {
+  for (std::size_t i = 0; i < keys.size(); ++i) {
     clean(ids[i]);
-    if (!followed[partitioner.partition_of(taken[i])]) continue;
+    if (!followed[partitioner.partition_of(keys[i])]) continue;
     if (ids[i] == 0) {
-      taken[erased++] = taken[i];
+      keys[erased++] = keys[i];
     } else {
-      written[batch.written] = taken[i];
-      ids[batch.written++] = ids[i];
+      sent_keys[written] = keys[i];
+      ids[written++] = ids[i];
     }
   }
-  std::ranges::copy(taken.first(erased), written.subspan(batch.written).begin());
-  batch.keys = sent.slice(0, batch.written + erased);
-  pending_.resize(pending_.size() - taken.size());
+  std::ranges::copy(keys.first(erased), sent_keys.subspan(written).begin());
+  batch.written = written;
+  batch.keys = sent.slice(0, written + erased);
 
-  const MutableBytes rows = allocate_bytes(batch.written * table.layout().row.bytes());
-  table.copy_out(std::span(ids).first(batch.written), rows.span(), {}, {});
+  const std::size_t bytes = written * table.layout().row.bytes();
+  const MutableBytes rows = bytes <= room.size() ? room : allocate_bytes(bytes);
+  table.copy_out(ids.first(written), rows.span().first(bytes), {}, {});
   batch.rows = rows;
 }
 

@@ -16,7 +16,7 @@ struct ChangeBatch {
   bool ends_pass = false;
   std::size_t written = 0;
   View<const Key> keys{};  ///< The first `written` have a row in `rows`, and the rest are erased.
-  Bytes rows{};
+  Bytes rows{};            ///< May be longer than those rows.
   /// The table has no keys in these ranges but `listed_keys`.
   std::vector<PositionRange> listed_ranges{};
   View<const Key> listed_keys{};
@@ -29,7 +29,8 @@ struct ChangeBatch {
 /// overflows, the next pass walks the index for the dirty rows instead.
 class ChangeFeed : public RowListener {
  public:
-  static constexpr std::size_t max_changed_keys = std::size_t{1} << 18U;
+  /// The list holds this many keys, or a sixteenth of the rows if that is more.
+  static constexpr std::size_t max_changed_keys = std::size_t{1} << 19U;
 
   /// Its first pass has all rows.
   explicit ChangeFeed(std::uint32_t partitions) : walk_(partitions, Walk::all_rows) {}
@@ -40,13 +41,28 @@ class ChangeFeed : public RowListener {
 
   /// Begins a new pass, which has all rows of these partitions.
   void renew(const PartitionSet& partitions);
-  /// About `bytes` of changes in the `followed` partitions. Those in others are forgotten. Throws
-  /// std::bad_alloc or `Error`, and may then only be destroyed.
-  ChangeBatch next(RowTable& table, const PartitionSet& followed, std::size_t bytes);
+
+  // These two put the rows into `room` if they fit. They throw std::bad_alloc or `Error`, and the
+  // feed may then only be destroyed.
+
+  /// About `bytes` of changes in the `followed` partitions. Those in others are forgotten.
+  ChangeBatch next(RowTable& table, const PartitionSet& followed, std::size_t bytes,
+                   const MutableBytes& room = {});
+  /// The last batch again, with its rows as they are now.
+  ChangeBatch repeat(RowTable& table, const PartitionSet& followed, const MutableBytes& room = {});
 
  private:
   /// What a pass takes from the index of a partition. Each includes those before it.
   enum class Walk : std::uint8_t { nothing, dirty_rows, all_keys, all_rows };
+
+  struct KeyList {
+    struct Entry {
+      Key key;
+      RowId row;
+    };
+    std::vector<Entry> entries;
+    bool has_stale_rows = false;  // After an erasure the keys must be looked up again.
+  };
 
   bool is_dirty(RowId row) const {
     return row / 64 < marks_.size() && ((marks_[row / 64] >> (row % 64)) & 1U) != 0;
@@ -59,20 +75,22 @@ class ChangeFeed : public RowListener {
   void begin_pass();
   void walk_on(const RowTable& table, const PartitionSet& followed, std::size_t keys,
                ChangeBatch& batch);
-  void take_rows(RowTable& table, const PartitionSet& followed, std::size_t keys,
-                 ChangeBatch& batch);
+  /// Sets the batch's keys and rows. It reorders `keys` and `ids`.
+  void fill(ChangeBatch& batch, RowTable& table, const PartitionSet& followed, std::span<Key> keys,
+            std::span<RowId> ids, const MutableBytes& room);
 
   std::vector<std::uint64_t> marks_;
 
   // For the next pass.
-  std::vector<Key> changed_;
+  KeyList changed_;
   Walk next_walk_ = Walk::nothing;
 
   // For this pass.
   bool is_in_pass_ = false;
-  std::vector<Key> pending_;
+  KeyList pending_;
   std::vector<Walk> walk_;  // By partition.
   ScanPosition position_ = 0;
+  ChangeBatch last_;  // Without its rows.
 };
 
 }  // namespace shardwire

@@ -38,8 +38,8 @@ def main(folder):
     with sw.join(**JOB, read_token="read"):
         assert [status_for(token) for token in ("read", "job")] == [200, 401]
         assert "healthy" in output_of([*TOP, "127.0.0.1:9400"], SHARDWIRE_READ_TOKEN="read")
-        # With `encrypt`, top keeps the value of SHARDWIRE_TOKEN to itself, even one that would do.
-        output_of([*TOP, "127.0.0.1:9400"], 1, SHARDWIRE_TOKEN="read", SHARDWIRE_ENCRYPT="1")
+        # Here top keeps the value of SHARDWIRE_TOKEN to itself, even one that would do.
+        output_of([*TOP, "127.0.0.1:9400"], 1, SHARDWIRE_TOKEN="read")
 
     cert, key = folder / "cert", folder / "key"
     make_certificate(folder)

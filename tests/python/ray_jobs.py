@@ -98,7 +98,10 @@ def actors(nodes):
         with pytest.raises(RuntimeError, match="only the process that started"):
             ray.get(ray.put(cluster)).close()
     await_that("all processes have ended", lambda: not processes())
-    with sw.ray.Cluster(save_to="/run/saves") as cluster, cluster.join() as worker:
+    with (
+        sw.ray.Cluster(save_to="/run/saves", encrypt=True) as cluster,
+        ray.get(ray.put(cluster)).join() as worker,
+    ):
         assert (worker.table("t", 1).pull(KEYS) == 2).all()
 
 

@@ -126,6 +126,8 @@ def test_encrypt_needs_a_token_and_no_rdma():
         sw.join(encrypt=True)
     with pytest.raises(sw.Error, match="RDMA links cannot be encrypted"):
         sw.join(encrypt=True, token=TOKEN, transport="rdma")
+    command = ["shardwire", "scheduler", "--encrypt", "--listen", "rdma://127.0.0.1:0"]
+    assert "RDMA links cannot be encrypted" in output_of(command, 1, SHARDWIRE_TOKEN=TOKEN)
 
 
 def test_a_launched_job_runs_collectives_over_tls():

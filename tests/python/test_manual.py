@@ -23,11 +23,11 @@ def test_the_readme_runs(tmp_path):
     assert output.count("] 3 rows") == 2
 
 
-@pytest.mark.parametrize("page", ["memory.md", "python.md", "pytorch.md", "torchrec.md"])
+@pytest.mark.parametrize("page", ["memory", "python", "pytorch", "serving", "torchrec"])
 def test_a_guide_runs(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    output_of(script_from(ROOT / "docs" / page, tmp_path))
-    assert (tmp_path / "ckpt/manifest").exists() == (page != "torchrec.md")
+    output_of(script_from(ROOT / f"docs/{page}.md", tmp_path))
+    assert (tmp_path / "ckpt/manifest").exists() == (page != "torchrec")
 
 
 def anchors_of(page):

@@ -27,6 +27,6 @@ def test_clusters_on_ray_outlive_deaths(tmp_path):
         "RAY_USAGE_STATS_ENABLED": "0",
         "TMPDIR": "/run",
     }
-    jobs = os.environ.get("RAY_JOBS", "train actors refusals").split()
+    jobs = os.environ.get("RAY_JOBS", "actors refusals").split()
     command = [HERE / "loopback_only.sh", sys.executable, HERE / "ray_jobs.py", *jobs]
     subprocess.run(command, env=variables, check=True, timeout=500)

@@ -52,6 +52,7 @@ def test_one_model_class_trains_and_serves(worker, tmp_path):
         dense = trained.state_dict()
     in_place = sw.torch.serve(Model("meta"), sw.Checkpoint(tmp_path).table)
     for served in (fresh, in_place, copy.deepcopy(fresh), copy.deepcopy(in_place)):
+        served.load_state_dict(trained.state_dict())
         served.load_state_dict(dense)
         torch.testing.assert_close(served(), trained.eval()())
     with pytest.raises(RuntimeError, match=r"read-only.*eval"):

@@ -55,7 +55,7 @@ class Channel final : Connection::Owner {
   /// Dialing end only: the address of the route in use, and the routes before that one.
   const Address& address() const { return routes_[route_].address; }
   std::span<const Route> skipped_routes() const { return std::span(routes_).first(route_); }
-  /// Whether either end is a visitor. Known once a link has come up. It ends with its first link.
+  /// Whether either end is a visitor, once a link has come up. Such a channel never reconnects.
   bool is_visit() const { return is_visit_; }
   bool dials() const { return !routes_.empty(); }
   const Origin& origin() const { return origin_; }

@@ -33,6 +33,8 @@ class Endpoint::PendingHandshake final : Connection::Owner {
  private:
   Status admit(const wire::Hello& hello) override {
     if (hello.is_visitor()) return admit_visitor();
+    // Such a peer may have passed on another node's proof.
+    if (connection_->link()->origin().is_read_only) return read_only_refusal();
     if (hello.job() == 0) return admit_peer(hello);
     if (endpoint_.durable_ == nullptr) return {Code::conflict, "it has no state folder"};
     if (Status fit = endpoint_.durable_->check(hello); !fit.ok()) return fit;

@@ -56,10 +56,11 @@ Result<std::optional<wire::Header>> Handshake::answer(const wire::Header& receiv
   }
 
   if (!is_proof_of(token_, received.proof())) {
+    if (theirs_->is_visitor() && read_token_.empty())
+      return Status(Code::refused, "it has no read-only token, and the job tokens do not match");
     if (side_ == Side::dialer || read_token_.empty() || !is_proof_of(read_token_, received.proof()))
       return Status(Code::refused, "the job tokens do not match");
-    if (!theirs_->is_visitor())
-      return Status(Code::refused, "that token is read-only, so it admits only mirrors");
+    if (!theirs_->is_visitor()) return read_only_refusal();
     token_ = read_token_;
   }
   done_ = true;

@@ -32,6 +32,10 @@ struct Credentials {
 /// node outwaits any other refusal, which may come from a scheduler that was started wrongly.
 inline constexpr Code final_refusal = Code::cancelled;
 
+inline Status read_only_refusal() {
+  return {Code::refused, "that token is read-only, so it admits only mirrors"};
+}
+
 /// One side of the four frames that open a link: a hello each way, then a proof each way. The
 /// dialer goes first. A proof shows that its sender has the job's token, and does not reveal it.
 class Handshake {

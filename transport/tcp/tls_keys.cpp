@@ -41,7 +41,10 @@ std::string take_tls_error() {
   return reason == nullptr ? "OpenSSL gives no reason" : reason;
 }
 
-TlsKeys::TlsKeys(const std::vector<std::string>& tokens) : context_(SSL_CTX_new(TLS_method())) {
+TlsKeys::TlsKeys(const std::vector<std::string>& tokens) {
+  // Otherwise OpenSSL frees its tables at exit, while a loop's thread may still be using a link.
+  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  context_.reset(SSL_CTX_new(TLS_method()));
   for (const std::string& token : tokens) {
     SharedKey& key = keys_.emplace_back(SharedKey{derive_from(token, "shardwire tls key"),
                                                   derive_from(token, "shardwire tls identity")});
@@ -59,9 +62,9 @@ TlsKeys::TlsKeys(const std::vector<std::string>& tokens) : context_(SSL_CTX_new(
   SSL_CTX_set_psk_find_session_callback(context, look_up);
 }
 
-TlsKeys::Session TlsKeys::new_session(bool dials, bool& has_other_token) const {
+TlsKeys::Session TlsKeys::new_session(bool dials, NamedToken& named) const {
   Session session(SSL_new(context_.get()));
-  if (!session || SSL_set_app_data(session.get(), &has_other_token) != 1) throw std::bad_alloc();
+  if (!session || SSL_set_app_data(session.get(), &named) != 1) throw std::bad_alloc();
   // No authority is trusted, so a listener that shows a certificate instead of the key is rejected.
   // Our own listeners have none to show, and so cannot go on without the key.
   if (dials) SSL_set_verify(session.get(), SSL_VERIFY_PEER, nullptr);
@@ -85,13 +88,16 @@ int TlsKeys::offer(SSL* session, const EVP_MD* /*digest*/, const unsigned char**
 int TlsKeys::look_up(SSL* session, const unsigned char* identity, std::size_t size,
                      SSL_SESSION** found) {
   const std::span given(identity, size);
-  for (const SharedKey& key : of(session).keys_) {
+  NamedToken& named = *static_cast<NamedToken*>(SSL_get_app_data(session));
+  const std::vector<SharedKey>& keys = of(session).keys_;
+  for (const SharedKey& key : keys) {
     if (!std::ranges::equal(key.identity, given)) continue;
+    named = &key == keys.data() ? NamedToken::first : NamedToken::later;
     *found = pre_shared(session, key.secret);
     return *found != nullptr ? 1 : 0;
   }
-  *static_cast<bool*>(SSL_get_app_data(session)) =
-      size == sizeof(Digest) && std::ranges::equal(given.first(size / 2), given.last(size / 2));
+  if (size == sizeof(Digest) && std::ranges::equal(given.first(size / 2), given.last(size / 2)))
+    named = NamedToken::foreign;
   return 0;
 }
 

@@ -26,16 +26,20 @@ class TlsKeys {
   TlsKeys(const TlsKeys&) = delete;
   TlsKeys& operator=(const TlsKeys&) = delete;
 
-  /// A listener's session sets `has_other_token` if the dialer has none of our tokens. Both that
-  /// and these keys must outlive the session. Throws std::bad_alloc.
-  Session new_session(bool dials, bool& has_other_token) const;
+  /// Which token a dialer has named. A damaged name counts as none.
+  enum class NamedToken : std::uint8_t { none, first, later, foreign };
+
+  /// A listener's session sets `named`. Both that and these keys must outlive the session. Throws
+  /// std::bad_alloc.
+  Session new_session(bool dials, NamedToken& named) const;
 
  private:
   using Digest = std::array<unsigned char, 32>;
 
   struct SharedKey {
     Digest secret;
-    /// Is sent in the clear. Its halves are equal, which tells a damaged one from another token's.
+    /// The key's name, which is sent in the clear. It is one value twice, so that a listener can
+    /// tell a name that was damaged on the way from the name of another token.
     Digest identity;
   };
 

@@ -41,10 +41,17 @@ void TlsLink::connect_buffers() {
   if (dials()) SSL_do_handshake(session_.get());  // Puts the first message into the buffer.
 }
 
+Origin TlsLink::origin() const {
+  Origin origin = TcpLink::origin();
+  origin.is_read_only = named_token_ == TlsKeys::NamedToken::later;
+  return origin;
+}
+
 Status TlsLink::describe_end() const {
   if (has_heard_ || !dials()) return TcpLink::describe_end();
-  return {Code::unreachable,
-          "it closed the connection without a word of TLS, as a Shardwire without `encrypt` does"};
+  return {
+      Code::unreachable,
+      "it closed the connection during the TLS handshake, as a release that has no `encrypt` does"};
 }
 
 // OpenSSL keeps a partial record itself, so the incoming buffer is empty between calls.
@@ -75,7 +82,7 @@ bool TlsLink::ends_for_plain(std::span<const std::byte> bytes) {
 
 bool TlsLink::shake_hands() {
   const int result = SSL_do_handshake(session_.get());
-  if (has_other_token_) {
+  if (named_token_ == TlsKeys::NamedToken::foreign) {
     ERR_clear_error();
     refuse("the job tokens do not match");
     return false;
@@ -113,7 +120,8 @@ void TlsLink::write() {
   }
 }
 
-// It writes a record only if all of it fits the buffer, so OpenSSL never holds on to our bytes.
+// A record is written only if all of it fits the buffer. After a partial write, OpenSSL would have
+// to be given the same bytes again, which their owner may have taken back.
 void TlsLink::encrypt() {
   std::array<std::byte, record_bytes> joined;
   while (is_established_ && !has_failed_ && writer().pending_bytes() > 0 &&

@@ -18,6 +18,8 @@ class TlsLink final : public TcpLink {
     connect_buffers();
   }
 
+  Origin origin() const override;
+
  private:
   bool read_once() override;
   void write() override;
@@ -33,8 +35,8 @@ class TlsLink final : public TcpLink {
   bool continue_after(int result);
 
   std::shared_ptr<const TlsKeys> keys_;
-  bool has_other_token_ = false;
-  TlsKeys::Session session_ = keys_->new_session(dials(), has_other_token_);
+  TlsKeys::NamedToken named_token_ = TlsKeys::NamedToken::none;
+  TlsKeys::Session session_ = keys_->new_session(dials(), named_token_);
   std::unique_ptr<BIO, FreeWith<BIO_free>> network_;  // The socket's end of the pair.
   bool has_heard_ = false;
   bool is_established_ = false;

@@ -2,7 +2,7 @@
 scrape_configs:
   - job_name: shardwire
     scrape_interval: 15s
-    authorization:
+    authorization: # Prefer the read-only token. With a certificate, add `scheme: https`.
       credentials_file: token
     static_configs:
       - targets: ["shardwire-scheduler:9400"]

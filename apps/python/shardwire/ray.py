@@ -21,7 +21,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ._error import Error
-from ._worker import Worker, _as_text, join
+from ._settings import texts_of
+from ._worker import Worker, join
 
 __all__ = ["Cluster"]
 
@@ -58,7 +59,10 @@ class Cluster:
         variables = _as_variables({"servers": servers, **settings})
         known = {**os.environ, **variables}
         self.token = known.get("SHARDWIRE_TOKEN") or secrets.token_hex(32)
-        variables["SHARDWIRE_TOKEN"] = self.token
+        self._encrypt = known.get("SHARDWIRE_ENCRYPT") or "false"
+        variables |= self._link_variables()
+        if read_token := known.get("SHARDWIRE_READ_TOKEN"):
+            variables["SHARDWIRE_READ_TOKEN"] = read_token
         if not ray.is_initialized():
             ray.init()
         host = ray.util.get_node_ip_address()
@@ -87,7 +91,7 @@ class Cluster:
 
     def join(self, **settings: Any) -> Worker:
         """Like `sw.join`. Given a `team`, Ray Train's workers keep their ranks."""
-        return join(scheduler=self.address, token=self.token, **settings)
+        return join(scheduler=self.address, token=self.token, encrypt=self._encrypt, **settings)
 
     def close(self) -> None:
         """Ends the cluster, after a last automatic checkpoint if it has `save_to`."""
@@ -97,7 +101,7 @@ class Cluster:
             return
         try:
             stop = [_program(), "stop", "--scheduler", self.address]
-            variables = os.environ | {"SHARDWIRE_TOKEN": self.token}
+            variables = os.environ | self._link_variables()
             done = subprocess.run(stop, env=variables, capture_output=True, text=True)
             if done.returncode != 0:
                 raise RuntimeError(f"the cluster did not stop cleanly: {done.stderr.strip()}")
@@ -111,7 +115,16 @@ class Cluster:
         self.close()
 
     def __getstate__(self) -> dict[str, object]:
-        return {"address": self.address, "token": self.token, "_is_copy": True}
+        return {
+            "address": self.address,
+            "token": self.token,
+            "_encrypt": self._encrypt,
+            "_is_copy": True,
+        }
+
+    def _link_variables(self) -> dict[str, str]:
+        """What a process needs to reach the cluster. Actors lack the driver's variables."""
+        return {"SHARDWIRE_TOKEN": self.token, "SHARDWIRE_ENCRYPT": self._encrypt}
 
     def _start(self, words: list[str], variables: dict[str, str], options: dict[str, Any]) -> None:
         node: Any = ray.remote(_Node)
@@ -184,7 +197,7 @@ class _Node:
                 os._exit(1)
 
 
-def _as_variables(settings: Mapping[str, object]) -> dict[str, str]:
+def _as_variables(settings: Mapping[str, str | float | os.PathLike[str] | None]) -> dict[str, str]:
     """Refuses a name that neither command has, because they ignore unknown variables."""
     usage = "".join(
         subprocess.check_output([_program(), role, "--help"], text=True)
@@ -193,8 +206,10 @@ def _as_variables(settings: Mapping[str, object]) -> dict[str, str]:
     for name in settings:
         if name in _RESERVED or f"--{name.replace('_', '-')}" not in usage.split():
             raise TypeError(f"{name!r} is not a setting of a cluster on Ray")
-    given = {name: value for name, value in settings.items() if value is not None}
-    return {f"SHARDWIRE_{name.upper()}": _as_text(value) for name, value in given.items()}
+    return {
+        f"SHARDWIRE_{name.upper().replace('-', '_')}": text
+        for name, text in texts_of(settings).items()
+    }
 
 
 def _program() -> str:

@@ -90,6 +90,21 @@ TEST_F(Mirrored, ADroppedTableIsServedOnUntilOneOfItsNameAndWidthAppears) {
   EXPECT_THAT(read_mirror(mirror, {1, 2}), ElementsAre(0, 7));
 }
 
+TEST_F(Mirrored, ATableThatIsMadeAnewEmptiesNoMirrorBeforeItIsLoaded) {
+  put({1}, 5);
+  job.worker(0).save("/saved").wait().value();
+  put({1, 2}, 7);
+  mirror.wait().value();
+  table.drop().value();
+  table = job.worker(0).table({.name = "t", .dim = 1}).value();
+  EXPECT_TRUE(fails(mirror.wait({.timeout = 10s}), Code::timed_out, "new and still empty"));
+  EXPECT_THAT(read_mirror(mirror, {1, 2}), Each(7));
+  EXPECT_GE(mirror.lag(), 10s);
+  job.worker(0).load("/saved").value();
+  mirror.wait().value();
+  EXPECT_THAT(read_mirror(mirror, {1, 2}), ElementsAre(5, 0));
+}
+
 TEST_F(Mirrored, RowsThatDiedWithTheirServerAreServedOnUntilTheLossIsAccepted) {
   const Keys keys = first_keys(20);
   put(keys, 5);
@@ -123,6 +138,13 @@ TEST_F(Mirrored, ItsLinkCanChangeNothing) {
   clear.mutable_clear_rows();
   job.inject("mirror", "server 0", clear);
   job.expect("server 0", "mirror", &wire::Header::has_goodbye);
+  wire::Header misdirected;  // A shard would hold it, and the workers' requests, for that term.
+  misdirected.set_stream(10);
+  misdirected.set_sequence(1);
+  misdirected.mutable_locate_table();
+  misdirected.mutable_addressee()->set_term(99);
+  job.inject("mirror", "server 1", misdirected);
+  job.expect("server 1", "mirror", &wire::Header::has_goodbye);
   wire::Header stop;
   stop.set_sequence(1);
   stop.set_stop_cluster(false);

@@ -29,12 +29,16 @@ struct ChangeFeeds : testing::Test {
   std::size_t pass() {
     std::size_t written = 0;
     for (ChangeBatch batch; !batch.ends_pass; written += batch.written) {
-      batch = feed.next(table, PartitionSet(partitions, true), 1 << 16);
-      mirror.keep_only(batch.listed_ranges, batch.listed_keys.span());
-      mirror.erase(batch.keys.span().subspan(batch.written));
-      mirror.put(batch.keys.span().first(batch.written), {1}, batch.rows.span());
+      batch = feed.next(table, all, 1 << 16);
+      store(batch);
     }
     return written;
+  }
+
+  void store(const ChangeBatch& batch) {
+    mirror.keep_only(batch.listed_ranges, batch.listed_keys.span());
+    mirror.erase(batch.keys.span().subspan(batch.written));
+    mirror.put(batch.keys.span().first(batch.written), {1}, batch.rows.span());
   }
 
   bool is_mirrored(std::size_t count) {
@@ -46,6 +50,7 @@ struct ChangeFeeds : testing::Test {
     return ours == theirs && mirror.size() == table.size();
   }
 
+  PartitionSet all = PartitionSet(partitions, true);
   ChangeFeed feed{partitions};
   RowTable table{{.name = "t", .dim = 1}, partitions};
   MirrorRows mirror{{1}, table.partitioner()};
@@ -67,6 +72,30 @@ TEST_F(ChangeFeeds, NoticeAKeyThatReusesTheIdOfADirtyRow) {
   write(Write::Kind::put, 1, 1, 2);
   pass();
   EXPECT_TRUE(is_mirrored(2));
+}
+
+TEST_F(ChangeFeeds, NoticeAReusedIdInTheMiddleOfAPass) {
+  pass();
+  write(Write::Kind::put, 0, 10, 1);
+  store(feed.next(table, all, 1));
+  write(Write::Kind::erase, 0, 1);
+  write(Write::Kind::put, 10, 1, 2);
+  pass();
+  float row = -1;
+  mirror.pull(keys_from(0, 1), {&row, 1}, {}).value();
+  EXPECT_EQ(row, 0);
+}
+
+TEST_F(ChangeFeeds, RepeatALostBatchWhoseRoomHasBeenReused) {
+  write(Write::Kind::put, 0, 10, 1);
+  const MutableBytes room = allocate_bytes(100);
+  EXPECT_EQ(feed.next(table, all, 1 << 16, room).rows.data(), room.data());
+  std::ranges::fill(room.span(), std::byte{7});
+  write(Write::Kind::erase, 3, 1);
+  const ChangeBatch batch = feed.repeat(table, all);
+  EXPECT_TRUE(batch.begins_pass && batch.ends_pass);
+  store(batch);
+  EXPECT_TRUE(is_mirrored(10));
 }
 
 TEST_F(ChangeFeeds, GiveOnlyTheDirtyRowsAfterTheirListHasOverflowed) {

@@ -30,7 +30,14 @@ def copy_table(table: Table, options: Options, memo: dict[int, Any]) -> Table:
     jobs = memo.setdefault(_WORKER, {})
     if table._worker not in jobs:
         jobs[table._worker] = join(
-            scheduler="", metrics="", workers=1, rank=0, shards=1, wire="float32"
+            scheduler="",
+            metrics="",
+            workers=1,
+            rank=0,
+            shards=1,
+            wire="float32",
+            encrypt=False,
+            read_token="",
         )
     # A custom optimizer exists only on the servers. A rate of 0 keeps the copy from training.
     is_custom = isinstance(table.definition.optimizer, CustomOptimizer)

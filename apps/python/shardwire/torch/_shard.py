@@ -238,7 +238,7 @@ def _choose_modules(model: torch.nn.Module, include: Filter | None) -> dict[str,
             del found[path]
     if not found:
         raise ValueError(
-            "the model has no nn.Embedding, nn.EmbeddingBag or TorchRec collection to shard"
+            "the model has no nn.Embedding, nn.EmbeddingBag or TorchRec collection to replace"
         )
     return found
 

@@ -89,7 +89,8 @@ class TableWeights(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        names = () if self.stand_in is None else _state_dict.NAMES
+        # A read-only table ignores its entries, so that it takes the trained model's state_dict.
+        names = _state_dict.NAMES if self.stand_in is not None or self.is_read_only else ()
         entries = {name: state_dict[prefix + name] for name in names if prefix + name in state_dict}
         own_keys = {prefix + name for name in entries}
         others = {key: value for key, value in state_dict.items() if key not in own_keys}

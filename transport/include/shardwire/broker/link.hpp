@@ -16,6 +16,7 @@ namespace shardwire {
 struct Origin {
   std::string host;  ///< The peer's address, as seen from this host.
   bool is_another_host = false;
+  bool is_read_only = false;  ///< The link is encrypted with the read-only token's key.
 };
 
 /// How a link treats payloads and loans that lie in shared segments, as `Slots` do. The link holds
