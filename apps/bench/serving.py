@@ -139,7 +139,7 @@ def clicks() -> None:
                 scores = torch.cat(
                     [model(batch.counts, batch.categories) for batch in batches[500:]]
                 )
-            print(f"AUC from a mirror in {dtype}: {auc(labels, scores):.5f}", flush=True)
+            print(f"AUC from a mirror in {dtype}: {auc(labels, scores):.7f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -108,7 +108,7 @@ void narrow_int8(ServedRows rows, const float* values) {
 template <MirrorDtype dtype>
 HWY_INLINE void pool_columns(const Bagging& bags, ServedRows rows, std::size_t first,
                              std::size_t end, auto d, auto count, std::size_t at, float* vector) {
-  constexpr std::size_t entries_ahead = 16;
+  constexpr std::size_t entries_ahead = 32;
   const std::size_t fetched_bytes = std::min(rows.format.bytes(), 4 * cache_line_bytes);
   const float* const weights = bags.weights.empty() ? nullptr : bags.weights.data();
   auto a = hn::Zero(d), b = a, c = a, e = a;  // NOLINT(readability-isolate-declaration)

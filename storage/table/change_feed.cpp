@@ -3,6 +3,7 @@
 #include <shardwire/resource.hpp>
 
 #include <algorithm>
+#include <random>
 
 #include "storage/table/row_table.hpp"
 
@@ -12,6 +13,7 @@ namespace {
 // These bound one batch's walk, which may find nothing to send.
 constexpr std::size_t max_walked_ranges = 1024;
 constexpr std::size_t max_walked_keys = 32'768;
+constexpr std::size_t max_unshuffled_keys = 4096;
 
 }  // namespace
 
@@ -27,6 +29,7 @@ void ChangeFeed::on_written(std::span<const Key> keys, std::span<const RowId> ro
   for (const RowId row : rows) highest = std::max(highest, row);
   if (highest / 64 >= marks_.size()) marks_.resize((highest / 64) + 1);
   std::uint64_t* const marks = marks_.data();
+  for (const RowId row : rows) __builtin_prefetch(&marks[row / 64]);
   if (!has_room_for(keys.size(), Walk::dirty_rows)) {
     for (const RowId row : rows) marks[row / 64] |= std::uint64_t{1} << (row % 64);
     return;
@@ -131,10 +134,7 @@ void ChangeFeed::walk_on(const RowTable& table, const PartitionSet& followed, st
       break;
     } else {
       const ScanRange range = table.segment_from(position_);
-      for (std::size_t i = 0; i < range.keys.size(); ++i) {
-        if (walk == Walk::all_rows || is_dirty(range.rows[i]))
-          pending_.entries.push_back({range.keys[i], range.rows[i]});
-      }
+      add_pending(range, walk == Walk::all_rows);
       if (walk >= Walk::all_keys) {
         batch.listed_ranges.push_back({range.first, range.next});
         listed.insert(listed.end(), range.keys.begin(), range.keys.end());
@@ -147,6 +147,18 @@ void ChangeFeed::walk_on(const RowTable& table, const PartitionSet& followed, st
   batch.listed_keys = copy_of(std::as_bytes(std::span(listed))).as<const Key>();
 }
 
+// The keys are shuffled. In the order of their buckets, they would pile up in one part of the
+// mirror's index before that grows, and inserting them would take quadratic time.
+void ChangeFeed::add_pending(const ScanRange& range, bool takes_all) {
+  auto& entries = pending_.entries;
+  const std::ptrdiff_t first = std::ssize(entries);
+  for (std::size_t i = 0; i < range.keys.size(); ++i) {
+    if (takes_all || is_dirty(range.rows[i])) entries.push_back({range.keys[i], range.rows[i]});
+  }
+  if (takes_all || range.keys.size() > max_unshuffled_keys)
+    std::shuffle(entries.begin() + first, entries.end(), std::minstd_rand(range.next));
+}
+
 void ChangeFeed::fill(ChangeBatch& batch, RowTable& table, const PartitionSet& followed,
                       std::span<Key> keys, std::span<RowId> ids, const MutableBytes& room) {
   if (keys.empty()) return;
@@ -155,8 +167,8 @@ void ChangeFeed::fill(ChangeBatch& batch, RowTable& table, const PartitionSet& f
   const Partitioner partitioner = table.partitioner();
   std::size_t written = 0;
   std::size_t erased = 0;
+  for (const RowId row : ids) clean(row);
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    clean(ids[i]);
     if (!followed[partitioner.partition_of(keys[i])]) continue;
     if (ids[i] == 0) {
       keys[erased++] = keys[i];

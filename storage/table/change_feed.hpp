@@ -75,6 +75,7 @@ class ChangeFeed : public RowListener {
   void begin_pass();
   void walk_on(const RowTable& table, const PartitionSet& followed, std::size_t keys,
                ChangeBatch& batch);
+  void add_pending(const ScanRange& range, bool takes_all);
   /// Sets the batch's keys and rows. It reorders `keys` and `ids`.
   void fill(ChangeBatch& batch, RowTable& table, const PartitionSet& followed, std::span<Key> keys,
             std::span<RowId> ids, const MutableBytes& room);

@@ -1,6 +1,7 @@
 #include "storage/table/key_index.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <new>
 
@@ -36,13 +37,25 @@ KeyIndex::Bucket* KeyIndex::no_buckets() {
   return &empty;
 }
 
-// Branch-free, because a misprediction would cancel the loads that are in flight.
+// Branch-free, because a misprediction would cancel the loads that are in flight. Four slots are
+// compared at once. A vacant slot may have a stale copy of the key, but its row is 0.
 inline RowId KeyIndex::Bucket::match(Key key) const {
-  unsigned hits = 1U << (bucket_keys - 1);
-  for (std::size_t i = 0; i < bucket_keys - 1; ++i)
-    hits += static_cast<unsigned>(keys[i] == key) << i;
-  const int slot = std::countr_zero(hits);  // Vacant slots, with stale keys, come last.
-  return rows[slot] & -static_cast<RowId>(keys[slot] == key);
+  static_assert(bucket_keys == 5);
+  using Words [[gnu::vector_size(16)]] = std::uint32_t;
+  const auto load = [](const void* from) {
+    Words words;
+    std::memcpy(&words, from, sizeof words);
+    return words;
+  };
+  const auto wanted = std::bit_cast<Words>(std::array{key, key});
+  const Words front = load(keys.data()) ^ wanted;
+  const Words back = load(&keys[2]) ^ wanted;
+  const Words differences = __builtin_shufflevector(front, back, 0, 2, 4, 6) |
+                            __builtin_shufflevector(front, back, 1, 3, 5, 7);
+  Words found = load(rows.data()) & (differences == 0);
+  found |= __builtin_shufflevector(found, found, 2, 3, 0, 1);
+  found |= __builtin_shufflevector(found, found, 1, 0, 3, 2);
+  return found[0] | (rows.back() & -static_cast<RowId>(keys.back() == key));
 }
 
 RowId KeyIndex::Segment::search(Key key, std::uint64_t hash) const {

@@ -83,7 +83,8 @@ class KeyIndex {
 
     Bucket& at(std::uint64_t hash) const { return buckets[hash & mask]; }
     std::size_t bytes() const { return (mask + 1) * sizeof(Bucket); }
-    bool is_full() const { return buckets->segment_size == limit; }
+    /// A split may put all keys into one half, whose own limit may be lower.
+    bool is_full() const { return buckets->segment_size >= limit; }
     RowId search(Key key, std::uint64_t hash) const;
     void insert(Key key, std::uint64_t hash, RowId row) const;
   };

@@ -114,7 +114,7 @@ void MirrorRows::keep_only(std::span<const PositionRange> ranges, std::span<cons
 void MirrorRows::repartition(const Partitioner& partitioner) {
   KeyIndex other(partitioner);
   for (ScanPosition position = 0; position < index_.partitioner().end();) {
-    const ScanRange range = index_.range_from(position, KeyIndex::whole_segment);
+    const ScanRange range = index_.range_from(position, max_group_keys);
     other.insert(range.keys, range.rows);
     position = range.next;
   }

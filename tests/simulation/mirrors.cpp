@@ -62,6 +62,7 @@ void Mirrors::write() {
     table_.drop().value();
     table_ = new_table();
     has_saved_ = false;
+    is_table_new_ = true;
   } else if (kind < 6) {
     table_.erase(keys).wait().value();
   } else if (kind < 10) {
@@ -110,6 +111,9 @@ void Mirrors::disturb_mirror() {
 
 // After a move, the shards may evict more by themselves. Such a run proves nothing.
 void Mirrors::check() {
+  // A mirror keeps its former rows until a table that was made anew has one.
+  if (std::exchange(is_table_new_, false))
+    table_.put(std::array{sw::Key{0}}, std::array{1.F, 2.F}).wait().value();
   const Rows before = table_rows();
   const sw::Harness::Duration since = job_.now();
   job_.thaw("mirror");

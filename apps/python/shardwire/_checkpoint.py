@@ -29,12 +29,10 @@ class SavedTable(ReadableTable, LocalRows):
     tag that if saves to its folder go on.
     """
 
-    _core: _core.SavedTable
-
     def __init__(self, checkpoint: Checkpoint, core: _core.SavedTable) -> None:
         super().__init__(core.definition())
         self._checkpoint = checkpoint
-        self._core = core
+        self._core: _core.SavedTable = core
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Checkpoint.table, (self._checkpoint, self.name)

@@ -22,10 +22,9 @@ class Mirror(LocalRows):
     mirror serves on while its `lag` grows, and later catches up by itself.
     """
 
-    _core: _core.Mirror
-
     def __init__(self, core: _core.Mirror, name: str, dtype: MirrorDtype) -> None:
-        self._core, self._name, self._dtype = core, name, dtype
+        self._core: _core.Mirror = core
+        self._name, self._dtype = name, dtype
         self._dim = core.dim()
 
     def __reduce__(self) -> NoReturn:

@@ -41,6 +41,22 @@ TEST(KeyIndex, OnePartitionCanTakeAllKeys) {
   for (const Key key : keys) ASSERT_EQ(rows[key], key <= count ? key : 0);
 }
 
+// Loads, moves and mirrors insert in this order, so that each split leaves one half empty.
+TEST(KeyIndex, ALargePartitionCanBeFilledInScanOrder) {
+  constexpr std::size_t count = 600'000;
+  const Partitioner partitioner(ByHash{}, 1);
+  KeyIndex source(partitioner);
+  for (RowId row = 1; row <= count; ++row) source.insert(row, row);
+  KeyIndex copy(partitioner);
+  for (ScanPosition position = 0; position < partitioner.end();) {
+    const ScanRange range = source.range_from(position, 2048);
+    copy.insert(range.keys, range.rows);
+    position = range.next;
+  }
+  EXPECT_EQ(copy.size_of(0), count);
+  for (RowId row = 1; row <= count; ++row) ASSERT_EQ(copy.find(row), row);
+}
+
 TEST(BuddyAllocator, FreedNeighboursServeALargerBlock) {
   BuddyAllocator memory(nullptr);
   std::vector<std::byte*> blocks(BuddyAllocator::max_block_bytes / 4096);
