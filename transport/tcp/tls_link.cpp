@@ -11,8 +11,8 @@ namespace {
 
 constexpr std::size_t record_bytes = SSL3_RT_MAX_PLAIN_LENGTH;
 constexpr std::size_t sealed_record_bytes = record_bytes + 128;  // With room for a key update.
-constexpr std::size_t outgoing_buffer_bytes = 16 * sealed_record_bytes;
-constexpr std::size_t incoming_buffer_bytes = 16 * sealed_record_bytes;
+constexpr std::size_t outgoing_buffer_bytes = 4 * sealed_record_bytes;
+constexpr std::size_t incoming_buffer_bytes = 8 * sealed_record_bytes;
 // AES-GCM is safe for about 2^24 records under one key, and OpenSSL does not count them.
 constexpr std::uint64_t records_per_key = std::uint64_t{1} << 16U;
 
