@@ -99,6 +99,7 @@ ChangeBatch ChangeFeed::next(RowTable& table, const PartitionSet& followed, std:
   std::ranges::transform(taken, ids.begin(), &KeyList::Entry::row);
   pending_.entries.resize(pending_.entries.size() - taken.size());
   if (pending_.has_stale_rows) table.find(keys, ids);
+  for (const RowId row : ids) clean(row);
   fill(batch, table, followed, keys, ids, room);
 
   batch.ends_pass = pending_.entries.empty() && position_ == table.partitioner().end();
@@ -108,6 +109,7 @@ ChangeBatch ChangeFeed::next(RowTable& table, const PartitionSet& followed, std:
   return batch;
 }
 
+// Rows that have changed since stay dirty, because nobody may read this batch.
 ChangeBatch ChangeFeed::repeat(RowTable& table, const PartitionSet& followed,
                                const MutableBytes& room) {
   std::vector<Key> keys(last_.keys.span().begin(), last_.keys.span().end());
@@ -167,7 +169,6 @@ void ChangeFeed::fill(ChangeBatch& batch, RowTable& table, const PartitionSet& f
   const Partitioner partitioner = table.partitioner();
   std::size_t written = 0;
   std::size_t erased = 0;
-  for (const RowId row : ids) clean(row);
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (!followed[partitioner.partition_of(keys[i])]) continue;
     if (ids[i] == 0) {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from programs import output_of
+from programs import output_of, torchrun
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,6 +28,10 @@ def test_a_guide_runs(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     output_of(script_from(ROOT / f"docs/{page}.md", tmp_path))
     assert (tmp_path / "ckpt/manifest").exists() == (page != "torchrec")
+
+
+def test_the_back_ends_guide_runs(tmp_path):
+    output_of(torchrun(script_from(ROOT / "docs/distributed.md", tmp_path)[1]))
 
 
 def anchors_of(page):

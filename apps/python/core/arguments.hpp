@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "records.hpp"
 
@@ -53,6 +54,14 @@ inline WireOptions options_of(Seconds timeout, const Name& wire) {
 inline PullOptions options_of(Seconds timeout, const Name& wire, bool create) {
   const WireOptions options = options_of(timeout, wire);
   return {.create = create, .timeout = options.timeout, .wire = options.wire};
+}
+
+using SettingTexts = std::map<std::string, std::string>;
+
+inline Settings settings_of(const SettingTexts& texts) {
+  Settings settings;
+  for (const auto& [name, text] : texts) settings.set(name, text).value();
+  return settings;
 }
 
 }  // namespace shardwire::python

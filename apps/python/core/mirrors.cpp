@@ -16,10 +16,9 @@ MirrorOptions mirror_options(const nb::str& dtype, const SavedTable* start_from,
 
 MirrorHandle mirror_of_job(const std::string& name, const nb::str& dtype,
                            const SavedTable* start_from, Seconds timeout,
-                           const std::map<std::string, std::string>& texts) {
+                           const SettingTexts& texts) {
   const MirrorOptions options = mirror_options(dtype, start_from, timeout);
-  Settings settings;
-  for (const auto& [setting, text] : texts) settings.set(setting, text).value();
+  const Settings settings = settings_of(texts);
   return MirrorHandle(without_gil([&] { return mirror(name, options, settings); }).value());
 }
 

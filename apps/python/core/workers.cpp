@@ -13,9 +13,8 @@ namespace {
 
 using WorkerHandle = Owned<Worker>;
 
-WorkerHandle join_job(const std::map<std::string, std::string>& texts, const nb::dict& hooks) {
-  Settings settings;
-  for (const auto& [name, text] : texts) settings.set(name, text).value();
+WorkerHandle join_job(const SettingTexts& texts, const nb::dict& hooks) {
+  const Settings settings = settings_of(texts);
   Extensions extensions;
   for (const auto [type, hook] : hooks) {
     add_hook(extensions, type, [hook = share(nb::borrow(hook))](const Event& event) {
@@ -82,6 +81,16 @@ nb::list list_of(const WorkerHandle& self, Seconds timeout) {
 }  // namespace
 
 void bind_workers(nb::module_& module) {
+  nb::class_<Owned<Node>>(module, "Scheduler")
+      .def_static("start",
+                  [](const SettingTexts& texts) {
+                    const Settings settings = settings_of(texts);
+                    return Owned(without_gil([&] { return start_scheduler(settings); }).value());
+                  })
+      .def("address", [](const Owned<Node>& self) { return self.get().address(); })
+      .def("ended",
+           [](const Owned<Node>& self) { return self.is_inherited() || self.get().ended(); });
+
   nb::class_<WorkerHandle> worker(module, "Worker");
   bind_saves(worker);
   worker.def_static("join", join_job)
