@@ -38,6 +38,9 @@ Frame reply_for(std::uint64_t loan, const std::string& rows) {
 /// Sets the field, and every field nested in it, to a non-default value. Uses reflection, so that
 /// new fields are covered automatically.
 void fill(pb::Message& message, const pb::FieldDescriptor& field) {
+#ifdef __SANITIZE_THREAD__
+  if (field.is_map()) return;  // A map then has another layout than Protobuf's library expects.
+#endif
   const pb::Reflection& fields = *message.GetReflection();
   if (field.cpp_type() == pb::FieldDescriptor::CPPTYPE_MESSAGE) {
     pb::Message& inner = field.is_repeated() ? *fields.AddMessage(&message, &field)
