@@ -1,5 +1,7 @@
 """Times DistributedDataParallel on our back end and on Gloo. Run it under torchrun."""
 
+import contextlib
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -34,7 +36,8 @@ def compare(name: str, width: int, layers: int, batch: int, gloo: dist.ProcessGr
     samples = torch.randn(batch, width)
     ours, theirs = (partial(median_seconds, stepper(each, samples), range(9)) for each in models)
     megabytes = sum(each.nbytes for each in models[0].parameters()) / 1e6
-    race(f"rank {dist.get_rank()}, {name} model of {megabytes:.1f} MB, ms", 1e-3, ours, theirs)
+    with contextlib.redirect_stdout(sys.stdout if dist.get_rank() == 0 else None):
+        race(f"{name} model of {megabytes:.1f} MB, ms", 1e-3, ours, theirs)
     torch.testing.assert_close(*(list(each.parameters()) for each in models), rtol=0, atol=0)
 
 

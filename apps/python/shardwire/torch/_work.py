@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +16,34 @@ from .._error import Error
 from .._rpc import Rpc
 
 Tensors = list[torch.Tensor]
+
+
+class _Waiters:
+    """Threads that run futures' callbacks, which block until their collective has ended.
+
+    A `ThreadPoolExecutor` will not do. A callback may wait for another future, so any bound could
+    deadlock, and a process must be able to exit while a callback waits.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[queue.SimpleQueue[torch.futures.Future[None]]] = []
+        os.register_at_fork(after_in_child=self._idle.clear)
+
+    def open(self, gate: torch.futures.Future[None]) -> None:
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = queue.SimpleQueue()
+            threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
+        inbox.put(gate)
+
+    def _serve(self, inbox: queue.SimpleQueue[torch.futures.Future[None]]) -> None:
+        while True:
+            inbox.get().set_result(None)
+            self._idle.append(inbox)
+
+
+_waiters = _Waiters()
 
 
 class Work(dist.Work):
@@ -63,6 +93,6 @@ class Work(dist.Work):
         future = gate.then(lambda _: self.result())
         if self.has_ended():
             gate.set_result(None)
-        else:  # Callbacks may wait for other works, so they could exhaust a pool of threads.
-            threading.Thread(target=gate.set_result, args=(None,), daemon=True).start()
+        else:
+            _waiters.open(gate)
         return future
