@@ -15,6 +15,34 @@ constexpr std::size_t max_walked_ranges = 1024;
 constexpr std::size_t max_walked_keys = 32'768;
 constexpr std::size_t max_unshuffled_keys = 4096;
 
+/// Sets the batch's keys and rows. It reorders `keys` and `ids`.
+void fill_batch(ChangeBatch& batch, RowTable& table, const PartitionSet& followed,
+                std::span<Key> keys, std::span<RowId> ids, const MutableBytes& room) {
+  if (keys.empty()) return;
+  const View<Key> sent = allocate<Key>(keys.size());
+  const std::span<Key> sent_keys = sent.span();
+  const Partitioner partitioner = table.partitioner();
+  std::size_t written = 0;
+  std::size_t erased = 0;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (!followed[partitioner.partition_of(keys[i])]) continue;
+    if (ids[i] == 0) {
+      keys[erased++] = keys[i];
+    } else {
+      sent_keys[written] = keys[i];
+      ids[written++] = ids[i];
+    }
+  }
+  std::ranges::copy(keys.first(erased), sent_keys.subspan(written).begin());
+  batch.written = written;
+  batch.keys = sent.slice(0, written + erased);
+
+  const std::size_t bytes = written * table.layout().row.bytes();
+  const MutableBytes rows = bytes <= room.size() ? room : allocate_bytes(bytes);
+  table.copy_out(ids.first(written), rows.span().first(bytes), {}, {});
+  batch.rows = rows;
+}
+
 }  // namespace
 
 bool ChangeFeed::has_room_for(std::size_t count, Walk walk) {
@@ -100,7 +128,7 @@ ChangeBatch ChangeFeed::next(RowTable& table, const PartitionSet& followed, std:
   pending_.entries.resize(pending_.entries.size() - taken.size());
   if (pending_.has_stale_rows) table.find(keys, ids);
   for (const RowId row : ids) clean(row);
-  fill(batch, table, followed, keys, ids, room);
+  fill_batch(batch, table, followed, keys, ids, room);
 
   batch.ends_pass = pending_.entries.empty() && position_ == table.partitioner().end();
   is_in_pass_ = !batch.ends_pass;
@@ -116,7 +144,7 @@ ChangeBatch ChangeFeed::repeat(RowTable& table, const PartitionSet& followed,
   std::vector<RowId> ids(keys.size());
   table.find(keys, ids);
   ChangeBatch batch = last_;
-  fill(batch, table, followed, keys, ids, room);
+  fill_batch(batch, table, followed, keys, ids, room);
   return batch;
 }
 
@@ -159,33 +187,6 @@ void ChangeFeed::add_pending(const ScanRange& range, bool takes_all) {
   }
   if (takes_all || range.keys.size() > max_unshuffled_keys)
     std::shuffle(entries.begin() + first, entries.end(), std::minstd_rand(range.next));
-}
-
-void ChangeFeed::fill(ChangeBatch& batch, RowTable& table, const PartitionSet& followed,
-                      std::span<Key> keys, std::span<RowId> ids, const MutableBytes& room) {
-  if (keys.empty()) return;
-  const View<Key> sent = allocate<Key>(keys.size());
-  const std::span<Key> sent_keys = sent.span();
-  const Partitioner partitioner = table.partitioner();
-  std::size_t written = 0;
-  std::size_t erased = 0;
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (!followed[partitioner.partition_of(keys[i])]) continue;
-    if (ids[i] == 0) {
-      keys[erased++] = keys[i];
-    } else {
-      sent_keys[written] = keys[i];
-      ids[written++] = ids[i];
-    }
-  }
-  std::ranges::copy(keys.first(erased), sent_keys.subspan(written).begin());
-  batch.written = written;
-  batch.keys = sent.slice(0, written + erased);
-
-  const std::size_t bytes = written * table.layout().row.bytes();
-  const MutableBytes rows = bytes <= room.size() ? room : allocate_bytes(bytes);
-  table.copy_out(ids.first(written), rows.span().first(bytes), {}, {});
-  batch.rows = rows;
 }
 
 }  // namespace shardwire

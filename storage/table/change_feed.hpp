@@ -76,9 +76,6 @@ class ChangeFeed : public RowListener {
   void walk_on(const RowTable& table, const PartitionSet& followed, std::size_t keys,
                ChangeBatch& batch);
   void add_pending(const ScanRange& range, bool takes_all);
-  /// Sets the batch's keys and rows. It reorders `keys` and `ids`.
-  void fill(ChangeBatch& batch, RowTable& table, const PartitionSet& followed, std::span<Key> keys,
-            std::span<RowId> ids, const MutableBytes& room);
 
   std::vector<std::uint64_t> marks_;
 
