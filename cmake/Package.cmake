@@ -3,6 +3,7 @@ include(CMakePackageConfigHelpers)
 
 # Where each of Dependencies.cmake's packages was found.
 foreach(variable IN ITEMS CAF_INCLUDE_DIR CAF_LIBRARY OPENSSL_CRYPTO_LIBRARY OPENSSL_INCLUDE_DIR
+                          OPENSSL_SSL_LIBRARY
                           Protobuf_INCLUDE_DIR Protobuf_LIBRARY_DEBUG Protobuf_LIBRARY_RELEASE
                           Protobuf_PROTOC_EXECUTABLE fmt_DIR hwy_DIR spdlog_DIR)
   string(APPEND built_with "_shardwire_built_with(${variable} \"${${variable}}\")\n")

@@ -52,7 +52,7 @@ def test_it_spans_two_hosts():
         import torch, torch.distributed as dist, shardwire.torch.distributed
         dist.init_process_group("shardwire")
         dist.all_reduce(total := torch.ones(1))
-        print("total", total.item())
+        print(f"total {total.item()}")
         """)
     variables = "-u SHARDWIRE_TOKEN RANK=$HOST WORLD_SIZE=2 MASTER_ADDR=head4 MASTER_PORT=7000"
     hosts = Path(__file__).with_name("two_hosts.sh")

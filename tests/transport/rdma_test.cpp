@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <sstream>
 
 #include "actors/runtime/real_platform.hpp"
 #include "storage/memory/segment.hpp"
@@ -121,10 +122,15 @@ std::size_t pinned_kib() {
   return kib;
 }
 
+/// Those of all processes, because the kernel lists each under the id of the thread that made it.
 std::size_t completion_queues() {
-  Process list("rdma resource show cq pid " + std::to_string(getpid()));
+  Process list("rdma resource show cq");
   EXPECT_EQ(list.wait(), 0) << list.output();
-  return std::ranges::count(list.output(), '\n');
+  std::istringstream lines(list.output());
+  std::size_t count = 0;
+  for (std::string line; std::getline(lines, line);)
+    count += line.find(" pid ") != std::string::npos ? 1 : 0;
+  return count;
 }
 
 TEST(Rdma, ManyLinksShareTheirBuffersAndCompletionQueues) {

@@ -64,7 +64,7 @@ struct FrozenMidCopy : testing::TestWithParam<std::tuple<Way, Memory, int>> {
   /// Repeats the call until server 0 is caught with some of its rows in `output` and some not, and
   /// the call has timed out. The server is then still frozen.
   void time_out_halfway(const std::function<Rpc(std::chrono::milliseconds)>& start) {
-    for (auto timeout = 100ms;; timeout += timeout / 2) {
+    for (auto timeout = 100ms;;) {
       output.fill(untouched);
       const Rpc rpc = start(timeout);
       while (!rpc.ready() && !has_begun()) std::this_thread::yield();
@@ -75,6 +75,7 @@ struct FrozenMidCopy : testing::TestWithParam<std::tuple<Way, Memory, int>> {
         return;
       }
       job.processes.front().thaw();
+      if (!status.ok()) timeout += timeout / 2;
     }
   }
 
