@@ -117,7 +117,7 @@ KILLER = """
         table.put(range(100), [[5]] * 100)
         first = pid.read_text()
         os.kill(int(first), signal.SIGKILL)
-        print("total", table.pull(range(100)).sum())
+        print(f"total {table.pull(range(100)).sum()}")
         while sys.argv[2] == "waits" and not (worker.dead_nodes() or pid.read_text() != first):
             time.sleep(0.01)
         while sys.argv[2] == "waits" and sys.argv[3] == "1" and pid.read_text() == first:
@@ -176,7 +176,7 @@ with sw.join() as worker:
     if worker.rank == 0:
         os.kill(int(sys.argv[1]), signal.SIGKILL)
     worker.barrier("killed")
-    print("total", table.pull(range(100)).sum())
+    print(f"total {table.pull(range(100)).sum()}")
 """
 
 
