@@ -32,8 +32,11 @@ class BarrierActor final : public Actor {
   BarrierActor(const Context& context, SchedulerState& state);
   BarrierActor(const BarrierActor&) = delete;
   BarrierActor& operator=(const BarrierActor&) = delete;
-  /// It ends just before the scheduler actor, whose state cannot be stored without it.
-  ~BarrierActor() override { state_.decisions.close(); }
+  /// It ends just before the scheduler actor, whose state cannot be stored without it. That state
+  /// is gone already if the scheduler failed to start.
+  ~BarrierActor() override {
+    if (const auto decisions = decisions_.lock()) decisions->close();
+  }
 
   using Actor::on;
   void on(BarrierRequest& message);
@@ -55,6 +58,7 @@ class BarrierActor final : public Actor {
   void drop_finished_rounds(const BarrierName& name);
 
   SchedulerState& state_;
+  std::weak_ptr<DecisionLog> decisions_ = state_.decisions.weak();
   HeldRequests held_;
   std::map<BarrierName, Rounds> barriers_;
   /// The membership table may be ahead of our mailbox, so a node counts as gone once it is in here.

@@ -37,6 +37,8 @@ class DecisionLog final : DurableLinks::Owner {
   bool end();
   /// Unlocks the folder. No held frame will be sent.
   void close();
+  /// Expires when this object ends.
+  std::weak_ptr<DecisionLog> weak() const { return self_; }
 
   bool is_on() const { return links_.has_value(); }
   std::uint64_t restarts() const { return job_.restarts(); }
@@ -72,6 +74,7 @@ class DecisionLog final : DurableLinks::Owner {
   bool is_flushing_ = false;
   bool awaits_mail_ = false;
   BlockingExecutor executor_{context_};
+  std::shared_ptr<DecisionLog> self_{this, [](DecisionLog*) {}};
 };
 
 }  // namespace shardwire
