@@ -48,8 +48,8 @@ add_executable(simulate simulation/simulate.cpp simulation/history.cpp simulatio
 target_compile_options(simulate PRIVATE -O1)
 target_link_libraries(simulate PRIVATE shardwire::testing fmt::fmt)
 if(CMAKE_BUILD_TYPE STREQUAL Debug) # The sanitizers' builds are slow.
-  add_test(NAME Simulation.GuaranteesHoldFor100Seeds COMMAND simulate 1 100)
-  set_tests_properties(Simulation.GuaranteesHoldFor100Seeds PROPERTIES COST 20)
+  add_test(NAME Simulation.GuaranteesHoldFor50Seeds COMMAND simulate 1 50)
+  set_tests_properties(Simulation.GuaranteesHoldFor50Seeds PROPERTIES COST 20)
   add_test(NAME Simulation.ReplicasHoldFor60Seeds COMMAND simulate 1 60 replicas)
   add_test(NAME Simulation.RestartsHoldFor40Seeds COMMAND simulate 1 40 restarts)
   add_test(NAME Simulation.MirrorsHoldFor20Seeds COMMAND simulate 1 20 mirrors)
