@@ -37,7 +37,6 @@ class Mirrors {
   sw::Table table_ = new_table();
   sw::Mirror mirror_ = job_.mirror("t").value();
   bool has_saved_ = false;
-  bool is_table_new_ = false;
 };
 
 }  // namespace simulation
