@@ -15,6 +15,11 @@ constexpr Duration max_retry_pause = std::chrono::seconds(1);
 constexpr Duration location_lifetime = std::chrono::seconds(5);
 constexpr Duration pause_after_failed_store = std::chrono::seconds(5);
 
+/// Whether the peer turned the link away, so that trying again will not help.
+bool is_link_refused(const Reply& reply) {
+  return reply.status.code() == Code::refused && reply.fate == Reply::Fate::unsent;
+}
+
 }  // namespace
 
 MirrorLinks::Then Follower::then(MirrorLinks::Then handler) {
@@ -88,8 +93,7 @@ void Follower::on_location(Time asked, const Reply& reply) {
   const Code code = location_obstacle_.code();
   const bool is_answered = reply.fate == Reply::Fate::answered;
   if (!is_answered) next_location_ = std::max(next_location_, asked + slow_answer_time);
-  if (reply.status.ok() || (code == Code::refused && reply.fate == Reply::Fate::unsent))
-    return end_waits(location_obstacle_);
+  if (reply.status.ok() || is_link_refused(reply)) return end_waits(location_obstacle_);
   if (!is_answered || code != Code::not_found) return;
   shards_.clear();
   for (const Wait& wait : waits_) {
@@ -191,8 +195,7 @@ void Follower::on_changes(ShardId id, std::uint64_t number, const Reply& reply) 
   if (!reply.status.ok()) {
     shard.next_attempt = time_of_retry();
     needs_location_ = true;
-    if (reply.status.code() == Code::refused && reply.fate == Reply::Fate::unsent)
-      end_waits(reply.status);
+    if (is_link_refused(reply)) end_waits(reply.status);
     return locate();
   }
   if (!shard.source.accept(reply.frame.header.row_changes())) return start_over(id, {});

@@ -110,15 +110,17 @@ void Mirrors::disturb_mirror() {
 
 // After a move, the shards may evict more by themselves. Such a run proves nothing.
 void Mirrors::check() {
-  const Rows before = table_rows();
+  Rows before = table_rows();
   const sw::Harness::Duration since = job_.now();
   job_.thaw("mirror");
   const auto is_fresh = [&] { return mirror_.lag() < job_.now() - since; };
   if (!job_.run_until(is_fresh, 300ms)) server_faults_.relent();
   // A mirror keeps its former rows until a table that is new, or has only new servers, has a row.
   if (before.empty() && !job_.run_until(is_fresh, 2s) &&
-      mirror_.wait({.timeout = 10s}).message().find("still empty") != std::string::npos)
+      mirror_.wait({.timeout = 10s}).message().find("still empty") != std::string::npos) {
     table_.put(std::array{sw::Key{0}}, std::array{1.F, 2.F}).wait().value();
+    before = table_rows();
+  }
   guarantee(job_.run_until(is_fresh, 30s), "a mirror catches up");
   const Rows mirrored = mirror_rows();
   guarantee(mirrored == before || table_rows() != before, "a fresh mirror has the table's bits");

@@ -64,12 +64,16 @@ def _leave(core: _core.Worker, failure: BaseException | None) -> None:
         core.abort(ascii(failure))
 
 
+def fatal_exception() -> BaseException | None:
+    """The exception that is ending this process, if one is."""
+    if not multiprocessing.util.is_exiting() or hasattr(sys, "ps1"):
+        return None
+    return sys.exc_info()[1] or getattr(sys, "last_value", None)
+
+
 def _finalize(core: _core.Worker) -> None:
-    failure = None
-    if multiprocessing.util.is_exiting() and not hasattr(sys, "ps1"):
-        failure = sys.exc_info()[1] or getattr(sys, "last_value", None)
     try:
-        _leave(core, failure)
+        _leave(core, fatal_exception())
     except Error as error:
         if error.code != "would_deadlock":  # Finalized in a hook: `core`'s destructor closes it.
             raise

@@ -5,7 +5,6 @@ import multiprocessing.util
 import os
 import secrets
 import socket
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from torch._C._distributed_c10d import Store
 from .. import _core
 from .._error import Error
 from .._settings import texts_of
-from .._worker import Worker, join
+from .._worker import Worker, fatal_exception, join
 
 # The process's variables may describe another job, which has its tables.
 _OWN_JOB: dict[str, Any] = {
@@ -46,7 +45,7 @@ def _offer_job(store: Store, size: int, settings: dict[str, Any]) -> dict[str, A
     nonce = secrets.token_hex(8)
     store.set("nonce", nonce)
     others = [json.loads(store.get(f"{nonce} {rank}")) for rank in range(1, size)]
-    job = _start_job(all(host == _host_id() for _, host in others), settings)
+    job = _start_job({host for _, host in others} <= {_host_id()}, settings)
     store.set(f"{nonce} job", json.dumps({**job, "nonces": [theirs for theirs, _ in others]}))
     return job
 
@@ -88,8 +87,7 @@ def _start_job(has_one_host: bool, settings: dict[str, Any]) -> dict[str, str | 
 
 def _await_jobs(timeout: float) -> None:
     """Gives the other ranks time to finish, unless an exception is ending this process."""
-    has_failed = sys.exc_info()[1] or getattr(sys, "last_value", None)
-    deadline = time.monotonic() + (0 if has_failed else timeout)
+    deadline = time.monotonic() + (0 if fatal_exception() else timeout)
     while not all(each.ended() for each in _schedulers) and time.monotonic() < deadline:
         time.sleep(0.01)
     _schedulers.clear()
