@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(shardwire VERSION 0.1.0 LANGUAGES CXX)
+project(shardwire VERSION 0.2.0 LANGUAGES CXX)
 
 option(SHARDWIRE_APPS "Build the shardwire command and the examples" ON)
 option(SHARDWIRE_PYTHON "Build the Python package, which needs the apps and nanobind" OFF)

@@ -114,6 +114,9 @@ if(SHARDWIRE_APPS)
   shardwire_sources(sources jobs/*_test.cpp soak/*_test.cpp)
   shardwire_test(job_tests ${sources})
   target_link_libraries(job_tests PRIVATE PkgConfig::httplib nlohmann_json::nlohmann_json)
+  include(Snippets)
+  shardwire_extract_snippets(${PROJECT_BINARY_DIR}/snippets)
+  target_include_directories(job_tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/snippets)
   add_dependencies(job_tests probe shardwire_command soak_node word2vec)
 
   add_test(NAME SoftRoce.TestsThatNeedAnRdmaDevice

@@ -29,6 +29,31 @@ constexpr int checks_before_parking = 8;
 
 const std::thread::id no_thread;
 
+/// Keeps a thread from yielding to threads that compute, each of which would take a whole time
+/// slice. The kernel lets a thread that wakes up interrupt those, so sleeping is then quicker.
+class YieldPause {
+ public:
+  bool is_over(Time time) const { return time >= ends_; }
+
+  // One slow yield may be chance. Each further one that follows soon doubles the pause.
+  void note_yield(Time started, Time ended) {
+    constexpr Duration lost_slice_time = 1ms;
+    quick_yields_left_ = std::max(quick_yields_left_ - 1, 0);
+    if (ended - started < lost_slice_time) return;
+    const bool is_repeat = std::exchange(quick_yields_left_, 16) != 0;
+    length_ = is_repeat ? std::clamp<Duration>(2 * length_, 4ms, 1s) : Duration();
+    ends_ = ended + length_;
+  }
+
+ private:
+  Time ends_;
+  Duration length_{};
+  int quick_yields_left_ = 0;
+};
+
+// For each thread, since the background thread may share its core with a caller that computes.
+constinit thread_local YieldPause yield_pause;
+
 }  // namespace
 
 /// Makes the calling thread the loop's runner, and releases the lock, for the life of this object.
@@ -139,7 +164,8 @@ void AsioLoop::run_while_not(const Condition& done, Time deadline) {
       callers_.notify_all();
     } else if (is_busy_polling) {
       continue;
-    } else if (time - idle_since < (core_contended_ ? contended_spin_time : spin_time)) {
+    } else if (yield_pause.is_over(time) &&
+               time - idle_since < (core_contended_ ? contended_spin_time : spin_time)) {
       yield();
     } else {
       sleep(done, deadline);
@@ -152,7 +178,9 @@ void AsioLoop::run_while_not(const Condition& done, Time deadline) {
 void AsioLoop::yield() {
   const Time before = now();
   std::this_thread::yield();
-  core_contended_ = now() - before > uncontended_yield_time;
+  const Time after = now();
+  core_contended_ = after - before > uncontended_yield_time;
+  yield_pause.note_yield(before, after);
 }
 
 bool AsioLoop::poll(Time time, bool is_idle) {

@@ -37,6 +37,12 @@ struct Context {
   /// Runs `task` in the actor, after the messages already in its mailbox. Any thread may call it.
   void defer(Task task) const { self.deliver(RunTask{std::move(task)}); }
   [[nodiscard]] Alarm at(Time time, Task task) const { return {loop, self, time, std::move(task)}; }
+  /// Unlike `defer`, lets the loop poll its links first. For the next slice of long work.
+  [[nodiscard]] Alarm after_polling(Task task) const { return at(loop.now(), std::move(task)); }
+  /// Has `Actor::advance` run once more, for what has changed during this run of it.
+  void advance_again() const {
+    defer([] {});
+  }
   /// A continuation for a request, which runs `handler` in the actor.
   Continuation then(std::function<void(Reply&)> handler) const {
     return {&self, std::move(handler)};

@@ -11,7 +11,7 @@ namespace shardwire {
 namespace {
 
 // Fastest first. The `transport` setting does not apply to other schemes, such as the simulator's.
-constexpr std::array<std::string_view, 3> transports{"shm", "rdma", "tcp"};
+constexpr std::array<std::string_view, 4> transports{"shm", "custom", "rdma", "tcp"};
 
 /// The addresses to listen on for `scheme`: a single one, or one per listed RDMA device.
 std::vector<Address> listen_addresses(const std::string& scheme, const Address& tcp,
@@ -42,13 +42,34 @@ std::vector<Address> round_robin(std::vector<Address> addresses, std::string_vie
 
 Status check_broker(const Loop& loop, const std::string& scheme) {
   Broker* broker = loop.find_broker(scheme);
-  return broker == nullptr ? Status() : broker->check();
+  if (broker != nullptr) return broker->check();
+  if (scheme != "custom") return {};
+  return {Code::invalid_argument, "this program has not called `Extensions::set_broker`"};
 }
 
 /// Most hosts have no RDMA, so its absence deserves a warning only if a device was named.
 bool is_expected_absence(const std::string& scheme, const Context& context) {
   return scheme == "rdma" && context.settings.rdma_device->empty() &&
          !check_broker(context.loop, scheme).ok();
+}
+
+/// The routes over one broker, or else one route that says why that broker is of no use.
+std::vector<Route> routes_over(const std::string& scheme, const std::vector<Address>& offered,
+                               const Context& context) {
+  const std::vector<Address> found = round_robin(offered, scheme, context.loop);
+  const bool is_ruled_out = *context.settings.encrypt && (scheme == "rdma" || scheme == "custom");
+  const bool is_unknown = scheme == "custom" && context.loop.find_broker(scheme) == nullptr;
+  if (found.empty() && (is_ruled_out || is_unknown)) return {};
+  if (found.empty()) return {{{scheme, "", 0}, {Code::not_found, "it offers none"}}};
+  if (is_ruled_out) return {{{scheme, "", 0}, {Code::not_found, "it cannot be encrypted"}}};
+  if (const Status works = check_broker(context.loop, scheme); !works.ok()) {
+    const Code code = is_expected_absence(scheme, context) ? Code::not_found : works.code();
+    return {{found[0], {code, works.message()}}};
+  }
+  std::vector<Route> routes;
+  routes.reserve(found.size());
+  for (const Address& address : found) routes.push_back({address});
+  return routes;
 }
 
 }  // namespace
@@ -76,6 +97,7 @@ std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
     }
   };
   if (*settings.transport != "auto") {
+    if (*settings.transport == "custom") check_transport(context);
     listen_on(*settings.transport, address);
     return all;
   }
@@ -91,6 +113,10 @@ std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
     }
   };
   offer("shm");
+  if (context.loop.find_broker("custom") != nullptr) {
+    *settings.encrypt ? context.log.warn("not offering custom: its links would not be encrypted")
+                      : offer("custom");
+  }
   if (!tcp.is_loopback() && !*settings.encrypt) offer("rdma");
   all.push_back(tcp);
   return all;
@@ -116,7 +142,8 @@ void check_transport(const Context& context) {
 }
 
 Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
-                                const wire::Addresses& offered, const Context& context) {
+                                const wire::Addresses& offered, const Context& context,
+                                Channel::DialPolicy policy) {
   std::vector<Address> addresses;
   for (const std::string& text : offered.addresses()) {
     auto address = parse_address(text);
@@ -124,32 +151,22 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
     addresses.push_back(std::move(address).value());
   }
   if (addresses.empty()) return failure(Code::protocol_error, "{} has no address", name);
-  constexpr auto patience = Channel::DialPolicy::listener_is_up;
   if (std::ranges::count(transports, addresses.back().scheme) == 0) {
-    return endpoint.connect(addresses.back(), name, patience);
+    return endpoint.connect(addresses.back(), name, policy);
   }
 
   const std::string& transport = *context.settings.transport;
   std::vector<Route> routes;
   for (const std::string_view scheme : transports) {
     if (transport != "auto" && transport != scheme) continue;
-    if (scheme == "rdma" && *context.settings.encrypt) continue;
-    const std::vector<Address> found = round_robin(addresses, scheme, context.loop);
-    const std::string broker(scheme);
-    if (found.empty()) {
-      routes.push_back({{broker, "", 0}, {Code::not_found, "it offers none"}});
-    } else if (const Status works = check_broker(context.loop, broker); !works.ok()) {
-      const bool is_expected = is_expected_absence(broker, context);
-      routes.push_back({found[0], {is_expected ? Code::not_found : works.code(), works.message()}});
-    } else {
-      for (const Address& address : found) routes.push_back({address});
-    }
+    std::ranges::move(routes_over(std::string(scheme), addresses, context),
+                      std::back_inserter(routes));
   }
   if (std::ranges::none_of(routes, &Status::ok, &Route::failure)) {
     return failure(Code::unreachable, "cannot reach {} at {}: {}", name,
                    to_string(addresses.back()), describe_failures(routes));
   }
-  return endpoint.connect(std::move(routes), name, patience);
+  return endpoint.connect(std::move(routes), name, policy);
 }
 
 void log_route(const LinkChanged& change, const Log& log) {

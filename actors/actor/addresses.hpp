@@ -26,7 +26,8 @@ void check_transport(const Context& context);
 
 /// Dials the first of a peer's addresses that the transport allows and that works.
 Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
-                                const wire::Addresses& offered, const Context& context);
+                                const wire::Addresses& offered, const Context& context,
+                                Channel::DialPolicy policy = Channel::DialPolicy::listener_is_up);
 
 /// Logs which broker a link uses, and why any faster broker was skipped.
 void log_route(const LinkChanged& change, const Log& log);

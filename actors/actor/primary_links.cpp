@@ -13,7 +13,8 @@ void PrimaryLinks::adopt(const wire::Primaries::Primary& primary, PeerId peer) {
   Shard& shard = shards_[primary.shard()];
   shard.term = primary.term();
   shard.outage = primary.has_outage() ? from_wire(primary.outage()) : Status();
-  resend(primary.shard(), peer, std::exchange(shard.born, primary.born()) != primary.born());
+  resend(primary.shard(), peer,
+         std::exchange(shard.first_term, primary.first_term()) != primary.first_term());
 }
 
 void PrimaryLinks::resend(ShardId id, PeerId peer, bool has_lost_write_ids) {
@@ -91,10 +92,10 @@ void PrimaryLinks::await_primary(ShardId id, std::uint64_t number, Open& open) {
   if (open.request.deadline == never) return;
   open.deadline = context_.at(open.request.deadline, [this, id, number] {
     auto late = shards_.at(id).open.extract(number);
-    const Status& obstacle = late.mapped().obstacle;
+    const Status& last_failure = late.mapped().last_failure;
     give_up(late.mapped(),
             failure(Code::timed_out, "{} got no new primary in time{}{}", to_string(home_of(id)),
-                    obstacle.ok() ? "" : ": ", obstacle.message()));
+                    last_failure.ok() ? "" : ": ", last_failure.message()));
   });
 }
 
@@ -108,7 +109,7 @@ void PrimaryLinks::on_reply(ShardId id, std::uint64_t resends, std::uint64_t num
   if (is_answered ? reply.frame.header.has_wrong_term()
                   : code != Code::timed_out && code != Code::closed) {
     open.may_be_executed |= reply.fate != Reply::Fate::unsent;
-    open.obstacle = reply.status;
+    open.last_failure = reply.status;
     return await_primary(id, number, open);
   }
   if (!is_answered && open.may_be_executed) reply.fate = Reply::Fate::unknown;

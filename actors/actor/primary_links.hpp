@@ -29,14 +29,14 @@ class PrimaryLinks final : TicketIssuer {
     MutableBytes shared_loan{};
     Ticket attempt{};  // Empty while it waits for a new primary.
     bool may_be_executed = false;
-    Status obstacle{};  // Why the last attempt failed.
-    Alarm deadline{};   // Only while it waits.
+    Status last_failure{};  // Why the last attempt failed.
+    Alarm deadline{};       // Only while it waits.
   };
 
   struct Shard {
     PeerId peer = 0;
     std::uint64_t term = 0;
-    std::uint64_t born = 0;
+    std::uint64_t first_term = 0;
     std::uint64_t resends = 0;  // Tells the replies to earlier attempts apart.
     Status outage;
     RecycledMap<std::uint64_t, Open> open;  // By write id.

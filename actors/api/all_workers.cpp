@@ -24,7 +24,7 @@ AllWorkers::AllWorkers(const Worker& worker, std::string_view name, CallOptions 
 
 // The barrier names the workers that do not come, and lets a replacement worker join the
 // collectives.
-void AllWorkers::meet(const Status& own) {
+void AllWorkers::barrier(const Status& own) {
   if (worker_.size() <= 1) return own.value();
   within(name_ + ", which all workers must call",
          worker_.barrier("shardwire." + name_, {.timeout = options_.timeout}).wait())

@@ -15,7 +15,7 @@ class AllWorkers {
 
   /// Waits for the others. If any worker gives a failure, all throw the lowest rank's. From then on
   /// all use the leader's timeout.
-  void meet(const Status& own);
+  void barrier(const Status& own);
   /// Runs `work` on the leader, while the others wait. If it throws, all do.
   void run_on_leader(const std::function<void()>& work) const;
   /// Copies the leader's bytes to the others.

@@ -116,6 +116,7 @@ Rpc detail::Starts::save(const Worker& worker, const std::filesystem::path& fold
       std::make_shared<TaskCall>(worker.session_, Call::Kind::save, subject_of("save to", folder),
                                  CallOptions{options.timeout});
   call->label = {"save"};
+  worker.session_->warn_if_never_stepped();
   *call->state = std::move(state);
   return worker.session_->submit(call, status_of_running([&] {
                                    *call->request.mutable_save() =
@@ -145,7 +146,7 @@ Status detail::Starts::checkpoint(const Worker& worker, const std::filesystem::p
                                   const SaveOptions& options, UserState state) {
   return status_of_running([&] {
     AllWorkers all(worker, "checkpoint", {options.timeout});
-    all.meet(worker.flush({options.timeout}).wait());
+    all.barrier(worker.flush({options.timeout}).wait());
     all.run_on_leader([&] { save(worker, folder, options, std::move(state)).wait().value(); });
   });
 }
@@ -163,7 +164,7 @@ Result<std::optional<Loaded>> Worker::resume(const std::filesystem::path& folder
     if (earlier.code() == Code::cancelled || earlier.code() == Code::closed) return earlier;
     session_->log().warn("resuming after a failed call: {}", to_string(earlier));
   }
-  all.meet({});
+  all.barrier({});
   std::string serialized;
   UserState state;
   all.run_on_leader([&] {
@@ -190,7 +191,7 @@ Result<std::optional<Loaded>> Worker::resume(const std::filesystem::path& folder
 
 void detail::Starts::fail_together(const Worker& worker, std::string_view call,
                                    const Status& cause) {
-  std::ignore = status_of_running([&] { AllWorkers(worker, call, {}).meet(cause); });
+  std::ignore = status_of_running([&] { AllWorkers(worker, call, {}).barrier(cause); });
 }
 
 Status Worker::accept_loss(CallOptions options) const {

@@ -74,9 +74,9 @@ void detail::stop_cluster(bool saves) {
   ask_with_any_token(real_platform({}, {}), {}, request).value();
 }
 
-Status Node::drain(std::optional<std::chrono::milliseconds> timeout) const try {
+Status Node::drain(CallOptions options) const try {
   ServerIdentity server = identity_of(*this);
-  if (timeout) server.settings.timeout = timeout;
+  if (options.timeout) server.settings.timeout = options.timeout;
   Status status =
       ask_with_any_token(server.platform, server.settings, drain_request(server.rank), this);
   return status.ok() ? wait() : status;

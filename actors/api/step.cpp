@@ -14,6 +14,7 @@ class StepCall final : public ControlCall {
   }
 
   void on_submit() override {
+    session_of(*this).tables().has_stepped = true;
     staged_ = session_of(*this).tables().take_staged();
     wire::Header request;
     *request.mutable_step() = staged_;

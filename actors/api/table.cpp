@@ -81,8 +81,8 @@ Rpc Table::put(std::span<const Key> keys, Rows<const float> rows, CallOptions op
                      {Batch::PUT, keys, std::move(rows), {}, {}, options.timeout});
 }
 
-Rpc Table::put_with_state(std::span<const Key> keys, std::span<const float> rows,
-                          CallOptions options) const {
+Rpc Table::put_with_optimizer_state(std::span<const Key> keys, std::span<const float> rows,
+                                    CallOptions options) const {
   if (is_any_adam(definition().optimizer) && table_->updates == 0 &&
       !table_->has_warned_of_step_count.exchange(true)) {
     session_->log().warn(
@@ -164,7 +164,7 @@ Result<RowBatch> Table::scan(Cursor& cursor, CallOptions options) const {
   return next_batch(cursor, false, options);
 }
 
-Result<RowBatch> Table::scan_with_state(Cursor& cursor, CallOptions options) const {
+Result<RowBatch> Table::scan_with_optimizer_state(Cursor& cursor, CallOptions options) const {
   return next_batch(cursor, true, options);
 }
 

@@ -98,7 +98,7 @@ Result<Table> Worker::replace_table(const TableDefinition& definition, CallOptio
     try {
   AllWorkers all(*this, "replace_table", options);
   const Status flushed = flush(options).wait();
-  all.meet(flushed.ok() ? validate(definition) : flushed);
+  all.barrier(flushed.ok() ? validate(definition) : flushed);
   all.run_on_leader([&] {
     wire::Header request;
     *request.mutable_replace_table() = to_wire(definition);
@@ -180,9 +180,11 @@ Result<Slots> Worker::slots(std::size_t count, std::size_t dim) const {
                    count, max_batch_keys);
   }
   try {
-    const bool share = session_->shares_memory() && count * dim * sizeof(float) >= least_lent_bytes;
+    const bool share = (session_->shares_memory() || session_->shards()->may_share_later) &&
+                       count * dim * sizeof(float) >= least_lent_bytes;
     auto memory = std::make_shared<SlotsMemory>(count, dim, share);
-    if (share && memory->lendable().empty()) session_->warn_of_private_slots();
+    if (share && memory->lendable().empty() && session_->shares_memory())
+      session_->warn_of_private_slots();
     return Slots(std::move(memory));
   } catch (const std::bad_alloc&) {
     return failure(Code::out_of_memory, "out of memory for {} slots of dim {}", count, dim);

@@ -66,6 +66,7 @@ void Call::end(Status status) {
     status = take_unseen_failure();
   }
   owner_->unreserve(reserved_bytes_);
+  if (Timeline* timeline = owner_->timeline()) add_to(*timeline, status);
   conclude(status);
   record(*this, status);
 
@@ -89,6 +90,13 @@ void Call::end_within(const Call& whole, const Status& status) {
 void Call::record(const Call& whole, const Status& status) const {
   if (!label.call.empty())
     owner_->record(whole.id_, label, owner_->loop().now() - whole.started_, status);
+}
+
+void Call::add_to(Timeline& timeline, const Status& status) try {
+  timeline.add(
+      {subject(), id_, label.bytes, status, started_, owner_->loop().now(), std::move(phases)});
+} catch (const std::bad_alloc&) {
+  timeline.count_dropped();  // The call must end all the same.
 }
 
 void Call::run_later(std::function<void(Status)> continuation) {

@@ -100,6 +100,7 @@ class Call : public std::enable_shared_from_this<Call> {
   void then(std::function<void(Status)> continuation);
 
   // For the actor.
+  std::unique_ptr<Timeline::Phases> phases;  ///< Set only if the worker has a timeline.
   RecycledVector<Part> take_parts() { return std::exchange(parts_, {}); }
   /// Takes the successful reply to a part.
   virtual Status absorb(std::size_t /*part*/, Frame& /*reply*/) { return {}; }
@@ -149,6 +150,7 @@ class Call : public std::enable_shared_from_this<Call> {
 
  private:
   void record(const Call& whole, const Status& status) const;
+  void add_to(Timeline& timeline, const Status& status);
   void run_later(std::function<void(Status)> continuation);
   void report_if_unseen();
 

@@ -4,6 +4,7 @@
 #include <shardwire/settings.hpp>
 
 #include "actors/monitor/call_tally.hpp"
+#include "actors/monitor/timeline.hpp"
 
 namespace shardwire {
 
@@ -28,6 +29,8 @@ class CallOwner {
   /// Counts a call that has ended, and tells the hooks.
   virtual void record(std::uint64_t id, const CallLabel& label, Duration latency,
                       const Status& status) = 0;
+  /// Null without the `timeline` setting.
+  virtual Timeline* timeline() const = 0;
   /// Runs users' code on the loop or, once that has stopped, on this thread. Logs what it throws.
   virtual void run_callback(Task callback) = 0;
 

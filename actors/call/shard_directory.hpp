@@ -18,6 +18,7 @@ struct ShardDirectory {
   const ShardMap map;
   /// What each shard's link can do. It is set before that shard's first reply.
   std::vector<std::atomic<Sharing>> sharing;
+  std::atomic<bool> may_share_later = false;  ///< Some shards have not been dialed yet.
 };
 
 using Shards = std::shared_ptr<const ShardDirectory>;

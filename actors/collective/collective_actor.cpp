@@ -223,6 +223,8 @@ Status CollectiveActor::start(Operation& operation, Exchange::Name name) {
       return context().then(
           std::bind_front(&CollectiveActor::on_acknowledged, this, call, chunk, group_rank));
     };
+    if (operation.call->owner().timeline() != nullptr)
+      operation.call->phases = std::make_unique<Timeline::Phases>(Timeline::Phases{loop().now()});
     operation.exchange.emplace(*operation.call, name, links_, pool_, await_ack).start();
     Status first;
     for (Request& request : std::exchange(operation.early, {})) {

@@ -53,7 +53,7 @@ Result<PeerId> PeerConnections::dial(int rank, const wire::Addresses& addresses)
 }
 
 // Each call has a lookup of its own, so that it fails at its own deadline.
-void PeerConnections::connect_to_host(int rank, Time deadline, WithLink then) {
+void PeerConnections::connect_for_service(int rank, Time deadline, WithLink then) {
   if (is_host(rank)) return then(links_.at(rank).peer);
   const std::uint64_t lookup = ++last_lookup_;
   host_lookups_[rank][lookup] = std::move(then);

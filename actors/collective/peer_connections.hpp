@@ -32,7 +32,7 @@ class PeerConnections {
   Result<PeerId> dial(int rank, const wire::Addresses& addresses);
   /// Calls `then` with the link to a worker that hosts services, or with the reason there is none.
   /// Successful calls for one rank run in order, at once if the link exists.
-  void connect_to_host(int rank, Time deadline, WithLink then);
+  void connect_for_service(int rank, Time deadline, WithLink then);
   bool is_host(int rank) const { return links_.contains(rank) && links_.at(rank).is_host; }
 
   /// Closes the link that we dialed to a worker. The next use looks for its replacement.

@@ -2,10 +2,14 @@
 
 #include <shardwire/broker/address.hpp>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstring>
+#include <numeric>
 #include <variant>
 
 #include "actors/config/variables.hpp"
@@ -60,7 +64,8 @@ constexpr std::array declarations{
     Declaration{"insecure", &Settings::insecure, "false",
                 "Allow other hosts to connect without a token"},
     Declaration{"transport", &Settings::transport, "auto",
-                "The transport for rows: auto, tcp, shm or rdma", 0, 0, "|auto|tcp|shm|rdma|"},
+                "The transport for rows: auto, tcp, shm, rdma, or custom for the program's own", 0,
+                0, "|auto|tcp|shm|rdma|custom|"},
     Declaration{"rdma-device", &Settings::rdma_device, "",
                 "The RDMA device, as NAME or NAME:PORT, if not the first that works. Give a "
                 "comma-separated list to spread links over several"},
@@ -103,9 +108,10 @@ constexpr std::array declarations{
     Declaration{"save-to", &Settings::save_to, "",
                 "The folder or s3:// URL for a standing cluster's automatic checkpoints"},
     Declaration{"save-every", &Settings::save_every, "0",
-                "Seconds between automatic checkpoints. 0 for no limit", 0, year_seconds},
+                "Seconds between automatic checkpoints. With 0, time causes none", 0, year_seconds},
     Declaration{"save-every-steps", &Settings::save_every_steps, "0",
-                "Calls of `step` between automatic checkpoints. 0 for no limit", 0, 0x1p50},
+                "Calls of `step` between automatic checkpoints. With 0, steps cause none", 0,
+                0x1p50},
     Declaration{"save-keep", &Settings::save_keep, "3", "How many automatic checkpoints to keep", 1,
                 max_kept_generations},
     Declaration{"timeout", &Settings::timeout, "300", "Seconds that joining, or a call, may take",
@@ -130,14 +136,42 @@ constexpr std::array declarations{
                 "A PEM file with the certificate chain for serving the metrics over HTTPS"},
     Declaration{"metrics-key", &Settings::metrics_key, "",
                 "The PEM file with that certificate's private key, if not the same file"},
-    address_setting("health", &Settings::health, "",
+    Declaration{"timeline", &Settings::timeline, "",
+                "A folder in which each worker writes a trace of its calls, for Perfetto"},
+    address_setting("probes", &Settings::probes, "",
                     "The HOST:PORT at which a scheduler or a server answers /live and /ready"),
 };
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 0; i < b.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == b[i] ? 0 : 1);
+      diagonal = std::exchange(row[i + 1], std::min({replaced, row[i] + 1, row[i + 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+/// The closest of the settings, as `spell` writes them, unless none is a typo away from `text`.
+std::optional<std::string> closest_to(std::string_view text, const auto& spell) {
+  const auto distance = [&](const Declaration& setting) {
+    return edit_distance(text, spell(setting));
+  };
+  const Declaration& closest = *std::ranges::min_element(declarations, {}, distance);
+  if (distance(closest) > (closest.name.size() > 6 ? 2 : 1)) return std::nullopt;
+  return spell(closest);
+}
 
 Result<const Declaration*> find(std::string_view name) {
   const auto* found = std::ranges::find(declarations, name, &Declaration::name);
   if (found != declarations.end()) return found;
-  return failure(Code::invalid_argument, "there is no setting called {:?}", name);
+  const auto meant =
+      closest_to(name, [](const Declaration& setting) { return std::string(setting.name); });
+  return failure(Code::invalid_argument, "there is no setting called {:?}{}", name,
+                 meant ? fmt::format("; did you mean {:?}?", *meant) : "");
 }
 
 std::string variable_of(const Declaration& setting) {
@@ -151,6 +185,12 @@ Status check(const Declaration& setting, const std::string& text) {
   if (setting.most != 0 && static_cast<double>(text.size()) > setting.most)
     return failure(Code::invalid_argument, "it may have {} bytes, not {}", setting.most,
                    text.size());
+  // An automatic checkpoint names a table NAMESPACE/TABLE.
+  if (setting.name == "namespace" && text.find('/') != std::string::npos)
+    return failure(Code::invalid_argument, "{:?} must not contain a slash", text);
+  if (setting.name == "timeline" &&
+      (text == "true" || text == "false" || text == "1" || text == "0"))
+    return failure(Code::invalid_argument, "it takes a folder's name, not {}", text);
   const bool chosen = text.find('|') == std::string::npos &&
                       setting.choices.find("|" + text + "|") != std::string_view::npos;
   if (chosen || setting.choices.empty()) return {};
@@ -224,6 +264,19 @@ Result<SettingInfo> describe_setting(std::string_view name) {
   const Declaration& setting = *found.value();
   return SettingInfo{variable_of(setting), std::string(setting.help),
                      std::string(setting.default_text)};
+}
+
+// Other names are left alone, since Kubernetes and users' scripts have their own with this prefix.
+std::vector<std::string> describe_misspelt_variables() {
+  std::vector<std::string> warnings;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    if (!name.starts_with("SHARDWIRE_")) continue;
+    if (const auto meant = closest_to(name, variable_of); meant && *meant != name)
+      warnings.push_back(
+          fmt::format("{:?} is no setting, and is ignored; did you mean {}?", name, *meant));
+  }
+  return warnings;
 }
 
 Result<Settings> resolve(Settings settings) {

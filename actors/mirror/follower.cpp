@@ -44,14 +44,15 @@ void Follower::poll() {
   needs_location_ |= std::ranges::count(waits_, never, &Wait::needs) != 0;
   needs_location_ |= now - next_location_ > location_lifetime;
   locate();
-  report_obstacle();
+  report_failure();
 }
 
 void Follower::unsubscribe() {
   for (const auto& [id, shard] : shards_) {
     wire::Follow last;
     last.set_ends(true);
-    if (shard.obstacle.ok()) links_.ask_shard(shard.host, request_for(shard, last), [](Reply&) {});
+    if (shard.last_failure.ok())
+      links_.ask_shard(shard.host, request_for(shard, last), [](Reply&) {});
   }
 }
 
@@ -72,7 +73,7 @@ void Follower::on_location(Time asked, const Reply& reply) {
   is_locating_ = false;
   next_location_ = time_of_retry();
   const wire::TableLocation& location = reply.frame.header.table_location();
-  location_obstacle_ = status_of_running([&] {
+  location_failure_ = status_of_running([&] {
     reply.status.value();
     const wire::Roster& roster = location.roster();
     if (roster.shards().empty() ||
@@ -81,7 +82,7 @@ void Follower::on_location(Time asked, const Reply& reply) {
     adopt_table(location.table(), roster.partitions());
     adopt_roster(roster);
   });
-  if (location_obstacle_.ok()) {
+  if (location_failure_.ok()) {
     steps_ = location.steps();
     for (Wait& wait : waits_) {
       if (wait.needs == never && wait.since <= asked && steps_ >= wait.user->step)
@@ -90,14 +91,14 @@ void Follower::on_location(Time asked, const Reply& reply) {
     return;
   }
   needs_location_ = true;
-  const Code code = location_obstacle_.code();
+  const Code code = location_failure_.code();
   const bool is_answered = reply.fate == Reply::Fate::answered;
   if (!is_answered) next_location_ = std::max(next_location_, asked + slow_answer_time);
-  if (reply.status.ok() || is_link_refused(reply)) return end_waits(location_obstacle_);
+  if (reply.status.ok() || is_link_refused(reply)) return end_waits(location_failure_);
   if (!is_answered || code != Code::not_found) return;
   shards_.clear();
   for (const Wait& wait : waits_) {
-    if (wait.user->needs_table) wait.user->end(location_obstacle_);
+    if (wait.user->needs_table) wait.user->end(location_failure_);
   }
 }
 
@@ -159,7 +160,7 @@ void Follower::set_primary(Shard& shard, ShardId id, const wire::Roster& roster,
     shard.host = primary.host();
     shard.addressee.set_shard(id);
     shard.addressee.set_term(primary.term());
-    if (primary.has_outage()) shard.obstacle = from_wire(primary.outage());
+    if (primary.has_outage()) shard.last_failure = from_wire(primary.outage());
   }
 }
 
@@ -191,7 +192,7 @@ void Follower::on_changes(ShardId id, std::uint64_t number, const Reply& reply) 
   if (found == shards_.end() || found->second.open != number) return;
   Shard& shard = found->second;
   shard.open = 0;
-  shard.obstacle = reply.status;
+  shard.last_failure = reply.status;
   if (!reply.status.ok()) {
     shard.next_attempt = time_of_retry();
     needs_location_ = true;
@@ -225,7 +226,7 @@ void Follower::on_changes(ShardId id, std::uint64_t number, const Reply& reply) 
 // nobody.
 void Follower::await_first_row(ShardId id, Shard& shard, const wire::RowChanges& changes) {
   if (changes.written() == 0) {
-    shard.obstacle = {
+    shard.last_failure = {
         Code::not_found,
         "the job's table is new and still empty, so the mirror keeps its former rows"};
     if (shard.source.is_in_pass()) ask(id, shard);
@@ -261,7 +262,7 @@ void Follower::start_over(ShardId id, const Status& cause) {
   Shard& shard = shards_.at(id);
   shard.source.start_over(context_.loop.random());
   shard.open = 0;
-  shard.obstacle = cause;
+  shard.last_failure = cause;
   shard.next_attempt = time_of_retry();
   if (!cause.ok()) end_waits(cause);
 }

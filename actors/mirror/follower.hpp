@@ -32,7 +32,7 @@ class Follower : public std::enable_shared_from_this<Follower> {
     std::uint64_t open = 0;       // The number of the open request, if there is one.
     Time sent{};
     bool is_overdue = false;  // The pass was still running when the next was due.
-    Status obstacle{};        // Why the last request failed.
+    Status last_failure{};    // Why the last request failed.
     Time next_attempt{};
   };
 
@@ -62,8 +62,8 @@ class Follower : public std::enable_shared_from_this<Follower> {
   void start_over(ShardId id, const Status& cause);
 
   void publish_freshness();
-  Status obstacle() const;
-  void report_obstacle();
+  Status last_failure() const;
+  void report_failure();
   Status timeout_of(const Wait& wait) const;
 
   const Context& context_;
@@ -83,7 +83,7 @@ class Follower : public std::enable_shared_from_this<Follower> {
   bool needs_location_ = true;
   bool is_locating_ = false;
   Time next_location_;
-  Status location_obstacle_;
+  Status location_failure_;
 
   std::list<Wait> waits_;
   std::optional<Time> trouble_since_;

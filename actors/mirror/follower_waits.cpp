@@ -37,15 +37,16 @@ void Follower::end_waits(const Status& cause) {
 }
 
 // While the shards answer, the scheduler is not needed.
-Status Follower::obstacle() const {
+Status Follower::last_failure() const {
   for (const auto& [id, shard] : shards_) {
-    if (!shard.obstacle.ok()) return location_obstacle_.ok() ? shard.obstacle : location_obstacle_;
+    if (!shard.last_failure.ok())
+      return location_failure_.ok() ? shard.last_failure : location_failure_;
   }
-  return shards_.empty() ? location_obstacle_ : Status();
+  return shards_.empty() ? location_failure_ : Status();
 }
 
-void Follower::report_obstacle() {
-  const Status cause = obstacle();
+void Follower::report_failure() {
+  const Status cause = last_failure();
   const Time now = context_.loop.now();
   if (cause.ok()) {
     trouble_since_.reset();
@@ -62,7 +63,7 @@ void Follower::report_obstacle() {
 }
 
 Status Follower::timeout_of(const Wait& wait) const {
-  const Status cause = wait.needs == never ? location_obstacle_ : obstacle();
+  const Status cause = wait.needs == never ? location_failure_ : last_failure();
   if (!cause.ok()) return {Code::timed_out, cause.message()};
   if (wait.needs == never)
     return failure(Code::timed_out,

@@ -21,7 +21,7 @@ MirrorLinks::MirrorLinks(const Context& context, Address scheduler)
     : context_(context),
       scheduler_address_(std::move(scheduler)),
       endpoint_(context.loop, token_of_mirror(context.settings), context.self) {
-  endpoint_.dial_as_visitor();
+  endpoint_.dial_as_mirror();
 }
 
 bool MirrorLinks::is_usable(PeerId peer) const {

@@ -166,7 +166,7 @@ Node start_scheduler(Platform platform, const Settings& settings) {
          shape.replicas, shape.servers);
   state->actors.push_back(add_scheduler(state->runtime, state->runtime.add_loop(),
                                         parse_address(*all.listen).value(), shape));
-  state->runtime.serve_health([status = state->actors.front().status] { return !status->ended(); });
+  state->runtime.serve_probes([status = state->actors.front().status] { return !status->ended(); });
   return Node(std::move(state));
 }
 
@@ -181,7 +181,7 @@ Node start_server(Platform platform, const Settings& settings) {
                               .listen = parse_address(*all.listen).value(),
                               .advertise = parse_advertised(*all.advertise),
                               .rank = all.rank});
-  state->runtime.serve_health([shards = state->actors] {
+  state->runtime.serve_probes([shards = state->actors] {
     return std::ranges::all_of(shards, [](const NodeActor& shard) {
       return shard.status->rank >= 0 && !shard.status->ended();
     });

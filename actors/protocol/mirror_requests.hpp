@@ -9,7 +9,7 @@
 
 namespace shardwire {
 
-// These two are all that a visitor may ask, and so all that the read-only token allows.
+// These two are all that a mirror may ask, and so all that the read-only token allows.
 
 inline bool is_mirrors_request_to_scheduler(const wire::Header& request) {
   return request.has_locate_table() && !request.is_post() && request.stream() == mirror_stream;

@@ -166,20 +166,30 @@ BatchPlan plan_batch(std::span<const Key> keys, const Routing& routing, Shards d
   });
   for_each_repeat([&](const Repeat& repeat) { targets[repeat.slot] = shards; });
   auto& next = plan.shard_ends;
-  next.resize(shards + 1);
-  for_each_slot([&](std::size_t slot) { ++next[targets[slot]]; });
-  std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});
   const View<Key> all_keys = allocate<Key>(keys.size());
   const View<std::uint32_t> all_slots = allocate<std::uint32_t>(keys.size());
   const std::span<Key> sorted = all_keys.span();
   const std::span<std::uint32_t> slots = all_slots.span();
-  for_each_slot([&](std::size_t slot) {
-    const std::size_t unique_index = next[targets[slot]]++;
+  const auto put_at = [&](std::size_t slot, std::size_t unique_index) {
     sorted[unique_index] = keys[slot];
     slots[unique_index] = static_cast<std::uint32_t>(slot);
     targets[slot] = static_cast<std::uint32_t>(unique_index);
-  });
-  next.pop_back();
+  };
+  if (shards == 1) {  // One counter will do, and it stays in a register.
+    next = {0};
+    in_interruptible_ranges(keys.size(), sizeof(Key), [&](std::size_t first, std::size_t end) {
+      std::size_t count = next[0];
+      for (std::size_t slot = first; slot < end; ++slot)
+        put_at(slot, std::exchange(count, count + 1 - targets[slot]));
+      next[0] = count;
+    });
+  } else {
+    next.resize(shards + 1);
+    for_each_slot([&](std::size_t slot) { ++next[targets[slot]]; });
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), std::size_t{0});
+    for_each_slot([&](std::size_t slot) { put_at(slot, next[targets[slot]]++); });
+    next.pop_back();
+  }
   plan.keys = all_keys.slice(0, unique_keys);
   plan.slots = all_slots.slice(0, unique_keys);
   for_each_repeat([&](Repeat& repeat) { repeat.unique_index = targets[repeat.unique_index]; });

@@ -48,9 +48,13 @@ class ThreadPool final : public Pool {
 /// Null without `encrypt`.
 std::shared_ptr<const TlsKeys> tls_keys_for(const Settings& settings) {
   if (!*settings.encrypt) return nullptr;
-  if (*settings.transport == "rdma" || settings.listen->starts_with("rdma:") ||
-      settings.scheduler->starts_with("rdma:"))
-    fail(Code::invalid_argument, "RDMA links cannot be encrypted; choose another transport");
+  const auto uses = [&](const std::string& scheme) {
+    return *settings.transport == scheme || settings.listen->starts_with(scheme + ":") ||
+           settings.scheduler->starts_with(scheme + ":");
+  };
+  if (uses("rdma") || uses("custom"))
+    fail(Code::invalid_argument, "{} links cannot be encrypted; choose another transport",
+         uses("rdma") ? "RDMA" : "a custom broker's");
   const std::vector<std::string> tokens = tokens_in(settings);
   if (tokens.empty())
     fail(Code::invalid_argument,
@@ -65,12 +69,14 @@ Platform real_platform(const Settings& settings, const Extensions& extensions) {
   const RdmaOptions options{*all.rdma_device, static_cast<std::uint8_t>(*all.rdma_traffic_class)};
   return {
       .make_loop =
-          [options, keys = tls_keys_for(all), listeners = std::make_shared<InProcessListeners>()] {
+          [options, keys = tls_keys_for(all), listeners = std::make_shared<InProcessListeners>(),
+           make_custom = detail::Additions::of(extensions).make_broker] {
             auto loop = std::make_unique<AsioLoop>();
             loop->add_broker("tcp", make_tcp_broker(*loop, keys));
             loop->add_broker("shm", make_shm_broker(*loop));
             loop->add_broker("rdma", make_rdma_broker(*loop, options));
             loop->add_broker("local", make_local_broker(*loop, listeners));
+            if (make_custom) loop->add_broker("custom", make_custom(*loop));
             return loop;
           },
       .make_pool = [](Loop&) { return std::make_unique<ThreadPool>(); },

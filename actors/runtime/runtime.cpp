@@ -4,10 +4,21 @@
 
 #include <algorithm>
 
+#include "actors/config/settings.hpp"
 #include "actors/monitor/monitor_actor.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
+
+Runtime::Runtime(Platform platform, Settings settings)
+    : platform_(std::move(platform)),
+      settings_(std::move(settings)),
+      log_(extensions().logger, *settings_.log_level) {
+  static std::once_flag has_warned;
+  std::call_once(has_warned, [this] {
+    for (const std::string& warning : describe_misspelt_variables()) log_.warn("{}", warning);
+  });
+}
 
 Monitor& Runtime::monitor(Role role, Loop& loop) {
   const auto [entry, is_new] = monitors_.try_emplace(role, loop, log_, extensions(), role);
@@ -29,8 +40,8 @@ void Runtime::serve_metrics(const MetricsSource& source) {
 }
 
 // A loop that is stuck makes the probe time out.
-void Runtime::serve_health(Condition is_ready) {
-  if (settings_.health->empty()) return;
+void Runtime::serve_probes(Condition is_ready) {
+  if (settings_.probes->empty()) return;
   const auto answer = [this,
                        is_ready = std::move(is_ready)](const HttpRequest& request) -> HttpResponse {
     if (request.path != "/live" && request.path != "/ready")
@@ -39,13 +50,13 @@ void Runtime::serve_health(Condition is_ready) {
     if (request.path == "/live") return {200, "live\n"};
     return is_ready() ? HttpResponse{200, "ready\n"} : HttpResponse{503, "not ready\n"};
   };
-  within("cannot serve health probes on " + *settings_.health, status_of_running([&] {
-           health_ = std::make_unique<HttpServer>(
-               parse_address(*settings_.health).value(), [](std::string_view) { return true; },
+  within("cannot serve health probes on " + *settings_.probes, status_of_running([&] {
+           probes_ = std::make_unique<HttpServer>(
+               parse_address(*settings_.probes).value(), [](std::string_view) { return true; },
                answer);
          }))
       .value();
-  log_.info("serving health probes at {}", to_string(health_->address()));
+  log_.info("serving health probes at {}", to_string(probes_->address()));
 }
 
 Statistics Runtime::statistics(Role role) const {
@@ -55,6 +66,7 @@ Statistics Runtime::statistics(Role role) const {
 
 CountersByBroker Runtime::broker_counters() const {
   CountersByBroker all{{"tcp", {}}, {"shm", {}}, {"rdma", {}}};
+  if (extensions().make_broker) all["custom"] = {};
   for (const auto& loop : loops_) {
     loop->run([&] {
       for (auto& [scheme, sum] : all) {
@@ -81,7 +93,7 @@ void Runtime::log_counters() const {
 void Runtime::stop() {
   if (std::exchange(is_stopped_, true)) return;
   metrics_.reset();
-  health_.reset();
+  probes_.reset();
   if (!actors_.empty() && log_.shows_info()) log_counters();
   std::for_each(actors_.rbegin(), actors_.rend(), std::mem_fn(&ActorHost::quit));
   for (auto& [role, monitor] : monitors_) monitor.finish();

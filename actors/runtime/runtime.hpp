@@ -14,10 +14,7 @@ namespace shardwire {
 class Runtime {
  public:
   /// The settings must be resolved.
-  Runtime(Platform platform, Settings settings)
-      : platform_(std::move(platform)),
-        settings_(std::move(settings)),
-        log_(extensions().logger, *settings_.log_level) {}
+  Runtime(Platform platform, Settings settings);
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime() { stop(); }
@@ -25,7 +22,9 @@ class Runtime {
   const Settings& settings() const { return settings_; }
   const Log& log() const { return log_; }
   const Platform& platform() const { return platform_; }
-  const detail::Additions& extensions() const { return platform_.extensions.additions_; }
+  const detail::Additions& extensions() const {
+    return detail::Additions::of(platform_.extensions);
+  }
 
   Loop& add_loop() { return *loops_.emplace_back(platform_.make_loop()); }
 
@@ -40,9 +39,9 @@ class Runtime {
   bool is_in_hook() const;
   /// Throws `Error` if it cannot listen.
   void serve_metrics(const MetricsSource& source);
-  /// Does nothing without the `health` setting. `is_ready` is called on another thread. Add all
+  /// Does nothing without the `probes` setting. `is_ready` is called on another thread. Add all
   /// loops first. Throws `Error` if it cannot listen.
-  void serve_health(Condition is_ready);
+  void serve_probes(Condition is_ready);
   std::string metrics_address() const { return metrics_address_; }
   /// Leaves the statistics of calls empty.
   Statistics statistics(Role role) const;
@@ -75,7 +74,7 @@ class Runtime {
   std::deque<ActorHost> monitor_actors_;  // These quit last, to see the events of the others.
   bool is_stopped_ = false;
   std::unique_ptr<HttpServer> metrics_;
-  std::unique_ptr<HttpServer> health_;
+  std::unique_ptr<HttpServer> probes_;
   std::string metrics_address_;
 };
 

@@ -13,13 +13,14 @@ bool is_server(const Member* member) {
 
 }  // namespace
 
-// No order goes out until the servers have had time to show that the state is outdated.
+// After a restart, send nothing until the servers have had time to dial. Their handshakes show
+// whether the stored state is outdated.
 AbsentNodes::AbsentNodes(SchedulerState& state, Handlers handlers)
     : state_(state),
       handlers_(std::move(handlers)),
       absent_(state.decisions.restored_peers().begin(), state.decisions.restored_peers().end()) {
   state.decisions.when_write_fails = handlers_.abandon;
-  state.decisions.when_stranger_dials = std::bind_front(&AbsentNodes::on_stranger, this);
+  state.decisions.when_stranger_dials = std::bind_front(&AbsentNodes::on_unknown_peer, this);
   if (!state.decisions.is_on()) return;
   opening_ = after(count(Role::server) == 0 ? Duration() : time_to_dial,
                    [this] { state_.decisions.open(); });
@@ -136,7 +137,7 @@ Status AbsentNodes::delay_for_workers() const {
 }
 
 // The leftovers of an old job must not stop a scheduler that has nodes of its own.
-void AbsentNodes::on_stranger(const Status& cause, bool is_of_this_job) {
+void AbsentNodes::on_unknown_peer(const Status& cause, bool is_of_this_job) {
   const Status refusal = failure(
       Code::conflict,
       "the state folder {:?} does not fit a node that is still running: {}. The servers keep their "

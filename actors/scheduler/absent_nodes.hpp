@@ -32,7 +32,7 @@ class AbsentNodes {
   bool is_server_absent(int rank) const;
   std::optional<int> server_replaced_by(const wire::JoinShard& join) const;
   void give_up(const std::function<bool(const Member*)>& is_given_up, std::string_view why);
-  void on_stranger(const Status& cause, bool is_of_this_job);
+  void on_unknown_peer(const Status& cause, bool is_of_this_job);
   Alarm after(Duration time, Task task) const;
 
   SchedulerState& state_;

@@ -200,7 +200,7 @@ void Admission::advance(const Status& delay) {
   if (team == applications.end()) return;
   admit_team(*team, roster);
   applications.erase(team);
-  state_.context.defer([] {});  // So that `advance` runs again, for the next team.
+  state_.context.advance_again();
 }
 
 wire::Roster Admission::roster_for_workers() const {
@@ -272,6 +272,11 @@ Status Admission::complete_addresses(PeerId peer, wire::Addresses& addresses) {
   if (address.value().is_wildcard()) {  // Use the interface through which it reached the scheduler.
     address.value().host = origin.host;
     furthest = to_string(address.value());
+  }
+  for (std::string& text :
+       *addresses.mutable_addresses()) {  // A custom broker's may be a wildcard.
+    if (const auto other = parse_address(text); other.ok() && other.value().is_wildcard())
+      text = to_string({other.value().scheme, address.value().host, other.value().port});
   }
   return check_reach(origin, address.value());
 }

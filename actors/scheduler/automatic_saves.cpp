@@ -74,7 +74,7 @@ void AutomaticSaves::start_save(const std::string& folder, const ReturnAddress& 
                 had_workers = state_.members.active_workers() != 0,
                 then = std::move(then)](const Status& status) {
     if (status.ok()) state_.lost_shards.clear();
-    if (is_own) progress_.obstacle = within("the automatic save failed", status);
+    if (is_own) progress_.last_failure = within("the automatic save failed", status);
     if (is_own && status.ok()) {
       const bool may_have_changed = had_workers || has_seen_worker_;
       progress_.unsaved_since = may_have_changed ? std::optional(began) : std::nullopt;
@@ -102,7 +102,7 @@ void AutomaticSaves::advance(bool may_load) {
   if (has_loaded_) return save_if_due();
   if (!members.has_started() && members.has_all_servers()) {
     members.start();
-    return state_.context.defer([] {});  // So that the shards get their copies first.
+    return state_.context.advance_again();  // So that the shards get their copies first.
   }
   if (members.has_started() && may_load && tasks_.is_empty() && catalog_.is_idle()) start_load();
 }
@@ -120,7 +120,7 @@ void AutomaticSaves::start_load() {
     steps_at_last_save_ = steps_of_all_teams();
     if (catalog_.all_tables().empty())
       state_.context.log.info("{:?} has no checkpoint, so the cluster starts empty", folder_);
-    state_.context.defer([] {});  // So that the waiting workers are admitted.
+    state_.context.advance_again();  // So that the waiting workers are admitted.
   }};
   wire::Load& load = *order.request.frame.header.mutable_load();
   load.set_folder(folder_);
@@ -145,7 +145,7 @@ void AutomaticSaves::save_if_due() {
 }
 
 void AutomaticSaves::retry_later() {
-  state_.context.log.error("{}", progress_.obstacle.message());
+  state_.context.log.error("{}", progress_.last_failure.message());
   retry_ = state_.context.at(state_.context.loop.now() + automatic_retry_time,
                              [this] { is_busy_ = false; });
 }
@@ -171,7 +171,7 @@ Status AutomaticSaves::delay_for_workers(std::size_t absent_workers) const {
   const bool will_load =
       !has_loaded_ || (has_lost_all_rows() && state_.members.active_workers() == absent_workers);
   if (!is_on() || !will_load) return {};
-  if (!progress_.obstacle.ok()) return progress_.obstacle;
+  if (!progress_.last_failure.ok()) return progress_.last_failure;
   return {Code::busy, "the cluster has yet to load its automatic checkpoint"};
 }
 

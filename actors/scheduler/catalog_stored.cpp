@@ -23,8 +23,8 @@ void Catalog::store(stored::Catalog& stored) const {
 
 void Catalog::restore(const stored::Catalog& stored) {
   next_id_ = stored.next_id();
-  const auto& earlier =
-      stored.interrupted_drops();  // Some have no request, and would stay for good.
+  // Keep only the newest. A drop that no worker asked for is never claimed, so the list would grow.
+  const auto& earlier = stored.interrupted_drops();
   interrupted_drops_.assign(earlier.end() - std::min<int>(earlier.size(), max_tables),
                             earlier.end());
   for (const wire::TableEntry& table : stored.dropping()) {

@@ -16,7 +16,7 @@ ChainCheck::ChainCheck(SchedulerState& state, const ShardCopies& copies,
   });
   const auto ask = [&](PeerId dialer, PeerId host, PeerId blamed) {
     wire::Header request;
-    *request.mutable_meet_shards()->add_shards() =
+    *request.mutable_ping_shards()->add_shards() =
         ClusterMembership::describe(*state.members.find(host));
     state.endpoint.request(dialer, {.frame = {std::move(request)}, .then = fan_out_.add(blamed)});
   };

@@ -23,7 +23,7 @@ bool ChainEditor::edit(const NodeId& shard, Chain chain, bool is_handover) {
   const auto primary_of = [](const Chain& all) { return all.empty() ? 0 : all.front().peer; };
   const bool has_new_primary = old.empty() || primary_of(old) != primary_of(copies.chain);
   if (has_new_primary) copies.primary_term = term;
-  if (old.empty()) copies.born = term;
+  if (old.empty()) copies.first_term = term;
   copies.is_handing_over = false;
 
   wire::Chain removal;
@@ -75,7 +75,7 @@ wire::Chain ChainEditor::order_for(const NodeId& shard, std::size_t position) co
     const auto limit = static_cast<std::size_t>(state_.context.settings.failover_after->count());
     successor.set_patience_ms(static_cast<std::uint32_t>(limit * (3 + (2 * later_copies)) / 4));
   }
-  if (copies.born == copies.term && copies.outage.code() == Code::data_lost &&
+  if (copies.first_term == copies.term && copies.outage.code() == Code::data_lost &&
       members.owns_rows(shard))
     for (wire::TableEntry& table : catalog_.all_entries())
       *order.add_lost_tables() = std::move(table);

@@ -220,7 +220,7 @@ wire::Primaries::Primary ClusterMembership::describe_primary(const NodeId& shard
   wire::Primaries::Primary primary;
   primary.set_shard(shard_id(shard));
   primary.set_term(copies.primary_term);
-  primary.set_born(copies.born);
+  primary.set_first_term(copies.first_term);
   if (const Member* host = host_of(shard)) {
     *primary.mutable_host() = describe(*host);
   } else {

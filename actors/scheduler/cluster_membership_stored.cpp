@@ -82,7 +82,7 @@ void ClusterMembership::store(stored::ShardMap& stored) const {
     }
     entry.set_term(copies.term);
     entry.set_primary_term(copies.primary_term);
-    entry.set_born(copies.born);
+    entry.set_first_term(copies.first_term);
     entry.set_failed_server(copies.failed_server);
     entry.set_is_handing_over(copies.is_handing_over);
     *entry.mutable_outage() = to_wire(copies.outage);
@@ -101,7 +101,7 @@ void ClusterMembership::restore(const stored::ShardMap& stored) {
                               copy.since(), copy.link(), copy.predecessor()});
     copies.term = entry.term();
     copies.primary_term = entry.primary_term();
-    copies.born = entry.born();
+    copies.first_term = entry.first_term();
     copies.failed_server = static_cast<int>(entry.failed_server());
     copies.is_handing_over = entry.is_handing_over();
     copies.outage = from_stored(entry.outage());

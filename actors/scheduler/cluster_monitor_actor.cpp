@@ -119,7 +119,7 @@ void ClusterMonitorActor::add_copies(MetricsSnapshot& snapshot) {
       snapshot.set_copies_in_progress(snapshot.copies_in_progress() + 1);
     if (current >= replicas) continue;
     snapshot.set_missing_copies(snapshot.missing_copies() + replicas - current);
-    const Status& why = current == 0 ? copies.outage : copies.obstacle;
+    const Status& why = current == 0 ? copies.outage : copies.last_failure;
     snapshot.add_troubles(fmt::format("{} has {} of {} copies{}{}", to_string(shard), current,
                                       replicas, why.ok() ? "" : ": ", printable(why.message())));
   }
@@ -143,10 +143,10 @@ void ClusterMonitorActor::add_troubles(MetricsSnapshot& snapshot) {
   const auto absent = members.shape().absent_from(
       all_servers_and_workers, [&](const NodeId& node) { return members.all().contains(node); });
   if (!absent.empty()) snapshot.add_troubles("waiting for " + list_nodes(absent));
-  if (const Status& obstacle = state_.resize.obstacle; !obstacle.ok())
-    snapshot.add_troubles("rows cannot move: " + printable(obstacle.message()));
-  if (const Status& obstacle = state_.automatic_saves.obstacle; !obstacle.ok())
-    snapshot.add_troubles(printable(obstacle.message()));
+  if (const Status& last_failure = state_.resize.last_failure; !last_failure.ok())
+    snapshot.add_troubles("rows cannot move: " + printable(last_failure.message()));
+  if (const Status& last_failure = state_.automatic_saves.last_failure; !last_failure.ok())
+    snapshot.add_troubles(printable(last_failure.message()));
   for (const auto& [node, member] : members.all()) {
     if (node.role == Role::worker && members.shape().is_standing())
       continue;  // Clients come and go.

@@ -53,7 +53,7 @@ stored::Runs DecisionLog::begin_job(const JobShape& shape) {
   Journal::Entries changes;
   stored::Job earlier;
   if (read("job", earlier) && earlier.format() != state_format)
-    fail(Code::refused, "it has format {}, which needs a newer Shardwire", earlier.format());
+    fail(Code::unsupported, "it has format {}, which needs a newer Shardwire", earlier.format());
   if (earlier.has_ended() || !journal_->entries().contains("members")) {
     for (const auto& [name, bytes] : journal_->entries()) changes[name];
   } else if (flags_of(earlier) == flags_of(job_)) {
@@ -118,7 +118,7 @@ void DecisionLog::on_change(bool covers_new_mail) {
   schedule();
 }
 
-void DecisionLog::on_stranger(const Status& cause, bool is_of_this_job) {
+void DecisionLog::on_unknown_peer(const Status& cause, bool is_of_this_job) {
   context_.defer([this, cause, is_of_this_job] { when_stranger_dials(cause, is_of_this_job); });
 }
 

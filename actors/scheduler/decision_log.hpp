@@ -55,7 +55,7 @@ class DecisionLog final : DurableLinks::Owner {
   };
 
   void on_change(bool covers_new_mail) override;
-  void on_stranger(const Status& cause, bool is_of_this_job) override;
+  void on_unknown_peer(const Status& cause, bool is_of_this_job) override;
 
   stored::Runs begin_job(const JobShape& shape);
   stored::Runs begin_run();

@@ -185,7 +185,8 @@ class LoadTask final : public JobTask {
     return most;
   }
 
-  // The counts go back if the tables do that the steps have changed, whoever loads them.
+  // Restores the teams' step counts if this load replaces the tables that those steps changed,
+  // whichever team asked for it.
   void settle_team_steps() {
     auto& counts = state().team_steps;
     const std::vector<const Catalog::Table*> stepped = catalog().stepped_tables_in(name_space());

@@ -30,10 +30,10 @@ std::vector<NodeId> NormCoordinator::absent() const {
 
 void NormCoordinator::advance(bool may_measure) {
   if (waiting_.empty()) return;
-  Status obstacle = state_.members.first_death(Role::worker, team_);
-  if (obstacle.ok()) obstacle = state_.members.outage();
-  if (!obstacle.ok()) {
-    for (const auto& [worker, request] : std::exchange(waiting_, {})) request->answer(obstacle);
+  Status cause = state_.members.first_death(Role::worker, team_);
+  if (cause.ok()) cause = state_.members.outage();
+  if (!cause.ok()) {
+    for (const auto& [worker, request] : std::exchange(waiting_, {})) request->answer(cause);
   } else if (may_measure && absent().empty()) {
     measure();
   }

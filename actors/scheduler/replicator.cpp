@@ -54,7 +54,7 @@ void Replicator::on_report(PeerId host, const wire::CopyReport& report) {
 
 void Replicator::avoid(const NodeId& shard, PeerId host, const Status& cause) {
   has_work_ = true;
-  all_.at(shard).obstacle = cause;
+  all_.at(shard).last_failure = cause;
   Avoided& avoided = avoided_[shard];
   const int doublings = std::min(avoided.failures_in_a_row++, max_avoidance_doublings);
   avoided.hosts[host] = state_.context.at(
@@ -198,13 +198,13 @@ void Replicator::reconcile(const NodeId& shard, const std::vector<const Member*>
     if (!passes_check(shard, chain)) return;
   } else {
     if (!avoided_[shard].hosts.empty()) return;
-    copies.obstacle = {};
+    copies.last_failure = {};
     avoided_[shard].failures_in_a_row = 0;
     return;
   }
   editor_.edit(shard, std::move(chain));
   has_work_ = true;
-  state_.context.defer([] {});  // So that `advance` runs again.
+  state_.context.advance_again();
 }
 
 bool Replicator::passes_check(const NodeId& shard, const ChainEditor::Chain& wanted) {

@@ -39,7 +39,7 @@ void ResizeCheck::ask_servers(std::uint64_t table_bytes) {
     ask(first.peer, request, shard.rank);
     if (!newcomers_.contains(shard.rank)) continue;
     for (const PeerId peer : members.peers(Role::server, shard.rank))
-      *request.mutable_meet_shards()->add_shards() =
+      *request.mutable_ping_shards()->add_shards() =
           ClusterMembership::describe(*members.find(peer));
     for (const PeerId worker : members.peers(Role::worker)) ask(worker, request, shard.rank);
   }

@@ -78,12 +78,14 @@ Status Resizer::drain_timeout() const {
     return failure(Code::timed_out,
                    "the drain goes on, but {} other servers are too few for {} replicas; add one",
                    left, state_.members.shape().replicas);
-  Status obstacle = state_.members.outage().ok() ? state_.resize.obstacle : state_.members.outage();
+  Status last_failure =
+      state_.members.outage().ok() ? state_.resize.last_failure : state_.members.outage();
   for (const auto& [shard, copies] : state_.members.copies()) {
-    if (obstacle.ok()) obstacle = copies.obstacle;
+    if (last_failure.ok()) last_failure = copies.last_failure;
   }
   return failure(Code::timed_out, "the drain goes on, with {} partitions left to move{}{}",
-                 state_.resize.partitions_to_move, obstacle.ok() ? "" : ": ", obstacle.message());
+                 state_.resize.partitions_to_move, last_failure.ok() ? "" : ": ",
+                 last_failure.message());
 }
 
 void Resizer::end_drain(int rank, const Status& outcome) {
@@ -148,12 +150,12 @@ void Resizer::advance(bool are_tasks_idle, bool are_steps_idle) {
         !members.has_all_servers())
       return;
     members.start();
-    return state_.context.defer([] {});  // So that `advance` runs again, on a job that has started.
+    return state_.context.advance_again();
   }
   const std::vector<NodeId> wanted = wanted_shards();
   if (remaining_servers().empty()) {
     fail_drains({Code::refused, "no other server is left to take its rows"}, false);
-    state_.context.defer([] {});  // So that `advance` runs again, with those servers.
+    state_.context.advance_again();
     has_work_ = !remaining_servers().empty();
   } else if (pass_check(wanted) && are_tasks_idle) {
     start_move(wanted);
@@ -230,7 +232,7 @@ bool Resizer::pass_check(const std::vector<NodeId>& wanted) {
   if (!objections) return false;
 
   check_.reset();
-  state_.context.defer([] {});  // So that `advance` runs again, on what is decided here.
+  state_.context.advance_again();
   for (const auto& [rank, objection] : *objections) {
     if (!newcomers.contains(rank)) continue;
     turn_away(rank, objection);
@@ -251,19 +253,20 @@ void Resizer::start_move(const std::vector<NodeId>& wanted) {
   if (has_work_) {
     if (!are_copies_ready(plan.source, plan.target)) {
       const auto target = state_.members.copies().find(plan.target);
-      if (target != state_.members.copies().end()) state_.resize.obstacle = target->second.obstacle;
+      if (target != state_.members.copies().end())
+        state_.resize.last_failure = target->second.last_failure;
       return retry_after(first_retry_time);
     }
     was_replanned_ = false;
     move_.emplace(state_, catalog_, ++last_move_, std::move(plan));
   } else {
-    state_.resize.obstacle = {};
+    state_.resize.last_failure = {};
     failures_in_a_row_ = 0;
   }
 }
 
 void Resizer::conclude_move() {
-  const Status outcome = state_.resize.obstacle = move_->outcome().value_or(Status());
+  const Status outcome = state_.resize.last_failure = move_->outcome().value_or(Status());
   const int target = move_->target().rank;
   const bool is_unfit = move_->was_target_unfit();
   move_.reset();
@@ -295,7 +298,7 @@ void Resizer::turn_away(int rank, const Status& objection) {
            state_.members.owns_rows(shard);
   };
   if (std::ranges::none_of(state_.members.copies(), has_last_copy)) return release_(rank, cause);
-  state_.resize.obstacle = cause;
+  state_.resize.last_failure = cause;
   retry_after(first_retry_time * (1 << max_retry_doublings));
 }
 

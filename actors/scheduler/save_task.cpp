@@ -56,9 +56,11 @@ class SaveTask final : public JobTask {
       for (const Catalog::Table* table : catalog().all_tables()) {
         const std::string name = prefix_of(table->name_space) + table->definition.name;
         if (name.size() > max_name_bytes || tables_.contains(name))
-          return failure(Code::invalid_argument,
-                         "a table would be saved as {:?}, which is too long or taken; rename it",
-                         name);
+          return failure(
+              Code::invalid_argument,
+              "table {:?} of namespace {:?} would be saved as {:?}, which is {}; rename it",
+              table->definition.name, table->name_space, name,
+              tables_.contains(name) ? "taken" : "too long");
         choose(*table, name);
       }
       return {};

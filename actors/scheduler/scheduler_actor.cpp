@@ -23,7 +23,7 @@ SchedulerActor::SchedulerActor(const Context& context, Runtime& runtime, const A
         remove_server(shard, cause, loop().now());
       }) {
   state_.endpoint.route(metrics_stream, cluster_monitor_.recipient());
-  state_.endpoint.admit_visitors(*settings().read_token, is_mirrors_request_to_scheduler);
+  state_.endpoint.admit_mirrors(*settings().read_token, is_mirrors_request_to_scheduler);
   state_.endpoint.watch_peers(shape.dead_after);
   status_->address = listen(state_.endpoint, address, settings());
   if (state_.decisions.is_on() && !services_.empty())

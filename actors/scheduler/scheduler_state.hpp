@@ -26,12 +26,12 @@ struct ResizeProgress {
   bool has_begun_a_move = false;
   std::uint32_t partitions_to_move = 0;
   std::uint64_t moved_rows = 0;
-  Status obstacle;  ///< Why the last move failed, while there are partitions to move.
+  Status last_failure;  ///< Why the last move failed, while there are partitions to move.
 };
 
 struct AutomaticSaveProgress {
   std::optional<Time> unsaved_since;  ///< The tables may have changed from then on.
-  Status obstacle;                    ///< Why the last save or load failed.
+  Status last_failure;                ///< Why the last save or load failed.
 };
 
 /// What the scheduler actor shares with its parts, and with the other actors on its loop.

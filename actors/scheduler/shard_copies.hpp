@@ -25,12 +25,12 @@ struct ShardCopies {
   std::vector<Copy> chain;  ///< The primary comes first. Only the last may be not current.
   std::uint64_t term = 0;
   std::uint64_t primary_term = 0;
-  std::uint64_t born = 0;
+  std::uint64_t first_term = 0;
   int failed_server = 0;  ///< That of the primary before the last failover.
   bool is_handing_over = false;
   bool is_complete = false;  ///< It has as many current copies as there are live servers for.
   Status outage;             ///< Why `chain` is empty.
-  Status obstacle;           ///< Why a copy last failed, until all are where they should be.
+  Status last_failure;       ///< Why a copy last failed, until all are where they should be.
 };
 
 }  // namespace shardwire

@@ -51,10 +51,10 @@ void StepCoordinator::note_staged(int rank, const wire::Step& staged) {
 
 void StepCoordinator::advance(bool may_apply) {
   if (!gathering_) return;
-  Status obstacle = state_.members.first_death(Role::worker, team_);
-  if (obstacle.ok()) obstacle = state_.members.outage();
-  if (!obstacle.ok() || !gathering_->has_requests())
-    return std::exchange(gathering_, nullptr)->release(obstacle);
+  Status cause = state_.members.first_death(Role::worker, team_);
+  if (cause.ok()) cause = state_.members.outage();
+  if (!cause.ok() || !gathering_->has_requests())
+    return std::exchange(gathering_, nullptr)->release(cause);
   if (!may_apply || !gathering_->is_full()) return;
   Applying applying{take_staged(), {}};
   gathering_->commit();

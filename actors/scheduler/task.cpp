@@ -54,7 +54,7 @@ JobTask::JobTask(SchedulerState& state, Catalog& catalog, const TaskOrder& order
 }
 
 Status JobTask::timeout() const {
-  if (is_pausing()) return {Code::timed_out, obstacle_.message()};
+  if (is_pausing()) return {Code::timed_out, last_failure_.message()};
   if (has_started())
     return failure(Code::timed_out, "{} did not finish in time", state_.first_awaited(fan_out_));
   const Status outage = state_.members.outage();
@@ -96,11 +96,11 @@ bool JobTask::may_wait_for_former_primary() const {
   return has_seen_failover_ || state_.context.loop.now() < state_.last_failover + (2 * dead_after);
 }
 
-void JobTask::retry_later(const Status& obstacle) {
+void JobTask::retry_later(const Status& last_failure) {
   stop_attempt();
-  obstacle_ = obstacle;
+  last_failure_ = last_failure;
   end_of_pause_ = state_.context.at(state_.context.loop.now() + std::chrono::milliseconds(100),
-                                    [this] { obstacle_ = {}; });
+                                    [this] { last_failure_ = {}; });
 }
 
 // The queue starts the task again, unless its caller has been answered.

@@ -23,7 +23,7 @@ class JobTask {
 
   PeerId caller() const { return caller_->sender(); }
   bool has_started() const { return !shards_.empty(); }
-  bool is_pausing() const { return !obstacle_.ok(); }
+  bool is_pausing() const { return !last_failure_.ok(); }
   bool is_done() const { return is_done_; }
 
   /// Whether the task repairs lost rows. If so, it waits until dead servers are replaced, and
@@ -73,7 +73,7 @@ class JobTask {
   Status timeout() const;
   void stop_attempt();
   bool may_wait_for_former_primary() const;
-  void retry_later(const Status& obstacle);
+  void retry_later(const Status& last_failure);
   void await_answers(FanOut::Then then);
   void answer(const Status& outcome, const wire::Header& reply);
 
@@ -91,7 +91,7 @@ class JobTask {
   bool has_seen_failover_ = false;
   bool pauses_steps_ = false;
   Alarm end_of_pause_;
-  Status obstacle_;                                         // While it pauses.
+  Status last_failure_;                                     // While it pauses.
   std::optional<std::pair<Status, wire::Header>> outcome_;  // Set while the shards clean up.
 };
 

@@ -42,7 +42,7 @@ void TeamApplications::forget(PeerId peer) {
 }
 
 Status TeamApplications::timeout_of(const Application& application) const {
-  if (application.is_complete()) return obstacle_();
+  if (application.is_complete()) return why_waiting_();
   std::vector<NodeId> missing;
   for (std::uint32_t rank = 0; rank < application.size; ++rank) {
     if (!application.by_rank.contains(rank)) missing.push_back(worker_id(rank));

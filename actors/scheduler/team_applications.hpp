@@ -22,9 +22,9 @@ class TeamApplications {
     std::map<std::uint32_t, Applicant> by_rank{};
   };
 
-  /// `obstacle` says why a complete team has not been admitted in time.
-  TeamApplications(SchedulerState& state, std::function<Status()> obstacle)
-      : state_(state), obstacle_(std::move(obstacle)) {}
+  /// `why_waiting` says why a complete team has not been admitted in time.
+  TeamApplications(SchedulerState& state, std::function<Status()> why_waiting)
+      : state_(state), why_waiting_(std::move(why_waiting)) {}
 
   Status add(const Request& request);
   void forget(PeerId peer);
@@ -35,7 +35,7 @@ class TeamApplications {
   Status timeout_of(const Application& application) const;
 
   SchedulerState& state_;
-  std::function<Status()> obstacle_;
+  std::function<Status()> why_waiting_;
   std::list<Application> all_;
 };
 

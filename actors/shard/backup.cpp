@@ -59,7 +59,7 @@ void Backup::take_rows(const Frame& record) {
   const wire::MovedRows& moved = record.header.moved_rows();
   TableShard& table = table_with(moved.table());
   if (!table.rows) rows_lost().value();
-  std::optional<MemoryLimit::Leeway> as_on_the_primary;
+  std::optional<MemoryLimit::Overcommit> as_on_the_primary;
   if (table.has_partial_load) as_on_the_primary.emplace();
   within(fmt::format("table {:?}", table.definition.name),
          status_of_running([&] { take_moved_rows(table, record); }))

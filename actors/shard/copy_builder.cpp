@@ -6,7 +6,7 @@ namespace shardwire {
 namespace {
 
 constexpr int pause_per_work = 3;
-// A chunk that takes longer has met a stall, and not used that time.
+// Caps the pause after a chunk. A longer chunk means that the process stalled, not that it worked.
 constexpr Duration longest_pause = std::chrono::milliseconds(100);
 
 }  // namespace

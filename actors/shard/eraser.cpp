@@ -5,7 +5,7 @@ namespace shardwire {
 void Eraser::erase(std::uint64_t table, PartitionSet partitions, Task then) {
   state_.tables.at(table).erase_extras(partitions);
   recorder_.note_erased_extras(table, &partitions, std::nullopt);
-  if (jobs_.empty()) next_slice_ = context_.at(context_.loop.now(), [this] { run_slice(); });
+  if (jobs_.empty()) next_slice_ = context_.after_polling([this] { run_slice(); });
   jobs_.push_back({table, std::move(partitions), std::move(then)});
 }
 

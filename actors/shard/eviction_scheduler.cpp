@@ -25,10 +25,9 @@ void EvictionScheduler::after_request(TableShard& table, std::size_t keys) try {
   return;  // There is no memory for the alarm. The table's next request goes on with the eviction.
 }
 
-// An alarm, unlike a message, lets the loop poll its links between slices.
 void EvictionScheduler::wake() {
   needs_another_round_ = true;
-  if (!is_awake_) alarm_ = context_.at(context_.loop.now(), [this] { run_slice(); });
+  if (!is_awake_) alarm_ = context_.after_polling([this] { run_slice(); });
   is_awake_ = true;
 }
 
@@ -43,7 +42,7 @@ void EvictionScheduler::run_slice() {
     if (!table.rows->evictor()->has_work(table.rows->size())) continue;
     if (!table.evict(slice_visits)) needs_another_round_ = true;
     next_table_ = id + 1;
-    alarm_ = context_.at(context_.loop.now(), [this] { run_slice(); });
+    alarm_ = context_.after_polling([this] { run_slice(); });
     is_awake_ = true;
     return;
   }

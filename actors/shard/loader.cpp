@@ -21,7 +21,7 @@ std::uint64_t least_bytes_for(const wire::PrepareLoad& request, const TableDefin
 }  // namespace
 
 void Loader::Loading::build(NewTable& table) try {
-  const MemoryLimit::Leeway leeway;
+  const MemoryLimit::Overcommit overcommit;
   std::unique_ptr<RowTable> rows = std::move(table.replaced);
   if (rows && merges) {
     table.shard.rows = std::move(rows);  // Even if the merge fails, the table keeps its own rows.

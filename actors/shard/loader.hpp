@@ -51,7 +51,7 @@ class Loader {
   struct Loading {
     ShardState factory;  // Has no tables. It only creates empty `RowTable`s.
     bool merges;
-    bool has_backups;  // They would not hear of rows that a merge evicts.
+    bool has_backups;  // A merge must then not evict, since they would not be told.
     std::atomic<bool> stop = false;
     std::optional<ShardRestore> restore{};
     std::vector<NewTable> tables{};

@@ -98,7 +98,7 @@ void Primary::advance() {
   replicated_load_.advance();
   if (!step_awaits_backups_ || recorder_.is_congested()) return;
   step_awaits_backups_ = false;
-  next_slice_ = context_.at(context_.loop.now(), [this] { continue_step(); });
+  next_slice_ = context_.after_polling([this] { continue_step(); });
 }
 
 void Primary::set_paused(bool is_paused) {
@@ -107,7 +107,7 @@ void Primary::set_paused(bool is_paused) {
   parked_.resume();
 }
 
-bool Primary::has_come_to_rest() {
+bool Primary::is_quiescent() {
   const auto is_working = [](const auto& entry) {
     return entry.second.is_being_cleared || entry.second.is_loading;
   };

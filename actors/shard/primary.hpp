@@ -28,7 +28,7 @@ class Primary {
   /// While this is set, it starts on no request.
   void set_paused(bool is_paused);
   /// Whether it is paused, and has recorded the end of all that it has begun.
-  bool has_come_to_rest();
+  bool is_quiescent();
   /// It changes nothing from now on. With replicas, its open requests get `wrong_term`.
   void stop();
   /// Call after `stop`, until it returns true. It can then be destroyed without blocking, and with

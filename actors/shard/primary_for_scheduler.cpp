@@ -121,9 +121,8 @@ void Primary::begin_step(const ReturnAddress& from, const wire::Step& step) {
 void Primary::continue_step() {
   step_awaits_backups_ = recorder_.is_congested();
   if (step_awaits_backups_) return;
-  // An alarm, unlike a message, lets the loop poll its links between slices. It is set first, so
-  // that the step goes on even if this slice throws.
-  next_slice_ = context_.at(context_.loop.now(), [this] { continue_step(); });
+  // Set first, so that the step goes on even if this slice throws.
+  next_slice_ = context_.after_polling([this] { continue_step(); });
   if (replicated_step_ && !forget_stepped_gradients()) return;
   const bool has_ended = step_->apply_slice(*context_.settings.chunk_bytes);
   if (replicated_step_) recorder_.note_step_slice();

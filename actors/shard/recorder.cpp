@@ -147,7 +147,7 @@ void Recorder::note_erased_extras(std::uint64_t id, const PartitionSet* partitio
   });
 }
 
-// Its rows have been heard of already.
+// `Listener` has recorded the frame's rows. This records its gradients, admission counts and steps.
 void Recorder::note_moved(const Frame& frame) {
   const wire::MovedRows& moved = frame.header.moved_rows();
   if (!moved.has_rank() && !moved.has_sketch_partition() && moved.steps().empty()) return;

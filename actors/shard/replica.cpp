@@ -84,7 +84,7 @@ void Replica::on(Request& request) {
 void Replica::advance() {
   if (primary_) primary_->advance();
   if (builder_) builder_->advance();
-  if (handover_term_ != 0 && primary_->has_come_to_rest() && chain_->is_settled())
+  if (handover_term_ != 0 && primary_->is_quiescent() && chain_->is_settled())
     chain_->report(wire::CopyReport::READY_TO_HAND_OVER, std::exchange(handover_term_, 0));
 }
 

@@ -43,10 +43,9 @@ void ReplicatedLoad::start_walk() {
   walk_.emplace(tables_, false);
 }
 
-// An alarm, unlike a message, lets the loop poll its links between pieces.
 void ReplicatedLoad::advance() {
   if (!walk_ || is_scheduled_ || recorder_.is_congested()) return;
-  next_ = context_.at(context_.loop.now(), [this] { send_next(); });
+  next_ = context_.after_polling([this] { send_next(); });
   is_scheduled_ = true;
 }
 

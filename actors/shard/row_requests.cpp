@@ -221,7 +221,8 @@ Status serve_rows(TableShard& table, const Request& request, const PartitionSet*
             "time can train it"};
   if (batch.step() != 0 && counts_steps(table.definition)) {
     if (table.steps.size() <= batch.rank()) table.steps.resize(batch.rank() + 1);
-    if (!request.earlier_reply) table.steps[batch.rank()] = batch.step();
+    std::uint64_t& count = table.steps[batch.rank()];
+    if (!request.earlier_reply) count = std::max(batch.step(), batch.is_rerouted() ? count : 0);
   }
   if (!request.earlier_reply) count_write(table, batch);
   return batch.narrow() ? run_narrow_batch(table, request, reply)

@@ -87,9 +87,8 @@ void Saver::write_piece() try {
   give_up(failure_from(error));
 }
 
-// An alarm, unlike a message, lets the loop poll its links between pieces.
 void Saver::schedule_piece() {
-  next_piece_ = context_.at(context_.loop.now(), [this] { write_piece(); });
+  next_piece_ = context_.after_polling([this] { write_piece(); });
 }
 
 void Saver::copy_piece() {

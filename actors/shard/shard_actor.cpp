@@ -17,7 +17,8 @@ ShardActor::ShardActor(const Context& context, Runtime& runtime, const ShardOpti
       is_first_(options.index == 0),
       host_(this->context(), runtime.extensions(), options.memory),
       services_(runtime, loop(), endpoint_, Role::server) {
-  endpoint_.admit_visitors(*settings().read_token, is_mirrors_request_to_shard);
+  endpoint_.serve_as(server_id_);
+  endpoint_.admit_mirrors(*settings().read_token, is_mirrors_request_to_shard);
   std::vector<Address> addresses = listen_for_rows(endpoint_, options.listen, context);
   status_->address = addresses.back();
   advertise(addresses.back(), options.advertise);
@@ -108,9 +109,9 @@ bool ShardActor::serve_as_host(const Request& request) {
       replica_of(header.chain().shard()).configure(header.chain());
       early_.resume();
       break;
-    case Body::kMeetShards:
-      if (header.meet_shards().shards_size() != 1) return false;
-      meet(request.from, header.meet_shards().shards(0));
+    case Body::kPingShards:
+      if (header.ping_shards().shards_size() != 1) return false;
+      ping_shard(request.from, header.ping_shards().shards(0));
       return true;
     case Body::kFenceWorker:
       endpoint_.fence(header.fence_worker().incarnation());
@@ -122,7 +123,7 @@ bool ShardActor::serve_as_host(const Request& request) {
   return true;
 }
 
-void ShardActor::meet(const ReturnAddress& from, const wire::Roster::Shard& host) try {
+void ShardActor::ping_shard(const ReturnAddress& from, const wire::Roster::Shard& host) try {
   Outgoing ping{.deadline = loop().now() + std::chrono::seconds(2),
                 .then = context().then(
                     [this, from](const Reply& reply) { endpoint_.reply(from, reply.status); })};

@@ -43,7 +43,7 @@ class ShardActor final : public Actor {
   void serve_mirror(Request& request);
   /// Returns false if the request is for a shard.
   bool serve_as_host(const Request& request);
-  void meet(const ReturnAddress& from, const wire::Roster::Shard& host);
+  void ping_shard(const ReturnAddress& from, const wire::Roster::Shard& host);
   Replica& replica_of(ShardId shard);
   bool is_early(const Request& request);
   void pass_to_replica(Request request);

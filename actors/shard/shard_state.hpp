@@ -115,7 +115,7 @@ struct ShardState {
   std::unique_ptr<RowTable> new_rows(const TableShard& table) const {
     auto rows = std::make_unique<RowTable>(
         table.definition, partitions,
-        TableHost{data_dir, rule_of(table.definition), std::max(table.shards, 1U), memory});
+        TableEnvironment{data_dir, rule_of(table.definition), std::max(table.shards, 1U), memory});
     if (owned) rows->set_share(owned->of(table.definition));
     return rows;
   }

@@ -136,7 +136,7 @@ struct Harness::State {
     Settings settings = options.settings;
     settings.scheduler = fmt::format("sim://scheduler:{}", scheduler_port);
     settings.advertise = "";
-    settings.metrics = settings.health = "";
+    settings.metrics = settings.probes = "";
     settings.servers = options.servers;
     settings.workers = options.workers;
     settings.shards = settings.shards.value_or(1);

@@ -82,6 +82,14 @@ wire::Step OpenTables::take_staged() {
   return step;
 }
 
+std::optional<std::string> OpenTables::staged_before_any_step() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, table] : tables_) {
+    if (table->has_staged && !has_stepped) return table->definition.name;
+  }
+  return std::nullopt;
+}
+
 void OpenTables::put_back(const wire::Step& step) {
   const std::scoped_lock lock(mutex_);
   for (const wire::Step::Table& table : step.tables()) {

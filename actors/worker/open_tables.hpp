@@ -57,6 +57,10 @@ class OpenTables {
   /// Undoes `take_staged`, after a step that failed.
   void put_back(const wire::Step& step);
 
+  /// The name of a table that has staged updates, if this worker has never called `step`.
+  std::optional<std::string> staged_before_any_step();
+  std::atomic<bool> has_stepped = false;
+
   /// How many steps this worker's team has taken.
   std::atomic<std::uint64_t> team_steps = 0;
 

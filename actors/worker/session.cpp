@@ -26,6 +26,7 @@ Session::Session(Platform platform, const Settings& settings)
       runtime_(std::move(platform), resolve(settings).value()),
       loop_(runtime_.add_loop()),
       monitor_(runtime_.monitor(Role::worker, loop_)),
+      timeline_(Timeline::if_wanted(runtime_.settings(), loop_, runtime_.log())),
       scheduler_(find_scheduler(runtime_, loop_)),
       actor_(runtime_.spawn<WorkerActor>(loop_, runtime_, scheduler_, shared_)) {}
 
@@ -74,6 +75,15 @@ void Session::warn_of_private_slots() {
         "some slots are not in shared memory, so each pull into them costs an extra copy. They "
         "exceed 1 GiB or `ulimit -f`, or there are too many");
   });
+}
+
+void Session::warn_if_never_stepped() {
+  if (const auto table = tables().staged_before_any_step();
+      table && !has_warned_of_steps_.exchange(true))
+    log().warn(
+        "table {:?} is synchronous, so its updates change no row until a `step`, which this worker "
+        "has never called",
+        *table);
 }
 
 Rpc Session::submit(const std::shared_ptr<Call>& call, Status checked) {

@@ -17,7 +17,8 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   /// Sends the request to join. Throws `Error`. The caller must close the session.
   static std::shared_ptr<Session> start(Platform platform, const Settings& settings,
                                         const Launch& launch = {});
-  /// Blocks until the job is complete and every shard has answered. On failure, closes the session.
+  /// Blocks until the job is complete and a few shards have answered. On failure, closes the
+  /// session.
   Status finish_joining();
   Session(Platform platform, const Settings& settings);
 
@@ -52,6 +53,7 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
            (directory.sharing[0] == Sharing::mapped || settings().scheduler->empty());
   }
   void warn_of_private_slots();
+  void warn_if_never_stepped();
   const SegmentPool& pool() const { return pool_; }
   /// Whether a call with this `wire` option sends float32 as bfloat16.
   bool narrows(std::optional<Wire> wire) const { return wire ? *wire == Wire::bf16 : narrows_; }
@@ -75,6 +77,7 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   void forget(std::uint64_t id) override;
   void record(std::uint64_t id, const CallLabel& label, Duration latency,
               const Status& status) override;
+  Timeline* timeline() const override { return timeline_.get(); }
   void run_callback(Task callback) override;
   void keep_unseen_failure(const Status& status, bool is_of_save) override;
   Status take_unseen_failure(bool for_save) override;
@@ -113,6 +116,7 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   Runtime runtime_;
   Loop& loop_;
   Monitor& monitor_;
+  std::unique_ptr<Timeline> timeline_;
   Address scheduler_;
   WorkerActor::Handle actor_;
   std::shared_ptr<ControlCall> joining_;
@@ -124,6 +128,7 @@ class Session final : public CallOwner, public std::enable_shared_from_this<Sess
   std::atomic<std::size_t> in_flight_bytes_ = 0;
   BarrierCounts barriers_;
   std::once_flag warned_of_slots_;
+  std::atomic<bool> has_warned_of_steps_ = false;
 
   std::mutex mirrors_mutex_;
   std::weak_ptr<MirrorClient> mirror_client_;

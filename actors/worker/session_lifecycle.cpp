@@ -48,9 +48,14 @@ Status Session::finish_joining() {
                                                     CallOptions{left});
     wire::Header request;
     request.mutable_ping();
-    ping->ask_shards(request, shards());
+    const Shards all = shards();
+    for (std::uint32_t shard = 0; shard < all->map.shards(); ++shard) {
+      if (is_dialed_at_join(shard, all->map.shards(), cluster_rank()))
+        ping->ask_shard(request, all, shard);
+    }
     status = run(ping);
   }
+  if (status.ok() && timeline_) status = within("join", timeline_->open(roster_.rank()));
   if (status.ok()) return status;
   shut();
   hosted_.clear();
@@ -68,6 +73,7 @@ Status Session::close(CallOptions options, const Status& failure) {
     return {Code::would_deadlock, "close: a continuation or a hook cannot wait for it"};
   const std::scoped_lock closing(closing_mutex_);
   if (closed_) return {};
+  if (failure.ok()) warn_if_never_stepped();
   wire::Header request;
   const Status parted = leave_groups(*request.mutable_leave(), options);
   *request.mutable_leave()->mutable_staged() = tables().take_staged();
@@ -113,10 +119,19 @@ Status Session::await_hosted_nodes(CallOptions options) {
 // If this process's own server is refused, reports why at once, instead of timing out without it.
 Status Session::await_admission(const Rpc& admission) {
   const auto is_over = [&] { return admission.ready(); };
-  while (!hosted_.empty() &&
-         wait_until(loop_, is_over, loop_.now() + std::chrono::milliseconds(100)) ==
-             Code::timed_out) {
-    if (!hosted_.back().ended()) continue;
+  Time warn_at = loop_.now() + std::chrono::seconds(15);
+  const auto next_look = [&] {
+    return hosted_.empty() ? warn_at : loop_.now() + std::chrono::milliseconds(100);
+  };
+  while (wait_until(loop_, is_over, next_look()) == Code::timed_out) {
+    if (loop_.now() >= warn_at) {
+      log().warn(
+          "still waiting to join. That takes the scheduler at {}, all its servers, and all "
+          "the job's workers",
+          to_string(scheduler_));
+      warn_at = never;
+    }
+    if (hosted_.empty() || !hosted_.back().ended()) continue;
     if (Status outcome = hosted_.back().wait(); !outcome.ok()) return within("join", outcome);
   }
   return admission.wait();
@@ -150,6 +165,7 @@ void Session::shut() {
   loop_.run_until([&] { return drained.load(); }, never);
   joining_ = nullptr;  // If joining never finished, these two would keep the session alive.
   joined_ = {};
+  if (timeline_) timeline_->close();
 }
 
 }  // namespace shardwire

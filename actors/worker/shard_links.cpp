@@ -1,9 +1,18 @@
 #include "actors/worker/shard_links.hpp"
 
+#include <algorithm>
+
 #include "actors/actor/addresses.hpp"
 #include "proto/failure.hpp"
 
 namespace shardwire {
+namespace {
+
+Channel::DialPolicy dial_policy(bool at_once) {
+  return at_once ? Channel::DialPolicy::listener_is_up : Channel::DialPolicy::on_first_use;
+}
+
+}  // namespace
 
 Status ShardLinks::adopt(const wire::Roster& roster) {
   const auto shards = static_cast<std::uint32_t>(roster.shards_size());
@@ -20,7 +29,8 @@ Status ShardLinks::adopt(const wire::Roster& roster) {
   for (const wire::Roster::Shard& shard : roster.shards()) {
     in_map_.push_back({shard_id(shard), &links_[{shard.server(), shard.index()}]});
     if (is_replicated_ && !shard.has_offer()) continue;
-    const Result<PeerId> peer = connect(shard);
+    const Result<PeerId> peer =
+        connect(shard, dial_policy(is_dialed_at_join(in_map_.size() - 1, shards, rank_)));
     if (status.ok()) status = peer.status();
   }
   if (is_new_epoch)
@@ -37,7 +47,8 @@ void ShardLinks::adopt(const wire::Primaries& primaries) {
     primary_hosts_.erase(primary.shard());
     PeerId peer = 0;
     if (primary.has_host()) {
-      const Result<PeerId> dialed = connect(primary.host());
+      const Result<PeerId> dialed =
+          connect(primary.host(), dial_policy(in_map_.size() <= shards_dialed_at_join));
       if (!dialed.ok()) *primary.mutable_outage() = to_wire(dialed.status());
       peer = dialed.ok() ? dialed.value() : 0;
       primary_hosts_[primary.shard()] = &links_[{primary.host().server(), primary.host().index()}];
@@ -47,11 +58,13 @@ void ShardLinks::adopt(const wire::Primaries& primaries) {
   publish_sharing();
 }
 
-Result<PeerId> ShardLinks::connect(const wire::Roster::Shard& shard) {
+Result<PeerId> ShardLinks::connect(const wire::Roster::Shard& shard, Channel::DialPolicy policy) {
   ShardLink& link = links_[{shard.server(), shard.index()}];
   if (link.peer != 0 && link.where.server_id() == shard.server_id()) return link.peer;
-  Result<PeerId> peer = connect_for_rows(endpoint_, shard.name(), shard.offer(), context_);
-  if (peer.ok()) link = {peer.value(), link.peer, Sharing::none, shard};
+  Result<PeerId> peer = connect_for_rows(endpoint_, shard.name(), shard.offer(), context_, policy);
+  if (!peer.ok()) return peer;
+  endpoint_.expect_server(peer.value(), shard.server_id());
+  link = {peer.value(), link.peer, Sharing::none, shard};
   return peer;
 }
 
@@ -89,19 +102,33 @@ void ShardLinks::on_new_route(const LinkChanged& change) {
   for (auto& [shard, link] : links_) {
     if (link.peer != change.peer) continue;
     link.sharing = endpoint_.describe(change.peer).sharing;
+    link.was_up = true;
     publish_sharing();
     log_route(change, context_.log);
   }
 }
 
-Sharing ShardLinks::sharing_of(const Shard& shard) const {
-  if (!is_replicated_) return shard.home->sharing;
+// Null while a replicated shard has no primary.
+const ShardLinks::ShardLink* ShardLinks::link_of(const Shard& shard) const {
+  if (!is_replicated_) return shard.home;
   const auto host = primary_hosts_.find(shard.id);
-  return host == primary_hosts_.end() ? Sharing::none : host->second->sharing;
+  return host == primary_hosts_.end() ? nullptr : host->second;
+}
+
+Sharing ShardLinks::sharing_of(const Shard& shard) const {
+  const ShardLink* link = link_of(shard);
+  return link == nullptr ? Sharing::none : link->sharing;
 }
 
 void ShardLinks::publish_sharing() {
   for (std::size_t i = 0; i < in_map_.size(); ++i) directory_->sharing[i] = sharing_of(in_map_[i]);
+  const auto is_undialed = [this](const Shard& shard) {
+    const ShardLink* link = link_of(shard);
+    return link != nullptr && !link->was_up;
+  };
+  directory_->may_share_later = in_map_.size() > shards_dialed_at_join &&
+                                *context_.settings.transport != "tcp" &&
+                                std::ranges::any_of(in_map_, is_undialed);
 }
 
 Ticket ShardLinks::send(std::size_t shard, Outgoing&& request, Sharing sharing) {

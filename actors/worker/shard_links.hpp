@@ -7,6 +7,16 @@
 
 namespace shardwire {
 
+/// A worker dials and pings this many shards as it joins, which shows that its settings and its
+/// network work. It dials the others on first use.
+inline constexpr std::size_t shards_dialed_at_join = 4;
+
+/// Workers of consecutive ranks take consecutive runs of shards.
+inline bool is_dialed_at_join(std::size_t shard, std::size_t shards, std::size_t rank) {
+  return (shard + shards - (rank * shards_dialed_at_join % shards)) % shards <
+         shards_dialed_at_join;
+}
+
 /// Gives any thread a worker's newest `ShardDirectory`.
 class CurrentShards {
  public:
@@ -35,19 +45,20 @@ class ShardLinks {
   ShardLinks(const Context& context, Endpoint& endpoint, CurrentShards& published)
       : context_(context), endpoint_(endpoint), published_(published) {}
 
-  /// Dials the roster's new shards, and routes by it from now on, unless it is outdated.
+  /// Routes by the roster from now on, unless it is outdated.
   Status adopt(const wire::Roster& roster);
   /// Sends the open and later requests for these shards to their new primaries.
   void adopt(const wire::Primaries& primaries);
-  /// Dials a shard, unless that was done before.
-  Result<PeerId> connect(const wire::Roster::Shard& shard);
+  /// The peer for a shard. `policy` applies if it is a new one.
+  Result<PeerId> connect(const wire::Roster::Shard& shard,
+                         Channel::DialPolicy policy = Channel::DialPolicy::listener_is_up);
   /// Fails the open and later requests to a server that has died or left.
   void forget_server(const wire::ServerDied& news);
   /// With replicas, goes on dialing a server that never answered. It may only have been frozen.
   void on_lost(PeerId peer);
   void on_new_route(const LinkChanged& change);
 
-  void set_rank(std::uint32_t rank) { primaries_.set_rank(rank); }
+  void set_rank(std::uint32_t rank) { primaries_.set_rank(rank_ = rank); }
   bool has_roster() const { return directory_ != nullptr; }
   /// These need a roster.
   const ShardDirectory& directory() const { return *directory_; }
@@ -62,6 +73,7 @@ class ShardLinks {
     Sharing sharing = Sharing::none;
     wire::Roster::Shard where{};
     Alarm redial{};
+    bool was_up = false;
   };
 
   struct Shard {
@@ -69,6 +81,7 @@ class ShardLinks {
     ShardLink* home;
   };
 
+  const ShardLink* link_of(const Shard& shard) const;
   Sharing sharing_of(const Shard& shard) const;
   void publish_sharing();
   void redial(ShardLink& link);
@@ -80,6 +93,7 @@ class ShardLinks {
   /// is dialed anew would still remember our old sequence numbers.
   std::map<std::pair<std::uint32_t, std::uint32_t>, ShardLink> links_;
   std::vector<Shard> in_map_;
+  std::uint32_t rank_ = 0;
   bool is_replicated_ = false;
   PrimaryLinks primaries_{context_, endpoint_};
   std::map<ShardId, const ShardLink*> primary_hosts_;

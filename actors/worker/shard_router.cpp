@@ -25,16 +25,17 @@ Ticket ShardRouter::send_whole(Part&& part) {
   return links_.send(part.shard, std::move(part.request), part.sharing);
 }
 
-ShardRouter::Detour& ShardRouter::hold(PartId id, Part&& part, const Call& call) {
+ShardRouter::ReroutedPart& ShardRouter::hold(PartId id, Part&& part, const Call& call) {
   part.request.frame.loan = {};  // The caller may take its buffer back before this is sent.
-  Detour& detour = detours_.emplace(id, Detour{std::move(part), call.scope_shards}).first->second;
-  detour.deadline = context_.at(call.deadline(), [this, id] { time_out(id); });
+  ReroutedPart& rerouted =
+      rerouted_parts_.emplace(id, ReroutedPart{std::move(part), call.scope_shards}).first->second;
+  rerouted.deadline = context_.at(call.deadline(), [this, id] { time_out(id); });
   queue_.insert(id);
-  return detour;
+  return rerouted;
 }
 
 void ShardRouter::on_reply(PartId id) {
-  if (detours_.empty() || detours_.erase(id) == 0) --open_requests_;
+  if (rerouted_parts_.empty() || rerouted_parts_.erase(id) == 0) --open_requests_;
   if (must_settle_) advance();
 }
 
@@ -43,26 +44,26 @@ void ShardRouter::resend(PartId id, Reply& refusal, Continuation then, const Cal
   Part part{.request = {.frame = std::move(*refusal.request),
                         .deadline = call.deadline(),
                         .then = std::move(then)}};
-  Detour& detour = hold(id, std::move(part), call);
-  detour.status = status_of_running([&] {
-    split(detour);
-    take_refusal(id, detour, std::exchange(detour.unsent[0], {}), refusal);
+  ReroutedPart& rerouted = hold(id, std::move(part), call);
+  rerouted.status = status_of_running([&] {
+    split(rerouted);
+    take_refusal(id, rerouted, std::exchange(rerouted.unsent[0], {}), refusal);
   });
-  if (!detour.status.ok()) {
-    detour.may_have_applied = refusal.status.may_have_applied();
-    finish(id, detour, Reply::Fate::answered);
+  if (!rerouted.status.ok()) {
+    rerouted.may_have_applied = refusal.status.may_have_applied();
+    finish(id, rerouted, Reply::Fate::answered);
   }
   advance();
 }
 
-void ShardRouter::take_refusal(PartId id, Detour& detour, const Items& items,
+void ShardRouter::take_refusal(PartId id, ReroutedPart& rerouted, const Items& items,
                                const Reply& refusal) {
   must_settle_ = true;
   needed_epoch_ = epoch_ + 1;
   const bool was_executed = refusal.status.may_have_applied();
-  detour.may_have_applied |= was_executed;
-  detour.split->absorb_refusal(items, refusal.frame);
-  Items& unsent = detour.unsent[was_executed ? 1 : 0];
+  rerouted.may_have_applied |= was_executed;
+  rerouted.split->absorb_refusal(items, refusal.frame);
+  Items& unsent = rerouted.unsent[was_executed ? 1 : 0];
   const auto added = unsent.insert(unsent.end(), items.begin(), items.end());
   std::ranges::inplace_merge(unsent, added);
   queue_.insert(id);
@@ -77,12 +78,12 @@ void ShardRouter::on_roster(Task then) {
 bool ShardRouter::withdraw(std::uint64_t call, std::size_t tickets) {
   open_requests_ -= tickets;
   bool may_have_applied = false;
-  for (auto it = detours_.lower_bound({call, 0});
-       it != detours_.end() && it->first.first == call;) {
+  for (auto it = rerouted_parts_.lower_bound({call, 0});
+       it != rerouted_parts_.end() && it->first.first == call;) {
     withdraw_pieces(it->second);
     may_have_applied |= it->second.may_have_applied;
     queue_.erase(it->first);
-    it = detours_.erase(it);
+    it = rerouted_parts_.erase(it);
   }
   if (is_holding()) context_.defer([this] { advance(); });
   return may_have_applied;
@@ -96,48 +97,48 @@ void ShardRouter::advance() {
   must_settle_ = false;
   while (!queue_.empty() && piece_bytes_ < max_piece_bytes) {
     const PartId id = queue_.extract(queue_.begin()).value();
-    Detour& detour = detours_.at(id);
-    if (!detour.split && routing_epoch_of(detour.part.request.frame.header) == epoch_) {
-      Part part = std::move(detour.part);
-      detours_.erase(id);
+    ReroutedPart& rerouted = rerouted_parts_.at(id);
+    if (!rerouted.split && routing_epoch_of(rerouted.part.request.frame.header) == epoch_) {
+      Part part = std::move(rerouted.part);
+      rerouted_parts_.erase(id);
       on_sent_(id, send_whole(std::move(part)));
       continue;
     }
-    const Status status = status_of_running([&] { dispatch(id, detour); });
-    if (detour.status.ok()) detour.status = status;
-    if (detour.pieces.empty()) finish(id, detour, Reply::Fate::answered);
+    const Status status = status_of_running([&] { dispatch(id, rerouted); });
+    if (rerouted.status.ok()) rerouted.status = status;
+    if (rerouted.pieces.empty()) finish(id, rerouted, Reply::Fate::answered);
   }
 }
 
-void ShardRouter::split(Detour& detour) {
-  Outgoing& request = detour.part.request;
+void ShardRouter::split(ReroutedPart& rerouted) {
+  Outgoing& request = rerouted.part.request;
   if (request.finish) std::exchange(request.finish, nullptr)(request.frame);
   const wire::Header& header = request.frame.header;
   if (routing_epoch_of(header) > epoch_ ||
       (!header.has_batch() &&
-       detour.scope_shards->map.partitions() != links_.directory().map.partitions()))
+       rerouted.scope_shards->map.partitions() != links_.directory().map.partitions()))
     fail(Code::invalid_argument, "the cursor is from another job");
   const std::shared_ptr<OpenTable> table = tables_.find(header.stream());
   if (!table && !header.has_ping()) fail(Code::not_found, "the table was dropped");
-  detour.split = header.has_batch()
-                     ? split_batch(std::move(request.frame), table->definition,
-                                   links_.directory().map.partitions())
-                     : split_scope(header, table ? table->definition.routing : Routing(),
-                                   detour.scope_shards->map);
-  detour.unsent[0] = detour.split->all_items();
+  rerouted.split = header.has_batch()
+                       ? split_batch(std::move(request.frame), table->definition,
+                                     links_.directory().map.partitions())
+                       : split_scope(header, table ? table->definition.routing : Routing(),
+                                     rerouted.scope_shards->map);
+  rerouted.unsent[0] = rerouted.split->all_items();
 }
 
-void ShardRouter::dispatch(PartId id, Detour& detour) {
-  if (!detour.split) split(detour);
+void ShardRouter::dispatch(PartId id, ReroutedPart& rerouted) {
+  if (!rerouted.split) split(rerouted);
   for (const bool was_executed : {true, false}) {
-    const Items unsent = std::exchange(detour.unsent[was_executed ? 1 : 0], {});
-    for (auto& [shard, items] : detour.split->by_owner(unsent, links_.directory().map)) {
-      Outgoing request = detour.split->piece(items, epoch_, was_executed);
+    const Items unsent = std::exchange(rerouted.unsent[was_executed ? 1 : 0], {});
+    for (auto& [shard, items] : rerouted.split->by_owner(unsent, links_.directory().map)) {
+      Outgoing request = rerouted.split->piece(items, epoch_, was_executed);
       const std::uint64_t number = ++last_piece_;
-      request.deadline = detour.part.request.deadline;
+      request.deadline = rerouted.part.request.deadline;
       request.then =
           context_.then([this, id, number](Reply& reply) { on_piece_reply(id, number, reply); });
-      Piece& piece = detour.pieces[number] = {std::move(items), {}, request.bytes};
+      Piece& piece = rerouted.pieces[number] = {std::move(items), {}, request.bytes};
       ++open_requests_;
       piece_bytes_ += piece.bytes;
       piece.ticket = links_.send(shard, std::move(request));
@@ -146,59 +147,59 @@ void ShardRouter::dispatch(PartId id, Detour& detour) {
 }
 
 void ShardRouter::on_piece_reply(PartId id, std::uint64_t number, const Reply& reply) {
-  const auto found = detours_.find(id);
-  if (found == detours_.end()) return;
-  Detour& detour = found->second;
-  const auto piece = detour.pieces.extract(number);
+  const auto found = rerouted_parts_.find(id);
+  if (found == rerouted_parts_.end()) return;
+  ReroutedPart& rerouted = found->second;
+  const auto piece = rerouted.pieces.extract(number);
   if (!piece) return;
   --open_requests_;
   piece_bytes_ -= piece.mapped().bytes;
   Status status = reply.status;
   if (reply.request) {
-    status = status_of_running([&] { take_refusal(id, detour, piece.mapped().items, reply); });
+    status = status_of_running([&] { take_refusal(id, rerouted, piece.mapped().items, reply); });
   } else if (status.ok()) {
-    status = detour.split->absorb(piece.mapped().items, reply.frame);
+    status = rerouted.split->absorb(piece.mapped().items, reply.frame);
   }
-  detour.may_have_applied |=
+  rerouted.may_have_applied |=
       reply.status.ok() || reply.status.may_have_applied() || reply.fate == Reply::Fate::unknown;
-  if (detour.status.ok()) detour.status = status;
-  if (reply.fate != Reply::Fate::answered || (detour.pieces.empty() && !queue_.contains(id)))
-    finish(id, detour, reply.fate);
+  if (rerouted.status.ok()) rerouted.status = status;
+  if (reply.fate != Reply::Fate::answered || (rerouted.pieces.empty() && !queue_.contains(id)))
+    finish(id, rerouted, reply.fate);
   advance();
 }
 
 // A piece has the same deadline, and its failure says which shard was late.
 void ShardRouter::time_out(PartId id) {
-  Detour& detour = detours_.at(id);
-  if (!detour.pieces.empty() && !queue_.contains(id)) return;
-  detour.status = {Code::timed_out,
-                   links_.directory().epoch < needed_epoch_
-                       ? "the scheduler did not say in time where its rows have moved"
-                       : "rows have moved, and an earlier request did not end in time"};
-  finish(id, detour, Reply::Fate::unsent);
+  ReroutedPart& rerouted = rerouted_parts_.at(id);
+  if (!rerouted.pieces.empty() && !queue_.contains(id)) return;
+  rerouted.status = {Code::timed_out,
+                     links_.directory().epoch < needed_epoch_
+                         ? "the scheduler did not say in time where its rows have moved"
+                         : "rows have moved, and an earlier request did not end in time"};
+  finish(id, rerouted, Reply::Fate::unsent);
   advance();
 }
 
-void ShardRouter::withdraw_pieces(Detour& detour) {
-  for (const auto& [number, piece] : std::exchange(detour.pieces, {})) {
-    detour.may_have_applied |= piece.ticket.withdraw();
+void ShardRouter::withdraw_pieces(ReroutedPart& rerouted) {
+  for (const auto& [number, piece] : std::exchange(rerouted.pieces, {})) {
+    rerouted.may_have_applied |= piece.ticket.withdraw();
     --open_requests_;
     piece_bytes_ -= piece.bytes;
   }
 }
 
-void ShardRouter::finish(PartId id, Detour& detour, Reply::Fate fate) {
-  withdraw_pieces(detour);
+void ShardRouter::finish(PartId id, ReroutedPart& rerouted, Reply::Fate fate) {
+  withdraw_pieces(rerouted);
   queue_.erase(id);
-  detour.deadline = {};
+  rerouted.deadline = {};
   Frame reply;
-  Status& status = detour.status;
-  if (status.ok()) status = status_of_running([&] { reply = detour.split->merged_reply(); });
-  if (!status.ok()) status = {status.code(), status.message(), detour.may_have_applied};
+  Status& status = rerouted.status;
+  if (status.ok()) status = status_of_running([&] { reply = rerouted.split->merged_reply(); });
+  if (!status.ok()) status = {status.code(), status.message(), rerouted.may_have_applied};
   // Drop the views of the caller's memory, or its slots would count as in use.
-  detour.split = nullptr;
-  detour.part.request.frame = {};
-  detour.part.request.then.deliver(fate, status, std::move(reply));
+  rerouted.split = nullptr;
+  rerouted.part.request.frame = {};
+  rerouted.part.request.then.deliver(fate, status, std::move(reply));
 }
 
 }  // namespace shardwire

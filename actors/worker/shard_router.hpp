@@ -48,7 +48,7 @@ class ShardRouter {
   };
 
   /// A part that is held, or was split. It stays until `on_reply` or `withdraw`.
-  struct Detour {
+  struct ReroutedPart {
     Part part;
     Shards scope_shards;
     std::unique_ptr<SplitRequest> split{};
@@ -62,15 +62,15 @@ class ShardRouter {
 
   bool is_holding() const { return must_settle_ || !queue_.empty(); }
   Ticket send_whole(Part&& part);
-  Detour& hold(PartId id, Part&& part, const Call& call);
-  void split(Detour& detour);
-  void take_refusal(PartId id, Detour& detour, const Items& items, const Reply& refusal);
+  ReroutedPart& hold(PartId id, Part&& part, const Call& call);
+  void split(ReroutedPart& rerouted);
+  void take_refusal(PartId id, ReroutedPart& rerouted, const Items& items, const Reply& refusal);
   void advance();
-  void dispatch(PartId id, Detour& detour);
+  void dispatch(PartId id, ReroutedPart& rerouted);
   void on_piece_reply(PartId id, std::uint64_t number, const Reply& reply);
   void time_out(PartId id);
-  void withdraw_pieces(Detour& detour);
-  void finish(PartId id, Detour& detour, Reply::Fate fate);
+  void withdraw_pieces(ReroutedPart& rerouted);
+  void finish(PartId id, ReroutedPart& rerouted, Reply::Fate fate);
 
   const Context& context_;
   ShardLinks& links_;
@@ -82,7 +82,7 @@ class ShardRouter {
   std::size_t open_requests_ = 0;
   bool must_settle_ = false;
   std::vector<Task> when_settled_;
-  std::map<PartId, Detour> detours_;
+  std::map<PartId, ReroutedPart> rerouted_parts_;
   std::set<PartId> queue_;  // The detours that have something to send.
   std::size_t piece_bytes_ = 0;
   std::uint64_t last_piece_ = 0;

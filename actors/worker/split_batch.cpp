@@ -44,6 +44,7 @@ class SplitBatch final : public SplitRequest {
     request.frame.header.set_priority(request_.header.priority());
     wire::Batch& batch = *request.frame.header.mutable_batch() = batch_;
     batch.set_routing_epoch(epoch);
+    batch.set_is_rerouted(true);
     const View<Key> keys = allocate<Key>(items.size());
     std::ranges::transform(items, keys.data(), [this](std::uint32_t i) { return keys_.data()[i]; });
     request.frame.parts[0] = keys.as<const std::byte>();

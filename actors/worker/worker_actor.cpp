@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t large_backlog_calls = 4096;
 constexpr Duration value_warning_interval = std::chrono::minutes(1);
-constexpr Duration meeting_time = std::chrono::seconds(20);
+constexpr Duration ping_time = std::chrono::seconds(20);
 constexpr Duration trim_interval = std::chrono::seconds(10);
 
 }  // namespace
@@ -71,6 +71,8 @@ void WorkerActor::on_reply(std::uint64_t id, std::size_t part, Reply& reply) {
   if (open->is_routed && reply.request)
     return router_.resend({id, part}, reply, continuation_of(id, part), *open->call);
   if (open->is_routed) router_.on_reply({id, part});
+  if (reply.frame.header.has_timing())
+    open->call->phases = Timeline::phases_of(reply.frame.header.timing(), loop().now());
   Status status = std::move(reply.status);
   if (!status.ok()) {
     const bool may_have_applied = open->call->has_effects() &&
@@ -133,7 +135,7 @@ void WorkerActor::on(Request& request) {
     return endpoint_.reply(request.from, Frame{metrics()});
   if (request.from.peer == scheduler_ && news.has_move_state()) return move_state(request);
   if (request.from.peer == scheduler_ && news.has_new_roster()) return adopt_roster(request);
-  if (request.from.peer == scheduler_ && news.has_meet_shards()) return meet_shards(request);
+  if (request.from.peer == scheduler_ && news.has_ping_shards()) return ping_shards(request);
   Status status;
   if (request.from.peer != scheduler_) {
     status = unknown_request();
@@ -221,6 +223,7 @@ void WorkerActor::start(OpenCall& open) {
     if (reports_metrics_ && request.frame.header.has_leave())
       endpoint_.post(scheduler_, metrics_stream, metrics());
     if (open.call->priority != 0) request.frame.header.set_priority(open.call->priority);
+    if (has_timeline_) request.frame.header.mutable_timing();
     request.deadline = open.call->deadline();
     request.then = continuation_of(id, index);
     if (part.shard == Part::scheduler) {
@@ -243,7 +246,7 @@ Continuation WorkerActor::continuation_of(std::uint64_t id, std::size_t part) {
 
 void WorkerActor::send_to_worker(int rank, std::uint64_t id, std::size_t part, Outgoing&& request) {
   const Time deadline = request.deadline;
-  peers_.connect_to_host(
+  peers_.connect_for_service(
       rank, deadline,
       [this, id, part, request = std::move(request)](const Result<PeerId>& peer) mutable {
         if (!peer.ok()) return request.then.fail(Reply::Fate::unsent, peer.status());
@@ -374,18 +377,18 @@ void WorkerActor::adopt_primaries(const wire::Primaries& primaries) {
   for (const auto& primary : primaries.primaries()) early_primaries_[primary.shard()] = primary;
 }
 
-void WorkerActor::meet_shards(const Request& request) {
-  const auto meeting = meetings_.emplace(meetings_.end());
-  *meeting = FanOut(context(), [this, meeting, from = request.from](FanOut::Answers& answers) {
+void WorkerActor::ping_shards(const Request& request) {
+  const auto pings = pings_.emplace(pings_.end());
+  *pings = FanOut(context(), [this, pings, from = request.from](FanOut::Answers& answers) {
     endpoint_.reply(from, first_failure(answers));
-    meetings_.erase(meeting);
+    pings_.erase(pings);
   });
   wire::Header ping;
   ping.mutable_ping();
-  for (const wire::Roster::Shard& shard : request.frame.header.meet_shards().shards()) {
+  for (const wire::Roster::Shard& shard : request.frame.header.ping_shards().shards()) {
     const Result<PeerId> peer = links_.connect(shard);
-    if (!peer.ok()) return meeting->add(0).fail(Reply::Fate::unsent, peer.status());
-    meeting->send(endpoint_, peer.value(), ping, loop().now() + meeting_time);
+    if (!peer.ok()) return pings->add(0).fail(Reply::Fate::unsent, peer.status());
+    pings->send(endpoint_, peer.value(), ping, loop().now() + ping_time);
   }
 }
 

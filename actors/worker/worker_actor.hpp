@@ -62,7 +62,7 @@ class WorkerActor final : public Actor {
   Status enter_job(const wire::Roster& roster);
   void adopt_roster(const Request& request);
   void adopt_primaries(const wire::Primaries& primaries);
-  void meet_shards(const Request& request);
+  void ping_shards(const Request& request);
   void move_state(const Request& request);
   wire::Header metrics();
 
@@ -79,8 +79,9 @@ class WorkerActor final : public Actor {
                       }};
   std::optional<wire::Roster> early_roster_;  // These two have overtaken the reply to our join.
   std::map<ShardId, wire::Primaries::Primary> early_primaries_;
-  std::list<FanOut> meetings_;
+  std::list<FanOut> pings_;
   bool reports_metrics_ = false;
+  bool has_timeline_ = !settings().timeline->empty();
 
   // All of these hold call ids, which rise in the order of submission.
   RecycledMap<std::uint64_t, OpenCall> calls_;

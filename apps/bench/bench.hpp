@@ -15,8 +15,9 @@ inline void add_flags(CLI::App& command, Options& options) {
   command.add_option("--dim", options.dims, "Floats in a row")->check(usual_dims);
   command
       .add_option("--way", options.ways,
-                  "Ways to reach the table. 'crowd' runs a job with more processes than cores")
-      ->check(CLI::IsMember({"tcp", "shm", "rdma", "embedded", "crowd"}));
+                  "Ways to reach the table. 'crowd' runs a job with more processes than cores, "
+                  "and 'shards' ever more shards and workers, to fill this host's cores")
+      ->check(CLI::IsMember({"tcp", "shm", "rdma", "embedded", "crowd", "shards"}));
   command.add_option("--scheduler", options.scheduler,
                      "Use the standing cluster at this address instead of a server on this host");
   command.add_option("--pairs", options.pairs, "Alternating timed turns for each workload")

@@ -12,7 +12,6 @@
 namespace shardwire::bench {
 namespace {
 
-constexpr int servers = 2;
 constexpr std::array crowd_workloads{
     Workload{Operation::pull, 1},
     Workload{Operation::pull, max_batch},
@@ -44,27 +43,32 @@ void work(const Worker& worker, TableShape shape, double seconds, const MessageS
   }
 }
 
+struct CrowdShape {
+  const char* transport;
+  int servers;
+  int shards;
+  int workers;
+};
+
 class Crowd {
  public:
-  Crowd(const char* transport, TableShape shape, double seconds) {
-    const int workers =
-        std::clamp(2 * static_cast<int>(std::thread::hardware_concurrency()), 4, 256);
-    Settings settings{.listen = "127.0.0.1:0", .transport = transport, .shards = 1};
+  Crowd(const CrowdShape& job, TableShape shape, double seconds) {
+    Settings settings{.listen = "127.0.0.1:0", .transport = job.transport, .shards = job.shards};
     const auto serve = [](const Node& node, const MessageSocket& parent) {
       parent.send_text(node.address());
       std::ignore = node.wait();  // Returns an error when the scheduler is killed.
     };
     const auto schedule = [&](const MessageSocket& parent) {
-      settings.servers = servers;
-      settings.workers = workers;
+      settings.servers = job.servers;
+      settings.workers = job.workers;
       serve(start_scheduler(settings).value(), parent);
     };
     settings.scheduler = others_.emplace_back(schedule).first_message();
-    for (settings.rank = 0; settings.rank < servers; ++*settings.rank) {
+    for (settings.rank = 0; settings.rank < job.servers; ++*settings.rank) {
       others_.emplace_back(
           [&](const MessageSocket& parent) { serve(start_server(settings).value(), parent); });
     }
-    for (settings.rank = 0; settings.rank < workers; ++*settings.rank) {
+    for (settings.rank = 0; settings.rank < job.workers; ++*settings.rank) {
       workers_.emplace_back([&](const MessageSocket& parent) {
         parent.send_text("joining");
         work(join(settings).value(), shape, seconds, parent);
@@ -94,12 +98,12 @@ class Crowd {
   std::deque<Child> others_;
 };
 
-}  // namespace
-
-std::vector<Measurement> measure_crowd(const Options& options, TableShape shape) {
+std::vector<Measurement> race_crowds(const Options& options, TableShape shape,
+                                     const std::array<CrowdShape, 2>& jobs, const char* way,
+                                     const char* baseline_name) {
   const double seconds = 4 * options.turn_seconds;  // Spans many OS time slices.
-  const Crowd ours("auto", shape, seconds);
-  const Crowd baseline("tcp", shape, seconds);
+  const Crowd ours(jobs[0], shape, seconds);
+  const Crowd baseline(jobs[1], shape, seconds);
   std::vector<Measurement> results;
   for (std::size_t index = 0; index < crowd_workloads.size(); ++index) {
     ours.take_turn(index);
@@ -117,8 +121,29 @@ std::vector<Measurement> measure_crowd(const Options& options, TableShape shape)
     const auto middle_of = [&](std::size_t side) {
       return Timing{quantile(means[side], 0.5), quantile(tails.at(side), 0.5)};
     };
-    results.push_back({"crowd", shape.dim, crowd_workloads[index], "our tcp", middle_of(0),
+    results.push_back({way, shape.dim, crowd_workloads[index], baseline_name, middle_of(0),
                        middle_of(1), median_ratio(means[0], means[1])});
+    results.back().shards = jobs[0].shards;
+  }
+  return results;
+}
+
+int cores() { return static_cast<int>(std::thread::hardware_concurrency()); }
+
+}  // namespace
+
+std::vector<Measurement> measure_crowd(const Options& options, TableShape shape) {
+  const int workers = std::clamp(2 * cores(), 4, 256);
+  return race_crowds(options, shape, {{{"auto", 2, 1, workers}, {"tcp", 2, 1, workers}}}, "crowd",
+                     "our tcp");
+}
+
+std::vector<Measurement> measure_shards(const Options& options, TableShape shape) {
+  std::vector<Measurement> results;
+  for (int n = 2; n <= std::clamp(cores() / 2, 2, 256); n *= 2) {
+    std::ranges::move(
+        race_crowds(options, shape, {{{"auto", 1, n, n}, {"auto", 1, 1, n}}}, "shards", "1 shard"),
+        std::back_inserter(results));
   }
   return results;
 }

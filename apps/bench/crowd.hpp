@@ -1,3 +1,5 @@
+// Workloads in which many workers call at once. They report mean times rather than medians, so that
+// every stall counts.
 #pragma once
 
 #include "report.hpp"
@@ -5,8 +7,11 @@
 
 namespace shardwire::bench {
 
-/// Alternates between two jobs with more processes than cores, one on the transport "auto" and one
-/// on "tcp". Reports mean times rather than medians, so that every stall counts.
+/// Compares the transport "auto" with "tcp", in a job with more processes than cores.
 std::vector<Measurement> measure_crowd(const Options& options, TableShape shape);
+
+/// Compares a server of n shards with a server of one, each called by n workers. n doubles from 2
+/// for as long as each worker and shard has a core of its own.
+std::vector<Measurement> measure_shards(const Options& options, TableShape shape);
 
 }  // namespace shardwire::bench

@@ -1,16 +1,22 @@
 """A job's scheduler and servers, as processes on this host."""
 
 import contextlib
+import random
 import socket
 import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
 
+_PORTS = iter(random.SystemRandom().sample(range(10_000, 20_000), 10_000))
+
 
 def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    """Below the ports that the kernel hands out, so that no other node gets it meanwhile."""
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+    raise OSError("no port is free")
 
 
 class LocalCluster(contextlib.ExitStack):

@@ -27,6 +27,18 @@ Settings settings_for(const std::string& way) {
           .rank = 0};
 }
 
+double longest_bare_write_ms(TableShape shape) {
+  const std::size_t row_bytes = shape.dim * sizeof(float);
+  const MutableBytes pages = map_pages(std::min(shape.rows * row_bytes, std::size_t{1} << 30U));
+  double longest_us = 0;
+  for (std::span<std::byte> rest = pages.span(); !rest.empty();) {
+    const std::span<std::byte> rows = rest.first(std::min(rest.size(), max_batch * row_bytes));
+    longest_us = std::max(longest_us, time_us([&] { std::ranges::fill(rows, std::byte{1}); }));
+    rest = rest.subspan(rows.size());
+  }
+  return longest_us / 1000;
+}
+
 }  // namespace
 
 Worker join_job(const std::string& way, const Child* server, const std::string& scheduler) {
@@ -66,6 +78,7 @@ Ours::Ours(const std::string& way, TableShape shape, std::unique_ptr<Child> job,
       worker_(join_job(way, server_.get(), scheduler)),
       table_(worker_.table(bench_table(shape)).value()) {
   fill(shape);
+  growth_.longest_bare_ms = longest_bare_write_ms(shape);
   if (!server_ && way != "embedded") growth_.overhead_bytes = 0;
 }
 

@@ -13,6 +13,7 @@ struct Growth {
   /// Zero if the table is in an external cluster.
   double overhead_bytes = 0;
   double longest_call_ms = 0;
+  double longest_bare_ms = 0;  ///< Of writing as many rows to new huge pages, with no framework.
 };
 
 TableDefinition bench_table(TableShape shape);

@@ -22,9 +22,10 @@ std::string variation_of(const Workload& workload) {
 constexpr const char* call_heading = "way       call     rows  dim  variation    ";
 
 std::string call_columns(const Measurement& result) {
-  return fmt::format("{:<10}{:<7}{:>6}{:>5}  {:<13}", result.way,
-                     name_of(result.workload.operation), result.workload.batch, result.dim,
-                     variation_of(result.workload));
+  return fmt::format(
+      "{:<10}{:<7}{:>6}{:>5}  {:<13}", result.way, name_of(result.workload.operation),
+      result.workload.batch, result.dim,
+      result.shards > 1 ? fmt::format("{} shards", result.shards) : variation_of(result.workload));
 }
 
 std::string broker_cost_table(const Report& report) {
@@ -62,10 +63,10 @@ std::string as_table(const Report& report) {
   }
   text += broker_cost_table(report);
   if (report.growth.empty()) return text;
-  text += "\nway        dim  bytes beyond each row  longest call while growing, ms\n";
+  text += "\nway        dim  bytes beyond each row  longest call while growing, ms  bare, ms\n";
   for (const auto& [way, dim, growth] : report.growth) {
-    text += fmt::format("{:<10}{:>4}{:>23.1f}{:>32.2f}\n", way, dim, growth.overhead_bytes,
-                        growth.longest_call_ms);
+    text += fmt::format("{:<10}{:>4}{:>23.1f}{:>32.2f}{:>10.2f}\n", way, dim, growth.overhead_bytes,
+                        growth.longest_call_ms, growth.longest_bare_ms);
   }
   return text;
 }
@@ -77,6 +78,7 @@ std::string as_json(const Report& report) {
                                                  {"call", name_of(result.workload.operation)},
                                                  {"batch", result.workload.batch},
                                                  {"dim", result.dim},
+                                                 {"shards", result.shards},
                                                  {"keys", name_of(result.workload.keys)},
                                                  {"in_flight", result.workload.in_flight},
                                                  {"plain_span", result.workload.plain_span},
@@ -95,7 +97,8 @@ std::string as_json(const Report& report) {
     json["growth"].push_back({{"way", way},
                               {"dim", dim},
                               {"overhead_bytes_per_row", growth.overhead_bytes},
-                              {"longest_call_ms", growth.longest_call_ms}});
+                              {"longest_call_ms", growth.longest_call_ms},
+                              {"longest_bare_ms", growth.longest_bare_ms}});
   }
   return json.dump(2) + "\n";
 }

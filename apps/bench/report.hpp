@@ -28,6 +28,7 @@ struct Measurement {
   double ratio = 0;
   std::optional<Timing> peer{};
   std::optional<BrokerCost> broker_cost{};
+  int shards = 1;  ///< On each server.
 };
 
 struct GrowthMeasurement {

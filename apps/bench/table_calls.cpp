@@ -195,16 +195,18 @@ void run(const Options& options) {
   Report report{options.rows, options.pairs, options.peer_name};
   std::vector<std::tuple<std::string, std::size_t, std::unique_ptr<Child>>> runs;
   for (const std::string& way : options.ways) {
-    const bool needs_job = way != "embedded" && way != "crowd" && options.scheduler.empty();
+    const bool needs_job =
+        way != "embedded" && way != "crowd" && way != "shards" && options.scheduler.empty();
     for (const std::size_t dim : options.dims) {
       runs.emplace_back(way, dim, needs_job ? start_job(way) : nullptr);
     }
   }
   for (auto& [way, dim, job] : runs) {
     fmt::print(stderr, "measuring {} with dim {}\n", way, dim);
-    if (way == "crowd") {
-      std::ranges::move(measure_crowd(options, {options.rows, dim}),
-                        std::back_inserter(report.calls));
+    if (way == "crowd" || way == "shards") {
+      std::ranges::move(
+          (way == "crowd" ? measure_crowd : measure_shards)(options, {options.rows, dim}),
+          std::back_inserter(report.calls));
     } else {
       measure_way(way, {options.rows, dim}, std::move(job), options, report);
     }

@@ -138,7 +138,7 @@ void report_speed() {
 int doctor() {
   const char* variable = std::getenv("SHARDWIRE_TRANSPORT");
   const std::string_view wanted = variable == nullptr ? "" : variable;
-  const bool is_named = !wanted.empty() && wanted != "auto";
+  const bool is_named = !wanted.empty() && wanted != "auto" && wanted != "custom";
   if (is_named) Settings().set("transport", wanted).value();
 
   bool can_run = true;

@@ -51,6 +51,10 @@ int inspect(const GenerationChoice& choice, bool verify) {
   const auto generation = choice.tag ? choice.open().generation() : choice.generation;
   std::vector<std::uint64_t> numbers =
       generation ? std::vector{*generation} : Checkpoint::generations(folder).value();
+  if (numbers.empty() && Checkpoint::open(folder + "/automatic").ok())
+    throw Error(
+        {Code::not_found, fmt::format("{:?} has only automatic checkpoints, so inspect {:?}",
+                                      folder, folder + "/automatic")});
   if (numbers.empty()) numbers.push_back(Checkpoint::open(folder).value().generation());
   int exit_status = 0;
   for (const std::uint64_t number : numbers) {

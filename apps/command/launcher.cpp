@@ -230,7 +230,7 @@ int launch(int servers, int workers, int restarts, const std::vector<std::string
   if (token == nullptr || *token == 0) setenv("SHARDWIRE_TOKEN", make_token().c_str(), 1);
   setenv("PYTHONUNBUFFERED", "1", 0);        // Python would buffer output that goes to a pipe.
   setenv("SHARDWIRE_LOG_LEVEL", "warn", 0);  // `shardwire server` would default to "info".
-  for (const char* name : {"SHARDWIRE_LISTEN", "SHARDWIRE_ADVERTISE", "SHARDWIRE_HEALTH",
+  for (const char* name : {"SHARDWIRE_LISTEN", "SHARDWIRE_ADVERTISE", "SHARDWIRE_PROBES",
                            "SHARDWIRE_STATE_DIR", "SHARDWIRE_TEAM"})
     unsetenv(name);
   LaunchedScheduler scheduler(group, servers, workers, restarts != 0);

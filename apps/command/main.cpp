@@ -90,11 +90,13 @@ int run(int argc, char** argv) {
                  "How many times in all to start a dead server or scheduler again")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
-  add_settings(run, {"replicas",           "failover-after", "shards",     "partitions",
-                     "data-dir",           "memory-limit",   "transport",  "rdma-device",
-                     "rdma-traffic-class", "timeout",        "dead-after", "chunk-bytes",
-                     "in-flight-bytes",    "wire",           "log-level",  "metrics",
-                     "metrics-cert",       "metrics-key",    "insecure",   "encrypt"});
+  add_settings(run, {"replicas",        "failover-after", "shards",
+                     "partitions",      "data-dir",       "memory-limit",
+                     "transport",       "rdma-device",    "rdma-traffic-class",
+                     "timeout",         "dead-after",     "chunk-bytes",
+                     "in-flight-bytes", "wire",           "log-level",
+                     "metrics",         "metrics-cert",   "metrics-key",
+                     "insecure",        "encrypt",        "timeline"});
   run.add_option("program", program, "The program and its arguments, after --")->required();
   run.positionals_at_end();
 
@@ -130,7 +132,7 @@ int run(int argc, char** argv) {
     add_settings(*request, {"scheduler", "token", "encrypt", "timeout"});
   for (CLI::App* node : {&scheduler, &server}) {
     add_settings(*node, {"token", "read-token", "encrypt", "insecure", "rdma-device",
-                         "rdma-traffic-class", "log-level", "health"});
+                         "rdma-traffic-class", "log-level", "probes"});
   }
 
   sw::bench::Options bench_options;

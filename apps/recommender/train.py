@@ -134,8 +134,8 @@ def train(worker: sw.Worker, data: Ratings, options: argparse.Namespace) -> None
             model.dense.load_state_dict(loaded.state["dense"])
             dense_optimizer.load_state_dict(loaded.state["dense_optimizer"])
         report(worker, f"resumed from {options.checkpoint} after epoch {progress['epochs']}")
-        if steps_to_skip := loaded.lag:
-            report(worker, f"kept the tables; the dense weights lag by {loaded.lag} steps")
+        if steps_to_skip := loaded.steps_behind:
+            report(worker, f"kept the tables; the dense weights lag by {loaded.steps_behind} steps")
     elif options.checkpoint and worker.team:
         save(0)  # The tables outlive this team, so the next one needs a start to go back to.
 

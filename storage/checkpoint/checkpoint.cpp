@@ -55,7 +55,7 @@ Status SavedTable::pull_bags(const Bags& bags, std::span<float> vectors) const {
 
 Result<RowBatch> SavedTable::scan(Cursor& cursor) const { return next_batch(cursor, false); }
 
-Result<RowBatch> SavedTable::scan_with_state(Cursor& cursor) const {
+Result<RowBatch> SavedTable::scan_with_optimizer_state(Cursor& cursor) const {
   if (!lacks_optimizer_state()) return next_batch(cursor, true);
   return failure(Code::invalid_argument, "table {:?} was saved without its optimizer state",
                  definition().name);

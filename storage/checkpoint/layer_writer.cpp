@@ -9,12 +9,28 @@ namespace {
 constexpr std::size_t piece_bytes = std::size_t{1} << 20U;
 constexpr std::size_t piece_keys = 65'536;
 
+// Each round gives every key that has no entry yet one more probe. Unlike a loop of probes for each
+// key, that has no branch to mispredict.
 void build_index(const Block& block, std::span<const Key> keys, std::span<std::uint32_t> index) {
+  struct Attempt {
+    std::uint32_t entry;
+    std::uint32_t probe;
+  };
   std::ranges::fill(index, 0);
-  for (std::uint32_t i = 0; i < keys.size(); ++i) {
-    std::uint64_t probe = block.first_probe(hash_key(keys[i]));
-    while (index[probe] != 0) probe = block.probe_after(probe);
-    index[probe] = i + 1;
+  std::vector<Attempt> attempts(keys.size());
+  for (std::uint32_t i = 0; i < keys.size(); ++i)
+    attempts[i] = {i + 1, static_cast<std::uint32_t>(block.first_probe(hash_key(keys[i])))};
+  const Block shape = block;  // A copy stays in registers.
+  while (!attempts.empty()) {
+    std::size_t failed = 0;
+    for (const auto [entry, probe] : attempts) {
+      const std::uint32_t old = index[probe];
+      const std::uint32_t is_vacant = old == 0 ? 1 : 0;
+      index[probe] = old | (entry & -is_vacant);
+      attempts[failed] = {entry, static_cast<std::uint32_t>(shape.probe_after(probe))};
+      failed += 1 - is_vacant;
+    }
+    attempts.resize(failed);
   }
 }
 
@@ -47,9 +63,8 @@ bool LayerWriter::write_next(RowTable& table) {
   const ScanPosition end = table.partitioner().end();
   for (std::size_t seen = 0; position_ < end;) {
     if (stream_.held() >= piece_bytes || seen >= piece_keys) return false;
-    ScanRange range = table.range_from(position_, piece_bytes * 3 / 4);
+    ScanRange range = next_range(table);
     position_ = range.next;
-    rows_ += range.keys.size();
     seen += range.keys.size();
     write_block(table, range);
   }
@@ -72,12 +87,30 @@ bool LayerWriter::write_next(RowTable& table) {
   return true;
 }
 
+// Also counts the table's rows in that range.
+ScanRange LayerWriter::next_range(RowTable& table) {
+  const auto partition = static_cast<std::uint32_t>(position_ >> position_bits);
+  std::optional<std::vector<Key>> listed;
+  if (!is_whole() && position_ == ScanPosition{partition} << position_bits)
+    listed = table.changes()->take_list(partition, table.rows_in(piece_bytes), table.size());
+  if (!listed) {
+    ScanRange range = table.range_from(position_, piece_bytes);
+    rows_ += range.keys.size();
+    return range;
+  }
+  ScanRange range{position_, ScanPosition{partition + 1} << position_bits, std::move(*listed)};
+  range.rows.resize(range.keys.size());
+  table.find(range.keys, range.rows);
+  rows_ += table.size_of(partition);
+  return range;
+}
+
 // A save copies one range of the scan order at a time, taking its rows, dirty bits and erased keys
 // atomically. Later changes to that range go into the next save.
 void LayerWriter::write_block(RowTable& table, ScanRange& range) {
   auto& [first, next, keys, ids] = range;
   if (!is_whole()) {
-    Changes& changes = *table.changes();
+    UnsavedChanges& changes = *table.changes();
     std::size_t kept = 0;
     for (std::size_t i = 0; i < ids.size(); ++i) {
       keys[kept] = keys[i];

@@ -39,6 +39,7 @@ class LayerWriter {
   Bytes finish();
 
  private:
+  ScanRange next_range(RowTable& table);
   void write_block(RowTable& table, ScanRange& range);
   bool write_sketch(const AdmissionSketch& sketch, std::uint32_t partitions);
 

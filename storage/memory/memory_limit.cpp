@@ -22,8 +22,8 @@ std::uint64_t margin_of(const FreeMemory& memory) {
 
 }  // namespace
 
-MemoryLimit::Leeway::Leeway() { has_leeway = true; }
-MemoryLimit::Leeway::~Leeway() { has_leeway = false; }
+MemoryLimit::Overcommit::Overcommit() { has_leeway = true; }
+MemoryLimit::Overcommit::~Overcommit() { has_leeway = false; }
 
 MemoryLimit::Claim& MemoryLimit::Claim::operator=(Claim&& other) noexcept {
   std::swap(limit_, other.limit_);

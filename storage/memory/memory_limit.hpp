@@ -34,12 +34,12 @@ class MemoryLimit {
 
   /// While it exists, its thread may claim half as much again as the limit, or half of the margin.
   /// A load needs that, because the same rows can take more memory when they are loaded again.
-  class Leeway {
+  class Overcommit {
    public:
-    Leeway();
-    Leeway(const Leeway&) = delete;
-    Leeway& operator=(const Leeway&) = delete;
-    ~Leeway();
+    Overcommit();
+    Overcommit(const Overcommit&) = delete;
+    Overcommit& operator=(const Overcommit&) = delete;
+    ~Overcommit();
   };
 
   /// If `max_bytes` is 0, the tables may grow while `measure` finds enough memory free. That also

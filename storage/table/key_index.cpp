@@ -5,6 +5,7 @@
 #include <memory>
 #include <new>
 
+#include "proto/failure.hpp"
 #include "storage/memory/borrowed.hpp"
 
 namespace shardwire {
@@ -158,7 +159,12 @@ void KeyIndex::insert(Key key, RowId row) { insert(key, hash_key(key), row); }
   std::array<std::uint64_t, 32> hashes{};
   for (std::size_t i = 0; i < keys.size() + hashes.size(); ++i) {
     std::uint64_t& hash = hashes[i % hashes.size()];
-    if (i >= hashes.size()) insert(keys[i - hashes.size()], hash, rows[i - hashes.size()]);
+    if (i >= hashes.size()) {
+      const Key key = keys[i - hashes.size()];
+      if (segment_of(key, hash).search(key, hash) != 0)
+        fail(Code::damaged, "the saved rows have the key {} twice", key);
+      insert(key, hash, rows[i - hashes.size()]);
+    }
     if (i >= keys.size()) continue;
     hash = hash_key(keys[i]);
     __builtin_prefetch(&segment_of(keys[i], hash).at(hash));
@@ -220,18 +226,21 @@ ScanRange KeyIndex::range_from(ScanPosition first, std::size_t keys) const {
   ScanRange range{first, std::min(first + wanted, (first | (width - 1)) + 1)};
   const std::uint32_t lowest = first & ((1U << position_bits) - 1);
   const ScanPosition length = range.next - first;
-  range.keys.resize(size + 1);
-  range.rows.resize(size + 1);
+  range.keys.resize(size + bucket_keys);
+  range.rows.resize(size + bucket_keys);
+  Key* const found_keys = range.keys.data();
+  RowId* const found_rows = range.rows.data();
   std::size_t count = 0;
   for (const Bucket& bucket : std::span(segment.buckets, segment.mask + 1)) {
-    for (std::size_t i = 0; i < bucket_keys; ++i) {
-      range.keys[count] = bucket.keys[i];
-      range.rows[count] = bucket.rows[i];
-      const bool inside =
-          length == width ||
-          reverse_position_bits(hash_key(bucket.keys[i]) >> position_shift) - lowest < length;
-      count += static_cast<std::size_t>(inside) & static_cast<std::size_t>(bucket.rows[i] != 0);
-    }
+    std::memcpy(found_keys + count, bucket.keys.data(), sizeof bucket.keys);
+    std::memcpy(found_rows + count, bucket.rows.data(), sizeof bucket.rows);
+    for (const RowId row : bucket.rows) count += row != 0 ? 1 : 0;
+  }
+  if (length != width) count = 0;
+  for (std::size_t i = 0; length != width && i < size; ++i) {
+    const Key key = found_keys[count] = found_keys[i];
+    found_rows[count] = found_rows[i];
+    count += reverse_position_bits(hash_key(key) >> position_shift) - lowest < length ? 1 : 0;
   }
   range.keys.resize(count);
   range.rows.resize(count);

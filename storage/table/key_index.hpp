@@ -44,6 +44,7 @@ class KeyIndex {
   /// The key must be absent. Throws as `Arena` does, and then holds the same keys as before.
   void insert(Key key, RowId row);
   /// Faster than single inserts, but after an exception some of the keys may have been inserted.
+  /// For a checkpoint's keys, which are not trusted: throws `damaged` for one that is not absent.
   void insert(std::span<const Key> keys, std::span<const RowId> rows);
 
   /// These two return the row that the key had, or 0. `exchange` throws as `insert` does.

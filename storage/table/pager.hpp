@@ -10,15 +10,15 @@ namespace shardwire {
 class Pager {
  public:
   /// Spans one batch: prefetches if needed, and counts the disk reads until it is destroyed.
-  class Visit {
+  class BatchScope {
    public:
     /// `pager` is null for a table in memory. `states` may be empty.
-    Visit(Pager* pager, ScatteredRows rows, ScatteredRows states = {}) : pager_(pager) {
+    BatchScope(Pager* pager, ScatteredRows rows, ScatteredRows states = {}) : pager_(pager) {
       if (pager_ != nullptr) pager_->begin(rows, states);
     }
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit() {
+    BatchScope(const BatchScope&) = delete;
+    BatchScope& operator=(const BatchScope&) = delete;
+    ~BatchScope() {
       if (pager_ != nullptr) pager_->end();
     }
 

@@ -47,6 +47,14 @@ class RowIds {
     --state.left;
   }
 
+  /// Allocates `count` consecutive ids and returns the first, or 0 if only `take` will do.
+  RowId take_consecutive(std::size_t count) {
+    if (lanes_.size() > 1 || max_run_ > 1 || free_ids_ != 0 ||
+        unclaimed_ + count - 1 > std::numeric_limits<RowId>::max())
+      return 0;
+    return static_cast<RowId>(std::exchange(unclaimed_, unclaimed_ + count));
+  }
+
   void give(std::size_t lane, RowId row, const RowStore& rows) {
     std::memcpy(rows[row], &lanes_[lane].free, sizeof(RowId));
     lanes_[lane].free = row;

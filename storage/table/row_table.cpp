@@ -44,7 +44,7 @@ inline void RowTable::KeysAndRows::add(Key key, RowId row) {
   ids.push_back(row);
 }
 
-RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, TableHost host)
+RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, TableEnvironment host)
     : definition_(std::move(definition)),
       host_(std::move(host)),
       layout_(layout_of(definition_)),
@@ -119,7 +119,7 @@ Status RowTable::pull(std::span<const Key> keys, bool create, Read into) {
     counts_.hits += keys.size() - missing_.size();
   }
   const ScatteredRows rows = rows_at(ids_);
-  const Pager::Visit visit(pager(), rows);
+  const Pager::BatchScope paging(pager(), rows);
   gather_rows(rows, {into.rows.data(), into.slots});
   return {};
 }
@@ -164,7 +164,7 @@ Status RowTable::apply(const Write& write, Read after) {
   const bool uses_state =
       write.kind == Write::Kind::update || write.kind == Write::Kind::put_with_state;
   const ScatteredRows states = uses_state ? states_at(ids) : ScatteredRows();
-  const Pager::Visit visit(pager(), rows, states);
+  const Pager::BatchScope paging(pager(), rows, states);
   Status status = change(kept, rows, states);
   if (status.ok() && !after.rows.empty())
     gather_rows(has_all_rows ? rows : rows_at(ids_), {after.rows.data(), after.slots});
@@ -297,13 +297,16 @@ void RowTable::insert_missing(std::span<const Key> keys, std::uint64_t limit) tr
 RowId RowTable::next_row(std::size_t lane) {
   const RowId row = row_ids_.next(lane);
   if (row == 0) fail(Code::limit_reached, "the shard has run out of row ids at {} rows", size_);
-  if (row > last_row_) {
-    rows_.extend_to(row);
-    states_.extend_to(row);
-    if (evictor_) evictor_->extend_to(row);
-    last_row_ = row;
-  }
+  extend_to(row);
   return row;
+}
+
+void RowTable::extend_to(RowId row) {
+  if (row <= last_row_) return;
+  rows_.extend_to(row);
+  states_.extend_to(row);
+  if (evictor_) evictor_->extend_to(row);
+  last_row_ = row;
 }
 
 void RowTable::initialize(Key key, RowId row) {

@@ -39,7 +39,7 @@ struct Read {
 };
 
 /// What a table needs from the shard that holds it.
-struct TableHost {
+struct TableEnvironment {
   std::string folder{};       ///< For a table in files.
   UpdateRule rule = nullptr;  ///< For a custom optimizer.
   std::uint32_t shards = 1;   ///< How many share the table's eviction limit.
@@ -51,7 +51,7 @@ struct TableHost {
 class RowTable {
  public:
   /// The definition must be valid. Throws std::bad_alloc or `Error`.
-  RowTable(TableDefinition definition, std::uint32_t partitions, TableHost host = {});
+  RowTable(TableDefinition definition, std::uint32_t partitions, TableEnvironment host = {});
 
   const TableDefinition& definition() const { return definition_; }
   const RowLayout& layout() const { return layout_; }
@@ -99,7 +99,11 @@ class RowTable {
   RowBatch scan(ScanPosition& position, bool with_state = false,
                 const PartitionSet* only = nullptr);
   /// A range whose rows and optimizer state total about `bytes`, or less.
-  ScanRange range_from(ScanPosition first, std::size_t bytes) const;
+  ScanRange range_from(ScanPosition first, std::size_t bytes) const {
+    return index_.range_from(first, rows_in(bytes));
+  }
+  /// How many rows with their keys and optimizer state fit in `bytes`. At least 1.
+  std::size_t rows_in(std::size_t bytes) const;
   /// The longest range that costs no more to find than a short one.
   ScanRange segment_from(ScanPosition first) const {
     return index_.range_from(first, KeyIndex::whole_segment);
@@ -134,7 +138,9 @@ class RowTable {
   /// Starts recording changes for a save, and discards any recorded so far.
   void track_changes();
   /// Null before `track_changes`, and after the record of erased keys has grown too large to keep.
-  Changes* changes() { return changes_ && changes_->is_complete() ? changes_.get() : nullptr; }
+  UnsavedChanges* changes() {
+    return changes_ && changes_->is_complete() ? changes_.get() : nullptr;
+  }
 
  private:
   /// Keys and their rows, in space that is kept to avoid allocations.
@@ -153,6 +159,8 @@ class RowTable {
   void create_missing(std::span<const Key> keys, Create create);
   void insert_missing(std::span<const Key> keys, std::uint64_t limit);
   RowId next_row(std::size_t lane);
+  void take_new_rows(std::span<const Key> keys);
+  void extend_to(RowId row);
   void initialize(Key key, RowId row);
   void fill_initial_values(Key key, float* values) const;
   void erase(std::span<const Key> keys);
@@ -172,7 +180,7 @@ class RowTable {
   Pager* pager() { return definition_.storage == Storage::files ? &pager_ : nullptr; }
 
   TableDefinition definition_;
-  TableHost host_;
+  TableEnvironment host_;
   std::optional<std::uint32_t> own_partitions_;  // If set, it replaces `host_.shards`.
   RowLayout layout_;
   std::uint64_t seed_;
@@ -186,7 +194,7 @@ class RowTable {
   std::optional<AdmissionSketch> sketch_;
   std::unique_ptr<Evictor> evictor_;
   std::vector<RowListener*> listeners_;
-  std::unique_ptr<Changes> changes_;  // One of the listeners.
+  std::unique_ptr<UnsavedChanges> changes_;  // One of the listeners.
   std::map<std::uint64_t, std::unique_ptr<RowListener>> kept_listeners_;
   Pager pager_;
   BadValues bad_values_;

@@ -1,5 +1,6 @@
 // The part of `RowTable` that copies whole rows out and in: scans and records.
 #include <algorithm>
+#include <numeric>
 
 #include "storage/table/row_table.hpp"
 
@@ -35,17 +36,17 @@ RowBatch RowTable::scan(ScanPosition& position, bool with_state, const Partition
   const View<float> values = allocate<float>(ids.size() * (dim + state_width));
   const ScatteredRows rows = rows_at(ids);
   const ScatteredRows states = with_state ? states_at(ids) : ScatteredRows();
-  const Pager::Visit visit(pager(), rows, states);
+  const Pager::BatchScope paging(pager(), rows, states);
   gather_rows(rows, {values.data(), nullptr, state_width});
   if (!states.at.empty()) gather_rows(states, {values.data() + dim, nullptr, dim});
   return {copy_of(std::as_bytes(std::span(keys))).as<const Key>(), values};
 }
 
 // Counts all values as floats, which is what a scan of the checkpoint turns them into.
-ScanRange RowTable::range_from(ScanPosition first, std::size_t bytes) const {
+std::size_t RowTable::rows_in(std::size_t bytes) const {
   const std::size_t row_bytes =
       sizeof(Key) + ((layout_.row.width + layout_.state.width) * sizeof(float));
-  return index_.range_from(first, std::max<std::size_t>(bytes / row_bytes, 1));
+  return std::max<std::size_t>(bytes / row_bytes, 1);
 }
 
 std::vector<Key> RowTable::next_keys(ScanPosition& position, std::size_t bytes,
@@ -69,7 +70,7 @@ void RowTable::copy_out(std::span<const RowId> ids, std::span<std::byte> rows,
                         std::span<std::byte> states, std::span<std::uint64_t> usage) {
   const ScatteredRows rows_from = rows.empty() ? ScatteredRows() : rows_at(ids);
   const ScatteredRows states_from = states.empty() ? ScatteredRows() : states_at(ids);
-  const Pager::Visit visit(pager(), rows_from, states_from);
+  const Pager::BatchScope paging(pager(), rows_from, states_from);
   copy_from_rows(rows_from, {rows.data()});
   copy_from_rows(states_from, {states.data()});
   for (std::size_t i = 0; i < usage.size(); ++i) usage[i] = evictor_->usage()[ids[i]];
@@ -83,12 +84,7 @@ void RowTable::restore(const RowRecords& records, bool are_new) {
   row_addresses_.reserve(keys.size());
   state_addresses_.reserve(keys.size());
   if (are_new) {
-    ids_.resize(keys.size());
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      const std::size_t lane = lane_of(keys[i]);
-      ids_[i] = next_row(lane);
-      row_ids_.take(lane, rows_);
-    }
+    take_new_rows(keys);
     index_.insert(keys, ids_);
     size_ += keys.size();
   } else {
@@ -112,6 +108,19 @@ void RowTable::restore(const RowRecords& records, bool are_new) {
                                         : usage.adopt(records.usage[index], records.usage_clock));
   }
   for (RowListener* listener : listeners_) listener->on_written(keys, ids_);
+}
+
+void RowTable::take_new_rows(std::span<const Key> keys) {
+  ids_.resize(keys.size());
+  if (const RowId first = row_ids_.take_consecutive(keys.size()); first != 0) {
+    std::iota(ids_.begin(), ids_.end(), first);
+    return extend_to(ids_.back());
+  }
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const std::size_t lane = lane_of(keys[i]);
+    ids_[i] = next_row(lane);
+    row_ids_.take(lane, rows_);
+  }
 }
 
 void RowTable::restore_usage(std::span<const Key> keys, std::span<const std::uint64_t> usage) {
@@ -145,7 +154,7 @@ void RowTable::drop_listener(std::uint64_t id) {
 
 void RowTable::track_changes() {
   stop_tracking_changes();
-  auto changes = std::make_unique<Changes>(partitioner());
+  auto changes = std::make_unique<UnsavedChanges>(partitioner(), size_);
   add_listener(*changes);
   changes_ = std::move(changes);
 }

@@ -20,6 +20,10 @@ TEST(Bench, GivesEveryWorkloadBesideItsBaselineAsJson) {
   }
 }
 
+TEST(Bench, ComparesManyShardsWithOne) {
+  EXPECT_TRUE(exits(std::string("shardwire bench --way shards") + quick, 0, "2 shards"));
+}
+
 TEST(Bench, CanUseAStandingCluster) {
   Process scheduler("shardwire scheduler");
   const std::string at = " --scheduler " + scheduler.await("listening on ");

@@ -55,7 +55,7 @@ TEST(Descriptors, AWorkerThatRunsOutSaysSo) {
   for (const std::string transport : {"tcp", "shm"}) {
     Process starved("env SHARDWIRE_TRANSPORT=" + transport + " " + under_limit("-n 16", worker));
     EXPECT_EQ(starved.wait(), 1);
-    EXPECT_THAT(starved.await("join:"), HasSubstr("raise `ulimit -n`"));
+    EXPECT_THAT(starved.await("could not"), HasSubstr("raise `ulimit -n`"));
   }
 }
 

@@ -3,7 +3,7 @@
 
 namespace sw = shardwire;
 
-TEST(Training, SurvivesALostReply) {
+TEST(Trainer, SurvivesALostReply) {
   sw::TestJob job({.servers = 1, .workers = 1, .seed = 7});
   const sw::Table table = job.worker(0).table({.name = "t", .dim = 1}).value();
   const std::vector<sw::Key> keys{42};

@@ -1,18 +1,24 @@
 """Running other programs from a test."""
 
+import contextlib
 import os
+import random
 import socket
 import subprocess
 import sys
 import textwrap
 import time
 
+_PORTS = iter(random.SystemRandom().sample(range(10_000, 20_000), 10_000))
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    """Below the ports that the kernel hands out, so that no other node gets it meanwhile."""
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+    raise OSError("no port is free")
 
 
 def torchrun(script):

@@ -106,9 +106,9 @@ def actors(nodes):
 
 
 def refusals(nodes):
-    with pytest.raises(TypeError, match="'replica' is not a setting"):
+    with pytest.raises(sw.Error, match="'replica' is not a setting"):
         sw.ray.Cluster(replica=2)
-    with pytest.raises(RuntimeError, match=r"(?s)the scheduler did not start.*replicas"):
+    with pytest.raises(sw.Error, match=r"(?s)the scheduler did not start.*replicas"):
         sw.ray.Cluster(replicas=2)
     with pytest.raises(sw.Error, match="server 0 did not start in time"):
         sw.ray.Cluster(server_options={"num_cpus": 99}, timeout=0.5)

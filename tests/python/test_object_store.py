@@ -93,7 +93,7 @@ def test_a_copy_of_the_objects_is_a_checkpoint_folder(worker, store, bucket, tmp
 
 def test_a_state_dict_refers_to_a_url(worker, store, bucket):
     model = torch.nn.Sequential(torch.nn.Embedding(10, 4))
-    sw.torch.shard(model, worker, optimizer=sw.Sgd(lr=1), folder=bucket, max_bytes=0)
+    sw.torch.shard(model, worker, optimizer=sw.Sgd(lr=1), folder=bucket, small_bytes=0)
     kept, before = model.state_dict(), model(torch.tensor([3]))
     model[0].table.clear()
     model.load_state_dict(kept)

@@ -214,3 +214,16 @@ def test_a_refusal_of_the_server_in_a_launched_process_is_shown_at_once():
     program = python(f"sw.join(port={free_address().split(':')[1]}, partitions=2, shards=4)")
     assert "partitions" in output_of(program, status=1, **launched).splitlines()[-1]
     output_of(["shardwire", "run", "--", *python("sw.join()")], DMLC_ROLE="server", **launched)
+
+
+def test_misspelt_settings_and_a_forgotten_step_are_pointed_out():
+    source = """
+        with sw.join() as worker:
+            worker.table("a", 1, consistency="synchronous").update([1], [[1.0]])
+        sw.join(shard=2)
+    """
+    output = output_of(python(source), 1, SHARDWIRE_REPLICA="2", SHARDWIRE_HOME="/")
+    assert "did you mean SHARDWIRE_REPLICAS?" in output
+    assert "SHARDWIRE_HOME" not in output
+    assert 'table "a" is synchronous' in output
+    assert 'did you mean "shards"?' in output

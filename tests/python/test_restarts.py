@@ -110,7 +110,7 @@ def status_at(address, path):
 
 def test_a_server_is_live_at_once_and_ready_when_it_has_joined():
     address, health = free_address(), free_address()
-    command = ["shardwire", "server", "--scheduler", address, "--health", health]
+    command = ["shardwire", "server", "--scheduler", address, "--probes", health]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout.readline().startswith(b"listening")

@@ -75,13 +75,13 @@ def test_a_framework_trains_the_tables(worker, tmp_path, fit):
     assert_same(ours, plain)
 
 
-@pytest.mark.parametrize("max_bytes", [None, 0])
+@pytest.mark.parametrize("small_bytes", [None, 0])
 @pytest.mark.parametrize("fit", [with_lightning, with_accelerate])
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, fit, max_bytes):
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, fit, small_bytes):
     def run_in_a_new_job(name, epochs, resumes=False):
         with sw.join() as worker:
             torch.manual_seed(resumes)
-            options = {"folder": tmp_path / "tables", "max_bytes": max_bytes}
+            options = {"folder": tmp_path / "tables", "small_bytes": small_bytes}
             model = sw.torch.shard(Model(), worker, optimizer=sw.Adagrad(lr=0.05), **options)
             fit(model, tmp_path / name, epochs, resumes)
             return rows_of(model.user), rows_of(model.history), model.top.weight

@@ -10,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 import shardwire as sw
+from programs import output_of, python
 from twins import DIM, ROWS, Model, assert_same, batches, optimizer_for, rows_of, train, twins
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -90,12 +91,12 @@ def test_a_small_table_goes_into_a_plain_model_and_back(worker):
     assert_same(ours, other, 0)
 
 
-@pytest.mark.parametrize("max_bytes", [None, 0])
-def test_a_state_dict_restores_exactly_the_rows_that_it_saw(worker, tmp_path, max_bytes):
-    model, _ = twins(worker, folder=tmp_path, max_bytes=max_bytes)
+@pytest.mark.parametrize("small_bytes", [None, 0])
+def test_a_state_dict_restores_exactly_the_rows_that_it_saw(worker, tmp_path, small_bytes):
+    model, _ = twins(worker, folder=tmp_path, small_bytes=small_bytes)
     model.user(torch.tensor([-7]))
     kept, loss = through_a_file(model.state_dict()), model(*DATA[0])
-    assert ("user.checkpoint" if max_bytes == 0 else "user.keys") in kept
+    assert ("user.checkpoint" if small_bytes == 0 else "user.keys") in kept
     train(model, optimizer_for(model), DATA)
     model.user(torch.tensor([-8]))
     model.state_dict()
@@ -104,13 +105,13 @@ def test_a_state_dict_restores_exactly_the_rows_that_it_saw(worker, tmp_path, ma
     assert model.user.table.count() == ROWS + 1
 
 
-@pytest.mark.parametrize("max_bytes", [None, 0])
+@pytest.mark.parametrize("small_bytes", [None, 0])
 @pytest.mark.parametrize("consistency", ["asynchronous", "synchronous"])
-def test_a_run_that_resumes_in_a_new_job_equals_an_unbroken_one(tmp_path, max_bytes, consistency):
+def test_a_run_that_resumes_in_a_new_job_equals_an_unbroken_one(tmp_path, small_bytes, consistency):
     def run(data, saved=None):
         with sw.join() as worker:
             torch.manual_seed(0)
-            options = {"folder": tmp_path, "max_bytes": max_bytes, "consistency": consistency}
+            options = {"folder": tmp_path, "small_bytes": small_bytes, "consistency": consistency}
             model = sw.torch.shard(Model(), worker, optimizer=sw.Adam(lr=0.01), **options)
             optimizer = torch.optim.Adam(model.parameters())
             if saved:
@@ -123,7 +124,7 @@ def test_a_run_that_resumes_in_a_new_job_equals_an_unbroken_one(tmp_path, max_by
 
 
 def test_a_table_is_never_left_out_in_silence(worker):
-    model, _ = twins(worker, max_bytes=0)
+    model, _ = twins(worker, small_bytes=0)
     with pytest.raises(RuntimeError, match=r"table 'user' has 960 bytes.*Pass folder="):
         model.state_dict()
     with sw.torch.without_tables():
@@ -139,7 +140,7 @@ def test_a_table_is_never_left_out_in_silence(worker):
 
 
 def test_a_reference_finds_a_folder_that_has_moved(worker, tmp_path):
-    model, _ = twins(worker, folder=tmp_path / "old", max_bytes=0)
+    model, _ = twins(worker, folder=tmp_path / "old", small_bytes=0)
     kept, before = model.state_dict(), rows_of(model.user)
     train(model, optimizer_for(model), DATA)
     (tmp_path / "old").rename(tmp_path / "new")
@@ -150,9 +151,9 @@ def test_a_reference_finds_a_folder_that_has_moved(worker, tmp_path):
     assert torch.equal(rows_of(model.user), before)
 
 
-@pytest.mark.parametrize(("max_bytes", "says"), [(None, "has a snapshot"), (0, "shares")])
-def test_a_deep_copy_says_whether_it_shares_the_tables(worker, max_bytes, says):
-    model, _ = twins(worker, max_bytes=max_bytes)
+@pytest.mark.parametrize(("small_bytes", "says"), [(None, "has a snapshot"), (0, "shares")])
+def test_a_deep_copy_says_whether_it_shares_the_tables(worker, small_bytes, says):
+    model, _ = twins(worker, small_bytes=small_bytes)
     with pytest.warns(UserWarning, match=f"the copy of the model {says}"):
         copied = copy.deepcopy(model)
     before = rows_of(model.user)
@@ -163,7 +164,7 @@ def test_a_deep_copy_says_whether_it_shares_the_tables(worker, max_bytes, says):
 
 def test_a_snapshot_trains_on_its_own_and_stays_tied(worker):
     torch.manual_seed(0)
-    ours, plain = twins(worker, model=Model(is_tied=True), copies="snapshot")
+    ours, plain = twins(worker, model=Model(is_tied=True), deepcopy="snapshot")
     copied, before = copy.deepcopy(ours), rows_of(ours.user)
     for model in (copied, plain):
         train(model, optimizer_for(model), DATA)
@@ -172,8 +173,12 @@ def test_a_snapshot_trains_on_its_own_and_stays_tied(worker):
 
 
 def test_loading_into_a_copy_leaves_shared_tables_alone(worker):
-    model, _ = twins(worker, copies="share")
+    model, _ = twins(worker, deepcopy="share")
     before = rows_of(model.user)
     with pytest.warns(UserWarning, match="leaves its rows as they are"):
         copy.deepcopy(model).load_state_dict(Model().state_dict())
     assert torch.equal(rows_of(model.user), before)
+
+
+def test_the_submodule_needs_no_import_of_its_own():
+    assert "shard" in output_of(python("print(sw.torch.shard)"))

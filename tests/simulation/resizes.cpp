@@ -234,7 +234,7 @@ void Resizes::read(const sw::Table& table, bool is_exact) {
 void Resizes::scan(const sw::Table& table) {
   std::multimap<sw::Key, Floats> rows;
   for (sw::Cursor cursor; !cursor.done(); disturb()) {
-    const sw::RowBatch batch = table.scan_with_state(cursor).value();
+    const sw::RowBatch batch = table.scan_with_optimizer_state(cursor).value();
     for (std::size_t i = 0; i < batch.keys.size(); ++i) {
       const std::size_t floats = batch.rows.size() / batch.keys.size();
       const auto row = batch.rows.span().subspan(i * floats, floats);
@@ -270,7 +270,7 @@ void Resizes::save_or_load() {
   const int kind = pick(3);
   if (!has_saved_ || kind != 0) {
     maybe_crash_soon(6ms);
-    calls_.push_back(job_.worker(0).save("resized", {.incremental = true}));
+    calls_.push_back(job_.worker(0).save("/resized", {.incremental = true}));
     await_calls(true);  // A frozen server may hold the folder's lock.
     has_saved_ = true;
   }
@@ -278,7 +278,7 @@ void Resizes::save_or_load() {
   write(exact_[0], true);
   await_calls();
   maybe_crash_soon(8ms);
-  job_.worker(0).load("resized", {.merge = pick(3) == 0}).value();
+  job_.worker(0).load("/resized", {.merge = pick(3) == 0}).value();
 }
 
 }  // namespace simulation

@@ -55,10 +55,16 @@ Channel::Channel(Loop& loop, const Credentials& credentials, Owner& owner)
 
 Channel::~Channel() = default;
 
-void Channel::dial(std::vector<Route> routes, DialPolicy patience) {
+void Channel::dial(std::vector<Route> routes, DialPolicy policy) {
   routes_ = std::move(routes);
-  patience_ = patience;
+  policy_ = policy;
   take_route_from(0);
+  awaits_first_use_ = true;
+  if (policy != DialPolicy::on_first_use) start_dialing();
+}
+
+void Channel::start_dialing() {
+  if (!std::exchange(awaits_first_use_, false)) return;
   down_since_ = loop_.now();
   redial();
 }
@@ -75,6 +81,7 @@ std::unique_ptr<Connection> Channel::connect(std::size_t route, Connection::Owne
   Credentials credentials = credentials_;
   credentials.job = decision_ != 0 ? job_ : 0;
   credentials.decision = decision_;
+  credentials.expected_server = was_up_ ? 0 : expected_server_;
   Handshake handshake(Handshake::Side::dialer, credentials, loop_, was_up_);
   return std::make_unique<Connection>(loop_, loop_.find_broker(address.scheme)->connect(address),
                                       std::move(handshake), owner);
@@ -88,11 +95,17 @@ bool Channel::fall_back(const Status& cause) {
   const bool has_worked = was_up_ && tried == last_working_route_;
   if (cause.code() == Code::refused) return false;
   if (has_worked && !(is_network(address()) && worth_redialing(cause))) return false;
+  const bool starts_over = !was_up_ && redials_without_limit();
+  if (starts_over && untried_routes_.empty()) untried_routes_ = routes_;
   if (take_route_from(tried + 1)) {
     routes_[tried].failure = cause;
     if (!was_up_) down_since_ = loop_.now();
     redial();
     return true;
+  }
+  if (starts_over && worth_redialing(cause)) {  // The last route may never work from this host.
+    routes_ = untried_routes_;
+    take_route_from(0);
   }
   if (!was_up_ || has_worked) return false;
   // The later routes may never work from this host, so go back to the last route that worked.
@@ -105,8 +118,7 @@ bool Channel::fall_back(const Status& cause) {
 }
 
 void Channel::schedule_probe() {
-  if (credentials_.is_visitor ||
-      std::ranges::none_of(skipped_routes(), is_network, &Route::address))
+  if (credentials_.is_mirror || std::ranges::none_of(skipped_routes(), is_network, &Route::address))
     return;
   probe_backoff_ = std::clamp(2 * probe_backoff_, min_probe_backoff, max_probe_backoff);
   probe_timer_ = loop_.at(loop_.now() + probe_backoff_, [this] { start_probe(); });
@@ -138,6 +150,7 @@ void Channel::close(const Status& reason) {
     *frame.header.mutable_goodbye() = to_wire(reason);
     link()->send(frame);
   }
+  awaits_first_use_ = false;
   connection_.reset();
   reconnect_timer_ = {};
   probe_.reset();
@@ -155,8 +168,8 @@ void Channel::on_up() {
   probe_timer_ = {};
   if (!probe_) schedule_probe();
   if (!std::exchange(was_up_, true) || is_listener_durable()) {
-    is_visit_ = credentials_.is_visitor || connection_->peer_hello().is_visitor();
-    job_ = dials() && !is_visit_ ? connection_->peer_hello().job() : 0;
+    is_mirror_link_ = credentials_.is_mirror || connection_->peer_hello().is_mirror();
+    job_ = dials() && !is_mirror_link_ ? connection_->peer_hello().job() : 0;
     has_reported_wait_ = false;
     origin_ = link()->origin();
     peer_revision_ = connection_->peer_hello().revision();
@@ -176,7 +189,7 @@ void Channel::on_frame(Frame&& frame) {
 }
 
 void Channel::on_broken(const Status& cause) {
-  if (is_visit_) {
+  if (is_mirror_link_) {
     connection_.reset();
     return declare_lost(cause);
   }
@@ -236,11 +249,12 @@ void Channel::await_reconnect(int steps) {
 bool Channel::worth_redialing(const Status& cause) const {
   if (is_listener_durable()) return true;
   if (cause.code() == Code::refused) return false;
-  if (!was_up_ && (cause.code() == Code::system_error || cause.code() == Code::out_of_memory))
+  if (!redials_without_limit() &&
+      (cause.code() == Code::system_error || cause.code() == Code::out_of_memory))
     return false;
-  if (!was_up_ && patience_ == DialPolicy::listener_may_be_late) return true;
+  if (!was_up_ && policy_ == DialPolicy::listener_may_be_late) return true;
   if (cause.code() == Code::not_found) return false;  // The host is up, but the peer is gone.
-  return was_up_ || loop_.now() - down_since_ < handshake_time;
+  return redials_without_limit() || loop_.now() - down_since_ < handshake_time;
 }
 
 void Channel::schedule_beat() {

@@ -32,8 +32,12 @@ class Channel final : Connection::Owner {
     virtual void on_lost(const Status& cause, Time since) = 0;
   };
 
-  /// Whether the listener may not have started yet.
-  enum class DialPolicy : std::uint8_t { listener_is_up, listener_may_be_late };
+  enum class DialPolicy : std::uint8_t {
+    listener_is_up,  ///< Gives up if the first link does not come up within `handshake_time`.
+    listener_may_be_late,
+    /// Waits for `start_dialing`, and then treats silence as it would on a link that has been up.
+    on_first_use,
+  };
 
   Channel(Loop& loop, const Credentials& credentials, Owner& owner);
   Channel(const Channel&) = delete;
@@ -41,7 +45,10 @@ class Channel final : Connection::Owner {
   ~Channel() override;
 
   /// Dials `routes` in order. At least one must have no failure, and the loop needs their brokers.
-  void dial(std::vector<Route> routes, DialPolicy patience);
+  void dial(std::vector<Route> routes, DialPolicy policy);
+  /// Does nothing unless the channel still waits for its first use.
+  void start_dialing();
+  void expect_server(std::uint64_t server_id) { expected_server_ = server_id; }
   /// Replaces the current connection with `connection`, which has completed its handshake.
   void adopt(std::unique_ptr<Connection> connection);
   /// Gives up the current link, as if it had broken.
@@ -52,11 +59,12 @@ class Channel final : Connection::Owner {
   /// Null while no link is up.
   Link* link() const { return connection_ ? connection_->link() : nullptr; }
   bool was_up() const { return was_up_; }
+  bool redials_without_limit() const { return was_up_ || policy_ == DialPolicy::on_first_use; }
   /// Dialing end only: the address of the route in use, and the routes before that one.
   const Address& address() const { return routes_[route_].address; }
   std::span<const Route> skipped_routes() const { return std::span(routes_).first(route_); }
-  /// Whether either end is a visitor, once a link has come up. Such a channel never reconnects.
-  bool is_visit() const { return is_visit_; }
+  /// Whether either end is a mirror, once a link has come up. Such a channel never reconnects.
+  bool is_mirror_link() const { return is_mirror_link_; }
   bool dials() const { return !routes_.empty(); }
   const Origin& origin() const { return origin_; }
   Sharing sharing() const { return sharing_; }
@@ -96,11 +104,14 @@ class Channel final : Connection::Owner {
   std::vector<Route> routes_;
   std::size_t route_ = 0;
   std::size_t last_working_route_ = 0;
-  DialPolicy patience_ = DialPolicy::listener_is_up;
+  DialPolicy policy_ = DialPolicy::listener_is_up;
+  bool awaits_first_use_ = false;
+  std::uint64_t expected_server_ = 0;
+  std::vector<Route> untried_routes_;  // `routes_` as they were before the first dial failed.
 
   std::unique_ptr<Connection> connection_;
   bool was_up_ = false;
-  bool is_visit_ = false;
+  bool is_mirror_link_ = false;
   Origin origin_;
   Sharing sharing_ = Sharing::none;
   std::uint32_t peer_revision_ = 0;

@@ -93,7 +93,7 @@ Status DurableLinks::check(const wire::Hello& hello) {
   Status cause(Code::conflict, is_of_this_job
                                    ? "its state is older than what the job's nodes have heard"
                                    : "its state is empty or another job's");
-  owner_.on_stranger(cause, is_of_this_job);
+  owner_.on_unknown_peer(cause, is_of_this_job);
   return cause;
 }
 

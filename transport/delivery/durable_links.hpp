@@ -24,7 +24,7 @@ class DurableLinks {
     /// `covers_new_mail`: the change depends on such a message, and not on one already handled.
     virtual void on_change(bool covers_new_mail) = 0;
     /// A node has dialed that this state does not fit. It will go on dialing.
-    virtual void on_stranger(const Status& cause, bool is_of_this_job) = 0;
+    virtual void on_unknown_peer(const Status& cause, bool is_of_this_job) = 0;
   };
 
   struct Batch {

@@ -32,8 +32,10 @@ class Endpoint::PendingHandshake final : Connection::Owner {
 
  private:
   Status admit(const wire::Hello& hello) override {
-    if (hello.is_visitor()) return admit_visitor();
-    // Such a peer may have passed on another node's proof.
+    if (hello.expected_server() != 0 && hello.expected_server() != endpoint_.server_id_)
+      return {Code::not_found, "another server has taken its address"};
+    if (hello.is_mirror()) return admit_mirror();
+    // A link with the read-only key admits no member, since it could be relaying a member's proof.
     if (connection_->link()->origin().is_read_only) return read_only_refusal();
     if (hello.job() == 0) return admit_peer(hello);
     if (endpoint_.durable_ == nullptr) return {Code::conflict, "it has no state folder"};
@@ -42,9 +44,9 @@ class Endpoint::PendingHandshake final : Connection::Owner {
     return status.ok() ? status : Status(final_refusal, status.message());
   }
 
-  Status admit_visitor() const {
-    if (endpoint_.visitor_may_ask_ == nullptr) return {Code::refused, "it serves no mirrors"};
-    if (endpoint_.visitors_.size() < max_accepted_peers) return {};
+  Status admit_mirror() const {
+    if (endpoint_.mirror_may_ask_ == nullptr) return {Code::refused, "it serves no mirrors"};
+    if (endpoint_.mirrors_.size() < max_accepted_peers) return {};
     return failure(Code::refused, "it has reached its limit of {} links", max_accepted_peers);
   }
 
@@ -64,10 +66,10 @@ class Endpoint::PendingHandshake final : Connection::Owner {
     leave();
   }
 
-  // A visitor's incarnation is ignored, or it could take over a member's peer by giving the same.
+  // A mirror's incarnation is ignored, or it could take over a member's peer by giving the same.
   PeerId peer_for(const wire::Hello& hello) {
-    if (hello.is_visitor())
-      return *endpoint_.visitors_.insert(endpoint_.add_peer("a mirror", std::nullopt)).first;
+    if (hello.is_mirror())
+      return *endpoint_.mirrors_.insert(endpoint_.add_peer("a mirror", std::nullopt)).first;
     PeerId& peer = endpoint_.accepted_[hello.incarnation()];
     if (peer == 0) peer = endpoint_.add_peer("a peer", hello.incarnation());
     return peer;
@@ -103,9 +105,9 @@ void Endpoint::check_progress() {
       loop_.at(loop_.now() + (stall_limit_ / checks_per_stall_limit), [this] { check_progress(); });
 }
 
-void Endpoint::admit_visitors(std::string read_token, bool (*may_ask)(const wire::Header&)) {
+void Endpoint::admit_mirrors(std::string read_token, bool (*may_ask)(const wire::Header&)) {
   credentials_.read_token = std::move(read_token);
-  visitor_may_ask_ = may_ask;
+  mirror_may_ask_ = may_ask;
 }
 
 bool Endpoint::change_token(const std::string& token) {
@@ -113,7 +115,7 @@ bool Endpoint::change_token(const std::string& token) {
   handshakes_.clear();
   const Status cause(Code::refused, "it lacks the job's token");
   while (!accepted_.empty()) expel(accepted_.begin()->second, cause);
-  while (!visitors_.empty()) expel(*visitors_.begin(), cause);
+  while (!mirrors_.empty()) expel(*mirrors_.begin(), cause);
   return true;
 }
 
@@ -131,21 +133,25 @@ Result<Address> Endpoint::listen(const Address& address, Broker::Reach reach) {
 }
 
 PeerId Endpoint::connect(const Address& address, const std::string& name,
-                         Channel::DialPolicy patience) {
-  return connect(std::vector{Route{address}}, name, patience);
+                         Channel::DialPolicy policy) {
+  return connect(std::vector{Route{address}}, name, policy);
 }
 
 PeerId Endpoint::connect(std::vector<Route> routes, const std::string& name,
-                         Channel::DialPolicy patience) {
+                         Channel::DialPolicy policy) {
   const Address& furthest =
       std::ranges::find_if(routes.rbegin(), routes.rend(), &Status::ok, &Route::failure)->address;
   const PeerId peer = add_peer(fmt::format("{} at {}", name, to_string(furthest)), std::nullopt);
   if (loop_.find_broker(furthest.scheme) != nullptr) {
-    find(peer)->channel().dial(std::move(routes), patience);
+    find(peer)->channel().dial(std::move(routes), policy);
   } else {
     find(peer)->end(no_broker(furthest), {});
   }
   return peer;
+}
+
+void Endpoint::expect_server(PeerId peer, std::uint64_t server_id) {
+  if (Peer* found = find(peer)) found->channel().expect_server(server_id);
 }
 
 void Endpoint::rename(PeerId peer, std::string name) {
@@ -260,7 +266,7 @@ PeerId Endpoint::add_peer(std::string name, std::optional<std::uint64_t> incarna
 
 // A peer that we dialed is kept, so that later requests to it fail with the original cause.
 void Endpoint::forget_if_unneeded(PeerId peer) {
-  if (credentials_.is_visitor || visitors_.erase(peer) != 0) {
+  if (credentials_.is_mirror || mirrors_.erase(peer) != 0) {
     peers_.erase(peer);
   } else if (const auto incarnation = find(peer)->incarnation()) {
     accepted_.erase(*incarnation);

@@ -93,20 +93,24 @@ class Endpoint final : TicketIssuer {
   /// Dials a peer again if its link carries nothing for `limit` while we wait for its replies, or
   /// while `expects_requests` holds. Idle links cost no message. A zero limit turns this off.
   void redial_stalled_links(Duration limit, Condition expects_requests = nullptr);
-  /// Lets visitors in, also with `read_token` unless that is empty. A visitor is forgotten as soon
+  /// Lets mirrors in, also with `read_token` unless that is empty. A mirror is forgotten as soon
   /// as its link breaks, and the recipient gets only those of its requests that it `may_ask`.
-  void admit_visitors(std::string read_token, bool (*may_ask)(const wire::Header&));
-  /// Makes this node a visitor of those that it dials. Lost and expelled peers are then forgotten.
-  void dial_as_visitor() { credentials_.is_visitor = true; }
+  void admit_mirrors(std::string read_token, bool (*may_ask)(const wire::Header&));
+  /// Dials as a mirror, which is no member of the job. Lost and expelled peers are then forgotten.
+  void dial_as_mirror() { credentials_.is_mirror = true; }
   /// Drops the peers that connected with the old token. Returns false if the token is the same.
   bool change_token(const std::string& token);
 
   /// Returns the bound address. May be called for several addresses.
   Result<Address> listen(const Address& address, Broker::Reach reach);
   /// `name` is what errors call the peer. Requests may follow at once.
-  PeerId connect(const Address& address, const std::string& name, Channel::DialPolicy patience);
+  PeerId connect(const Address& address, const std::string& name, Channel::DialPolicy policy);
   /// Uses the first of the routes that works. At least one must have no failure.
-  PeerId connect(std::vector<Route> routes, const std::string& name, Channel::DialPolicy patience);
+  PeerId connect(std::vector<Route> routes, const std::string& name, Channel::DialPolicy policy);
+
+  /// Call before a peer's first use. Only an endpoint that `serve_as` gave that id then admits us.
+  void expect_server(PeerId peer, std::uint64_t server_id);
+  void serve_as(std::uint64_t server_id) { server_id_ = server_id; }
 
   void rename(PeerId peer, std::string name);
   /// Empty if the peer is gone.
@@ -163,13 +167,14 @@ class Endpoint final : TicketIssuer {
 
   Loop& loop_;
   Credentials credentials_;
+  std::uint64_t server_id_ = 0;
   const Recipient* recipient_;
   std::map<std::uint64_t, const Recipient*> routes_;
   std::vector<std::unique_ptr<Listener>> listeners_;
   std::map<PeerId, std::unique_ptr<Peer>> peers_;
   std::map<std::uint64_t, PeerId> accepted_;  // By incarnation.
-  std::set<PeerId> visitors_;
-  bool (*visitor_may_ask_)(const wire::Header&) = nullptr;
+  std::set<PeerId> mirrors_;
+  bool (*mirror_may_ask_)(const wire::Header&) = nullptr;
   std::map<std::uint64_t, std::unique_ptr<PendingHandshake>> handshakes_;
   std::uint64_t last_id_ = 0;
   FenceList fenced_;

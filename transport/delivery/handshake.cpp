@@ -19,7 +19,8 @@ Handshake::Handshake(Side side, const Credentials& credentials, Loop& loop, bool
       static_cast<std::uint32_t>(credentials.silence_limit / std::chrono::milliseconds(1)));
   ours_.set_job(credentials.job);
   ours_.set_decision(credentials.decision);
-  ours_.set_is_visitor(credentials.is_visitor);
+  ours_.set_is_mirror(credentials.is_mirror);
+  ours_.set_expected_server(credentials.expected_server);
   ours_.set_incarnation(credentials.incarnation);
   ours_.set_challenge(challenge.data(), sizeof challenge);
 }
@@ -56,11 +57,11 @@ Result<std::optional<wire::Header>> Handshake::answer(const wire::Header& receiv
   }
 
   if (!is_proof_of(token_, received.proof())) {
-    if (theirs_->is_visitor() && read_token_.empty())
+    if (theirs_->is_mirror() && read_token_.empty())
       return Status(Code::refused, "it has no read-only token, and the job tokens do not match");
     if (side_ == Side::dialer || read_token_.empty() || !is_proof_of(read_token_, received.proof()))
       return Status(Code::refused, "the job tokens do not match");
-    if (!theirs_->is_visitor()) return read_only_refusal();
+    if (!theirs_->is_mirror()) return read_only_refusal();
     token_ = read_token_;
   }
   done_ = true;

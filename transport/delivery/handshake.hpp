@@ -22,10 +22,11 @@ struct Credentials {
   std::string token;
   /// If not zero, a peer that dialed this node is declared dead after this much silence.
   Duration silence_limit{};
-  std::uint64_t job = 0;       ///< As in `wire::Hello`.
-  std::uint64_t decision = 0;  ///< Likewise.
-  bool is_visitor = false;     ///< Likewise.
-  std::string read_token{};    ///< If not empty, it admits visitors too.
+  std::uint64_t job = 0;              ///< As in `wire::Hello`.
+  std::uint64_t decision = 0;         ///< Likewise.
+  bool is_mirror = false;             ///< Likewise.
+  std::uint64_t expected_server = 0;  ///< Likewise.
+  std::string read_token{};           ///< If not empty, it admits mirrors too.
 };
 
 /// The code with which a listener that has a state folder refuses one of its own job's nodes. That

@@ -23,6 +23,7 @@ struct ReturnAddress {
   /// Slightly before the sender's deadline, so that a reply sent by then still finds it waiting.
   Time answer_by = never;
   std::uint32_t priority = 0;
+  Time arrived = never;  ///< Set only if the sender asks how long the request was held.
 };
 
 struct Request {

@@ -38,8 +38,9 @@ Peer::Peer(Endpoint& endpoint, PeerId id, std::string name,
       incarnation_(incarnation),
       channel_(endpoint.loop_, endpoint.credentials_, *this) {}
 
-// The peer may remember an earlier process's requests that were not stored. One of revision 0
-// cannot skip numbers, but has not outlived that process either.
+// After a restart, start above all sequence numbers that the previous process may have used, since
+// the peer may remember them. A peer of revision 0 cannot skip numbers, but does not outlive a
+// restart either.
 void Peer::skip_earlier_sequences() {
   if (endpoint_.durable_ != nullptr && channel_.peer_revision() != 0)
     highest_forgotten_sequence_ = endpoint_.durable_->first_number_;
@@ -53,7 +54,7 @@ void Peer::send(const Frame& frame) {
 }
 
 void Peer::note_change(std::uint64_t stream) const {
-  if (endpoint_.durable_ != nullptr && endpoint_.durable_->is_stored(stream) && !is_visitor())
+  if (endpoint_.durable_ != nullptr && endpoint_.durable_->is_stored(stream) && !is_mirror())
     endpoint_.durable_->note_change(id_);
 }
 
@@ -66,7 +67,10 @@ std::uint64_t Peer::request(Outgoing&& request) {
   Pending& pending = pending_.try_emplace(pending_.end(), number, std::move(request))->second;
   SendingEnd& stream = sending_end(pending.request.frame.header.stream());
   note_change(pending.request.frame.header.stream());
-  if (!stream.waiting.empty() || !try_send(stream, number, pending)) stream.waiting.insert(number);
+  if (!stream.waiting.empty() || !try_send(stream, number, pending)) {
+    stream.waiting.insert(number);
+    channel_.start_dialing();
+  }
   if (pending.request.deadline != never)
     pending.deadline =
         endpoint_.loop_.at(pending.request.deadline, [this, number] { expire(number); });
@@ -151,6 +155,8 @@ void Peer::transmit(std::uint64_t number, Pending& pending) {
         std::max<Duration>(pending.request.deadline - endpoint_.loop_.now(), microseconds(1));
     frame.header.set_patience_us(std::chrono::duration_cast<microseconds>(patience).count());
   }
+  if (frame.header.has_timing())
+    frame.header.mutable_timing()->set_sent_ns(endpoint_.loop_.now().time_since_epoch().count());
   if (!frame.loan.empty()) {
     frame.header.set_loan(number);
     channel_.link()->lend(number, std::exchange(frame.loan, {}));
@@ -204,6 +210,8 @@ void Peer::reply(const ReturnAddress& to, Frame&& frame) {
   frame.header.set_sequence(to.sequence);
   frame.header.set_loan(to.loan);
   frame.header.set_priority(to.priority);
+  if (to.arrived != never)
+    frame.header.mutable_timing()->set_held_ns((endpoint_.loop_.now() - to.arrived).count());
   has_unconfirmed_frames_ = true;
   note_change(to.stream);
   if (channel_.link() != nullptr) send(frame);
@@ -229,7 +237,7 @@ bool Peer::awaits_answers() const {
 // Silence is counted in checks and not read off the clock, so that a process which was suspended
 // does not blame its links. A slow handler causes silence too, so a probe comes first.
 void Peer::check_progress(Duration limit, bool expects_requests) {
-  if (!ended_.ok() || !channel_.dials() || !channel_.was_up() ||
+  if (!ended_.ok() || !channel_.dials() || !channel_.redials_without_limit() ||
       channel_.silence_limit() != Duration::zero() || channel_.sharing() == Sharing::mapped)
     return;
   Link* link = channel_.link();
@@ -261,7 +269,7 @@ void Peer::note_reachable(const Status& cause) {
 }
 
 void Peer::on_up() {
-  if (is_visitor()) return;
+  if (is_mirror()) return;
   silent_checks_ = 0;
   if (++links_ == 1 && !is_restored_) skip_earlier_sequences();
   note_change(0);
@@ -279,7 +287,7 @@ void Peer::on_up() {
 }
 
 void Peer::on_trouble(LinkChanged::State state, const Status& cause) {
-  if (is_visitor()) return;
+  if (is_mirror()) return;
   is_unreachable_ |= state == LinkChanged::State::unreachable;
   endpoint_.recipient_->deliver(LinkChanged{id_, name_, state, cause});
 }
@@ -306,8 +314,8 @@ void Peer::on_frame(Frame&& frame) {
 void Peer::receive_request(Frame&& frame) {
   using Kind = ReceivingEnd::Arrival::Kind;
   const wire::Header& header = frame.header;
-  if (is_visitor() && !header.has_withdrawn() && !header.has_idle_streams() &&
-      !endpoint_.visitor_may_ask_(header)) {
+  if (is_mirror() && !header.has_withdrawn() && !header.has_idle_streams() &&
+      !endpoint_.mirror_may_ask_(header)) {
     const Status cause(Code::refused, "a mirror's link may only read");
     channel_.close(cause);
     return on_lost(cause, {});
@@ -324,7 +332,8 @@ void Peer::receive_request(Frame&& frame) {
                            header.sequence(),
                            header.loan(),
                            answer_by(endpoint_.loop_, header.patience_us()),
-                           header.priority()};
+                           header.priority(),
+                           header.has_timing() ? endpoint_.loop_.now() : never};
   if (header.has_idle_streams()) forget(header.idle_streams());
   if (header.has_withdrawn() || header.has_idle_streams()) return reply(from, {});
   if (answer != nullptr && !answer->had_rows) return send(answer->reply);
@@ -381,6 +390,10 @@ void Peer::receive_reply(Frame&& frame) {
   // Revoke the loan, in case the reply did not use it.
   if (pending.request.frame.header.loan() != 0) channel_.link()->revoke(asked.mapped());
   stream.credit_used -= pending.cost;
+  if (const wire::Header& request = pending.request.frame.header; request.has_timing()) {
+    frame.header.mutable_timing()->set_sent_ns(request.timing().sent_ns());
+    frame.header.mutable_timing()->set_peer(name_);
+  }
   Status status;
   if (frame.header.has_failure()) status = within(name_, from_wire(frame.header.failure()));
   auto refused = status.code() == Code::wrong_shard
@@ -398,7 +411,7 @@ void Peer::on_lost(const Status& cause, Time since) {
   end(within(fmt::format("{} {}", channel_.was_up() ? "lost" : "could not connect to", name_),
              cause),
       {});
-  if (!is_visitor()) endpoint_.recipient_->deliver(PeerLost{id_, ended_, since});
+  if (!is_mirror()) endpoint_.recipient_->deliver(PeerLost{id_, ended_, since});
   endpoint_.forget_if_unneeded(id_);
 }
 

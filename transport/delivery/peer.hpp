@@ -59,8 +59,8 @@ class Peer final : Channel::Owner {
   void on_frame(Frame&& frame) override;
   void on_lost(const Status& cause, Time since) override;
 
-  /// Whether it has dialed us as a visitor. The recipient then hears nothing of its link.
-  bool is_visitor() const { return channel_.is_visit() && !channel_.dials(); }
+  /// Whether it has dialed us as a mirror. The recipient then hears nothing of its link.
+  bool is_mirror() const { return channel_.is_mirror_link() && !channel_.dials(); }
   SendingEnd& sending_end(std::uint64_t stream);
   void forget_idle_streams();
   void forget(const wire::IdleStreams& idle);

@@ -77,7 +77,7 @@ struct Loaded {
   std::vector<std::string> tags{};
   std::uint64_t steps = 0;  ///< `Worker::steps` when it was saved.
   /// By how many steps `state` is behind the job's tables, if those were kept and not loaded.
-  std::uint64_t lag = 0;
+  std::uint64_t steps_behind = 0;
 
   /// A structured binding gives the first two members: `auto [generation, blob] = loaded;`
   template <std::size_t Index>

@@ -13,9 +13,15 @@ class logger;
 
 namespace shardwire {
 
+class AsioLoop;
+class Broker;
+class Extensions;
+
 namespace detail {
 
 struct Additions {
+  static const Additions& of(const Extensions& extensions);
+
   struct ServiceMaker {
     Role role;
     std::string name;
@@ -32,12 +38,14 @@ struct Additions {
   std::map<std::string, UpdateRule> optimizers;
   std::vector<Hook> hooks;
   std::shared_ptr<spdlog::logger> logger;
+  std::function<std::unique_ptr<Broker>(AsioLoop&)> make_broker;
 };
 
 }  // namespace detail
 
-/// Your services, optimizers, hooks and logger. Each node uses only those meant for its role, so
-/// one object can be passed to `join`, `start_server`, `start_scheduler` and the test harness.
+/// Your services, optimizers, hooks, logger and broker. Each node uses only those meant for its
+/// role, so one object can be passed to `join`, `start_server`, `start_scheduler` and the test
+/// harness.
 class Extensions {
  public:
   /// Every node of `role` constructs an `S(arguments...)` when it starts. A server constructs one
@@ -80,10 +88,24 @@ class Extensions {
     return *this;
   }
 
+  /// Adds your own transport, called "custom". Each of a node's loops constructs a
+  /// `B(loop, arguments...)`. `B` derives from `Broker`, which is in shardwire/broker.hpp.
+  template <class B, class... Arguments>
+  Extensions& set_broker(const Arguments&... arguments) {
+    additions_.make_broker = [... kept = arguments](AsioLoop& loop) {
+      return std::make_unique<B>(loop, kept...);
+    };
+    return *this;
+  }
+
  private:
-  friend class Runtime;
+  friend struct detail::Additions;
 
   detail::Additions additions_;
 };
+
+inline const detail::Additions& detail::Additions::of(const Extensions& extensions) {
+  return extensions.additions_;
+}
 
 }  // namespace shardwire

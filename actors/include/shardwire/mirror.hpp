@@ -30,6 +30,7 @@ struct MirrorWaitOptions {
 class Mirror {
  public:
   struct State;
+  /// Internal: use `Table::mirror` or `shardwire::mirror`.
   explicit Mirror(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
   const std::string& name() const;

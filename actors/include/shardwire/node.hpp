@@ -2,6 +2,7 @@
 
 #include <shardwire/barrier_options.hpp>
 #include <shardwire/extensions.hpp>
+#include <shardwire/rpc.hpp>
 #include <shardwire/settings.hpp>
 #include <shardwire/statistics.hpp>
 
@@ -70,7 +71,7 @@ class Node {
 
   /// For a server: hands its rows to the other servers, and blocks until it has stopped. See
   /// `drain`.
-  Status drain(std::optional<std::chrono::milliseconds> timeout = std::nullopt) const;
+  Status drain(CallOptions options = {}) const;
 
   /// Asks the node to stop, without waiting. A scheduler first stops its servers. With `save_to`
   /// it saves before that, and goes on if that fails, unless it is asked a second time.

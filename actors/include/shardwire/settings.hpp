@@ -20,7 +20,7 @@ struct Settings {
   std::optional<std::string> advertise{};    ///< HOST or HOST:PORT for workers to connect to.
   std::optional<std::string> token{};        ///< The secret that admits nodes to the job.
   std::optional<bool> insecure{};            ///< Accept other hosts without a token.
-  std::optional<std::string> transport{};    ///< "auto", "tcp", "shm" or "rdma".
+  std::optional<std::string> transport{};    ///< "auto", "tcp", "shm", "rdma" or "custom".
   std::optional<std::string> rdma_device{};  ///< NAME or NAME:PORT, or a comma-separated list.
   std::optional<int> servers{};              ///< How many servers the job has.
   std::optional<int> workers{};              ///< How many workers. 0 makes a standing cluster.
@@ -48,11 +48,12 @@ struct Settings {
   std::optional<std::chrono::milliseconds> save_every{};  ///< The time between them.
   std::optional<std::size_t> save_every_steps{};          ///< The steps between them.
   std::optional<int> save_keep{};                         ///< How many of them to keep.
-  std::optional<std::string> health{};        ///< The HOST:PORT for liveness and readiness probes.
+  std::optional<std::string> probes{};        ///< The HOST:PORT for liveness and readiness probes.
   std::optional<bool> encrypt{};              ///< Wrap every TCP link in TLS, keyed by the token.
   std::optional<std::string> read_token{};    ///< A secret that admits only mirrors and monitoring.
   std::optional<std::string> metrics_cert{};  ///< A PEM file, to serve the metrics over HTTPS.
   std::optional<std::string> metrics_key{};   ///< Its private key, if that is in another file.
+  std::optional<std::string> timeline{};      ///< A folder for a trace of a worker's calls.
 
   /// Parses `text` into the field whose flag is `name`: `set("chunk-bytes", "65536")`.
   Status set(std::string_view name, std::string_view text);

@@ -52,8 +52,8 @@ class Table {
 
   /// Like `put`, but each row is followed by `optimizer_state_width(definition())` floats that
   /// overwrite its optimizer state. Adam's step count is not part of that state.
-  Rpc put_with_state(std::span<const Key> keys, std::span<const float> rows,
-                     CallOptions options = {}) const;
+  Rpc put_with_optimizer_state(std::span<const Key> keys, std::span<const float> rows,
+                               CallOptions options = {}) const;
 
   /// Adds `deltas` to the rows, bypassing the optimizer.
   Rpc add(std::span<const Key> keys, Rows<const float> deltas, CallOptions options = {}) const;
@@ -89,8 +89,9 @@ class Table {
   /// Returns the next batch of rows. Repeat until `cursor.done()`. A row that exists throughout the
   /// scan is returned exactly once, and any other row at most once.
   Result<RowBatch> scan(Cursor& cursor, CallOptions options = {}) const;
-  /// Like `scan`, but each row is followed by its optimizer state, as `put_with_state` takes it.
-  Result<RowBatch> scan_with_state(Cursor& cursor, CallOptions options = {}) const;
+  /// Like `scan`, but each row is followed by its optimizer state, as `put_with_optimizer_state`
+  /// takes it.
+  Result<RowBatch> scan_with_optimizer_state(Cursor& cursor, CallOptions options = {}) const;
 
   /// Copies the rows into this process, and keeps them fresh. The mirror outlives the worker.
   Result<Mirror> mirror(const MirrorOptions& options = {}) const;

@@ -213,18 +213,20 @@ void race_checkpoints(const Worker& worker, const fs::path& folder, std::size_t 
   }
   fmt::print("  pulls of 1 row during a save: median {:.0f} us, longest {:.0f} us\n",
              quantile(pauses, 0.5), std::ranges::max(pauses));
-  for (std::size_t changed = 0; changed < rows / 100; changed += batch) {
-    const std::size_t count = std::min(batch, (rows / 100) - changed);
-    table
-        .add(std::span<const Key>(random_keys(rows)).first(count),
-             std::span(values).first(count * dim))
-        .wait()
-        .value();
+  // Like the full saves above, these remove no older generation.
+  Samples incremental(rounds);
+  for (double& time : incremental) {
+    for (std::size_t changed = 0; changed < rows / 100; changed += batch) {
+      const std::vector<Key> keys = random_keys(rows);
+      const std::size_t count = std::min(batch, (rows / 100) - changed);
+      table.add(std::span(keys).first(count), std::span(values).first(count * dim)).wait().value();
+    }
+    time =
+        time_us([&] { worker.save(folder, {.incremental = true, .keep = 1000}).wait().value(); });
   }
-  const double time = time_us([&] { worker.save(folder, {.incremental = true}).wait().value(); });
   fmt::print("  incremental after 1% changed: {:.2f}% of the bytes, {:.1f}% of the time\n",
              100.0 * static_cast<double>(newest_bytes(folder)) / static_cast<double>(bytes),
-             100 * time / quantile(save.ours, 0.5));
+             100 * quantile(incremental, 0.5) / quantile(save.ours, 0.5));
   table.drop().value();
   fs::remove_all(folder);
 }

@@ -4,4 +4,4 @@ resources: [checkpoints.yaml, scheduler.yaml, servers.yaml]
 images:
   - name: shardwire
     newName: registry.example.com/shardwire
-    newTag: 0.1.0
+    newTag: 0.2.0

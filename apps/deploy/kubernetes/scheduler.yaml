@@ -34,7 +34,7 @@ spec:
           command: [shardwire, scheduler]
           args:
             - --listen=[$(POD_IP)]:7000
-            - --health=[$(POD_IP)]:8080
+            - --probes=[$(POD_IP)]:8080
             - --servers=3
             - --replicas=2
             - --state-dir=/var/lib/shardwire/state

@@ -51,7 +51,7 @@ spec:
           args:
             - --scheduler=shardwire-scheduler:7000
             - --listen=[$(POD_IP)]:7100
-            - --health=[$(POD_IP)]:8080
+            - --probes=[$(POD_IP)]:8080
             - --shards=2
             - --add
             - --drain-on-term

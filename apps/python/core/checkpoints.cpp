@@ -48,8 +48,8 @@ nb::tuple export_names(const std::vector<std::string>& names) {
 nb::object export_loaded(Loaded loaded) {
   return nb::make_tuple(loaded.generation, nb::bytes(loaded.blob.data(), loaded.blob.size()),
                         export_names(loaded.tables), export_names(loaded.skipped),
-                        export_names(loaded.tags), export_state(std::move(loaded.state)),
-                        loaded.steps, loaded.lag);
+                        export_names(loaded.tags), loaded.steps, loaded.steps_behind,
+                        export_state(std::move(loaded.state)));
 }
 
 using Choice = std::optional<std::vector<std::pair<std::string, std::string>>>;

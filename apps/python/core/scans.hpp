@@ -14,7 +14,7 @@ std::optional<std::pair<nb::bytearray, nb::bytearray>> next_batch(const auto& ta
                                                                   const Options&... options) {
   if (cursor.done()) return std::nullopt;
   const RowBatch batch = without_gil([&] {
-                           return with_state ? table.scan_with_state(cursor, options...)
+                           return with_state ? table.scan_with_optimizer_state(cursor, options...)
                                              : table.scan(cursor, options...);
                          }).value();
   return std::pair(nb::bytearray(batch.keys.data(), batch.keys.span().size_bytes()),

@@ -97,7 +97,7 @@ void bind_tables(nb::module_& module) {
       .def("pull", pull_into)
       .def("pull_into_slots", pull_into_slots)
       .def("put", write_rows<&Table::put, Seconds>)
-      .def("put_with_state", write_rows<&Table::put_with_state, Seconds>)
+      .def("put_with_optimizer_state", write_rows<&Table::put_with_optimizer_state, Seconds>)
       .def("add", write_rows<&Table::add, Seconds>)
       .def("update", write_rows<&Table::update, Seconds, Name>)
       .def("update_and_pull", update_and_pull)

@@ -3,6 +3,10 @@
 Start with `join`. The PyTorch modules are in `shardwire.torch`.
 """
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from . import _core
 from ._arrays import Bags
 from ._checkpoint import Checkpoint, SavedTable
@@ -107,3 +111,11 @@ __all__ = [
 
 for _name in __all__:  # Make pickles refer to the public module, not the private ones.
     globals()[_name].__module__ = __name__
+
+if not _TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> _ModuleType:
+        """Imports `sw.torch` or `sw.ray` on first use."""
+        if name in ("ray", "torch"):
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from . import _arrays, _core
 from ._arrays import Array, Wire
+from ._profiler import profiled
 from ._rpc import Rpc, blocking
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ class Group:
             )
         return slice(*self._core.block(count, place))
 
+    @profiled
     def all_reduce_async(
         self,
         values: ArrayLike,
@@ -92,6 +94,7 @@ class Group:
         call = self._core.all_reduce(_output(values, "values"), op, timeout, wire)
         return Rpc(self._worker, call, None)
 
+    @profiled
     def reduce_scatter_async(
         self,
         values: ArrayLike,
@@ -110,6 +113,7 @@ class Group:
             )
         return Rpc(self._worker, call, None)
 
+    @profiled
     def all_gather_async(
         self,
         block: ArrayLike,
@@ -122,6 +126,7 @@ class Group:
         call = self._core.all_gather(_input(block, "block"), _output(out, "out"), timeout, wire)
         return Rpc(self._worker, call, None)
 
+    @profiled
     def broadcast_async(
         self,
         values: ArrayLike,
@@ -134,6 +139,7 @@ class Group:
         call = self._core.broadcast(_output(values, "values"), root, timeout, wire)
         return Rpc(self._worker, call, None)
 
+    @profiled
     def reduce_async(
         self,
         values: ArrayLike,
@@ -147,6 +153,7 @@ class Group:
         call = self._core.reduce(_output(values, "values"), root, op, timeout, wire)
         return Rpc(self._worker, call, None)
 
+    @profiled
     def all_to_all_async(
         self,
         values: ArrayLike,
@@ -168,12 +175,14 @@ class Group:
         )
         return Rpc(self._worker, call, None)
 
+    @profiled
     def send_async(
         self, values: ArrayLike, to: int, *, timeout: float | None = None, wire: Wire | None = None
     ) -> Rpc[None]:
         """Sends to group rank `to`. Does not finish until that member has called `receive`."""
         return Rpc(self._worker, self._core.send(_input(values, "values"), to, timeout, wire), None)
 
+    @profiled
     def receive_async(
         self, out: ArrayLike, source: int, *, timeout: float | None = None, wire: Wire | None = None
     ) -> Rpc[None]:
@@ -181,6 +190,7 @@ class Group:
         call = self._core.receive(_output(out, "out"), source, timeout, wire)
         return Rpc(self._worker, call, None)
 
+    @profiled
     def barrier_async(self, *, timeout: float | None = None) -> Rpc[None]:
         """Waits for all members. Unlike `Worker.barrier`, it does not wait for table writes."""
         return Rpc(self._worker, self._core.barrier(timeout), None)

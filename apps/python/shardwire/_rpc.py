@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from . import _core
+from ._profiler import profiled
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -37,6 +38,7 @@ class Rpc(Generic[Result]):
         """Whether the call has ended, successfully or not. Never blocks."""
         return self._call.ready()
 
+    @profiled
     def wait(self) -> Result:
         """Blocks until the call ends, at the latest at its deadline. May be called repeatedly."""
         self._call.wait()
@@ -105,6 +107,7 @@ def _watcher() -> _Watcher:
 
 def blocking(start: Callable[Arguments, Rpc[Result]]) -> Callable[Arguments, Result]:
     """Makes the blocking version of a `*_async` method."""
+    start = inspect.unwrap(start)  # The profiler should show one call, not two.
 
     @functools.wraps(start)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -117,4 +120,4 @@ def blocking(start: Callable[Arguments, Rpc[Result]]) -> Callable[Arguments, Res
     signature = inspect.signature(start)
     result = signature.return_annotation.removeprefix("Rpc[").removesuffix("]")
     vars(wrapper)["__signature__"] = signature.replace(return_annotation=result)
-    return wrapper
+    return profiled(wrapper)

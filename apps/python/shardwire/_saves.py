@@ -13,6 +13,7 @@ import numpy as np
 
 from . import _arrays, _core, _state
 from ._arrays import Array
+from ._profiler import profiled
 from ._rpc import LazyResultRpc, Rpc, blocking
 from ._table import Table
 
@@ -25,8 +26,8 @@ class Loaded:
     """What `Worker.load` or `Worker.resume` loaded, and what was saved with it.
 
     `tables` names the job's tables that were loaded, and `skipped` the checkpoint's that were not.
-    `steps` is `Worker.steps` at the save. If the job's tables were kept and not loaded, `lag` says
-    by how many steps `state` is behind them.
+    `steps` is `Worker.steps` at the save. If the job's tables were kept and not loaded,
+    `steps_behind` says by how many steps `state` is behind them.
     """
 
     generation: int
@@ -34,9 +35,9 @@ class Loaded:
     tables: tuple[str, ...] = field(default=(), compare=False)
     skipped: tuple[str, ...] = field(default=(), compare=False)
     tags: tuple[str, ...] = field(default=(), compare=False)
-    _parts: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
     steps: int = field(default=0, compare=False, repr=False)
-    lag: int = field(default=0, compare=False, repr=False)
+    steps_behind: int = field(default=0, compare=False, repr=False)
+    _parts: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
 
     @functools.cached_property
     def state(self) -> Any:
@@ -127,6 +128,7 @@ class SavingWorker:
             self._core.fail_together(call, ascii(error))
             raise
 
+    @profiled
     def save_async(
         self,
         folder: Folder,
@@ -179,6 +181,7 @@ class SavingWorker:
             leads = self._core.size() <= 1 or self._core.rank() == 0
             self._core.checkpoint(folder, options, _state.pack(state if leads else None))
 
+    @profiled
     def load_async(
         self,
         folder: Folder,

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from . import _arrays, _core, _parquet
 from ._arrays import Array, Bags, Rows, Wire
 from ._mirror import Mirror, MirrorDtype
+from ._profiler import profiled
 from ._readable import ReadableTable, Scan, ScanWithState
 from ._rpc import LazyResultRpc, Rpc, blocking
 
@@ -71,6 +72,7 @@ class Table(ReadableTable):
         """Copies the rows into this process, and keeps them fresh. It outlives the worker."""
         return Mirror(_core.Mirror.of_table(self._core, dtype, timeout), self.name, dtype)
 
+    @profiled
     def pull_async(
         self,
         keys: ArrayLike,
@@ -98,6 +100,7 @@ class Table(ReadableTable):
             self._worker, self._core.pull(keys, rows, flags, bool(create), timeout, wire), rows
         )
 
+    @profiled
     def put_async(
         self,
         keys: ArrayLike,
@@ -115,8 +118,9 @@ class Table(ReadableTable):
             return Rpc(self._worker, self._core.put(keys, rows, timeout), None)
         shape = (*keys.shape, self._state_width(True))
         both = np.concatenate([rows, _arrays.floats(optimizer_state, shape, "optimizer_state")], -1)
-        return Rpc(self._worker, self._core.put_with_state(keys, both, timeout), None)
+        return Rpc(self._worker, self._core.put_with_optimizer_state(keys, both, timeout), None)
 
+    @profiled
     def add_async(
         self, keys: ArrayLike, deltas: ArrayLike, *, timeout: float | None = None
     ) -> Rpc[None]:
@@ -124,6 +128,7 @@ class Table(ReadableTable):
         call = self._core.add(*self._paired(keys, deltas, "deltas"), timeout)
         return Rpc(self._worker, call, None)
 
+    @profiled
     def update_async(
         self,
         keys: ArrayLike,
@@ -136,6 +141,7 @@ class Table(ReadableTable):
         call = self._core.update(*self._paired(keys, gradients, "gradients"), timeout, wire)
         return Rpc(self._worker, call, None)
 
+    @profiled
     def update_and_pull_async(
         self,
         keys: ArrayLike,
@@ -151,6 +157,7 @@ class Table(ReadableTable):
         call = self._core.update_and_pull(keys, gradients, rows, timeout, wire)
         return Rpc(self._worker, call, rows)
 
+    @profiled
     def pull_bags_async(
         self,
         bags: Bags,
@@ -166,6 +173,7 @@ class Table(ReadableTable):
         call = self._core.pull_bags(batch, vectors, bool(create), timeout, wire)
         return Rpc(self._worker, call, vectors)
 
+    @profiled
     def update_bags_async(
         self,
         bags: Bags,
@@ -179,18 +187,22 @@ class Table(ReadableTable):
         gradients = _arrays.floats(gradients, shape, "gradients")
         return Rpc(self._worker, self._core.update_bags(batch, gradients, timeout, wire), None)
 
+    @profiled
     def erase_async(self, keys: ArrayLike, *, timeout: float | None = None) -> Rpc[None]:
         """Removes rows with their optimizer state. Keys that have no row are ignored."""
         return Rpc(self._worker, self._core.erase(_arrays.integers(keys), timeout), None)
 
+    @profiled
     def clear_async(self, *, timeout: float | None = None) -> Rpc[None]:
         """Removes all rows, and frees their memory."""
         return Rpc(self._worker, self._core.clear(timeout), None)
 
+    @profiled
     def count_async(self, *, timeout: float | None = None) -> Rpc[int]:
         """Counts the table's rows."""
         return LazyResultRpc(self._worker, *self._core.count(timeout))
 
+    @profiled
     def drop_async(self, *, timeout: float | None = None) -> Rpc[None]:
         """Removes the table from the job. All handles to it then raise "not_found"."""
         return Rpc(self._worker, self._core.drop(timeout), None)

@@ -33,6 +33,7 @@ from ._definitions import (
 from ._error import Error
 from ._group import Group
 from ._monitoring import NodeId, Role, Statistics
+from ._profiler import profiled
 from ._rpc import Rpc, blocking
 from ._saves import SavingWorker
 from ._settings import texts_of
@@ -215,6 +216,7 @@ class Worker(SavingWorker):
         """Drops a namespace's tables. Raises "busy" if it is another one that a worker is in."""
         self._core.drop_namespace(name, timeout)
 
+    @profiled
     def pull_async(
         self,
         batches: Iterable[tuple[Table, ArrayLike | Bags]],
@@ -231,6 +233,7 @@ class Worker(SavingWorker):
         call = self._core.pull(given, bool(create), timeout, wire)
         return Rpc(self, call, [rows for _, _, rows in given])
 
+    @profiled
     def update_async(
         self,
         batches: Iterable[tuple[Table, ArrayLike | Bags, ArrayLike]],
@@ -245,15 +248,18 @@ class Worker(SavingWorker):
             given.append((table._core, batch, _arrays.floats(gradients, shape, "gradients")))
         return Rpc(self, self._core.update(given, timeout, wire), None)
 
+    @profiled
     def step_async(self, *, timeout: float | None = None) -> Rpc[None]:
         """Applies all updates to synchronous tables, once every worker has stepped or left."""
         self._steps += 1
         return Rpc(self, self._core.step(timeout), None)
 
+    @profiled
     def flush_async(self, *, timeout: float | None = None) -> Rpc[None]:
         """Waits for earlier writes, and raises the first failure that was not yet reported."""
         return Rpc(self, self._core.flush(timeout), None)
 
+    @profiled
     def barrier_async(
         self,
         name: str,

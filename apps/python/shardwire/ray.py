@@ -26,7 +26,7 @@ from ._worker import Worker, join
 
 __all__ = ["Cluster"]
 
-_RESERVED = {"add", "advertise", "health", "listen", "rank", "scheduler", "state_dir", "workers"}
+_RESERVED = {"add", "advertise", "probes", "listen", "rank", "scheduler", "state_dir", "workers"}
 # Runs a command that the kernel kills when its parent ends. 1 is PR_SET_PDEATHSIG.
 _TIE_TO_PARENT = """
 import ctypes, os, signal, sys
@@ -104,7 +104,9 @@ class Cluster:
             variables = os.environ | self._link_variables()
             done = subprocess.run(stop, env=variables, capture_output=True, text=True)
             if done.returncode != 0:
-                raise RuntimeError(f"the cluster did not stop cleanly: {done.stderr.strip()}")
+                raise Error(
+                    "unreachable", f"the cluster did not stop cleanly: {done.stderr.strip()}"
+                )
         finally:
             self._discard()
 
@@ -143,7 +145,7 @@ class Cluster:
                 raise Error("timed_out", f"{late} did not start in time; Ray may lack resources")
             name = pending.pop(done[0])
             if failure := ray.get(done[0]):
-                raise RuntimeError(f"{name} did not start: {failure}")
+                raise Error("system_error", f"{name} did not start: {failure}")
 
     def _discard(self) -> None:
         while self._actors:
@@ -155,8 +157,8 @@ class _Node:
     """An actor that runs `shardwire`, and dies when that does, so that Ray restarts both."""
 
     def __init__(self, words: list[str], variables: dict[str, str]) -> None:
-        self._health_port = _free_port("127.0.0.1")
-        command = [_program(), *words, "--health", f"127.0.0.1:{self._health_port}"]
+        self._probes_port = _free_port("127.0.0.1")
+        command = [_program(), *words, "--probes", f"127.0.0.1:{self._probes_port}"]
         if words[0] == "server":
             command += ["--listen", _address(ray.util.get_node_ip_address(), 0)]
         with warnings.catch_warnings():
@@ -177,7 +179,7 @@ class _Node:
         return None
 
     def _is_ready(self) -> bool:
-        client = http.client.HTTPConnection("127.0.0.1", self._health_port, timeout=5)
+        client = http.client.HTTPConnection("127.0.0.1", self._probes_port, timeout=5)
         with contextlib.closing(client), contextlib.suppress(OSError):
             client.request("GET", "/ready")
             return client.getresponse().status == 200
@@ -205,7 +207,7 @@ def _as_variables(settings: Mapping[str, str | float | os.PathLike[str] | None])
     )
     for name in settings:
         if name in _RESERVED or f"--{name.replace('_', '-')}" not in usage.split():
-            raise TypeError(f"{name!r} is not a setting of a cluster on Ray")
+            raise Error("invalid_argument", f"{name!r} is not a setting of a cluster on Ray")
     return {
         f"SHARDWIRE_{name.upper().replace('-', '_')}": text
         for name, text in texts_of(settings).items()

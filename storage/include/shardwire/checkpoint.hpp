@@ -41,8 +41,8 @@ class SavedTable {
   Status pull_bags(const Bags& bags, std::span<float> vectors) const;
 
   Result<RowBatch> scan(Cursor& cursor) const;
-  /// As `Table::scan_with_state`.
-  Result<RowBatch> scan_with_state(Cursor& cursor) const;
+  /// As `Table::scan_with_optimizer_state`.
+  Result<RowBatch> scan_with_optimizer_state(Cursor& cursor) const;
 
  private:
   friend class Checkpoint;

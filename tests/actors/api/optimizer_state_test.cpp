@@ -7,8 +7,8 @@ namespace {
 
 void copy_with_state(const auto& from, const Table& to) {
   for (Cursor cursor; !cursor.done();) {
-    const RowBatch batch = from.scan_with_state(cursor).value();
-    to.put_with_state(batch.keys.span(), batch.rows.span()).wait().value();
+    const RowBatch batch = from.scan_with_optimizer_state(cursor).value();
+    to.put_with_optimizer_state(batch.keys.span(), batch.rows.span()).wait().value();
   }
 }
 
@@ -38,14 +38,14 @@ TEST(OptimizerState, FollowsEachRowAndTheLastRepeatWins) {
   Job job({.settings = {.log_level = "warn"}});
   const Table table = job.table({.name = "t", .dim = 1, .optimizer = Adam{}});
   EXPECT_THAT(warnings_during([&] {
-                table.put_with_state(Keys{7, 7}, Floats{1, 2, 3, 4, 5, 6}).wait().value();
+                table.put_with_optimizer_state(Keys{7, 7}, Floats{1, 2, 3, 4, 5, 6}).wait().value();
               }),
               testing::HasSubstr("not its step count"));
-  EXPECT_TRUE(fails(table.put_with_state(Keys{7}, Floats{1}).wait(), Code::invalid_argument,
-                    "need 3 floats"));
+  EXPECT_TRUE(fails(table.put_with_optimizer_state(Keys{7}, Floats{1}).wait(),
+                    Code::invalid_argument, "need 3 floats"));
   EXPECT_EQ(pull(table, {7}), Floats{4});
   Cursor cursor;
-  const RowBatch batch = table.scan_with_state(cursor).value();
+  const RowBatch batch = table.scan_with_optimizer_state(cursor).value();
   EXPECT_TRUE(std::ranges::equal(batch.rows.span(), Floats{4, 5, 6}));
 }
 

@@ -24,6 +24,8 @@ TEST(Settings, ErrorsNameTheSettingAsItWasGiven) {
   EXPECT_TRUE(fails(resolve({.shards = 0}), Code::invalid_argument,
                     "shards: 0 is not in the range 1 to 256"));
   EXPECT_TRUE(fails(resolve({.scheduler = "head"}), Code::invalid_argument, "HOST:PORT"));
+  EXPECT_TRUE(fails(Settings().set("namespace", "a/b"), Code::invalid_argument, "slash"));
+  EXPECT_TRUE(fails(Settings().set("timeline", "true"), Code::invalid_argument, "folder"));
   EXPECT_TRUE(fails(Settings().set("transport", "pigeon"), Code::invalid_argument, "auto|tcp"));
   EXPECT_TRUE(
       fails(Settings().set("rdma-traffic-class", "256"), Code::invalid_argument, "0 to 255"));

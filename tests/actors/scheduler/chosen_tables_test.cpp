@@ -92,7 +92,8 @@ TEST_F(ChosenTables, RowsWithoutOptimizerStateTrainLikeRowsThatWerePut) {
   const Checkpoint small = Checkpoint::open(folder).value();
   EXPECT_LT(small.files().back().size, full_size);
   Cursor cursor;
-  EXPECT_TRUE(fails(small.table("adam").value().scan_with_state(cursor), Code::invalid_argument));
+  EXPECT_TRUE(
+      fails(small.table("adam").value().scan_with_optimizer_state(cursor), Code::invalid_argument));
   EXPECT_THAT(warnings_during([&] { load(); }), HasSubstr("without optimizer state"));
   train(job.worker(), 3, 5);
   EXPECT_EQ(contents_of(job.worker()), train_from_put_rows);

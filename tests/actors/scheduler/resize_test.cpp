@@ -39,6 +39,27 @@ TEST_F(Resizing, ADrainedServerEndsWellAndIsNotMissed) {
   EXPECT_TRUE(fails(job.drain("server 1").wait(), Code::refused, "no other server"));
 }
 
+TEST_F(Resizing, AnUpdateThatIsReroutedLateDoesNotLowerTheSavedStepCount) {
+  const Worker& worker = job.worker(0);
+  const Table adam =
+      worker.table({.name = "adam", .dim = 1, .optimizer = Adam{}, .routing = ByModulo{}}).value();
+  const Floats gradient{1};
+  const Rpc first = adam.update(Keys{0}, gradient);
+  const Message late = job.expect("worker 0", "server 0", &wire::Header::has_batch);
+  Harness::hold(late);
+  adam.update(Keys{1}, gradient).wait().value();
+  const Rpc drain = job.drain("server 0");
+  job.run_for(1s);
+  job.release(late);
+  wait_all(std::array{first, drain}).value();
+
+  worker.save("ckpt").wait().value();
+  worker.load("ckpt").value();
+  const Rpc third = adam.update(Keys{0}, gradient);
+  EXPECT_EQ(job.expect("worker 0", "server 1", &wire::Header::has_batch).header().batch().step(),
+            3);
+}
+
 TEST_F(Resizing, ARollingRestartLosesNothing) {
   for (const char* server : {"server 0", "server 1"}) {
     job.drain(server).wait().value();

@@ -157,10 +157,10 @@ TEST_F(TeamsTest, ANewTeamEitherResumesExactlyOrIsToldItsLag) {
 
   const Workers next = form("train", 2);
   const Loaded kept = next[0].load("/saves", {.tables = TableChoice::none()}).value();
-  EXPECT_EQ(std::tuple(kept.steps, kept.lag, next[1].steps(), row(next[0])),
+  EXPECT_EQ(std::tuple(kept.steps, kept.steps_behind, next[1].steps(), row(next[0])),
             std::tuple(1, 2, 3, 3));
   const Loaded exact = next[0].load("/saves").value();
-  EXPECT_EQ(std::tuple(exact.steps, exact.lag, next[1].steps(), row(next[0])),
+  EXPECT_EQ(std::tuple(exact.steps, exact.steps_behind, next[1].steps(), row(next[0])),
             std::tuple(1, 0, 1, 1));
 
   const Workers other = form("other", 1);

@@ -31,7 +31,7 @@ RowMap rows_and_states(const auto& table) {
   const std::size_t width = table.definition().dim + optimizer_state_width(table.definition());
   RowMap all;
   for (Cursor cursor; !cursor.done();) {
-    const auto [keys, rows] = table.scan_with_state(cursor).value();
+    const auto [keys, rows] = table.scan_with_optimizer_state(cursor).value();
     for (std::size_t i = 0; i < keys.size(); ++i)
       all[keys.data()[i]].assign(rows.data() + (i * width), rows.data() + ((i + 1) * width));
   }

@@ -1,6 +1,7 @@
 #include <shardwire/testing/conformance.hpp>
 
 #include "actors/runtime/real_platform.hpp"
+#include "tests/actors/testing/unix_broker.hpp"
 #include "tests/matchers.hpp"
 #include "transport/sim/simulation.hpp"
 
@@ -43,6 +44,15 @@ TEST_P(Brokers, RdmaAcrossProcesses) {
 TEST_P(Brokers, Local) {
   EXPECT_TRUE(
       succeeds(check_broker(GetParam(), {real_platform().make_loop, {"local", "here", 0}})));
+}
+
+TEST_P(Brokers, AUsersOwn) {
+  const auto make_loop = [] {
+    auto loop = std::make_unique<AsioLoop>();
+    loop->add_broker("custom", std::make_unique<example::UnixBroker>(*loop));
+    return loop;
+  };
+  EXPECT_TRUE(succeeds(check_broker(GetParam(), {make_loop, {"custom", "127.0.0.1", 0}})));
 }
 
 TEST_P(Brokers, Simulated) {

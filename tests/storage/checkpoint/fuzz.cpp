@@ -61,7 +61,7 @@ void serve(Disk& disk) {
       if (batch.rows.size() != batch.keys.size() * row.size()) std::abort();
       (void)copy_of(std::as_bytes(batch.rows.span()));
     }
-    for (Cursor cursor; !cursor.done();) table.scan_with_state(cursor).value();
+    for (Cursor cursor; !cursor.done();) table.scan_with_optimizer_state(cursor).value();
     table.pull_bags({std::array<Key, 2>{1, 5}, std::array<std::uint64_t, 1>{}}, row).value();
   }
   checkpoint.state().value();

@@ -78,6 +78,27 @@ TEST_P(Layers, WhatChangesDuringASaveIsInItOrInTheNext) {
   EXPECT_EQ(saved_versions(), versions);
 }
 
+// Few changes are found from lists, and many by walking the index. Erased rows' ids are reused.
+TEST_P(Layers, IncrementalSavesAreExactWhetherFewOrManyRowsHaveChanged) {
+  for (const int changes : {4000, 10, 40, 0, 1000, 5, 60, 60, 200, 30}) {
+    change_some(changes);
+    by_hand.save(table, [&] { change_some(changes / 10); });
+    by_hand.save(table);
+    ASSERT_EQ(saved_versions(), versions) << "after " << changes;
+  }
+}
+
+TEST(UnsavedChanges, ListTheKeysOfDirtyRowsUntilThereAreTooMany) {
+  UnsavedChanges changes(Partitioner(ByHash{}, 1), 1600);
+  changes.on_written(std::array<Key, 3>{7, 8, 7}, std::array<RowId, 3>{1, 2, 1});
+  changes.on_erased(std::array<Key, 1>{8}, std::array<RowId, 1>{2});
+  changes.on_written(std::array<Key, 1>{9}, std::array<RowId, 1>{2});
+  EXPECT_THAT(changes.take_list(0, 100, 1600), testing::Optional(testing::ElementsAre(7, 8, 9)));
+  for (RowId row = 3; row < 300; ++row) changes.on_written(std::array<Key, 1>{row}, {&row, 1});
+  EXPECT_EQ(changes.take_list(0, 1000, 1600), std::nullopt);
+  EXPECT_TRUE(changes.take(299));
+}
+
 TEST_P(Layers, ATableThatIsClearedDuringAnIncrementalSaveShowsNoOlderRows) {
   change_some(3000);
   by_hand.save(table);

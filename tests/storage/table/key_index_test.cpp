@@ -9,6 +9,12 @@
 namespace shardwire {
 namespace {
 
+TEST(KeyIndex, RefusesSavedRowsThatHaveAKeyTwice) {
+  KeyIndex index(Partitioner(ByHash{}, 1));
+  EXPECT_THROW(index.insert(std::array<Key, 3>{7, 8, 7}, std::array<RowId, 3>{1, 2, 3}), Error);
+  EXPECT_EQ(index.find(7), 1);
+}
+
 TEST(KeyIndex, AgreesWithAMapUnderChurn) {
   for (const std::uint32_t partitions : {1U, 7U, 1024U}) {
     KeyIndex index(Partitioner(ByHash{}, partitions));

@@ -132,7 +132,7 @@ def _by_table(tables: Mapping[str, AnyTable]) -> tuple[dict[str, AnyTable], list
     for table in tables.values():
         check_is_table(table)
     # Handles of one table share its stand-in only while that is referred to.
-    owners = [StandIn.of(each) if isinstance(each, Table) else each for each in tables.values()]
+    owners = [StandIn._of(each) if isinstance(each, Table) else each for each in tables.values()]
     shared = [each.table if isinstance(each, StandIn) else each for each in owners]
     distinct = {id(table): table for table in shared}
     by_key = {table.name.replace(".", "_"): table for table in distinct.values()}

@@ -20,10 +20,10 @@ def copy_table(table: Table, options: Options, memo: dict[int, Any]) -> Table:
         return copied
     snapshots = (
         _snapshots.is_small(table, options)
-        if options.copies is None
-        else options.copies == "snapshot"
+        if options.deepcopy is None
+        else options.deepcopy == "snapshot"
     )
-    if options.copies is None:
+    if options.deepcopy is None:
         warnings.warn(_SNAPSHOT_WARNING if snapshots else _SHARE_WARNING, stacklevel=1)
     if not snapshots:
         return table
@@ -56,7 +56,7 @@ def copy_table(table: Table, options: Options, memo: dict[int, Any]) -> Table:
 
 
 _CHOICE = (
-    "Pass copies='snapshot' or copies='share' to shard or configure, to choose and silence this"
+    "Pass deepcopy='snapshot' or deepcopy='share' to shard or configure, to choose and silence this"
 )
 _SNAPSHOT_WARNING = (
     "the copy of the model has a snapshot of each small table, as it is now. Averaging parameters "

@@ -87,19 +87,19 @@ class GradientView(torch.Tensor):
             if not is_in_place:
                 return GradientView.of(stand_in, self.multiplier * factor)
             if self is stand_in._view:
-                stand_in.gradient.scale(factor)
+                stand_in._gradient.scale(factor)
             else:
                 self.multiplier = self.multiplier * factor
         elif name == "zero_" and self is stand_in._view:
-            stand_in.clear_gradient(keeps_flag=True)
+            stand_in._clear_gradient(keeps_flag=True)
         elif is_in_place and verb in _CLAMPS and self is stand_in._view:
             getattr(_norms.whole_rows(stand_in, "be clamped"), name)(*args, **kwargs)
         elif name == "__set__":
             if not isinstance(args[0], GradientView):
-                stand_in.refuse("be assigned a tensor")
+                stand_in._refuse("be assigned a tensor")
             stand_in.grad = args[0]
         elif "all_reduce" in name:
-            stand_in.refuse("be all-reduced, since the table sums all workers' gradients itself")
+            stand_in._refuse("be all-reduced, since the table sums all workers' gradients itself")
         else:
             return None
         return self
@@ -110,8 +110,8 @@ def _unscale(func: Callable[..., Any], gradients: Any, found_inf: Any, inverse_s
     checked = []
     for gradient in gradients:
         if isinstance(gradient, GradientView):
-            gradient._stand_in().gradient.scale(inverse_scale)
-            gradient = gradient._stand_in().overflow_flag
+            gradient._stand_in()._gradient.scale(inverse_scale)
+            gradient = gradient._stand_in()._overflow_flag
         checked.append(gradient)
     func(checked, found_inf, inverse_scale)
 
@@ -157,7 +157,7 @@ def _call_with_norms(func: Callable[..., Any], name: str, args: Any, kwargs: Any
     result = func(*replace(args), **{key: replace(value) for key, value in kwargs.items()})
     for view, plain in replaced:
         if plain._version != 0:
-            view._stand_in().refuse(f"be changed by {name}")
+            view._stand_in()._refuse(f"be changed by {name}")
         if (
             isinstance(result, torch.Tensor)
             and result.data_ptr() == plain.data_ptr()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from .. import _core
+from .._profiler import profiled_as
 
 if TYPE_CHECKING:
     from ._stand_in import StandIn
@@ -33,20 +34,20 @@ def _has_replicas(stand_in: StandIn) -> bool:
 
 def whole_rows(stand_in: StandIn, action: str) -> torch.Tensor:
     """The gradient's values, for an action that needs all of them in this process."""
-    if stand_in.gradient.is_shared or _has_replicas(stand_in):
+    if stand_in._gradient.is_shared or _has_replicas(stand_in):
         raise RuntimeError(
             f"the gradient of table {stand_in.table.name!r} cannot {action}, because several ranks "
             "each hold a part of it. Use clip_grad_norm_ with its default 2-norm"
         )
-    return torch.from_numpy(stand_in.gradient.own_rows())
+    return torch.from_numpy(stand_in._gradient.own_rows())
 
 
 def norm(stand_in: StandIn, order: float) -> float:
     if order != 2:
         rows = whole_rows(stand_in, f"give its {order}-norm")
         return float(torch.linalg.vector_norm(rows, order)) if len(rows) else 0.0
-    gradient = stand_in.gradient
-    if gradient.known_norm is None or (gradient.is_empty() and stand_in.overflow_flag is not None):
+    gradient = stand_in._gradient
+    if gradient.known_norm is None or (gradient.is_empty() and stand_in._overflow_flag is not None):
         if gradient.is_shared:
             _measure_on_shards(_measured_with(stand_in))
         elif _has_replicas(stand_in):
@@ -65,32 +66,33 @@ def _measured_with(stand_in: StandIn) -> list[StandIn]:
         if other is stand_in
         or (
             other.table._worker is stand_in.table._worker
-            and other.gradient.is_shared == stand_in.gradient.is_shared
-            and other.overflow_flag is not None
+            and other._gradient.is_shared == stand_in._gradient.is_shared
+            and other._overflow_flag is not None
         )
     ]
 
 
+@profiled_as("gradient_norm")
 def _measure_on_shards(stand_ins: list[StandIn]) -> None:
-    for call in [stand_in.gradient.stage() for stand_in in stand_ins]:
+    for call in [stand_in._gradient.stage() for stand_in in stand_ins]:
         call.finish()
     tables = [stand_in.table._core for stand_in in stand_ins]
     squares = _core.squared_norms(stand_ins[0].table._worker._core, tables)
     for stand_in, square in zip(stand_ins, squares, strict=True):
-        stand_in.gradient.known_norm = math.sqrt(square) * abs(stand_in.gradient.step_factor())
+        stand_in._gradient.known_norm = math.sqrt(square) * abs(stand_in._gradient.step_factor())
 
 
 def _estimate_over_replicas(stand_ins: list[StandIn]) -> None:
     """Exact if no two ranks have used the same row, and otherwise usually too low."""
-    own = [stand_in.gradient.own_squared_norm() for stand_in in stand_ins]
+    own = [stand_in._gradient.own_squared_norm() for stand_in in stand_ins]
     squares = torch.tensor(own, dtype=torch.float64, device=stand_ins[0].device)
     torch.distributed.all_reduce(squares)
     for stand_in, square in zip(stand_ins, squares.tolist(), strict=True):
-        stand_in.gradient.known_norm = math.sqrt(square)
+        stand_in._gradient.known_norm = math.sqrt(square)
 
 
 def has_overflowed(stand_in: StandIn) -> bool:
-    flag = stand_in.overflow_flag
+    flag = stand_in._overflow_flag
     return flag is not None and not math.isfinite(flag)
 
 

@@ -20,7 +20,7 @@ _EXPECTED_KEYS = {"params", "lr", "name", "param_names", "initial_lr", "max_lr",
 
 def _table_modules(model: torch.nn.Module) -> list[TableModule]:
     modules = (module for module in model.modules() if isinstance(module, TableModule))
-    return [module for module in modules if module.stand_in is None and not module.is_read_only]
+    return [module for module in modules if module.stand_in is None and not module._is_read_only]
 
 
 def _zero_grad(owner: weakref.ref[torch.nn.Module], *args: Any, **kwargs: Any) -> None:

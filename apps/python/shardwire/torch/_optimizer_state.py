@@ -38,7 +38,7 @@ def attach(optimizer: torch.optim.Optimizer) -> None:
             id(stand_in)
             for group in optimizer.param_groups
             for stand_in in _stand_ins(group).values()
-            if stand_in.history.has_fresh_state and stand_in.history.steps == 0
+            if stand_in._history.has_fresh_state and stand_in._history.steps == 0
         }
         optimizer.register_state_dict_post_hook(_add_states)
         optimizer.register_load_state_dict_post_hook(_note_missing_states)
@@ -75,7 +75,7 @@ def _add_states(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) ->
             # A large table's state is in the checkpoint that the model's state_dict refers to.
             if not omits_tables.get()
             and each.table._state_width(True)
-            and _snapshots.is_small(each.table, each.options)
+            and _snapshots.is_small(each.table, each._options)
         }
 
 
@@ -87,7 +87,7 @@ def _note_missing_states(optimizer: torch.optim.Optimizer) -> None:
             continue
         for position, each in _stand_ins(group).items():
             if not each.table._state_width(True) or not _snapshots.is_small(
-                each.table, each.options
+                each.table, each._options
             ):
                 continue
             if id(each) in _attached[optimizer]:

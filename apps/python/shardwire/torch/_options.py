@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Copies = Literal["snapshot", "share"]
+DeepCopy = Literal["snapshot", "share"]
 
 
 @dataclass
@@ -12,5 +12,5 @@ class Options:
 
     average: bool = True
     folder: str | None = None
-    max_bytes: int = 256 << 20
-    copies: Copies | None = None
+    small_bytes: int = 256 << 20
+    deepcopy: DeepCopy | None = None

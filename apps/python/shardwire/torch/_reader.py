@@ -13,6 +13,7 @@ import torch
 
 from .. import _core
 from .._arrays import Array
+from .._profiler import profiled, profiled_as
 from . import _staging
 from ._gradient import Backward
 from ._stand_in import StandIn
@@ -62,7 +63,7 @@ class _Read(torch.autograd.Function):
         flags: list[torch.Tensor | None] = [None]
         for index, stand_in in enumerate(ctx.stand_ins):
             if is_wanted := ctx.needs_input_grad[1 + index]:
-                stand_in.expect(backward, index)
+                stand_in._expect(backward, index)
             flags.append(backward.overflow.to(stand_in) if is_wanted else None)
         return tuple(flags)
 
@@ -83,6 +84,7 @@ class Reader:
     def __deepcopy__(self, memo: dict[int, Any]) -> Reader:
         return Reader(copy.deepcopy(self._stand_ins, memo))
 
+    @profiled_as("lookup")
     def read(
         self, features: list[Feature], shape: Sequence[int], device: torch.device, is_training: bool
     ) -> torch.Tensor:
@@ -96,6 +98,7 @@ class Reader:
         result: torch.Tensor = apply((lookup, vectors, device), *self._stand_ins)
         return result
 
+    @profiled
     def prefetch(self, features: list[Feature], is_training: bool) -> None:
         self._is_training = is_training
         given: list[Any] = features
@@ -103,7 +106,7 @@ class Reader:
         self._refresh(prefetch, awaits_step=True)
         self._prefetched.append(prefetch)
         for stand_in in self._stand_ins:
-            stand_in.history.readers.add(self)
+            stand_in._history.readers.add(self)
         if self._unused_prefetches is not None:
             self._unused_prefetches += 1
             if self._unused_prefetches == _WARN_AFTER_UNUSED + _MAX_PREFETCHES:

@@ -22,7 +22,7 @@ _OWN_JOB: dict[str, Any] = {
     "replicas": 1,
     "save_every": 0,
     "save_every_steps": 0,
-    **dict.fromkeys(["health", "metrics", "namespace", "save_to", "state_dir", "team"], ""),
+    **dict.fromkeys(["probes", "metrics", "namespace", "save_to", "state_dir", "team"], ""),
 }
 
 # Each runs until its job has ended, since other ranks may be in a call when rank 0 leaves.

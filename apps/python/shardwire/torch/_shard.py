@@ -26,7 +26,7 @@ from .._worker import Worker
 from . import _norms, _steps, _torchrec
 from ._local_reader import ReadOnlyTable
 from ._modules import Embedding, EmbeddingBag
-from ._options import Copies
+from ._options import DeepCopy
 from ._sharded_tables import Source, Wanted, open_tables
 from ._stand_in import StandIn
 from ._weights import AnyTable, TableWeights
@@ -42,33 +42,38 @@ def configure(
     *,
     average: bool | None = None,
     folder: str | os.PathLike[str] | None = None,
-    max_bytes: int | None = None,
-    copies: Copies | None = None,
+    small_bytes: int | None = None,
+    deepcopy: DeepCopy | None = None,
 ) -> None:
     """Sets options for all the tables in `model.parameters()`. None leaves an option as it is.
 
     average: divide gradients by the number of workers, as DDP does. On by default.
-    max_bytes: the size, with optimizer state, up to which a table is small. 256 MiB by default.
+    small_bytes: the size, with optimizer state, up to which a table is small. 256 MiB by default.
     folder: where `state_dict` saves a table that is not small. Every server must see it.
-    copies: whether a deep copy gets a "snapshot" of a table, or can "share" it. By default it takes
-        snapshots of small tables, shares the others, and warns.
+    deepcopy: whether a deep copy gets a "snapshot" of a table, or can "share" it. By default it
+        takes snapshots of small tables, shares the others, and warns.
     """
-    _check_copies(copies)
+    _check_deepcopy(deepcopy)
     stand_ins = [each for each in model.parameters() if isinstance(each, StandIn)]
     if not stand_ins:
         raise ValueError("the model has no table among its parameters")
     name = None if folder is None else os.fspath(folder)
     absolute = name if name is None or is_url(name) else os.path.abspath(name)
-    given = {"average": average, "folder": absolute, "max_bytes": max_bytes, "copies": copies}
+    given = {
+        "average": average,
+        "folder": absolute,
+        "small_bytes": small_bytes,
+        "deepcopy": deepcopy,
+    }
     for stand_in in stand_ins:
-        vars(stand_in.options).update(
+        vars(stand_in._options).update(
             (key, value) for key, value in given.items() if value is not None
         )
 
 
-def _check_copies(copies: Copies | None) -> None:
-    if copies not in (None, "snapshot", "share"):
-        raise ValueError(f"copies must be 'snapshot' or 'share', not {copies!r}")
+def _check_deepcopy(deepcopy: DeepCopy | None) -> None:
+    if deepcopy not in (None, "snapshot", "share"):
+        raise ValueError(f"deepcopy must be 'snapshot' or 'share', not {deepcopy!r}")
 
 
 def shard(
@@ -88,8 +93,8 @@ def shard(
     replace: bool = False,
     average: bool | None = None,
     folder: str | os.PathLike[str] | None = None,
-    max_bytes: int | None = None,
-    copies: Copies | None = None,
+    small_bytes: int | None = None,
+    deepcopy: DeepCopy | None = None,
 ) -> Model:
     """Moves the model's embeddings into tables, and returns the model. All workers call it.
 
@@ -105,7 +110,7 @@ def shard(
 
         model = sw.torch.shard(model, worker, optimizer=sw.Adagrad(lr=0.05))
     """
-    _check_copies(copies)
+    _check_deepcopy(deepcopy)
     consistency = _choose_consistency(worker, consistency)
     chosen = _choose_modules(model, include)
     sources: dict[int, Source] = {}  # By the weight's id, so that tied weights get one table.
@@ -136,7 +141,9 @@ def shard(
             _take_over(
                 cast(TableWeights, swapped.get_submodule(part)), weight, opened[id(weight)][1]
             )
-        configure(swapped, average=average, folder=folder, max_bytes=max_bytes, copies=copies)
+        configure(
+            swapped, average=average, folder=folder, small_bytes=small_bytes, deepcopy=deepcopy
+        )
     return _swap(model, replacements)
 
 
@@ -213,7 +220,7 @@ def _choose_consistency(worker: Worker, given: Consistency | None) -> Consistenc
 
 def _choose_modules(model: torch.nn.Module, include: Filter | None) -> dict[str, Any]:
     if any(isinstance(each, torch.nn.parallel.DistributedDataParallel) for each in model.modules()):
-        raise ValueError("call shard before wrapping the model in DistributedDataParallel")
+        raise ValueError("swap the embeddings before wrapping the model in DistributedDataParallel")
     types = (*_PLAIN_TYPES, *_torchrec.collection_types())
     found: dict[str, Any] = {}
     inside_collections: set[int] = set()
@@ -230,10 +237,10 @@ def _choose_modules(model: torch.nn.Module, include: Filter | None) -> dict[str,
         found = {path: module for path, module in found.items() if path in paths}
 
     # Leaving one module as it is may leave a weight that another is tied to.
-    while obstacles := _obstacles(model, found, types):
-        for path, why in obstacles.items():
+    while reasons := _reasons_to_leave(model, found, types):
+        for path, why in reasons.items():
             warnings.warn(
-                f"shard leaves {path or 'the model'!r} as it is, because {why}", stacklevel=3
+                f"Shardwire leaves {path or 'the model'!r} as it is, because {why}", stacklevel=3
             )
             del found[path]
     if not found:
@@ -243,7 +250,7 @@ def _choose_modules(model: torch.nn.Module, include: Filter | None) -> dict[str,
     return found
 
 
-def _obstacles(
+def _reasons_to_leave(
     model: torch.nn.Module, chosen: dict[str, Any], types: tuple[type, ...]
 ) -> dict[str, str]:
     """Why some of the chosen modules would behave differently as tables."""
@@ -252,17 +259,17 @@ def _obstacles(
     for path, module in model.named_modules():
         for parameter in () if id(module) in inside else module.parameters(recurse=False):
             other_users[id(parameter)].append(path)
-    obstacles = {}
+    reasons = {}
     for path, module in chosen.items():
         if type(module) not in types:
-            obstacles[path] = f"its class {type(module).__name__} may change how it works"
+            reasons[path] = f"its class {type(module).__name__} may change how it works"
         elif any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
-            obstacles[path] = "it has forward hooks. Register them after shard"
+            reasons[path] = "it has forward hooks. Register them after shard"
         elif getattr(module, "max_norm", None) or getattr(module, "scale_grad_by_freq", False):
-            obstacles[path] = "tables do not support max_norm or scale_grad_by_freq"
+            reasons[path] = "tables do not support max_norm or scale_grad_by_freq"
         elif users := [user for each in module.parameters() for user in other_users[id(each)]]:
-            obstacles[path] = f"its weight is tied to that of {users[0]!r}, which stays dense"
-    return obstacles
+            reasons[path] = f"its weight is tied to that of {users[0]!r}, which stays dense"
+    return reasons
 
 
 def _weights_of(module: Any) -> dict[str, tuple[torch.Tensor, Initializer | None]]:
@@ -295,11 +302,11 @@ def _replacement_for(module: Any, tables: Mapping[str, AnyTable]) -> torch.nn.Mo
 def _take_over(module: TableWeights, weight: torch.Tensor, is_new: bool) -> None:
     stand_in = module.stand_in
     assert stand_in is not None
-    vars(module)["num_embeddings"] = stand_in.rows = len(weight)
+    vars(module)["num_embeddings"] = stand_in._rows = len(weight)
     module._dtype = weight.dtype
-    stand_in.move_like(
+    stand_in._move_like(
         torch.empty(0, dtype=weight.dtype, device="cpu" if weight.is_meta else weight.device)
     )
     stand_in.requires_grad_(weight.requires_grad)
-    stand_in.history.has_fresh_state = is_new
+    stand_in._history.has_fresh_state = is_new
     _steps.replaced_weights[id(weight)] = weight

@@ -17,7 +17,7 @@ def bytes_of(table: Table) -> int:
 
 
 def is_small(table: Table, options: Options) -> bool:
-    return bytes_of(table) <= options.max_bytes
+    return bytes_of(table) <= options.small_bytes
 
 
 def read_sorted(table: Table, *, optimizer_state: bool) -> tuple[Array, Array]:

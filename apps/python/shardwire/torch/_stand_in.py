@@ -34,11 +34,11 @@ class StandIn(torch.nn.Parameter):
     """
 
     table: Table
-    options: Options
-    gradient: TableGradient
-    history: _steps.History
-    rows: int | None  # How many rows the module had that this table replaces, if any.
-    is_borrowed = False  # Whether it belongs to a deep copy that shares the original's table.
+    _options: Options
+    _gradient: TableGradient
+    _history: _steps.History
+    _rows: int | None  # How many rows the module had that this table replaces, if any.
+    _is_borrowed = False  # Whether it belongs to a deep copy that shares the original's table.
     _view: GradientView
     _arriving: list[tuple[Backward, int]]
 
@@ -47,8 +47,8 @@ class StandIn(torch.nn.Parameter):
             raise RuntimeError(f"this needs PyTorch 2.1 or later, not {torch.__version__}")
         value = torch.full((1,), _VALUE, dtype=torch.float32, device="cpu")
         self: StandIn = torch.Tensor._make_subclass(cls, value, True)
-        self.table, self.options, self.rows = table, options, None
-        self.gradient, self.history = TableGradient(table), _steps.History()
+        self.table, self._options, self._rows = table, options, None
+        self._gradient, self._history = TableGradient(table), _steps.History()
         self._arriving = []
         self._view = GradientView.of(self)
         cast(Any, self).register_post_accumulate_grad_hook(StandIn._accumulate)
@@ -60,7 +60,7 @@ class StandIn(torch.nn.Parameter):
         pass
 
     @staticmethod
-    def of(table: Table) -> StandIn:
+    def _of(table: Table) -> StandIn:
         """The table's stand-in. Modules that share a table share it, as tied weights do."""
         if not isinstance(table, Table):
             raise TypeError(f"table must be a Table from Worker.table, not {table!r}")
@@ -77,11 +77,11 @@ class StandIn(torch.nn.Parameter):
         self.table.__reduce__()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> StandIn:
-        table = memo[id(self.table)] = _copies.copy_table(self.table, self.options, memo)
-        copy = memo[id(self)] = StandIn(table, Options(**vars(self.options)))
-        copy.options.average &= table is self.table
-        copy.rows, copy.is_borrowed = self.rows, table is self.table
-        copy.move_like(self)
+        table = memo[id(self.table)] = _copies.copy_table(self.table, self._options, memo)
+        copy = memo[id(self)] = StandIn(table, Options(**vars(self._options)))
+        copy._options.average &= table is self.table
+        copy._rows, copy._is_borrowed = self._rows, table is self.table
+        copy._move_like(self)
         copy.requires_grad_(self.requires_grad)
         return copy
 
@@ -93,68 +93,68 @@ class StandIn(torch.nn.Parameter):
         )
         return cast(Any, super()).register_hook(hook)
 
-    def has_been_written(self) -> bool:
+    def _has_been_written(self) -> bool:
         return not torch.equal(self, torch.full_like(self, _VALUE))
 
-    def move_like(self, other: torch.Tensor) -> None:
+    def _move_like(self, other: torch.Tensor) -> None:
         """Takes the device and the dtype, so that `next(model.parameters())` shows the model's."""
         if other.is_meta or (other.device, other.dtype) == (self.device, self.dtype):
             return
-        flag = self.overflow_flag
-        self.overflow_flag = None
+        flag = self._overflow_flag
+        self._overflow_flag = None
         self.data = torch.full((1,), _VALUE, dtype=other.dtype, device=other.device)
-        self.overflow_flag = None if flag is None else flag.to(other)
+        self._overflow_flag = None if flag is None else flag.to(other)
         self._view = GradientView.of(self)
 
     @property
-    def overflow_flag(self) -> torch.Tensor | None:
+    def _overflow_flag(self) -> torch.Tensor | None:
         flag: torch.Tensor | None = _AUTOGRAD.__get__(self)
         return flag
 
-    @overflow_flag.setter
-    def overflow_flag(self, flag: torch.Tensor | None) -> None:
+    @_overflow_flag.setter
+    def _overflow_flag(self, flag: torch.Tensor | None) -> None:
         _AUTOGRAD.__set__(self, flag)
 
     @property
     def grad(self) -> torch.Tensor | None:
-        return None if self.overflow_flag is None else self._view
+        return None if self._overflow_flag is None else self._view
 
     @grad.setter
     def grad(self, value: torch.Tensor | None) -> None:
         if isinstance(value, GradientView) and value.owner() is self:
-            self.gradient.scale(value.multiplier)
+            self._gradient.scale(value.multiplier)
         # torch.autograd.grad gives zeros for a stand-in, and leaves its real gradient arriving.
         elif value is None or not (value.any() or self._arriving):
-            self.clear_gradient(keeps_flag=value is not None)
+            self._clear_gradient(keeps_flag=value is not None)
         else:
-            self.refuse("be assigned a tensor")
+            self._refuse("be assigned a tensor")
 
     @grad.deleter
     def grad(self) -> None:
         self.grad = None
 
-    def clear_gradient(self, *, keeps_flag: bool) -> None:
-        if not self.gradient.is_empty():
+    def _clear_gradient(self, *, keeps_flag: bool) -> None:
+        if not self._gradient.is_empty():
             _steps.note_cleared(self)
-        self.gradient.clear()
-        self.overflow_flag = torch.zeros_like(self) if keeps_flag else None
+        self._gradient.clear()
+        self._overflow_flag = torch.zeros_like(self) if keeps_flag else None
 
-    def refuse(self, action: str) -> NoReturn:
+    def _refuse(self, action: str) -> NoReturn:
         raise RuntimeError(
             f"the gradient of table {self.table.name!r} cannot {action}. PyTorch sees the table "
             "through a stand-in parameter, whose gradient can only be scaled, clipped, cleared or "
             "measured. To leave it out, skip the parameters that are a shardwire.torch.StandIn"
         )
 
-    def expect(self, backward: Backward, table_index: int) -> None:
+    def _expect(self, backward: Backward, table_index: int) -> None:
         """Takes a gradient, which counts only if autograd goes on to accumulate into this."""
         self._arriving = [entry for entry in self._arriving if entry[0].pass_id == backward.pass_id]
         self._arriving.append((backward, table_index))
 
     def _accumulate(self) -> None:
-        workers = max(self.table._worker.size, 1) if self.options.average else 1
+        workers = max(self.table._worker.size, 1) if self._options.average else 1
         for backward, table_index in self._arriving:
             if backward.pass_id == torch._C._current_graph_task_id():
-                self.gradient.add(backward, table_index, 1 / workers)
+                self._gradient.add(backward, table_index, 1 / workers)
         self._arriving = []
         _steps.note_gradient(self)

@@ -48,10 +48,10 @@ def without_tables() -> Iterator[None]:
 
 def entries_of(stand_in: StandIn) -> dict[str, torch.Tensor]:
     table = stand_in.table
-    if not _snapshots.is_small(table, stand_in.options):
+    if not _snapshots.is_small(table, stand_in._options):
         return {"checkpoint": _save(stand_in)}
     keys, rows = _snapshots.read_sorted(table, optimizer_state=False)
-    if stand_in.rows in (None, len(keys)) and np.array_equal(keys, np.arange(len(keys))):
+    if stand_in._rows in (None, len(keys)) and np.array_equal(keys, np.arange(len(keys))):
         return {"weight": torch.from_numpy(rows)}
     return {"keys": torch.from_numpy(keys), "rows": torch.from_numpy(rows)}
 
@@ -61,13 +61,14 @@ def _folder_of(folder: str, table: str) -> str:
 
 
 def _save(stand_in: StandIn) -> torch.Tensor:
-    table, options = stand_in.table, stand_in.options
+    table, options = stand_in.table, stand_in._options
     if options.folder is None:
         raise RuntimeError(
             f"table {table.name!r} has {_snapshots.bytes_of(table):,} bytes, more than the "
-            f"{options.max_bytes:,} that a state_dict holds. Pass folder= to shardwire.torch.shard "
-            "or configure, and the state_dict will refer to a checkpoint there. Or raise "
-            "max_bytes, or use Worker.checkpoint and shardwire.torch.without_tables"
+            f"{options.small_bytes:,} that a state_dict holds. Pass folder= to "
+            "shardwire.torch.shard or configure, and the state_dict will refer to a checkpoint "
+            "there. Or raise small_bytes, or use Worker.checkpoint and "
+            "shardwire.torch.without_tables"
         )
     # The tag keeps the generation, since nobody can tell when a state_dict is no longer needed.
     reference = {"folder": options.folder, "table": table.name, "tag": f"state_dict-{uuid.uuid4()}"}
@@ -79,7 +80,7 @@ def _save(stand_in: StandIn) -> torch.Tensor:
 def restore(stand_in: StandIn, entries: Mapping[str, torch.Tensor]) -> None:
     """Makes the table hold exactly the saved rows. Raises ValueError if they do not fit."""
     table = stand_in.table
-    if stand_in.is_borrowed:
+    if stand_in._is_borrowed:
         warnings.warn(
             f"this copy of the model shares table {table.name!r} with the original, so "
             "load_state_dict leaves its rows as they are. Load into the original to change them",
@@ -110,7 +111,7 @@ def _replace_rows(table: Table, keys: _arrays.Array, rows: torch.Tensor) -> None
 
 def _load(stand_in: StandIn, reference: dict[str, str]) -> None:
     table = stand_in.table
-    for folder in filter(None, (reference["folder"], stand_in.options.folder)):
+    for folder in filter(None, (reference["folder"], stand_in._options.folder)):
         try:
             place, tables = _folder_of(folder, reference["table"]), {table: reference["table"]}
             if table._worker.resume(place, tag=reference["tag"], tables=tables):

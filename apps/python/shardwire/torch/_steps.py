@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .. import _core
+from .._profiler import profiled_as
 from . import _norms, _optimizer_state, _pipeline, _stand_in, _unsent
 from ._rates import rate_factor, warn_of_ignored_options
 
@@ -51,19 +52,19 @@ def watch_optimizers() -> None:
 
 
 def note_gradient(stand_in: StandIn) -> None:
-    if stand_in.history.steps == 0:
+    if stand_in._history.steps == 0:
         _never_stepped[id(stand_in)] = stand_in
 
 
 def note_cleared(stand_in: StandIn) -> None:
     # A GradScaler skips its first steps, which overflow.
-    if stand_in.history.steps == 0 and not _norms.has_overflowed(stand_in):
+    if stand_in._history.steps == 0 and not _norms.has_overflowed(stand_in):
         _note_unsent(stand_in)
 
 
 def _note_unsent(stand_in: StandIn) -> None:
-    stand_in.history.times_unsent += 1
-    if stand_in.history.times_unsent == _WARN_AFTER_UNSENT:
+    stand_in._history.times_unsent += 1
+    if stand_in._history.times_unsent == _WARN_AFTER_UNSENT:
         warnings.warn(
             f"table {stand_in.table.name!r} gets gradients, but no torch.optim optimizer that "
             "holds its parameter has stepped, so it does not learn. Pass all of model.parameters() "
@@ -114,11 +115,13 @@ def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> An
 def _step(optimizer: torch.optim.Optimizer, held: Held) -> None:
     """Sends the tables' gradients, and removes the stand-ins' so that the optimizer skips them."""
     _optimizer_state.attach(optimizer)
+    if held[0][0]._history.steps == 0:
+        _warn_if_dense_parameters_diverge(optimizer, held[0][0].table._worker)
     for stand_in, group in held:
-        if stand_in.history.steps == 0:
+        if stand_in._history.steps == 0:
             _check_first_step(stand_in)
             warn_of_ignored_options(optimizer, group, stand_in.table)
-        stand_in.history.steps += 1
+        stand_in._history.steps += 1
 
     # A GradScaler leaves unscaling and skipping to a fused optimizer, and gives it these two.
     scale, found_inf = (
@@ -127,12 +130,12 @@ def _step(optimizer: torch.optim.Optimizer, held: Held) -> None:
     )
     for stand_in, group in held:
         if scale is not None:
-            stand_in.gradient.scale(1 / scale)
+            stand_in._gradient.scale(1 / scale)
         if group.get("maximize"):
-            stand_in.gradient.scale(-1.0)
+            stand_in._gradient.scale(-1.0)
     if found_inf or _warn_unless_finite(held):
         for stand_in, _ in held:
-            stand_in.gradient.clear()
+            stand_in._gradient.clear()
 
     by_worker: dict[Worker, list[tuple[StandIn, float]]] = collections.defaultdict(list)
     factors: dict[int, float] = {}
@@ -143,30 +146,44 @@ def _step(optimizer: torch.optim.Optimizer, held: Held) -> None:
     for worker, stand_ins in by_worker.items():
         _update(worker, stand_ins)
     for stand_in, _ in held:
-        stand_in.overflow_flag = None
-    for reader in {reader for stand_in, _ in held for reader in stand_in.history.readers}:
+        stand_in._overflow_flag = None
+    for reader in {reader for stand_in, _ in held for reader in stand_in._history.readers}:
         reader.after_step()
 
 
 def _warn_unless_finite(held: Held) -> bool:
     """Returns whether it has warned."""
-    names = [stand_in.table.name for stand_in, _ in held if not stand_in.gradient.is_finite()]
+    names = [stand_in.table.name for stand_in, _ in held if not stand_in._gradient.is_finite()]
     if names:
         _unsent.warn_of_skipped_step(names[0])
     return bool(names)
 
 
+def _warn_if_dense_parameters_diverge(optimizer: torch.optim.Optimizer, worker: Worker) -> None:
+    if worker.size <= 1 or _norms.replica_count() > 1:
+        return
+    parameters = (each for group in optimizer.param_groups for each in group["params"])
+    if any(
+        each.grad is not None for each in parameters if not isinstance(each, _stand_in.StandIn)
+    ) and not any(calls.call == "all_reduce" for calls in worker.statistics().calls):
+        warnings.warn(
+            f"the {worker.size} workers share the tables, but each trains dense parameters of its "
+            "own. Call init_process_group, and wrap the model in DistributedDataParallel",
+            stacklevel=1,
+        )
+
+
 def _check_first_step(stand_in: StandIn) -> None:
     table, replicas = stand_in.table, _norms.replica_count()
-    if replicas > 1 and table._worker.size == 1 and stand_in.history.has_fresh_state:
+    if replicas > 1 and table._worker.size == 1 and stand_in._history.has_fresh_state:
         raise RuntimeError(_norms.describe_mismatch(replicas))
-    if stand_in.has_been_written():
+    if stand_in._has_been_written():
         warnings.warn(
             f"the parameter of table {table.name!r} has been written to, which does not change its "
             "rows. Initialise weights before shard, or use the module's `table`",
             stacklevel=1,
         )
-    flag = stand_in.overflow_flag
+    flag = stand_in._overflow_flag
     if flag is not None and math.isfinite(value := float(flag)) and value != 0:
         warnings.warn(
             f"the loss uses the parameter of table {table.name!r} directly, perhaps in a penalty "
@@ -176,13 +193,14 @@ def _check_first_step(stand_in: StandIn) -> None:
         )
 
 
+@profiled_as("update")
 def _update(worker: Worker, stand_ins: list[tuple[StandIn, float]]) -> None:
     waits = not _pipeline.defers_updates(worker)
     calls: collections.deque[_core.Call] = collections.deque()
     staged: list[tuple[StandIn, float]] = []
     must_step = False
     for stand_in, factor in stand_ins:
-        table, gradient = stand_in.table, stand_in.gradient
+        table, gradient = stand_in.table, stand_in._gradient
         is_synchronous = table.definition.consistency == "synchronous"
         must_step |= is_synchronous and stand_in.requires_grad  # The other workers wait for it.
         if gradient.is_empty():
@@ -199,10 +217,10 @@ def _update(worker: Worker, stand_ins: list[tuple[StandIn, float]]) -> None:
     calls.clear()  # A write goes on without its call, and the next flush reports any failure.
     if must_step or staged:
         worker._steps += 1
-        listed = [(each.table._core, rate, each.gradient.step_factor()) for each, rate in staged]
+        listed = [(each.table._core, rate, each._gradient.step_factor()) for each, rate in staged]
         step = _core.step_tables(worker._core, listed)
         # If this fails, the gradients stay staged with their factors, for a retry or a zero_grad.
         if waits or any(factor != 1 for _, _, factor in listed):
             step.finish()
         for stand_in, _ in staged:
-            stand_in.gradient.mark_applied()
+            stand_in._gradient.mark_applied()

@@ -77,7 +77,9 @@ class TableModule(TableWeights):
         self._is_frozen = False
         if freeze:
             self.freeze = True
-        self._reader = reader_of([self]) if self.stand_in is not None or self.is_read_only else None
+        self._reader = (
+            reader_of([self]) if self.stand_in is not None or self._is_read_only else None
+        )
 
         # The rest is for a module without a stand-in, whose gradients an `Optimizer` sends.
         self._proxy_weight = torch.zeros(2, requires_grad=True, device="cpu")  # See AnchorGradient.
@@ -141,11 +143,11 @@ class TableModule(TableWeights):
         if self._reader is None:
             return self._tracked(lookup, self._rows(lookup))
         shape = len(lookup.keys if lookup.offsets is None else lookup.offsets), self.embedding_dim
-        is_training = self.training and not (self.is_read_only and self.freeze)
+        is_training = self.training and not (self._is_read_only and self.freeze)
         return self._reader.read([self._feature(lookup)], shape, device, is_training)
 
     def _existing_row(self, key: int) -> Rows:
-        return self.table.pull(key) if self.is_read_only else self.table.pull(key, create=False)
+        return self.table.pull(key) if self._is_read_only else self.table.pull(key, create=False)
 
     def _prefetch(self, lookup: Lookup) -> None:
         if self._reader is None:

@@ -34,7 +34,8 @@ def _warn_of_orphan(module: torch.nn.Module) -> None:
     warnings.warn(
         f"{module} holds gradients that nothing sends, so its table does not learn. They are sent "
         "only by the step() of a shardwire.torch.Optimizer. Add one, or make the module with "
-        "parameter=True so that your own optimizer updates the table",
+        "parameter=True so that your own optimizer updates the table. Gradients are then averaged "
+        "over the workers",
         stacklevel=1,
     )
 

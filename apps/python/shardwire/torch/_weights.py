@@ -33,8 +33,8 @@ class TableWeights(torch.nn.Module):
     def __init__(self, table: AnyTable, has_parameter: bool) -> None:
         check_is_table(table)
         super().__init__()
-        self.is_read_only = not isinstance(table, Table)
-        self.stand_in = StandIn.of(table) if has_parameter and isinstance(table, Table) else None
+        self._is_read_only = not isinstance(table, Table)
+        self.stand_in = StandIn._of(table) if has_parameter and isinstance(table, Table) else None
         # Only code that trains uses more of it than a read-only table has.
         self.table = cast(Table, table) if self.stand_in is None else self.stand_in.table
         self.embedding_dim = table.dim
@@ -52,7 +52,7 @@ class TableWeights(torch.nn.Module):
         return f"{self.table.name!r}, {self.embedding_dim}"
 
     def apply(self: Module, fn: Callable[[torch.nn.Module], None]) -> Module:
-        if self.stand_in is not None and self.stand_in.rows and not self.stand_in.history.steps:
+        if self.stand_in is not None and self.stand_in._rows and not self.stand_in._history.steps:
             warnings.warn(
                 f"apply cannot initialise table {self.table.name!r}. Do that before shard",
                 stacklevel=1,
@@ -67,7 +67,7 @@ class TableWeights(torch.nn.Module):
         converted = fn(torch.empty(0, dtype=self._dtype, device=device))
         self._dtype = converted.dtype
         if self.stand_in is not None:
-            self.stand_in.move_like(converted)
+            self.stand_in._move_like(converted)
         return self
 
     def _save_to_state_dict(
@@ -90,7 +90,7 @@ class TableWeights(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         # A read-only table ignores its entries, so that it takes the trained model's state_dict.
-        names = _state_dict.NAMES if self.stand_in is not None or self.is_read_only else ()
+        names = _state_dict.NAMES if self.stand_in is not None or self._is_read_only else ()
         entries = {name: state_dict[prefix + name] for name in names if prefix + name in state_dict}
         own_keys = {prefix + name for name in entries}
         others = {key: value for key, value in state_dict.items() if key not in own_keys}
