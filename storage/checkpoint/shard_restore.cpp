@@ -7,6 +7,8 @@
 namespace shardwire {
 namespace {
 
+constexpr std::uint64_t verified_slice_bytes = std::uint64_t{32} << 20U;
+
 std::map<std::uint32_t, std::size_t> rows_by_partition(std::span<const Block> blocks) {
   std::map<std::uint32_t, std::size_t> rows;
   for (const Block& block : blocks) rows[block.partition()] += block.rows;
@@ -15,11 +17,10 @@ std::map<std::uint32_t, std::size_t> rows_by_partition(std::span<const Block> bl
 
 // A table that fits its limit may exceed it until a later layer's erasures are applied. So only one
 // that was saved under a much higher limit is cut down during the load.
-void evict_if_far_over_limit(RowTable& table) {
+bool is_far_over_limit(RowTable& table) {
   constexpr std::uint64_t slack_rows = 65'536;
-  if (table.evictor() != nullptr &&
-      table.size() / 2 > std::max(table.evictor()->limit(), slack_rows))
-    table.evict(SIZE_MAX);
+  return table.evictor() != nullptr &&
+         table.size() / 2 > std::max(table.evictor()->limit(), slack_rows);
 }
 
 }  // namespace
@@ -88,6 +89,8 @@ void ShardRestore::each_block(const TableDefinition& definition, const SavedAs& 
       const Block& block = blocks[i];
       if (stop_) fail(Code::cancelled, "the load was stopped");
       if (routed_alike && map_.owner_of(ours, block.partition()) != target_.shard) continue;
+      // Reading further on keeps the disk busier than waiting for another thread's pages would.
+      while (!layer.if_unverified(block.rows_at, 1).empty() && verify_next_slice()) continue;
       const auto keys = layer.array<Key>(block.keys_at, block.keys());
       layer.array<std::uint32_t>(block.index_at, block.index_size());  // Only to verify the index.
       RowRecords records{layout, keys.subspan(block.rows), keys.first(block.rows),
@@ -149,17 +152,22 @@ void ShardRestore::verify(const TableDefinition& definition, const SavedAs& sour
 }
 
 void ShardRestore::fill(RowTable& table, const SavedAs& source) {
+  BackgroundCopier copier;  // It fills the rows while this thread builds the index.
   each_block(table.definition(), source, [&](const Arrays& block) {
+    if (block.depth != 0 || !block.records.erased.empty()) copier.finish();
     if (block.partition) {
       if (table.evictor() == nullptr || block.partition_rows <= table.evictor()->limit())
         table.expect(*block.partition, block.partition_rows);
-      table.restore(block.records, block.depth == 0);
+      table.restore(block.records, block.depth == 0, &copier);
     } else {
       table.restore({block.records.layout, block.records.erased});
       restore_some(table, block, block.depth == 0, nullptr);
     }
-    evict_if_far_over_limit(table);
+    if (!is_far_over_limit(table)) return;
+    copier.finish();
+    table.evict(SIZE_MAX);
   });
+  copier.finish();
   restore_sketch(table, source);
 }
 
@@ -185,7 +193,7 @@ void ShardRestore::merge(RowTable& table, const SavedAs& source, bool may_evict)
       const auto erased = last_erased_at.find(key);
       return erased == last_erased_at.end() || erased->second <= block.depth;
     });
-    if (may_evict) evict_if_far_over_limit(table);
+    if (may_evict && is_far_over_limit(table)) table.evict(SIZE_MAX);
   });
   restore_sketch(table, source);
 }
@@ -213,21 +221,30 @@ void ShardRestore::open_own_files() {
   if (target_.is_partial) return;
   for (std::size_t shard = target_.shard; shard < generation_.shards(); shard += target_.shards) {
     generation_.open(disk_, shard);
-    for (const Layer& layer : generation_.layers(shard)) layer.expect_one_pass();
+    for (const Layer& layer : generation_.layers(shard)) {
+      layer.expect_one_pass();
+      for (std::uint64_t at = 0; at < layer.size(); at += verified_slice_bytes)
+        slices_.push_back({&layer, at});
+    }
   }
 }
 
-Status ShardRestore::verify_own_layers() const try {
-  constexpr std::uint64_t stride = std::uint64_t{16} << 20U;
-  if (target_.is_partial) return {};
-  for (std::size_t shard = target_.shard; shard < generation_.shards(); shard += target_.shards) {
-    for (const Layer& layer : generation_.layers(shard)) {
-      for (std::uint64_t at = 0; at < layer.size(); at += stride) {
-        if (stop_) fail(Code::cancelled, "the load was stopped");
-        layer.array<std::byte>(at, std::min(stride, layer.size() - at));
-      }
-    }
-  }
+void ShardRestore::verify(const Slice& slice) const {
+  if (stop_) fail(Code::cancelled, "the load was stopped");
+  slice.layer->array<std::byte>(slice.first,
+                                std::min(verified_slice_bytes, slice.layer->size() - slice.first));
+}
+
+bool ShardRestore::verify_next_slice() {
+  const std::size_t next = slices_taken_++;
+  if (next < slices_.size()) verify(slices_[next]);
+  return next < slices_.size();
+}
+
+// The second pass covers the slices that another thread has not finished, or has found damaged.
+Status ShardRestore::verify_own_layers() try {
+  while (verify_next_slice()) continue;
+  for (const Slice& slice : slices_) verify(slice);
   return {};
 } catch (const std::exception& error) {
   return failure_from(error);

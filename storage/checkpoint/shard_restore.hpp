@@ -37,8 +37,9 @@ class ShardRestore {
   /// Opens the state file on shard 0, and the layers that this shard must verify in full. Unless
   /// the load is partial, each layer is assigned to one shard.
   void open_own_files();
-  /// Needs `open_own_files` first. Never throws, and may run concurrently with other methods.
-  Status verify_own_layers() const;
+  /// Needs `open_own_files` first. Never throws, and may run concurrently with other methods,
+  /// which take over a share of its work whenever they would have to wait for it.
+  Status verify_own_layers();
   const std::optional<StateFile>& state() const { return generation_.state(); }
 
  private:
@@ -49,6 +50,12 @@ class ShardRestore {
     /// Set if all the keys belong to this shard.
     std::optional<std::uint32_t> partition;
     std::size_t partition_rows;  // How many rows of that partition the layer has.
+  };
+
+  /// A part of one of the layers that this shard must verify in full.
+  struct Slice {
+    const Layer* layer;
+    std::uint64_t first;
   };
 
   using Visit = std::function<void(const Arrays&)>;
@@ -65,6 +72,9 @@ class ShardRestore {
                          const VisitSketch& visit);
   void restore_sketch(RowTable& table, const SavedAs& source);
   void each_block(const TableDefinition& definition, const SavedAs& source, const Visit& visit);
+  void verify(const Slice& slice) const;
+  /// Verifies the first slice that no thread has taken yet. Returns false if there is none.
+  bool verify_next_slice();
   std::span<const Block> blocks_of(const Layer& layer, const std::string& table) const;
   /// Restores the block's rows that belong to this shard, and that `is_wanted` accepts.
   void restore_some(RowTable& table, const Arrays& block, bool are_new,
@@ -75,6 +85,8 @@ class ShardRestore {
   Target target_;
   ShardMap map_{target_.partitions, target_.shards, target_.owners};
   const std::atomic<bool>& stop_;
+  std::vector<Slice> slices_;
+  std::atomic<std::size_t> slices_taken_ = 0;
 };
 
 /// Fails with `conflict` unless `table` can hold the rows of `saved`, and if wanted their state.

@@ -27,6 +27,7 @@ class RowStore {
     return pages_[row >> shift_] + ((row & mask_) * row_bytes_);
   }
 
+  std::size_t row_bytes() const { return row_bytes_; }
   /// How many rows from `row` on lie in its page.
   std::size_t contiguous_from(RowId row) const { return page_rows() - (row & mask_); }
 

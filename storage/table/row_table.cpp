@@ -44,17 +44,19 @@ inline void RowTable::KeysAndRows::add(Key key, RowId row) {
   ids.push_back(row);
 }
 
-RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, TableEnvironment host)
+RowTable::RowTable(TableDefinition definition, std::uint32_t partitions,
+                   TableEnvironment environment)
     : definition_(std::move(definition)),
-      host_(std::move(host)),
+      environment_(std::move(environment)),
       layout_(layout_of(definition_)),
       seed_(
           XXH3_64bits_withSeed(definition_.name.data(), definition_.name.size(), definition_.seed)),
-      index_(Partitioner(definition_.routing, partitions), host_.memory),
+      index_(Partitioner(definition_.routing, partitions), environment_.memory),
       // A free row holds the id of the next one.
-      rows_(std::max(layout_.row.bytes(), sizeof(RowId)), host_.memory,
-            folder_for(definition_, host_.folder)),
-      states_(layout_.state.bytes(), host_.memory, folder_for(definition_, host_.folder)),
+      rows_(std::max(layout_.row.bytes(), sizeof(RowId)), environment_.memory,
+            folder_for(definition_, environment_.folder)),
+      states_(layout_.state.bytes(), environment_.memory,
+              folder_for(definition_, environment_.folder)),
       initial_state_(layout_.state.bytes()),
       row_ids_(ids_for(definition_, partitions)),
       floats_((2 * layout_.row.width) + layout_.state.width, initial_state(definition_.optimizer)) {
@@ -64,10 +66,10 @@ RowTable::RowTable(TableDefinition definition, std::uint32_t partitions, TableEn
 }
 
 void RowTable::start_policies() {
-  if (definition_.admit) sketch_.emplace(*definition_.admit, partitioner(), host_.memory);
+  if (definition_.admit) sketch_.emplace(*definition_.admit, partitioner(), environment_.memory);
   if (!definition_.evict) return;
   evictor_ = nullptr;  // Free the old one first.
-  evictor_ = std::make_unique<Evictor>(definition_, host_.shards, host_.memory);
+  evictor_ = std::make_unique<Evictor>(definition_, environment_.shards, environment_.memory);
   evictor_->extend_to(last_row_);
   erased_.reset(Evictor::max_chosen);
   if (own_partitions_) limit_to_share(0);
@@ -97,7 +99,7 @@ std::uint64_t RowTable::size_of(const PartitionSet& partitions) const {
 
 void RowTable::forget_rows() {
   row_ids_ = ids_for(definition_, partitioner().partitions());
-  index_ = KeyIndex(partitioner(), host_.memory);
+  index_ = KeyIndex(partitioner(), environment_.memory);
   listeners_.clear();
   kept_listeners_.clear();
   changes_ = nullptr;
@@ -107,7 +109,7 @@ void RowTable::forget_rows() {
 
 std::size_t RowTable::held_bytes() const {
   return (last_row_ * (layout_.bytes() + index_bytes_per_row)) +
-         (definition_.admit ? definition_.admit->sketch_bytes / host_.shards : 0);
+         (definition_.admit ? definition_.admit->sketch_bytes / environment_.shards : 0);
 }
 
 Status RowTable::pull(std::span<const Key> keys, bool create, Read into) {
@@ -207,9 +209,9 @@ Status RowTable::change(const Write& write, ScatteredRows rows, ScatteredRows st
       layout_.is_narrow() ? XXH3_64bits_withSeed(occasion.data(), sizeof occasion, seed_) : 0;
   const RowChanges changes{rows,       states,        {values, write.slots},
                            write.keys, rounding_seed, floats_.data()};
-  const BadValues bad = adds
-                            ? add_to_rows(changes)
-                            : optimize_rows(changes, definition_.optimizer, write.step, host_.rule);
+  const BadValues bad =
+      adds ? add_to_rows(changes)
+           : optimize_rows(changes, definition_.optimizer, write.step, environment_.rule);
   bad_values_ = {bad.not_finite, bad.clamped || bad_values_.clamped};
   return {};
 } catch (const std::exception& error) {

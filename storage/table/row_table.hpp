@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "storage/kernels/optimizer_kernels.hpp"
+#include "storage/memory/background_copier.hpp"
 #include "storage/table/admission_sketch.hpp"
 #include "storage/table/changes.hpp"
 #include "storage/table/evictor.hpp"
@@ -51,7 +52,7 @@ struct TableEnvironment {
 class RowTable {
  public:
   /// The definition must be valid. Throws std::bad_alloc or `Error`.
-  RowTable(TableDefinition definition, std::uint32_t partitions, TableEnvironment host = {});
+  RowTable(TableDefinition definition, std::uint32_t partitions, TableEnvironment environment = {});
 
   const TableDefinition& definition() const { return definition_; }
   const RowLayout& layout() const { return layout_; }
@@ -120,7 +121,10 @@ class RowTable {
   /// Applies records, regardless of admission and of `max_rows_per_shard`. `are_new` promises that
   /// the table has none of their keys. After an exception only the erasures have been applied or,
   /// with `are_new`, the table may only be destroyed.
-  void restore(const RowRecords& records, bool are_new = false);
+  ///
+  /// The values of new rows may be left to `copier`, if it is given. Until that has finished, the
+  /// table may only get more new rows. It must have no listeners.
+  void restore(const RowRecords& records, bool are_new = false, BackgroundCopier* copier = nullptr);
   /// Takes over another copy's usage words, for those keys that have rows.
   void restore_usage(std::span<const Key> keys, std::span<const std::uint64_t> usage);
   /// Hints that about `keys` keys will be restored to `partition`.
@@ -159,7 +163,8 @@ class RowTable {
   void create_missing(std::span<const Key> keys, Create create);
   void insert_missing(std::span<const Key> keys, std::uint64_t limit);
   RowId next_row(std::size_t lane);
-  void take_new_rows(std::span<const Key> keys);
+  /// Returns whether their ids are consecutive.
+  bool take_new_rows(std::span<const Key> keys);
   void extend_to(RowId row);
   void initialize(Key key, RowId row);
   void fill_initial_values(Key key, float* values) const;
@@ -168,6 +173,7 @@ class RowTable {
 
   Write without_missing_rows(const Write& write);
   Status change(const Write& write, ScatteredRows rows, ScatteredRows states);
+  void restore_values(const RowRecords& records, BackgroundCopier* copier);
   void assign_stored(ScatteredRows to, RowFormat format, std::span<const std::byte> from,
                      std::span<const std::uint32_t> indices);
   void start_policies();
@@ -180,8 +186,8 @@ class RowTable {
   Pager* pager() { return definition_.storage == Storage::files ? &pager_ : nullptr; }
 
   TableDefinition definition_;
-  TableEnvironment host_;
-  std::optional<std::uint32_t> own_partitions_;  // If set, it replaces `host_.shards`.
+  TableEnvironment environment_;
+  std::optional<std::uint32_t> own_partitions_;  // If set, it replaces `environment_.shards`.
   RowLayout layout_;
   std::uint64_t seed_;
   KeyIndex index_;

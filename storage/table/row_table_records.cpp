@@ -11,6 +11,18 @@ constexpr std::size_t scanned_bytes = std::size_t{512} << 10U;
 // Bounds one `scan` call, because a table whose rows were erased still has a large index to walk.
 constexpr std::size_t max_scanned_ranges = 1024;
 
+/// `values` are those of consecutive rows from `first` on.
+void copy_to_run(const RowStore& store, RowId first, std::span<const std::byte> values,
+                 BackgroundCopier& copier) {
+  while (!values.empty()) {
+    const std::size_t rows =
+        std::min(store.contiguous_from(first), values.size() / store.row_bytes());
+    copier.add(values.first(rows * store.row_bytes()), store[first]);
+    values = values.subspan(rows * store.row_bytes());
+    first += static_cast<RowId>(rows);
+  }
+}
+
 }  // namespace
 
 RowBatch RowTable::scan(ScanPosition& position, bool with_state, const PartitionSet* only) {
@@ -76,15 +88,16 @@ void RowTable::copy_out(std::span<const RowId> ids, std::span<std::byte> rows,
   for (std::size_t i = 0; i < usage.size(); ++i) usage[i] = evictor_->usage()[ids[i]];
 }
 
-void RowTable::restore(const RowRecords& records, bool are_new) {
+void RowTable::restore(const RowRecords& records, bool are_new, BackgroundCopier* copier) {
   erase(records.erased);
   const std::span<const Key> keys = records.keys;
   if (keys.empty()) return;
   if (size_ == 0 && !records.usage.empty()) evictor_->usage().set_clock(records.usage_clock);
   row_addresses_.reserve(keys.size());
   state_addresses_.reserve(keys.size());
+  bool is_one_run = false;
   if (are_new) {
-    take_new_rows(keys);
+    is_one_run = take_new_rows(keys);
     index_.insert(keys, ids_);
     size_ += keys.size();
   } else {
@@ -94,12 +107,7 @@ void RowTable::restore(const RowRecords& records, bool are_new) {
       sketch_->forget(created_.keys[i]);
   }
 
-  assign_stored(rows_at(ids_), records.layout.row, records.rows, records.indices);
-  if (!records.states.empty()) {
-    assign_stored(states_at(ids_), records.layout.state, records.states, records.indices);
-  } else if (!initial_state_.empty()) {
-    for (const RowId row : ids_) std::ranges::copy(initial_state_, states_[row]);
-  }
+  restore_values(records, is_one_run ? copier : nullptr);
   for (std::size_t i = 0; evictor_ && i < keys.size(); ++i) {
     const RowUsage& usage = evictor_->usage();
     const std::size_t index = records.indices.empty() ? i : records.indices[i];
@@ -110,17 +118,39 @@ void RowTable::restore(const RowRecords& records, bool are_new) {
   for (RowListener* listener : listeners_) listener->on_written(keys, ids_);
 }
 
-void RowTable::take_new_rows(std::span<const Key> keys) {
+void RowTable::restore_values(const RowRecords& records, BackgroundCopier* copier) {
+  const auto fits_as_it_is = [&](RowFormat saved, RowFormat ours, const RowStore& store) {
+    return copier != nullptr && records.indices.empty() && saved == ours &&
+           ours.bytes() == store.row_bytes();
+  };
+  if (fits_as_it_is(records.layout.row, layout_.row, rows_)) {
+    copy_to_run(rows_, ids_.front(), records.rows, *copier);
+  } else {
+    assign_stored(rows_at(ids_), records.layout.row, records.rows, records.indices);
+  }
+  if (records.states.empty()) {
+    if (initial_state_.empty()) return;
+    for (const RowId row : ids_) std::ranges::copy(initial_state_, states_[row]);
+  } else if (fits_as_it_is(records.layout.state, layout_.state, states_)) {
+    copy_to_run(states_, ids_.front(), records.states, *copier);
+  } else {
+    assign_stored(states_at(ids_), records.layout.state, records.states, records.indices);
+  }
+}
+
+bool RowTable::take_new_rows(std::span<const Key> keys) {
   ids_.resize(keys.size());
   if (const RowId first = row_ids_.take_consecutive(keys.size()); first != 0) {
     std::iota(ids_.begin(), ids_.end(), first);
-    return extend_to(ids_.back());
+    extend_to(ids_.back());
+    return true;
   }
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const std::size_t lane = lane_of(keys[i]);
     ids_[i] = next_row(lane);
     row_ids_.take(lane, rows_);
   }
+  return false;
 }
 
 void RowTable::restore_usage(std::span<const Key> keys, std::span<const std::uint64_t> usage) {

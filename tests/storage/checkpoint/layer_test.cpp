@@ -109,6 +109,45 @@ TEST_P(Layers, ATableThatIsClearedDuringAnIncrementalSaveShowsNoOlderRows) {
 
 INSTANTIATE_TEST_SUITE_P(Partitions, Layers, testing::Values(1, 64));
 
+// Its 40 MB are enough for the second thread. The later layer erases and overwrites rows that the
+// first one may have left to that thread.
+TEST(ShardRestore, ALargeTableGetsEveryRowAndItsState) {
+  constexpr std::size_t dim = 250;
+  constexpr Key keys = 20'000;
+  RowTable table({.name = "t", .dim = dim, .optimizer = Adagrad{}}, 4);
+  const auto put = [&](Key key, float value) {
+    std::vector row(2 * dim, value);
+    row.back() = -value;
+    table.apply({Write::Kind::put_with_state, {&key, 1}, row}).value();
+  };
+  SavedByHand by_hand;
+  for (Key key = 0; key < keys; ++key) put(key, static_cast<float>(key));
+  by_hand.save(table);
+  for (Key key = 0; key < keys; key += 7) {
+    table.apply({Write::Kind::erase, {&key, 1}}).value();
+    put(key + 1, 0.5F);
+  }
+  by_hand.save(table);
+
+  const std::atomic<bool> stop = false;
+  RowTable loaded(table.definition(), 4);
+  const wire::Manifest manifest = read_manifest(by_hand.disk, SavedByHand::folder);
+  ShardRestore(by_hand.disk, {SavedByHand::folder, manifest.generations(0)}, {0, 1, 4}, stop)
+      .fill(loaded, {"t"});
+  const auto contents_of = [](RowTable& rows) {
+    std::map<Key, std::array<float, 4>> ends;
+    for (ScanPosition position = 0; position < rows.partitioner().end();) {
+      const RowBatch batch = rows.scan(position, true);
+      for (std::size_t i = 0; i < batch.keys.size(); ++i) {
+        const auto row = batch.rows.span().subspan(i * 2 * dim, 2 * dim);
+        ends[batch.keys.span()[i]] = {row.front(), row[dim - 1], row[dim], row.back()};
+      }
+    }
+    return ends;
+  };
+  EXPECT_TRUE(contents_of(loaded) == contents_of(table));
+}
+
 TEST(ScanRanges, CoverEveryKeyOnceWhileTheIndexSplits) {
   KeyIndex index(Partitioner(ByHash{}, 2));
   constexpr Key old_keys = 20'000;
