@@ -27,6 +27,7 @@ class Backward:
         self._copy = HostCopy(gradient)
         self._is_finite = math.isfinite(self.overflow) if gradient.is_cpu else None
         self._version = self._copy.tensor()._version if gradient.is_cpu else None
+        self._vectors: Array | None = None
 
     def is_finite(self) -> bool:
         if self._is_finite is None:
@@ -38,7 +39,9 @@ class Backward:
             raise RuntimeError(
                 "a gradient that was passed to backward() has changed before the step"
             )
-        return self._copy.array()
+        if self._vectors is None:
+            self._vectors = self._copy.array()
+        return self._vectors
 
 
 @dataclass

@@ -147,7 +147,8 @@ def _step(optimizer: torch.optim.Optimizer, held: Held) -> None:
         _update(worker, stand_ins)
     for stand_in, _ in held:
         stand_in._overflow_flag = None
-    for reader in {reader for stand_in, _ in held for reader in stand_in._history.readers}:
+    prefetching = filter(None, (stand_in._history.readers for stand_in, _ in held))
+    for reader in set().union(*prefetching):
         reader.after_step()
 
 
