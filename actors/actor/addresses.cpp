@@ -53,15 +53,19 @@ bool is_expected_absence(const std::string& scheme, const Context& context) {
          !check_broker(context.loop, scheme).ok();
 }
 
+bool is_ruled_out(std::string_view scheme, const Settings& settings) {
+  return *settings.encrypt && std::ranges::count(unencrypted_schemes, scheme) != 0;
+}
+
 /// The routes over one broker, or else one route that says why that broker is of no use.
 std::vector<Route> routes_over(const std::string& scheme, const std::vector<Address>& offered,
                                const Context& context) {
   const std::vector<Address> found = round_robin(offered, scheme, context.loop);
-  const bool is_ruled_out = *context.settings.encrypt && (scheme == "rdma" || scheme == "custom");
+  const bool is_allowed = !is_ruled_out(scheme, context.settings);
   const bool is_unknown = scheme == "custom" && context.loop.find_broker(scheme) == nullptr;
-  if (found.empty() && (is_ruled_out || is_unknown)) return {};
+  if (found.empty() && (!is_allowed || is_unknown)) return {};
   if (found.empty()) return {{{scheme, "", 0}, {Code::not_found, "it offers none"}}};
-  if (is_ruled_out) return {{{scheme, "", 0}, {Code::not_found, "it cannot be encrypted"}}};
+  if (!is_allowed) return {{{scheme, "", 0}, {Code::not_found, "it cannot be encrypted"}}};
   if (const Status works = check_broker(context.loop, scheme); !works.ok()) {
     const Code code = is_expected_absence(scheme, context) ? Code::not_found : works.code();
     return {{found[0], {code, works.message()}}};
@@ -114,10 +118,11 @@ std::vector<Address> listen_for_rows(Endpoint& endpoint, const Address& address,
   };
   offer("shm");
   if (context.loop.find_broker("custom") != nullptr) {
-    *settings.encrypt ? context.log.warn("not offering custom: its links would not be encrypted")
-                      : offer("custom");
+    is_ruled_out("custom", settings)
+        ? context.log.warn("not offering custom: its links would not be encrypted")
+        : offer("custom");
   }
-  if (!tcp.is_loopback() && !*settings.encrypt) offer("rdma");
+  if (!tcp.is_loopback() && !is_ruled_out("rdma", settings)) offer("rdma");
   all.push_back(tcp);
   return all;
 }
@@ -167,6 +172,13 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
                    to_string(addresses.back()), describe_failures(routes));
   }
   return endpoint.connect(std::move(routes), name, policy);
+}
+
+Result<PeerId> connect_to_shard(Endpoint& endpoint, const wire::Roster::Shard& shard,
+                                const Context& context, Channel::DialPolicy policy) {
+  Result<PeerId> peer = connect_for_rows(endpoint, shard.name(), shard.offer(), context, policy);
+  if (peer.ok()) endpoint.expect_server(peer.value(), shard.server_id());
+  return peer;
 }
 
 void log_route(const LinkChanged& change, const Log& log) {

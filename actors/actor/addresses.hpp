@@ -3,10 +3,15 @@
 
 #include <shardwire/settings.hpp>
 
+#include <array>
+
 #include "actors/actor/actor.hpp"
 #include "transport/delivery/endpoint.hpp"
 
 namespace shardwire {
+
+/// The brokers whose links `encrypt` cannot protect, and so rules out.
+inline constexpr std::array<std::string_view, 2> unencrypted_schemes{"rdma", "custom"};
 
 /// Returns the bound address. Accepts other hosts only with a token or `insecure`. Throws `Error`.
 Address listen(Endpoint& endpoint, const Address& address, const Settings& settings);
@@ -27,6 +32,11 @@ void check_transport(const Context& context);
 /// Dials the first of a peer's addresses that the transport allows and that works.
 Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
                                 const wire::Addresses& offered, const Context& context,
+                                Channel::DialPolicy policy = Channel::DialPolicy::listener_is_up);
+
+/// The same for a shard. If another server has taken its address, that one refuses the link.
+Result<PeerId> connect_to_shard(Endpoint& endpoint, const wire::Roster::Shard& shard,
+                                const Context& context,
                                 Channel::DialPolicy policy = Channel::DialPolicy::listener_is_up);
 
 /// Logs which broker a link uses, and why any faster broker was skipped.

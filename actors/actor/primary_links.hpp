@@ -14,6 +14,7 @@ class PrimaryLinks final : TicketIssuer {
       : context_(context), endpoint_(endpoint) {}
 
   void set_rank(std::uint32_t rank) { rank_ = rank; }
+  std::uint32_t rank() const { return rank_; }
   bool is_news(const wire::Primaries::Primary& primary) const;
   /// `peer` is the link to the primary's host, unless the shard has an outage.
   void adopt(const wire::Primaries::Primary& primary, PeerId peer);

@@ -56,8 +56,8 @@ wire::Header drain_request(int server) {
   return request;
 }
 
-Status drain(int server, const Settings& settings) try {
-  return ask_with_any_token(real_platform(settings, {}), settings, drain_request(server));
+Status drain(int server, const Settings& settings, const Extensions& extensions) try {
+  return ask_with_any_token(real_platform(settings, extensions), settings, drain_request(server));
 } catch (const std::exception& error) {
   return failure_from(error);
 }

@@ -37,12 +37,27 @@ struct Declaration {
   double least = 0;
   double most = 0;
   std::string_view choices{};
-  bool is_address = false;
+  Status (*check_text)(const std::string&) = nullptr;  // Any further rule for a string.
 };
+
+Status check_address(const std::string& text) {
+  return text.empty() ? Status() : parse_address(text).status();
+}
+
+// An automatic checkpoint names a table NAMESPACE/TABLE.
+Status check_namespace(const std::string& text) {
+  if (text.find('/') == std::string::npos) return {};
+  return failure(Code::invalid_argument, "{:?} must not contain a slash", text);
+}
+
+Status check_is_no_switch(const std::string& text) {
+  if (text != "true" && text != "false" && text != "1" && text != "0") return {};
+  return failure(Code::invalid_argument, "it takes a folder's name, not {}", text);
+}
 
 constexpr Declaration address_setting(std::string_view name, Field<std::string> field,
                                       std::string_view default_text, std::string_view help) {
-  return {name, field, default_text, help, 0, 0, {}, true};
+  return {name, field, default_text, help, 0, 0, {}, check_address};
 }
 
 constexpr double year_seconds = 365.0 * 24 * 60 * 60;
@@ -95,9 +110,14 @@ constexpr std::array declarations{
     Declaration{"add", &Settings::add, "false",
                 "Join a job that has all its servers, and take a share of its rows"},
     Declaration{
-        "namespace", &Settings::name_space, "",
-        "Keeps a worker's tables, barriers and saves apart from other clients' of a cluster", 0,
-        max_name_bytes},
+        "namespace",
+        &Settings::name_space,
+        "",
+        "Keeps a worker's tables, barriers and saves apart from other clients' of a cluster",
+        0,
+        max_name_bytes,
+        {},
+        check_namespace},
     Declaration{"team", &Settings::team, "",
                 "Joins a standing cluster as one of a launcher's workers, in place of the last "
                 "team of this name",
@@ -136,8 +156,14 @@ constexpr std::array declarations{
                 "A PEM file with the certificate chain for serving the metrics over HTTPS"},
     Declaration{"metrics-key", &Settings::metrics_key, "",
                 "The PEM file with that certificate's private key, if not the same file"},
-    Declaration{"timeline", &Settings::timeline, "",
-                "A folder in which each worker writes a trace of its calls, for Perfetto"},
+    Declaration{"timeline",
+                &Settings::timeline,
+                "",
+                "A folder in which each worker writes a trace of its calls, for Perfetto",
+                0,
+                0,
+                {},
+                check_is_no_switch},
     address_setting("probes", &Settings::probes, "",
                     "The HOST:PORT at which a scheduler or a server answers /live and /ready"),
 };
@@ -181,16 +207,10 @@ std::string variable_of(const Declaration& setting) {
 }
 
 Status check(const Declaration& setting, const std::string& text) {
-  if (setting.is_address && !text.empty()) return parse_address(text).status();
   if (setting.most != 0 && static_cast<double>(text.size()) > setting.most)
     return failure(Code::invalid_argument, "it may have {} bytes, not {}", setting.most,
                    text.size());
-  // An automatic checkpoint names a table NAMESPACE/TABLE.
-  if (setting.name == "namespace" && text.find('/') != std::string::npos)
-    return failure(Code::invalid_argument, "{:?} must not contain a slash", text);
-  if (setting.name == "timeline" &&
-      (text == "true" || text == "false" || text == "1" || text == "0"))
-    return failure(Code::invalid_argument, "it takes a folder's name, not {}", text);
+  if (setting.check_text != nullptr) return setting.check_text(text);
   const bool chosen = text.find('|') == std::string::npos &&
                       setting.choices.find("|" + text + "|") != std::string_view::npos;
   if (chosen || setting.choices.empty()) return {};

@@ -166,7 +166,6 @@ void Follower::set_primary(Shard& shard, ShardId id, const wire::Roster& roster,
 
 wire::Header Follower::request_for(const Shard& shard, wire::Follow follow) const {
   follow.set_feed(feed_);
-  follow.set_server_id(shard.host.server_id());
   wire::Header request;
   request.set_stream(table_id_);
   request.mutable_scope()->set_routing_epoch(epoch_);

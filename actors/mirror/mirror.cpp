@@ -48,8 +48,14 @@ void fill_from(const SavedTable& saved, MirroredTable& table, const Log& log) {
   if (has_clamped) log.warn("{}", describe_clamping(table.name));
 }
 
-/// Mirrors with the same settings share a thread and its links.
-std::shared_ptr<MirrorClient> client_for(const Settings& all) {
+/// Mirrors with the same settings share a thread and its links, unless they have extensions.
+std::shared_ptr<MirrorClient> client_for(const Settings& all, const Extensions& extensions) {
+  const auto make = [&] {
+    return std::make_shared<MirrorClient>(real_platform(all, extensions), all,
+                                          parse_address(*all.scheduler).value());
+  };
+  if (const auto& added = detail::Additions::of(extensions); added.make_broker || added.logger)
+    return make();
   const auto key =
       std::tuple(all.scheduler, all.token, all.read_token, all.encrypt, all.transport,
                  all.rdma_device, all.rdma_traffic_class, all.timeout, all.log_level, getpid());
@@ -58,9 +64,7 @@ std::shared_ptr<MirrorClient> client_for(const Settings& all) {
   const std::scoped_lock lock(mutex);
   std::erase_if(clients, [](const auto& entry) { return entry.second.expired(); });
   std::shared_ptr<MirrorClient> client = clients[key].lock();
-  if (!client)
-    clients[key] = client = std::make_shared<MirrorClient>(real_platform(all), all,
-                                                           parse_address(*all.scheduler).value());
+  if (!client) clients[key] = client = make();
   return client;
 }
 
@@ -82,11 +86,11 @@ Result<Mirror> start_mirror(const std::shared_ptr<MirrorClient>& client, const S
 }
 
 Result<Mirror> mirror(std::string_view table, const MirrorOptions& options,
-                      const Settings& settings) try {
+                      const Settings& settings, const Extensions& extensions) try {
   const Settings all = resolve(settings).value();
   if (all.scheduler->empty())
     fail(Code::invalid_argument, "it needs the job's address; set SHARDWIRE_SCHEDULER");
-  return start_mirror(client_for(all), all, table, options, false);
+  return start_mirror(client_for(all, extensions), all, table, options, false);
 } catch (const std::exception& error) {
   return within(mirror_subject(table), failure_from(error));
 }

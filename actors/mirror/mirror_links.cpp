@@ -54,7 +54,7 @@ void MirrorLinks::ask_shard(const wire::Roster::Shard& host, wire::Header reques
   ShardLink& link = shards_[{host.server(), host.index()}];
   if (link.server_id != host.server_id() || !is_usable(link.peer)) {
     endpoint_.expel(link.peer, {Code::unreachable, "it has been replaced"});
-    const Result<PeerId> peer = connect_for_rows(endpoint_, host.name(), host.offer(), context_);
+    const Result<PeerId> peer = connect_to_shard(endpoint_, host, context_);
     if (!peer.ok()) return context_.then(std::move(then)).fail(Reply::Fate::unsent, peer.status());
     link = {peer.value(), host.server_id()};
   }

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <thread>
 
+#include "actors/actor/addresses.hpp"
 #include "actors/config/settings.hpp"
 #include "actors/config/user_token.hpp"
 #include "proto/failure.hpp"
@@ -48,13 +49,13 @@ class ThreadPool final : public Pool {
 /// Null without `encrypt`.
 std::shared_ptr<const TlsKeys> tls_keys_for(const Settings& settings) {
   if (!*settings.encrypt) return nullptr;
-  const auto uses = [&](const std::string& scheme) {
-    return *settings.transport == scheme || settings.listen->starts_with(scheme + ":") ||
-           settings.scheduler->starts_with(scheme + ":");
-  };
-  if (uses("rdma") || uses("custom"))
-    fail(Code::invalid_argument, "{} links cannot be encrypted; choose another transport",
-         uses("rdma") ? "RDMA" : "a custom broker's");
+  for (const std::string_view scheme : unencrypted_schemes) {
+    const std::string prefix = fmt::format("{}:", scheme);
+    if (*settings.transport == scheme || settings.listen->starts_with(prefix) ||
+        settings.scheduler->starts_with(prefix))
+      fail(Code::invalid_argument, "{} links cannot be encrypted; choose another transport",
+           scheme);
+  }
   const std::vector<std::string> tokens = tokens_in(settings);
   if (tokens.empty())
     fail(Code::invalid_argument,

@@ -20,7 +20,7 @@ AbsentNodes::AbsentNodes(SchedulerState& state, Handlers handlers)
       handlers_(std::move(handlers)),
       absent_(state.decisions.restored_peers().begin(), state.decisions.restored_peers().end()) {
   state.decisions.when_write_fails = handlers_.abandon;
-  state.decisions.when_stranger_dials = std::bind_front(&AbsentNodes::on_unknown_peer, this);
+  state.decisions.when_unknown_peer_dials = std::bind_front(&AbsentNodes::on_unknown_peer, this);
   if (!state.decisions.is_on()) return;
   opening_ = after(count(Role::server) == 0 ? Duration() : time_to_dial,
                    [this] { state_.decisions.open(); });

@@ -119,7 +119,7 @@ void DecisionLog::on_change(bool covers_new_mail) {
 }
 
 void DecisionLog::on_unknown_peer(const Status& cause, bool is_of_this_job) {
-  context_.defer([this, cause, is_of_this_job] { when_stranger_dials(cause, is_of_this_job); });
+  context_.defer([this, cause, is_of_this_job] { when_unknown_peer_dials(cause, is_of_this_job); });
 }
 
 void DecisionLog::schedule() {

@@ -46,7 +46,7 @@ class DecisionLog final : DurableLinks::Owner {
   bool is_restored(PeerId peer) const { return std::ranges::count(restored_peers_, peer) != 0; }
 
   std::function<void(const Status&)> when_write_fails;
-  std::function<void(const Status&, bool is_of_this_job)> when_stranger_dials;
+  std::function<void(const Status&, bool is_of_this_job)> when_unknown_peer_dials;
 
  private:
   struct Entry {

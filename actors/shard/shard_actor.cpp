@@ -13,11 +13,10 @@ ShardActor::ShardActor(const Context& context, Runtime& runtime, const ShardOpti
     : Actor(context),
       status_(std::move(status)),
       monitor_(runtime.monitor(Role::server, loop())),
-      server_id_(options.server),
       is_first_(options.index == 0),
       host_(this->context(), runtime.extensions(), options.memory),
       services_(runtime, loop(), endpoint_, Role::server) {
-  endpoint_.serve_as(server_id_);
+  endpoint_.serve_as(options.server);
   endpoint_.admit_mirrors(*settings().read_token, is_mirrors_request_to_shard);
   std::vector<Address> addresses = listen_for_rows(endpoint_, options.listen, context);
   status_->address = addresses.back();
@@ -77,12 +76,9 @@ void ShardActor::on(Request& request) try {
   endpoint_.reply(request.from, failure_from(error));
 }
 
-// A mirror outlives its job, and may find a later job's server at the same address. It never waits
-// for a term to come, since the workers' requests would wait behind it.
+// A mirror never waits for a term to come, since the workers' requests would wait behind it.
 void ShardActor::serve_mirror(Request& request) {
   const wire::Header& header = request.frame.header;
-  if (header.follow().server_id() != server_id_)
-    return endpoint_.reply(request.from, Status(Code::unreachable, "it has been replaced"));
   if (!header.has_addressee()) return own_shard_.on(request);
   const auto replica = replicas_.find(header.addressee().shard());
   replica == replicas_.end() ? endpoint_.reply(request.from, wrong_term_reply())

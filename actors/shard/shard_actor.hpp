@@ -53,7 +53,6 @@ class ShardActor final : public Actor {
 
   std::shared_ptr<NodeStatus> status_;
   Monitor& monitor_;
-  std::uint64_t server_id_;
   bool is_first_;  // The first shard speaks for its server in events, barriers and link metrics.
   MemoryReserve reserve_;
   ShardHost host_;

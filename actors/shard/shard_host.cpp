@@ -13,8 +13,7 @@ PeerId ShardHost::peer_for(const wire::Roster::Shard& host) {
        (endpoint.describe(dialed.peer).revision == 0 && endpoint.describe(dialed.peer).has_ended)))
     endpoint.expel(std::exchange(dialed.peer, 0), {Code::unreachable, "it was replaced"});
   if (dialed.peer == 0)
-    dialed = {connect_for_rows(endpoint, host.name(), host.offer(), context).value(),
-              host.server_id()};
+    dialed = {connect_to_shard(endpoint, host, context).value(), host.server_id()};
   return dialed.peer;
 }
 

@@ -29,8 +29,8 @@ Status ShardLinks::adopt(const wire::Roster& roster) {
   for (const wire::Roster::Shard& shard : roster.shards()) {
     in_map_.push_back({shard_id(shard), &links_[{shard.server(), shard.index()}]});
     if (is_replicated_ && !shard.has_offer()) continue;
-    const Result<PeerId> peer =
-        connect(shard, dial_policy(is_dialed_at_join(in_map_.size() - 1, shards, rank_)));
+    const Result<PeerId> peer = connect(
+        shard, dial_policy(is_dialed_at_join(in_map_.size() - 1, shards, primaries_.rank())));
     if (status.ok()) status = peer.status();
   }
   if (is_new_epoch)
@@ -61,9 +61,8 @@ void ShardLinks::adopt(const wire::Primaries& primaries) {
 Result<PeerId> ShardLinks::connect(const wire::Roster::Shard& shard, Channel::DialPolicy policy) {
   ShardLink& link = links_[{shard.server(), shard.index()}];
   if (link.peer != 0 && link.where.server_id() == shard.server_id()) return link.peer;
-  Result<PeerId> peer = connect_for_rows(endpoint_, shard.name(), shard.offer(), context_, policy);
+  Result<PeerId> peer = connect_to_shard(endpoint_, shard, context_, policy);
   if (!peer.ok()) return peer;
-  endpoint_.expect_server(peer.value(), shard.server_id());
   link = {peer.value(), link.peer, Sharing::none, shard};
   return peer;
 }
@@ -89,8 +88,7 @@ void ShardLinks::on_lost(PeerId peer) {
 }
 
 void ShardLinks::redial(ShardLink& link) {
-  const Result<PeerId> peer =
-      connect_for_rows(endpoint_, link.where.name(), link.where.offer(), context_);
+  const Result<PeerId> peer = connect_to_shard(endpoint_, link.where, context_);
   if (!peer.ok()) return;
   link.peer = peer.value();
   for (const auto& [shard, host] : primary_hosts_) {

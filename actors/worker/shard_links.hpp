@@ -58,7 +58,7 @@ class ShardLinks {
   void on_lost(PeerId peer);
   void on_new_route(const LinkChanged& change);
 
-  void set_rank(std::uint32_t rank) { primaries_.set_rank(rank_ = rank); }
+  void set_rank(std::uint32_t rank) { primaries_.set_rank(rank); }
   bool has_roster() const { return directory_ != nullptr; }
   /// These need a roster.
   const ShardDirectory& directory() const { return *directory_; }
@@ -68,8 +68,7 @@ class ShardLinks {
  private:
   struct ShardLink {
     PeerId peer = 0;
-    PeerId dead_peer =
-        0;  // This shard's last dead predecessor. Requests to it fail with the reason.
+    PeerId dead_peer = 0;  // Its last dead predecessor. Requests to that fail with the reason.
     Sharing sharing = Sharing::none;
     wire::Roster::Shard where{};
     Alarm redial{};
@@ -93,7 +92,6 @@ class ShardLinks {
   /// is dialed anew would still remember our old sequence numbers.
   std::map<std::pair<std::uint32_t, std::uint32_t>, ShardLink> links_;
   std::vector<Shard> in_map_;
-  std::uint32_t rank_ = 0;
   bool is_replicated_ = false;
   PrimaryLinks primaries_{context_, endpoint_};
   std::map<ShardId, const ShardLink*> primary_hosts_;

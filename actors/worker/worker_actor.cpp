@@ -223,7 +223,7 @@ void WorkerActor::start(OpenCall& open) {
     if (reports_metrics_ && request.frame.header.has_leave())
       endpoint_.post(scheduler_, metrics_stream, metrics());
     if (open.call->priority != 0) request.frame.header.set_priority(open.call->priority);
-    if (has_timeline_) request.frame.header.mutable_timing();
+    if (!settings().timeline->empty()) request.frame.header.mutable_timing();
     request.deadline = open.call->deadline();
     request.then = continuation_of(id, index);
     if (part.shard == Part::scheduler) {

@@ -81,7 +81,6 @@ class WorkerActor final : public Actor {
   std::map<ShardId, wire::Primaries::Primary> early_primaries_;
   std::list<FanOut> pings_;
   bool reports_metrics_ = false;
-  bool has_timeline_ = !settings().timeline->empty();
 
   // All of these hold call ids, which rise in the order of submission.
   RecycledMap<std::uint64_t, OpenCall> calls_;

@@ -124,10 +124,10 @@ def test_a_node_that_is_set_up_otherwise_is_refused_with_the_reason(flags, given
 def test_encrypt_needs_a_token_and_no_rdma():
     with pytest.raises(sw.Error, match="set SHARDWIRE_TOKEN"):
         sw.join(encrypt=True)
-    with pytest.raises(sw.Error, match="RDMA links cannot be encrypted"):
+    with pytest.raises(sw.Error, match="rdma links cannot be encrypted"):
         sw.join(encrypt=True, token=TOKEN, transport="rdma")
     command = ["shardwire", "scheduler", "--encrypt", "--listen", "rdma://127.0.0.1:0"]
-    assert "RDMA links cannot be encrypted" in output_of(command, 1, SHARDWIRE_TOKEN=TOKEN)
+    assert "rdma links cannot be encrypted" in output_of(command, 1, SHARDWIRE_TOKEN=TOKEN)
 
 
 def test_a_launched_job_runs_collectives_over_tls():

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shardwire/checkpoint.hpp>
+#include <shardwire/extensions.hpp>
 #include <shardwire/settings.hpp>
 
 namespace shardwire {
@@ -54,9 +55,10 @@ class Mirror {
 };
 
 /// Mirrors a table of the job at the `scheduler` setting, without joining that job. The read-only
-/// token is enough. It waits for the job and the table to appear.
+/// token is enough. It waits for the job and the table to appear. Of the extensions, only a broker
+/// and a logger are used.
 Result<Mirror> mirror(std::string_view table, const MirrorOptions& options = {},
-                      const Settings& settings = {});
+                      const Settings& settings = {}, const Extensions& extensions = {});
 
 /// Copies a checkpoint's table into memory. This mirror follows no job.
 Result<Mirror> mirror(const SavedTable& table, MirrorDtype dtype = MirrorDtype::float32);

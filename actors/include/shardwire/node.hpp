@@ -94,7 +94,7 @@ Result<Node> start_server(const Settings& settings, const Extensions& extensions
 
 /// Has a server of the job at `settings.scheduler` hand its rows to the others while calls go on,
 /// and blocks until it has left. After a timeout the drain goes on. After any other failure the
-/// server stays in the job.
-Status drain(int server, const Settings& settings = {});
+/// server stays in the job. Of the extensions, only a broker is used.
+Status drain(int server, const Settings& settings = {}, const Extensions& extensions = {});
 
 }  // namespace shardwire

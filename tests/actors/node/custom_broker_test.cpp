@@ -46,6 +46,23 @@ TEST_F(CustomBroker, CarriesAWholeJob) {
   work();
 }
 
+TEST_F(CustomBroker, CarriesAMirrorAndADrainFromOutsideTheJob) {
+  settings.transport = "custom";
+  settings.listen = "custom://127.0.0.1:0";
+  settings.servers = 2;
+  start();
+  nodes.push_back(start_server(settings, with_broker).value());
+  const Worker worker = join(settings, with_broker).value();
+  train(worker);
+
+  const Mirror copy = mirror("t", {}, settings, with_broker).value();
+  EXPECT_EQ(copy.count(), 20'000);
+  drain(1, settings, with_broker).value();
+  worker.table({.name = "t", .dim = 8}).value().erase(first_keys(5)).wait().value();
+  copy.wait().value();
+  EXPECT_EQ(copy.count(), 19'995);
+}
+
 TEST_F(CustomBroker, IsOfferedBesideTheOthersAfterSharedMemory) {
   settings.workers = 0;
   settings.token = "secret";
