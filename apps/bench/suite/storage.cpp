@@ -95,6 +95,21 @@ double peak_during(const auto& action) {
   return std::max(peak, private_bytes());
 }
 
+/// The longest time for which a thread that only reads the clock stands still during `action`.
+double longest_stall_us(const auto& action) {
+  using Clock = std::chrono::steady_clock;
+  std::chrono::duration<double, std::micro> longest{};
+  std::jthread spinner([&](const std::stop_token& stop) {
+    for (Clock::time_point last = Clock::now(); !stop.stop_requested();) {
+      const Clock::time_point before = std::exchange(last, Clock::now());
+      longest = std::max<decltype(longest)>(longest, last - before);
+    }
+  });
+  action();
+  spinner = {};
+  return longest.count();
+}
+
 long major_faults() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -211,8 +226,10 @@ void race_checkpoints(const Worker& worker, const fs::path& folder, std::size_t 
     pauses.push_back(
         time_us([&] { table.pull({&key, 1}, std::span(values).first(dim)).wait().value(); }));
   }
-  fmt::print("  pulls of 1 row during a save: median {:.0f} us, longest {:.0f} us\n",
-             quantile(pauses, 0.5), std::ranges::max(pauses));
+  fmt::print(
+      "  pulls of 1 row during a save: median {:.0f} us, longest {:.0f} us; bare {:.0f} us\n",
+      quantile(pauses, 0.5), std::ranges::max(pauses),
+      longest_stall_us([&] { plain_file_io(folder / "plain too", bytes, true); }));
   // Like the full saves above, these remove no older generation.
   Samples incremental(rounds);
   for (double& time : incremental) {
