@@ -1,13 +1,21 @@
 #include "storage/memory/background_copier.hpp"
 
 #include <algorithm>
+#include <cstdint>
 #include <utility>
+
+#include "storage/memory/memory_reserve.hpp"
 
 namespace shardwire {
 namespace {
 
 // Several huge pages, so that the two threads seldom fault in the same one.
 constexpr std::size_t copier_batch_bytes = std::size_t{8} << 20U;
+
+// A thread's stack and heap take address space. Under `ulimit -v`, the caller may need all of it.
+bool has_unlimited_address_space() {
+  return MemoryReserve::leaves_room_for(SIZE_MAX / 2, MemoryReserve::Mapping::anonymous);
+}
 
 }  // namespace
 
@@ -16,8 +24,9 @@ void BackgroundCopier::add(std::span<const std::byte> from, std::byte* to) {
   batch_bytes_ += from.size();
   if (batch_bytes_ < copier_batch_bytes) return;
   batch_bytes_ = 0;
-  if (running_.valid() && running_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
-    return run(std::exchange(batch_, {}));
+  const bool is_busy =
+      running_.valid() && running_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  if (is_busy || !has_unlimited_address_space()) return run(std::exchange(batch_, {}));
   // If no thread can be started, the batch is deferred to `finish`.
   running_ = std::async(std::launch::async | std::launch::deferred, run, batch_);
   batch_.clear();
