@@ -148,7 +148,7 @@ void check_transport(const Context& context) {
 
 Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
                                 const wire::Addresses& offered, const Context& context,
-                                Channel::DialPolicy policy) {
+                                Channel::DialPolicy policy, std::uint64_t expected_server) {
   std::vector<Address> addresses;
   for (const std::string& text : offered.addresses()) {
     auto address = parse_address(text);
@@ -157,7 +157,7 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
   }
   if (addresses.empty()) return failure(Code::protocol_error, "{} has no address", name);
   if (std::ranges::count(transports, addresses.back().scheme) == 0) {
-    return endpoint.connect(addresses.back(), name, policy);
+    return endpoint.connect(std::vector{Route{addresses.back()}}, name, policy, expected_server);
   }
 
   const std::string& transport = *context.settings.transport;
@@ -171,14 +171,13 @@ Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
     return failure(Code::unreachable, "cannot reach {} at {}: {}", name,
                    to_string(addresses.back()), describe_failures(routes));
   }
-  return endpoint.connect(std::move(routes), name, policy);
+  return endpoint.connect(std::move(routes), name, policy, expected_server);
 }
 
 Result<PeerId> connect_to_shard(Endpoint& endpoint, const wire::Roster::Shard& shard,
                                 const Context& context, Channel::DialPolicy policy) {
-  Result<PeerId> peer = connect_for_rows(endpoint, shard.name(), shard.offer(), context, policy);
-  if (peer.ok()) endpoint.expect_server(peer.value(), shard.server_id());
-  return peer;
+  return connect_for_rows(endpoint, shard.name(), shard.offer(), context, policy,
+                          shard.server_id());
 }
 
 void log_route(const LinkChanged& change, const Log& log) {

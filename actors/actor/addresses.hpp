@@ -32,7 +32,8 @@ void check_transport(const Context& context);
 /// Dials the first of a peer's addresses that the transport allows and that works.
 Result<PeerId> connect_for_rows(Endpoint& endpoint, const std::string& name,
                                 const wire::Addresses& offered, const Context& context,
-                                Channel::DialPolicy policy = Channel::DialPolicy::listener_is_up);
+                                Channel::DialPolicy policy = Channel::DialPolicy::listener_is_up,
+                                std::uint64_t expected_server = 0);
 
 /// The same for a shard. If another server has taken its address, that one refuses the link.
 Result<PeerId> connect_to_shard(Endpoint& endpoint, const wire::Roster::Shard& shard,

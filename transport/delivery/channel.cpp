@@ -55,8 +55,9 @@ Channel::Channel(Loop& loop, const Credentials& credentials, Owner& owner)
 
 Channel::~Channel() = default;
 
-void Channel::dial(std::vector<Route> routes, DialPolicy policy) {
+void Channel::dial(std::vector<Route> routes, DialPolicy policy, std::uint64_t expected_server) {
   routes_ = std::move(routes);
+  expected_server_ = expected_server;
   policy_ = policy;
   take_route_from(0);
   awaits_first_use_ = true;

@@ -45,10 +45,9 @@ class Channel final : Connection::Owner {
   ~Channel() override;
 
   /// Dials `routes` in order. At least one must have no failure, and the loop needs their brokers.
-  void dial(std::vector<Route> routes, DialPolicy policy);
+  void dial(std::vector<Route> routes, DialPolicy policy, std::uint64_t expected_server = 0);
   /// Does nothing unless the channel still waits for its first use.
   void start_dialing();
-  void expect_server(std::uint64_t server_id) { expected_server_ = server_id; }
   /// Replaces the current connection with `connection`, which has completed its handshake.
   void adopt(std::unique_ptr<Connection> connection);
   /// Gives up the current link, as if it had broken.

@@ -138,20 +138,16 @@ PeerId Endpoint::connect(const Address& address, const std::string& name,
 }
 
 PeerId Endpoint::connect(std::vector<Route> routes, const std::string& name,
-                         Channel::DialPolicy policy) {
+                         Channel::DialPolicy policy, std::uint64_t expected_server) {
   const Address& furthest =
       std::ranges::find_if(routes.rbegin(), routes.rend(), &Status::ok, &Route::failure)->address;
   const PeerId peer = add_peer(fmt::format("{} at {}", name, to_string(furthest)), std::nullopt);
   if (loop_.find_broker(furthest.scheme) != nullptr) {
-    find(peer)->channel().dial(std::move(routes), policy);
+    find(peer)->channel().dial(std::move(routes), policy, expected_server);
   } else {
     find(peer)->end(no_broker(furthest), {});
   }
   return peer;
-}
-
-void Endpoint::expect_server(PeerId peer, std::uint64_t server_id) {
-  if (Peer* found = find(peer)) found->channel().expect_server(server_id);
 }
 
 void Endpoint::rename(PeerId peer, std::string name) {

@@ -105,11 +105,10 @@ class Endpoint final : TicketIssuer {
   Result<Address> listen(const Address& address, Broker::Reach reach);
   /// `name` is what errors call the peer. Requests may follow at once.
   PeerId connect(const Address& address, const std::string& name, Channel::DialPolicy policy);
-  /// Uses the first of the routes that works. At least one must have no failure.
-  PeerId connect(std::vector<Route> routes, const std::string& name, Channel::DialPolicy policy);
-
-  /// Call before a peer's first use. Only an endpoint that `serve_as` gave that id then admits us.
-  void expect_server(PeerId peer, std::uint64_t server_id);
+  /// Uses the first of the routes that works. At least one must have no failure. Unless
+  /// `expected_server` is 0, only an endpoint that `serve_as` gave that id admits us.
+  PeerId connect(std::vector<Route> routes, const std::string& name, Channel::DialPolicy policy,
+                 std::uint64_t expected_server = 0);
   void serve_as(std::uint64_t server_id) { server_id_ = server_id; }
 
   void rename(PeerId peer, std::string name);

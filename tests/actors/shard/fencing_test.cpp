@@ -103,11 +103,14 @@ TEST_F(Fencing, AServerRefusesAWorkerThatDiedBeforeTheServerJoined) {
   job.partition("worker 1", "scheduler");
   job.run_for(10s);
   job.restart("server 0").value();  // Reuses the address sent to the frozen worker.
+  // A worker of version 0.1 names no server as it dials, so only this list keeps that one out.
+  const Message welcome = job.expect("scheduler", "server 0", &wire::Header::has_roster);
+  EXPECT_EQ(welcome.header().roster().fenced_size(), 1);
   job.run_for(2s);
   job.worker(0).accept_loss().value();
   job.thaw("worker 1");
   job.run_for(10ms);
-  EXPECT_TRUE(fails(asynchronous.add(key, one).wait(), Code::refused, "declared dead"));
+  EXPECT_TRUE(fails(asynchronous.add(key, one).wait(), Code::unreachable, "another server"));
 }
 
 }  // namespace

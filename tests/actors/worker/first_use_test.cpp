@@ -47,6 +47,14 @@ TEST_F(FirstUse, NeverReachesAnotherServerAtTheSameAddress) {
   EXPECT_TRUE(fails(table.add(keys, ones).wait(), Code::unreachable, "another server"));
 }
 
+TEST_F(FirstUse, NorDoesAMirrorWhichDialsAtOnce) {
+  const Mirror mirror = job.mirror("t").value();
+  job.partition("scheduler", "mirror");
+  job.restart("server 7").value();
+  const Message refusal = job.expect("server 7", "mirror", &wire::Header::has_failure, 10s);
+  EXPECT_THAT(refusal.header().failure().message(), testing::HasSubstr("another server"));
+}
+
 TEST(Joining, TakesNoMoreMessagesOfAWorkerWithMoreShards) {
   const auto of_workers = [](int servers) {
     const Traffic traffic = Harness({.servers = servers, .workers = 3}).traffic();
