@@ -56,7 +56,7 @@ void Replicator::avoid(const NodeId& shard, PeerId host, const Status& cause) {
   has_work_ = true;
   all_.at(shard).last_failure = cause;
   Avoided& avoided = avoided_[shard];
-  const int doublings = std::min(avoided.failures_in_a_row++, max_avoidance_doublings);
+  const int doublings = std::min(avoided.failures_in_a_row[host]++, max_avoidance_doublings);
   avoided.hosts[host] = state_.context.at(
       state_.context.loop.now() + (first_avoidance * (1 << doublings)), [this, &avoided, host] {
         has_work_ = true;
@@ -199,7 +199,7 @@ void Replicator::reconcile(const NodeId& shard, const std::vector<const Member*>
   } else {
     if (!avoided_[shard].hosts.empty()) return;
     copies.last_failure = {};
-    avoided_[shard].failures_in_a_row = 0;
+    avoided_[shard].failures_in_a_row.clear();
     return;
   }
   editor_.edit(shard, std::move(chain));

@@ -30,7 +30,8 @@ class Replicator {
   /// The hosts on which a shard's copies have lately failed.
   struct Avoided {
     std::map<PeerId, Alarm> hosts;
-    int failures_in_a_row = 0;
+    /// By host, or servers that have died would lengthen the avoidance of a live one.
+    std::map<PeerId, int> failures_in_a_row;
   };
 
   /// What the last pass went by.

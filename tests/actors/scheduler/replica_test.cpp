@@ -311,6 +311,23 @@ struct ThreeReplicas : Replicas {
   ThreeReplicas() : Replicas(3) {}
 };
 
+TEST_F(ThreeReplicas, OneServersFailuresDoNotDelayAnothersNewCopy) {
+  job.partition("server 1", "server 2");
+  job.partition("server 0", "server 2");
+  for (int seconds = 0; seconds < 30; ++seconds) {
+    table.add(Keys{3}, Floats{0}).wait().value();
+    job.run_for(1s);
+  }
+  job.partition("server 0", "server 1");
+  table.add(Keys{3}, Floats{1}).wait().value();
+  job.heal();
+  job.run_for(3s);
+
+  job.kill("server 0");
+  job.kill("server 2");
+  EXPECT_EQ(pull(table, {3}), Floats{4});
+}
+
 TEST_F(ThreeReplicas, TheNewPrimaryMayDieDuringTheFailover) {
   const Rpc write = add_one();
   job.expect("server 1", "server 2", is_row_record);
