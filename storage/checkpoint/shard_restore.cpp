@@ -89,8 +89,7 @@ void ShardRestore::each_block(const TableDefinition& definition, const SavedAs& 
       const Block& block = blocks[i];
       if (stop_) fail(Code::cancelled, "the load was stopped");
       if (routed_alike && map_.owner_of(ours, block.partition()) != target_.shard) continue;
-      // Reading further on keeps the disk busier than waiting for another thread's pages would.
-      while (!layer.if_unverified(block.rows_at, 1).empty() && verify_next_slice()) continue;
+      verify_slices_until(layer, block.rows_at);
       const auto keys = layer.array<Key>(block.keys_at, block.keys());
       layer.array<std::uint32_t>(block.index_at, block.index_size());  // Only to verify the index.
       RowRecords records{layout, keys.subspan(block.rows), keys.first(block.rows),
@@ -239,6 +238,11 @@ bool ShardRestore::verify_next_slice() {
   const std::size_t next = slices_taken_++;
   if (next < slices_.size()) verify(slices_[next]);
   return next < slices_.size();
+}
+
+// Reading further on keeps the disk busier than waiting for another thread's pages would.
+void ShardRestore::verify_slices_until(const Layer& layer, std::uint64_t position) {
+  while (!layer.if_unverified(position, 1).empty() && verify_next_slice()) continue;
 }
 
 // The second pass covers the slices that another thread has not finished, or has found damaged.

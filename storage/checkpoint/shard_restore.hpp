@@ -75,6 +75,8 @@ class ShardRestore {
   void verify(const Slice& slice) const;
   /// Verifies the first slice that no thread has taken yet. Returns false if there is none.
   bool verify_next_slice();
+  /// Takes slices until that position is verified, or none is left.
+  void verify_slices_until(const Layer& layer, std::uint64_t position);
   std::span<const Block> blocks_of(const Layer& layer, const std::string& table) const;
   /// Restores the block's rows that belong to this shard, and that `is_wanted` accepts.
   void restore_some(RowTable& table, const Arrays& block, bool are_new,
