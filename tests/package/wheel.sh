@@ -6,7 +6,10 @@ readme=$(realpath "$(dirname "$0")/../../README.md")
 outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
 
-"$1" -m venv --system-site-packages --without-pip "$outside/venv"
+"$1" -m venv --without-pip "$outside/venv"
+# --system-site-packages would not find them if $1 is itself in a virtual environment.
+find_packages='import sysconfig; print(sysconfig.get_path("purelib"))'
+"$1" -c "$find_packages" >"$("$outside/venv/bin/python" -c "$find_packages")/outer.pth"
 "$1" -m pip --python "$outside/venv/bin/python" install -q --root-user-action=ignore --no-index "$2"
 cd "$outside"
 unset PYTHONPATH
