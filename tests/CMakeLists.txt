@@ -88,9 +88,9 @@ if(SHARDWIRE_APPS)
                    -- $<TARGET_FILE:probe> outgrow 256)
   add_test(NAME Hosts.AJobOutlivesAPartition
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs/hosts.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-  add_test(NAME Endurance.MemoryIsFlatOverTenMillionCalls
+  add_test(NAME Endurance.MemoryIsFlatOverTwoMillionCalls
            COMMAND shardwire_command run -- $<TARGET_FILE:endurance> calls)
-  set_tests_properties(Endurance.MemoryIsFlatOverTenMillionCalls PROPERTIES PROCESSORS 2 COST 120)
+  set_tests_properties(Endurance.MemoryIsFlatOverTwoMillionCalls PROPERTIES PROCESSORS 2 COST 20)
   add_test(NAME Endurance.HeartbeatsGoOnWhileACallMovesOver4GiB
            COMMAND shardwire_command run --dead-after 2 -- $<TARGET_FILE:endurance> huge)
   add_test(NAME Endurance.NeitherAFastWorkerNorASlowShardGrows

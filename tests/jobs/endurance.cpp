@@ -40,7 +40,7 @@ bool grew_less_than(std::size_t before, std::size_t most) {
   return after < before + most;
 }
 
-bool ten_million_calls(const sw::Worker& worker) {
+bool many_calls(const sw::Worker& worker, int millions) {
   const sw::Table table = worker.table({.name = "t", .dim = 1}).value();
   const std::array<sw::Key, 1> key{1};
   const std::array<float, 1> one{1};
@@ -48,7 +48,7 @@ bool ten_million_calls(const sw::Worker& worker) {
   std::vector<sw::Rpc> calls(2 * rows.size());
   std::binary_semaphore started(0);
   std::size_t before = 0;
-  for (int round = 0; round < 20'000; ++round) {
+  for (int round = 0; round < 2000 * millions; ++round) {
     // Start the calls from a continuation, so that the round's requests share system calls.
     worker.flush().then([&](const sw::Status&) {
       for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -62,7 +62,7 @@ bool ten_million_calls(const sw::Worker& worker) {
     sw::wait_all(calls).value();
     if (round == 1000) before = job_bytes();
   }
-  return rows.back() == 5e6F && grew_less_than(before, 2 * mib);
+  return rows.back() == 5e5F * static_cast<float>(millions) && grew_less_than(before, 2 * mib);
 }
 
 bool huge_call(const sw::Worker& worker) {
@@ -158,7 +158,8 @@ int main(int argc, char** argv) try {
   const std::string_view mode = argc == 2 ? argv[1] : "";
   if (mode == "restarts") return a_thousand_jobs() ? 0 : 1;
   const sw::Worker worker = sw::join().value();
-  if (mode == "calls") return ten_million_calls(worker) ? 0 : 1;
+  if (mode == "calls") return many_calls(worker, 2) ? 0 : 1;
+  if (mode == "more-calls") return many_calls(worker, 10) ? 0 : 1;
   if (mode == "reduce") return reduce_a_gib(worker) ? 0 : 1;
   if (mode == "huge") return huge_call(worker) ? 0 : 1;
   return mode == "flood" && flood(worker) ? 0 : 1;
