@@ -213,15 +213,17 @@ class Run {
     if (kind == 7 || pick(3) != 0) return;
     had_fatal_fault_ = true;
     if (!a.starts_with("worker")) {
-      if (pick(3) == 0) pick(2) == 0 ? job_.kill(a) : job_.restart(a).value();
-      return;
+      if (pick(3) != 0) return;
+      has_lost_scheduler_ |= a == "scheduler";
+      return pick(2) == 0 ? job_.kill(a) : job_.restart(a).value();
     }
     replaced_ = true;
     const int rank = a.back() - '0';
     const bool replaced = job_.restart(a).ok();
     poll_calls();
-    if (const auto table = replaced ? open(rank) : tables_[rank]; table.ok())
-      tables_[rank] = table.value();
+    // With a new scheduler and new servers, it has joined another job, whose table is empty.
+    if (!replaced || has_lost_scheduler_) return;
+    if (const auto table = open(rank); table.ok()) tables_[rank] = table.value();
   }
 
   void fail_a_server() {
@@ -349,6 +351,7 @@ class Run {
   std::vector<int> entries_ = std::vector<int>(workers_);
   bool had_fatal_fault_ = false;  // A node may have been killed, or cut off for long.
   bool replaced_ = false;
+  bool has_lost_scheduler_ = false;
   std::vector<std::string> frozen_;
   Duration last_thaw_{};
   std::map<sw::Code, int> outcomes_;
