@@ -59,6 +59,7 @@ else()
   add_test(NAME Simulation.RestartsHoldFor300Seeds COMMAND simulate 1 300 restarts)
   add_test(NAME Simulation.MirrorsHoldFor300Seeds COMMAND simulate 1 300 mirrors)
 endif()
+add_test(NAME Simulation.AWorkerDialsAShardBeforeItsWelcome COMMAND simulate 25388 25388 restarts)
 
 function(shardwire_fuzzer name source)
   if(SHARDWIRE_FUZZER)

@@ -119,6 +119,7 @@ Sharing ShardLinks::sharing_of(const Shard& shard) const {
 }
 
 void ShardLinks::publish_sharing() {
+  if (!has_roster()) return;  // The scheduler's request to ping a shard can overtake its welcome.
   for (std::size_t i = 0; i < in_map_.size(); ++i) directory_->sharing[i] = sharing_of(in_map_[i]);
   const auto is_undialed = [this](const Shard& shard) {
     const ShardLink* link = link_of(shard);
