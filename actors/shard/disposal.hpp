@@ -2,6 +2,7 @@
 
 #include "actors/actor/blocking_executor.hpp"
 #include "actors/shard/shard_state.hpp"
+#include "storage/memory/memory_reserve.hpp"
 
 namespace shardwire {
 
@@ -13,7 +14,7 @@ class Disposal {
 
   /// `then` runs in the actor once the memory is free, which may be before this returns.
   void free(std::unique_ptr<RowTable> rows, StagedUpdates staged, const Task& then = [] {}) {
-    if ((rows ? rows->held_bytes() : 0) + staged.held_bytes() > max_bytes_on_loop) {
+    if (deserves_thread((rows ? rows->held_bytes() : 0) + staged.held_bytes())) {
       try {
         auto garbage = std::make_shared<Garbage>(Garbage{std::move(rows), std::move(staged)});
         return executor_.run([freed_there = std::move(garbage)] {},
@@ -42,7 +43,11 @@ class Disposal {
     StagedUpdates staged;
   };
 
-  static constexpr std::size_t max_bytes_on_loop = std::size_t{4} << 20U;
+  /// Under `ulimit -v`, the thread's malloc arena could take all that a small table gives back.
+  static bool deserves_thread(std::size_t bytes) {
+    constexpr std::size_t mib = std::size_t{1} << 20U;
+    return bytes > 256 * mib || (bytes > 4 * mib && !MemoryReserve::has_limit());
+  }
 
   BlockingExecutor executor_;
 };

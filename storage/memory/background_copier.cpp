@@ -1,7 +1,6 @@
 #include "storage/memory/background_copier.hpp"
 
 #include <algorithm>
-#include <cstdint>
 #include <utility>
 
 #include "storage/memory/memory_reserve.hpp"
@@ -12,11 +11,6 @@ namespace {
 // Several huge pages, so that the two threads seldom fault in the same one.
 constexpr std::size_t copier_batch_bytes = std::size_t{8} << 20U;
 
-// A thread's stack and heap take address space. Under `ulimit -v`, the caller may need all of it.
-bool has_unlimited_address_space() {
-  return MemoryReserve::leaves_room_for(SIZE_MAX / 2, MemoryReserve::Mapping::anonymous);
-}
-
 }  // namespace
 
 void BackgroundCopier::add(std::span<const std::byte> from, std::byte* to) {
@@ -26,7 +20,7 @@ void BackgroundCopier::add(std::span<const std::byte> from, std::byte* to) {
   batch_bytes_ = 0;
   const bool is_busy =
       running_.valid() && running_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-  if (is_busy || !has_unlimited_address_space()) return run(std::exchange(batch_, {}));
+  if (is_busy || MemoryReserve::has_limit()) return run(std::exchange(batch_, {}));
   // If no thread can be started, the batch is deferred to `finish`.
   running_ = std::async(std::launch::async | std::launch::deferred, run, batch_);
   batch_.clear();

@@ -13,17 +13,18 @@ constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
 constexpr std::string_view ways_to_shrink =
     "give the table an eviction policy or 16-bit rows, keep it in files, or use more servers";
 
-thread_local bool has_leeway = false;
+thread_local bool may_overcommit = false;
 
 /// What stays free for saves, links, staged gradients and the kernel.
 std::uint64_t margin_of(const FreeMemory& memory) {
-  return std::min((64 * mebibyte) + (memory.total / 64), memory.total / 4) / (has_leeway ? 2 : 1);
+  return std::min((64 * mebibyte) + (memory.total / 64), memory.total / 4) /
+         (may_overcommit ? 2 : 1);
 }
 
 }  // namespace
 
-MemoryLimit::Overcommit::Overcommit() { has_leeway = true; }
-MemoryLimit::Overcommit::~Overcommit() { has_leeway = false; }
+MemoryLimit::Overcommit::Overcommit() { may_overcommit = true; }
+MemoryLimit::Overcommit::~Overcommit() { may_overcommit = false; }
 
 MemoryLimit::Claim& MemoryLimit::Claim::operator=(Claim&& other) noexcept {
   std::swap(limit_, other.limit_);
@@ -58,7 +59,7 @@ void MemoryLimit::check_capacity(std::uint64_t bytes) {
 }
 
 void MemoryLimit::check_room_for(std::size_t bytes) {
-  if (max_bytes_ != 0 && claimed_ + bytes > max_bytes_ + (has_leeway ? max_bytes_ / 2 : 0)) {
+  if (max_bytes_ != 0 && claimed_ + bytes > max_bytes_ + (may_overcommit ? max_bytes_ / 2 : 0)) {
     fail(Code::out_of_memory,
          "its tables have reached their memory limit of {} bytes; raise --memory-limit, {}",
          max_bytes_, ways_to_shrink);

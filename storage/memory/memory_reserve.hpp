@@ -30,6 +30,9 @@ class MemoryReserve {
 
   /// Whether this thread has an `Access`.
   static bool is_open();
+  /// Whether the process has either limit. A new thread then costs up to 72 MiB of it, for its
+  /// stack and its malloc arena.
+  static bool has_limit();
   /// Whether mapping `bytes` more would leave the reserve intact.
   static bool leaves_room_for(std::size_t bytes, Mapping mapping);
 };
