@@ -41,20 +41,21 @@ class Fused(torch.nn.Module):
         return vectors.view(*ids.shape, -1)
 
 
-def race(models: dict[str, Dlrm]) -> None:
+def race(models: dict[str, Dlrm], batch: int = BATCH, device: str = "cpu") -> None:
     optimizers = {
         name: torch.optim.Adagrad([each for each in model.parameters() if each.requires_grad], RATE)
         for name, model in models.items()
     }
     speeds: dict[str, list[float]] = {name: [] for name in models}
     scored = {}
-    batches = clicks.synthetic((PAIRS + 1) * BATCHES * BATCH, BATCH)
+    on_host = clicks.synthetic((PAIRS + 1) * BATCHES * batch, batch)
+    batches = (clicks.Batch(*(column.to(device) for column in each)) for each in on_host)
     while turn := list(itertools.islice(batches, BATCHES)):
         for name, model in models.items():
             started = time.perf_counter()
-            scored[name] = train(model, optimizers[name], turn)
-            speeds[name].append(BATCHES * BATCH / (time.perf_counter() - started))
-    print("| The click example | Samples a second | Last AUC |")
+            scored[name] = train(model, optimizers[name], turn).cpu()  # Waits for a GPU.
+            speeds[name].append(BATCHES * batch / (time.perf_counter() - started))
+    print(f"| The click example, in batches of {batch:,} | Samples a second | Last AUC |")
     for name in models:
         print(f"| {name} | {statistics.median(speeds[name][1:]):,.0f} | {auc(*scored[name]):.3f} |")
 

@@ -23,8 +23,8 @@ class Dlrm(nn.Module):
     def forward(self, counts: torch.Tensor, categories: torch.Tensor) -> torch.Tensor:
         """The logit of a click."""
         dense = self.bottom(counts)
-        ids = categories % self.rows + torch.arange(CATEGORIES) * self.rows
+        ids = categories % self.rows + torch.arange(CATEGORIES, device=dense.device) * self.rows
         vectors = torch.cat([dense[:, None], self.embedding(ids)], dim=1)
-        products = (vectors @ vectors.mT).flatten(1).index_select(1, self.pairs)
+        products = (vectors @ vectors.mT).flatten(1).index_select(1, self.pairs.to(dense.device))
         logits: torch.Tensor = self.top(torch.cat([dense, products], dim=1))
         return logits[:, 0]

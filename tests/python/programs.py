@@ -21,9 +21,9 @@ def free_address():
     raise OSError("no port is free")
 
 
-def torchrun(script):
+def torchrun(script, ranks=2):
     host, port = free_address().split(":")
-    flags = ["--nproc_per_node", "2", "--master_addr", host, "--master_port", port]
+    flags = ["--nproc_per_node", str(ranks), "--master_addr", host, "--master_port", port]
     return [sys.executable, "-m", "torch.distributed.run", *flags, script]
 
 

@@ -24,7 +24,8 @@ class Backward:
         gradient = gradient.to_dense().float().contiguous()
         # NaN if any value is not finite, and otherwise 0.
         self.overflow = gradient.sum().mul_(0).reshape(1)
-        self._copy = HostCopy(gradient)
+        # Autograd or the caller may change the gradient while a side stream copies it.
+        self._copy = HostCopy(gradient.clone() if gradient.is_cuda else gradient)
         self._is_finite = math.isfinite(self.overflow) if gradient.is_cpu else None
         self._version = self._copy.tensor()._version if gradient.is_cpu else None
         self._vectors: Array | None = None
