@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "proto/failure.hpp"
+
 namespace shardwire {
 
 /// How the writes ended that a shard has executed, for as long as their senders may resend them.
@@ -39,13 +41,20 @@ class Outcomes {
   /// Whether a later request of that sender and stream was executed, and so this one too.
   bool is_overtaken(const wire::WriteId& id, std::uint64_t stream) const {
     const auto& all = writer_of(id).by_number;
-    return std::any_of(all.upper_bound(id.number()), all.end(),
-                       [=](const auto& entry) { return entry.second.stream() == stream; });
+    return std::any_of(all.upper_bound(id.number()), all.end(), [=](const auto& entry) {
+      return entry.second.stream() == stream && !was_misrouted(entry.second);
+    });
   }
 
   const std::map<std::uint32_t, Writer>& by_rank() const { return by_rank_; }
 
  private:
+  static bool was_misrouted(const wire::Outcome& outcome) {
+    wire::Header reply;
+    return reply.ParseFromString(outcome.reply()) && reply.has_failure() &&
+           from_wire(reply.failure()).code() == Code::wrong_shard;
+  }
+
   const Writer& writer_of(const wire::WriteId& id) const {
     static const Writer unknown;
     const auto found = by_rank_.find(id.rank());

@@ -76,8 +76,7 @@ void Primary::serve_resent(const Request& request) {
     earlier.parts[1] = copy_of(std::as_bytes(std::span(outcome->found())));
     if (!gives_rows || earlier.header.has_failure())
       return replies_.reply(request.from, std::move(earlier));
-  } else if (!gives_rows || !state_.outcomes.is_overtaken(id, header.stream()) ||
-             !mover_.check_routing(header).ok()) {
+  } else if (!gives_rows || !state_.outcomes.is_overtaken(id, header.stream())) {
     return execute(request);
   }
   serve({request.from, request.frame, std::make_shared<const Frame>(std::move(earlier))});

@@ -115,7 +115,7 @@ Status run_batch(TableShard& shard, const Request& request, Frame& reply) {
   // A repeated request may reread rows, but not change or create them. A peek does neither anyway.
   if (request.earlier_reply && gives_rows && batch.operation() != Batch::PEEK) {
     reply.parts[1] = request.earlier_reply->parts[1];
-    if (reply.parts[1].empty() && !batch.rereads()) make_room_for_flags();
+    if (reply.parts[1].empty()) make_room_for_flags();
     return table.preview(keys, read);
   }
   if (kind) {

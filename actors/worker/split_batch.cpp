@@ -23,6 +23,7 @@ class SplitBatch final : public SplitRequest {
     row_bytes_ = width_of(batch_, table) * (batch_.narrow() ? sizeof(BFloat16) : sizeof(float));
     if (returns_rows(batch_.operation())) rows_ = allocate_bytes(keys_.size() * row_bytes_);
     if (batch_.report_found()) found_ = allocate_bytes(keys_.size());
+    std::ranges::fill(found_.span(), not_reported);
   }
 
   Items all_items() const override {
@@ -72,8 +73,11 @@ class SplitBatch final : public SplitRequest {
 
   void absorb_refusal(const Items& items, const Frame& refusal) override {
     if (found_.empty() || refusal.parts[1].size() != items.size()) return;
-    for (std::size_t i = 0; i < items.size(); ++i)
-      found_.data()[items[i]] = refusal.parts[1].data()[i];
+    // What the first attempt found counts, if its shard still knows. Otherwise the reread tells.
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      std::byte& flag = found_.data()[items[i]];
+      if (flag == not_reported) flag = refusal.parts[1].data()[i];
+    }
   }
 
   Frame merged_reply() override {
@@ -87,6 +91,8 @@ class SplitBatch final : public SplitRequest {
   }
 
  private:
+  static constexpr std::byte not_reported{0xFF};
+
   void unbag() {
     bags_ = read_bags(batch_.bags(), request_.parts[2], keys_.size());
     if (!bags_) throw std::logic_error("a worker made malformed bags");
