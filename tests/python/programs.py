@@ -1,6 +1,7 @@
 """Running other programs from a test."""
 
 import contextlib
+import json
 import os
 import random
 import socket
@@ -8,7 +9,9 @@ import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
+BENCH = Path(__file__).parents[2] / "apps/bench"
 _PORTS = iter(random.SystemRandom().sample(range(10_000, 20_000), 10_000))
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]
 
@@ -42,6 +45,15 @@ def output_of(command, status=0, **variables):
     )
     assert done.returncode == status, done.stdout
     return done.stdout
+
+
+def phases_of_resize(*flags):
+    """The resize benchmark's figures, by phase. Fails if a node logs anything in a phase."""
+    output = output_of([sys.executable, BENCH / "resize.py", *flags], PYTHONUNBUFFERED="1")
+    # After the fifth and last phase the servers are killed, which the scheduler may still report.
+    lines = output.splitlines()[:5]
+    assert all(line.startswith("{") for line in lines), output
+    return {phase["phase"]: phase for phase in map(json.loads, lines)}
 
 
 def await_that(what, holds):

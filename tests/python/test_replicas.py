@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,9 +14,7 @@ import torch
 import shardwire as sw
 import shardwire.torch
 from local_cluster import LocalCluster
-from programs import MPIRUN, free_address, output_of, python, torchrun
-
-BENCH = Path(__file__).parents[2] / "apps/bench"
+from programs import BENCH, MPIRUN, free_address, output_of, phases_of_resize, python, torchrun
 
 
 @pytest.mark.parametrize(
@@ -30,8 +27,8 @@ def test_training_through_faults_keeps_its_bits(fault, transport):
 
 
 def test_servers_with_replicas_are_added_and_drained_under_load():
-    output = output_of([sys.executable, BENCH / "resize.py", "--rows", 2**16, "--replicas", 2])
-    assert max(json.loads(line)["imbalance"] for line in output.splitlines()) < 0.1
+    phases = phases_of_resize("--rows", 2**16, "--replicas", 2)
+    assert max(phase["imbalance"] for phase in phases.values()) < 0.1
 
 
 @pytest.fixture

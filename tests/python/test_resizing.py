@@ -2,18 +2,14 @@
 
 import json
 import signal
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 import shardwire as sw
 import shardwire.torch
-from programs import output_of, python
+from programs import output_of, phases_of_resize, python
 from resize import Cluster
-
-BENCH = Path(__file__).parents[2] / "apps/bench"
 
 
 @pytest.fixture
@@ -24,10 +20,7 @@ def cluster():
 
 @pytest.mark.parametrize("transport", ["tcp", "shm"])
 def test_growing_and_draining_under_load_keeps_exact_totals_and_balance(transport):
-    output = output_of(
-        [sys.executable, BENCH / "resize.py", "--rows", 2**17, "--transport", transport]
-    )
-    phases = {phase["phase"]: phase for phase in map(json.loads, output.splitlines())}
+    phases = phases_of_resize("--rows", 2**17, "--transport", transport)
     assert phases["2 to 8"]["moved_share"] >= 0.7
     assert phases["8 to 3"]["moved_share"] >= 0.6
     assert max(phase["imbalance"] for phase in phases.values()) < 0.1
