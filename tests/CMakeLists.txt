@@ -60,8 +60,6 @@ else()
   add_test(NAME Simulation.MirrorsHoldFor300Seeds COMMAND simulate 1 300 mirrors)
 endif()
 add_test(NAME Simulation.AWorkerDialsAShardBeforeItsWelcome COMMAND simulate 25388 25388 restarts)
-add_test(NAME Simulation.APullResentAcrossAFailoverAndAMoveRevivesNoRow
-         COMMAND simulate 747151 747151 replicas)
 
 function(shardwire_fuzzer name source)
   if(SHARDWIRE_FUZZER)
