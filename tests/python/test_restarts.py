@@ -12,9 +12,9 @@ import pytest
 
 import shardwire as sw
 from local_cluster import LocalCluster
-from programs import free_address, output_of, python
+from programs import BENCH, free_address, output_of, python
 
-CHAOS = [sys.executable, Path(__file__).parents[2] / "apps/bench/chaos.py"]
+CHAOS = [sys.executable, BENCH / "chaos.py"]
 
 
 def train(worker, steps):
