@@ -1,7 +1,9 @@
 """A job's scheduler and servers, as processes on this host."""
 
 import contextlib
+import os
 import random
+import signal
 import socket
 import subprocess
 import time
@@ -19,6 +21,13 @@ def free_address() -> str:
     raise OSError("no port is free")
 
 
+def freeze(process: "subprocess.Popen[bytes]") -> None:
+    """Returns once the process has stopped or ended, which it may have done already."""
+    process.send_signal(signal.SIGSTOP)
+    if process.returncode is None:
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
 class LocalCluster(contextlib.ExitStack):
     """Its processes end with the `with` block. `flags` are the scheduler's."""
 
@@ -26,6 +35,8 @@ class LocalCluster(contextlib.ExitStack):
         self, servers: int, transport: str, *flags: str, address: str = "", log_level: str = "warn"
     ) -> None:
         super().__init__()
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self.callback(self._end_processes)
         self.address, self.metrics_address = address or free_address(), free_address()
         self.transport, self.log_level = transport, log_level
         self.replicas = int(flags[flags.index("--replicas") + 1]) if "--replicas" in flags else 1
@@ -36,9 +47,16 @@ class LocalCluster(contextlib.ExitStack):
 
     def start(self, *words: str, prefix: Sequence[str] = ()) -> "subprocess.Popen[bytes]":
         command = [*prefix, "shardwire", *words, "--log-level", self.log_level]
-        process = self.enter_context(subprocess.Popen(command))
-        self.callback(process.kill)
-        return process
+        self._processes.append(subprocess.Popen(command))
+        return self._processes[-1]
+
+    def _end_processes(self) -> None:
+        """Stops all before it kills any, so that none reports the end of another."""
+        for process in self._processes:
+            freeze(process)
+        for process in self._processes:
+            process.kill()
+            process.wait()
 
     def server_words(self, rank: int) -> list[str]:
         flags = ["--scheduler", self.address, "--rank", str(rank), "--transport", self.transport]

@@ -48,10 +48,9 @@ def output_of(command, status=0, **variables):
 
 
 def phases_of_resize(*flags):
-    """The resize benchmark's figures, by phase. Fails if a node logs anything in a phase."""
-    output = output_of([sys.executable, BENCH / "resize.py", *flags], PYTHONUNBUFFERED="1")
-    # After the fifth and last phase the servers are killed, which the scheduler may still report.
-    lines = output.splitlines()[:5]
+    """The resize benchmark's figures, by phase. Fails if a node logs anything."""
+    output = output_of([sys.executable, BENCH / "resize.py", *flags])
+    lines = output.splitlines()
     assert all(line.startswith("{") for line in lines), output
     return {phase["phase"]: phase for phase in map(json.loads, lines)}
 

@@ -1,7 +1,6 @@
 """Replicas, with real processes that are killed, frozen and cut off."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import torch
 
 import shardwire as sw
 import shardwire.torch
-from local_cluster import LocalCluster
+from local_cluster import LocalCluster, freeze
 from programs import BENCH, MPIRUN, free_address, output_of, phases_of_resize, python, torchrun
 
 
@@ -36,11 +35,6 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDWIRE_DATA_DIR", str(tmp_path))
     with LocalCluster(2, "shm", "--replicas", "2") as cluster:
         yield cluster
-
-
-def freeze(server):
-    server.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, server.pid, os.WSTOPPED)
 
 
 def test_a_thawed_server_does_not_write_into_rows_that_were_returned(cluster):
