@@ -1,7 +1,6 @@
 """Checkpoints under s3:// URLs, against a real store."""
 
 import collections
-import os
 import pathlib
 import pickle
 import re
@@ -15,6 +14,7 @@ import torch
 
 import shardwire as sw
 import shardwire.torch
+from local_cluster import freeze
 from object_store import Request
 from programs import output_of, python
 
@@ -183,9 +183,8 @@ def test_a_store_that_dies_midway_keeps_the_old_generation(
 def test_a_frozen_store_gives_an_error(store, bucket, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     monkeypatch.setenv("SHARDWIRE_S3_TIMEOUT", "1")
-    store.process.send_signal(signal.SIGSTOP)
     try:
-        os.waitpid(store.process.pid, os.WUNTRACED)
+        freeze(store.process)
         assert "the store was silent for 1 s" in str(failure_of(sw.Checkpoint, bucket))
     finally:
         store.process.send_signal(signal.SIGCONT)
